@@ -1,0 +1,1 @@
+"""Berth: an admission webhook and scheduler extender for MCP server pods."""

@@ -1,0 +1,1 @@
+"""Kubernetes' objects and Berth's own, as immutable values with exact numbers."""

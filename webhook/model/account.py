@@ -1,0 +1,81 @@
+"""Plans and Accounts."""
+
+from functools import cached_property
+from typing import Literal
+
+from webhook.model.base import Model, Object
+from webhook.model.labels import LabelSelector
+from webhook.model.names import (
+    ALERTS_ANNOTATION,
+    ANY_RESOURCE,
+    CPU,
+    DEFAULT_PLAN,
+    DISK,
+    MEMORY,
+    RESOURCE_PREFIX,
+)
+from webhook.model.quantity import Size
+from webhook.model.record import Owner
+
+
+class PlanSpec(Model):
+    per_container: dict[str, Size] = {}
+    total: dict[str, Size] = {}
+    defaults: dict[str, Size] = {}
+    helper_defaults: dict[str, Size] = {}
+
+    def merged(self, overrides: "PlanSpec") -> "PlanSpec":
+        return self.but(
+            per_container=self.per_container | overrides.per_container,
+            total=self.total | overrides.total,
+            defaults=self.defaults | overrides.defaults,
+            helper_defaults=self.helper_defaults | overrides.helper_defaults,
+        )
+
+    def cap(self, resource: str) -> int | None:
+        """The most of `resource` that an account may hold, if there is a most."""
+        fallback = self.total.get(ANY_RESOURCE) if resource.startswith(RESOURCE_PREFIX) else None
+        return self.total.get(resource, fallback)
+
+
+_UNLESS_STATED = PlanSpec.model_validate(
+    {
+        "defaults": {CPU: "500m", MEMORY: "512Mi", DISK: "5Gi"},
+        "helperDefaults": {CPU: "100m", MEMORY: "128Mi", DISK: "512Mi"},
+    }
+)
+
+
+class Plan(Object):
+    spec: PlanSpec = PlanSpec()
+
+    @cached_property
+    def with_defaults(self) -> PlanSpec:
+        return _UNLESS_STATED.merged(self.spec)
+
+
+class LimitRule(Model):
+    selector: LabelSelector = LabelSelector()
+    resource_limit: str
+
+
+class AccountSpec(Model):
+    plan: str = DEFAULT_PLAN
+    overrides: PlanSpec = PlanSpec()
+    mode: Literal["enforce", "observe"] = "enforce"
+    resource_limit_rules: tuple[LimitRule, ...] = ()
+    default_resource_limit: str | None = None
+    allowed_resource_limits: tuple[str, ...] | None = None
+
+    def allowance(self, plan: Plan) -> PlanSpec:
+        """What this account may use: its plan, with every default filled in and its overrides on top."""
+        return plan.with_defaults.merged(self.overrides)
+
+
+class Account(Owner):
+    spec: AccountSpec = AccountSpec()
+
+    @property
+    def alerts(self) -> frozenset[str]:
+        """The totals for which an alert is firing."""
+        return frozenset(filter(None, self.metadata.annotations.get(ALERTS_ANNOTATION, "").split(",")))

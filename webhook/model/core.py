@@ -1,0 +1,92 @@
+"""The other built-in kinds that Berth reads."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from webhook.model.affinity import Taint
+from webhook.model.base import Model, Object, OwnerReference
+from webhook.model.labels import LabelSelector
+from webhook.model.names import ACCOUNT_LABEL, EXEMPT_NAMESPACES
+from webhook.model.pod import ClaimSpec
+
+
+class Namespace(Object):
+    @property
+    def account(self) -> str | None:
+        return None if self.name in EXEMPT_NAMESPACES else self.metadata.labels.get(ACCOUNT_LABEL)
+
+
+class ConfigMap(Object):
+    data: dict[str, str] = {}
+
+
+class Secret(Object):
+    data: dict[str, str] = {}
+
+
+class VolumeClaim(Object):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class NodeAddress(Model):
+    type: str = ""
+    address: str = ""
+
+
+class Endpoint(Model):
+    port: int = Field(default=0, alias="Port")
+
+
+class DaemonEndpoints(Model):
+    kubelet_endpoint: Endpoint = Endpoint()
+
+
+class NodeStatus(Model):
+    addresses: tuple[NodeAddress, ...] = ()
+    daemon_endpoints: DaemonEndpoints = DaemonEndpoints()
+
+
+class NodeSpec(Model):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class Node(Object):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class ClientConfig(Model):
+    ca_bundle: str = ""
+
+
+class Webhook(Model):
+    name: str
+    client_config: ClientConfig
+    object_selector: LabelSelector = LabelSelector()
+
+
+class WebhookConfiguration(Object):
+    webhooks: tuple[Webhook, ...] = ()
+
+
+class ObjectReference(OwnerReference):
+    namespace: str = ""
+
+
+class ClusterEvent(Object):
+    involved_object: ObjectReference = ObjectReference()
+    reason: str = ""
+    message: str = ""
+    count: int = 1
+    last_timestamp: datetime | None = None
+
+
+class LeaseSpec(Model):
+    holder_identity: str = ""
+    renew_time: datetime | None = None
+
+
+class Lease(Object):
+    spec: LeaseSpec = LeaseSpec()

@@ -1,0 +1,47 @@
+"""The names in Berth's contract with its users."""
+
+API_VERSION = "berth.mcp/v1"
+SYSTEM_NAMESPACE = "berth-system"
+SHARED_NAMESPACES = (SYSTEM_NAMESPACE, "mcp-orchestrator", "mcp-servers")
+EXEMPT_NAMESPACES = ("kube-system", SYSTEM_NAMESPACE)
+SCHEDULER = "berth"
+DEFAULT_SCHEDULER = "default-scheduler"
+DEFAULT_PLAN = "free"
+WEBHOOK_CONFIGURATION = "berth"
+ADMISSION_SERVICE = "berth-admission"
+SCHEDULER_DEPLOYMENT = "berth-scheduler"
+USAGE_LEASE = "berth-usage"
+ENFORCEMENT_CONFIG_MAP = "berth-enforcement"
+TLS_SECRET = "berth-admission-tls"
+
+RESOURCE_PREFIX = "berth.mcp/"
+ANY_RESOURCE = "berth.mcp/*"
+
+ACCOUNT_LABEL = "berth.mcp/account"
+ACCOUNT_FINALIZER = "berth.mcp/account-in-use"
+LIMIT_FINALIZER = "berth.mcp/limit-in-use"
+EVENT_LABEL = "berth.mcp/event"
+RESOURCE_LIMIT_KEY = "berth.mcp/resource-limit"
+CONTAINER_ANNOTATION = "berth.mcp/container"
+KUBECTL_CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
+APPLIED_ANNOTATION = "berth.mcp/applied"
+GRANT_ANNOTATION = "berth.mcp/grant"
+ALERTS_ANNOTATION = "berth.mcp/alerts"
+SANDBOX_ANNOTATION = "berth.mcp/sandbox"
+TOUCHED_ANNOTATION = "berth.mcp/touched"
+
+SPECIFIED_TYPE_LABEL = "mcp-orchestrator.egoavara.net/type"
+ORCHESTRATOR_TYPE_LABEL = "mcp-orchestrator.egoavara.net/type-of"
+MANAGED_LABEL = "mcp-orchestrator.egoavara.net/managed"
+MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
+ORCHESTRATOR = "mcp-orchestrator"
+DESCRIPTION_ANNOTATION = "mcp-orchestrator.egoavara.net/description"
+
+CPU = "cpu"
+MEMORY = "memory"
+DISK = "disk"
+PODS = "pods"
+EPHEMERAL_STORAGE = "ephemeral-storage"
+POD_LEVEL_RESOURCES = (CPU, MEMORY)
+# What a Plan calls each size, and what a container calls it.
+SIZES = {CPU: CPU, MEMORY: MEMORY, DISK: EPHEMERAL_STORAGE}

@@ -1,0 +1,153 @@
+"""The parts of a Pod that Berth reads or sets. It must parse every pod that the API server stores."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated
+
+from pydantic import Field
+
+from webhook.model.affinity import Affinity, Toleration
+from webhook.model.base import Model, NullIsEmpty, Object
+from webhook.model.names import DEFAULT_SCHEDULER
+from webhook.model.quantity import Amounts, Quantity, largest, total
+
+
+class Resources(Model):
+    requests: dict[str, Quantity] = Field(default_factory=dict)
+    limits: dict[str, Quantity] = Field(default_factory=dict)
+
+
+class Container(Model):
+    name: str = ""
+    resources: Resources = Resources()
+    restart_policy: str = ""
+
+    @property
+    def is_sidecar(self) -> bool:
+        """For an init container: whether it keeps running beside the others."""
+        return self.restart_policy == "Always"
+
+
+class ClaimSpec(Model):
+    access_modes: tuple[str, ...] = ()
+    storage_class_name: str | None = None
+    volume_name: str = ""
+    resources: Resources = Resources()
+
+    @property
+    def size(self) -> int:
+        return self.resources.requests.get("storage", 0)
+
+
+class ClaimTemplate(Model):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class EphemeralVolume(Model):
+    volume_claim_template: ClaimTemplate = ClaimTemplate()
+
+
+class EmptyDir(Model):
+    medium: str = ""
+
+
+class ClaimReference(Model):
+    claim_name: str = ""
+
+
+class Volume(Model):
+    name: str = ""
+    empty_dir: EmptyDir | None = None
+    ephemeral: EphemeralVolume | None = None
+    persistent_volume_claim: ClaimReference | None = None
+
+
+class PodSpec(Model):
+    containers: Annotated[tuple[Container, ...], NullIsEmpty] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources = Resources()
+    overhead: dict[str, Quantity] = Field(default_factory=dict)
+    volumes: tuple[Volume, ...] = ()
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    scheduler_name: str = DEFAULT_SCHEDULER
+    node_name: str = ""
+    host_network: bool = False
+    priority: int = 0
+
+    @property
+    def all_containers(self) -> tuple[Container, ...]:
+        return self.init_containers + self.containers
+
+    def peak(self, of: Callable[[Container], Amounts]) -> dict[str, int]:
+        """Kubernetes' formula: the most that the containers need at any one stage of the pod's life."""
+        sidecars: dict[str, int] = {}
+        most: dict[str, int] = {}
+        for container in self.init_containers:
+            stage = {name: sidecars.get(name, 0) + value for name, value in of(container).items()}
+            most |= {name: value for name, value in stage.items() if value > most.get(name, 0)}
+            if container.is_sidecar:
+                sidecars |= stage
+        return largest([most, total([sidecars, *map(of, self.containers)])])
+
+    @property
+    def requested(self) -> Amounts:
+        return self.peak(lambda container: container.resources.requests)
+
+
+class ContainerStatus(Model):
+    name: str = ""
+    resources: Resources = Resources()
+
+
+class Condition(Model):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class PodAddress(Model):
+    ip: str = ""
+
+
+class PodStatus(Model):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    pod_ips: tuple[PodAddress, ...] = Field(default=(), alias="podIPs")
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a scheduler has tried this pod and parked it."""
+        if self.spec.node_name or self.metadata.deletion_timestamp or self.is_finished:
+            return False
+        return any(
+            each.type == "PodScheduled" and each.reason == "Unschedulable" for each in self.status.conditions
+        )
+
+    @property
+    def workload(self) -> str:
+        """What a user applied to get this pod, as KIND/NAME."""
+        owner, suffix = self.controller, self.metadata.labels.get("pod-template-hash")
+        if owner is None or owner.kind == "ConfigMap":
+            return f"Pod/{self.name}"
+        if owner.kind == "ReplicaSet" and suffix:
+            return f"Deployment/{owner.name.removesuffix(f'-{suffix}')}"
+        if owner.kind == "Job" and (scheduled := re.fullmatch(r"(.+)-[23][0-9]{7}", owner.name)):
+            return f"CronJob/{scheduled[1]}"  # It names each Job after the minute since 1970.
+        return f"{owner.kind}/{owner.name}"
+
+    def with_spec(self, **changes: object) -> "Pod":
+        return self.but(spec=self.spec.but(**changes))

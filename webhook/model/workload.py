@@ -1,0 +1,121 @@
+"""Objects that make pods: Deployments, StatefulSets, ReplicaSets, DaemonSets, Jobs and CronJobs."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from webhook.model.base import Model, Object
+from webhook.model.core import VolumeClaim
+from webhook.model.names import POD_LEVEL_RESOURCES
+from webhook.model.pod import ClaimReference, Condition, Container, Pod, Volume
+
+
+def _count_or_percentage(value: int | str) -> int | str:
+    if isinstance(value, str) and not (value.endswith("%") and value[:-1].isdecimal() and len(value) < 10):
+        raise ValueError("must be a whole number or a percentage")
+    return value
+
+
+Share = Annotated[int | str, AfterValidator(_count_or_percentage)]
+
+
+class RollingUpdate(Model):
+    max_surge: Share | None = None
+    max_unavailable: Share | None = None
+
+
+class UpdateStrategy(Model):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class JobTemplate(Model):
+    spec: "WorkloadSpec"
+
+
+class WorkloadSpec(Model):
+    template: Pod = Pod()
+    replicas: int = Field(default=1, ge=0)
+    parallelism: int = Field(default=1, ge=0)
+    completions: int | None = Field(default=None, ge=0)
+    strategy: UpdateStrategy = UpdateStrategy()
+    update_strategy: UpdateStrategy = UpdateStrategy()
+    volume_claim_templates: tuple[VolumeClaim, ...] = ()
+    job_template: JobTemplate | None = None
+
+
+class WorkloadStatus(Model):
+    conditions: tuple[Condition, ...] = ()
+    desired_number_scheduled: int = 0
+
+
+def as_submitted(pod: Pod) -> Pod:
+    """The pod as a webhook would get it, once the API server has filled in missing requests."""
+
+    def defaulted(container: Container) -> Container:
+        resources = container.resources
+        return container.but(resources=resources.but(requests=resources.limits | resources.requests))
+
+    pod = pod.with_spec(
+        containers=tuple(map(defaulted, pod.spec.containers)),
+        init_containers=tuple(map(defaulted, pod.spec.init_containers)),
+    )
+    spec, level = pod.spec, pod.spec.resources
+    if not level.limits:
+        return pod
+    summed = {
+        name: spec.requested.get(name, 0)
+        for name in POD_LEVEL_RESOURCES
+        if any(name in each.resources.requests for each in spec.all_containers)
+    }
+    return pod.with_spec(resources=level.but(requests=level.limits | summed | level.requests))
+
+
+class Workload(Object):
+    kind: str = ""
+    spec: WorkloadSpec = Field(default_factory=WorkloadSpec)
+    status: WorkloadStatus = WorkloadStatus()
+
+    @classmethod
+    def of_pod(cls, pod: Pod) -> "Workload":
+        return cls(kind="Pod", metadata=pod.metadata, spec=WorkloadSpec(template=pod))
+
+    def as_one_more(self) -> "Workload":
+        """One further pod of this workload, beside those that it has."""
+        return self.but(
+            kind="Pod", metadata=self.metadata.but(name=""), spec=self._running_spec.but(replicas=1)
+        )
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind}/{self.name or self.metadata.generate_name}"
+
+    @property
+    def charged_as(self) -> str:
+        """What its pods call their workload."""
+        owner = self.controller
+        return (
+            f"{owner.kind}/{owner.name}" if owner and owner.kind in ("Deployment", "CronJob") else self.title
+        )
+
+    @property
+    def _running_spec(self) -> WorkloadSpec:
+        return self.spec.job_template.spec if self.spec.job_template else self.spec
+
+    @property
+    def replicas(self) -> int | None:
+        """How many pods it runs at once. None for a DaemonSet, where that depends on the nodes."""
+        spec = self._running_spec
+        if self.kind in ("Job", "CronJob"):
+            return min(spec.parallelism, spec.parallelism if spec.completions is None else spec.completions)
+        return None if self.kind == "DaemonSet" else spec.replicas
+
+    @property
+    def pod(self) -> Pod:
+        pod = self._running_spec.template
+        claimed = {
+            each.name: Volume(name=each.name, persistent_volume_claim=ClaimReference(claim_name=each.name))
+            for each in self.spec.volume_claim_templates
+        }
+        own = [each for each in pod.spec.volumes if each.name not in claimed]
+        return as_submitted(pod.with_spec(volumes=(*own, *claimed.values())))

@@ -1,0 +1,64 @@
+"""What a pod counts for: against its account's plan, and against host and floating resources."""
+
+import math
+
+from webhook.model.labels import is_label_name
+from webhook.model.names import (
+    CPU,
+    DISK,
+    EPHEMERAL_STORAGE,
+    MEMORY,
+    POD_LEVEL_RESOURCES,
+    PODS,
+    RESOURCE_PREFIX,
+)
+from webhook.model.pod import Pod
+from webhook.model.quantity import UNIT, Amounts, largest, total
+
+MAX_GRACE_SECONDS = 10**9
+
+
+def _counted(amounts: Amounts) -> dict[str, int]:
+    """The API server rejects any other name under our prefix, so only a forged review has one."""
+    return {
+        name: value
+        for name, value in amounts.items()
+        if name.startswith(RESOURCE_PREFIX) and is_label_name(name.removeprefix(RESOURCE_PREFIX))
+    }
+
+
+def demand(pod: Pod) -> dict[str, int]:
+    """The host and floating resources that the pod asks for."""
+    asked = pod.spec.peak(lambda container: _counted(container.resources.limits))
+    return total([asked, _counted(pod.spec.overhead)])
+
+
+def charge(pod: Pod) -> dict[str, int]:
+    """The pod's limits under a Plan's names. While a resize is under way, the larger side counts."""
+    if pod.is_finished:
+        return {}
+    spec, status = pod.spec, pod.status
+    running = {
+        each.name: each.resources.limits
+        for each in status.container_statuses + status.init_container_statuses
+    }
+    limits = spec.peak(lambda each: largest([each.resources.limits, running.get(each.name, {})]))
+    limits |= {name: value for name in POD_LEVEL_RESOURCES if (value := spec.resources.limits.get(name))}
+    limits = {name: value + spec.overhead.get(name, 0) for name, value in limits.items()}
+    claims = sum(each.ephemeral.volume_claim_template.spec.size for each in spec.volumes if each.ephemeral)
+    sizes = {
+        CPU: limits.get(CPU, 0),
+        MEMORY: limits.get(MEMORY, 0),
+        DISK: limits.get(EPHEMERAL_STORAGE, 0) + claims,
+        PODS: UNIT,
+    }
+    return total([sizes, _counted(limits)])
+
+
+def charged_until(pod: Pod) -> float:
+    """When a pod that is stuck terminating stops counting: one more grace period after its deadline."""
+    deadline, grace = pod.metadata.deletion_timestamp, pod.metadata.deletion_grace_period_seconds
+    # A grace period of centuries overflows in the API server, which then stores a deadline in the past.
+    if deadline is None or grace is None or not 0 <= grace <= MAX_GRACE_SECONDS:
+        return math.inf
+    return deadline.timestamp() + grace
