@@ -1,0 +1,147 @@
+"""A list-and-watch cache that keeps only what its user needs of each object."""
+
+import asyncio
+import logging
+import random
+import sys
+import time
+from collections.abc import Callable
+from typing import Generic, NoReturn, TypeVar
+
+from webhook.cluster.client import PAGE_SIZE, Client
+from webhook.cluster.errors import ApiError
+from webhook.cluster.kinds import Kind
+from webhook.model.base import Key, Object
+from webhook.runtime.metrics import CACHE_AGE, RELISTS
+from webhook.runtime.waiting import first
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Object)
+V = TypeVar("V")
+
+# Requests wait while a page is parsed, so once there are any, pages are small.
+RELIST_PAGE_SIZE = 100
+MAX_PAUSE_SECONDS = 3.0
+# A server that ends every watch at once must not be asked in a tight loop.
+MIN_WATCH_SECONDS = 1.0
+
+
+def whole(item: T) -> T:
+    return item
+
+
+class Cache(Generic[T, V]):
+    """At every `await`, `items` is exactly the cluster's state at `position`."""
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind[T],
+        keep: Callable[[T], V | None],
+        *,
+        name: str = "",
+        namespace: str = "",
+        **selectors: str,
+    ) -> None:
+        self.name = name or kind.plural
+        self.items: dict[Key, V] = {}
+        self.position = 0
+        self.synced = asyncio.Event()
+        self.is_following = False
+        """False between a break and the next list, when `position` may be of a history that etcd has lost."""
+        self._client = client
+        self._kind = kind
+        self._keep = keep
+        self._namespace = namespace
+        self._selectors = selectors
+        self._listeners: list[Callable[[Key, V | None, V | None], None]] = []
+        self._relist = asyncio.Event()
+        self._heard_at = time.monotonic()
+
+    def get(self, name: str, namespace: str = "") -> V | None:
+        return self.items.get(Key(namespace, name))
+
+    def listen(self, listener: Callable[[Key, V | None, V | None], None]) -> None:
+        """Have `listener` called with the key, the old value and the new one, on each change."""
+        self._listeners.append(listener)
+
+    def put(self, key: Key, value: V | None) -> None:
+        old = self.items.get(key)
+        if value is old or value == old:
+            return
+        if value is None:
+            del self.items[key]
+        else:
+            self.items[key] = value
+        for listener in self._listeners:
+            listener(key, old, value)
+
+    def distrust(self) -> None:
+        self.is_following = False
+        self._relist.set()
+
+    def project(self, item: T | Object) -> V | None:
+        if isinstance(item, self._kind.model):
+            return self._keep(item)
+        log.error("unreadable object ignored", extra={"kind": self._kind.kind, "object": str(item.key)})
+        return None
+
+    async def fill(self) -> None:
+        RELISTS.labels(self.name).inc()
+        self._relist.clear()
+        listed: dict[Key, V | None] = {}
+        size = RELIST_PAGE_SIZE if self.synced.is_set() else PAGE_SIZE
+        async for page in self._client.pages(self._kind, self._namespace, 0, size, **self._selectors):
+            for item in page.items:
+                # What has not changed is not held twice.
+                value, old = self.project(item), self.items.get(item.key)
+                listed[Key(sys.intern(item.metadata.namespace), item.name)] = old if value == old else value
+            position = page.metadata.resource_version
+        self.position, self._heard_at = position, time.monotonic()
+        for key in self.items.keys() - listed.keys():
+            self.put(key, None)
+        for key, value in listed.items():
+            self.put(key, value)
+        self.is_following = True
+        self.synced.set()
+        log.info("cache listed", extra={"cache": self.name, "objects": len(self.items)})
+
+    async def _watch(self) -> NoReturn:
+        while True:
+            started = time.monotonic()
+            async for event in self._client.watch(
+                self._kind, self.position, self._namespace, **self._selectors
+            ):
+                self.position, self._heard_at = event.object.version, time.monotonic()
+                if event.type != "BOOKMARK":
+                    self.put(
+                        event.object.key, None if event.type == "DELETED" else self.project(event.object)
+                    )
+            self._heard_at = time.monotonic()
+            await asyncio.sleep(started + MIN_WATCH_SECONDS - self._heard_at)
+
+    async def _break_on_request(self) -> NoReturn:
+        await self._relist.wait()
+        raise ApiError(410, "a new list was asked for")
+
+    async def run(self) -> NoReturn:
+        CACHE_AGE.labels(self.name).set_function(lambda: time.monotonic() - self._heard_at)
+        try:
+            await self._follow()
+        finally:
+            CACHE_AGE.remove(self.name)
+
+    async def _follow(self) -> NoReturn:
+        pause = 0.1
+        while True:
+            started = time.monotonic()
+            try:
+                await self.fill()
+                await first(self._watch(), self._break_on_request())
+            except ApiError as error:
+                # Any break leads to a list, not only 410: the server may be back with a restored etcd.
+                self.is_following = False
+                log.warning("cache interrupted", extra={"cache": self.name, "error": str(error)})
+            pause = 0.1 if time.monotonic() - started > 10 else min(pause * 2, MAX_PAUSE_SECONDS)
+            await asyncio.sleep(pause * random.uniform(0.5, 1))

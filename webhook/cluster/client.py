@@ -1,0 +1,279 @@
+"""Requests to the API server. The official client supplies credentials and transport, and nothing else."""
+
+import asyncio
+import json
+import logging
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+import aiohttp
+from kubernetes.aio.client.api_client import ApiClient
+from pydantic import Field, ValidationError
+from yarl import URL
+
+from webhook.cluster.credentials import Credentials, Target
+from webhook.cluster.errors import ApiError, NoCredentials
+from webhook.cluster.kinds import Kind
+from webhook.model.base import Key, Model, Object, Version, describe_errors
+from webhook.model.wire import parse_json
+from webhook.runtime.http import is_loopback_host
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Object)
+M = TypeVar("M", bound=Model)
+
+REQUEST_SECONDS = 30.0
+# Short, because its end is the only proof that a quiet watch is alive.
+WATCH_SECONDS = 30
+PAGE_SIZE = 500
+THROTTLE_RETRIES = 5
+APPLY_PATCH = "application/apply-patch+yaml"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+
+class ListMetadata(Model):
+    resource_version: Version = 0
+    next_page: str = Field(default="", alias="continue")
+
+
+class Unreadable(Object):
+    """Stands in for an item that does not fit its model, so that it cannot hide the others."""
+
+
+class Page(Model, Generic[T]):
+    metadata: ListMetadata = ListMetadata()
+    items: list[Annotated[T | Unreadable, Field(union_mode="left_to_right")]] = []
+
+
+class Event(Model, Generic[T]):
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
+    object: Annotated[T | Unreadable, Field(union_mode="left_to_right")]
+
+
+@cache
+def _envelopes(model: type[T]) -> tuple[type[Page[T]], type[Event[T]]]:
+    return Page[model], Event[model]  # type: ignore[valid-type]
+
+
+def _status_error(code: int, body: bytes) -> ApiError:
+    try:
+        return ApiError(code, json.loads(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        return ApiError(code, f"HTTP {code}: {body[:200].decode(errors='replace').strip()}")
+
+
+def _parsed(model: type[M], body: bytes, what: str) -> M:
+    try:
+        return parse_json(model, body)
+    except ValidationError as error:
+        raise ApiError(422, f"cannot read {what}: {'; '.join(describe_errors(error)[:5])}") from None
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """Of any length: escaping can make an object six times the size at which it is stored."""
+    begun: list[bytes] = []
+    async for chunk in response.content.iter_any():
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*begun, end])
+            begun = []
+        begun.append(rest)
+
+
+def _proxy_for(server: URL) -> str | None:
+    """As in kubectl, loopback never goes through a proxy."""
+    host = server.host or ""
+    if is_loopback_host(host) or urllib.request.proxy_bypass(host):
+        return None
+    return urllib.request.getproxies().get(server.scheme)
+
+
+class Client:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        configuration = credentials.configuration
+        configuration.connection_pool_maxsize = 128
+        # The library's own proxy lookup costs a thread hand-over on every request.
+        configuration.client_session_kwargs = {"trust_env": False}
+        configuration.proxy = configuration.proxy or _proxy_for(URL(configuration.host))
+        self._api = ApiClient(configuration)
+        self._api.user_agent = "berth"
+        self.server: str = configuration.host
+        self.namespace = credentials.namespace
+        self.authority_file: str | None = configuration.ssl_ca_cert
+
+    async def authorization(self) -> dict[str, str]:
+        token = await self._credentials.configuration.get_api_key_with_prefix("BearerToken")
+        return {"Authorization": token} if token else {}
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def _refresh_credentials(self) -> None:
+        try:
+            await self._credentials.load()
+        except NoCredentials as error:
+            log.warning("credentials not refreshed", extra={"error": str(error)})
+
+    async def _send(
+        self, method: str, path: str, query: Mapping[str, Any], body: Any, content_type: str, seconds: float
+    ) -> aiohttp.ClientResponse:
+        _, url, headers, _, _ = await self._api.param_serialize(
+            method,
+            path,
+            query_params=[(key, str(value)) for key, value in query.items() if value != ""],
+            header_params={"Accept": "application/json", "Content-Type": content_type},
+            auth_settings=["BearerToken"],
+        )
+        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=5)
+        reply = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
+        response: aiohttp.ClientResponse = reply.response
+        return response
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: str, query: Mapping[str, Any], body: Any, content_type: str, seconds: float
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        if self._credentials.are_old:
+            await self._refresh_credentials()
+        try:
+            for attempt in range(THROTTLE_RETRIES + 1):
+                async with await self._send(method, path, query, body, content_type, seconds) as response:
+                    if response.ok:
+                        yield response
+                        return
+                    error = _status_error(response.status, await response.read())
+                if error.status == 401 and attempt == 0:
+                    await self._refresh_credentials()
+                elif error.status == 429 and attempt < THROTTLE_RETRIES:
+                    await asyncio.sleep(0.1 * 2**attempt)
+                else:
+                    raise error
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError, OSError) as cause:
+            detail = str(cause) or f"nothing within {seconds:g} s"
+            raise ApiError(0, f"no answer from the API server at {self.server}: {detail}") from cause
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        content_type: str = "application/json",
+        seconds: float = REQUEST_SECONDS,
+        **query: Any,
+    ) -> bytes:
+        async with self._open(method, path, query, body, content_type, seconds) as response:
+            return await response.read()
+
+    async def _object(self, kind: Kind[T], method: str, path: str, body: Any = None, **options: Any) -> T:
+        return _parsed(kind.model, await self.request(method, path, body, **options), path)
+
+    async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
+        try:
+            return await self._object(kind, "GET", kind.path(namespace, name))
+        except ApiError as error:
+            if error.is_missing:
+                return None
+            raise
+
+    async def create(self, kind: Kind[T], body: Mapping[str, Any], **options: Any) -> T:
+        return await self._object(
+            kind, "POST", kind.path(body["metadata"].get("namespace", "")), body, **options
+        )
+
+    async def replace(
+        self, kind: Kind[T], body: Mapping[str, Any], subresource: str = "", **options: Any
+    ) -> T:
+        path = kind.path(body["metadata"].get("namespace", ""), body["metadata"]["name"], subresource)
+        return await self._object(kind, "PUT", path, body, **options)
+
+    async def patch(
+        self,
+        kind: Kind[T],
+        key: Key,
+        changes: Mapping[str, Any],
+        subresource: str = "",
+        *,
+        if_version: int | None = None,
+        content_type: str = MERGE_PATCH,
+        **options: Any,
+    ) -> T:
+        if if_version is not None:
+            changes = {
+                **changes,
+                "metadata": changes.get("metadata", {}) | {"resourceVersion": str(if_version)},
+            }
+        path = kind.path(*key, subresource)
+        return await self._object(kind, "PATCH", path, changes, content_type=content_type, **options)
+
+    async def apply(self, kind: Kind[T], body: Mapping[str, Any]) -> T:
+        """Server-side apply, under a manager of its own so that what the servers set is left alone."""
+        key = Key(body["metadata"].get("namespace", ""), body["metadata"]["name"])
+        return await self.patch(
+            kind, key, body, content_type=APPLY_PATCH, fieldManager="berth-install", force="true"
+        )
+
+    async def delete(self, kind: Kind[T], key: Key, **delete_options: Any) -> bool:
+        """Whether there was something to delete."""
+        try:
+            await self.request("DELETE", kind.path(*key), delete_options)
+        except ApiError as error:
+            if error.is_missing:
+                return False
+            raise
+        return True
+
+    async def pages(
+        self, kind: Kind[T], namespace: str = "", at: int = 0, size: int = PAGE_SIZE, **query: Any
+    ) -> AsyncIterator[Page[T]]:
+        """One consistent list: of now, or of exactly the version `at`."""
+        start: dict[str, Any] = {"resourceVersion": at, "resourceVersionMatch": "Exact"} if at else {}
+        while True:
+            body = await self.request("GET", kind.path(namespace), limit=size, **query, **start)
+            page = _parsed(_envelopes(kind.model)[0], body, kind.plural)
+            yield page
+            if not page.metadata.next_page:
+                return
+            start = {"continue": page.metadata.next_page}
+
+    async def list(self, kind: Kind[T], namespace: str = "", **query: Any) -> list[T]:
+        pages = self.pages(kind, namespace, **query)
+        return [item async for page in pages for item in page.items if isinstance(item, kind.model)]
+
+    async def watch(
+        self, kind: Kind[T], after: int, namespace: str = "", **query: Any
+    ) -> AsyncIterator[Event[T]]:
+        """Events until the server ends the watch, which is normal. One that stays silent past that raises."""
+        query |= {
+            "watch": "true",
+            "resourceVersion": after,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": WATCH_SECONDS,
+        }
+        event = _envelopes(kind.model)[1]
+        path = kind.path(namespace)
+        async with self._open("GET", path, query, None, "application/json", WATCH_SECONDS + 5) as response:
+            async for line in _lines(response):
+                try:
+                    parsed = parse_json(event, line)
+                except ValidationError:
+                    # An ERROR event, such as 410 Gone, or a line that was cut short.
+                    raise ApiError(410, f"the watch broke: {line[:300].decode(errors='replace')}") from None
+                yield parsed
+
+
+@asynccontextmanager
+async def connect(target: Target) -> AsyncIterator[Client]:
+    credentials = Credentials(target)
+    await credentials.load()
+    client = Client(credentials)
+    try:
+        yield client
+    finally:
+        await client.close()

@@ -1,0 +1,86 @@
+"""The kinds that Berth uses: where each lives in the API, and the model that reads it."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+from webhook.model.account import Account, Plan
+from webhook.model.base import Object
+from webhook.model.core import (
+    ClusterEvent,
+    ConfigMap,
+    Lease,
+    Namespace,
+    Node,
+    Secret,
+    VolumeClaim,
+    WebhookConfiguration,
+)
+from webhook.model.names import API_VERSION
+from webhook.model.pod import Pod
+from webhook.model.resource_limit import LimitConfigMap, Template
+from webhook.model.resource_set import ResourceSet
+from webhook.model.usage import PodUsage
+from webhook.model.workload import Workload
+
+T_co = TypeVar("T_co", bound=Object, covariant=True)
+U = TypeVar("U", bound=Object)
+
+
+def _segment(text: str) -> str:
+    # Dots alone would be resolved as a relative path. No object has such a name, nor this one.
+    return quote(text, safe="") if text.strip(".") else "_"
+
+
+@dataclass(frozen=True, eq=False)
+class Kind(Generic[T_co]):
+    api_version: str
+    kind: str
+    plural: str
+    model: type[T_co]
+
+    def path(self, namespace: str = "", name: str | None = None, subresource: str = "") -> str:
+        parts = ["/apis" if "/" in self.api_version else "/api", self.api_version]
+        if namespace:
+            parts += ["namespaces", _segment(namespace)]
+        parts.append(self.plural)
+        if name is not None:
+            parts.append(_segment(name))
+        return "/".join([*parts, subresource] if subresource else parts)
+
+    def manifest(self, metadata: dict[str, Any], **fields: Any) -> dict[str, Any]:
+        return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, **fields}
+
+    def read_as(self, model: type[U]) -> "Kind[U]":
+        return Kind(self.api_version, self.kind, self.plural, model)
+
+
+PODS = Kind("v1", "Pod", "pods", Pod)
+NODES = Kind("v1", "Node", "nodes", Node)
+NAMESPACES = Kind("v1", "Namespace", "namespaces", Namespace)
+SECRETS = Kind("v1", "Secret", "secrets", Secret)
+CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps", ConfigMap)
+LIMITS = CONFIG_MAPS.read_as(LimitConfigMap)
+TEMPLATES = CONFIG_MAPS.read_as(Template)
+VOLUME_CLAIMS = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", VolumeClaim)
+EVENTS = Kind("v1", "Event", "events", ClusterEvent)
+WORKLOADS = {
+    kind: Kind(api_version, kind, f"{kind.lower()}s", Workload)
+    for api_version, names in (
+        ("apps/v1", ("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet")),
+        ("batch/v1", ("Job", "CronJob")),
+    )
+    for kind in names
+}
+
+PLANS = Kind(API_VERSION, "Plan", "plans", Plan)
+ACCOUNTS = Kind(API_VERSION, "Account", "accounts", Account)
+RESOURCE_SETS = Kind(API_VERSION, "ResourceSet", "resourcesets", ResourceSet)
+POD_USAGES = Kind(API_VERSION, "PodUsage", "podusages", PodUsage)
+LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases", Lease)
+
+_REGISTRATION = "admissionregistration.k8s.io/v1"
+WEBHOOK_CONFIGURATIONS = tuple(
+    Kind(_REGISTRATION, kind, f"{kind.lower()}s", WebhookConfiguration)
+    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+)

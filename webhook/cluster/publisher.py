@@ -1,0 +1,92 @@
+"""Writing a report into a ResourceSet."""
+
+import asyncio
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from webhook.cluster import kinds
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError
+from webhook.model.base import Metadata
+from webhook.model.labels import is_object_name
+from webhook.model.readings import Reading
+from webhook.model.resource_set import Entry, ResourceSet, ResourceSetSpec, SetType
+from webhook.policy.fit import name_conflicts
+from webhook.policy.publishing import Rejected, identify_host, next_entries
+
+ATTEMPTS = 100
+
+
+@dataclass(frozen=True)
+class Destination:
+    name: str
+    type: SetType
+    address: str | None = None
+
+
+async def find_node(client: Client, host: str) -> str:
+    if is_object_name(host) and await client.get(kinds.NODES, host):
+        return host
+    return identify_host(host, await client.list(kinds.NODES), await client.list(kinds.RESOURCE_SETS))
+
+
+async def read_set(client: Client, destination: Destination) -> ResourceSet | None:
+    found = await client.get(kinds.RESOURCE_SETS, destination.name)
+    if found and found.spec.type != destination.type:
+        raise Rejected(f"{destination.name!r} is a {found.spec.type} set, not a {destination.type} one")
+    return found
+
+
+def _stored_form(entry: Entry) -> dict[str, Any]:
+    """With null for what is unset, which removes it in a merge."""
+    return entry.model_dump(mode="json") | ({} if entry.used_outside else {"usedOutside": None})
+
+
+async def _check_new_names(client: Client, destination: Destination, added: Mapping[str, Entry]) -> None:
+    spec = ResourceSetSpec(type=destination.type, resources=dict(added))
+    candidate = ResourceSet(metadata=Metadata(name=destination.name), spec=spec)
+    if conflicts := name_conflicts(candidate, await client.list(kinds.RESOURCE_SETS)):
+        raise Rejected("; ".join(conflicts))
+
+
+async def publish(
+    client: Client,
+    destination: Destination,
+    report: Mapping[str, Reading],
+    version: int | None,
+    ttl: int | None,
+) -> ResourceSet:
+    """One write changes all of the report's entries, and no others.
+
+    The write is not conditional on the whole object, which other collectors and the ledger keep changing. The
+    API server's rule that a changed entry's version must rise settles any race for one entry.
+    """
+    stored = await read_set(client, destination)
+    for attempt in range(ATTEMPTS):
+        had = stored.spec.resources if stored else {}
+        entries = next_entries(had, report, version, ttl, datetime.now(UTC))
+        if stored and not entries and destination.address in (None, stored.spec.address):
+            return stored
+        if added := {name: entry for name, entry in entries.items() if name not in had}:
+            await _check_new_names(client, destination, added)
+        spec: dict[str, Any] = {
+            "type": destination.type,
+            "resources": {name: _stored_form(entry) for name, entry in entries.items()},
+        } | ({"address": destination.address} if destination.address else {})
+        try:
+            if stored:
+                return await client.patch(kinds.RESOURCE_SETS, stored.key, {"spec": spec})
+            return await client.create(
+                kinds.RESOURCE_SETS, kinds.RESOURCE_SETS.manifest({"name": destination.name}, spec=spec)
+            )
+        except ApiError as error:
+            if error.status not in (404, 409, 422):
+                raise
+            await asyncio.sleep(random.uniform(0, min(0.01 * attempt, 0.2)))
+            before, stored = stored, await read_set(client, destination)
+            if (before and before.spec) == (stored and stored.spec) and not error.is_conflict:
+                raise  # Nobody got in between, so the write itself is at fault.
+    raise Rejected(f"other writers changed {destination.name!r} {ATTEMPTS} times in a row; try again")

@@ -1,0 +1,57 @@
+"""One coherent reading of all resources, for those who have no watch."""
+
+from dataclasses import dataclass
+
+from webhook.cluster import kinds
+from webhook.cluster.client import Client
+from webhook.cluster.errors import unless_forbidden
+from webhook.cluster.resources import Claimant, claimant, snapshot_of
+from webhook.model.base import Key
+from webhook.model.pod import Pod
+from webhook.model.quantity import UNIT
+from webhook.model.resource_set import ResourceSet
+from webhook.policy.fit import Pool, Snapshot
+
+
+@dataclass(frozen=True)
+class Survey:
+    sets: list[ResourceSet]
+    pods: dict[Key, Claimant] | None
+    """None for a reader who may not list every pod."""
+    snapshot: Snapshot
+
+    def pool(self, owner: ResourceSet, resource: str) -> Pool:
+        return (self.snapshot.floating if owner.is_floating else self.snapshot.hosts)[resource][owner.name]
+
+    def holders(self, owner: ResourceSet, resource: str) -> dict[str, int]:
+        return {
+            str(key): pod.held[resource] // UNIT
+            for key, pod in sorted((self.pods or {}).items())
+            if resource in pod.held and (owner.is_floating or pod.node == owner.name)
+        }
+
+    def waiters(self, resource: str) -> dict[str, int]:
+        """In the scheduler's order."""
+        queue = sorted((self.pods or {}).items(), key=lambda item: (item[1].rank, item[0]))
+        return {
+            str(key): pod.demand[resource] // UNIT
+            for key, pod in queue
+            if resource in pod.demand and not pod.node
+        }
+
+
+async def survey(client: Client) -> Survey:
+    pages = [page async for page in client.pages(kinds.RESOURCE_SETS)]
+    sets = [each for page in pages for each in page.items if isinstance(each, ResourceSet)]
+    version = pages[0].metadata.resource_version
+
+    async def claimants() -> dict[Key, Claimant]:
+        return {
+            pod.key: found
+            async for page in client.pages(kinds.PODS, at=version)
+            for pod in page.items
+            if isinstance(pod, Pod) and (found := claimant(pod))
+        }
+
+    pods = await unless_forbidden(claimants())
+    return Survey(sets, pods, snapshot_of(sets, pods, version))

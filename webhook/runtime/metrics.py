@@ -1,0 +1,21 @@
+"""What each process counts about itself. No label holds anything that a tenant chooses."""
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+
+DECISIONS = Counter("berth_decisions_total", "Verdicts on pods", ["outcome", "reason"])
+REQUEST_SECONDS = Histogram("berth_request_seconds", "Time to answer a call", ["handler"], buckets=_SECONDS)
+BINDS = Counter("berth_binds_total", "Bind calls", ["outcome"])
+WAKES = Counter("berth_wakes_total", "Waiting pods sent back to the scheduler")
+LEDGER_WRITES = Counter("berth_ledger_writes_total", "Writes of a ledger record", ["outcome"])
+for _outcome in ("ok", "conflict", "error"):
+    LEDGER_WRITES.labels(_outcome)  # A counter that is born at 1 shows no rate.
+LEDGER_RECOUNTS = Counter("berth_ledger_recounts_total", "Ledger records rebuilt from a list of pods")
+RELISTS = Counter("berth_cache_lists_total", "Full lists made to fill a cache", ["cache"])
+CACHE_AGE = Gauge("berth_cache_age_seconds", "Time since a cache last heard from the API server", ["cache"])
+CERTIFICATE_EXPIRY = Gauge(
+    "berth_certificate_expiry_timestamp_seconds", "When a certificate in use expires", ["certificate"]
+)
