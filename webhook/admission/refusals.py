@@ -1,0 +1,105 @@
+"""Recording refusals. A refused pod never exists, so they become Events in its namespace."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from webhook.cluster import kinds
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError
+from webhook.cluster.events import event_manifest
+from webhook.model.core import ObjectReference
+from webhook.model.pod import Pod
+from webhook.runtime.recent import Recent
+
+log = logging.getLogger(__name__)
+
+TOPIC = "refusal"
+REFUSED, WOULD_REFUSE = "PodRefused", "PodWouldBeRefused"
+WRITES_PER_SECOND = 5
+# Beyond this many subjects in a namespace within the window, the rest share one Event.
+MAX_SUBJECTS, WINDOW_SECONDS = 10, 600
+MAX_NAMESPACES = 1000
+
+
+@dataclass
+class _Pending:
+    event: dict[str, Any]
+    count: int
+
+
+class RefusalRecorder:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._pending: OrderedDict[str, dict[str, _Pending]] = OrderedDict()
+        self._has_work = asyncio.Event()
+        self._known = Recent(WINDOW_SECONDS)
+        self._slots = Recent(WINDOW_SECONDS)
+
+    def _subject(self, namespace: str, pod: Pod) -> ObjectReference:
+        if owner := pod.controller:
+            subject = ObjectReference(
+                api_version=owner.api_version, kind=owner.kind, name=owner.name, uid=owner.uid
+            )
+        else:
+            subject = ObjectReference(
+                api_version="v1", kind="Pod", name=pod.metadata.generate_name or pod.name
+            )
+        subject = subject.but(namespace=namespace)
+        if subject not in self._known:
+            slot = next((each for each in range(MAX_SUBJECTS) if (namespace, each) not in self._slots), None)
+            if slot is None:
+                return ObjectReference(
+                    api_version="v1", kind="Namespace", name=namespace, namespace=namespace
+                )
+            self._slots.add((namespace, slot))
+            self._known.add(subject)
+        return subject
+
+    def record(self, namespace: str, pod: Pod, message: str, *, observed: bool) -> None:
+        """Never waits: a flood is counted in memory, and written at a bounded rate."""
+        if namespace not in self._pending and len(self._pending) >= MAX_NAMESPACES:
+            return
+        subject = self._subject(namespace, pod)
+        event = event_manifest(
+            subject, WOULD_REFUSE if observed else REFUSED, message, topic=TOPIC, identity=subject.uid
+        )
+        pending = self._pending.setdefault(namespace, {})
+        earlier = pending.get(name := event["metadata"]["name"])
+        pending[name] = _Pending(event, earlier.count + 1 if earlier else 1)
+        self._has_work.set()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._has_work.wait()
+            # Namespaces take turns, so that one tenant's flood hides nobody else's refusal.
+            namespace, pending = next(iter(self._pending.items()))
+            item = pending.pop(next(iter(pending)))
+            self._pending.move_to_end(namespace)
+            if not pending:
+                del self._pending[namespace]
+            if not self._pending:
+                self._has_work.clear()
+            await self._write(item)
+            await asyncio.sleep(1 / WRITES_PER_SECOND)
+
+    async def _write(self, item: _Pending) -> None:
+        metadata = item.event["metadata"]
+        for _ in range(3):
+            try:
+                if stored := await self._client.get(kinds.EVENTS, metadata["name"], metadata["namespace"]):
+                    latest = {key: item.event[key] for key in ("message", "lastTimestamp")}
+                    changes = latest | {"count": stored.count + item.count}
+                    await self._client.patch(kinds.EVENTS, stored.key, changes, if_version=stored.version)
+                else:
+                    await self._client.create(kinds.EVENTS, item.event | {"count": item.count})
+                return
+            except ApiError as error:
+                if not error.is_conflict:
+                    log.warning(
+                        "refusal not recorded",
+                        extra={"namespace": metadata["namespace"], "error": str(error)},
+                    )
+                    return

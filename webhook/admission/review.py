@@ -1,0 +1,133 @@
+"""The AdmissionReview protocol, in one place: it bounds the body and the time, and echoes the UID."""
+
+import asyncio
+import base64
+import logging
+import re
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, Literal, TypeVar
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import ValidationError
+from pydantic_core import to_json
+from yarl import URL
+
+from webhook.cluster.errors import ApiError
+from webhook.cluster.ledger import Busy
+from webhook.model.base import Model, Object, describe_errors
+from webhook.model.wire import parse_json
+from webhook.runtime.http import json_response, parse_body, read_body
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Object)
+
+# A review holds up to two objects of 3 MiB, and their managedFields.
+MAX_BODY_BYTES = 8 << 20
+DEFAULT_TIMEOUT_SECONDS = 10
+_REASONS = {400: "BadRequest", 403: "Forbidden", 422: "Invalid", 429: "TooManyRequests", 500: "InternalError"}
+
+
+class GroupKind(Model):
+    kind: str
+
+
+class Header(Model):
+    uid: str
+
+
+class Request(Header, Generic[T]):
+    kind: GroupKind
+    operation: str
+    namespace: str = ""
+    sub_resource: str = ""
+    dry_run: bool = False
+    object: T
+    old_object: T | None = None
+
+
+R = TypeVar("R", bound=Header)
+
+
+class Review(Model, Generic[R]):
+    api_version: Literal["admission.k8s.io/v1"]
+    kind: Literal["AdmissionReview"]
+    request: R
+
+
+@dataclass(frozen=True)
+class Response:
+    code: int = 200
+    message: str = ""
+    warnings: Sequence[str] = ()
+    patch: Sequence[Any] = ()
+
+    def to_json(self, uid: str) -> dict[str, Any]:
+        response: dict[str, Any] = {"uid": uid, "allowed": self.code == 200}
+        if self.code != 200:
+            response["status"] = {"code": self.code, "reason": _REASONS[self.code], "message": self.message}
+        if self.code == 429:
+            # The API server turns this into Retry-After, on which clients try again by themselves.
+            response["status"]["details"] = {"retryAfterSeconds": 1}
+        if self.warnings:
+            # The API server drops a warning that has a control character.
+            response["warnings"] = [" ".join(each.split()) for each in self.warnings]
+        if self.patch:
+            response |= {"patchType": "JSONPatch", "patch": base64.b64encode(to_json(self.patch)).decode()}
+        return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+def retry_later(cause: str) -> Response:
+    return Response(429, f"Berth cannot decide yet: {cause}. Try again.")
+
+
+@lru_cache(maxsize=16)
+def _seconds_allowed(target: str) -> float:
+    """A little less than the API server waits, so that the user gets our message and not its timeout."""
+    given = re.fullmatch(r"([0-9]{1,2})s", URL(target, encoded=True).query.get("timeout", ""))
+    return max(0.5, (int(given[1]) if given else DEFAULT_TIMEOUT_SECONDS) - 1)
+
+
+def endpoint(
+    model: type[T],
+    kinds: Collection[str],
+    decide: Callable[[Request[T]], Awaitable[Response]],
+    *,
+    advisory: bool = False,
+) -> Handler:
+    """Serve `decide`. When an advisory check cannot be made, the object is let through with a warning."""
+    review = Review[Request[model]]  # type: ignore[valid-type]
+
+    def undecided(response: Response) -> Response:
+        return Response(warnings=[f"not checked: {response.message}"]) if advisory else response
+
+    async def answer(request: Request[T], seconds: float) -> Response:
+        if request.kind.kind not in kinds:
+            return Response(400, f"this endpoint reviews {', '.join(kinds)}, not {request.kind.kind[:70]!r}")
+        try:
+            async with asyncio.timeout(seconds):
+                return await decide(request)
+        except (ApiError, Busy, TimeoutError) as error:
+            cause = str(error) or "the API server did not answer it in time"
+            log.warning("undecided", extra={"namespace": request.namespace, "cause": cause})
+            return undecided(retry_later(cause))
+        except Exception:
+            log.exception("review failed", extra={"namespace": request.namespace})
+            return undecided(Response(500, "Berth failed on this request; its log has the details"))
+
+    async def handle(http: web.Request) -> web.Response:
+        body = await read_body(http)
+        try:
+            request = parse_json(review, body).request
+        except ValidationError as error:
+            uid = parse_body(body, Review[Header], "an AdmissionReview").request.uid
+            cause = "; ".join(describe_errors(error)[:5])
+            return json_response(
+                undecided(Response(400, f"Berth cannot read this request: {cause}")).to_json(uid)
+            )
+        return json_response((await answer(request, _seconds_allowed(http.raw_path))).to_json(request.uid))
+
+    return handle

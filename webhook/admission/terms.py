@@ -1,0 +1,97 @@
+"""Gathering what governs a pod. Admission, `berth check` and `berth explain` all come through here."""
+
+from dataclasses import dataclass, replace
+
+from webhook.cluster import kinds
+from webhook.cluster.source import Source
+from webhook.model.account import AccountSpec
+from webhook.model.labels import is_object_name
+from webhook.model.names import (
+    ACCOUNT_LABEL,
+    ENFORCEMENT_CONFIG_MAP,
+    SCHEDULER,
+    SHARED_NAMESPACES,
+    SYSTEM_NAMESPACE,
+)
+from webhook.model.pod import Pod
+from webhook.model.resource_limit import Form, InvalidLimit, ResourceLimit
+from webhook.policy import reference as references
+from webhook.policy.terms import Reason, Reference, Tenant, Terms, Violation
+from webhook.policy.volumes import claims_to_check
+
+
+@dataclass(frozen=True)
+class Settings:
+    shared_namespaces: tuple[str, ...] = SHARED_NAMESPACES
+    scheduler_name: str = SCHEDULER
+
+
+async def enforcement_mode(source: Source) -> str:
+    setting = await source.get(kinds.CONFIG_MAPS, ENFORCEMENT_CONFIG_MAP, SYSTEM_NAMESPACE)
+    return setting.data.get("mode", "on") if setting else "on"
+
+
+async def account_terms(source: Source, account: str | None, settings: Settings) -> Terms:
+    """The terms that every pod of an account shares. None is a namespace without one."""
+    observe, scheduler = await enforcement_mode(source) in ("observe", "off"), settings.scheduler_name
+    if account is None:
+        return Terms(observe=observe, scheduler_name=scheduler)
+    if not is_object_name(account):
+        message = (
+            f"The namespace's label {ACCOUNT_LABEL} is {account!r}, which no Account can be called; "
+            "use lower-case letters, digits, '-' and '.'"
+        )
+        return Terms(
+            violations=(Violation(Reason.ACCOUNT, message),), observe=observe, scheduler_name=scheduler
+        )
+    found = await source.get(kinds.ACCOUNTS, account)
+    spec = found.spec if found else AccountSpec()
+    plan = await source.get(kinds.PLANS, spec.plan)
+    missing = f"The Plan {spec.plan!r} does not exist; create it, or change the Account's plan"
+    return Terms(
+        tenant=Tenant(account, spec, spec.allowance(plan) if plan else None),
+        violations=() if plan else (Violation(Reason.ACCOUNT, missing),),
+        observe=observe or spec.mode == "observe",
+        scheduler_name=scheduler,
+    )
+
+
+async def namespace_terms(source: Source, namespace: str, settings: Settings) -> Terms:
+    found = await source.get(kinds.NAMESPACES, namespace)
+    return await account_terms(source, found.account if found else None, settings)
+
+
+async def _find_limits(source: Source, name: str, path: list[str]) -> list[ResourceLimit | InvalidLimit]:
+    """The limits called `name` in the first namespace that has any."""
+    for namespace in path if is_object_name(name) else ():
+        maps = [await source.get(kinds.LIMITS, form.prefix + name, namespace) for form in Form]
+        if found := [each.limit for each in maps if each and each.limit]:
+            return found
+    return []
+
+
+async def _with_limit(source: Source, pod: Pod, namespace: str, terms: Terms, settings: Settings) -> Terms:
+    account = terms.tenant.spec if terms.tenant else None
+    owner = references.template_name(pod)
+    template = await source.get(kinds.TEMPLATES, owner, namespace) if owner else None
+    chosen = references.choose_reference(
+        pod, account, template if template and template.is_template else None
+    )
+    if not isinstance(chosen, Reference):
+        return replace(terms, violations=(*terms.violations, chosen)) if chosen else terms
+    path = references.search_path(namespace, settings.shared_namespaces, account)
+    limit = references.choose_limit(chosen, account, path, await _find_limits(source, chosen.name, path))
+    if isinstance(limit, Violation):
+        return replace(terms, reference=chosen, violations=(*terms.violations, limit))
+    claims = {
+        name: claim.spec
+        for name in claims_to_check(pod, limit)
+        if (claim := await source.get(kinds.VOLUME_CLAIMS, name, namespace))
+    }
+    return replace(terms, reference=chosen, limit=limit, claims=claims)
+
+
+async def pod_terms(source: Source, pod: Pod, namespace: str, settings: Settings) -> Terms:
+    return await _with_limit(
+        source, pod, namespace, await namespace_terms(source, namespace, settings), settings
+    )

@@ -1,0 +1,1 @@
+"""The kube-scheduler extender: filter, prioritize, preempt, bind, and waking."""

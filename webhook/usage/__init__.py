@@ -1,0 +1,1 @@
+"""What containers really use: collection, storage and alerts."""
