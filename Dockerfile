@@ -1,0 +1,15 @@
+FROM python:3.13-slim AS build
+RUN python -m venv --without-pip /opt/berth
+COPY requirements.lock /src/
+RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-deps --only-binary :all: -r /src/requirements.lock
+COPY pyproject.toml README.md /src/
+COPY manifests /src/manifests
+COPY webhook /src/webhook
+RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-deps /src
+
+FROM python:3.13-slim
+COPY --from=build /opt/berth /opt/berth
+ENV PATH=/opt/berth/bin:$PATH PYTHONUNBUFFERED=1
+# A number, so that the kubelet can verify runAsNonRoot.
+USER 65532:65532
+ENTRYPOINT ["berth"]

@@ -1,0 +1,373 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: plans.berth.mcp
+spec:
+  group: berth.mcp
+  scope: Cluster
+  names: {kind: Plan, plural: plans, singular: plan, categories: [berth]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: CPU, type: string, jsonPath: .spec.total.cpu}
+        - {name: Memory, type: string, jsonPath: .spec.total.memory}
+        - {name: Disk, type: string, jsonPath: .spec.total.disk}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: What the accounts on one plan may use.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              properties:
+                perContainer:
+                  description: The largest limits that one container may have. What is left out has no maximum.
+                  type: object
+                  properties: &sizes
+                    cpu: &quantity
+                      # A string, an integer or a fraction such as 0.5. No schema type says that, so the
+                      # type is open, and the last five rules shut out objects, lists and booleans.
+                      x-kubernetes-preserve-unknown-fields: true
+                      pattern: '^\+?([0-9]{1,12}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTP]i|[numkMGTP]|[eE][+-]?[0-9])?$|^[0-9]{1,19}$'
+                      minimum: 0
+                      maximum: 1000000000000000000
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      not: {enum: [true, false]}
+                    memory: *quantity
+                    disk: *quantity
+                total:
+                  description: >-
+                    Caps on the sum over an account's pods: cpu, memory, disk, pods, berth.mcp/NAME, and
+                    berth.mcp/* for each name not listed. What is left out has no cap.
+                  type: object
+                  maxProperties: 256
+                  additionalProperties: *quantity
+                defaults:
+                  description: Limits for a server container that has none. Unless given, 500m, 512Mi and 5Gi.
+                  type: object
+                  properties: *sizes
+                helperDefaults:
+                  description: Limits for other and init containers that have none. Unless given, 100m, 128Mi and 512Mi.
+                  type: object
+                  properties: *sizes
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: accounts.berth.mcp
+spec:
+  group: berth.mcp
+  scope: Cluster
+  names: {kind: Account, plural: accounts, singular: account, categories: [berth]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Plan, type: string, jsonPath: .spec.plan}
+        - {name: Mode, type: string, jsonPath: .spec.mode}
+        - {name: CPU, type: string, jsonPath: .status.summary.cpu}
+        - {name: Memory, type: string, jsonPath: .status.summary.memory}
+        - {name: Disk, type: string, jsonPath: .status.summary.disk}
+        - {name: Pods, type: string, jsonPath: .status.summary.pods}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: A tenant, which is charged for the pods of every namespace labelled berth.mcp/account=NAME.
+          type: object
+          properties:
+            metadata:
+              type: object
+              properties:
+                name: {type: string, maxLength: 63} # It is also a label value.
+            spec:
+              type: object
+              default: {}
+              properties:
+                plan:
+                  description: The name of a Plan.
+                  default: free
+                  <<: &name
+                    type: string
+                    maxLength: 253
+                    pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'
+                mode:
+                  description: In observe mode Berth counts and warns, but changes and refuses nothing.
+                  type: string
+                  enum: [enforce, observe]
+                  default: enforce
+                overrides:
+                  description: Merged over the Plan's spec, key by key.
+                  type: object
+                  properties:
+                    perContainer:
+                      description: The largest limits that one container may have. What is left out has no maximum.
+                      type: object
+                      properties: &sizes
+                        cpu: &quantity
+                          # As in a Plan.
+                          x-kubernetes-preserve-unknown-fields: true
+                          pattern: '^\+?([0-9]{1,12}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTP]i|[numkMGTP]|[eE][+-]?[0-9])?$|^[0-9]{1,19}$'
+                          minimum: 0
+                          maximum: 1000000000000000000
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                          not: {enum: [true, false]}
+                        memory: *quantity
+                        disk: *quantity
+                    total:
+                      description: >-
+                        Caps on the sum over an account's pods: cpu, memory, disk, pods, berth.mcp/NAME, and
+                        berth.mcp/* for each name not listed. What is left out has no cap.
+                      type: object
+                      maxProperties: 256
+                      additionalProperties: *quantity
+                    defaults:
+                      description: Limits for a server container that has none. Unless given, 500m, 512Mi and 5Gi.
+                      type: object
+                      properties: *sizes
+                    helperDefaults:
+                      description: Limits for other and init containers that have none. Unless given, 100m, 128Mi and 512Mi.
+                      type: object
+                      properties: *sizes
+                resourceLimitRules:
+                  description: The first rule that matches a pod's labels picks its ResourceLimit, whatever the pod names.
+                  type: array
+                  maxItems: 256
+                  items:
+                    type: object
+                    required: [selector, resourceLimit]
+                    properties:
+                      resourceLimit: *name
+                      selector:
+                        description: A label selector. An empty one matches every pod.
+                        type: object
+                        properties:
+                          matchLabels: {type: object, additionalProperties: {type: string}}
+                          matchExpressions:
+                            type: array
+                            maxItems: 64
+                            items:
+                              type: object
+                              required: [key, operator]
+                              properties:
+                                key: {type: string}
+                                operator: {type: string, enum: [In, NotIn, Exists, DoesNotExist]}
+                                values: {type: array, items: {type: string}}
+                              x-kubernetes-validations:
+                                - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                                  message: In and NotIn need values; Exists and DoesNotExist take none
+                defaultResourceLimit:
+                  description: The ResourceLimit of pods that get none in another way.
+                  <<: *name
+                allowedResourceLimits:
+                  description: If set, pods may have only these ResourceLimits, and only from shared namespaces.
+                  type: array
+                  items: *name
+            status:
+              description: Berth's ledger record. Only Berth writes it.
+              type: object
+              x-kubernetes-map-type: atomic # Tracking an owner for each field slows every write.
+              properties:
+                used:
+                  description: The sum over the account's pods.
+                  type: object
+                  additionalProperties: {type: string}
+                asOf:
+                  description: The resourceVersion of the pods that were summed.
+                  type: string
+                scope:
+                  description: The namespaces that were summed.
+                  type: array
+                  items: {type: string}
+                uid:
+                  description: The object that this was written for. Any other has it from a backup, and is recounted.
+                  type: string
+                reservations:
+                  description: >-
+                    Grants that `used` does not hold yet, each as ID NAMESPACE/POD UID VERSION NAME=AMOUNT...
+                    VERSION is that of the pod which the granted write needs, or 0 for a create.
+                  type: array
+                  items: {type: string}
+                summary:
+                  description: Used and total, for kubectl's columns.
+                  type: object
+                  additionalProperties: {type: string}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: resourcesets.berth.mcp
+spec:
+  group: berth.mcp
+  scope: Cluster
+  names: {kind: ResourceSet, plural: resourcesets, singular: resourceset, categories: [berth]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Type, type: string, jsonPath: .spec.type}
+        - {name: Held, type: string, jsonPath: .status.used}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: The countable resources of one host, or a group of floating ones. Pods ask for berth.mcp/NAME.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [type]
+              x-kubernetes-validations:
+                - rule: self.type == 'Host' || !has(self.address)
+                  message: only a Host set has an address
+              properties:
+                type:
+                  description: A Host set is named after its Node. A Floating set is named freely.
+                  type: string
+                  enum: [Host, Floating]
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: the type of a set cannot change}
+                address:
+                  description: The host's IPv4 or IPv6 address, by which collectors may name it.
+                  type: string
+                  maxLength: 45
+                  x-kubernetes-validations:
+                    - {rule: isIP(self), message: must be an IPv4 or IPv6 address}
+                resources:
+                  description: By name. What is free is value, less usedOutside, less what pods hold.
+                  type: object
+                  maxProperties: 256
+                  x-kubernetes-validations:
+                    - rule: self.all(name, name.matches('^[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                      message: >-
+                        no pod could request such a name: use 1 to 63 letters, digits, '-', '_' or '.',
+                        starting and ending with a letter or digit
+                  additionalProperties:
+                    type: object
+                    required: [value, version]
+                    x-kubernetes-validations:
+                      - rule: self == oldSelf || self.version > oldSelf.version
+                        messageExpression: >-
+                          'a changed entry needs a higher version: %d is not above the stored %d'
+                          .format([self.version, oldSelf.version])
+                      - rule: has(self.observedAt) || !has(self.ttlSeconds)
+                        message: ttlSeconds needs observedAt
+                    properties:
+                      value:
+                        description: The capacity. It may be a fraction.
+                        type: number
+                        minimum: 0
+                        maximum: 1000000000000000000
+                      version:
+                        description: Must rise whenever the entry changes.
+                        type: integer
+                        format: int64
+                        minimum: 0
+                      usedOutside:
+                        description: What others than this cluster's pods have taken.
+                        type: number
+                        minimum: 0
+                        maximum: 1000000000000000000
+                      observedAt:
+                        description: When the figures were measured.
+                        type: string
+                        format: date-time
+                      ttlSeconds:
+                        description: This long after observedAt the entry is stale, and grants nothing new.
+                        type: integer
+                        format: int32
+                        minimum: 1
+            status:
+              description: Berth's ledger record. Only Berth writes it.
+              type: object
+              x-kubernetes-map-type: atomic # Tracking an owner for each field slows every write.
+              properties:
+                used:
+                  description: What bound pods hold.
+                  type: object
+                  additionalProperties: {type: string}
+                asOf:
+                  description: The resourceVersion of the pods that were summed.
+                  type: string
+                scope:
+                  description: The resources that were summed.
+                  type: array
+                  items: {type: string}
+                uid:
+                  description: The object that this was written for. Any other has it from a backup, and is recounted.
+                  type: string
+                reservations:
+                  description: >-
+                    Grants that `used` does not hold yet, each as ID NAMESPACE/POD UID VERSION NAME=AMOUNT...
+                    VERSION is that of the pod which the granted write needs, or 0 for a create.
+                  type: array
+                  items: {type: string}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: podusages.berth.mcp
+spec:
+  group: berth.mcp
+  scope: Namespaced
+  names: {kind: PodUsage, plural: podusages, singular: podusage}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Pod, type: string, jsonPath: ".metadata.ownerReferences[0].name"}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: What one pod's containers use, in millicores and bytes. Read it with `berth usage`.
+          type: object
+          properties:
+            threshold:
+              description: The percentage of a limit above which an alert fires.
+              type: number
+            containers:
+              type: object
+              maxProperties: 256
+              additionalProperties:
+                type: object
+                properties:
+                  latest:
+                    description: By resource, which is cpu, memory or disk.
+                    type: object
+                    maxProperties: 3
+                    additionalProperties:
+                      type: object
+                      properties:
+                        value: {type: integer, format: int64, minimum: 0}
+                        time: {type: string, format: date-time, description: When it was measured.}
+                        until: {type: string, format: date-time, description: When it is too old to show.}
+                        pushed: {type: boolean, description: Whether it came from `berth usage record`.}
+                        problem: {type: string, maxLength: 1024, description: Why the last collection brought no sample.}
+                        alerting: {type: boolean}
+                  history:
+                    description: By hour of the day in UTC, from "00" to "23".
+                    type: object
+                    maxProperties: 24
+                    additionalProperties:
+                      type: object
+                      required: [time]
+                      properties:
+                        time: {type: string, format: date-time, description: The start of the hour.}
+                        peaks:
+                          type: object
+                          maxProperties: 3
+                          additionalProperties: {type: integer, format: int64, minimum: 0}

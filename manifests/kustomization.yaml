@@ -1,0 +1,16 @@
+# `berth install`, the sandbox and the tests read this list too, so it holds resources and nothing else.
+# To set images or flags, use it as the base of your own kustomization: see docs/install.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - crds.yaml
+  - plans.yaml
+  - rbac.yaml
+  - roles.yaml
+  - priority.yaml
+  - policies.yaml
+  - admission.yaml
+  - scheduler.yaml
+  - network.yaml
+  - webhooks.yaml

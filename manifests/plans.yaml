@@ -1,0 +1,23 @@
+apiVersion: berth.mcp/v1
+kind: Plan
+metadata:
+  name: free
+spec:
+  perContainer: {cpu: 500m, memory: 512Mi, disk: 5Gi}
+  total: {cpu: 500m, memory: 512Mi, disk: 5Gi, berth.mcp/*: "0"}
+---
+apiVersion: berth.mcp/v1
+kind: Plan
+metadata:
+  name: pro
+spec:
+  perContainer: {cpu: "2", memory: 4Gi, disk: 50Gi}
+  total: {cpu: "4", memory: 8Gi, disk: 100Gi}
+---
+apiVersion: berth.mcp/v1
+kind: Plan
+metadata:
+  name: enterprise
+spec:
+  perContainer: {cpu: "8", memory: 32Gi, disk: 500Gi}
+  total: {cpu: "64", memory: 256Gi, disk: 5000Gi}

@@ -1,0 +1,133 @@
+# These run inside the API server, so they hold while Berth is down.
+#
+# A wildcard Role in a namespace reaches that Namespace object, and its pods' bindings and status. Each of the
+# first three policies asks for the same right across the cluster, which no Role can give.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-account-label}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [namespaces, namespaces/status, namespaces/finalize]
+  validations:
+    - expression: |-
+        object.metadata.?labels[?'berth.mcp/account'] == oldObject.metadata.?labels[?'berth.mcp/account'] ||
+        ['update', 'patch'].exists(verb, authorizer.group('').resource('namespaces').check(verb).allowed())
+      reason: Forbidden
+      message: only someone who may update every namespace may change the label berth.mcp/account
+    # Without its finalizer a namespace can be deleted from under its pods, which then run uncharged.
+    - expression: |-
+        !oldObject.metadata.?labels[?'berth.mcp/account'].hasValue() ||
+        object.spec.?finalizers == oldObject.spec.?finalizers ||
+        authorizer.group('').resource('namespaces').subresource('finalize').check('update').allowed()
+      reason: Forbidden
+      message: only someone who may finalize every namespace may finalize an account's
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-account-label}
+spec: {policyName: berth-account-label, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-pod-binding}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions: [{key: berth.mcp/account, operator: Exists}]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
+  validations:
+    - expression: |-
+        authorizer.group('').resource('pods').subresource('binding').check('create').allowed() ||
+        authorizer.group('').resource('bindings').check('create').allowed()
+      reason: Forbidden
+      message: only a scheduler may bind a pod in an account's namespace
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-pod-binding}
+spec: {policyName: berth-pod-binding, validationActions: [Deny]}
+---
+# A forged phase or size would free quota, and a forged address would hide a caller or lock another out.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-pod-status}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions: [{key: berth.mcp/account, operator: Exists}]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
+  matchConditions:
+    - name: not-a-kubelet
+      expression: "!('system:nodes' in request.userInfo.groups)"
+  validations:
+    - expression: |-
+        ['phase', 'podIP', 'podIPs', 'containerStatuses', 'initContainerStatuses'].all(field,
+          dyn(object.status)[?field] == dyn(oldObject.status)[?field]) ||
+        ['update', 'patch'].exists(verb,
+          authorizer.group('').resource('pods').subresource('status').check(verb).allowed())
+      reason: Forbidden
+      message: only a kubelet or a cluster-wide controller may change this part of the status of an account's pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-pod-status}
+spec: {policyName: berth-pod-status, validationActions: [Deny]}
+---
+# A misspelt total would be no cap at all. The CRDs cannot check these keys, as their values have no one type.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-plan-totals}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [plans, accounts]}
+  variables:
+    - name: unknown
+      expression: |-
+        dyn(object.spec).?overrides.orValue(dyn(object.spec)).?total.orValue({}).filter(key, !key.matches(
+          '^(cpu|memory|disk|pods|berth[.]mcp/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$'))
+  validations:
+    - expression: size(variables.unknown) == 0
+      messageExpression: >-
+        'total cannot cap ' + string(variables.unknown[0]) +
+        ': use cpu, memory, disk, pods, berth.mcp/NAME or berth.mcp/*'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-plan-totals}
+spec: {policyName: berth-plan-totals, validationActions: [Deny]}
+---
+# RBAC cannot grant a patch of finalizers alone, and some ConfigMaps are as good as cluster-admin.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-finalizers-only}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps]}
+  matchConditions:
+    - name: written-by-berth
+      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-admission'
+  validations:
+    - expression: |-
+        ['data', 'binaryData', 'immutable'].all(field, dyn(object)[?field] == dyn(oldObject)[?field]) &&
+        ['labels', 'annotations', 'ownerReferences'].all(field,
+          dyn(object.metadata)[?field] == dyn(oldObject.metadata)[?field])
+      reason: Forbidden
+      message: Berth may change only the finalizers of a ConfigMap
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-finalizers-only}
+spec: {policyName: berth-finalizers-only, validationActions: [Deny]}

@@ -1,0 +1,91 @@
+# What Berth itself may do. The sandbox runs on these, so a missing permission fails the tests.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: berth-admission, namespace: berth-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-admission}
+rules:
+  - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  # The policy berth-finalizers-only narrows this `patch`.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
+  - {apiGroups: [""], resources: [nodes/stats], verbs: [get]}
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+  - {apiGroups: [berth.mcp], resources: [podusages], verbs: [list, watch, create, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [berth.mcp], resources: [plans, resourcesets], verbs: [get, list, watch]}
+  - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [berth.mcp], resources: [accounts/status], verbs: [update]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [berth]
+    verbs: [list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-admission}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-admission}
+subjects: [{kind: ServiceAccount, name: berth-admission, namespace: berth-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: berth-admission, namespace: berth-system}
+rules:
+  # RBAC cannot limit `create` to a name.
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [berth-admission-tls], verbs: [get, list, watch, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-usage], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: berth-admission, namespace: berth-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-admission}
+subjects: [{kind: ServiceAccount, name: berth-admission, namespace: berth-system}]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: berth-scheduler, namespace: berth-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-extender}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [berth.mcp], resources: [resourcesets], verbs: [get, list, watch]}
+  - {apiGroups: [berth.mcp], resources: [resourcesets/status], verbs: [update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-extender}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-extender}
+subjects: [{kind: ServiceAccount, name: berth-scheduler, namespace: berth-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-scheduler}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kube-scheduler"}
+subjects: [{kind: ServiceAccount, name: berth-scheduler, namespace: berth-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-volume-scheduler}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
+subjects: [{kind: ServiceAccount, name: berth-scheduler, namespace: berth-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: berth-scheduler, namespace: berth-system}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-scheduler], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: berth-scheduler, namespace: berth-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-scheduler}
+subjects: [{kind: ServiceAccount, name: berth-scheduler, namespace: berth-system}]

@@ -1,0 +1,55 @@
+# Roles for you to bind.
+#
+# For `berth resource set` and `collect`. Claims are in a ResourceSet's status, which this cannot write.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-collector}
+rules:
+  - {apiGroups: [berth.mcp], resources: [resourcesets], verbs: [get, list, create, patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+---
+# For a site's daemon that runs `berth usage record`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-usage-reporter}
+rules:
+  - {apiGroups: [berth.mcp], resources: [podusages], verbs: [get, create, patch]}
+  - {apiGroups: [""], resources: [pods, namespaces], verbs: [get]}
+---
+# Bind it with a RoleBinding in each of a tenant's namespaces. An Account is cluster-scoped, so reading one
+# takes a small ClusterRole of its own: see examples/tenant-access.yaml.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-tenant}
+rules:
+  - {apiGroups: [berth.mcp], resources: [podusages], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods, events], verbs: [get, list]}
+  - {apiGroups: [""], resources: [namespaces, configmaps, persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets, daemonsets], verbs: [get, list]}
+  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
+---
+# For `berth account`, `resource`, `usage`, `report`, `check`, `explain` and `refusals` across the cluster.
+# Writing ResourceLimits also takes berth-limit-editor, bound in the namespaces that hold them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-admin}
+rules:
+  - apiGroups: [berth.mcp]
+    resources: [plans, accounts, resourcesets, podusages]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, create, patch]}
+  - {apiGroups: [""], resources: [pods, nodes, events, configmaps, persistentvolumeclaims], verbs: [get, list]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets, daemonsets], verbs: [get, list]}
+  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-limit-editor}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-limit-reader}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list]}

@@ -1,0 +1,160 @@
+# Berth fills in `caBundle`, and `berth enforcement off` sets `objectSelector` on the entries for pods.
+# Neither is given here, so applying this file again leaves both alone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: berth
+webhooks:
+  - name: account-pods.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /mutate/account-pods}
+    failurePolicy: Fail
+    sideEffects: None
+    reinvocationPolicy: IfNeeded # A later webhook may add a container that needs defaults.
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchExpressions:
+        - {key: berth.mcp/account, operator: Exists}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  - name: other-pods.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /mutate/other-pods}
+    failurePolicy: Fail
+    sideEffects: None
+    reinvocationPolicy: IfNeeded # A later webhook may add a container that needs defaults.
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchExpressions:
+        - {key: berth.mcp/account, operator: DoesNotExist}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+    matchConditions:
+      - name: names-a-limit-or-asks-for-a-resource
+        expression: |-
+          object.metadata.?labels[?'berth.mcp/resource-limit'].hasValue() ||
+          object.metadata.?annotations[?'berth.mcp/resource-limit'].hasValue() ||
+          (object.metadata.?labels[?'mcp-orchestrator.egoavara.net/type-of'].orValue('') == 'mcp-server' &&
+            object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'ConfigMap' && o.name.startsWith('mt-'))) ||
+          [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
+            list != null && list.exists(c, c.?resources.?limits.orValue({}).exists(r, r.startsWith('berth.mcp/'))))
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: berth
+webhooks:
+  # Updates and deletes are not listed, so they work while Berth is down.
+  - name: account-pods.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /validate/account-pods}
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 20 # With the mutating call's 10, inside the 34 s that a create has.
+    namespaceSelector:
+      matchExpressions:
+        - {key: berth.mcp/account, operator: Exists}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/resize], scope: Namespaced}
+  - name: other-pods.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /validate/other-pods}
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 20 # With the mutating call's 10, inside the 34 s that a create has.
+    namespaceSelector:
+      matchExpressions:
+        - {key: berth.mcp/account, operator: DoesNotExist}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+    matchConditions:
+      - name: names-a-limit-or-asks-for-a-resource
+        expression: |-
+          object.metadata.?labels[?'berth.mcp/resource-limit'].hasValue() ||
+          object.metadata.?annotations[?'berth.mcp/resource-limit'].hasValue() ||
+          (object.metadata.?labels[?'mcp-orchestrator.egoavara.net/type-of'].orValue('') == 'mcp-server' &&
+            object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'ConfigMap' && o.name.startsWith('mt-'))) ||
+          [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
+            list != null && list.exists(c, c.?resources.?limits.orValue({}).exists(r, r.startsWith('berth.mcp/'))))
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+
+  # The rest catch mistakes early. Nothing depends on them, so they fail open, and fast.
+  - name: resource-sets.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /validate/resource-sets}
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    matchConditions:
+      - name: adds-a-name # Not each routine report.
+        expression: |-
+          object.spec.?resources.orValue({}).exists(name,
+            oldObject == null || !(name in oldObject.spec.?resources.orValue({})))
+    rules:
+      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [resourcesets], scope: Cluster}
+  - name: specified-limits.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /validate/limits}
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    objectSelector:
+      matchLabels: {mcp-orchestrator.egoavara.net/type: resource-limit}
+    matchConditions:
+      - name: changes-the-limit # An invalid one must still be able to lose its finalizers.
+        expression: |-
+          oldObject == null || object.?data != oldObject.?data ||
+          object.metadata.?labels != oldObject.metadata.?labels ||
+          object.metadata.?annotations != oldObject.metadata.?annotations
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps], scope: Namespaced}
+  - name: orchestrator-limits.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /validate/limits}
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    objectSelector:
+      matchLabels: {mcp-orchestrator.egoavara.net/type-of: resource-limit}
+    matchConditions:
+      - name: changes-the-limit
+        expression: |-
+          oldObject == null || object.?data != oldObject.?data ||
+          object.metadata.?labels != oldObject.metadata.?labels ||
+          object.metadata.?annotations != oldObject.metadata.?annotations
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps], scope: Namespaced}
+  - name: workloads.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /validate/workloads}
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    namespaceSelector:
+      matchExpressions:
+        - {key: berth.mcp/account, operator: Exists}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+    matchConditions:
+      - name: somebody-will-read-the-warning
+        expression: |-
+          !request.userInfo.username.startsWith('system:serviceaccount:kube-system:') &&
+          !object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in ['Deployment', 'CronJob'])
+    rules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [deployments, statefulsets, replicasets, daemonsets]
+        scope: Namespaced
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs], scope: Namespaced}

@@ -1,0 +1,1 @@
+"""Upkeep that runs beside admission."""

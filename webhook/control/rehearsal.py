@@ -1,0 +1,147 @@
+"""Trying things out: admission's decisions on a cluster as it would be, with nothing written."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from webhook.admission.terms import Settings, pod_terms
+from webhook.cluster import kinds
+from webhook.cluster.accounts import charged
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError, unless_forbidden
+from webhook.cluster.kinds import Kind
+from webhook.model.base import Key, Object
+from webhook.model.core import Namespace, Node
+from webhook.model.names import ACCOUNT_LABEL, EXEMPT_NAMESPACES
+from webhook.model.pod import Pod, PodStatus
+from webhook.model.quantity import Amounts, total
+from webhook.model.workload import Workload
+from webhook.policy.forecast import Forecast, forecast
+from webhook.policy.inject import Injection
+from webhook.policy.patch import json_patch
+from webhook.policy.terms import Terms
+
+T = TypeVar("T", bound=Object)
+
+
+class Overlay:
+    """A `Source` of given objects, over the cluster if there is one."""
+
+    def __init__(self, client: Client | None) -> None:
+        self.client = client
+        self.hidden: set[str] = set()
+        """Namespaces in which the caller may not look for a ResourceLimit."""
+        self._given: defaultdict[Kind[Any], dict[Key, Object]] = defaultdict(dict)
+        self._read: dict[tuple[Kind[Any], Key], Object | None] = {}
+
+    def put(self, kind: Kind[T], item: T) -> None:
+        self._given[kind][item.key] = item
+
+    def given(self, kind: Kind[T]) -> list[T]:
+        return cast(list[T], list(self._given[kind].values()))
+
+    async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
+        key = Key(namespace, name)
+        if key in self._given[kind] or self.client is None:
+            return cast(T | None, self._given[kind].get(key))
+        if (kind, key) not in self._read:
+            try:
+                self._read[kind, key] = await self.client.get(kind, name, namespace)
+            except ApiError as error:
+                # A tenant that may not read the enforcement setting hears the strict answer.
+                if not (error.is_forbidden and kind in (kinds.CONFIG_MAPS, kinds.LIMITS)):
+                    raise
+                self._read[kind, key] = None
+                self.hidden |= {namespace} if kind == kinds.LIMITS else set()
+        return cast(T | None, self._read[kind, key])
+
+    async def every(self, kind: Kind[T], **query: str) -> list[T]:
+        stored = await self.client.list(kind, **query) if self.client else []
+        return list({each.key: each for each in (*stored, *self.given(kind))}.values())
+
+    async def visible(self, kind: Kind[T]) -> list[T] | None:
+        """All objects of a kind, or None if that cannot be known."""
+        found = await unless_forbidden(self.every(kind))
+        return found if found or self.client else None
+
+
+class Rehearsal:
+    """Forecasts workloads one after another, each finding the room that the earlier ones left."""
+
+    def __init__(
+        self, overlay: Overlay, settings: Settings, nodes: Sequence[Node] | None, *, from_empty: bool = False
+    ) -> None:
+        self._overlay = overlay
+        self._client = None if from_empty else overlay.client
+        self._settings = settings
+        self._nodes = nodes
+        self._used: dict[str, Amounts] = {}
+        self._by_workload: dict[str, dict[str, Amounts]] = {}
+
+    async def _pods_of(self, namespace: str) -> dict[str, Amounts]:
+        if namespace not in self._by_workload:
+            found: dict[str, Amounts] = {}
+            for pod in await self._client.list(kinds.PODS, namespace) if self._client else ():
+                found[pod.workload] = total([found.get(pod.workload, {}), charged(pod).amounts])
+            self._by_workload[namespace] = found
+        return self._by_workload[namespace]
+
+    async def _count(self, account: str) -> Amounts:
+        found = await self._overlay.every(kinds.NAMESPACES, labelSelector=f"{ACCOUNT_LABEL}={account}")
+        parts = [await self._pods_of(each.name) for each in found if each.account == account]
+        return total(amounts for part in parts for amounts in part.values())
+
+    async def used(self, account: str) -> Amounts:
+        if account not in self._used:
+            counted = await unless_forbidden(self._count(account)) if self._client else {}
+            if counted is None:  # A tenant cannot list namespaces, but can read its Account's record.
+                stored = await self._overlay.get(kinds.ACCOUNTS, account)
+                counted = stored.status.used if stored else {}
+            self._used[account] = counted
+        return self._used[account]
+
+    async def forecast(self, workload: Workload, namespace: str) -> Forecast:
+        if namespace in EXEMPT_NAMESPACES:
+            count = 1 if workload.replicas is None else workload.replicas
+            return Forecast(workload, Terms(), Injection(workload.pod), count, count, None, {}, {}, False)
+        terms = await pod_terms(self._overlay, workload.pod, namespace, self._settings)
+        if terms.tenant is None:
+            return forecast(workload, terms, {}, {}, self._nodes)
+        used, present = await self.used(terms.tenant.name), await self._pods_of(namespace)
+        # Applying a workload again replaces its pods. One with a generated name never comes again.
+        result = forecast(
+            workload, terms, used, present.get(workload.charged_as, {}) if workload.name else {}, self._nodes
+        )
+        self._used[terms.tenant.name] = result.used_after
+        present[workload.charged_as] = {
+            name: value * result.admitted for name, value in result.charge.items()
+        }
+        return result
+
+
+@dataclass(frozen=True)
+class Impact:
+    pod: Key
+    changes: list[str]
+    refusal: str | None
+
+
+async def rehearse_pods(overlay: Overlay, settings: Settings, pods: Iterable[Pod]) -> list[Impact]:
+    """What enforcement would do to pods like these if they were made again, oldest first."""
+    rehearsal, impacts = Rehearsal(overlay, settings, None, from_empty=True), []
+    for pod in sorted(pods, key=lambda each: (str(each.metadata.creation_timestamp), each.key)):
+        if pod.is_finished or pod.metadata.deletion_timestamp:
+            continue
+        again = Workload.of_pod(pod.with_spec(node_name="").but(status=PodStatus()))
+        result = await rehearsal.forecast(again, pod.metadata.namespace)
+        changes = [each["path"] for each in json_patch(again.pod, result.injection.pod)]
+        impacts.append(Impact(pod.key, changes, result.refusal))
+    return impacts
+
+
+def labelled(namespace: Namespace, account: str | None) -> Namespace:
+    labels = {key: value for key, value in namespace.metadata.labels.items() if key != ACCOUNT_LABEL}
+    return namespace.but(
+        metadata=namespace.metadata.but(labels=labels | ({ACCOUNT_LABEL: account} if account else {}))
+    )

@@ -1,0 +1,173 @@
+"""Wiring and lifecycle of the two servers."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Middleware
+
+from webhook.admission.advice import WorkloadAdvice
+from webhook.admission.app import admission_app, refuse_tenants
+from webhook.admission.pods import PodAdmission
+from webhook.admission.refusals import RefusalRecorder
+from webhook.admission.resource_sets import ResourceSetAdmission
+from webhook.admission.terms import Settings
+from webhook.cluster import kinds
+from webhook.cluster.accounts import AccountBook
+from webhook.cluster.cache import Cache
+from webhook.cluster.client import Client
+from webhook.cluster.directory import Directory
+from webhook.cluster.ledger import Ledger
+from webhook.cluster.resources import ResourceBook
+from webhook.control.certificates import CertificateKeeper
+from webhook.control.finalizers import Finalizers
+from webhook.control.lease import Election
+from webhook.extender.app import Extender
+from webhook.extender.binder import Binder
+from webhook.extender.waker import Waker
+from webhook.model.base import Metadata
+from webhook.model.core import Node
+from webhook.model.names import USAGE_LEASE
+from webhook.policy.fit import Strategy
+from webhook.runtime.health import Health, serve_metrics
+from webhook.runtime.http import is_loopback, open_listener, require_client_certificate, serving
+from webhook.runtime.tls import ServerTls
+from webhook.runtime.waiting import background, first
+from webhook.usage.monitor import Monitor, Monitoring
+
+log = logging.getLogger(__name__)
+
+Job = Callable[[], Coroutine[Any, Any, None]]
+
+
+class BadSettings(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Listening:
+    address: str
+    health_address: str
+    tls_dir: Path | None
+    client_ca: Path | None
+    drain_seconds: float
+
+
+@dataclass
+class _Parts:
+    app: web.Application
+    ledger: Ledger[Any]
+    caches: Sequence[Cache[Any, Any]]
+    tls: ServerTls | None
+    before_ready: list[Job] = field(default_factory=list)
+    once_ready: list[Job] = field(default_factory=list)
+    guards: Sequence[Middleware] = ()
+
+
+async def _run(
+    parts: _Parts, listening: Listening, tasks: asyncio.TaskGroup, *, private: bool = False
+) -> None:
+    stopping = asyncio.Event()
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
+    for_relisting = [cache.distrust for cache in parts.caches]
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, lambda: [each() for each in for_relisting])
+    try:
+        if private and not listening.client_ca and not is_loopback(listening.address):
+            raise BadSettings(
+                "anyone who reaches the extender can bind pods: off loopback it needs --client-ca"
+            )
+        listener, health_listener = open_listener(listening.address), open_listener(listening.health_address)
+    except (OSError, ValueError) as error:
+        raise BadSettings(f"cannot listen: {error}") from error
+
+    needs = {cache.name: cache.synced for cache in parts.caches}
+    health = Health(needs | ({"certificate": parts.tls.loaded} if parts.tls else {}), stopping)
+    health_app = web.Application(middlewares=parts.guards)
+    health_app.add_routes([*health.probes(), web.get("/metrics", serve_metrics)])
+    parts.app.add_routes(health.probes())
+    parts.app.middlewares.extend([require_client_certificate] if listening.client_ca else parts.guards)
+    if parts.tls and listening.tls_dir:
+        tasks.create_task(parts.tls.follow(listening.tls_dir))
+    for job in [*(cache.run for cache in parts.caches), *parts.before_ready]:
+        tasks.create_task(job())
+
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(serving(health_app, health_listener, stopping))
+        await first(health.until_ready(), stopping.wait())
+        if stopping.is_set():
+            return
+        # What is loaded by now stays, and a full collection over it would pause every request.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        parts.ledger.open()
+        stack.callback(parts.ledger.close)
+        for job in parts.once_ready:
+            tasks.create_task(job())
+        await stack.enter_async_context(
+            serving(parts.app, listener, stopping, parts.tls.context if parts.tls else None)
+        )
+        log.info("ready")
+        await stopping.wait()
+        log.info("stopping")
+        # Callers keep arriving until the Service has dropped this pod.
+        await asyncio.sleep(listening.drain_seconds)
+
+
+def _placement_and_address(node: Node) -> Node:
+    return node.but(metadata=Metadata(name=node.name, labels=node.metadata.labels))
+
+
+async def serve_admission(
+    client: Client, listening: Listening, settings: Settings, monitoring: Monitoring
+) -> None:
+    async with background() as tasks:
+        directory = Directory(client)
+        book = AccountBook(client, directory, tasks)
+        resource_sets = ResourceSetAdmission(client)
+        nodes = Cache(client, kinds.NODES, _placement_and_address)
+        recorder = RefusalRecorder(client)
+        pods = PodAdmission(directory, book, resource_sets.published, recorder, settings)
+        monitor = Monitor(client, directory, book, nodes, resource_sets.cache, monitoring)
+        tls = ServerTls(listening.client_ca)
+        parts = _Parts(
+            app=admission_app(pods, resource_sets, WorkloadAdvice(directory, book, nodes, settings)),
+            ledger=book.ledger,
+            caches=[*directory.caches, book.pods, resource_sets.cache, nodes],
+            tls=tls,
+            once_ready=[
+                Finalizers(client, directory, settings.shared_namespaces).run,
+                recorder.run,
+                partial(Election(client, USAGE_LEASE).run, monitor.run),
+            ],
+            guards=[refuse_tenants(book.is_tenant_address)],
+        )
+        if listening.tls_dir is None:
+            keeper = CertificateKeeper(client, tls)
+            parts.caches = [*parts.caches, *keeper.caches]
+            parts.before_ready.append(keeper.run)
+        await _run(parts, listening, tasks)
+
+
+async def serve_extender(client: Client, listening: Listening, strategy: Strategy) -> None:
+    if listening.client_ca and not listening.tls_dir:
+        raise BadSettings("--client-ca needs --tls-dir")
+    async with background() as tasks:
+        book = ResourceBook(client, tasks)
+        binder = Binder(client, book)
+        parts = _Parts(
+            app=Extender(book, binder, strategy).app(),
+            ledger=book.ledger,
+            caches=[book.pods, book.sets],
+            tls=ServerTls(listening.client_ca) if listening.tls_dir else None,
+            once_ready=[Waker(book, binder.in_flight).run],
+        )
+        await _run(parts, listening, tasks, private=True)
