@@ -1,0 +1,78 @@
+PYTHON ?= python3
+KUBERNETES ?= 1.34
+IMAGE ?= mcp-berth:0.1.0
+# Never KUBECONFIG: the tests must not reach your current cluster by accident.
+TEST_CLUSTER := .kind/kubeconfig
+BIN := .venv/bin
+QUICK := -m 'not faults and not package'
+
+export BERTH_SANDBOX_KUBERNETES := $(KUBERNETES)
+
+.PHONY: help setup run test test-faults test-package coverage lint format bench image push kind-up kind-test kind-down
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+setup: .venv/ready ## Make .venv, with Berth and its tools
+
+.venv/ready: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Berth needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[sandbox,dev]'
+	@touch $@
+
+run: setup ## Start a real control plane with Berth, play the tour, and stay up until Ctrl-C
+	@exec $(BIN)/berth sandbox --dir .sandbox --play examples/tour.sh
+
+test: setup ## Run the tests on a real control plane; KUBERNETES=1.31 for the oldest, ARGS for pytest
+	$(BIN)/pytest $(QUICK) $(ARGS)
+
+test-faults: setup ## Run the slow tests, which kill and freeze things under load
+	$(BIN)/pytest -m faults $(ARGS)
+
+test-package: setup ## Try the wheel, a git install, kind-test's selection and a tiny benchmark
+	$(BIN)/pytest -m package $(ARGS)
+
+coverage: setup ## Run the tests and hold branch coverage at 100% for policy/ and above 85% overall
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest tests/unit
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report --include='webhook/policy/*' --fail-under=100
+	$(BIN)/coverage run -m pytest $(QUICK) --ignore=tests/unit
+	$(BIN)/coverage combine --quiet --append
+	$(BIN)/coverage report --fail-under=85
+
+lint: setup ## Check style, types and import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: setup ## Fix style
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+
+bench: setup ## Measure Berth beside its peers, in under 15 minutes
+	$(BIN)/python -m bench $(ARGS)
+
+image: ## Build IMAGE for this machine
+	docker build --tag $(IMAGE) .
+
+push: ## Build IMAGE for amd64 and arm64, and push it
+	@test '$(origin IMAGE)' != file || { echo 'Name your registry: make push IMAGE=REGISTRY/berth:TAG' >&2; exit 2; }
+	docker buildx build --platform linux/amd64,linux/arm64 --tag $(IMAGE) --push .
+
+kind-up: setup image ## Create the three-node kind cluster `berth`, and install Berth on it
+	mkdir -p .kind
+	kind get clusters | grep -qx berth || kind create cluster --name berth --config tests/kind.yaml --kubeconfig .kind/kubeconfig --wait 5m
+	kind export kubeconfig --name berth --kubeconfig .kind/kubeconfig
+	kind load docker-image --name berth $(IMAGE)
+	$(BIN)/berth install --kubeconfig .kind/kubeconfig --image $(IMAGE)
+
+kind-test: setup ## Run the portable tests on that cluster, or on TEST_CLUSTER=KUBECONFIG_FILE
+	@test -f '$(TEST_CLUSTER)' || { echo 'No $(TEST_CLUSTER): run make kind-up, or name a kubeconfig in TEST_CLUSTER' >&2; exit 2; }
+	$(BIN)/pytest '--test-cluster=$(TEST_CLUSTER)' $(ARGS)
+
+kind-down: ## Delete that cluster
+	kind delete cluster --name berth --kubeconfig .kind/kubeconfig
+	rm -rf .kind

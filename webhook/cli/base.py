@@ -1,0 +1,128 @@
+"""What all commands share: kubectl's flags, exit codes, and errors without tracebacks."""
+
+import asyncio
+import dataclasses
+import functools
+import inspect
+import signal
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
+
+import typer
+from pydantic import ValidationError
+
+from webhook.cli.output import complain
+from webhook.cluster.client import connect
+from webhook.cluster.credentials import Target
+from webhook.cluster.errors import ApiError, NoCredentials
+from webhook.control.install import NotReady
+from webhook.model.base import describe_errors
+from webhook.policy.publishing import Rejected
+from webhook.runtime.waiting import run_event_loop
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+Kubeconfig = Annotated[str | None, typer.Option("--kubeconfig", help="As for kubectl.", show_default=False)]
+Context = Annotated[str | None, typer.Option("--context", help="As for kubectl.", show_default=False)]
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", help="As for kubectl.", show_default=False)
+]
+AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="As for kubectl.")]
+
+
+class Refused(Exception):
+    """The answer is no: exit 1."""
+
+
+class BadInput(Exception):
+    """The call or its input is wrong: exit 2."""
+
+
+def group(help_text: str) -> typer.Typer:
+    return typer.Typer(help=help_text, no_args_is_help=True, rich_markup_mode=None)
+
+
+def checked(parse: Callable[[T], U], given: T) -> U:
+    try:
+        return parse(given)
+    except ValidationError as error:
+        raise BadInput("; ".join(describe_errors(error))) from None
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+
+
+def pairs(given: Iterable[str] | None, flag: str) -> dict[str, str]:
+    """The values of a flag that takes KEY=VALUE, repeated or with commas between."""
+    items = [each.partition("=") for text in given or () for each in text.split(",")]
+    if bad := [key for key, equals, _ in items if not (key and equals)]:
+        raise BadInput(f"{flag} takes KEY=VALUE, not {bad[0]!r}")
+    return {key.strip(): value.strip() for key, _, value in items}
+
+
+async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    """For commands that run until interrupted, which is their normal end."""
+    task = asyncio.create_task(work)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # Only the first signal cancels: a second must not cut the clean-up short.
+        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+def run(work: Awaitable[None]) -> None:
+    async def main() -> None:
+        await work
+
+    try:
+        run_event_loop(main())
+    except (Refused, Rejected, BadInput, ApiError, NoCredentials, NotReady) as error:
+        complain(f"error: {error}")
+        raise typer.Exit(2 if isinstance(error, BadInput | NoCredentials) else 1) from None
+
+
+def _parameter(name: str, annotation: object, **default: Any) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, **default)
+
+
+def with_target(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """Make a command of a coroutine whose first parameter is the cluster that kubectl's flags name."""
+
+    own = list(inspect.signature(command).parameters.values())[1:]
+    # A dataclass stands for its fields, so that two commands can share a group of flags.
+    groups: dict[str, Any] = {
+        each.name: each.annotation for each in own if dataclasses.is_dataclass(each.annotation)
+    }
+    fields = {name: inspect.signature(flags).parameters for name, flags in groups.items()}
+
+    @functools.wraps(command)
+    def wrapper(*, ctx: typer.Context, kubeconfig: str | None, context: str | None, **arguments: Any) -> None:
+        before: Target = ctx.find_root().obj or Target()  # The flags may also come before the command.
+        for name, flags in groups.items():
+            arguments[name] = flags(**{each: arguments.pop(each) for each in fields[name]})
+        run(command(Target(kubeconfig or before.kubeconfig, context or before.context), **arguments))
+
+    flat = [each for each in own if each.name not in groups] + [
+        each for found in fields.values() for each in found.values()
+    ]
+    parameters = [
+        *(each.replace(kind=each.KEYWORD_ONLY) for each in flat),
+        _parameter("ctx", typer.Context),
+        _parameter("kubeconfig", Kubeconfig, default=None),
+        _parameter("context", Context, default=None),
+    ]
+    wrapper.__dict__["__signature__"] = inspect.Signature(parameters)
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapper
+
+
+def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """The same, where the first parameter is a client connected to that cluster."""
+
+    @functools.wraps(command)
+    async def connected(target: Target, **arguments: Any) -> None:
+        async with connect(target) as client:
+            await command(client, **arguments)
+
+    return with_target(connected)

@@ -1,0 +1,138 @@
+"""Sorting `berth check`'s documents into workloads to judge and the objects that govern them."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from webhook.cli.base import BadInput
+from webhook.cli.files import Document, with_text_data
+from webhook.cluster import kinds
+from webhook.cluster.kinds import Kind
+from webhook.control.rehearsal import Overlay
+from webhook.model.account import Account, Plan
+from webhook.model.base import Object
+from webhook.model.pod import Pod
+from webhook.model.resource_limit import Form, LimitConfigMap, Template
+from webhook.model.workload import Workload
+from webhook.policy.quota import TOTALS
+
+_CLUSTER_WIDE: list[Kind[Any]] = [
+    kinds.NAMESPACES,
+    kinds.PLANS,
+    kinds.ACCOUNTS,
+    kinds.RESOURCE_SETS,
+    kinds.NODES,
+]
+# By the key of their parent.
+_WEIGHTY_KEYS = {
+    "spec": ("replicas", "initContainers", "nodeSelector"),
+    "containers": ("resources",),
+    "initContainers": ("resources",),
+    "resources": ("limits", "requests"),
+}
+
+
+@dataclass
+class Inputs:
+    workloads: list[tuple[Workload, str]] = field(default_factory=list)
+    """Each with its place in the files."""
+    invalid_limits: list[tuple[LimitConfigMap, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def _is(document: Document, kind: Kind[Any]) -> bool:
+    return document.kind == (kind.api_version, kind.kind)
+
+
+def _within(item: Any, namespace: str) -> Any:
+    return item.but(metadata=item.metadata.but(namespace=item.metadata.namespace or namespace))
+
+
+def _with_volume_defaults(value: Any) -> Any:
+    """The API server makes a volume with no source an emptyDir, and the model cannot see other sources."""
+    if not isinstance(value, dict):
+        return value
+    result = {key: _with_volume_defaults(each) for key, each in value.items()}
+    if isinstance(volumes := value.get("volumes"), list):
+        bare: dict[str, Any] = {"emptyDir": {}}
+        result["volumes"] = [
+            each | bare if isinstance(each, dict) and each.keys() == {"name"} else each for each in volumes
+        ]
+    return result
+
+
+def _check_spelling(document: Document, value: Any, path: tuple[int | str, ...]) -> None:
+    """kubectl would refuse these. Passed over, they would get a verdict on the defaults instead."""
+    if isinstance(value, list):
+        for index, each in enumerate(value):
+            _check_spelling(document, each, (*path, index))
+    elif isinstance(value, dict):
+        known = _WEIGHTY_KEYS.get(next(step for step in reversed(path) if isinstance(step, str)), ())
+        for key, each in value.items():
+            if key not in known and (meant := difflib.get_close_matches(key, known, n=1, cutoff=0.9)):
+                raise BadInput(
+                    f"{document.place((*path, key))}: unknown field {key!r}; did you mean {meant[0]}?"
+                )
+            _check_spelling(document, each, (*path, key))
+
+
+def _workload(document: Document) -> Workload:
+    _check_spelling(document, document.content.get("spec"), ("spec",))
+    document = replace(document, content=_with_volume_defaults(document.content))
+    workload = Workload.of_pod(document.parse(Pod)) if _is(document, kinds.PODS) else document.parse(Workload)
+    if not workload.pod.spec.containers:
+        raise BadInput(f"{document.place(['spec'])}: {workload.title} has no containers")
+    return workload
+
+
+def _check_sizes(document: Document, item: Object) -> None:
+    """The API server refuses these keys. Taken quietly, a misspelt one would read as no cap."""
+    if isinstance(item, Plan | Account):
+        path, spec = (
+            (["spec"], item.spec) if isinstance(item, Plan) else (["spec", "overrides"], item.spec.overrides)
+        )
+        for section, sizes in spec.to_json().items():
+            allowed = "|".join([*TOTALS, r"berth\.mcp/.+"] if section == "total" else TOTALS[:3])
+            for key in sizes:
+                if not re.fullmatch(allowed, key):
+                    raise BadInput(f"{document.place([*path, section, key])}: {section} cannot hold {key!r}")
+
+
+def _add_config_map(document: Document, overlay: Overlay, namespace: str, inputs: Inputs) -> None:
+    document, bare = with_text_data(document)
+    header = _within(document.parse(Object), namespace)
+    if Template(metadata=header.metadata).is_template:
+        overlay.put(kinds.TEMPLATES, _within(document.parse(Template), namespace))
+    elif any(form.labels(header) for form in Form):
+        limit = _within(document.parse(LimitConfigMap), namespace)
+        overlay.put(kinds.LIMITS, limit)
+        inputs.invalid_limits += [(limit, document.place())] if limit.errors() else []
+        inputs.notes += [
+            f"{document.place(['data', key])}: quote data.{key} before you apply it: "
+            "a ConfigMap holds only text"
+            for key in bare
+        ]
+
+
+def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: str) -> Inputs:
+    """Governing objects go into `overlay`, wherever they stand. Unrelated kinds are passed over."""
+    inputs = Inputs()
+    for document in documents:
+        api_version, kind = document.kind
+        if _is(document, kinds.PODS) or (kind in kinds.WORKLOADS and _is(document, kinds.WORKLOADS[kind])):
+            inputs.workloads.append((_within(_workload(document), namespace), document.place()))
+        elif _is(document, kinds.CONFIG_MAPS):
+            _add_config_map(document, overlay, namespace, inputs)
+        elif _is(document, kinds.VOLUME_CLAIMS):
+            overlay.put(kinds.VOLUME_CLAIMS, _within(document.parse(kinds.VOLUME_CLAIMS.model), namespace))
+        elif found := next((each for each in _CLUSTER_WIDE if _is(document, each)), None):
+            item = document.parse(found.model)
+            _check_sizes(document, item)
+            overlay.put(found, item.but(metadata=item.metadata.but(namespace="")))
+        elif kind.lower() in map(str.lower, (*kinds.WORKLOADS, "Pod")) and re.fullmatch(
+            r"((apps|batch|extensions)/)?v[0-9a-z]+", api_version
+        ):
+            raise BadInput(f"{document.place()}: Kubernetes has no {kind} in {api_version}")
+    return inputs

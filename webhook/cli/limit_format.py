@@ -1,0 +1,167 @@
+"""A ResourceLimit between its three spellings: the specified request body, and the two ConfigMap forms."""
+
+import json
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+from pydantic.alias_generators import to_camel, to_snake
+
+from webhook.cli.base import BadInput
+from webhook.cli.files import Document, with_text_data
+from webhook.cluster import kinds
+from webhook.cluster.events import timestamp
+from webhook.model.base import Model
+from webhook.model.limit_values import STRUCTURED_KEYS, decode_data
+from webhook.model.names import DESCRIPTION_ANNOTATION, MANAGED_BY_LABEL, MANAGED_LABEL, ORCHESTRATOR
+from webhook.model.resource_limit import LIMIT_TYPE, Form, LimitConfigMap
+
+# The orchestrator fails on a ConfigMap that lacks any of these.
+_ORCHESTRATOR_UNSET: dict[str, Any] = dict.fromkeys(
+    ("cpu_limit", "memory_limit", "ephemeral_storage", "node_affinity")
+) | {"volumes": {}, "node_selector": {}}
+_OWN_LABELS = {
+    Form.SPECIFIED: {Form.SPECIFIED.label: LIMIT_TYPE, MANAGED_LABEL: "true"},
+    Form.ORCHESTRATOR: {Form.ORCHESTRATOR.label: LIMIT_TYPE, MANAGED_BY_LABEL: ORCHESTRATOR},
+}
+
+
+class _Body(Model, extra="forbid", coerce_numbers_to_str=True):
+    name: str = ""
+    description: str | None = None
+    labels: dict[str, str] | None = None
+    limits: dict[str, Any]
+    created_at: str = ""  # So that the output of `get` can be edited and given back.
+    deleted_at: str = ""
+    namespace: str = ""
+    form: Literal["specified", "orchestrator"] | None = None
+
+
+def _numbers_restored(value: Any) -> Any:
+    """Values are read as text, but other readers of a limit need these two as numbers."""
+    if isinstance(value, list):
+        return [_numbers_restored(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: int(each)
+        if key in ("weight", "tolerationSeconds") and str(each).lstrip("-").isdecimal()
+        else _numbers_restored(each)
+        for key, each in value.items()
+    }
+
+
+def _respelt(volumes: Any, spell: Any) -> Any:
+    if not (isinstance(volumes, dict) and all(isinstance(each, dict) for each in volumes.values())):
+        return volumes
+    return {name: {spell(key): value for key, value in each.items()} for name, each in volumes.items()}
+
+
+def _normalised(data: dict[str, str], *, empty_is_unset: bool) -> tuple[dict[str, Any], dict[str, str]]:
+    values, unreadable = decode_data(data, empty_is_unset=empty_is_unset)
+    for key in values.keys() & {"node_affinity", "tolerations"}:
+        values[key] = _numbers_restored(values[key])
+    if "volumes" in values:
+        values["volumes"] = _respelt(values["volumes"], to_snake)
+    if (
+        isinstance(affinity := values.get("node_affinity"), dict)
+        and affinity
+        and "nodeAffinity" not in affinity
+    ):
+        values["node_affinity"] = {"nodeAffinity": affinity}
+    return values, {key: data[key] for key in unreadable}
+
+
+@dataclass(frozen=True)
+class Draft:
+    name: str = ""
+    namespace: str = ""
+    form: Form | None = None
+    description: str | None = None
+    labels: dict[str, str] | None = None
+    """These two are None where a file leaves them out."""
+    values: dict[str, Any] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """Kept as it was written, so that validation reports it and nothing drops it."""
+    annotations: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, stored: LimitConfigMap) -> Self:
+        values, unreadable = _normalised(stored.data, empty_is_unset=stored.form is Form.ORCHESTRATOR)
+        metadata = stored.metadata
+        description = metadata.annotations.get(DESCRIPTION_ANNOTATION)
+        return cls(
+            stored.limit_name,
+            metadata.namespace,
+            stored.form,
+            description,
+            metadata.labels,
+            values,
+            unreadable,
+            metadata.annotations,
+        )
+
+    @classmethod
+    def read(cls, document: Document) -> "Draft":
+        if document.kind == (kinds.LIMITS.api_version, kinds.LIMITS.kind):
+            stored = with_text_data(document)[0].parse(LimitConfigMap)
+            if stored.form is None:
+                cause = stored.errors() or [f"it needs the label {Form.SPECIFIED.selector}"]
+                raise BadInput(f"{document.place()}: not a ResourceLimit: {cause[0]}")
+            return cls.of(stored)
+        body = document.parse(_Body)
+        data = {
+            to_snake(key): each if isinstance(each, str) else json.dumps(each)
+            for key, each in body.limits.items()
+        }
+        form = Form[body.form.upper()] if body.form else None
+        return cls(body.name, body.namespace, form, body.description, body.labels).with_data(data)
+
+    def with_data(self, data: dict[str, str]) -> "Draft":
+        values, unreadable = _normalised(data, empty_is_unset=False)
+        kept = self.without(data)
+        return replace(self, values=kept.values | values, unreadable=kept.unreadable | unreadable)
+
+    def without(self, keys: Any) -> "Draft":
+        return replace(
+            self,
+            values={key: each for key, each in self.values.items() if key not in keys},
+            unreadable={key: each for key, each in self.unreadable.items() if key not in keys},
+        )
+
+    def manifest(self, form: Form) -> dict[str, Any]:
+        values = _ORCHESTRATOR_UNSET | self.values if form is Form.ORCHESTRATOR else self.values
+        data = {
+            key: each
+            if form is Form.SPECIFIED and key not in STRUCTURED_KEYS
+            else json.dumps(each, separators=(",", ":"))
+            for key, each in values.items()
+        }
+        foreign = (
+            {key for other in Form if other is not form for key in _OWN_LABELS[other]}
+            if form is not self.form
+            else set()
+        )
+        labels = {
+            key: value for key, value in (self.labels or {}).items() if key not in foreign
+        } | _OWN_LABELS[form]
+        metadata = {"name": form.prefix + self.name, "namespace": self.namespace, "labels": labels}
+        annotations = self.annotations | {DESCRIPTION_ANNOTATION: self.description or ""}
+        return kinds.LIMITS.manifest(metadata | {"annotations": annotations}, data=data | self.unreadable)
+
+
+def response(stored: LimitConfigMap) -> dict[str, Any]:
+    """The specified ResourceLimitResponse, in protobuf's JSON spelling, with where and how it is stored."""
+    draft, metadata = Draft.of(stored), stored.metadata
+    limits = {to_camel(key): each for key, each in (draft.values | draft.unreadable).items()}
+    if "volumes" in limits:
+        limits["volumes"] = _respelt(limits["volumes"], to_camel)
+    return {
+        "name": draft.name,
+        "namespace": draft.namespace,
+        "form": draft.form and draft.form.name.lower(),
+        "description": draft.description or "",
+        "limits": limits,
+        "labels": draft.labels,
+        "createdAt": metadata.creation_timestamp and timestamp(metadata.creation_timestamp),
+        "deletedAt": metadata.deletion_timestamp and timestamp(metadata.deletion_timestamp),
+    }

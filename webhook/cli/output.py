@@ -1,0 +1,60 @@
+"""Printing. Text from the cluster is never markup, and never reaches the terminal as control codes."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+import yaml
+from rich.cells import cell_len, set_cell_size
+
+
+class Format(StrEnum):
+    JSON = "json"
+    YAML = "yaml"
+
+
+Output = Annotated[
+    Format | None, typer.Option("--output", "-o", help="Print data for scripts.", show_default=False)
+]
+
+
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def say(line: str = "", colour: str | None = None) -> None:
+    typer.echo(typer.style(printable(line), fg=colour) if colour else printable(line))
+
+
+def complain(text: str) -> None:
+    for line in text.split("\n"):
+        typer.echo(printable(line), err=True)
+
+
+def emit(value: Any, output: Format) -> None:
+    text = (
+        json.dumps(value, indent=2) + "\n"
+        if output is Format.JSON
+        else yaml.safe_dump(value, sort_keys=False)
+    )
+    sys.stdout.write(text)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned as kubectl aligns, and never cut to the terminal's width."""
+    lines = [[each.upper() for each in headers], *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        typer.echo("   ".join(map(set_cell_size, line, widths)).rstrip())
+
+
+def age(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{int(seconds // length)}{unit}"
+    return f"{max(0, int(seconds))}s"

@@ -1,0 +1,214 @@
+"""The report as one page, with no script and nothing to fetch."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from importlib.resources import files
+from typing import Any
+
+from webhook.cli.output import age
+from webhook.cli.quota_view import quota_rows
+from webhook.cli.report_data import IDLE_SHARE, AccountReport, Report
+from webhook.cli.resource import number
+from webhook.cli.usage_view import ContainerView, Measure
+from webhook.model.names import SIZES
+from webhook.policy.quota import show
+from webhook.policy.usage import show_usage
+
+_TITLES = {"cpu": "CPU", "memory": "Memory", "disk": "Disk", "pods": "Pods"}
+# Rows beyond these are in `-o json`; a page with 10,000 charts helps nobody.
+MAX_ROWS = 100
+
+
+class Markup(str):
+    """Made by `tag` alone. Any other text is escaped where it is used."""
+
+
+def tag(name: str, *children: object, **attributes: object) -> Markup:
+    opening = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"' for key, value in attributes.items()
+    )
+    content = "".join(each if isinstance(each, Markup) else escape(str(each)) for each in children)
+    return Markup(f"<{name}{opening}>{content}</{name}>")
+
+
+def _table(headers: Sequence[str], rows: Sequence[Iterable[object]]) -> Markup:
+    body = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows[:MAX_ROWS])
+    table = tag("table", tag("thead", tag("tr", *(tag("th", each) for each in headers))), tag("tbody", *body))
+    more = [_quiet(f"and {len(rows) - MAX_ROWS} more, which berth report -o json lists")] * (
+        len(rows) > MAX_ROWS
+    )
+    return tag("div", table, *more, class_="scroll")
+
+
+def _quiet(text: str) -> Markup:
+    return tag("p", text, class_="quiet")
+
+
+def _meter(*parts: tuple[float, str]) -> Markup:
+    spans = (tag("span", class_=style, style=f"width:{min(percent, 100):.1f}%") for percent, style in parts)
+    return tag("div", *spans, class_="meter")
+
+
+def _chart(resource: str, peaks: Sequence[int | None], limit: int) -> Markup:
+    """A bar for each hour, against the limit at the top. An hour without a sample has no bar."""
+    top = max(limit, *(each or 0 for each in peaks), 1)
+    bars = (
+        tag(
+            "rect",
+            tag("title", f"{23 - hour} h ago: {show_usage(resource, peak)}"),
+            x=5 * hour,
+            y=f"{30 - max(1, 30 * peak / top):.1f}",
+            width=4,
+            height=f"{max(1, 30 * peak / top):.1f}",
+        )
+        for hour, peak in enumerate(peaks)
+        if peak is not None
+    )
+    return tag(
+        "svg",
+        *bars,
+        viewBox="0 0 119 30",
+        role="img",
+        aria_label=f"{resource}: hourly peaks of the last 24 hours",
+    )
+
+
+def _measure(view: ContainerView, resource: str, measure: Measure) -> Markup:
+    limit = show_usage(resource, measure.limit) if measure.limit else "no limit"
+    if measure.used is None:
+        figure = tag("span", f"unknown: {measure.unknown}", class_="quiet")
+    else:
+        share = tag("b", "" if measure.percent is None else f"{measure.percent:.0f}%")
+        figure = tag(
+            "span", share, tag("span", f"{show_usage(resource, measure.used)} of {limit}", class_="quiet")
+        )
+    chart = _chart(resource, view.hourly(resource), measure.limit)
+    return tag("div", chart, figure, class_="measure high" if measure.is_alerting else "measure")
+
+
+def _allocation(report: AccountReport, name: str, used: int | None, cap: int | None) -> Markup:
+    figures = "unknown" if used is None else show(name, used)
+    figures += "" if cap is None else f" of {show(name, cap)}"
+    meter = (
+        [_meter((100 * used / cap, "high" if name in report.account.alerts else "used"))]
+        if cap and used is not None
+        else []
+    )
+    return tag("div", tag("span", _TITLES.get(name, name), class_="quiet"), tag("b", figures), *meter)
+
+
+def _account(report: AccountReport) -> Markup:
+    account = report.account
+    badges = [
+        account.spec.plan,
+        *["plan missing"] * (report.plan is None),
+        *["observe mode"] * (account.spec.mode == "observe"),
+    ]
+    views = sorted(
+        report.containers, key=lambda view: -max(each.percent or 0 for each in view.measures.values())
+    )
+    rows = [
+        [
+            tag("code", view.id),
+            *(_measure(view, name, each) for name, each in view.measures.items()),
+            age(view.age_seconds),
+        ]
+        for view in views
+    ]
+    return tag(
+        "article",
+        tag("h3", account.name, *(tag("span", each, class_="badge") for each in badges)),
+        tag(
+            "div",
+            *(_allocation(report, *row) for row in quota_rows(account, report.plan)),
+            class_="allocation",
+        ),
+        _table(["Container", *(_TITLES[each] for each in SIZES), "Age"], rows)
+        if rows
+        else _quiet("No containers."),
+    )
+
+
+def _pool(pool: dict[str, Any]) -> list[object]:
+    whole = max(pool["capacity"], pool["held"] + pool["usedOutside"]) or 1
+    return [
+        tag("code", pool["name"]),
+        f"{pool['set']} ({pool['type'].lower()})",
+        _meter((100 * pool["held"] / whole, "used"), (100 * pool["usedOutside"] / whole, "outside")),
+        *(number(pool[each]) for each in ("held", "usedOutside", "free", "capacity")),
+        tag("b", f"stale, {age(pool['ageSeconds'])}", class_="high")
+        if pool["stale"]
+        else age(pool["ageSeconds"]),
+    ]
+
+
+def _section(title: str, note: str, content: Sequence[Markup], otherwise: str) -> Markup:
+    return tag("section", tag("h2", title), *([_quiet(note), *content] if content else [_quiet(otherwise)]))
+
+
+def _card(headers: Sequence[str], rows: Sequence[Iterable[object]]) -> list[Markup]:
+    return [tag("article", _table(headers, rows))] if rows else []
+
+
+def render(report: Report) -> str:
+    alerts = [
+        [
+            tag("b", f"{each.percent:.0f}%", class_="high"),
+            tag("code", each.subject),
+            _TITLES.get(each.resource, each.resource),
+            each.figures,
+        ]
+        for each in report.alerts()
+    ]
+    pools = [_pool(each) for each in sorted(report.pools, key=lambda pool: pool["type"])]
+    oversized = [
+        [
+            tag("code", each.container),
+            _TITLES[each.resource],
+            *(show_usage(each.resource, value) for value in (each.limit, each.peak)),
+            each.hours,
+        ]
+        for each in report.oversized()
+    ]
+    containers = sum(len(each.containers) for each in report.accounts)
+    body = tag(
+        "main",
+        tag("h1", "Berth report"),
+        _quiet(
+            f"{report.time:%Y-%m-%d %H:%M} UTC · {len(report.accounts)} account(s) · {containers} "
+            "container(s)"
+        ),
+        _section(
+            "Alerts",
+            "Close to a limit or to a plan.",
+            _card(["Level", "Where", "Resource", "Figures"], alerts),
+            "None.",
+        ),
+        _section(
+            "Accounts",
+            "Meters show limits allocated against the plan. "
+            "Charts show the peak of each of the last 24 hours; the top is the limit.",
+            [_account(each) for each in report.accounts],
+            "None.",
+        ),
+        _section(
+            "Licence pools and host resources",
+            "Blue is held by pods, and grey is used outside the cluster.",
+            _card(["Resource", "Set", "In use", "Held", "Outside", "Free", "Capacity", "Age"], pools),
+            "Nothing is published.",
+        ),
+        _section(
+            "Limits far above real use",
+            f"No hour reached {IDLE_SHARE:.0%} of the limit, for which the account is charged in full.",
+            _card(["Container", "Resource", "Limit", "Peak", "Hours sampled"], oversized),
+            "None.",
+        ),
+    )
+    style = files(__package__).joinpath("report.css").read_text(encoding="utf-8")
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
+        "style-src 'unsafe-inline'\">"
+        f"<title>Berth report</title><style>{style}</style></head><body>{body}</body></html>\n"
+    )

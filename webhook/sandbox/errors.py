@@ -1,0 +1,5 @@
+"""Why a sandbox cannot run."""
+
+
+class SandboxError(Exception):
+    pass
