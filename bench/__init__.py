@@ -1,0 +1,1 @@
+"""Berth beside its peers. Run it with `make bench`."""

@@ -1,0 +1,76 @@
+"""Peak memory, in MiB, of a process that has a replica's imports and lists this many pods twice."""
+
+import asyncio
+import json
+import os
+import sys
+import uuid
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import webhook.cli.main  # noqa: F401 - a replica has all of this loaded
+from webhook.cluster.accounts import AccountBook
+from webhook.cluster.client import PAGE_SIZE, Page
+from webhook.cluster.directory import Directory
+from webhook.model.pod import Pod
+
+
+def server_pod(namespace: str, number: int, node: str) -> dict:
+    """A Deployment's pod, of five replicas."""
+    workload, digest = f"server-{number // 5}", "7d9f8c6b5d"
+    sizes = {"cpu": f"{10 + number // 5 % 20}m", "memory": "16Mi", "ephemeral-storage": "16Mi"}
+    environment = [{"name": f"SETTING_{each}", "value": "x" * 20} for each in range(5)]
+    main = {"name": "mcp", "image": "example.com/mcp:1", "env": environment, "resources": {"limits": sizes}}
+    metadata = {
+        "name": f"{workload}-{digest}-{number:05x}",
+        "namespace": namespace,
+        "labels": {"app": workload, "pod-template-hash": digest},
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": {"containers": [main], "nodeName": node},
+    }
+
+
+def peak_mib(pid: int) -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
+
+
+def _as_stored(number: int) -> dict:
+    made = server_pod(f"tenant-{number // 150}", number, f"host-{number % 5000}")
+    owner = {"kind": "ReplicaSet", "name": made["metadata"]["name"].rpartition("-")[0], "controller": True}
+    made["metadata"] |= {
+        "uid": str(uuid.UUID(int=number)),
+        "resourceVersion": str(10**8 + number),
+        "ownerReferences": [owner],
+    }
+    address = f"10.{number >> 16}.{number >> 8 & 255}.{number & 255}"
+    return made | {"status": {"phase": "Running", "podIPs": [{"ip": address}]}}
+
+
+class _Feeder:
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    async def pages(self, *_: object, **__: object) -> AsyncIterator[Page[Pod]]:
+        for start in range(0, self._count, PAGE_SIZE):
+            items = list(map(_as_stored, range(start, min(start + PAGE_SIZE, self._count))))
+            yield Page[Pod].model_validate_json(
+                json.dumps({"metadata": {"resourceVersion": "1"}, "items": items})
+            )
+
+
+async def _main(count: int) -> None:
+    feeder = _Feeder(count)
+    book = AccountBook(feeder, Directory(feeder), asyncio.TaskGroup())
+    for _ in range(2):  # The second is a relist, which holds the old cache while it builds the new.
+        await book.pods.fill()
+    assert len(book.pods.items) == count
+    print(peak_mib(os.getpid()))
+
+
+if __name__ == "__main__":
+    asyncio.run(_main(int(sys.argv[1])))

@@ -1,0 +1,84 @@
+"""The real scheduler on a large cluster, with Berth's extender and with one that only echoes and binds."""
+
+import http.client
+import json
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from statistics import median
+
+from bench.contenders import child, floor_process, released
+from bench.creates import wipe_pods
+from bench.load import creation, send
+from bench.results import Row, Samples
+from tests.harness.cluster import BERTH
+from tests.harness.objects import pod, small
+from tests.harness.sandbox import Sandbox
+from tests.harness.waiting import eventually
+
+SCHEDULER = "berth-scheduler"
+
+
+def _asking(namespace: str) -> dict:
+    return pod(namespace, small(asks={"gpu": 1, "seat": 1}), schedulerName="berth")
+
+
+def _filter_seconds(port: int, nodes: list[str]) -> float:
+    body, times = json.dumps({"Pod": _asking("default"), "NodeNames": nodes}), []
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
+        for _ in range(60):
+            started = time.perf_counter()
+            connection.request("POST", "/filter", body)
+            reply = connection.getresponse().read()
+            times.append(time.perf_counter() - started)
+    assert json.loads(reply)["NodeNames"] == nodes
+    return median(times)
+
+
+def _schedule(sandbox: Sandbox, namespace: str, count: int) -> float:
+    cluster = sandbox.cluster
+    with cluster.watching("Pod", namespace, fieldSelector="spec.nodeName!=") as bound:
+        with sandbox.frozen(SCHEDULER):
+            send(cluster, [creation(_asking(namespace)) for _ in range(count)], 8)
+        started = time.monotonic()
+        eventually(lambda: len(bound) >= count, 300, pause=0.2)
+    return count / (bound[count - 1]["at"] - started)
+
+
+def measure(sandbox: Sandbox, nodes: list[str], samples: Samples, repeats: int, pods: int) -> list[Row]:
+    namespace, state = sandbox.cluster.namespace(), sandbox.folder / "state"
+    kubeconfig = state / f"{SCHEDULER}.kubeconfig"
+
+    @contextmanager
+    def berth() -> Iterator[None]:
+        listening = [f"--listen=fd:{listener.fileno()}", "--health-listen=127.0.0.1:0"]
+        with child(
+            [*BERTH, "serve", "extender", f"--kubeconfig={kubeconfig}", *listening],
+            pass_fds=[listener.fileno()],
+        ):
+            yield
+
+    # One scheduler stays up, and the two extenders take turns on one socket.
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        config = json.loads((state / "scheduler.json").read_text())
+        config["extenders"][0]["urlPrefix"] = f"http://127.0.0.1:{port}"
+        (state / "scheduler.json").write_text(json.dumps(config | {"leaderElection": {"leaderElect": False}}))
+        extenders = [("echo", lambda: floor_process("extender", listener, kubeconfig)), ("Berth", berth)]
+        with released(sandbox, SCHEDULER):
+            for repeat in range(repeats):
+                for name, running in extenders[:: -1 if repeat % 2 else 1]:
+                    with running():
+                        samples.add(_filter_seconds(port, nodes), "filter", name)
+                        _schedule(sandbox, namespace, 5)  # Warming up.
+                        samples.add(_schedule(sandbox, namespace, pods), "scheduled", name)
+                    wipe_pods(sandbox)
+
+    scheduled, filtered = (
+        samples.ratios((each, "Berth"), (each, "echo")) for each in ("scheduled", "filter")
+    )
+    return [
+        Row(f"Real scheduler, {len(nodes):,} nodes: pods/s against the echo's", scheduled, 0.85, True),
+        Row(f"Filter alone, {len(nodes):,} names: time against the echo's", filtered, 3),
+    ]

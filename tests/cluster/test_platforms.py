@@ -1,0 +1,66 @@
+"""The set-ups in examples/platforms, each with one whole server shaped as its platform makes it."""
+
+import pytest
+import yaml
+
+from tests.harness import objects
+from tests.harness.cluster import EXAMPLES
+from tests.harness.objects import container, workload
+from tests.harness.waiting import becomes
+
+
+def orchestrator(cluster, namespace):
+    cluster.own(objects.namespace("mcp-servers"))
+    cluster.own(
+        objects.orchestrator_limit("small", "mcp-servers", cpu="250m", memory="256Mi", memory_limit="512Mi")
+    )
+    template = cluster.create(objects.template("fetch", namespace, "small"))
+    main = container("main", "250m", "512Mi", requests={"cpu": "250m", "memory": "256Mi"})
+    return [objects.orchestrator_pod(template, main)]
+
+
+def toolhive(_, namespace):
+    server = {"app": "fetch", "toolhive": "true", "toolhive-transport": "stdio"}
+    return [
+        workload(
+            "Deployment", namespace, container("toolhive"), labels={"app": "mcpserver", "toolhive": "true"}
+        ),
+        workload("StatefulSet", namespace, container("mcp"), labels=server),
+    ]
+
+
+def kmcp(_, namespace):
+    stdio = {"initContainers": [container("copy-binary")], "volumes": [{"name": "binary", "emptyDir": {}}]}
+    labels = {"app.kubernetes.io/managed-by": "kmcp"}
+    return [workload("Deployment", namespace, container("mcp-server"), labels=labels, pod_spec=stdio)]
+
+
+def gateway(_, namespace):
+    main = container("fetch-container", "1", "512Mi", "2Gi", requests={"cpu": "250m", "memory": "256Mi"})
+    return [workload("StatefulSet", namespace, main, labels={"adapter/type": "mcp", "adapter/name": "fetch"})]
+
+
+@pytest.mark.parametrize(
+    ("file", "server", "limits"),
+    [
+        ("orchestrator.yaml", orchestrator, ["small"]),
+        ("toolhive.yaml", toolhive, ["toolhive-proxy", "toolhive-server"]),
+        ("kmcp.yaml", kmcp, ["kmcp-server"]),
+        ("mcp-gateway.yaml", gateway, ["gateway-adapter"]),
+    ],
+)
+def test_one_whole_server_runs_on_the_free_plan(cluster, file, server, limits):
+    example = EXAMPLES / "platforms" / file
+    items = {each["kind"]: cluster.adopt(each) for each in yaml.safe_load_all(example.read_bytes())}
+    cluster.kubectl("apply", "-f", example).must()
+    namespace = items["Namespace"]["metadata"]["name"]
+
+    for each in server(cluster, namespace):
+        cluster.create(each)
+
+    def running():
+        pods = (each for each in cluster.list("Pod", namespace) if each["status"]["phase"] == "Running")
+        return sorted(each["metadata"]["annotations"]["berth.mcp/applied"].partition("@")[0] for each in pods)
+
+    becomes(running, limits)
+    assert cluster.reread(items["Account"])["spec"]["plan"] == "free"

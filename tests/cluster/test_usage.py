@@ -1,0 +1,468 @@
+"""Collecting, keeping and showing real usage, and its alerts."""
+
+import json
+import os
+import pty
+import subprocess
+import time
+from datetime import UTC, datetime, timedelta
+from html.parser import HTMLParser
+
+import pytest
+import yaml
+
+from tests.harness.cluster import BERTH, EXAMPLES, environment
+from tests.harness.load import at_once
+from tests.harness.metrics_sources import Sources, metrics_server, node_with_kubelet, stamp
+from tests.harness.objects import PARKED, container, pod, small
+from tests.harness.prometheus import prometheus, queries
+from tests.harness.sandbox import samples
+from tests.harness.servers import Authority
+from tests.harness.waiting import becomes, eventually, stays
+
+NOT_FOUND = "Container not found or does not belong to this account"
+GIB = 2**30
+
+
+@pytest.fixture(scope="module")
+def authority(sandbox):
+    """While these tests run, Berth collects twice a second and trusts this CA's kubelets."""
+    made = Authority(sandbox.cluster.scratch)
+    with sandbox.settings(*sandbox.replicas, BERTH_USAGE_INTERVAL="0.5s", BERTH_KUBELET_CA=made.file):
+        yield made
+
+
+@pytest.fixture
+def sources(cluster, authority):
+    made = Sources()
+    with metrics_server(cluster, authority, made), node_with_kubelet(cluster, authority, made) as made.node:
+        yield made
+
+
+def server(cluster, tenant, name="server", **spec):
+    """The specification's own example: 1000m, 2048 MiB and 20480 MiB."""
+    return cluster.running(
+        cluster.create(pod(tenant.namespace, container("main", "1", "2Gi", "20Gi"), name=name, **spec))
+    )
+
+
+def shown(user, tenant, command="show", name="server"):
+    return user.berth("usage", command, name, "-n", tenant.namespace, "-ojson").json()
+
+
+def sample(tenant, name="server", **figures):
+    return {"containerId": f"{tenant.namespace}/{name}/main", "accountId": tenant.name, **figures}
+
+
+def record(user, *lines):
+    return user.berth(
+        "usage",
+        "record",
+        "-f-",
+        stdin="".join(f"{each if isinstance(each, str) else json.dumps(each)}\n" for each in lines),
+    )
+
+
+def alerts(cluster, namespace, name):
+    events = cluster.list(
+        "Event", namespace, labelSelector="berth.mcp/event=alert", fieldSelector=f"involvedObject.name={name}"
+    )
+    events.sort(key=lambda each: int(each["metadata"]["resourceVersion"]))
+    return [(each["reason"], each["message"]) for each in events]
+
+
+def collections(sandbox, count=2):
+    """Wait until a whole collection has begun and ended."""
+    for _ in range(count):
+        last = sandbox.metric("berth_usage_collected_timestamp_seconds")
+        eventually(lambda last=last: sandbox.metric("berth_usage_collected_timestamp_seconds") > last)
+
+
+def test_collected_usage_is_shown_in_the_specified_fields(cluster, sources):
+    tenant = cluster.tenant()
+    sources.report(server(cluster, tenant, nodeName=sources.node), "449999999n", "1048576Ki", 10 * GIB)
+
+    found = eventually(lambda: not (each := shown(cluster, tenant))["unknown"] and each)
+
+    assert found.pop("ageSeconds") < 30
+    assert found.pop("timestamp") <= stamp()
+    assert found == sample(
+        tenant,
+        cpuUsageMilicores=450,
+        cpuUsagePercent=45,
+        cpuLimit=1000,
+        memoryUsageBytes=1073741824,
+        memoryUsagePercent=50,
+        memoryLimit=2048,
+        diskUsageBytes=10737418240,
+        diskUsagePercent=50,
+        diskLimit=20480,
+        alerts={"cpu": False, "memory": False, "disk": False},
+        unknown={},
+    )
+    whole = cluster.berth("usage", "show", "--account", tenant.name, "-ojson").json()
+    assert (whole["cpuUsageMilicores"], [each["containerId"] for each in whole["containers"]]) == (
+        450,
+        [found["containerId"]],
+    )
+
+    # The token that the kubelet got may read stats, and nothing that would let it exec.
+    token = {"token": sources.tokens[0].removeprefix("Bearer ")}
+    berth = type(cluster)(cluster.kubeconfig_for("berth", "default", token), cluster.scratch)
+    assert [berth.may("get", "", "nodes", subresource=each) for each in ("stats", "proxy")] == [True, False]
+
+
+def test_a_source_that_is_absent_untrusted_or_old_is_unknown_and_never_zero(cluster, authority, sandbox):
+    tenant, sources = cluster.tenant(), Sources()
+
+    def unknown():
+        found = shown(cluster, tenant)
+        return (
+            found["cpuUsageMilicores"],
+            found["unknown"].get("cpu"),
+            found["diskUsageBytes"],
+            found["unknown"].get("disk"),
+        )
+
+    with node_with_kubelet(cluster, Authority(cluster.scratch), sources) as node:
+        made = server(cluster, tenant, nodeName=node)
+        untrusted = f"the kubelet of {node} has a certificate that Berth cannot verify; see --kubelet-ca"
+        becomes(
+            unknown, (None, "metrics.k8s.io is not served; is metrics-server installed?", None, untrusted)
+        )
+        assert sources.tokens == []
+        with metrics_server(cluster, authority, sources):
+            becomes(unknown, (None, "metrics.k8s.io has no sample of this container", None, untrusted))
+            sources.report(made, "100m")
+            becomes(unknown, (100, None, None, untrusted))
+            sources.measured_at = datetime.now(UTC) - timedelta(minutes=6)
+            becomes(
+                unknown,
+                (None, "metrics.k8s.io has only a sample that is over 5 minutes old", None, untrusted),
+            )
+
+    assert (
+        cluster.berth("usage", "show", "--account", tenant.name, "-ojson").json()["cpuUsageMilicores"] is None
+    )
+    assert "unknown/1000m" in cluster.berth("usage", "show", f"{tenant.namespace}/server").must()
+    collections(sandbox)
+    exported = [each for name in sandbox.replicas for each in samples(sandbox.health[name])]
+    assert {each.name for each in exported if each.labels.get("account") == tenant.name} == {
+        "berth_account_allocated",
+        "berth_account_quota",
+    }
+
+
+def test_an_alert_fires_once_and_recovers_five_points_lower(cluster, sources, sandbox):
+    tenant = cluster.tenant()
+    made = server(cluster, tenant, nodeName=sources.node)
+    high = ("UsageHigh", "Container main uses 80% of its cpu limit (801m of 1000m)")
+
+    def use(millicores):
+        sources.report(made, f"{millicores}m")
+        becomes(lambda: shown(cluster, tenant)["cpuUsageMilicores"], millicores)
+        return shown(cluster, tenant)["alerts"]["cpu"]
+
+    assert [use(each) for each in (800, 801, 900, 760, 850)] == [False, True, True, True, True]
+    sandbox.restart(*sandbox.replicas)
+    assert [use(each) for each in (860, 750, 790)] == [True, False, False]
+
+    recovered = ("UsageRecovered", "Container main uses 75% of its cpu limit (750m of 1000m)")
+    becomes(lambda: alerts(cluster, tenant.namespace, "server"), [high, recovered])
+    assert [each["cpuUsageMilicores"] for each in shown(cluster, tenant, "history")].count(900) == 1
+
+
+def test_an_account_alert_follows_its_allocation(cluster, authority, sandbox):
+    tenant = cluster.capped(cpu="1")
+    pods = [
+        cluster.create(pod(tenant.namespace, small(cpu=each), **PARKED)) for each in ("700m", "60m", "50m")
+    ]
+    expected = [("QuotaHigh", f"Account {tenant.name} has allocated 810m of cpu, 81% of its plan's 1000m")]
+    becomes(lambda: alerts(cluster, "default", tenant.name), expected)
+    assert cluster.berth("account", "get", tenant.name, "-ojson").json()["alerts"]["cpu"]
+
+    cluster.remove(pods.pop())
+    collections(sandbox)
+    assert alerts(cluster, "default", tenant.name) == expected
+
+    cluster.remove(pods.pop())
+    expected.append(
+        ("QuotaRecovered", f"Account {tenant.name} has allocated 700m of cpu, 70% of its plan's 1000m")
+    )
+    becomes(lambda: alerts(cluster, "default", tenant.name), expected)
+
+
+def test_pushed_samples_keep_the_good_lines_and_number_the_bad(cluster, authority):
+    tenant, other = cluster.tenant(), cluster.tenant()
+    server(cluster, tenant)
+    daemon = cluster.user(tenant.namespace, cluster_roles=["berth-usage-reporter"])
+
+    result = record(
+        daemon,
+        "\ufeff" + json.dumps(sample(tenant, cpuUsageMilicores=450, memoryUsageBytes=GIB)) + "\r",
+        sample(tenant, "absent", cpuUsageMilicores=1),
+        sample(tenant, cpuUsageMilicores=1, accountId=other.name),
+        "",
+        sample(tenant, memoryUsageBytes=-1),
+        "{broken",
+        sample(tenant, cpuUsageMillis=1, diskUsageBytes=1),
+        sample(tenant, cpuUsageMilicores=1, containerId="container_456"),
+        sample(tenant, cpuUsageMillicores=900, diskUsageBytes=GIB),
+    )
+
+    assert (result.code, result.out) == (1, "2 sample(s) recorded, 6 refused\n")
+    causes = [
+        NOT_FOUND,
+        NOT_FOUND,
+        "memoryUsageBytes: Input should be greater than or equal to 0",
+        "Invalid JSON",
+        "cpuUsageMillis is not one of",
+        "containerId: must be NAMESPACE/POD/CONTAINER",
+    ]
+    for line, number, cause in zip(result.err.splitlines(), (2, 3, 5, 6, 7, 8), causes, strict=True):
+        assert line.startswith(f"line {number}: {cause}")
+    found = shown(cluster, tenant)
+    assert (found["cpuUsageMilicores"], found["memoryUsageBytes"], found["diskUsageBytes"]) == (900, GIB, GIB)
+    becomes(lambda: [reason for reason, _ in alerts(cluster, tenant.namespace, "server")], ["UsageHigh"])
+    # A collection that finds no source does not hide what was pushed.
+    stays(lambda: shown(cluster, tenant)["cpuUsageMilicores"], 900, 1.5)
+
+
+def test_a_day_of_hourly_peaks_is_kept_and_goes_with_its_pod(cluster):
+    tenant, now = cluster.tenant(), datetime.now(UTC)
+    made = server(cluster, tenant)
+    hours = [now - timedelta(hours=back) for back in range(23, -1, -1)]
+
+    record(
+        cluster,
+        *(
+            sample(tenant, cpuUsageMilicores=100 + index, timestamp=stamp(each))
+            for index, each in enumerate(hours)
+        ),
+    ).must()
+    record(cluster, sample(tenant, cpuUsageMilicores=5, timestamp=stamp(hours[3]))).must()
+
+    points = shown(cluster, tenant, "history")
+    assert [each["cpuUsageMilicores"] for each in points] == list(range(100, 124))[-len(points) :]
+    assert len(points) == 24 - (datetime.now(UTC).hour != now.hour)
+    assert (points[-1]["timestamp"], points[-1]["memoryUsageBytes"]) == (f"{now:%Y-%m-%dT%H}:00:00Z", None)
+    assert shown(cluster, tenant)["cpuUsageMilicores"] == 123
+
+    cluster.remove(made)
+    server(cluster, tenant)
+    assert shown(cluster, tenant, "history") == []
+    eventually(
+        lambda: all(
+            each["metadata"]["ownerReferences"][0]["uid"] != made["metadata"]["uid"]
+            for each in cluster.list("PodUsage", tenant.namespace)
+        ),
+        60,
+    )
+
+
+def test_a_tenant_sees_its_own_account_and_cannot_tell_anothers_container_from_none(cluster):
+    mine, theirs = cluster.tenant(), cluster.tenant()
+    for tenant in (mine, theirs):
+        server(cluster, tenant)
+        record(cluster, sample(tenant, cpuUsageMilicores=450)).must()
+    role = next(yaml.safe_load_all((EXAMPLES / "tenant-access.yaml").read_text().replace("acme", mine.name)))
+    user = cluster.user(
+        mine.namespace, roles=["berth-tenant"], cluster_roles=[cluster.own(role)["metadata"]["name"]]
+    )
+
+    assert shown(user, mine) | {"ageSeconds": 0} == shown(cluster, mine) | {"ageSeconds": 0}
+    assert user.berth("account", "get", mine.name, "-ojson").json()["usedCpu"] == 1000
+    assert user.berth("usage", "show", "--account", mine.name, "-ojson").json()["cpuUsageMilicores"] == 450
+    assert "to account" in user.berth("explain", "server").must()
+    becomes(
+        lambda: user.berth("check", "--account", mine.name, "--cpu=2").must().split(",")[1],
+        " and would leave cpu 1",
+    )
+
+    for command in ("show", "history"):
+        for subject in (
+            f"{theirs.namespace}/server",
+            f"{theirs.namespace}/absent",
+            "absent",
+            f"{mine.namespace}/server/absent",
+        ):
+            assert user.berth("usage", command, subject).failure() == f"error: {NOT_FOUND}\n"
+    assert (
+        cluster.berth("usage", "show", f"{theirs.namespace}/server", "--account", mine.name).failure()
+        == f"error: {NOT_FOUND}\n"
+    )
+    assert "forbidden" in user.berth("account", "get", theirs.name).failure()
+    assert "forbidden" in user.berth("report").failure()
+
+
+def on_a_terminal(cluster, *arguments):
+    ours, theirs = pty.openpty()
+    subprocess.run([*BERTH, *arguments], stdout=theirs, env=environment(cluster.kubeconfig), check=True)
+    try:
+        return os.read(ours, 65536).decode()
+    finally:
+        os.close(ours)
+        os.close(theirs)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], set(), []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, data):
+        self.text.append(data)
+
+
+def test_the_report_in_the_terminal_as_json_and_as_a_page(cluster, sandbox, tmp_path):
+    tenant, licence, now = cluster.tenant(), cluster.licence(10), datetime.now(UTC)
+    server(cluster, tenant)
+    day = [
+        sample(
+            tenant,
+            cpuUsageMilicores=900,
+            memoryUsageBytes=GIB // 8,
+            timestamp=stamp(now - timedelta(hours=back)),
+        )
+        for back in range(5)
+    ]
+    record(cluster, *day).must()
+    hostile = "<script>alert(1)</script>\x1b[2J[bold]"
+    admin = cluster.user(tenant.namespace, cluster_roles=["berth-admin"])
+
+    # A report needs no replica, and a running one would overwrite this text.
+    with sandbox.frozen(*sandbox.replicas):
+        [stored] = cluster.list("PodUsage", tenant.namespace)
+        cluster.patch(stored, {"containers": {"main": {"latest": {"disk": {"problem": hostile}}}}}).must()
+        report = ["report", "--account", tenant.name]
+
+        data = admin.berth(*report, "-ojson").json()
+        assert [(each["resource"], each["percent"]) for each in data["alerts"]] == [("cpu", 90)]
+        assert [(each["resource"], each["peak"], each["hours"]) for each in data["oversized"]] == [
+            ("memory", GIB // 8, 5)
+        ]
+        assert [(each["accountId"], len(each["containers"])) for each in data["accounts"]] == [
+            (tenant.name, 1)
+        ]
+        assert [each["free"] for each in data["pools"] if each["set"] == licence] == [10]
+
+        piped, terminal = admin.berth(*report).must(), on_a_terminal(admin, *report)
+        assert piped.isascii()
+        assert "\x1b" not in piped
+        assert "█████████░ 900m/1000m 90%" in terminal
+        for output in (piped, terminal):
+            assert "Unknown disk: <script>alert(1)</script>\\x1b[2J[bold]" in output
+        assert "·█████" in on_a_terminal(admin, "usage", "history", "server")
+
+        admin.berth(*report, "--html", tmp_path / "report.html").must()
+        page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+        assert f"unknown: {hostile}" in page.text
+        assert not {"script", "link", "img"} & set(page.tags)
+        assert not {"src", "href"} & page.attributes
+        assert page.text.index("Alerts") < page.text.index("Accounts") < page.text.index(licence)
+        assert page.tags.count("rect") == 10
+
+
+def test_writes_stay_in_budget_and_an_alert_jumps_the_queue(cluster, sources):
+    tenant = cluster.tenant("enterprise")
+
+    with cluster.watching("PodUsage", tenant.namespace) as writes:
+        started = time.monotonic()
+        pods = at_once(
+            cluster.create,
+            [pod(tenant.namespace, small(), nodeName=sources.node) for _ in range(60)],
+            workers=4,
+        )
+        for each in pods:
+            sources.report(each, "1m")
+        eventually(lambda: len(writes) >= 10)
+        # The one that was written last has the longest to wait for its next turn.
+        name = writes[-1]["object"]["metadata"]["ownerReferences"][0]["name"]
+        sources.report(cluster.get("Pod", name, tenant.namespace), "10m")
+        eventually(lambda: alerts(cluster, tenant.namespace, name))
+        written = [each["object"]["metadata"]["name"] for each in writes]
+        elapsed = time.monotonic() - started
+
+    assert len(set(written)) < 60
+    assert len(written) < 10 * elapsed
+
+
+def test_sources_that_hang_hold_up_no_pod(cluster, sources):
+    tenant = cluster.tenant()
+    server(cluster, tenant, nodeName=sources.node)
+    sources.is_answering.clear()
+    asked = sources.calls
+    eventually(lambda: sources.calls > asked)
+
+    replies = at_once(cluster.post, [pod(tenant.namespace, small(), **PARKED) for _ in range(30)], workers=6)
+
+    assert [each.code for each in replies] == [201] * 30
+
+
+def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sources, sandbox, tmp_path):
+    tenant, licence = (
+        cluster.capped(cpu="1100m"),
+        cluster.licence({"value": 10, "usedOutside": 4, "version": 1}),
+    )
+    stale = cluster.licence({"value": 1, "version": 1, "observedAt": "2020-01-01T00:00:00Z", "ttlSeconds": 1})
+    sources.report(server(cluster, tenant, nodeName=sources.node), "900m", "1Gi", GIB)
+    plain = cluster.namespace()
+    cluster.placed(cluster.create(pod(plain, small(asks={licence: 6}))))
+    cluster.parked(cluster.create(pod(tenant.namespace, small(asks={licence: 1, "made-up": 1}))))
+
+    with prometheus(sandbox, tmp_path) as query:
+
+        def value(expression):
+            return [float(each["value"][1]) for each in query(expression)]
+
+        # Three replicas are scraped, and each figure counts once.
+        becomes(lambda: value('count(up{job="berth-admission"} == 1)'), [3])
+        becomes(
+            lambda: value(f'sum(berth_account_allocated{{account="{tenant.name}",resource="cpu"}})'), [1.01]
+        )
+        becomes(lambda: value(f'sum(berth_account_usage{{account="{tenant.name}",resource="cpu"}})'), [0.9])
+        for gauge, expected in {
+            "capacity": 10,
+            "held": 6,
+            "used_outside": 4,
+            "free": 0,
+            "waiters": 1,
+        }.items():
+            becomes(lambda gauge=gauge: value(f'sum(berth_pool_{gauge}{{resource="{licence}"}})'), [expected])
+        assert query('{resource=~".*made-up"}') == []
+
+        def firing():
+            return {
+                (each["metric"]["alertname"], each["metric"].get("account") or each["metric"].get("resource"))
+                for each in query("ALERTS")
+            }
+
+        expected = {
+            ("BerthAccountNearQuota", tenant.name),
+            ("BerthContainersNearLimit", tenant.name),
+            ("BerthPoolExhausted", licence),
+            ("BerthPoolStale", stale),
+        }
+        eventually(lambda: firing() >= expected)
+        assert not {name for name, _ in firing()} & {
+            "BerthAdmissionDown",
+            "BerthCacheStale",
+            "BerthCertificateExpiring",
+            "BerthNotCollecting",
+        }
+
+        def without_data():
+            cluster.post(pod(tenant.namespace, small(cpu="1")))
+            cluster.placed(cluster.create(pod(plain, schedulerName="berth")))
+            return [each for each in queries("dashboard") if not query(each)]
+
+        becomes(without_data, [])
+        for name in queries("metrics"):
+            assert query(name), f"a rule reads {name}, which nothing exports"
+        with sandbox.frozen(*sandbox.replicas):
+            eventually(lambda: ("BerthAdmissionDown", None) in firing())

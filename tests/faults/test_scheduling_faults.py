@@ -1,0 +1,103 @@
+"""Grants while the extender is killed, frozen, and lied to by the network."""
+
+import itertools
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.harness import objects
+from tests.harness.load import at_once, peak
+from tests.harness.objects import PARKED, pod, resource_set, small, unique
+from tests.harness.proxy import faulty_network
+from tests.harness.waiting import becomes, eventually, stays
+
+pytestmark = pytest.mark.faults
+
+NODES = ("node001", "node002", "node003")
+
+
+def test_200_pods_churn_through_10_licences_and_never_exceed_a_capacity(cluster, sandbox):
+    namespace, licence, gpu = cluster.namespace(), cluster.licence(10), unique("gpu")
+    for node in NODES:
+        cluster.own(resource_set(node, "Host", **{gpu: 4}))
+    shapes = itertools.cycle([{licence: 1}, {licence: 1, gpu: 1}, {gpu: 2}, {licence: 2, gpu: 3}])
+    pods = [pod(namespace, small(asks=next(shapes))) for _ in range(200)]
+    ran, stop, calls = set(), threading.Event(), itertools.count()
+
+    def reap():
+        """Half of the pods are deleted, and half finish."""
+        while not stop.wait(0.3):
+            for each in cluster.list("Pod", namespace, fieldSelector="status.phase=Running"):
+                ran.add(each["metadata"]["name"])
+                if len(ran) % 2:
+                    cluster.delete(each)
+                else:
+                    cluster.patch(each, {"status": {"phase": "Succeeded"}}, "status")
+
+    def more_ran():
+        target = len(ran) + 15
+        eventually(lambda: len(ran) >= target, 90)
+
+    def held(each):
+        node, limits = each["spec"].get("nodeName"), each["spec"]["containers"][0]["resources"]["limits"]
+        if not node or each["status"]["phase"] == "Succeeded":
+            return {}
+        return {
+            "licences": int(limits.get(f"berth.mcp/{licence}", 0)),
+            node: int(limits.get(f"berth.mcp/{gpu}", 0)),
+        }
+
+    with (
+        faulty_network(cluster, "berth-scheduler") as (faults, kubeconfig),
+        sandbox.settings("extender", KUBECONFIG=kubeconfig),
+        cluster.watching("Pod", namespace) as events,
+        ThreadPoolExecutor() as pool,
+    ):
+        faults.lose_reply = lambda call: call.startswith(("POST", "PUT")) and next(calls) % 15 == 0
+        at_once(cluster.create, pods, workers=8)
+        reaper = pool.submit(reap)
+        try:
+            for _ in range(2):
+                more_ran()
+                sandbox.restart("extender", by=signal.SIGKILL)
+                more_ran()
+                timeouts = sandbox.log("berth-scheduler").count("Timeout exceeded")
+                with sandbox.frozen("extender"):
+                    eventually(
+                        lambda seen=timeouts: sandbox.log("berth-scheduler").count("Timeout exceeded") > seen
+                    )
+            becomes(lambda: len(ran), 200, 240)
+        finally:
+            stop.set()
+        reaper.result()
+
+    highest = peak(events, held)
+    assert highest.pop("licences") == 10
+    assert max(highest.values()) == 4
+    assert faults.lost > 10
+
+
+def test_the_claim_of_an_extender_that_died_before_binding_expires(cluster, sandbox):
+    licence = cluster.licence(2)
+    # No scheduler will ever touch this pod, so only expiry can end its claim.
+    orphan = cluster.own(pod("kube-system", small(asks={licence: 1}), **PARKED))
+    unwritable = cluster.own(
+        pod("kube-system", small(asks={licence: 1}), annotations=objects.unwritable(), **PARKED)
+    )
+    cluster.remove(cluster.running(cluster.create(pod(cluster.namespace(), small(asks={licence: 1})))))
+    becomes(lambda: cluster.get("ResourceSet", licence)["status"]["used"], {f"berth.mcp/{licence}": "0"})
+    claims = [
+        "{uid} {namespace}/{name} {uid} {resourceVersion} berth.mcp/{0}=1".format(licence, **each["metadata"])
+        for each in (unwritable, orphan)
+    ]
+    cluster.patch(resource_set(licence), {"status": {"reservations": claims}}, "status").must()
+
+    waiter = cluster.create(pod(cluster.namespace(), small(asks={licence: 1})))
+
+    stays(lambda: cluster.node_of(waiter), None, 5)
+    eventually(lambda: cluster.node_of(waiter), 60)
+    assert cluster.reread(orphan)["metadata"]["resourceVersion"] != orphan["metadata"]["resourceVersion"]
+    # The other could not be revoked, so it still holds its seat, and held up nothing.
+    becomes(lambda: cluster.get("ResourceSet", licence)["status"]["reservations"], claims[:1])

@@ -1,0 +1,143 @@
+"""`berth sandbox` as a user runs it, and control over its processes."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.harness.cluster import BERTH, Cluster, environment
+from tests.harness.waiting import eventually
+
+
+def get(url, timeout=10):
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.get(url, timeout=timeout)
+
+
+def is_ready(health_url):
+    try:
+        return get(f"{health_url}/readyz", timeout=1).ok
+    except requests.RequestException:
+        return False
+
+
+def samples(health_url):
+    families = text_string_to_metric_families(get(f"{health_url}/metrics").text)
+    return [sample for family in families for sample in family.samples]
+
+
+def metric(health_url, name, **labels):
+    return sum(
+        each.value
+        for each in samples(health_url)
+        if each.name == name and labels.items() <= each.labels.items()
+    )
+
+
+class Sandbox:
+    def __init__(self, folder, process):
+        self.folder = folder
+        self.process = process
+        self.addresses = json.loads((folder / "addresses.json").read_text())
+        self.health = self.addresses["health"]
+        self.replicas = [name for name in self.health if name != "extender"]
+        scratch = folder / "scratch"
+        scratch.mkdir(exist_ok=True)
+        self.cluster = Cluster(folder / "kubeconfig", scratch, folder / "bin" / "kubectl")
+
+    def pid(self, name):
+        try:
+            return int((self.folder / f"{name}.pid").read_text())
+        except FileNotFoundError:
+            return None
+
+    def log(self, name):
+        return (self.folder / "logs" / f"{name}.log").read_text()
+
+    def log_lines(self, *names):
+        return [json.loads(line) for name in names or self.replicas for line in self.log(name).splitlines()]
+
+    def metric(self, name, of=None, **labels):
+        return sum(metric(self.health[each], name, **labels) for each in ([of] if of else self.replicas))
+
+    def until_ready(self, *names):
+        for name in names:
+            eventually(lambda name=name: self.pid(name), 60)
+            if name in self.health:
+                eventually(lambda name=name: is_ready(self.health[name]), 60)
+
+    def hold(self, *names, by=signal.SIGKILL):
+        """End processes, and keep the sandbox from starting them again."""
+        for name in names:
+            pid = eventually(lambda name=name: self.pid(name))
+            (self.folder / f"{name}.hold").touch()
+            os.kill(pid, by)
+        eventually(lambda: not any(map(self.pid, names)))
+
+    def release(self, *names):
+        for name in names:
+            (self.folder / f"{name}.hold").unlink()
+        self.until_ready(*names)
+
+    @contextmanager
+    def down(self, *names, by=signal.SIGKILL):
+        self.hold(*names, by=by)
+        try:
+            yield
+        finally:
+            self.release(*names)
+
+    def restart(self, *names, by=signal.SIGTERM):
+        with self.down(*names, by=by):
+            pass
+
+    @contextmanager
+    def frozen(self, *names):
+        pids = [self.pid(name) for name in names]
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for pid in pids:
+                os.kill(pid, signal.SIGCONT)
+
+    @contextmanager
+    def settings(self, *names, **variables):
+        file = self.folder / "berth.env"
+        file.write_text("".join(f"{key}={value}\n" for key, value in variables.items()))
+        try:
+            self.restart(*names)
+            yield
+        finally:
+            file.unlink()
+            self.restart(*names)
+
+
+@contextmanager
+def started(folder, *arguments, command=BERTH, **variables):
+    folder.mkdir(exist_ok=True)
+    output = folder / "output.txt"
+    with output.open("w") as sink:
+        process = subprocess.Popen(
+            [*command, "sandbox", "--dir", folder, *arguments],
+            stdout=sink,
+            stderr=sink,
+            env=environment(**variables),
+        )
+    try:
+        # The first run also downloads the control plane.
+        eventually(lambda: process.poll() is not None or "Berth is enforcing" in output.read_text(), 900)
+        assert process.poll() is None, output.read_text()
+        yield Sandbox(folder, process)
+    finally:
+        process.send_signal(signal.SIGINT)
+        try:
+            process.wait(60)
+        finally:
+            process.kill()

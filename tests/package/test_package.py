@@ -1,0 +1,75 @@
+"""What is shipped, used from outside the checkout."""
+
+import asyncio
+import os
+import sys
+
+import pytest
+
+from tests.harness.cluster import EXAMPLES, ROOT, run
+from tests.harness.sandbox import started
+from webhook.sandbox.binaries import fetch_packages
+
+pytestmark = pytest.mark.package
+
+
+@pytest.fixture(scope="module")
+def outside(tmp_path_factory):
+    """An environment with only the image's locked dependencies, installed as the Dockerfile does."""
+    folder = tmp_path_factory.mktemp("outside")
+    run([sys.executable, "-m", "venv", folder]).must()
+    run(
+        [
+            folder / "bin" / "pip",
+            "install",
+            "--no-deps",
+            "--only-binary=:all:",
+            "-r",
+            ROOT / "requirements.lock",
+        ]
+    ).must()
+    return folder
+
+
+@pytest.mark.parametrize("source", ["a wheel", "a git URL"])
+def test_installed_from_elsewhere_it_does_the_main_job(outside, sandbox, tmp_path, source):
+    pip, package = outside / "bin" / "pip", f"git+{ROOT.as_uri()}"
+    if source == "a wheel":
+        run([pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT]).must()
+        [package] = tmp_path.glob("*.whl")
+    run([pip, "install", "--no-deps", "--force-reinstall", package]).must()
+    run([pip, "check"]).must()
+    programs = (sandbox.folder / "bin" / "kubectl").resolve().parent
+    flags = ["--binaries", programs, "--play", EXAMPLES / "tour.sh"]
+
+    with started(tmp_path / "sandbox", *flags, command=[outside / "bin" / "berth"]) as own:
+        page = tmp_path / "report.html"
+        run([outside / "bin" / "kubectl-berth", "report", "--html", page], own.cluster.kubeconfig).must()
+
+        assert own.cluster.bound("acme") == ["solver-2", "vision"]
+        assert "license_x" in page.read_text(encoding="utf-8")
+
+
+def test_kind_tests_selection_passes_on_a_cluster_named_by_its_kubeconfig(sandbox):
+    command = ["make", "-C", ROOT, "kind-test", "ARGS=-q"]
+    path = f"{sandbox.folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
+
+    assert (
+        " passed"
+        in run([*command, f"TEST_CLUSTER={sandbox.cluster.kubeconfig}"], seconds=600, PATH=path).must()
+    )
+    assert "No absent: run make kind-up" in run(
+        [*command, "TEST_CLUSTER=absent"], sandbox.cluster.kubeconfig
+    ).failure(2)
+
+
+def test_the_workflow_passes_actionlint():
+    programs = asyncio.run(fetch_packages("actionlint", ["actionlint >=1.7"]))
+
+    assert run([programs / "actionlint", *ROOT.glob(".github/workflows/*.yaml")]).must() == ""
+
+
+def test_a_tiny_benchmark_runs():
+    printed = run([sys.executable, "-m", "bench", "--tiny"], seconds=600, PYTHONPATH=str(ROOT)).must()
+
+    assert printed.count("met |") == 14

@@ -1,0 +1,88 @@
+"""Combining samples, and when alerts change."""
+
+from datetime import UTC, datetime, timedelta
+
+from tests.harness import values
+from tests.harness.objects import container, sidecar
+from webhook.policy import usage
+from webhook.policy.usage import FRESH_FOR, missed
+
+NOON = datetime(2030, 1, 2, 12, tzinfo=UTC)
+
+
+def sample(minutes, pushed=False, **figures):
+    return usage.sampled(figures, NOON + timedelta(minutes=minutes), FRESH_FOR, pushed=pushed)
+
+
+def merged(*samples):
+    result = {}
+    for each in samples:
+        result = usage.combined_containers(result, {"main": each})
+    return result["main"]
+
+
+def test_the_latest_sample_wins_and_each_hour_keeps_its_peaks():
+    found = merged(
+        sample(-1440, cpu=999, disk=9),
+        sample(1, cpu=5),
+        sample(30, cpu=2),
+        sample(10, cpu=3, memory=7),
+        sample(-1430, cpu=998),
+        sample(-5, cpu=1),
+    )
+
+    assert (found.latest["cpu"].value, found.latest["memory"].value) == (2, 7)
+    assert [each.peaks for each in usage.last_day(found, NOON)] == [{"cpu": 1}, {"cpu": 5, "memory": 7}]
+    assert [each.time for each in usage.last_day(found, NOON + timedelta(hours=23))] == [NOON]
+
+
+def test_unknown_has_a_reason():
+    def why(found, minutes=1):
+        return usage.why_unknown(found.latest.get("cpu"), NOON + timedelta(minutes=minutes))
+
+    down = missed(("cpu",), "the source is down")
+
+    assert why(sample(0, memory=1)) == "no sample has been stored yet"
+    assert why(down) == why(merged(sample(0, cpu=1), down)) == "the source is down"
+    assert why(merged(down, sample(0, cpu=0))) is why(merged(sample(0, True, cpu=1), down)) is None
+    assert why(sample(0, cpu=1), minutes=6) == "the last sample is 6 minutes old"
+
+
+def test_an_alert_fires_above_the_threshold_and_recovers_five_points_lower():
+    containers, changes = {}, []
+    for minute, cpu in enumerate([800, 801, 751, None, 900, 750, 800]):
+        news = missed(("cpu",), "down") if cpu is None else sample(minute, cpu=cpu, disk=10**12)
+        containers = usage.combined_containers(containers, {"main": news})
+        for change in usage.alert_changes(
+            containers, {"main": {"cpu": 1000, "disk": 0}}, 80, NOON + timedelta(minutes=minute)
+        ):
+            containers = usage.with_change(containers, change)
+            changes.append((change.used, change.is_firing))
+
+    assert changes == [(801, True), (750, False)]
+
+
+def test_account_alerts_go_by_allocation():
+    allowance, used = values.terms("pro").allowance, values.amounts(cpu="3100m", memory="7Gi", pods=999)
+
+    assert usage.account_alerts(frozenset(), used, allowance, 80) == {"memory"}
+    assert usage.account_alerts(frozenset({"cpu", "disk"}), used, allowance, 80) == {"cpu", "memory"}
+
+
+def test_only_containers_that_keep_running_are_watched():
+    spec = {"initContainers": [container("setup"), sidecar("log", memory="1Ki")], "nodeName": "n"}
+
+    assert usage.running(values.pod(**spec)) is None
+    assert usage.running(values.pod(container(cpu="1"), status={"phase": "Running"}, **spec)) == (
+        "n",
+        {"main": {"cpu": 1000, "memory": 0, "disk": 0}, "log": {"cpu": 0, "memory": 1024, "disk": 0}},
+        False,
+    )
+
+
+def test_figures_are_rounded_for_reading():
+    shown = [
+        usage.show_usage(*each) for each in (("cpu", 450), ("memory", 2**30), ("disk", 1600), ("disk", 7))
+    ]
+
+    assert shown == ["450m", "1Gi", "1.6Ki", "7"]
