@@ -28,8 +28,7 @@ _GRAMMAR = re.compile(
 _ARITHMETIC = Context(prec=200, rounding=ROUND_UP, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
 
-def parse_quantity(text: str) -> int:
-    """Read `text` by Kubernetes' grammar, rounding away from zero to a thousandth."""
+def _parse(text: str) -> int:
     match = _GRAMMAR.fullmatch(text)
     if not text or not match:
         raise ValueError(f"{text[:MAX_LENGTH]!r} is not a quantity such as 500m, 2 or 512Mi")
@@ -46,6 +45,14 @@ def parse_quantity(text: str) -> int:
     return -value if sign == "-" else value
 
 
+_parse_remembered = lru_cache(maxsize=4096)(_parse)
+
+
+def parse_quantity(text: str) -> int:
+    """Read `text` by Kubernetes' grammar, rounding away from zero to a thousandth."""
+    return _parse_remembered(text) if len(text) <= MAX_LENGTH else _parse(text)
+
+
 @lru_cache(maxsize=4096)
 def format_quantity(value: int) -> str:
     """The shortest exact spelling that Kubernetes reads back as `value`."""
@@ -60,14 +67,10 @@ def format_quantity(value: int) -> str:
     return min((f"{units // scale}{suffix}" for scale, suffix in scales if units % scale == 0), key=len)
 
 
-_parse_remembered = lru_cache(maxsize=4096)(parse_quantity)
-
-
 def _from_json(raw: object) -> int:
     if type(raw) not in (str, int, float):
         raise ValueError("must be a quantity such as 500m, 2 or 512Mi")
-    text = str(raw).strip()
-    return _parse_remembered(text) if len(text) <= MAX_LENGTH else parse_quantity(text)
+    return parse_quantity(str(raw).strip())
 
 
 def parse_size(raw: object) -> int:
@@ -97,7 +100,7 @@ def total(parts: Iterable[Amounts]) -> dict[str, int]:
     for part in parts:
         for name, value in part.items():
             result[name] = result.get(name, 0) + value
-    return {name: value for name, value in result.items() if value}
+    return result if all(result.values()) else {name: value for name, value in result.items() if value}
 
 
 def largest(parts: Iterable[Amounts]) -> dict[str, int]:

@@ -146,22 +146,24 @@ class Tab:
         self._reservations = {each.id: each for each in balance.record.reservations}
         self.committed: Amounts = total([balance.record.used, *self._pending.values()])
 
-    def _needed(self, reservation: Reservation) -> Amounts:
+    def _needed(self, reservation: Reservation) -> dict[str, int]:
         return excess(reservation.amounts, self._balance.credit(reservation.pod))
 
+    def _growth(self, reservation: Reservation) -> dict[str, int]:
+        needed, pending = self._needed(reservation), self._pending.get(reservation.pod)
+        return excess(needed, pending) if pending else needed
+
     def committed_with(self, reservation: Reservation) -> Amounts:
-        return total(
-            [self.committed, excess(self._needed(reservation), self._pending.get(reservation.pod, {}))]
-        )
+        return total([self.committed, self._growth(reservation)])
 
     def used_with(self, reservation: Reservation) -> Amounts:
         """The total if every other reservation came to nothing."""
         return total([self._balance.record.used, self._needed(reservation)])
 
     def add(self, reservation: Reservation) -> None:
-        self.committed = self.committed_with(reservation)
-        pod = reservation.pod
-        self._pending[pod] = largest([self._pending.get(pod, {}), self._needed(reservation)])
+        growth, pod = self._growth(reservation), reservation.pod
+        self.committed = total([self.committed, growth])
+        self._pending[pod] = total([self._pending[pod], growth]) if pod in self._pending else growth
         self._reservations[reservation.id] = reservation
 
     def __len__(self) -> int:
