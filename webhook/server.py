@@ -32,6 +32,7 @@ from webhook.control.finalizers import Finalizers
 from webhook.control.lease import Election
 from webhook.extender.app import Extender
 from webhook.extender.binder import Binder
+from webhook.extender.nominations import Nominations
 from webhook.extender.waker import Waker
 from webhook.model.base import Metadata
 from webhook.model.core import Node
@@ -163,11 +164,12 @@ async def serve_extender(client: Client, listening: Listening, strategy: Strateg
     async with background() as tasks:
         book = ResourceBook(client, tasks)
         binder = Binder(client, book)
+        waker = Waker(book, binder.in_flight)
         parts = _Parts(
-            app=Extender(book, binder, strategy).app(),
+            app=Extender(Nominations(book, waker.offer), binder, strategy).app(),
             ledger=book.ledger,
             caches=[book.pods, book.sets],
             tls=ServerTls(listening.client_ca) if listening.tls_dir else None,
-            once_ready=[Waker(book, binder.in_flight).run],
+            once_ready=[waker.run],
         )
         await _run(parts, listening, tasks, private=True)

@@ -233,6 +233,40 @@ def test_without_its_licence_a_pod_evicts_nobody_and_with_it_preempts(cluster):
     assert cluster.reread(victim) is None
 
 
+def test_one_licence_justifies_one_eviction_and_is_kept_for_the_preemptor(cluster):
+    namespace, licence, pool = cluster.namespace(), cluster.licence(1), {"pool": unique("pool")}
+    high = cluster.own(manifest("scheduling.k8s.io/v1", "PriorityClass", unique("high"), value=100))
+    slow = {"sandbox.berth.mcp/deletion-delay": "600"}
+    room = {"allocatable": {"cpu": "1", "memory": "1Gi", "pods": "9"}}
+    victims = [
+        cluster.running(cluster.create(pod(namespace, container(cpu="1"), annotations=slow, nodeName=node)))
+        for node in [cluster.node(pool, status=room) for _ in range(3)]
+    ]
+    main, urgency = container(cpu="1", asks={licence: 1}), {"priorityClassName": high["metadata"]["name"]}
+
+    def evicted():
+        return [each for each in map(cluster.reread, victims) if "deletionTimestamp" in each["metadata"]]
+
+    contenders = at_once(
+        cluster.create, [pod(namespace, main, nodeSelector=pool, **urgency) for _ in victims]
+    )
+    for each in contenders:
+        cluster.parked(each)
+    eventually(evicted)
+    passer_by = cluster.create(asking(namespace, **{licence: 1}))
+
+    assert "not enough" in cluster.parked(passer_by)
+    assert len(evicted()) == 1
+    [nominee] = [each for each in map(cluster.reread, contenders) if each["status"].get("nominatedNodeName")]
+
+    # What was set aside comes back when the preemptor gives up.
+    for each in sorted(contenders, key=lambda each: each["metadata"]["uid"] == nominee["metadata"]["uid"]):
+        cluster.remove(each)
+    cluster.placed(passer_by)
+    for each in victims:
+        cluster.delete(each, gracePeriodSeconds=0).must()
+
+
 def test_spread_and_pack_each_change_where_pods_land(cluster, sandbox):
     def landings():
         namespace, gpu = cluster.namespace(), unique("gpu")

@@ -47,6 +47,12 @@ class Claimant(NamedTuple):
     is_waiting: bool
     rank: tuple[int, float]
     """Its place in the scheduler's order: by priority, then by age."""
+    nominated: str = ""
+    """The node on which others were evicted for it, while it waits for them to go."""
+
+    @property
+    def priority(self) -> int:
+        return -self.rank[0]
 
     @property
     def held(self) -> Amounts:
@@ -57,6 +63,7 @@ def claimant(pod: Pod) -> Claimant | None:
     if not (asked := demand(pod)):
         return None
     created = pod.metadata.creation_timestamp
+    is_pending = not (pod.spec.node_name or pod.metadata.deletion_timestamp or pod.is_finished)
     return Claimant(
         uid=pod.metadata.uid,
         version=pod.version,
@@ -64,6 +71,7 @@ def claimant(pod: Pod) -> Claimant | None:
         node=pod.spec.node_name,
         is_waiting=pod.is_waiting,
         rank=(-pod.spec.priority, created.timestamp() if created else 0),
+        nominated=pod.status.nominated_node_name if is_pending else "",
     )
 
 

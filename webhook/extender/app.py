@@ -5,8 +5,8 @@ import time
 
 from aiohttp import web
 
-from webhook.cluster.resources import ResourceBook
 from webhook.extender.binder import Binder, NotBound
+from webhook.extender.nominations import Nominations
 from webhook.extender.protocol import BindArguments, NodesArguments, PreemptArguments
 from webhook.policy.charge import demand
 from webhook.policy.fit import Strategy, filter_nodes, score_nodes
@@ -20,8 +20,8 @@ MAX_BODY_BYTES = 128 << 20
 
 
 class Extender:
-    def __init__(self, book: ResourceBook, binder: Binder, strategy: Strategy) -> None:
-        self._book = book
+    def __init__(self, nominations: Nominations, binder: Binder, strategy: Strategy) -> None:
+        self._nominations = nominations
         self._binder = binder
         self._strategy = strategy
 
@@ -39,7 +39,8 @@ class Extender:
     async def _filter(self, request: web.Request) -> web.Response:
         arguments = parse_body(await read_body(request), NodesArguments, "a filter request")
         now = time.time()
-        passed, failed = filter_nodes(self._book.snapshot(now), demand(arguments.pod), arguments.names, now)
+        snapshot = self._nominations.snapshot_for(arguments.pod, now)
+        passed, failed = filter_nodes(snapshot, demand(arguments.pod), arguments.names, now)
         if arguments.node_names is None:
             whole = [node.content for node in arguments.whole_nodes if node.name not in failed]
             nodes: dict[str, object] = {"Nodes": {"items": whole}}
@@ -50,7 +51,7 @@ class Extender:
 
     async def _prioritize(self, request: web.Request) -> web.Response:
         arguments = parse_body(await read_body(request), NodesArguments, "a prioritize request")
-        snapshot = self._book.snapshot(time.time())
+        snapshot = self._nominations.snapshot_for(arguments.pod, time.time())
         scores = score_nodes(snapshot, demand(arguments.pod), arguments.names, self._strategy)
         return json_response([{"Host": node, "Score": score} for node, score in scores.items() if score])
 
@@ -58,7 +59,9 @@ class Extender:
         """Veto evictions on nodes where the pod could not run afterwards."""
         arguments = parse_body(await read_body(request), PreemptArguments, "a preempt request")
         candidates, now = arguments.candidates(), time.time()
-        passed, _ = filter_nodes(self._book.snapshot(now), demand(arguments.pod), list(candidates), now)
+        snapshot = self._nominations.snapshot_for(arguments.pod, now)
+        passed, _ = filter_nodes(snapshot, demand(arguments.pod), list(candidates), now)
+        self._nominations.expect(arguments.pod, passed)
         return json_response({"NodeNameToMetaVictims": {node: candidates[node] for node in passed}})
 
     async def _bind(self, request: web.Request) -> web.Response:

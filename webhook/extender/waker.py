@@ -27,7 +27,7 @@ class Waker:
         # it waits for may have come free between the scheduler's refusal and our hearing of it.
         self._owed: set[Key] = set()
         book.pods.listen(self._on_pod)
-        book.on_rise(self._on_rise)
+        book.on_rise(self.offer)
 
     def _on_pod(self, key: Key, old: Claimant | None, new: Claimant | None) -> None:
         if new and new.is_waiting:
@@ -38,8 +38,10 @@ class Waker:
             self._waiters.pop(key, None)
             self._owed.discard(key)
 
-    def _on_rise(self, resource: str) -> None:
+    def offer(self, resource: str) -> None:
+        """More of `resource` is to be had."""
         self._owed |= {key for key, pod in self._waiters.items() if resource in pod.demand}
+        self._book.changed.set()
 
     def _next(self) -> Key | None:
         """The first in the scheduler's own order, so that waking one at a time does not reorder them."""

@@ -114,6 +114,7 @@ class PodAddress(Model):
 
 class PodStatus(Model):
     phase: str = ""
+    nominated_node_name: str = ""
     conditions: tuple[Condition, ...] = ()
     pod_ips: tuple[PodAddress, ...] = Field(default=(), alias="podIPs")
     container_statuses: tuple[ContainerStatus, ...] = ()
