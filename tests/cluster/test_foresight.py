@@ -108,6 +108,21 @@ def test_check_does_not_count_a_running_workload_against_itself(cluster):
     )
 
 
+def test_a_namespace_in_the_files_has_the_labels_that_applying_it_would_leave(cluster):
+    tenant = cluster.tenant("free")
+    bare = objects.namespace(tenant.namespace)
+
+    def outcome(namespace):
+        files = yaml.safe_dump_all([namespace, workload("Job", tenant.namespace, small(cpu="2"))])
+        result = cluster.berth("check", "-f-", "-ojson", stdin=files)
+        return result.code, json.loads(result.out)["workloads"][0]["account"]
+
+    assert outcome(bare) == (1, tenant.name)
+    assert outcome(objects.namespace(tenant.namespace, "another")) == (1, "another")
+    cluster.kubectl("apply", "-f-", stdin=objects.namespace(tenant.namespace, tenant.name)).must()
+    assert outcome(bare) == (0, None)
+
+
 def test_would_this_fit(cluster):
     tenant = cluster.tenant("pro", overrides={"total": {"cpu": "1150m"}})
     asked = ["check", "--account", tenant.name, "--cpu=1", "--memory=2Gi", "--disk=10Gi", "-ojson"]

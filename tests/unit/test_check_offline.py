@@ -86,6 +86,12 @@ def test_it_needs_no_cluster_and_knows_the_shipped_plans():
             {"apiVersion": "v1", "kind": "List", "items": DOCUMENTS, "note": "\U0001f680 \\ud83d"},
             indent="\t",
         ),
+        CLEAN.replace("{berth.mcp/account: acme}", "{berth.mcp/account: other, berth.mcp/account: acme}"),
+        "\n".join(json.dumps(each, indent=2) for each in DOCUMENTS),
+        "".join(map(json.dumps, DOCUMENTS)).encode("utf-16"),
+        b"".join(json.dumps(each).encode("utf-8-sig") for each in DOCUMENTS),
+        "\n---\n".join(map(json.dumps, DOCUMENTS)),
+        b"---\n".join(each.encode("utf-8-sig") for each in CLEAN.split("---\n")),
     ],
     ids=[
         "CRLF",
@@ -97,6 +103,12 @@ def test_it_needs_no_cluster_and_knows_the_shipped_plans():
         "unrelated kinds",
         "any order",
         "a JSON list",
+        "a repeated label",
+        "a JSON stream",
+        "a JSON stream on one line in UTF-16",
+        "joined JSON files with BOMs",
+        "JSON documents",
+        "joined files with BOMs",
     ],
 )
 def test_a_file_as_people_save_it_gives_the_same_result(content):
@@ -129,6 +141,8 @@ def test_a_file_as_people_save_it_gives_the_same_result(content):
             CLEAN.replace("resources:", "resource:"),
             "<stdin>:31: unknown field 'resource'; did you mean resources?",
         ),
+        ('{"apiVersion": "v1", "kind": "Service"}\n\n{"kind": "Pod"}', "<stdin>:3: not a Kubernetes object"),
+        ('{"a": 1}\n{"a": 2}\n{"a": "b" "c"}', "<stdin>:3: not valid YAML or JSON"),
         ("spec: !!bool foo", "a value does not suit its type"),
         ("", "the input holds no Kubernetes object"),
         ("[" * 1000, "nested over 100 deep"),
@@ -150,6 +164,8 @@ def test_a_file_as_people_save_it_gives_the_same_result(content):
         "no separator",
         "kind in lower case",
         "misspelt resources",
+        "no version in a stream",
+        "broken stream",
         "tag",
         "empty",
         "deep",
@@ -161,9 +177,31 @@ def test_a_broken_file_gets_its_name_and_line(content, message):
     assert message in check(content).failure(2)
 
 
+@pytest.mark.parametrize(
+    ("kind", "body", "message"),
+    [
+        ("Plan", "spec:\n  totals:\n    cpu: 1", "5: unknown field 'totals'; did you mean total?"),
+        ("Plan", "spec: {percontainer: {}}", "4: unknown field 'percontainer'; did you mean perContainer?"),
+        ("Plan", "spec: {per_container: {}}", "4: unknown field 'per_container'; did you mean perContainer?"),
+        ("Plan", "specs: {}", "4: unknown field 'specs'; did you mean spec?"),
+        ("Plan", "spec: {caps: {}}", "4: unknown field 'caps'; it takes perContainer, total, defaults,"),
+        ("Plan", "spec: {total: {memroy: 1Gi}}", "4: total cannot hold 'memroy'; did you mean memory?"),
+        ("Account", "spec: {overide: {}}", "4: unknown field 'overide'; did you mean overrides?"),
+        ("Account", "spec: {overrides: {totl: {}}}", "4: unknown field 'totl'; did you mean total?"),
+        ("Account", "spec: {defaultResourcelimit: a}", "did you mean defaultResourceLimit?"),
+        ("Account", "spec: {resourceLimitRules: [{selector: {matchLabel: {}}}]}", "mean matchLabels?"),
+    ],
+)
+def test_a_misspelt_field_of_a_plan_or_an_account_is_not_read_as_no_cap(kind, body, message):
+    content = f"apiVersion: berth.mcp/v1\nkind: {kind}\nmetadata: {{name: a, managedFields: []}}\n{body}"
+
+    assert message in check(content).failure(2)
+
+
 def test_workloads_share_their_accounts_room_across_files_and_folders(tmp_path):
     (tmp_path / "chart").mkdir()
-    (tmp_path / "chart" / "values.yaml").write_text("replicas: 3\n")
+    (tmp_path / "chart" / "values.yaml").write_text("kind: Deployment\nreplicas: 3\n")
+    (tmp_path / "chart" / "Chart.yaml").write_text("apiVersion: v2\nname: chart\n")
     for name in ("a.yaml", "b.json"):
         (tmp_path / "chart" / name).write_text(
             json.dumps(workload("Job", None, small(cpu="300m"), name=name[0]))
@@ -179,6 +217,8 @@ def test_workloads_share_their_accounts_room_across_files_and_folders(tmp_path):
         in berth("check", "--offline", "-f", tmp_path).must()
     )
     assert "absent: No such file" in berth("check", "--offline", "-f", tmp_path / "absent").failure(2)
+    (tmp_path / "c.yaml").write_text("kind: Job\nmetadata: {name: c}\n")
+    assert "c.yaml:1: not a Kubernetes object" in berth("check", "--offline", "-f", tmp_path).failure(2)
 
 
 def test_an_invalid_limit_fails_the_check_and_observe_mode_does_not():

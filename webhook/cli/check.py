@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 from webhook.admission.terms import Settings, account_terms
 from webhook.cli.base import BadInput, Namespace, checked, with_target
 from webhook.cli.files import read_manifests
-from webhook.cli.inputs import Inputs, sort_documents
+from webhook.cli.inputs import Inputs, merge_labels, sort_documents
 from webhook.cli.output import Format, Output, complain, emit, say
 from webhook.cli.serve import DEFAULT_SHARED, SchedulerName, SharedNamespaces, read_settings
 from webhook.cli.wording import describe_limit, describe_nodes, sizes
@@ -238,6 +238,7 @@ async def check(
         for plan in shipped_plans() if offline else ():
             overlay.put(kinds.PLANS, plan)
         inputs = sort_documents(documents, overlay, namespace or (client.namespace if client else "default"))
+        await merge_labels(overlay)
         if account and client and not await overlay.get(kinds.ACCOUNTS, checked(check_object_name, account)):
             complain(
                 f"warning: there is no Account {account!r}; its first pod would open one on the plan free"

@@ -1,10 +1,13 @@
 """Reading manifests from files, folders and standard input, keeping each one's place for error messages."""
 
+import codecs
 import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,6 +51,14 @@ class Document:
             node = _child(node, step) or node
         return f"{self.file}:{node.start_mark.line + 1}"
 
+    def place_of_key(self, path: Iterable[int | str], key: str) -> str:
+        """FILE:LINE of a key in the mapping at `path`. Its value may start on a later line."""
+        node = self.node
+        for step in path:
+            node = _child(node, step) or node
+        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
+        return replace(self, node=next((each for each, _ in pairs if each.value == key), node)).place()
+
     def parse(self, model: type[M]) -> M:
         try:
             return model.model_validate(self.content)
@@ -84,16 +95,34 @@ def _check_size(content: bytes, file: str) -> None:
 
 
 def _check_keys(node: yaml.Node) -> None:
-    """A key that comes twice is usually a missing `---`, and would hide a whole object."""
+    """A top-level key that comes twice is a missing `---`. Further down the last wins, as in kubectl."""
     seen = set()
-    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+    for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
         if str(key.value) in seen and key.value != "<<":
             problem = f"the key {key.value!r} comes twice; is a --- missing?"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
         seen.add(str(key.value))
-        _check_keys(value)
-    for item in node.value if isinstance(node, yaml.SequenceNode) else ():
-        _check_keys(item)
+
+
+def _without_marks(content: bytes) -> bytes:
+    """UTF-8 with no byte order mark, of which files that were joined have one each."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with suppress(UnicodeDecodeError):  # The YAML reader says where.
+            content = content.decode("utf-16").encode()
+    return re.sub(rb"(?m)(?:^|(?<=\}))\xef\xbb\xbf", b"", content) if codecs.BOM_UTF8 in content else content
+
+
+def _stream_as_list(content: bytes) -> bytes:
+    """JSON objects in a row, as jq writes them, become one list with each on the line where it was."""
+    text, starts = content.decode("latin-1"), [0]
+    decoder, opening = json.JSONDecoder(), re.compile(r"\s*(?=\{)")
+    with suppress(ValueError, RecursionError):  # It may still be YAML, whose reader also says what is wrong.
+        found = opening.match(text)
+        while found and (found := opening.match(text, decoder.raw_decode(text, found.end())[1])):
+            starts.append(found.end())
+    if len(starts) == 1:
+        return content
+    return b"[%s\n]" % b",".join(content[start:end] for start, end in pairwise([*starts, len(content)]))
 
 
 def _json_as_yaml(content: bytes) -> bytes:
@@ -102,7 +131,7 @@ def _json_as_yaml(content: bytes) -> bytes:
     def join(found: re.Match[bytes]) -> bytes:
         return str(json.loads(b'"%s"' % found[0])).encode() if found[1] else found[0]
 
-    is_json = content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
+    is_json = content.lstrip().startswith((b"{", b"["))
     return re.sub(rb"(?i)\\\\|(\\ud[89ab]\w\w\\ud[c-f]\w\w)", join, content) if is_json else content
 
 
@@ -132,7 +161,7 @@ def _parse(content: bytes, file: str) -> list[Document]:
         raise BadInput(f"{file}: is larger than {MAX_BYTES >> 20} MiB")
     documents: list[Document] = []
     try:
-        content = _json_as_yaml(content)
+        content = _json_as_yaml(_stream_as_list(_without_marks(content)))
         _check_size(content, file)
         for node in yaml.compose_all(content, _Loader):
             _check_keys(node)
@@ -158,6 +187,12 @@ def read_file(name: str) -> list[Document]:
         raise BadInput(f"{name}: {error.strerror}") from None
 
 
+def _is_manifest(document: Document) -> bool:
+    """Chart.yaml has an apiVersion and values may have a kind. With a name too, the other was forgotten."""
+    metadata = document.content.get("metadata")
+    return all(document.kind) or (any(document.kind) and isinstance(metadata, dict) and "name" in metadata)
+
+
 def read_manifests(names: Iterable[str]) -> list[Document]:
     """A folder may hold YAML that is no manifest, such as a chart's values. A file that is named may not."""
     documents: list[Document] = []
@@ -171,7 +206,7 @@ def read_manifests(names: Iterable[str]) -> list[Document]:
                 for each in files
                 if not any(part.startswith(".") for part in each.relative_to(name).parts)
             )
-            documents += (each for file in visible for each in read_file(str(file)) if any(each.kind))
+            documents += (each for file in visible for each in read_file(str(file)) if _is_manifest(each))
         else:
             documents += read_file(name)
     if unnamed := next((each for each in documents if not all(each.kind)), None):

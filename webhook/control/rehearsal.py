@@ -42,9 +42,14 @@ class Overlay:
         return cast(list[T], list(self._given[kind].values()))
 
     async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
+        given = self._given[kind].get(Key(namespace, name))
+        return cast(T, given) if given else await self.stored(kind, name, namespace)
+
+    async def stored(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
+        """The cluster's own object, whatever is given."""
         key = Key(namespace, name)
-        if key in self._given[kind] or self.client is None:
-            return cast(T | None, self._given[kind].get(key))
+        if self.client is None:
+            return None
         if (kind, key) not in self._read:
             try:
                 self._read[kind, key] = await self.client.get(kind, name, namespace)
@@ -96,7 +101,7 @@ class Rehearsal:
         if account not in self._used:
             counted = await unless_forbidden(self._count(account)) if self._client else {}
             if counted is None:  # A tenant cannot list namespaces, but can read its Account's record.
-                stored = await self._overlay.get(kinds.ACCOUNTS, account)
+                stored = await self._overlay.stored(kinds.ACCOUNTS, account)
                 counted = stored.status.used if stored else {}
             self._used[account] = counted
         return self._used[account]
