@@ -296,3 +296,33 @@ def test_commands_find_the_cluster_as_kubectl_does(cluster, tmp_path):
     assert "exec plugin gave no credentials" in berth(
         "account", "list", kubeconfig=cluster.kubeconfig_for("x", "default", broken)
     ).failure(2)
+
+
+def test_a_kubeconfigs_impersonation_is_sent_as_kubectl_sends_it(cluster):
+    namespace = cluster.namespace()
+    strong = json.loads(cluster.user(namespace, cluster_roles=["cluster-admin"]).kubeconfig.read_text())
+    weak = {"as": "ann", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": {"x.io/team": ["c", "d"]}}
+
+    def kubeconfig(keys):
+        return cluster.kubeconfig_for("x", namespace, strong["users"][0]["user"] | keys)
+
+    async def identity():
+        async with connect(credentials.Target(str(kubeconfig(weak)))) as client:
+            assert await client.authorization() == {}
+            return await client.request(
+                "POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {"spec": {}}
+            )
+
+    assert json.loads(asyncio.run(identity()))["status"]["userInfo"] == {
+        "username": "ann",
+        "uid": "7",
+        "groups": ["a", "b", "system:authenticated"],
+        "extra": {"x.io/team": ["c", "d"]},
+    }
+    assert 'User "ann" cannot list' in berth("account", "list", kubeconfig=kubeconfig(weak)).failure()
+    for keys, cause in (
+        ({"as-groups": ["a"]}, "need as, the user to impersonate"),
+        ({"as": "ann", "as-groups": "a"}, "must be a list"),
+        ({"as": " "}, "cannot be sent as Impersonate-User"),
+    ):
+        assert cause in berth("account", "list", kubeconfig=kubeconfig(keys)).failure(2)

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import aiohttp
 from kubernetes.aio.client.api_client import ApiClient
+from multidict import CIMultiDict
 from pydantic import Field, ValidationError
 from yarl import URL
 
@@ -18,6 +19,7 @@ from webhook.cluster.credentials import Credentials, Target
 from webhook.cluster.errors import ApiError, NoCredentials
 from webhook.cluster.kinds import Kind
 from webhook.model.base import Key, Model, Object, Version, describe_errors
+from webhook.model.names import API_VERSION
 from webhook.model.wire import parse_json
 from webhook.runtime.http import is_loopback_host
 
@@ -60,11 +62,18 @@ def _envelopes(model: type[T]) -> tuple[type[Page[T]], type[Event[T]]]:
     return Page[model], Event[model]  # type: ignore[valid-type]
 
 
-def _status_error(code: int, body: bytes) -> ApiError:
+def _status_error(code: int, body: bytes, path: str) -> ApiError:
     try:
-        return ApiError(code, json.loads(body)["message"])
-    except (ValueError, KeyError, TypeError):
-        return ApiError(code, f"HTTP {code}: {body[:200].decode(errors='replace').strip()}")
+        status = json.loads(body)
+        message, subject = status["message"], status.get("details", {}).get("name")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        message, subject = f"HTTP {code}: {body[:200].decode(errors='replace').strip()}", None
+    # A missing object is named in the answer. A missing CRD is not.
+    if code == 404 and not subject and path.startswith(f"/apis/{API_VERSION}/"):
+        message = (
+            "Berth is not installed: the cluster lacks its CRDs. To install: berth install --image IMAGE"
+        )
+    return ApiError(code, message)
 
 
 def _parsed(model: type[M], body: bytes, what: str) -> M:
@@ -108,8 +117,9 @@ class Client:
         self.authority_file: str | None = configuration.ssl_ca_cert
 
     async def authorization(self) -> dict[str, str]:
+        """For a kubelet. It knows no impersonation, and would take the token for the stronger identity."""
         token = await self._credentials.configuration.get_api_key_with_prefix("BearerToken")
-        return {"Authorization": token} if token else {}
+        return {"Authorization": token} if token and not self._credentials.impersonation else {}
 
     async def close(self) -> None:
         await self._api.close()
@@ -130,6 +140,8 @@ class Client:
             header_params={"Accept": "application/json", "Content-Type": content_type},
             auth_settings=["BearerToken"],
         )
+        if impersonation := self._credentials.impersonation:
+            headers = CIMultiDict([*headers.items(), *impersonation])  # type: ignore[assignment]
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=5)
         reply = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
         response: aiohttp.ClientResponse = reply.response
@@ -147,7 +159,7 @@ class Client:
                     if response.ok:
                         yield response
                         return
-                    error = _status_error(response.status, await response.read())
+                    error = _status_error(response.status, await response.read(), path)
                 if error.status == 401 and attempt == 0:
                     await self._refresh_credentials()
                 elif error.status == 429 and attempt < THROTTLE_RETRIES:

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import yaml
 from kubernetes.aio import config
@@ -13,6 +14,7 @@ from kubernetes.aio.client.configuration import Configuration
 from webhook.cluster.errors import NoCredentials
 
 REFRESH_SECONDS = 60
+_IDENTITY = {"as": "User", "as-uid": "Uid"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,28 @@ class Target:
         return not explicit and "KUBERNETES_SERVICE_HOST" in os.environ and not self.files()[0].exists()
 
 
+def _impersonation(user: dict[str, Any]) -> list[tuple[str, str]]:
+    """The headers that kubectl sends for a kubeconfig's user. The library ignores these keys."""
+    extra = user.get("as-user-extra") or {}
+    if not isinstance(extra, dict):
+        raise ValueError("as-user-extra must be a mapping")
+    headers = [(f"Impersonate-{name}", user[key]) for key, name in _IDENTITY.items() if user.get(key)]
+    lists = {"Group": user.get("as-groups") or []} | {
+        f"Extra-{quote(str(key), safe='')}": values for key, values in extra.items()
+    }
+    for name, values in lists.items():
+        if not isinstance(values, list):
+            raise ValueError("as-groups, and each value of as-user-extra, must be a list")
+        headers += [(f"Impersonate-{name}", each) for each in values]
+    if headers and not user.get("as"):
+        raise ValueError("as-uid, as-groups and as-user-extra need as, the user to impersonate")
+    for name, value in headers:
+        # The API server takes a blank user for no impersonation at all.
+        if not (isinstance(value, str) and value.isprintable() and value.strip()):
+            raise ValueError(f"{value!r} cannot be sent as {name}")
+    return headers
+
+
 class Credentials:
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -39,6 +63,7 @@ class Credentials:
         self._context = target.context
         self.configuration = Configuration()
         self.namespace = "default"
+        self.impersonation: list[tuple[str, str]] = []
 
     async def load(self) -> None:
         """Read the credentials, again if need be: the library would keep sending an expired token."""
@@ -69,6 +94,7 @@ class Credentials:
             listed, self._context, self.configuration, persist_config=False
         )
         self.namespace = loader.current_context["context"].get("namespace") or "default"
+        self.impersonation = _impersonation(dict(loader._user.value) if loader._user else {})
         # The library only logs a failing exec plugin, and would then call as nobody.
         if "exec" in (loader._user or ()) and not (hasattr(loader, "token") or self.configuration.cert_file):
             raise NoCredentials("the kubeconfig's exec plugin gave no credentials")
