@@ -114,6 +114,7 @@ webhooks:
       - name: changes-the-limit # An invalid one must still be able to lose its finalizers.
         expression: |-
           oldObject == null || object.?data != oldObject.?data ||
+          object.?binaryData != oldObject.?binaryData ||
           object.metadata.?labels != oldObject.metadata.?labels ||
           object.metadata.?annotations != oldObject.metadata.?annotations
     rules:
@@ -131,6 +132,7 @@ webhooks:
       - name: changes-the-limit
         expression: |-
           oldObject == null || object.?data != oldObject.?data ||
+          object.?binaryData != oldObject.?binaryData ||
           object.metadata.?labels != oldObject.metadata.?labels ||
           object.metadata.?annotations != oldObject.metadata.?annotations
     rules:

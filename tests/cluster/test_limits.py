@@ -1,5 +1,6 @@
 """A ResourceLimit's life: written, listed, changed and deleted, by kubectl and by `berth limit`."""
 
+import base64
 import json
 
 import pytest
@@ -42,6 +43,8 @@ def test_an_invalid_limit_that_got_in_while_berth_was_down_refuses_only_its_own_
     tenant, good = cluster.tenant(), cluster.limit()
     with sandbox.down(*sandbox.replicas):
         bad = cluster.create(objects.limit("bad", tenant.namespace, cpu="lots"))
+        binary = {"binaryData": {"node_selector": base64.b64encode("a: b".encode("utf-16")).decode()}}
+        wide = cluster.create(objects.limit("wide", tenant.namespace) | binary)
 
     refusal = cluster.post(pod(tenant.namespace, labels={LIMIT: "bad"})).refusal()
 
@@ -54,6 +57,14 @@ def test_an_invalid_limit_that_got_in_while_berth_was_down_refuses_only_its_own_
     assert cluster.patch(bad, {"metadata": {"finalizers": []}}).ok
     cluster.berth("limit", "update", "bad", "-n", tenant.namespace, "--cpu=1").must()
     assert cluster.post(pod(tenant.namespace, labels={LIMIT: "bad"}, **PARKED)).ok
+
+    placed = pod(tenant.namespace, labels={LIMIT: "wide"}, **PARKED)
+    assert "binaryData.node_selector: is not UTF-8" in cluster.post(placed).refusal()
+    repair = ("limit", "update", "wide", "-n", tenant.namespace)
+    assert "binaryData.node_selector" in cluster.berth(*repair, "--cpu=1").failure()
+    cluster.berth(*repair, "--node-selector=a=b").must()
+    assert "binaryData" not in cluster.reread(wide)
+    assert cluster.post(placed).must()["spec"]["nodeSelector"]["a"] == "b"
 
 
 def test_create_from_flags_writes_the_specified_form_in_berth_system(cluster):
@@ -204,6 +215,7 @@ def test_the_orchestrators_own_limit_keeps_its_finalizer_and_gets_none_of_ours(c
     for name in ("theirs", "ours"):
         cluster.create(objects.template(name, namespace, name))
     becomes(lambda: finalizers(cluster, ours), [FINALIZER])
+    cluster.berth("limit", "update", "theirs", "-n", namespace, "--cpu=1").must()
 
     assert (
         "is the orchestrator's, and is used by template"
@@ -240,3 +252,67 @@ def test_what_get_prints_can_be_edited_and_goes_back_where_it_came_from(cluster)
     assert (found["namespace"], found["limits"]["cpu"], found["description"]) == (namespace, "2", "")
     assert found["labels"].keys() & {"a", "b", "c"} == {"c"}
     assert cluster.reread(objects.limit(name))["data"]["cpu"] == "100m"
+
+
+def test_a_yaml_body_keeps_the_text_that_was_typed(cluster):
+    namespace = cluster.namespace()
+    body = """
+        name: 010
+        description: Größe 日本
+        labels: {release: 1.10, audited: no}
+        limits:
+          cpu: 0.50
+          memory: 256Mi
+          memoryLimit: null
+          nodeSelector: {<<: {rack: 010}, driver: 535.10, gpu: yes, on: 1_0}
+          tolerations: [{key: a, value: 1.0, effect: NoExecute, tolerationSeconds: 5}]
+    """
+
+    def limit(*arguments, **options):
+        return cluster.berth("limit", *arguments, "-n", namespace, **options)
+
+    shown = limit("create", "-f-", "-ojson", stdin=body).json()
+
+    assert shown["limits"] == {
+        "cpu": "0.50",
+        "memory": "256Mi",
+        "nodeSelector": {"rack": "010", "driver": "535.10", "gpu": "yes", "on": "1_0"},
+        "tolerations": [{"key": "a", "value": "1.0", "effect": "NoExecute", "tolerationSeconds": 5}],
+    }
+    assert (shown["labels"]["release"], shown["labels"]["audited"]) == ("1.10", "no")
+    assert "description: Größe 日本\n" in limit("get", "010").must()
+    assert "data.node_selector.gpu: " in limit("update", "-f-", stdin=body.replace("yes", "")).failure()
+    assert '"a\\u202Eb"' in limit("update", "010", "--description=a\u202eb", "-oyaml").must()
+
+
+@pytest.mark.parametrize("form", [objects.limit, objects.orchestrator_limit])
+def test_a_key_that_is_not_utf8_makes_the_limit_invalid(cluster, form):
+    made = form("wide", cluster.namespace())
+    binary = {"binaryData": {"tolerations": base64.b64encode("[]".encode("utf-16")).decode()}}
+    cause = "binaryData.tolerations: is not UTF-8"
+
+    assert cause in cluster.post(made | binary).refusal(422)
+    assert cause in cluster.berth("limit", "create", "-f-", stdin=made | binary).failure()
+    assert cause in cluster.patch(cluster.create(made), binary).refusal(422)
+
+
+def test_a_limit_that_berth_writes_in_the_orchestrators_form_is_held_like_any_other(cluster):
+    namespace = cluster.namespace()
+
+    def limit(*arguments):
+        return cluster.berth("limit", *arguments, "-n", namespace).must()
+
+    limit("create", "made", "--cpu=1", "--memory=1Gi", "--form=orchestrator", "--node-affinity=")
+    plain = objects.orchestrator_limit("plain", namespace)
+    del plain["metadata"]["labels"]["app.kubernetes.io/managed-by"]
+    cluster.create(plain)
+    for name in ("made", "plain"):
+        limit("update", name, "--cpu=2")
+        stored = cluster.get("ConfigMap", f"rl-{name}", namespace)
+        assert stored["metadata"]["labels"] == objects.orchestrator_limit(name)["metadata"]["labels"]
+        assert stored["data"]["node_affinity"] == "null"
+        template = cluster.create(objects.template(name, namespace, name))
+        becomes(lambda stored=stored: finalizers(cluster, stored), [FINALIZER])
+        assert "is marked for deletion, and keeps working" in limit("delete", name)
+        cluster.delete(template).must()
+        becomes(lambda stored=stored: cluster.reread(stored), None)

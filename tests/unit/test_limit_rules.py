@@ -210,6 +210,25 @@ def test_an_empty_selector_is_unset_to_the_orchestrator_and_invalid_otherwise():
     assert errors(objects.limit("x", node_selector={})) == ["data.node_selector: must not be empty"]
 
 
+@pytest.mark.parametrize("key", ["node_selector", "node_affinity"])
+@pytest.mark.parametrize("text", ["", " \n", "# gpu: true\n", "---\n", "\ufeff"])
+def test_blank_placement_is_invalid_in_the_specified_form(key, text):
+    assert errors(objects.limit("x", **{key: text})) == [f"data.{key}: must not be empty"]
+    assert errors(objects.limit("x", **{key: "null"})) == []
+
+
+def test_a_byte_order_mark_makes_no_difference():
+    data = {"cpu": "1", "memory": '"1Gi"', "cpu_limit": "null", "node_selector": '{\n\t"a": "b"}'}
+
+    assert values.limit(**{key: f"\ufeff{text}" for key, text in data.items()}) == values.limit(**data)
+
+
+def test_a_binary_key_is_one_error():
+    [error] = errors(objects.limit("x", cpu=None) | {"binaryData": {"cpu": "//4xAA=="}})
+
+    assert error.startswith("binaryData.cpu: is not UTF-8")
+
+
 def test_the_name_and_the_description():
     def described(length):
         made = objects.limit("a.b-c")

@@ -100,8 +100,8 @@ def _draft(name: str | None, file: str | None, namespace: str | None) -> Draft:
     return replace(draft, name=name or draft.name, namespace=namespace or draft.namespace or SYSTEM_NAMESPACE)
 
 
-def _validated(draft: Draft, form: Form) -> dict[str, Any]:
-    manifest = draft.manifest(form)
+def _validated(draft: Draft, form: Form, *, is_orchestrators: bool = False) -> dict[str, Any]:
+    manifest = draft.manifest(form, is_orchestrators=is_orchestrators)
     errors = LimitConfigMap.model_validate(manifest).errors()
     for key, value in (draft.labels or {}).items():
         try:
@@ -176,14 +176,19 @@ async def update(
     async def attempt() -> LimitConfigMap:
         stored = await _find(client, given.name, given.namespace)
         draft = Draft.of(stored)
-        if absent := removed - LimitData.model_fields.keys() - stored.data.keys():
+        if absent := removed - LimitData.model_fields.keys() - stored.data.keys() - stored.binary_data.keys():
             raise BadInput(f"a limit has no key {', '.join(sorted(absent))}")
         if file:
             labels = draft.labels if given.labels is None else given.labels
             description = draft.description if given.description is None else given.description
             draft = replace(given, labels=labels, description=description)
-        manifest = _validated(flags.applied_to(draft.without(removed)), stored.form or Form.SPECIFIED)
+        manifest = _validated(
+            flags.applied_to(draft.without(removed)),
+            stored.form or Form.SPECIFIED,
+            is_orchestrators=stored.is_orchestrators,
+        )
         manifest["data"] = dict.fromkeys(stored.data) | manifest["data"]
+        manifest["binaryData"] = None
         manifest["metadata"]["labels"] = (
             dict.fromkeys(stored.metadata.labels) | manifest["metadata"]["labels"]
         )

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
+import yaml
 from pydantic.alias_generators import to_camel, to_snake
 
 from webhook.cli.base import BadInput
@@ -13,7 +14,7 @@ from webhook.cluster.events import timestamp
 from webhook.model.base import Model
 from webhook.model.limit_values import STRUCTURED_KEYS, decode_data
 from webhook.model.names import DESCRIPTION_ANNOTATION, MANAGED_BY_LABEL, MANAGED_LABEL, ORCHESTRATOR
-from webhook.model.resource_limit import LIMIT_TYPE, Form, LimitConfigMap
+from webhook.model.resource_limit import BERTHS_ANNOTATION, LIMIT_TYPE, Form, LimitConfigMap
 
 # The orchestrator fails on a ConfigMap that lacks any of these.
 _ORCHESTRATOR_UNSET: dict[str, Any] = dict.fromkeys(
@@ -25,7 +26,7 @@ _OWN_LABELS = {
 }
 
 
-class _Body(Model, extra="forbid", coerce_numbers_to_str=True):
+class _Body(Model, extra="forbid"):
     name: str = ""
     description: str | None = None
     labels: dict[str, str] | None = None
@@ -34,6 +35,22 @@ class _Body(Model, extra="forbid", coerce_numbers_to_str=True):
     deleted_at: str = ""
     namespace: str = ""
     form: Literal["specified", "orchestrator"] | None = None
+
+
+def _as_typed(node: yaml.Node) -> Any:
+    """With every scalar as its text: YAML would turn `535.10`, `010` and `yes` into other labels."""
+    if isinstance(node, yaml.MappingNode):
+        return {key.value: _as_typed(value) for key, value in node.value}
+    if isinstance(node, yaml.SequenceNode):
+        return [_as_typed(each) for each in node.value]
+    return None if node.tag.endswith(":null") else node.value
+
+
+def _given(value: Any) -> Any:
+    """A null field is left out. A null further down is for validation to judge."""
+    if not isinstance(value, dict):
+        return value
+    return {key: each for key, each in value.items() if each is not None}
 
 
 def _numbers_restored(value: Any) -> Any:
@@ -83,6 +100,7 @@ class Draft:
     unreadable: dict[str, str] = field(default_factory=dict)
     """Kept as it was written, so that validation reports it and nothing drops it."""
     annotations: dict[str, str] = field(default_factory=dict)
+    binary: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, stored: LimitConfigMap) -> Self:
@@ -98,6 +116,7 @@ class Draft:
             values,
             unreadable,
             metadata.annotations,
+            stored.binary_data,
         )
 
     @classmethod
@@ -108,7 +127,8 @@ class Draft:
                 cause = stored.errors() or [f"it needs the label {Form.SPECIFIED.selector}"]
                 raise BadInput(f"{document.place()}: not a ResourceLimit: {cause[0]}")
             return cls.of(stored)
-        body = document.parse(_Body)
+        typed = _given(_as_typed(document.node)) if document.content else {}
+        body = replace(document, content={key: _given(each) for key, each in typed.items()}).parse(_Body)
         data = {
             to_snake(key): each if isinstance(each, str) else json.dumps(each)
             for key, each in body.limits.items()
@@ -119,16 +139,17 @@ class Draft:
     def with_data(self, data: dict[str, str]) -> "Draft":
         values, unreadable = _normalised(data, empty_is_unset=False)
         kept = self.without(data)
-        return replace(self, values=kept.values | values, unreadable=kept.unreadable | unreadable)
+        return replace(kept, values=kept.values | values, unreadable=kept.unreadable | unreadable)
 
     def without(self, keys: Any) -> "Draft":
         return replace(
             self,
             values={key: each for key, each in self.values.items() if key not in keys},
             unreadable={key: each for key, each in self.unreadable.items() if key not in keys},
+            binary={key: each for key, each in self.binary.items() if key not in keys},
         )
 
-    def manifest(self, form: Form) -> dict[str, Any]:
+    def manifest(self, form: Form, *, is_orchestrators: bool = False) -> dict[str, Any]:
         values = _ORCHESTRATOR_UNSET | self.values if form is Form.ORCHESTRATOR else self.values
         data = {
             key: each
@@ -146,7 +167,14 @@ class Draft:
         } | _OWN_LABELS[form]
         metadata = {"name": form.prefix + self.name, "namespace": self.namespace, "labels": labels}
         annotations = self.annotations | {DESCRIPTION_ANNOTATION: self.description or ""}
-        return kinds.LIMITS.manifest(metadata | {"annotations": annotations}, data=data | self.unreadable)
+        annotations.pop(BERTHS_ANNOTATION, None)
+        if form is Form.ORCHESTRATOR and not is_orchestrators:
+            annotations[BERTHS_ANNOTATION] = "true"
+        # A blank value is unset in the orchestrator's form, which has to spell that as JSON.
+        _, unreadable = _normalised(self.unreadable, empty_is_unset=form is Form.ORCHESTRATOR)
+        return kinds.LIMITS.manifest(
+            metadata | {"annotations": annotations}, data=data | unreadable, binaryData=self.binary
+        )
 
 
 def response(stored: LimitConfigMap) -> dict[str, Any]:

@@ -34,13 +34,14 @@ def complain(text: str) -> None:
         typer.echo(printable(line), err=True)
 
 
+def _as_yaml(value: Any) -> str:
+    text = yaml.safe_dump(value, sort_keys=False, allow_unicode=True)
+    # PyYAML lets some control codes through with the letters, such as those that reverse the text.
+    return text if text.replace("\n", "").isprintable() else yaml.safe_dump(value, sort_keys=False)
+
+
 def emit(value: Any, output: Format) -> None:
-    text = (
-        json.dumps(value, indent=2) + "\n"
-        if output is Format.JSON
-        else yaml.safe_dump(value, sort_keys=False)
-    )
-    sys.stdout.write(text)
+    sys.stdout.write(json.dumps(value, indent=2) + "\n" if output is Format.JSON else _as_yaml(value))
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

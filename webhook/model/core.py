@@ -19,6 +19,7 @@ class Namespace(Object):
 
 class ConfigMap(Object):
     data: dict[str, str] = {}
+    binary_data: dict[str, str] = {}
 
 
 class Secret(Object):

@@ -10,9 +10,11 @@ from typing import Any
 import yaml
 
 STRUCTURED_KEYS = ("volumes", "node_selector", "node_affinity", "tolerations", "resources")
+_PLACEMENT_KEYS = ("node_selector", "node_affinity")
 # Far above any real placement rule, and small enough to parse between two admissions.
 MAX_JSON_LENGTH = 64 * 1024
 MAX_YAML_LENGTH = 16 * 1024
+_BOM = "\ufeff"
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -30,7 +32,7 @@ class _TextLoader(yaml.SafeLoader):
 
 def decode_scalar(text: str) -> str | None:
     """Read `500m`, or the orchestrator's `"500m"` and `null`."""
-    text = text.strip()
+    text = text.removeprefix(_BOM).strip()
     if text == "null":
         return None
     # Neither a quantity nor a name has characters that JSON escapes.
@@ -38,6 +40,7 @@ def decode_scalar(text: str) -> str | None:
 
 
 def _decode_structured(text: str) -> Any:
+    text = text.removeprefix(_BOM)
     if len(text) > MAX_JSON_LENGTH:
         raise ValueError(f"is longer than {MAX_JSON_LENGTH // 1024} KiB")
     try:
@@ -83,4 +86,7 @@ def decode_data(data: Mapping[str, str], *, empty_is_unset: bool) -> tuple[dict[
         else:
             if value is not None and (value or not empty_is_unset):
                 values[key] = value
+            elif key in _PLACEMENT_KEYS and not empty_is_unset and decode_scalar(text) is not None:
+                # Blank, or only comments: YAML reads that as null, but nobody wrote null.
+                unreadable[key] = "must not be empty"
     return values, unreadable

@@ -32,6 +32,8 @@ LIMIT_TYPE = "resource-limit"
 TEMPLATE_TYPE = "mcp-template"
 TEMPLATE_SELECTOR = f"{ORCHESTRATOR_TYPE_LABEL}={TEMPLATE_TYPE}"
 MAX_DESCRIPTION_LENGTH = 2048
+# Berth writes the orchestrator's form with the orchestrator's labels, so those do not tell whose it is.
+BERTHS_ANNOTATION = "berth.mcp/managed"
 
 
 class Form(Enum):
@@ -78,10 +80,14 @@ def read_limit(config_map: ConfigMap, form: Form) -> ResourceLimit | InvalidLimi
     name = config_map.name.removeprefix(form.prefix)
     values, unreadable = decode_data(config_map.data, empty_is_unset=form is Form.ORCHESTRATOR)
     errors = [f"data.{key}: {cause}" for key, cause in unreadable.items()]
+    errors += [
+        f"binaryData.{key}: is not UTF-8 text under data; save the file as UTF-8, and kubectl puts it there"
+        for key in config_map.binary_data
+    ]
     try:
         data = LimitData.model_validate(values)
     except ValidationError as error:
-        errors += explain_errors(error, skip=unreadable.keys())
+        errors += explain_errors(error, skip=unreadable.keys() | config_map.binary_data.keys())
     if errors:
         return InvalidLimit(name, config_map.key, tuple(errors))
 
@@ -119,7 +125,11 @@ class LimitConfigMap(ConfigMap):
     @property
     def is_orchestrators(self) -> bool:
         """Whether the orchestrator manages it, and so decides by its own finalizer when it may go."""
-        return self.form is Form.ORCHESTRATOR and self.metadata.labels.get(MANAGED_BY_LABEL) == ORCHESTRATOR
+        return (
+            self.form is Form.ORCHESTRATOR
+            and self.metadata.labels.get(MANAGED_BY_LABEL) == ORCHESTRATOR
+            and BERTHS_ANNOTATION not in self.metadata.annotations
+        )
 
     def errors(self) -> list[str]:
         """Everything that is wrong with a ConfigMap that is labelled as a limit."""
