@@ -57,16 +57,29 @@ def test_the_life_of_an_installation(tmp_path):
             assert cluster.get("Namespace", "berth-system") is None
             status = cluster.berth("status")
             assert status.code == 1
-            assert (
-                "FAIL  berth-admission: the Deployment berth-admission does not exist\n      To do: "
-                "berth install" in status.out
+            assert status.out == (
+                "FAIL  enforcement: Berth is not installed: its webhooks are not registered\n"
+                "      To do: berth install --image IMAGE\n"
             )
+            for command in ("account list", "account create a", "report", "enforcement"):
+                assert "error: Berth is not installed" in cluster.berth(*command.split()).failure()
 
             # While Berth's pods cannot run, no webhook is registered.
             cluster.patch(node, {"spec": {"unschedulable": True}}).must()
             impatient = cluster.berth("install", "-f", manifests, "--enforcement=observe", "--timeout=3s")
             assert "0 of 2 replicas of berth-admission are ready" in impatient.failure()
             assert cluster.get(WEBHOOKS, "berth") is None
+            assert "FAIL  berth-admission: 0 of 2 replicas" in cluster.berth("status").out
+
+            # The shipped manifests do not replace the operator's own.
+            deployment = cluster.get("Deployment", "berth-admission", "berth-system")
+            upgrade = ("install", "--image=example/berth:2", "--timeout=1s")
+            assert "was made with -f" in cluster.berth(*upgrade).failure()
+            variables = ("-n", "berth-system", "set", "env", "deploy/berth-admission")
+            cluster.kubectl(*variables, "BERTH_TLS_DIR=/etc/berth/tls").must()
+            assert "mounts its certificates" in cluster.berth(*upgrade).failure()
+            cluster.kubectl(*variables, "BERTH_TLS_DIR-").must()
+            assert cluster.reread(deployment)["spec"] == deployment["spec"]
             mount_new_tokens(sandbox)
         cluster.patch(node, {"spec": {"unschedulable": False}}).must()
 
@@ -126,12 +139,20 @@ def test_the_life_of_an_installation(tmp_path):
         limit = cluster.create(objects.limit("kept"))
         cluster.patch(objects.account("tenant-0"), {"spec": {"defaultResourceLimit": "kept"}}).must()
         eventually(lambda: cluster.reread(limit)["metadata"].get("finalizers"))
+        marked = cluster.create(objects.limit("marked"))
+        cluster.patch(objects.account("tenant-1"), {"spec": {"defaultResourceLimit": "marked"}}).must()
+        cluster.berth("limit", "delete", "marked").must()
         with cluster.watching(WEBHOOKS) as webhooks, cluster.watching("Account") as accounts:
-            cluster.berth("uninstall").must()
+            said = cluster.berth("uninstall").must()
             eventually(lambda: webhooks and accounts)
         assert int(webhooks[0]["object"]["metadata"]["resourceVersion"]) < int(
             accounts[0]["object"]["metadata"]["resourceVersion"]
         )
+        assert said.endswith("and so not kept: ConfigMap berth-system/resource-limit-marked\n")
+        assert cluster.reread(marked) is None
+        for command in ("enforcement", "enforcement off"):
+            assert "Berth is not installed" in cluster.berth(*command.split()).failure()
+        assert cluster.berth("status").out.startswith("FAIL  enforcement: Berth is not installed")
         kept = [cluster.reread(limit), *cluster.list("Account")]
         assert (len(kept), cluster.reread(free)) == (41, edited)
         stays(

@@ -21,13 +21,22 @@ from webhook.cluster.errors import NoCredentials
 from webhook.control import install as installer
 from webhook.control import uninstall as uninstaller
 from webhook.control.enforcement import (
+    NOT_INSTALLED,
     Enforcement,
+    is_registered,
     mode_manifest,
     read_enforcement,
     store_mode,
     switch_webhooks,
 )
-from webhook.control.manifests import Manifest, configured, settings_of, shipped
+from webhook.control.manifests import (
+    OWN_MANIFESTS_ANNOTATION,
+    Manifest,
+    configured,
+    marked_as_own,
+    settings_of,
+    shipped,
+)
 from webhook.control.probe import round_trip_fault, still_called
 from webhook.control.rehearsal import Overlay, rehearse_pods
 from webhook.control.status import findings, minor_version, read_deployment, rollout_fault, server_version
@@ -67,6 +76,21 @@ async def _preflight(client: Client, manifests: list[Manifest]) -> None:
         raise Refused(
             "nothing was installed. Use --enforcement observe to install without changing or refusing pods, "
             "or --enforcement on to go ahead"
+        )
+
+
+def _refuse_to_undo(deployment: Manifest) -> None:
+    """The shipped manifests must not replace the operator's own."""
+    if "BERTH_TLS_DIR" in settings_of([deployment]):
+        raise Refused(
+            "nothing was changed: this installation mounts its certificates, as from cert-manager, and the "
+            "shipped manifests would drop them. Give your manifests with -f, such as kubectl kustomize certs/"
+        )
+    if OWN_MANIFESTS_ANNOTATION in deployment["metadata"].get("annotations", {}):
+        raise Refused(
+            "nothing was changed: this installation was made with -f, and the shipped manifests would undo "
+            "your changes. Give -f again, or to go back to the shipped ones, first run: "
+            f"kubectl -n {SYSTEM_NAMESPACE} annotate deploy/{ADMISSION_SERVICE} {OWN_MANIFESTS_ANNOTATION}-"
         )
 
 
@@ -145,10 +169,15 @@ async def install(
 
     async with connect(target) as client:
         version = await _matching_version(client)
+        deployment = await read_deployment(client, ADMISSION_SERVICE)
+        if file:
+            manifests = checked(marked_as_own, manifests)
+        elif deployment:
+            _refuse_to_undo(deployment)
         say(f"Installing on {client.server}, Kubernetes {version}")
         manifests = configured(manifests, scheduler_version=None if scheduler_image else version)
         # An upgrade keeps the settings that it is not told to change.
-        earlier = settings_of(filter(None, [await read_deployment(client, ADMISSION_SERVICE)]))
+        earlier = settings_of(filter(None, [deployment]))
         stated = (settings_of(manifests) if file else {}) | variables
         manifests = configured(
             manifests,
@@ -177,11 +206,13 @@ async def uninstall(
     ] = False,
 ) -> None:
     """Remove Berth. Your Plans, Accounts, ResourceSets and ResourceLimits stay, unless --purge."""
-    await uninstaller.uninstall(client, shipped(), say, purge=purge)
+    released = await uninstaller.uninstall(client, shipped(), say, purge=purge)
     say(
         "Berth is uninstalled"
         + ("" if purge else "; your Plans, Accounts, ResourceSets and ResourceLimits are kept")
     )
+    if released:
+        say(f"Already marked for deletion, and so not kept: {', '.join(released)}")
 
 
 @with_client
@@ -209,11 +240,11 @@ async def enforcement(
     client: Client, mode: Annotated[Enforcement | None, Argument(show_default=False)] = None
 ) -> None:
     """Switch the whole cluster, or show the setting. `off` works while Berth is down."""
+    if not await is_registered(client):
+        raise Refused(NOT_INSTALLED)
     if mode is None:
         say(await read_enforcement(client))
         return
-    if not await client.get(kinds.NAMESPACES, SYSTEM_NAMESPACE):
-        raise Refused("Berth is not installed")
     await store_mode(client, mode)
     await switch_webhooks(client, mode)
     if mode is Enforcement.OFF:

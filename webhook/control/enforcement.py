@@ -10,6 +10,7 @@ from webhook.model.core import Webhook
 from webhook.model.labels import LabelSelector, Requirement
 from webhook.model.names import ENFORCEMENT_CONFIG_MAP, SYSTEM_NAMESPACE, WEBHOOK_CONFIGURATION
 
+NOT_INSTALLED = "Berth is not installed: its webhooks are not registered"
 _KEY = "berth.mcp/enforcement-is-off"
 # The manifests leave `objectSelector` out, so applying them again does not undo this.
 MATCHES_NOTHING = LabelSelector(
@@ -28,6 +29,11 @@ class Enforcement(StrEnum):
 
 def _can_block(webhook: Webhook) -> bool:
     return webhook.name.endswith("-pods.berth.mcp")
+
+
+async def is_registered(client: Client) -> bool:
+    """Installing registers the webhooks last, and uninstalling removes them first."""
+    return any([await client.get(kind, WEBHOOK_CONFIGURATION) for kind in kinds.WEBHOOK_CONFIGURATIONS])
 
 
 async def read_enforcement(client: Client) -> Enforcement:

@@ -10,9 +10,11 @@ import yaml
 from webhook.cluster.kinds import Kind
 from webhook.model.account import Plan
 from webhook.model.base import Key, Object
-from webhook.model.names import SCHEDULER_DEPLOYMENT
+from webhook.model.names import ADMISSION_SERVICE, SCHEDULER_DEPLOYMENT
 
 Manifest: TypeAlias = dict[str, Any]
+
+OWN_MANIFESTS_ANNOTATION = "berth.mcp/own-manifests"
 
 
 def _folder() -> Path:
@@ -71,6 +73,14 @@ def settings_of(manifests: Iterable[Manifest]) -> dict[str, str]:
         for each in variables
         if each["name"].startswith("BERTH_") and "value" in each
     }
+
+
+def marked_as_own(manifests: list[Manifest]) -> list[Manifest]:
+    """A copy that tells a later upgrade that the shipped manifests would undo the operator's changes."""
+    manifests = copy.deepcopy(manifests)
+    metadata = find(manifests, "Deployment", ADMISSION_SERVICE)["metadata"]
+    metadata["annotations"] = metadata.get("annotations", {}) | {OWN_MANIFESTS_ANNOTATION: "true"}
+    return manifests
 
 
 def configured(

@@ -14,7 +14,7 @@ from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.control.certificates import read_certificates
-from webhook.control.enforcement import Enforcement, read_enforcement
+from webhook.control.enforcement import NOT_INSTALLED, Enforcement, is_registered, read_enforcement
 from webhook.control.manifests import container
 from webhook.control.probe import round_trip_fault
 from webhook.model.names import (
@@ -156,7 +156,13 @@ async def findings(client: Client) -> AsyncIterator[Finding]:
         Enforcement.OBSERVE: "observe: no pod is changed or refused. To enforce: berth enforcement on",
         Enforcement.OFF: "off: no pod is sent to Berth. To enforce: berth enforcement on",
     }
-    yield Finding("enforcement", meaning[mode])
+    if await is_registered(client):
+        yield Finding("enforcement", meaning[mode])
+    else:
+        yield Finding("enforcement", NOT_INSTALLED, "berth install --image IMAGE")
+        # An install that stopped half way has more to tell.
+        if not await read_deployment(client, ADMISSION_SERVICE):
+            return
     for name in (ADMISSION_SERVICE, SCHEDULER_DEPLOYMENT):
         yield await _replicas(client, name)
     yield await _certificates(client)

@@ -28,17 +28,20 @@ async def _delete(client: Client, manifests: Iterable[Manifest]) -> None:
         await client.delete(kind_of(each), key_of(each), propagationPolicy="Background")
 
 
-async def _remove_finalizers(client: Client) -> None:
+async def _remove_finalizers(client: Client) -> list[str]:
     """Of all ConfigMaps, not only labelled ones: a limit may have lost its label while Berth was down."""
+    released = []
     for kind, finalizer in ((kinds.ACCOUNTS, ACCOUNT_FINALIZER), (kinds.CONFIG_MAPS, LIMIT_FINALIZER)):
         headers = kind.read_as(Object)
         try:
             for each in await client.list(headers):
                 if finalizer in each.metadata.finalizers:
                     await remove_finalizer(client, headers, each.key, finalizer)
+                    released += [f"{kind.kind} {each.key}"] if each.metadata.deletion_timestamp else []
         except ApiError as error:
             if not error.is_missing:
                 raise
+    return released
 
 
 async def _still_allowed(client: Client) -> str | None:
@@ -54,7 +57,8 @@ async def _still_allowed(client: Client) -> str | None:
 
 async def uninstall(
     client: Client, manifests: Sequence[Manifest], progress: Callable[[str], None], *, purge: bool
-) -> None:
+) -> list[str]:
+    """Returns what was marked for deletion, and was held back by Berth until now."""
     progress("Removing the webhooks")
     await _delete(client, reversed([each for each in manifests if each["kind"] in WEBHOOK_KINDS]))
 
@@ -67,10 +71,11 @@ async def uninstall(
     await until_clear("Berth to lose its rights", lambda: _still_allowed(client), 30)
 
     progress("Removing finalizers")
-    await _remove_finalizers(client)
+    released = await _remove_finalizers(client)
     await client.delete(kinds.CONFIG_MAPS, Key(SYSTEM_NAMESPACE, ENFORCEMENT_CONFIG_MAP))
     await client.delete(kinds.SECRETS, Key(SYSTEM_NAMESPACE, TLS_SECRET))
 
     if purge:
         progress("Removing Plans, Accounts, ResourceSets, usage and the namespace")
         await _delete(client, reversed([each for each in manifests if each["kind"] in _HOLD_USERS_DATA]))
+    return released
