@@ -103,6 +103,26 @@ def test_update_changes_what_it_is_told_and_an_empty_value_removes(cluster, admi
     assert owner(cluster, tenant.namespace) is None
 
 
+def test_a_limit_that_pods_would_not_find_gives_a_warning(cluster, admin, name):
+    namespace, shared = cluster.namespace(), cluster.limit()
+    cluster.create(objects.limit("own", namespace))
+
+    def warnings(*arguments):
+        done = admin.berth("account", *arguments)
+        done.must()
+        return [line.partition(" in the namespaces")[0] for line in done.err.splitlines()]
+
+    assert warnings("create", name, "-n", namespace, "--default-limit=typo", "--rule=a=b:gone") == [
+        "warning: ResourceLimit 'gone', named by rule 1 of the Account, was not found",
+        "warning: ResourceLimit 'typo', named by the Account's defaultResourceLimit, was not found",
+    ]
+    assert warnings("update", name, "--default-limit=own", f"--rule=a=b:{shared}") == []
+    # With a list of allowed limits, only the shared namespaces are searched.
+    assert warnings(
+        "update", name, "--default-limit=", f"--allowed-limit={shared}", "--allowed-limit=own"
+    ) == ["warning: ResourceLimit 'own', named by the Account's allowedResourceLimits, was not found"]
+
+
 def test_mistakes_are_refused_with_nothing_half_done(cluster, admin, name):
     other, free = cluster.tenant("free"), cluster.namespace()
     cluster.create(pod(free, small(cpu="1"), **PARKED))
@@ -115,6 +135,8 @@ def test_mistakes_are_refused_with_nothing_half_done(cluster, admin, name):
     assert "kube-system cannot belong" in create("-n", "kube-system").failure()
     assert "total cannot cap cpus" in create("--override=total.cpus=1").failure()
     assert "'lots' is not a quantity" in create("--override=total.cpu=lots").failure(2)
+    for size in ("total.memory", "defaults.disk"):
+        assert f"--override {size}: 16 is under 1Mi" in create(f"--override={size}=16").failure(2)
     assert (
         "give --mode enforce or --mode observe"
         in admin.berth("account", "update", other.name, "-n", free).failure()

@@ -20,9 +20,14 @@ from webhook.control.rehearsal import Impact, Overlay, labelled, rehearse_pods
 from webhook.model.account import Account, AccountSpec
 from webhook.model.base import Key, Metadata
 from webhook.model.core import Namespace
-from webhook.model.labels import check_label_name, check_object_name
-from webhook.model.names import ACCOUNT_FINALIZER, ACCOUNT_LABEL, EXEMPT_NAMESPACES, SCHEDULER
+from webhook.model.labels import check_label_name, check_object_name, is_object_name
+from webhook.model.limit_schema import check_bytes
+from webhook.model.names import ACCOUNT_FINALIZER, ACCOUNT_LABEL, DISK, EXEMPT_NAMESPACES, MEMORY, SCHEDULER
+from webhook.model.quantity import parse_size
+from webhook.model.resource_limit import Form
 from webhook.policy.quota import TOTALS
+from webhook.policy.reference import choose_limit, search_path
+from webhook.policy.terms import Reference, Violation
 
 app = group("Manage Accounts: a tenant, its plan and its namespaces.")
 
@@ -77,6 +82,11 @@ class Flags:
                 raise BadInput(
                     f"--override takes total, perContainer, defaults or helperDefaults, then .KEY: {path!r}"
                 )
+            if value and key in (MEMORY, DISK):
+                try:
+                    check_bytes(parse_size(value))
+                except ValueError as error:
+                    raise BadInput(f"--override {path}: {error}") from None
             sizes = spec.setdefault("overrides", {}).get(section, {}) | {key: value}
             spec["overrides"][section] = {name: each for name, each in sizes.items() if each}
         if self.rule is not None:
@@ -153,15 +163,50 @@ async def _impacts(
     )
 
 
+async def _limit_faults(
+    client: Client, spec: AccountSpec, namespaces: list[str], settings: Settings
+) -> list[str]:
+    """For each limit that the Account names, why admission would refuse a pod that got it."""
+    references = [
+        *(
+            Reference(rule.resource_limit, f"rule {number} of the Account")
+            for number, rule in enumerate(spec.resource_limit_rules, start=1)
+        ),
+        Reference(spec.default_resource_limit or "", "the Account's defaultResourceLimit"),
+        *(
+            Reference(each, "the Account's allowedResourceLimits")
+            for each in spec.allowed_resource_limits or ()
+        ),
+    ]
+    overlay = Overlay(client)
+    faults: dict[str, str] = {}
+    for reference in (each for each in references if each.name):
+        for namespace in namespaces or [""]:
+            path = [each for each in search_path(namespace, settings.shared_namespaces, spec) if each]
+            stored = [
+                await overlay.get(kinds.LIMITS, form.prefix + reference.name, place)
+                for place in path
+                for form in Form
+                if is_object_name(reference.name)
+            ]
+            chosen = choose_limit(
+                reference, spec, path, [each.limit for each in stored if each and each.limit]
+            )
+            # It may well be where the caller may not look.
+            if isinstance(chosen, Violation) and overlay.hidden.isdisjoint(path):
+                faults.setdefault(reference.name, chosen.message)
+    return list(faults.values())
+
+
 async def _save(client: Client, name: str, flags: Flags, stored: Account | None, leaving: list[str]) -> None:
     spec = flags.applied_to(stored.spec if stored else AccountSpec())
     joining, members = await _joining(client, name, flags), await namespaces_naming(client, name)
     if strangers := [each for each in leaving if each not in members]:
         raise Refused(f"{', '.join(strangers)} does not belong to the account {name!r}")
     namespaces = [each for each in members if each not in leaving] + [each.name for each in joining]
-    impacts = await _impacts(
-        client, name, spec, namespaces, read_settings(flags.shared_namespaces, flags.scheduler_name)
-    )
+    settings = read_settings(flags.shared_namespaces, flags.scheduler_name)
+    impacts = await _impacts(client, name, spec, namespaces, settings)
+    faults = await _limit_faults(client, AccountSpec.model_validate(spec), namespaces, settings)
     if impacts:
         print_impacts(impacts)
     if impacts and stored is None and not flags.mode:
@@ -196,6 +241,8 @@ async def _save(client: Client, name: str, flags: Flags, stored: Account | None,
         )
     for each in leaving:
         say(f"Namespace {each} released{suffix}")
+    for fault in faults:
+        complain(f"warning: {fault}. Under enforcement, pods that get it are refused")
     if impacts and stored is None and not flags.mode:
         say(
             "It starts in observe mode, as it already has pods. To enforce: "
