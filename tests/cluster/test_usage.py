@@ -105,6 +105,9 @@ def test_collected_usage_is_shown_in_the_specified_fields(cluster, sources):
         450,
         [found["containerId"]],
     )
+    for flag, count in (("-cmain", 1), ("-cother", 0), (f"-n{tenant.namespace}", 1), ("-nother", 0)):
+        part = cluster.berth("usage", "show", "--account", tenant.name, flag, "-ojson").json()
+        assert len(part["containers"]) == count
 
     # The token that the kubelet got may read stats, and nothing that would let it exec.
     token = {"token": sources.tokens[0].removeprefix("Bearer ")}
@@ -361,6 +364,8 @@ def test_the_report_in_the_terminal_as_json_and_as_a_page(cluster, sandbox, tmp_
 
         admin.berth(*report, "--html", tmp_path / "report.html").must()
         page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+        assert Page(admin.berth(*report, "--html=-").must()).tags == page.tags
+        assert "would both write" in admin.berth(*report, "--html=-", "-ojson").failure(2)
         assert f"unknown: {hostile}" in page.text
         assert not {"script", "link", "img"} & set(page.tags)
         assert not {"src", "href"} & page.attributes

@@ -1,5 +1,6 @@
 """`berth report`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -50,15 +51,20 @@ async def report(
     client: Client,
     account: Annotated[str | None, Option(help="Only this account.", show_default=False)] = None,
     html: Annotated[
-        Path | None, Option(dir_okay=False, help="Write one self-contained page to this file.")
+        str | None, Option(metavar="FILE", help="Write one self-contained page here; - is standard output.")
     ] = None,
     output: Output = None,
 ) -> None:
     """Accounts against their plans, real use, alerts and resource pools. For administrators."""
+    if html == "-" and output:
+        raise BadInput("--html - and -o would both write to standard output")
     found = await gather_report(client, account)
+    if html == "-":
+        sys.stdout.buffer.write(render(found).encode())
+        return
     if html:
         try:
-            html.write_text(render(found), encoding="utf-8")
+            Path(html).write_text(render(found), encoding="utf-8")
         except OSError as error:
             raise BadInput(f"{html}: {error.strerror}") from None
     if output:

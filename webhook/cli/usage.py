@@ -88,7 +88,11 @@ async def show(
         stored = await unless_forbidden(client.get(kinds.ACCOUNTS, account))
         if stored is None:
             raise Refused(f"there is no Account {account!r} that you may read")
-        views = await read_account(client, stored)
+        views = [
+            each
+            for each in await read_account(client, stored)
+            if container in (None, each.name) and namespace in (None, each.id.partition("/")[0])
+        ]
         data = {"accountId": account, **totals_json(views)}
     else:
         raise BadInput("give a pod, or --account NAME")
@@ -97,7 +101,8 @@ async def show(
     elif views:
         print_containers(views)
     else:
-        complain(f"The account {account} has no containers.")
+        called, inside = f" called {container}" * bool(container), f" in {namespace}" * bool(namespace)
+        complain(f"The account {account} has no containers{called}{inside}.")
 
 
 @app.command()
