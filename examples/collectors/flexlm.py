@@ -19,9 +19,10 @@ FEATURE = re.compile(
 )
 # USER HOST DISPLAY (vVERSION) (SERVER/PORT HANDLE), start WHEN[, N licenses]
 CHECKOUT = re.compile(r"\s+\S+ (?P<host>\S+) .*\(\S+/\d+ \d+\), start [^,]*(?:, (?P<count>\d+) licenses)?")
+REQUESTABLE = re.compile(r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?")
 
 
-def report(lmstat: str, ours: re.Pattern[str]) -> list[str]:
+def report(lmstat: str, ours: re.Pattern[str], features: re.Pattern[str]) -> list[str]:
     seats: dict[str, list[int]] = {}
     current = None
     for line in lmstat.splitlines():
@@ -33,7 +34,15 @@ def report(lmstat: str, ours: re.Pattern[str]) -> list[str]:
             current = None  # Uncounted, or in error: no figure is better than a wrong one.
         elif current and (checkout := CHECKOUT.match(line)) and ours.fullmatch(checkout["host"]):
             current[1] -= int(checkout["count"] or 1)
-    return [f"{name}={issued},outside={max(0, outside)}" for name, (issued, outside) in seats.items()]
+    lines = []
+    for name, (issued, outside) in seats.items():
+        if not features.fullmatch(name):
+            continue
+        if REQUESTABLE.fullmatch(name):
+            lines.append(f"{name}={issued},outside={max(0, outside)}")
+        else:
+            print(f"feature {name!r} skipped: no pod could request that name", file=sys.stderr)
+    return lines
 
 
 def main() -> None:
@@ -41,10 +50,13 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--ours", type=re.compile, required=True, help="the host names of pods, as a regex")
+    parser.add_argument(
+        "--features", type=re.compile, default=".*", help="those to report, as a regex; a set holds 256"
+    )
     parser.add_argument("command", nargs="+", help="the lmstat command")
     arguments = parser.parse_args()
     lmstat = subprocess.run(arguments.command, stdout=subprocess.PIPE, text=True, errors="replace")
-    lines = report(lmstat.stdout, arguments.ours)
+    lines = report(lmstat.stdout, arguments.ours, arguments.features)
     if lmstat.returncode or not lines:
         sys.exit(
             f"lmstat gave no counted feature (status {lmstat.returncode}): {lmstat.stdout[-200:].strip()}"

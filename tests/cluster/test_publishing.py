@@ -272,6 +272,12 @@ def test_the_flexlm_example_tells_pods_from_desktops(cluster, collector, name, t
     )
     assert (down.returncode, down.stdout) == (1, "")
 
+    counted = ":  (Total of 2 licenses issued;  Total of 0 licenses in use)\n"
+    lmstat = "".join(f"Users of {each}{counted}" for each in ("CFD_", "CFD2", "other"))
+    picked = run([*script[:-1], "--features=CFD.*", "--", "echo", lmstat])
+    assert (picked.code, picked.out) == (0, "CFD2=2,outside=0\n")
+    assert "'CFD_' skipped" in picked.err
+
 
 def test_the_daemonset_example_is_accepted_and_its_command_publishes(cluster, collector, tmp_path):
     result = cluster.kubectl("apply", "--dry-run=server", "-f", EXAMPLES / "collectors")

@@ -218,3 +218,18 @@ def test_rubbish_is_refused_with_its_cause(text, cause):
 
 def test_a_fraction_is_never_rounded_up_to_a_seat():
     assert Entry(value=parse_assignments(["seat=3.9999"])["seat"].value, version=1).capacity == 3999
+
+
+@pytest.mark.parametrize(("age", "nodes"), [(-91, []), (-90, ["a"]), (90, ["a"]), (91, [])])
+def test_figures_dated_further_ahead_than_their_ttl_are_stale_too(age, nodes):
+    entry = {"value": 1, "version": 1, "observedAt": NOW.isoformat(), "ttlSeconds": 90}
+    owner, demand, now = resource_set("a", "Host", gpu=entry), {"berth.mcp/gpu": 1000}, NOW.timestamp() + age
+    snapshot, _ = fit.advance(EMPTY, 1, {"a": fit.pools(owner, {})}, (), now)
+
+    assert fit.filter_nodes(snapshot, demand, ["a"], now)[0] == nodes
+    assert bool(fit.claim_obstacles(owner, demand, demand, now)) == (not nodes)
+
+
+def test_the_most_resources_of_a_set_holds_across_lines():
+    with pytest.raises(ValueError, match="at most 256 resources"):
+        parse_output("\n".join(f"feature{number}=1" for number in range(257)))

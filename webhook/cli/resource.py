@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 from webhook.cli.base import BadInput, Refused, checked, group, until_signalled, with_client
 from webhook.cli.output import Output, age, complain, emit, say, table
-from webhook.cli.script import ScriptFault, reports
+from webhook.cli.script import Script, ScriptFault
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
@@ -98,6 +98,9 @@ async def collect(
     interval: Annotated[str, Option(help="How often to run the command.")] = "30s",
     ttl: Annotated[str | None, Option(help="Three intervals unless given.", show_default=False)] = None,
     address: Address = None,
+    keeps_running: Annotated[
+        bool, Option("--keeps-running", help="The command never exits: publish from its first report on.")
+    ] = False,
 ) -> None:
     """Keep running a command, and publish what it prints: NAME=VALUE lines, JSON, or an elim line."""
     period = checked(parse_duration, interval)
@@ -107,13 +110,14 @@ async def collect(
     if not shutil.which(command[0]):
         raise BadInput(f"{command[0]!r} is not a program that can be run")
     destination = await _destination(client, host, floating, address)
+    # Patience ends soon enough for another try before the last good figures go stale.
+    script = Script(command, period, patience=max(seconds - period, 3), keeps_running=keeps_running)
 
     async def keep_collecting() -> None:
         while True:
             started = time.monotonic()
             try:
-                # Soon enough for another try before the last good figures go stale.
-                async with aclosing(reports(command, patience=max(seconds - period, 3))) as stream:
+                async with aclosing(script.run()) as stream:
                     async for report in stream:
                         _confirm(await publish(client, destination, report, None, seconds), report)
             except (ScriptFault, OSError) as error:
@@ -170,7 +174,7 @@ def describe_pool(found: Survey, owner: ResourceSet, resource: str, now: datetim
         "free": _plain(max(0, pool.free) / UNIT),
         "version": entry.version,
         "ageSeconds": None if seconds is None else round(seconds, 1),
-        "stale": now.timestamp() > pool.fresh_until,
+        "stale": pool.is_stale(now.timestamp()),
     }
 
 
@@ -181,7 +185,7 @@ def describe_pools(found: Survey) -> list[dict[str, Any]]:
 
 
 def list_pods(pods: Mapping[str, int]) -> list[str]:
-    return [name if count == 1 else f"{name} ({count})" for name, count in pods.items()]
+    return [name if count == 1 else f"{name} ({number(count)})" for name, count in pods.items()]
 
 
 def print_pools(rows: list[dict[str, Any]]) -> None:

@@ -5,7 +5,7 @@ import codecs
 import os
 import signal
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import suppress
 
 from webhook.model.readings import Reading, Unfinished, parse_output
@@ -15,6 +15,10 @@ MAX_OUTPUT_BYTES = 1 << 20
 QUIET_SECONDS = 0.15
 # A script that corrects itself sooner than this may yet be about to exit.
 SETTLED_SECONDS = 0.8
+# How long part of a round waits for the names that came with it last time.
+ROUND_SECONDS = 2.0
+
+Report = dict[str, Reading]
 
 
 class ScriptFault(Exception):
@@ -52,7 +56,7 @@ class _Output:
             if len(self.text) > MAX_OUTPUT_BYTES:
                 raise ScriptFault("it printed more than 1 MiB at once")
 
-    def take(self) -> dict[str, Reading]:
+    def take(self) -> Report:
         whole = self.text if self.has_ended else self.text[: self.text.rfind("\n") + 1]
         try:
             report = parse_output(whole)
@@ -64,39 +68,81 @@ class _Output:
         return report
 
 
-async def reports(command: Sequence[str], patience: float) -> AsyncGenerator[dict[str, Reading]]:
-    """Run `command` once.
+class Rounds:
+    """Groups the lines of a script that keeps running, so that figures measured together go out together."""
 
-    Its output is one report, which counts if it exits with 0. Once it repeats a name it has shown itself to
-    be a script that keeps running, and each report counts as it comes.
+    def __init__(self, begun: Report, now: float) -> None:
+        self._held, self._since = dict(begun), now
+        self._usual = set(begun)
+
+    def add(self, lines: Report, now: float) -> Iterator[Report]:
+        if lines.keys() & self._held.keys() and self._held.keys() - lines.keys():
+            yield self.take()  # The next round has begun.
+        if not self._held:
+            self._since = now
+        self._held |= lines
+        if self._held and (self._held.keys() >= self._usual or now - self._since > ROUND_SECONDS):
+            yield self.take()
+
+    def take(self) -> Report:
+        report, self._held, self._usual = self._held, {}, set(self._held)
+        return report
+
+
+class Script:
+    """A run's output is one report, which counts if it exits with 0.
+
+    A script that repeats a name has shown that it keeps running, and each round then counts as it comes.
     """
-    process = await asyncio.create_subprocess_exec(
-        *command, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE, start_new_session=True
-    )
-    output, started = _Output(process), time.monotonic()
-    deadline = started + patience
-    held: dict[str, Reading] = {}
-    keeps_running = False
-    try:
-        while not output.has_ended:
-            if time.monotonic() > deadline:
-                raise ScriptFault(f"it neither finished nor reported anew within {patience:g} s")
-            await output.gather()
-            if output.has_ended and process.returncode:
-                raise ScriptFault(f"it exited with status {process.returncode}")
-            report = output.take()
-            keeps_running |= (
-                bool(held.keys() & report.keys()) and time.monotonic() - started > SETTLED_SECONDS
-            )
-            held |= report
-            if held and (keeps_running or output.has_ended):
-                yield held
-                held, deadline = {}, time.monotonic() + patience
-            elif output.has_ended and not keeps_running:
+
+    def __init__(self, command: Sequence[str], interval: float, patience: float, keeps_running: bool) -> None:
+        self._command = command
+        self._interval = interval
+        self._patience = patience
+        self._keeps_running = keeps_running
+        self._has_exited = False
+
+    async def run(self) -> AsyncGenerator[Report]:
+        process = await asyncio.create_subprocess_exec(
+            *self._command,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            start_new_session=True,
+        )
+        output, started = _Output(process), time.monotonic()
+        deadline = started + self._patience
+        # One that exited last time is given until its next run is due to do so again.
+        settled = started + (self._interval if self._has_exited else SETTLED_SECONDS)
+        held: Report = {}
+        rounds = Rounds({}, started) if self._keeps_running else None
+        try:
+            while not output.has_ended:
+                if time.monotonic() > deadline:
+                    raise self._silence(has_printed=bool(held) and rounds is None)
+                await output.gather()
+                if output.has_ended and process.returncode:
+                    raise ScriptFault(f"it exited with status {process.returncode}")
+                lines, now = output.take(), time.monotonic()
+                if rounds is None and held.keys() & lines.keys() and now > settled and not output.has_ended:
+                    rounds = Rounds(held, now)
+                held |= lines
+                for report in rounds.add(lines, now) if rounds else ():
+                    yield report
+                    deadline = time.monotonic() + self._patience
+            if not held:
                 raise ScriptFault("it printed no resource")
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        # Its pipe must be drained, or waiting for it would never end.
-        with suppress(TimeoutError):
-            await asyncio.wait_for(process.communicate(), 1)
+            if rest := rounds.take() if rounds else held:
+                yield rest
+        finally:
+            self._has_exited = output.has_ended and time.monotonic() - started < self._interval
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            # Its pipe must be drained, or waiting for it would never end.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.communicate(), 1)
+
+    def _silence(self, *, has_printed: bool) -> ScriptFault:
+        remedy = "; if it is meant to keep running, pass --keeps-running and its own period as --interval"
+        return ScriptFault(
+            f"it neither finished nor reported anew within {self._patience:g} s{remedy * has_printed}"
+        )

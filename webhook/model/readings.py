@@ -45,6 +45,10 @@ def _report(items: list[tuple[str, object, object]]) -> dict[str, Reading]:
         if name in report:
             raise ValueError(f"{name} is given twice")
         report[name] = Reading(_number(name, value), _number(f"{name}, outside", outside))
+    return _bounded(report)
+
+
+def _bounded(report: dict[str, Reading]) -> dict[str, Reading]:
     if len(report) > MAX_RESOURCES:
         raise ValueError(f"a set holds at most {MAX_RESOURCES} resources")
     return report
@@ -100,4 +104,4 @@ def parse_output(text: str) -> dict[str, Reading]:
             ) from None
         report |= _parse_object(found)
         text = text[end:]
-    return report
+    return _bounded(report)

@@ -43,6 +43,13 @@ class Entry(Model):
             return math.inf
         return self.observed_at.timestamp() + self.ttl_seconds
 
+    @property
+    def fresh_from(self) -> float:
+        """A collector whose clock is hours ahead would otherwise go on granting for hours after its death."""
+        if self.observed_at is None or self.ttl_seconds is None:
+            return -math.inf
+        return self.observed_at.timestamp() - self.ttl_seconds
+
     def age(self, now: datetime) -> float | None:
         return None if self.observed_at is None else (now - self.observed_at).total_seconds()
 

@@ -1,5 +1,6 @@
 """Which nodes can serve a pod's host and floating resources, judged on one snapshot."""
 
+import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -23,6 +24,10 @@ class Pool:
     capacity: int
     free: int
     fresh_until: float
+    fresh_from: float = -math.inf
+
+    def is_stale(self, now: float) -> bool:
+        return not self.fresh_from <= now <= self.fresh_until
 
 
 Index: TypeAlias = Mapping[str, Mapping[str, Pool]]
@@ -40,7 +45,9 @@ class Snapshot:
 
 def pools(resource_set: ResourceSet, held: Amounts) -> dict[str, Pool]:
     return {
-        resource: Pool(entry.capacity, entry.capacity - held.get(resource, 0), entry.fresh_until)
+        resource: Pool(
+            entry.capacity, entry.capacity - held.get(resource, 0), entry.fresh_until, entry.fresh_from
+        )
         for resource, entry in resource_set.entries.items()
     }
 
@@ -48,7 +55,7 @@ def pools(resource_set: ResourceSet, held: Amounts) -> dict[str, Pool]:
 def _offers_more(old: Pool | None, new: Pool | None, now: float) -> bool:
     if old is None or new is None:
         return True  # A name that goes from one set may end a conflict.
-    return now <= new.fresh_until and (new.free > old.free or now > old.fresh_until)
+    return not new.is_stale(now) and (new.free > old.free or old.is_stale(now))
 
 
 def advance(
@@ -86,7 +93,7 @@ def pool_obstacle(resource: str, pool: Pool | None, need: int, now: float) -> st
     """Why `pool` cannot serve. The words never vary: a changed reason makes the scheduler retry at once."""
     if pool is None:
         return f"{resource} is not published for this node"
-    if now > pool.fresh_until:
+    if pool.is_stale(now):
         return f"the published figure for {resource} is stale"
     return f"not enough {resource} is free" if pool.free < need else None
 
@@ -129,7 +136,11 @@ def filter_nodes(
         failed |= {
             node: obstacle
             for node in passed
-            if ((pool := by_node.get(node)) is None or pool.free < need or now > pool.fresh_until)
+            if not (
+                (pool := by_node.get(node))
+                and pool.free >= need
+                and pool.fresh_from <= now <= pool.fresh_until
+            )
             and (obstacle := pool_obstacle(resource, pool, need, now))
         }
         passed = [node for node in passed if node not in failed] if failed else passed

@@ -188,7 +188,7 @@ class Monitor:
         async for _, each in _in_slices(self._sets.items):
             for resource, pool in recorded_pools(each).items():
                 name, entry = resource.removeprefix(RESOURCE_PREFIX), each.entries[resource]
-                is_stale = now > pool.fresh_until
+                is_stale = pool.is_stale(now)
                 figures.add("pool_capacity", float(entry.value), name)
                 figures.add("pool_used_outside", float(entry.used_outside), name)
                 figures.add("pool_held", (pool.capacity - pool.free) / UNIT, name)
