@@ -54,10 +54,15 @@ def test_the_warning_of_a_stalled_rollout_is_true_and_so_is_its_remedy(cluster):
     def versions():
         return [each["metadata"]["labels"].get("version") for each in cluster.list("Pod", tenant.namespace)]
 
-    # Its own running pod is not held against it.
-    assert cluster.patch(
-        reply.body, {"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}}
-    ).warnings == [warning]
+    smaller, larger = (workload("Deployment", tenant.namespace, small(cpu=cpu)) for cpu in ("250m", "1"))
+    for update in (smaller, larger):  # Stalled or refused, it leaves its old pod where it is.
+        files = [update, workload("Job", tenant.namespace, small(cpu="250m"))]
+        first, job = json.loads(cluster.berth("check", "-f-", "-ojson", stdin=files).out)["workloads"]
+        assert (first["warnings"], job["allowed"]) == ([warning] * (update is smaller), False)
+
+    # Two of the smaller pods would fit, but one does not fit beside the old pod.
+    template = smaller["spec"]["template"] | {"metadata": {"labels": {"version": "2"}}}
+    assert cluster.patch(reply.body, {"spec": {"template": template}}).warnings == [warning]
     becomes(lambda: len(cluster.berth("refusals", "-n", tenant.namespace, "-ojson").json()), 1)
     assert versions() == [None]
 
@@ -102,6 +107,10 @@ def test_check_does_not_count_a_running_workload_against_itself(cluster):
     becomes(lambda: cluster.used_cpu(tenant), "500m")
 
     assert cluster.berth("check", "-f-", stdin=made).code == 0
+    for listed, judged in (("all", "Deployment"), ("rs,pods", "ReplicaSet"), ("pods", "Pod")):
+        running = cluster.kubectl("get", listed, "-n", tenant.namespace, "-oyaml").must()
+        [found] = cluster.berth("check", "-f-", "-ojson", stdin=running).json()["workloads"]
+        assert (found["kind"], found["admitted"], found["quotaLeft"]["cpu"]) == (judged, 1, "0")
     assert (
         cluster.berth("check", "-f-", stdin=workload("Deployment", tenant.namespace, name="another")).code
         == 1

@@ -260,3 +260,19 @@ def test_the_items_of_a_typed_list_need_no_kind():
 def test_sizes_are_not_taken_beside_workloads_nor_without_their_unit():
     assert "not both" in check(CLEAN, "--account=acme", "--cpu=1").failure(2)
     assert "2048 is under 1Mi" in berth("check", "--offline", "--account=acme", "--memory=2048").failure(2)
+
+
+def test_a_request_above_its_limit_fails_the_check_in_observe_mode_too():
+    content = CLEAN.replace("{cpu: 50m}", "{cpu: 50m}\n            requests: {cpu: 60m}")
+
+    result = check(content + "---\n" + yaml.safe_dump(objects.account("acme", "free", mode="observe")))
+
+    assert (result.code, "Deployment/server in team (<stdin>:18): invalid" in result.out) == (1, True)
+    assert "requests.cpu of container 'log' (60m) is above its limit (50m)" in result.out
+
+
+def test_a_daemon_set_with_no_nodes_says_that_it_is_judged_as_one_pod():
+    daemons, node = workload("DaemonSet", "ns"), objects.manifest("v1", "Node", "a")
+
+    assert "Warning: No Nodes are known, so DaemonSet/server is judged as one pod" in check(daemons).must()
+    assert outcome(check([daemons, node], "-ojson"))["warnings"] == []

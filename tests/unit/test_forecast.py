@@ -8,7 +8,7 @@ from tests.harness.values import amounts, terms
 from webhook.model.core import Node
 from webhook.model.workload import Workload
 from webhook.policy.fit import Snapshot
-from webhook.policy.forecast import forecast
+from webhook.policy.forecast import forecast, forecast_exempt
 from webhook.policy.nodes import qualify
 
 
@@ -42,6 +42,75 @@ def rolling(**update):
 )
 def test_when_a_rolling_update_would_stall(kind, cpu, spec, stalls):
     assert ["would stall" in each for each in outlook(kind, cpu, **spec).warnings()] == [True] * stalls
+
+
+@pytest.mark.parametrize(
+    ("old_cpu", "old_count", "cpu", "replicas", "stalls", "held"),
+    [
+        ("500m", 1, "250m", 1, True, "500m"),
+        ("300m", 1, "200m", 1, False, "200m"),
+        ("300m", 1, "150m", 2, True, "300m"),
+        ("500m", 2, "250m", 1, False, "250m"),
+        ("100m", 1, "300m", 1, True, "300m"),
+        ("400m", 2, "600m", 2, False, "400m"),
+    ],
+    ids=["smaller", "smaller and fits", "second new pod", "scaled down", "the next update", "refused"],
+)
+def test_an_update_finds_the_old_pods_at_their_own_size(old_cpu, old_count, cpu, replicas, stalls, held):
+    own = amounts(cpu=old_cpu, pods=str(old_count))
+
+    result = outlook("Deployment", cpu, own, own, replicas=replicas)
+
+    assert (result.rollout_stalls, result.used_after["cpu"]) == (stalls, amounts(cpu=held)["cpu"])
+
+
+def test_recreate_frees_the_old_pods_room_even_if_the_new_are_refused():
+    own = amounts(cpu="400m", pods="1")
+
+    assert outlook("Deployment", "600m", own, own, strategy={"type": "Recreate"}).used_after == {}
+
+
+def test_a_suspended_job_makes_no_pod():
+    own = amounts(cpu="400m", pods="1")
+    job, scheduled = (outlook(kind, "2", own, own, suspend=True) for kind in ("Job", "CronJob"))
+
+    assert (job.replicas, job.refusal, job.used_after) == (0, None, {})
+    assert (scheduled.replicas, scheduled.refusal, scheduled.used_after) == (0, None, own)
+    assert job.warnings()[0].startswith("Job/server is suspended. Once resumed, a pod would be refused.")
+    assert outlook("Job", "100m", suspend=True).warnings() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "asked", "limit", "fault"),
+    [
+        ("cpu", "300m", "100m", "(300m) is above its limit (100m)"),
+        ("cpu", "100m", "300m", None),
+        ("cpu", "300m", None, None),
+        ("berth.mcp/seats", "1", "2", "(1) needs an equal limit"),
+        ("hugepages-2Mi", "2Mi", None, "(2Mi) needs an equal limit"),
+        ("berth.mcp/seats", "1", "1", None),
+    ],
+)
+def test_requests_that_the_api_server_rejects(name, asked, limit, fault):
+    resources = {"requests": {name: asked}, "limits": {name: limit} if limit else {}}
+    made = Workload.model_validate(objects.workload("Job", "ns", {"name": "main", "resources": resources}))
+    refusal = fault and f"The API server would reject it: requests.{name} of container 'main' {fault}."
+
+    for result in (forecast(made, terms(), {}, {}, None), forecast_exempt(made)):
+        assert (result.refusal, result.admitted) == (refusal, 0 if fault else 1)
+
+
+def test_a_resource_limit_mends_the_request_of_a_pod_but_not_of_a_template():
+    main = {"name": "main", "resources": {"requests": {"cpu": "300m"}, "limits": {"cpu": "100m"}}}
+    alone, job = (
+        Workload.of_pod(values.pod(main)),
+        Workload.model_validate(objects.workload("Job", "ns", main)),
+    )
+
+    def is_invalid(workload, **options):
+        return forecast(workload, terms("pro", limit=values.limit(), **options), {}, {}, None).is_invalid
+
+    assert (is_invalid(alone), is_invalid(alone, observe=True), is_invalid(job)) == (False, True, True)
 
 
 def test_how_many_replicas_fit():

@@ -38,5 +38,5 @@ class WorkloadAdvice:
         workload, namespace = request.object.but(kind=request.kind.kind), request.namespace
         terms = await pod_terms(source, workload.pod, namespace, self._settings)
         used = self._book.used(terms.tenant.name, namespace) if terms.tenant else {}
-        own = self._book.used_by(namespace, workload.charged_as)
+        own = self._book.used_by(namespace, workload.title)
         return forecast(workload, terms, used, own, list(self._nodes.items.values())).warnings()

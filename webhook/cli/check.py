@@ -63,12 +63,17 @@ def _diff(result: Forecast) -> list[str]:
 
 
 def _is_refused(result: Forecast) -> bool:
-    return bool(result.refusal) and not result.terms.observe
+    return result.is_invalid or (bool(result.refusal) and not result.terms.observe)
 
 
 def _as_data(result: Forecast, place: str, nodes: Qualification | None) -> dict[str, Any]:
     workload, terms = result.workload, result.terms
     left = remaining(terms.allowance, result.used_after) if terms.allowance else None
+    warnings = [*result.injection.warnings, *result.warnings()[bool(result.refusal) :]]
+    if workload.replicas is None and nodes is None:
+        warnings.append(
+            f"No Nodes are known, so {workload.title} is judged as one pod; add the Nodes to the files"
+        )
     return {
         "kind": workload.kind,
         "namespace": workload.metadata.namespace,
@@ -84,7 +89,7 @@ def _as_data(result: Forecast, place: str, nodes: Qualification | None) -> dict[
         "resourceLimit": terms.limit and terms.limit.name,
         "patch": json_patch(workload.pod, result.injection.pod),
         "pod": _injected_part(result.injection.pod),
-        "warnings": [*result.injection.warnings, *result.warnings()[bool(result.refusal) :]],
+        "warnings": warnings,
         "quotaLeft": left and {name: format_quantity(value) for name, value in left.items()},
         "nodes": nodes and nodes.passed,
     }
@@ -98,6 +103,7 @@ def _print(result: Forecast, place: str, nodes: Qualification | None, *, is_know
         if result.refusal
         else "admitted"
     )
+    verdict = "invalid" if result.is_invalid else verdict
     say(
         f"{workload.title} in {workload.metadata.namespace} ({place}): {verdict}",
         "red" if result.refusal else "green",

@@ -147,6 +147,19 @@ def _add_config_map(document: Document, overlay: Overlay, namespace: str, inputs
         ]
 
 
+def _drop_owned(inputs: Inputs) -> None:
+    """`kubectl get all` has the same pods three times: as a Deployment, its ReplicaSet and themselves."""
+    titles = {(each.metadata.namespace, each.title) for each, _ in inputs.workloads}
+    kept = [
+        (each, place)
+        for each, place in inputs.workloads
+        if not any((each.metadata.namespace, owner) in titles for owner in each.owners)
+    ]
+    if dropped := len(inputs.workloads) - len(kept):
+        inputs.notes.append(f"{dropped} object(s) are judged only as part of the workloads that own them")
+    inputs.workloads = kept
+
+
 def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: str) -> Inputs:
     """Governing objects go into `overlay`, wherever they stand. Unrelated kinds are passed over."""
     inputs = Inputs()
@@ -168,6 +181,7 @@ def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: s
             r"((apps|batch|extensions)/)?v[0-9a-z]+", api_version
         ):
             raise BadInput(f"{document.place()}: Kubernetes has no {kind} in {api_version}")
+    _drop_owned(inputs)
     return inputs
 
 

@@ -15,14 +15,14 @@ from webhook.model.base import Key, Object
 from webhook.model.core import Namespace, Node
 from webhook.model.names import ACCOUNT_LABEL, EXEMPT_NAMESPACES
 from webhook.model.pod import Pod, PodStatus
-from webhook.model.quantity import Amounts, total
+from webhook.model.quantity import Amounts, excess, total
 from webhook.model.workload import Workload
-from webhook.policy.forecast import Forecast, forecast
-from webhook.policy.inject import Injection
+from webhook.policy.forecast import Forecast, forecast, forecast_exempt
 from webhook.policy.patch import json_patch
-from webhook.policy.terms import Terms
 
 T = TypeVar("T", bound=Object)
+
+_WHOLE_NAMESPACE = ""
 
 
 class Overlay:
@@ -85,17 +85,20 @@ class Rehearsal:
         self._by_workload: dict[str, dict[str, Amounts]] = {}
 
     async def _pods_of(self, namespace: str) -> dict[str, Amounts]:
+        """Charges by title: a pod's is under its own and under each of its owners'."""
         if namespace not in self._by_workload:
             found: dict[str, Amounts] = {}
             for pod in await self._client.list(kinds.PODS, namespace) if self._client else ():
-                found[pod.workload] = total([found.get(pod.workload, {}), charged(pod).amounts])
+                alone, amounts = Workload.of_pod(pod), charged(pod).amounts
+                for title in (_WHOLE_NAMESPACE, alone.title, *alone.owners):
+                    found[title] = total([found.get(title, {}), amounts])
             self._by_workload[namespace] = found
         return self._by_workload[namespace]
 
     async def _count(self, account: str) -> Amounts:
         found = await self._overlay.every(kinds.NAMESPACES, labelSelector=f"{ACCOUNT_LABEL}={account}")
         parts = [await self._pods_of(each.name) for each in found if each.account == account]
-        return total(amounts for part in parts for amounts in part.values())
+        return total(part.get(_WHOLE_NAMESPACE, {}) for part in parts)
 
     async def used(self, account: str) -> Amounts:
         if account not in self._used:
@@ -108,20 +111,19 @@ class Rehearsal:
 
     async def forecast(self, workload: Workload, namespace: str) -> Forecast:
         if namespace in EXEMPT_NAMESPACES:
-            count = 1 if workload.replicas is None else workload.replicas
-            return Forecast(workload, Terms(), Injection(workload.pod), count, count, None, {}, {}, False)
+            return forecast_exempt(workload)
         terms = await pod_terms(self._overlay, workload.pod, namespace, self._settings)
         if terms.tenant is None:
             return forecast(workload, terms, {}, {}, self._nodes)
         used, present = await self.used(terms.tenant.name), await self._pods_of(namespace)
         # Applying a workload again replaces its pods. One with a generated name never comes again.
-        result = forecast(
-            workload, terms, used, present.get(workload.charged_as, {}) if workload.name else {}, self._nodes
-        )
+        own = present.get(workload.title, {}) if workload.name else {}
+        if own and workload.kind == "Pod":  # Its node is the scheduler's choice, not a way round it.
+            workload = Workload.of_pod(workload.pod.with_spec(node_name=""))
+        result = forecast(workload, terms, used, own, self._nodes)
         self._used[terms.tenant.name] = result.used_after
-        present[workload.charged_as] = {
-            name: value * result.admitted for name, value in result.charge.items()
-        }
+        for title in (workload.title, *workload.owners):
+            present[title] = total([excess(present.get(title, {}), own), result.held])
         return result
 
 

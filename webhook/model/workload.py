@@ -9,6 +9,12 @@ from webhook.model.core import VolumeClaim
 from webhook.model.names import POD_LEVEL_RESOURCES
 from webhook.model.pod import ClaimReference, Condition, Container, Pod, Volume
 
+_MADE_BY = {
+    "Pod": ("ReplicaSet", "StatefulSet", "DaemonSet", "Job"),
+    "ReplicaSet": ("Deployment",),
+    "Job": ("CronJob",),
+}
+
 
 def _count_or_percentage(value: int | str) -> int | str:
     if isinstance(value, str) and not (value.endswith("%") and value[:-1].isdecimal() and len(value) < 10):
@@ -42,6 +48,7 @@ class WorkloadSpec(Model):
     update_strategy: UpdateStrategy = UpdateStrategy()
     volume_claim_templates: tuple[VolumeClaim, ...] = ()
     job_template: JobTemplate | None = None
+    suspend: bool = False
 
 
 class WorkloadStatus(Model):
@@ -91,12 +98,17 @@ class Workload(Object):
         return f"{self.kind}/{self.name or self.metadata.generate_name}"
 
     @property
-    def charged_as(self) -> str:
-        """What its pods call their workload."""
+    def owners(self) -> frozenset[str]:
+        """The titles of the workloads whose pods include this one's."""
         owner = self.controller
-        return (
-            f"{owner.kind}/{owner.name}" if owner and owner.kind in ("Deployment", "CronJob") else self.title
-        )
+        if owner is None or owner.kind not in _MADE_BY.get(self.kind, ()):
+            return frozenset()
+        top = [Pod(metadata=self.metadata).workload] if self.kind == "Pod" else []
+        return frozenset([f"{owner.kind}/{owner.name}", *top])
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.spec.suspend or self._running_spec.suspend
 
     @property
     def _running_spec(self) -> WorkloadSpec:

@@ -1,17 +1,19 @@
 """What would become of a workload's pods, by the very functions that admission calls."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from webhook.model.account import PlanSpec
 from webhook.model.core import Node
-from webhook.model.pod import ClaimSpec
-from webhook.model.quantity import Amounts, excess, total
+from webhook.model.names import PODS
+from webhook.model.pod import ClaimSpec, Pod
+from webhook.model.quantity import UNIT, Amounts, excess, format_quantity, largest, total
 from webhook.model.workload import Share, Workload
 from webhook.policy.inject import Injection, inject
 from webhook.policy.nodes import qualify
 from webhook.policy.terms import Terms
-from webhook.policy.verdict import Verdict, judge_create, refusal_message
+from webhook.policy.verdict import Verdict, judge_create, listed, refusal_message
 
 ROLLOUT_REMEDY = "Set its rollingUpdate to maxSurge: 0 and maxUnavailable: 1, or leave room for one more pod"
 
@@ -29,6 +31,11 @@ class Forecast:
     """For each pod."""
     used_after: Amounts
     rollout_stalls: bool
+    held: Amounts
+    """The part of `used_after` that is this workload's, with any old pods that stay."""
+    is_invalid: bool = False
+    """The refusal is the API server's own, so it holds in observe mode too."""
+    refusal_on_resume: str | None = None
 
     def warnings(self) -> list[str]:
         title, found = self.workload.title, []
@@ -40,12 +47,20 @@ class Forecast:
             )
         elif self.refusal:
             found.append(f"The pods of {title} would be refused. {self.refusal}")
+        if self.refusal_on_resume:
+            found.append(
+                f"{title} is suspended. Once resumed, a pod would be refused. {self.refusal_on_resume}"
+            )
         if self.rollout_stalls:
             found.append(
                 f"A rolling update of {title} would stall: it starts a new pod before it stops an old one, "
                 f"and the account has no room for both. {ROLLOUT_REMEDY}."
             )
-        return [f"Observe mode: {each}" for each in found] if self.terms.observe else found
+        return (
+            [f"Observe mode: {each}" for each in found]
+            if self.terms.observe and not self.is_invalid
+            else found
+        )
 
 
 def _scaled(amounts: Amounts, count: int) -> Amounts:
@@ -82,11 +97,36 @@ def _with_claim_templates(workload: Workload, terms: Terms) -> Terms:
     return replace(terms, claims={**terms.claims, **claims})
 
 
-def forecast(
+def _bad_requests(pod: Pod) -> Iterator[str]:
+    holders = [(f"container {each.name!r}", each.resources) for each in pod.spec.all_containers]
+    for holder, resources in [*holders, ("the pod", pod.spec.resources)]:
+        for name, request in resources.requests.items():
+            limit = resources.limits.get(name)
+            subject = f"requests.{name} of {holder} ({format_quantity(request)})"
+            if limit is not None and request > limit:
+                yield f"{subject} is above its limit ({format_quantity(limit)})"
+            # Kubernetes overcommits neither extended resources nor huge pages.
+            elif limit != request and re.match(r"hugepages-|(?!.*kubernetes\.io/).*/", name):
+                yield f"{subject} needs an equal limit"
+
+
+def _rejection(workload: Workload, mutated: Pod) -> str | None:
+    """The API server validates a pod after the webhooks have changed it, and a template as it is written."""
+    faults = list(_bad_requests(mutated if workload.kind == "Pod" else workload.pod))
+    return f"The API server would reject it: {listed(faults)}." if faults else None
+
+
+def _old_pods(own: Amounts, replicas: int) -> tuple[int, Amounts]:
+    """The pods that an update starts from, and their charge. Any beyond `replicas` go at once."""
+    count = own.get(PODS, 0) // UNIT
+    if count <= replicas:
+        return count, own
+    return replicas, {name: value * replicas // count for name, value in own.items()}
+
+
+def _if_running(
     workload: Workload, terms: Terms, used: Amounts, own: Amounts, nodes: Sequence[Node] | None
 ) -> Forecast:
-    """`used` is the account's usage now, and `own` the part of it that this workload will replace."""
-    terms = _with_claim_templates(workload, terms)
     injection = inject(workload.pod, terms)
     verdict: Verdict = judge_create(workload.pod if injection.violations else injection.pod, terms)
     replicas = workload.replicas
@@ -95,9 +135,17 @@ def forecast(
     others, each = excess(used, own), verdict.charge or {}
     room = _room_for(terms.allowance, others, each, replicas + 1)
     admitted = 0 if verdict.violations else min(room, replicas)
-    used_after = total([others, _scaled(each, admitted)])
+    held = _scaled(each, admitted)
     if terms.allowance and admitted < replicas:
-        verdict = verdict.against_totals(terms.allowance, used_after, total([used_after, each]))
+        before = total([others, held])
+        verdict = verdict.against_totals(terms.allowance, before, total([before, each]))
+    # No old pod stops until there is one pod too many, and the old ones count at their own size.
+    old_count, old = _old_pods(own, replicas)
+    needed = replicas + 1 - old_count
+    surges = admitted == replicas and _must_surge(workload, replicas)
+    is_stuck = surges and _room_for(terms.allowance, total([others, old]), each, needed) < needed
+    if is_stuck or (admitted < replicas and workload.spec.strategy.type != "Recreate"):
+        held = largest([held, old])
     return Forecast(
         workload=workload,
         terms=terms,
@@ -106,6 +154,35 @@ def forecast(
         admitted=admitted,
         refusal=refusal_message(verdict, terms) if admitted < replicas else None,
         charge=each,
-        used_after=used_after,
-        rollout_stalls=admitted == replicas == room and _must_surge(workload, replicas),
+        used_after=total([others, held]),
+        rollout_stalls=is_stuck or (surges and room == replicas),
+        held=held,
     )
+
+
+def _as_applied(result: Forecast, used: Amounts, own: Amounts) -> Forecast:
+    """A workload that is invalid or suspended makes no pod."""
+    workload = result.workload
+    idle = replace(result, admitted=0, rollout_stalls=False, used_after=used, held=own)
+    if rejection := _rejection(workload, workload.pod if result.terms.observe else result.injection.pod):
+        return replace(idle, refusal=rejection, is_invalid=True)
+    if not workload.is_suspended:
+        return result
+    idle = replace(idle, replicas=0, refusal=None, refusal_on_resume=result.refusal)
+    # Suspending a Job stops its pods. A CronJob lets those that have started finish.
+    return replace(idle, used_after=excess(used, own), held={}) if workload.kind == "Job" else idle
+
+
+def forecast(
+    workload: Workload, terms: Terms, used: Amounts, own: Amounts, nodes: Sequence[Node] | None
+) -> Forecast:
+    """`used` is the account's usage now, and `own` the part of it that this workload will replace."""
+    terms = _with_claim_templates(workload, terms)
+    return _as_applied(_if_running(workload, terms, used, own, nodes), used, own)
+
+
+def forecast_exempt(workload: Workload) -> Forecast:
+    """In a namespace that Berth leaves alone."""
+    count = 1 if workload.replicas is None else workload.replicas
+    result = Forecast(workload, Terms(), Injection(workload.pod), count, count, None, {}, {}, False, {})
+    return _as_applied(result, {}, {})
