@@ -104,6 +104,16 @@ def test_a_waiting_pod_counts_nodes_by_reason_and_names_the_holders(cluster):
     assert '"version": 42' in explained(cluster, "holder", namespace)["Granted"]
 
 
+def test_large_needs_are_shown_as_sizes_and_a_set_without_its_node_is_marked(cluster):
+    namespace, swap, gone = cluster.namespace(), unique("swap"), unique("gone")
+    cluster.own(resource_set(gone, "Host", **{swap: 16 << 30}))
+    cluster.create(pod(namespace, small(asks={swap: 4 << 30}), name="waiter"))
+
+    assert explained(cluster, "waiter", namespace)["Needs"] == (
+        f"4Gi of berth.mcp/{swap}: {gone} has 16Gi of 16Gi free (version 1, age -, no such Node)"
+    )
+
+
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "Job"])
 def test_a_refused_workload_says_why_and_then_how_to_make_it_retry(cluster, sandbox, kind):
     tenant = cluster.tenant("free")
@@ -143,6 +153,13 @@ def test_an_account_shows_what_is_charged_to_it_and_its_refusals(cluster):
         found["Charged"] == f"{tenant.namespace}/Deployment/server: cpu 500m, memory 128Mi, disk 2Gi, pods 2"
     )
     assert found["Refused"].startswith("ReplicaSet/server-")
+    assert "Problem" not in found
+
+    cluster.patch(cluster.get("Account", tenant.name), {"spec": {"defaultResourceLimit": "smal"}}).must()
+    problem = explained(cluster, f"account/{tenant.name}")["Problem"]
+    assert problem.startswith(
+        "ResourceLimit 'smal', named by the Account's defaultResourceLimit, was not found"
+    )
 
 
 def test_observe_mode_sees_that_pods_without_limits_would_not_all_fit(cluster):

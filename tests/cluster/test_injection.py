@@ -280,6 +280,10 @@ def test_a_clash_with_pod_level_resources_is_named(cluster, pod_level):
 
     assert "need 2 of cpu, above the pod-level limit (1)" in cluster.dry_run(made).refusal()
 
+    made["spec"]["resources"]["limits"]["cpu"] = "4"
+    made["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "100m"}}
+    assert "derived from the containers' own, remove those" in cluster.dry_run(made).refusal()
+
 
 def test_a_pod_that_is_valid_without_berth_is_never_invalid_with_it(cluster):
     plain = cluster.namespace()

@@ -73,10 +73,10 @@ def test_even_a_killed_sandbox_takes_its_processes_with_it(sandbox, tmp_path):
 
 
 def test_it_says_what_is_wrong_and_touches_nothing_that_is_not_its_own(sandbox, tmp_path):
-    def attempt(*flags, **variables):
-        return run([*BERTH, "sandbox", "--dir", tmp_path, *flags], **variables).failure()
+    def attempt(*flags, code=1, **variables):
+        return run([*BERTH, "sandbox", "--dir", tmp_path, *flags], **variables).failure(code)
 
-    assert "lacks these programs: etcd, kube-apiserver" in attempt("--binaries", tmp_path)
+    assert "lacks these programs: etcd, kube-apiserver" in attempt("--binaries", tmp_path, code=2)
     unpackaged = attempt("--kubernetes=1.99", BERTH_SANDBOX_BINARIES="")
     assert "conda-forge has no kubernetes-server 1.99" in unpackaged
     assert "name it in BERTH_SANDBOX_BINARIES" in unpackaged

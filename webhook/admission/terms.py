@@ -70,6 +70,13 @@ async def _find_limits(source: Source, name: str, path: list[str]) -> list[Resou
     return []
 
 
+async def find_limit(
+    source: Source, reference: Reference, namespace: str, account: AccountSpec | None, settings: Settings
+) -> ResourceLimit | Violation:
+    path = references.search_path(namespace, settings.shared_namespaces, account)
+    return references.choose_limit(reference, account, path, await _find_limits(source, reference.name, path))
+
+
 async def _with_limit(source: Source, pod: Pod, namespace: str, terms: Terms, settings: Settings) -> Terms:
     account = terms.tenant.spec if terms.tenant else None
     owner = references.template_name(pod)
@@ -79,8 +86,7 @@ async def _with_limit(source: Source, pod: Pod, namespace: str, terms: Terms, se
     )
     if not isinstance(chosen, Reference):
         return replace(terms, violations=(*terms.violations, chosen)) if chosen else terms
-    path = references.search_path(namespace, settings.shared_namespaces, account)
-    limit = references.choose_limit(chosen, account, path, await _find_limits(source, chosen.name, path))
+    limit = await find_limit(source, chosen, namespace, account, settings)
     if isinstance(limit, Violation):
         return replace(terms, reference=chosen, violations=(*terms.violations, limit))
     claims = {

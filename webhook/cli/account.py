@@ -1,12 +1,13 @@
 """`berth account`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from webhook.admission.terms import Settings
+from webhook.admission.terms import Settings, find_limit
 from webhook.cli.base import BadInput, Refused, checked, group, pairs, with_client
 from webhook.cli.output import Output, complain, emit, say, table
 from webhook.cli.quota_view import account_quota, print_quota
@@ -20,13 +21,12 @@ from webhook.control.rehearsal import Impact, Overlay, labelled, rehearse_pods
 from webhook.model.account import Account, AccountSpec
 from webhook.model.base import Key, Metadata
 from webhook.model.core import Namespace
-from webhook.model.labels import check_label_name, check_object_name, is_object_name
+from webhook.model.labels import check_label_name, check_object_name
 from webhook.model.limit_schema import check_bytes
 from webhook.model.names import ACCOUNT_FINALIZER, ACCOUNT_LABEL, DISK, EXEMPT_NAMESPACES, MEMORY, SCHEDULER
 from webhook.model.quantity import parse_size
-from webhook.model.resource_limit import Form
 from webhook.policy.quota import TOTALS
-from webhook.policy.reference import choose_limit, search_path
+from webhook.policy.reference import search_path
 from webhook.policy.terms import Reference, Violation
 
 app = group("Manage Accounts: a tenant, its plan and its namespaces.")
@@ -163,8 +163,8 @@ async def _impacts(
     )
 
 
-async def _limit_faults(
-    client: Client, spec: AccountSpec, namespaces: list[str], settings: Settings
+async def limit_faults(
+    client: Client, spec: AccountSpec, namespaces: Sequence[str], settings: Settings
 ) -> list[str]:
     """For each limit that the Account names, why admission would refuse a pod that got it."""
     references = [
@@ -181,17 +181,9 @@ async def _limit_faults(
     overlay = Overlay(client)
     faults: dict[str, str] = {}
     for reference in (each for each in references if each.name):
-        for namespace in namespaces or [""]:
-            path = [each for each in search_path(namespace, settings.shared_namespaces, spec) if each]
-            stored = [
-                await overlay.get(kinds.LIMITS, form.prefix + reference.name, place)
-                for place in path
-                for form in Form
-                if is_object_name(reference.name)
-            ]
-            chosen = choose_limit(
-                reference, spec, path, [each.limit for each in stored if each and each.limit]
-            )
+        for namespace in namespaces or settings.shared_namespaces[:1]:
+            chosen = await find_limit(overlay, reference, namespace, spec, settings)
+            path = search_path(namespace, settings.shared_namespaces, spec)
             # It may well be where the caller may not look.
             if isinstance(chosen, Violation) and overlay.hidden.isdisjoint(path):
                 faults.setdefault(reference.name, chosen.message)
@@ -206,7 +198,7 @@ async def _save(client: Client, name: str, flags: Flags, stored: Account | None,
     namespaces = [each for each in members if each not in leaving] + [each.name for each in joining]
     settings = read_settings(flags.shared_namespaces, flags.scheduler_name)
     impacts = await _impacts(client, name, spec, namespaces, settings)
-    faults = await _limit_faults(client, AccountSpec.model_validate(spec), namespaces, settings)
+    faults = await limit_faults(client, AccountSpec.model_validate(spec), namespaces, settings)
     if impacts:
         print_impacts(impacts)
     if impacts and stored is None and not flags.mode:

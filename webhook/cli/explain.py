@@ -10,6 +10,7 @@ from typer import Argument
 
 from webhook.admission.refusals import REFUSED
 from webhook.admission.terms import Settings, account_terms, pod_terms
+from webhook.cli.account import limit_faults
 from webhook.cli.base import BadInput, Namespace, Refused, with_client
 from webhook.cli.output import Output, age, emit, say
 from webhook.cli.refusals import last_seen, recent_refusals, since
@@ -22,10 +23,10 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.survey import Survey, survey
 from webhook.control.rehearsal import Overlay, Rehearsal
-from webhook.model.core import ClusterEvent
+from webhook.model.core import ClusterEvent, Node
 from webhook.model.names import APPLIED_ANNOTATION, CPU, EXEMPT_NAMESPACES, GRANT_ANNOTATION, SCHEDULER
 from webhook.model.pod import Pod
-from webhook.model.quantity import UNIT, Amounts, total
+from webhook.model.quantity import Amounts, format_quantity, total
 from webhook.model.workload import Workload
 from webhook.policy.charge import demand
 from webhook.policy.nodes import qualify
@@ -69,23 +70,30 @@ def _applied(pod: Pod, terms: Terms) -> str:
     )
 
 
-def _needs(pod: Pod, found: Survey) -> Lines:
+def _needs(pod: Pod, found: Survey, nodes: Sequence[Node] | None) -> Lines:
+    names = None if nodes is None else {each.name for each in nodes}
     lines, now = [], datetime.now(UTC)
     for resource, need in sorted(demand(pod).items()):
         owners = sorted(
             (each for each in found.sets if resource in each.entries),
             key=lambda each: -found.pool(each, resource).free,
         )
-        lines += [] if owners else [("Needs", f"{need // UNIT} of {resource}, which nobody publishes")]
+        lines += (
+            [] if owners else [("Needs", f"{format_quantity(need)} of {resource}, which nobody publishes")]
+        )
         for owner in owners[:MAX_LISTED]:
             pool = describe_pool(found, owner, resource, now)
             figures = f"{number(pool['free'])} of {number(pool['capacity'])} free"
             figures += f", {number(pool['usedOutside'])} used outside" if pool["usedOutside"] else ""
             state = f"version {pool['version']}, age {age(pool['ageSeconds'])}" + ", stale" * pool["stale"]
+            state += ", no such Node" * (not (owner.is_floating or names is None or owner.name in names))
             holders = list_pods(found.holders(owner, resource))
             held = f", held by {listed(holders)}" if holders else ""
             lines.append(
-                ("Needs", f"{need // UNIT} of {resource}: {owner.name} has {figures} ({state}){held}")
+                (
+                    "Needs",
+                    f"{format_quantity(need)} of {resource}: {owner.name} has {figures} ({state}){held}",
+                )
             )
     return lines
 
@@ -98,7 +106,7 @@ async def _waiting(overlay: Overlay, client: Client, pod: Pod) -> Lines:
         lines.append(
             ("Nodes", describe_nodes(qualify(pod, nodes, found.snapshot if found else None, time.time())))
         )
-    lines += _needs(pod, found) if found else []
+    lines += _needs(pod, found, nodes) if found else []
     said = next((each.message for each in pod.status.conditions if each.type == "PodScheduled"), "")
     return [
         *lines,
@@ -238,6 +246,9 @@ async def _explain_account(overlay: Overlay, client: Client, name: str, settings
     ]
     if account.spec.default_resource_limit:
         lines.append(("Default", f"other pods that name none get {account.spec.default_resource_limit}"))
+    lines += [
+        ("Problem", each) for each in await limit_faults(client, account.spec, account.status.scope, settings)
+    ]
     if account.status.reservations:
         lines.append(("In flight", listed([str(each.pod) for each in account.status.reservations])))
     if account.metadata.deletion_timestamp:

@@ -10,10 +10,10 @@ from typing import Annotated
 
 from typer import Option
 
-from webhook.cli.base import Refused, run, until_signalled
+from webhook.cli.base import BadInput, Refused, run, until_signalled
 from webhook.cli.output import say
 from webhook.sandbox.binaries import check_folder, fetch_control_plane
-from webhook.sandbox.errors import SandboxError
+from webhook.sandbox.errors import BadChoice, SandboxError
 from webhook.sandbox.run import Layout
 from webhook.sandbox.run import sandbox as running
 
@@ -77,6 +77,8 @@ def sandbox(
     async def until_interrupted() -> None:
         try:
             await until_signalled(fetch_and_run())
+        except BadChoice as error:
+            raise BadInput(str(error)) from None
         except (SandboxError, OSError) as error:
             raise Refused(str(error)) from None
 

@@ -14,6 +14,11 @@ from webhook.model.resource_limit import ResourceLimit
 from webhook.policy.terms import Reason, Violation
 
 SERVER_NAMES = ("main", "mcp", "mcp-server")
+_POD_LEVEL_REMEDIES = {
+    # By the time of admission, one that the API server filled in cannot be told from the user's.
+    "request": "raise spec.resources.requests or, if it was derived from the containers' own, remove those",
+    "limit": "raise or remove spec.resources",
+}
 
 
 def named_server(pod: Pod) -> str | None:
@@ -71,8 +76,7 @@ def check_pod_level(pod: Pod, limit: ResourceLimit) -> list[Violation]:
         Violation(
             Reason.CONFLICT,
             f"With ResourceLimit {limit.name!r} the containers need {format_quantity(need)} of {resource}, "
-            f"above the pod-level {kind} ({format_quantity(bounds[resource])}); "
-            "raise or remove spec.resources",
+            f"above the pod-level {kind} ({format_quantity(bounds[resource])}); " + _POD_LEVEL_REMEDIES[kind],
         )
         for resource in POD_LEVEL_RESOURCES
         for kind, bounds, need in (

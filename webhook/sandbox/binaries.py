@@ -6,7 +6,7 @@ import platform
 import re
 from pathlib import Path
 
-from webhook.sandbox.errors import SandboxError
+from webhook.sandbox.errors import BadChoice, SandboxError
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 TESTED_VERSIONS = {"1.31": "1.31.4", "1.34": "1.34.3"}
@@ -18,7 +18,7 @@ _INSTEAD = (
 
 def check_folder(folder: Path) -> Path:
     if missing := [name for name in PROGRAMS if not os.access(folder / name, os.X_OK)]:
-        raise SandboxError(f"{folder} lacks these programs: {', '.join(missing)}")
+        raise BadChoice(f"{folder} lacks these programs: {', '.join(missing)}")
     return folder.resolve()
 
 
@@ -61,7 +61,7 @@ async def _install(specs: list[str], prefix: Path, cache: Path) -> None:
 async def fetch_control_plane(version: str) -> Path:
     version = version.removeprefix("v")
     if not re.fullmatch(r"1\.(3[1-9]|[4-9][0-9])(\.[0-9]+)?", version):
-        raise SandboxError(f"--kubernetes must be 1.31 or later, such as 1.34 or 1.31.4, not {version!r}")
+        raise BadChoice(f"--kubernetes must be 1.31 or later, such as 1.34 or 1.31.4, not {version!r}")
     version = TESTED_VERSIONS.get(version, version)
     specs = [f"kubernetes-server {version}.*", f"kubernetes-client {version}.*", "etcd >=3.4.16,<3.6"]
     return check_folder(await fetch_packages(f"kubernetes-{version}", specs))

@@ -3,3 +3,7 @@
 
 class SandboxError(Exception):
     pass
+
+
+class BadChoice(SandboxError):
+    """What was asked for cannot be, on any machine."""
