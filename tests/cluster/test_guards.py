@@ -10,6 +10,7 @@ import pytest
 from tests.harness import objects
 from tests.harness.api import path_of
 from tests.harness.direct import HOST, Direct, review
+from tests.harness.load import at_once
 from tests.harness.objects import ACCOUNT, LIMIT, PARKED, container, expression, manifest, pod, small, term
 from tests.harness.sandbox import is_ready
 from tests.harness.servers import Authority, served
@@ -103,8 +104,11 @@ def test_a_client_ca_admits_only_its_own_certificates(cluster, sandbox, tmp_path
 
         assert caller(ours).validate(body)["allowed"]
         assert caller(None).post("/validate/account-pods", body) == (401, "a client certificate is required")
+        # Python 3.13 leaves a broken pipe in OpenSSL's error queue, where it would fail this thread's next
+        # read on any other connection. So the call has a thread of its own.
+        stranger = caller(theirs)
         with pytest.raises((ssl.SSLError, ConnectionError)):
-            caller(theirs).validate(body)
+            at_once(stranger.validate, [body])
 
 
 @pytest.mark.parametrize(
