@@ -273,7 +273,8 @@ def test_a_tenant_sees_its_own_account_and_cannot_tell_anothers_container_from_n
         mine.namespace, roles=["berth-tenant"], cluster_roles=[cluster.own(role)["metadata"]["name"]]
     )
 
-    assert shown(user, mine) | {"ageSeconds": 0} == shown(cluster, mine) | {"ageSeconds": 0}
+    # A collection may land between the two reads.
+    eventually(lambda: shown(user, mine) | {"ageSeconds": 0} == shown(cluster, mine) | {"ageSeconds": 0})
     assert user.berth("account", "get", mine.name, "-ojson").json()["usedCpu"] == 1000
     assert user.berth("usage", "show", "--account", mine.name, "-ojson").json()["cpuUsageMilicores"] == 450
     assert "to account" in user.berth("explain", "server").must()
