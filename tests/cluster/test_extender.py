@@ -46,6 +46,7 @@ def held(cluster, name):
 
 def test_bind_is_safe_to_repeat_and_checks_the_pod(cluster, sandbox):
     url, licence = sandbox.addresses["extender"], cluster.licence(1)
+    cluster.until_sets_are_heard()
     made = unwatched(cluster, **{licence: 1})
 
     assert bind(url, made, "node001", PodUID="another") == "the pod is gone"
@@ -71,6 +72,7 @@ def test_a_claim_is_undone_when_the_next_set_refuses(cluster, sandbox):
     first, second = sorted([unique("a"), unique("b")])
     cluster.own(resource_set(first, **{first: 1}))
     cluster.own(resource_set(second, **{second: 0}))
+    cluster.until_sets_are_heard()
     made = unwatched(cluster, **{first: 1, second: 1})
 
     assert bind(sandbox.addresses["extender"], made, "node001") == f"not enough berth.mcp/{second} is free"
@@ -87,6 +89,7 @@ def test_a_name_in_two_floating_sets_grants_nothing(cluster, sandbox):
     namespace, licence = cluster.namespace(), cluster.licence(5)
     with sandbox.down(*sandbox.replicas):
         rival = cluster.own(resource_set(unique("rival"), **{licence: 5}))
+    cluster.until_sets_are_heard()
 
     waiter = cluster.create(pod(namespace, small(asks={licence: 1})))
 

@@ -41,6 +41,7 @@ def settle(sandbox):
 @pytest.mark.portable
 def test_two_licences_bind_two_of_five_pods_and_a_third_when_one_goes(cluster):
     namespace, licence = cluster.tenant().namespace, cluster.licence(2)
+    cluster.until_sets_are_heard()
     pods = at_once(cluster.create, [asking(namespace, **{licence: 1}) for _ in range(5)])
     becomes(lambda: len(cluster.bound(namespace)), 2)
     holders = cluster.bound(namespace)
@@ -135,6 +136,7 @@ def test_a_pod_bound_by_someone_else_still_counts(cluster):
     cluster.call("POST", path_of(forced, "binding"), binding).must()
 
     publish(cluster, licence, licence, value=1)
+    cluster.until_sets_are_heard()
 
     assert "not enough" in cluster.parked(cluster.create(asking(namespace, **{licence: 1})))
 
@@ -159,6 +161,7 @@ def test_a_waiter_in_a_quiet_cluster_binds_within_two_seconds(cluster, sandbox, 
     entry = {"value": 0} if change == "more capacity" else {"value": 1, **observed(60, 30)}
     if change != "a first report":
         cluster.own(resource_set(licence, **{licence: entry | {"version": 1}}))
+    cluster.until_sets_are_heard()
     reason = cluster.parked(cluster.create(asking(namespace, **{licence: 1})))
     assert ("is stale" in reason) == (change == "fresh data")
     settle(sandbox)
@@ -273,6 +276,7 @@ def test_spread_and_pack_each_change_where_pods_land(cluster, sandbox):
         nodes = [cluster.node() for _ in range(3)]
         for node, count in zip(nodes, (8, 4, 4), strict=True):
             cluster.own(resource_set(node, "Host", **{gpu: count}))
+        cluster.until_sets_are_heard()
         placed = Counter(cluster.placed(cluster.create(asking(namespace, **{gpu: 1}))) for _ in range(4))
         return [placed[node] for node in nodes]
 
@@ -306,6 +310,7 @@ def test_the_one_node_in_a_thousand_is_found_at_the_first_attempt(cluster):
             )
         )
         cluster.own(resource_set(f"{batch}-500", "Host", **{gpu: 5}))
+        cluster.until_sets_are_heard()
 
         with cluster.watching("Pod", namespace) as events:
             landed = [cluster.placed(cluster.create(asking(namespace, **{gpu: 1}))) for _ in range(5)]
@@ -323,6 +328,7 @@ def test_a_set_that_is_made_again_still_counts_its_holders(cluster):
 
     cluster.remove(cluster.get("ResourceSet", licence))
     cluster.create(resource_set(licence, **{licence: 1}))
+    cluster.until_sets_are_heard()
 
     assert "not enough" in cluster.parked(cluster.create(asking(namespace, **{licence: 1})))
 

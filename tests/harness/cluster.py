@@ -154,6 +154,13 @@ class Cluster(Api):
         self.own(objects.resource_set(name, **{name: seats}))
         return name
 
+    def until_sets_are_heard(self):
+        """The extender has a cache of its own. When this last set shows there, so do the earlier writes."""
+        asks = {self.licence(1): 1}
+        marker = self.create(objects.pod(self.namespace(), objects.small(asks=asks)))
+        self.placed(marker)
+        self.delete(marker, gracePeriodSeconds=0).must()
+
     def user(self, namespace, rules=(), roles=(), cluster_roles=()):
         """A ServiceAccount, as a cluster of its own. `rules` and `roles` hold in `namespace` only."""
         name = unique("user")
