@@ -18,7 +18,7 @@ from tests.harness.objects import (
     unique,
 )
 from tests.harness.servers import other_webhook
-from tests.harness.waiting import becomes
+from tests.harness.waiting import becomes, eventually
 
 ZONE, REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
 NODES = {
@@ -241,12 +241,18 @@ def test_an_update_reaches_new_pods_only(cluster):
 
 
 def test_system_namespaces_and_plain_pods_are_never_sent_to_berth(cluster, sandbox):
-    before = sandbox.metric("berth_request_seconds_count")
+    def calls():
+        handlers = [f"{verb}/other-pods" for verb in ("mutate", "validate")]
+        return [sandbox.metric("berth_request_seconds_count", handler=each) for each in handlers]
+
+    cluster.dry_run(pod("default", labels={LIMIT: cluster.limit()})).must()
+    before = calls()
 
     cluster.dry_run(pod("kube-system", labels={LIMIT: "absent"})).must()
     cluster.dry_run(pod("default", labels={objects.ORCHESTRATOR: "mcp-server"})).must()
 
-    assert sandbox.metric("berth_request_seconds_count") == before
+    assert all(before)
+    assert calls() == before
 
 
 def test_a_sidecar_put_first_by_another_webhook_is_a_helper_and_is_charged(cluster):
@@ -351,8 +357,11 @@ def test_a_pod_with_an_injected_volume_runs(cluster):
     labels = {LIMIT: cluster.limit(volumes={"data": {"size": "2Gi", "storage_class": "fast"}})}
     namespace = cluster.namespace()
 
-    cluster.running(cluster.create(pod(namespace, name="p", labels=labels, volumes=[{"name": "data"}])))
+    made = cluster.create(pod(namespace, name="p", labels=labels, volumes=[{"name": "data"}]))
 
-    assert cluster.get("PersistentVolumeClaim", "p-data", namespace)["status"]["capacity"] == {
-        "storage": "2Gi"
-    }
+    claim = eventually(lambda: cluster.get("PersistentVolumeClaim", "p-data", namespace))
+    becomes(lambda: cluster.reread(claim)["status"].get("capacity"), {"storage": "2Gi"})
+    # The scheduler may retry on a stale copy of the claim, and then wait five minutes unless the claim
+    # changes again (kubernetes/kubernetes#93552).
+    eventually(lambda: cluster.node_of(made) or not cluster.label(claim, {"nudge": unique("n")}).must())
+    cluster.running(made)
