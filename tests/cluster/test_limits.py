@@ -148,6 +148,8 @@ def test_the_command_checks_a_limit_before_it_writes(cluster):
         "data.cpu_limit",
         "metadata.labels.a b",
     ]
+    misspelt = cluster.berth("limit", "create", "-f-", stdin="name: x\nlimts: {cpu: 1, memory: 1Gi}")
+    assert "<stdin>:2: unknown field 'limts'; did you mean limits?" in misspelt.failure(2)
     assert "--node-selector takes KEY=VALUE" in create("x", "--node-selector=gpu").failure(2)
     assert (
         "there is no ResourceLimit 'absent' in berth-system"

@@ -2,21 +2,21 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
-from pydantic.alias_generators import to_camel
 
 from webhook.cli.base import BadInput
+from webhook.cli.fields import check_fields, hint
 from webhook.cli.files import Document, with_text_data
 from webhook.cluster import kinds
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.kinds import Kind
 from webhook.control.rehearsal import Overlay
 from webhook.model.account import Account, Plan
-from webhook.model.base import Model, Object
+from webhook.model.base import Object
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import Form, LimitConfigMap, Template
 from webhook.model.workload import Workload
@@ -92,29 +92,6 @@ def _workload(document: Document) -> Workload:
     return workload
 
 
-def _hint(key: str, known: Collection[str]) -> str:
-    by_lower = {each.lower(): each for each in known}
-    meant = difflib.get_close_matches(key.lower(), by_lower, n=1)
-    return f"did you mean {by_lower[meant[0]]}?" if meant else f"it takes {', '.join(known)}"
-
-
-def _check_fields(document: Document, value: Any, expected: Any, path: tuple[int | str, ...] = ()) -> None:
-    """A model passes over a field that it does not know, so a misspelt cap would read as no cap."""
-    if isinstance(value, list):
-        for index, each in enumerate(value):
-            _check_fields(document, each, next(iter(get_args(expected)), None), (*path, index))
-    elif isinstance(value, dict) and isinstance(expected, type) and issubclass(expected, Model):
-        known = {to_camel(name): each.annotation for name, each in expected.model_fields.items()}
-        # Of these, the models hold only the parts that Berth reads.
-        known |= {} if path else dict.fromkeys(("apiVersion", "kind", "metadata", "status"))
-        for key, each in value.items():
-            if key not in known:
-                raise BadInput(
-                    f"{document.place_of_key(path, key)}: unknown field {key!r}; {_hint(key, known)}"
-                )
-            _check_fields(document, each, known[key], (*path, key))
-
-
 def _check_sizes(document: Document, item: Object) -> None:
     """The API server refuses these keys. Taken quietly, a misspelt one would read as no cap."""
     if isinstance(item, Plan | Account):
@@ -127,8 +104,8 @@ def _check_sizes(document: Document, item: Object) -> None:
             for key in sizes:
                 if not re.fullmatch(allowed, key):
                     place = document.place([*path, section, key])
-                    hint = _hint(key, [*known, "berth.mcp/NAME"] if section == "total" else known)
-                    raise BadInput(f"{place}: {section} cannot hold {key!r}; {hint}")
+                    meant = hint(key, [*known, "berth.mcp/NAME"] if section == "total" else known)
+                    raise BadInput(f"{place}: {section} cannot hold {key!r}; {meant}")
 
 
 def _add_config_map(document: Document, overlay: Overlay, namespace: str, inputs: Inputs) -> None:
@@ -173,7 +150,7 @@ def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: s
             overlay.put(kinds.VOLUME_CLAIMS, _within(document.parse(kinds.VOLUME_CLAIMS.model), namespace))
         elif found := next((each for each in _CLUSTER_WIDE if _is(document, each)), None):
             if found in (kinds.PLANS, kinds.ACCOUNTS):
-                _check_fields(document, document.content, found.model)
+                check_fields(document, document.content, found.model)
             item = document.parse(found.model)
             _check_sizes(document, item)
             overlay.put(found, item.but(metadata=item.metadata.but(namespace="")))

@@ -8,6 +8,7 @@ import yaml
 from pydantic.alias_generators import to_camel, to_snake
 
 from webhook.cli.base import BadInput
+from webhook.cli.fields import check_fields
 from webhook.cli.files import Document, with_text_data
 from webhook.cluster import kinds
 from webhook.cluster.events import timestamp
@@ -26,7 +27,7 @@ _OWN_LABELS = {
 }
 
 
-class _Body(Model, extra="forbid"):
+class _Body(Model):
     name: str = ""
     description: str | None = None
     labels: dict[str, str] | None = None
@@ -128,6 +129,7 @@ class Draft:
                 raise BadInput(f"{document.place()}: not a ResourceLimit: {cause[0]}")
             return cls.of(stored)
         typed = _given(_as_typed(document.node)) if document.content else {}
+        check_fields(document, typed, _Body)
         body = replace(document, content={key: _given(each) for key, each in typed.items()}).parse(_Body)
         data = {
             to_snake(key): each if isinstance(each, str) else json.dumps(each)
