@@ -187,6 +187,21 @@ def test_a_cron_job_is_not_judged_against_its_own_pod(cluster):
         assert (found["Pods"], "Problem" in found) == ("1 of 1 exist", False)
 
 
+def test_a_finished_job_is_not_judged_as_if_it_ran_again(cluster):
+    namespace = cluster.tenant("free").namespace
+    job = cluster.create(workload("Job", namespace))
+    [made] = eventually(lambda: cluster.list("Pod", namespace))
+    cluster.patch(cluster.running(made), {"status": {"phase": "Succeeded"}}, "status").must()
+    eventually(lambda: cluster.reread(job)["status"].get("completionTime"))
+    cluster.create(pod(namespace, **PARKED))
+
+    assert explained(cluster, "job/server", namespace)["State"] == "finished"
+    for each in (made, job):
+        [found] = cluster.berth("check", "-f-", "-ojson", stdin=cluster.reread(each)).json()["workloads"]
+        assert (found["replicas"], found["quotaLeft"]["cpu"]) == (0, "0")
+    assert "has finished. If run again, a pod would be refused." in found["warnings"][0]
+
+
 def test_a_tenant_who_cannot_read_a_shared_limit_is_told_so(cluster):
     tenant, name = cluster.tenant(), cluster.limit()
     made = pod(tenant.namespace, name="p", labels={LIMIT: name}, **PARKED)

@@ -81,6 +81,19 @@ def test_a_suspended_job_makes_no_pod():
 
 
 @pytest.mark.parametrize(
+    ("condition", "status", "replicas"),
+    [("Complete", "True", 0), ("Failed", "True", 0), ("Complete", "False", 1)],
+)
+def test_a_finished_job_makes_no_pod(condition, status, replicas):
+    ended = {"status": {"conditions": [{"type": condition, "status": status}]}}
+    job = Workload.model_validate(objects.workload("Job", "ns", small(cpu="2")) | ended)
+
+    result = forecast(job, terms("free"), {}, {}, None)
+
+    assert (result.replicas, bool(result.refusal)) == (replicas, bool(replicas))
+
+
+@pytest.mark.parametrize(
     ("name", "asked", "limit", "fault"),
     [
         ("cpu", "300m", "100m", "(300m) is above its limit (100m)"),

@@ -165,10 +165,7 @@ async def _pod_makers(client: Client, workload: Workload) -> Sequence[Workload]:
 
 
 def _is_short(maker: Workload, pods: Sequence[Pod]) -> bool:
-    if any(
-        each.type in ("Complete", "Failed", "Suspended") and each.status == "True"
-        for each in maker.status.conditions
-    ):
+    if maker.is_finished or maker.is_suspended:
         return False
     own = sum(1 for each in pods if each.controller and each.controller.uid == maker.metadata.uid)
     return own < (maker.status.desired_number_scheduled if maker.replicas is None else maker.replicas)
@@ -189,7 +186,9 @@ async def _explain_workload(
     nodes = await overlay.visible(kinds.NODES)
     result = await Rehearsal(overlay, settings, nodes).forecast(workload, namespace)
     lines = [
-        ("Pods", f"{len(pods)} of {result.replicas} exist"),
+        ("State", "finished")
+        if workload.is_finished
+        else ("Pods", f"{len(pods)} of {result.replicas} exist"),
         ("ResourceLimit", describe_limit(result.terms)),
         _charged(result.terms, result.charge, " for each pod"),
         *(("Problem", each) for each in result.warnings()),

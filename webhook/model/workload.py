@@ -111,6 +111,14 @@ class Workload(Object):
         return self.spec.suspend or self._running_spec.suspend
 
     @property
+    def is_finished(self) -> bool:
+        if self.kind == "Pod":
+            return self.spec.template.is_finished
+        return any(
+            each.type in ("Complete", "Failed") and each.status == "True" for each in self.status.conditions
+        )
+
+    @property
     def _running_spec(self) -> WorkloadSpec:
         return self.spec.job_template.spec if self.spec.job_template else self.spec
 

@@ -35,7 +35,8 @@ class Forecast:
     """The part of `used_after` that is this workload's, with any old pods that stay."""
     is_invalid: bool = False
     """The refusal is the API server's own, so it holds in observe mode too."""
-    refusal_on_resume: str | None = None
+    refusal_if_run: str | None = None
+    """For a workload that is suspended or has finished."""
 
     def warnings(self) -> list[str]:
         title, found = self.workload.title, []
@@ -47,10 +48,11 @@ class Forecast:
             )
         elif self.refusal:
             found.append(f"The pods of {title} would be refused. {self.refusal}")
-        if self.refusal_on_resume:
-            found.append(
-                f"{title} is suspended. Once resumed, a pod would be refused. {self.refusal_on_resume}"
+        if self.refusal_if_run:
+            state = (
+                "has finished. If run again" if self.workload.is_finished else "is suspended. Once resumed"
             )
+            found.append(f"{title} {state}, a pod would be refused. {self.refusal_if_run}")
         if self.rollout_stalls:
             found.append(
                 f"A rolling update of {title} would stall: it starts a new pod before it stops an old one, "
@@ -161,14 +163,14 @@ def _if_running(
 
 
 def _as_applied(result: Forecast, used: Amounts, own: Amounts) -> Forecast:
-    """A workload that is invalid or suspended makes no pod."""
+    """A workload that is invalid, suspended or finished makes no pod."""
     workload = result.workload
     idle = replace(result, admitted=0, rollout_stalls=False, used_after=used, held=own)
     if rejection := _rejection(workload, workload.pod if result.terms.observe else result.injection.pod):
         return replace(idle, refusal=rejection, is_invalid=True)
-    if not workload.is_suspended:
+    if not (workload.is_suspended or workload.is_finished):
         return result
-    idle = replace(idle, replicas=0, refusal=None, refusal_on_resume=result.refusal)
+    idle = replace(idle, replicas=0, refusal=None, refusal_if_run=result.refusal)
     # Suspending a Job stops its pods. A CronJob lets those that have started finish.
     return replace(idle, used_after=excess(used, own), held={}) if workload.kind == "Job" else idle
 
