@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.harness import objects, strategies
 from tests.harness.cluster import amounts, berth
 from tests.harness.objects import LIMIT, PARKED, pod, small, unique, workload
-from tests.harness.waiting import becomes
+from tests.harness.waiting import becomes, eventually
 
 KINDS = ["Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job", "CronJob"]
 
@@ -39,7 +39,10 @@ def test_kubectl_shows_how_many_replicas_fit(cluster):
     assert result.must() == "deployment.apps/server created\n"
     assert result.err.startswith("Warning: Only 2 of the 3 pods of Deployment/server fit; lower its replicas")
     becomes(lambda: cluster.used_cpu(tenant), "400m")
-    [daemons] = cluster.dry_run(workload("DaemonSet", namespace, small(cpu="50m"))).warnings
+    # A replica that has yet to hear of those pods finds nothing to warn of.
+    [daemons] = eventually(
+        lambda: cluster.dry_run(workload("DaemonSet", namespace, small(cpu="50m"))).warnings
+    )
     assert daemons.startswith("Only 2 of the 3 pods of DaemonSet/server fit")
 
 

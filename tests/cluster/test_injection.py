@@ -172,7 +172,7 @@ def test_limits_that_cannot_be_used_refuse_the_pod(cluster):
         f"the namespaces berth-system, mcp-orchestrator, mcp-servers, {namespace}."
     )
     assert "was not found" in refusal("../../secrets/x?y")
-    assert "exists in both forms" in refusal(twice)
+    eventually(lambda: "exists in both forms" in refusal(twice))
     assert "nodeSelector zone is 'b' in the pod and 'a' in" in refusal(zoned, nodeSelector={"zone": "b"})
 
 

@@ -276,8 +276,10 @@ def test_spread_and_pack_each_change_where_pods_land(cluster, sandbox):
         nodes = [cluster.node() for _ in range(3)]
         for node, count in zip(nodes, (8, 4, 4), strict=True):
             cluster.own(resource_set(node, "Host", **{gpu: count}))
-        cluster.until_sets_are_heard()
-        placed = Counter(cluster.placed(cluster.create(asking(namespace, **{gpu: 1}))) for _ in range(4))
+        placed = Counter()
+        for _ in range(4):
+            cluster.until_sets_are_heard()
+            placed[cluster.placed(cluster.create(asking(namespace, **{gpu: 1})))] += 1
         return [placed[node] for node in nodes]
 
     assert landings() == [2, 1, 1]

@@ -101,3 +101,28 @@ def test_the_claim_of_an_extender_that_died_before_binding_expires(cluster, sand
     assert cluster.reread(orphan)["metadata"]["resourceVersion"] != orphan["metadata"]["resourceVersion"]
     # The other could not be revoked, so it still holds its seat, and held up nothing.
     becomes(lambda: cluster.get("ResourceSet", licence)["status"]["reservations"], claims[:1])
+
+
+def test_a_claim_is_never_made_on_a_pod_as_it_was_before_its_wake(cluster, sandbox):
+    """It would be void, and a waiter of lower priority could take the seat before it was made again."""
+    licence = cluster.licence(0)
+    waiter = cluster.create(pod(cluster.namespace(), small(asks={licence: 1})))
+    cluster.parked(waiter)
+    parked_at = int(cluster.reread(waiter)["metadata"]["resourceVersion"])
+
+    with (
+        faulty_network(cluster, "berth-scheduler") as (faults, kubeconfig),
+        sandbox.settings("extender", KUBECONFIG=kubeconfig),
+        cluster.watching("ResourceSet", fieldSelector=f"metadata.name={licence}") as events,
+    ):
+        faults.silence_watch = lambda url: url.endswith("/pods")
+        more = {"spec": {"resources": {licence: {"value": 1, "version": 2}}}}
+        cluster.patch(resource_set(licence), more).must()
+        cluster.placed(waiter)
+        claims = eventually(
+            lambda: [
+                line for each in events for line in each["object"].get("status", {}).get("reservations", [])
+            ]
+        )
+
+    assert int(claims[0].split()[3]) > parked_at

@@ -38,6 +38,7 @@ class Extender:
 
     async def _filter(self, request: web.Request) -> web.Response:
         arguments = parse_body(await read_body(request), NodesArguments, "a filter request")
+        self._binder.hear_of(arguments.pod)
         now = time.time()
         snapshot = self._nominations.snapshot_for(arguments.pod, now)
         passed, failed = filter_nodes(snapshot, demand(arguments.pod), arguments.names, now)

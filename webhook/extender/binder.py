@@ -21,6 +21,7 @@ from webhook.cluster.resources import Claimant, ResourceBook, claimant
 from webhook.extender.protocol import BindArguments
 from webhook.model.base import Key
 from webhook.model.names import GRANT_ANNOTATION, RESOURCE_PREFIX
+from webhook.model.pod import Pod
 from webhook.model.quantity import UNIT, Amounts
 from webhook.model.record import Reservation
 from webhook.model.resource_set import ResourceSet
@@ -46,12 +47,30 @@ class Binder:
         self._client = client
         self._book = book
         self.in_flight: list[Key] = []
+        self._ahead: dict[Key, int] = {}
+        """The versions that the scheduler has of pods that the cache is late on."""
+        book.pods.listen(self._on_pod)
+
+    def hear_of(self, pod: Pod) -> None:
+        """Note the scheduler's version. A claim on an older one is void, and loses the pod its turn."""
+        cached = self._book.pods.items.get(pod.key)
+        if cached and cached.uid == pod.metadata.uid and cached.version < pod.version:
+            self._ahead[pod.key] = pod.version
+
+    def _on_pod(self, key: Key, _: Claimant | None, new: Claimant | None) -> None:
+        if new is None or new.version >= self._ahead.get(key, 0):
+            self._ahead.pop(key, None)
+
+    def _latest(self, key: Key) -> Claimant | None:
+        """A pod's demand cannot change, so only the version need be newer."""
+        cached = self._book.pods.items.get(key)
+        return cached and cached._replace(version=self._ahead.pop(key, cached.version))
 
     async def bind(self, request: BindArguments) -> None:
         """Safe to repeat: a pod that is already on that node is a success."""
         self.in_flight.append(request.pod)
         try:
-            pod = self._book.pods.items.get(request.pod)
+            pod = self._latest(request.pod)
             for _ in range(ATTEMPTS):
                 if pod is None or pod.uid != request.uid or pod.node:
                     pod = await self._read(request)
@@ -98,7 +117,6 @@ class Binder:
         return True
 
     async def _claim(self, request: BindArguments, pod: Claimant, grant: dict[str, Any]) -> None:
-
         snapshot = self._book.snapshot(time.time())
         if obstacle := naming_obstacle(snapshot, pod.demand):
             raise NotBound(obstacle)
