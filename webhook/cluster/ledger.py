@@ -155,8 +155,10 @@ class Ledger(Generic[OwnerT]):
                 await signalled(lane.wake, pause)
                 continue
             await lane.gather()
-            # A recount answers only for requests that arrived before it began.
-            doubted, lane.doubted = (lane.doubted, []) if pause <= 0 else ([], lane.doubted)
+            # A recount answers only for requests that arrived before it began. It takes in all that wait
+            # for one, so that none is overtaken.
+            may_recount = pause <= 0
+            doubted, lane.doubted = (lane.doubted, []) if may_recount else ([], lane.doubted)
             batch = [ask for ask in doubted + lane.fresh if not ask.answer.done()]
             settling, lane.fresh, lane.wants_settling = lane.wants_settling, [], False
             if lane.timer and any(not ask.dry_run for ask in batch):
@@ -164,7 +166,9 @@ class Ledger(Generic[OwnerT]):
                 lane.timer, settling = None, True
             began = time.monotonic()
             try:
-                await self._round(lane, batch, settling=settling, in_doubt=bool(doubted))
+                await self._round(
+                    lane, batch, settling=settling, in_doubt=bool(doubted), may_recount=may_recount
+                )
                 lane.won(len(batch), began)
             except ApiError as error:
                 lane.lost()
@@ -192,7 +196,13 @@ class Ledger(Generic[OwnerT]):
         return max(candidates, key=lambda each: each.version)
 
     async def _round(
-        self, lane: Lane[OwnerT], batch: list[Ask[OwnerT]], *, settling: bool, in_doubt: bool
+        self,
+        lane: Lane[OwnerT],
+        batch: list[Ask[OwnerT]],
+        *,
+        settling: bool,
+        in_doubt: bool,
+        may_recount: bool,
     ) -> None:
         if not batch and self._book.cached(lane.name) is None:
             lane.first_seen, lane.wants_recount = {}, False
@@ -211,7 +221,6 @@ class Ledger(Generic[OwnerT]):
         lane.note(owner.status)
         overdue = rules.overdue(lane.first_seen, time.monotonic())
         unusable = rules.needs_recount(owner, self._book.scope(owner))
-        may_recount = time.monotonic() >= lane.next_recount
         if unusable and not may_recount:
             lane.doubted += batch
             lane.wants_recount |= settling
