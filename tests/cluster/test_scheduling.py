@@ -1,6 +1,7 @@
 """Host and floating resources, with the real kube-scheduler."""
 
 import json
+import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
@@ -212,6 +213,27 @@ def test_waiters_cost_nothing_until_something_changes_and_then_go_by_priority(cl
     cluster.placed(last)
     assert len(cluster.bound(namespace)) == 1
     assert 1 <= activity()[1] - wakes < 50
+
+
+def test_at_most_50_waiters_are_woken_in_a_second(cluster):
+    namespace, licence = cluster.namespace(), cluster.licence(0)
+    # No node takes them, so no bind competes with the wakes and paces them by accident.
+    waiters = [asking(namespace, {"nodeSelector": {"pool": "none"}}, **{licence: 1}) for _ in range(60)]
+    for each in at_once(cluster.create, waiters, workers=8):
+        cluster.parked(each)
+    cluster.until_sets_are_heard()
+
+    with cluster.watching("Pod", namespace) as events:
+
+        def woken():
+            seen = [each["object"]["metadata"] for each in events]
+            return {each["name"] for each in seen if "berth.mcp/touched" in (each.get("annotations") or {})}
+
+        started = time.monotonic()
+        publish(cluster, licence, licence, value=60)
+        eventually(lambda: len(woken()) == 60)
+
+    assert events[-1]["at"] - started >= 59 / 50
 
 
 def test_without_its_licence_a_pod_evicts_nobody_and_with_it_preempts(cluster):
