@@ -11,7 +11,7 @@ from pathlib import Path
 import webhook.cli.main  # noqa: F401 - a replica has all of this loaded
 from webhook.cluster.accounts import AccountBook
 from webhook.cluster.client import PAGE_SIZE, Page
-from webhook.cluster.directory import Directory
+from webhook.cluster.policy_cache import PolicyCache
 from webhook.model.pod import Pod
 
 
@@ -65,7 +65,7 @@ class _Feeder:
 
 async def _main(count: int) -> None:
     feeder = _Feeder(count)
-    book = AccountBook(feeder, Directory(feeder), asyncio.TaskGroup())
+    book = AccountBook(feeder, PolicyCache(feeder), asyncio.TaskGroup())
     for _ in range(2):  # The second is a relist, which holds the old cache while it builds the new.
         await book.pods.fill()
     assert len(book.pods.items) == count

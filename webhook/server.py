@@ -16,20 +16,21 @@ from aiohttp.typedefs import Middleware
 
 from webhook.admission.advice import WorkloadAdvice
 from webhook.admission.app import admission_app, refuse_tenants
+from webhook.admission.certificates import CertificateManager
 from webhook.admission.pods import PodAdmission
 from webhook.admission.refusals import RefusalRecorder
 from webhook.admission.resource_sets import ResourceSetAdmission
-from webhook.admission.terms import Settings
 from webhook.cluster import kinds
 from webhook.cluster.accounts import AccountBook
 from webhook.cluster.cache import Cache
 from webhook.cluster.client import Client
-from webhook.cluster.directory import Directory
 from webhook.cluster.ledger import Ledger
+from webhook.cluster.policy_cache import PolicyCache
+from webhook.cluster.resolve import Settings
 from webhook.cluster.resources import ResourceBook
-from webhook.control.certificates import CertificateKeeper
-from webhook.control.finalizers import Finalizers
-from webhook.control.lease import Election
+from webhook.controller.election import Election
+from webhook.controller.finalizers import Finalizers
+from webhook.controller.usage.monitor import Monitor, Monitoring
 from webhook.extender.app import Extender
 from webhook.extender.binder import Binder
 from webhook.extender.nominations import Nominations
@@ -37,12 +38,11 @@ from webhook.extender.waker import Waker
 from webhook.model.base import Metadata
 from webhook.model.core import Node
 from webhook.model.names import USAGE_LEASE
-from webhook.policy.fit import Strategy
+from webhook.policy.scheduling.fit import Strategy
 from webhook.runtime.health import Health, serve_metrics
 from webhook.runtime.http import is_loopback, open_listener, require_client_certificate, serving
 from webhook.runtime.tls import ServerTls
 from webhook.runtime.waiting import background, first
-from webhook.usage.monitor import Monitor, Monitoring
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ async def _run(
     stopping = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
-    for_relisting = [cache.distrust for cache in parts.caches]
+    for_relisting = [cache.relist for cache in parts.caches]
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, lambda: [each() for each in for_relisting])
     try:
         if private and not listening.client_ca and not is_loopback(listening.address):
@@ -131,30 +131,30 @@ async def serve_admission(
     client: Client, listening: Listening, settings: Settings, monitoring: Monitoring
 ) -> None:
     async with background() as tasks:
-        directory = Directory(client)
-        book = AccountBook(client, directory, tasks)
+        policies = PolicyCache(client)
+        book = AccountBook(client, policies, tasks)
         resource_sets = ResourceSetAdmission(client)
         nodes = Cache(client, kinds.NODES, _placement_and_address)
         recorder = RefusalRecorder(client)
-        pods = PodAdmission(directory, book, resource_sets.published, recorder, settings)
-        monitor = Monitor(client, directory, book, nodes, resource_sets.cache, monitoring)
+        pods = PodAdmission(policies, book, resource_sets.published, recorder, settings)
+        monitor = Monitor(client, policies, book, nodes, resource_sets.cache, monitoring)
         tls = ServerTls(listening.client_ca)
         parts = _Parts(
-            app=admission_app(pods, resource_sets, WorkloadAdvice(directory, book, nodes, settings)),
+            app=admission_app(pods, resource_sets, WorkloadAdvice(policies, book, nodes, settings)),
             ledger=book.ledger,
-            caches=[*directory.caches, book.pods, resource_sets.cache, nodes],
+            caches=[*policies.caches, book.pods, resource_sets.cache, nodes],
             tls=tls,
             once_ready=[
-                Finalizers(client, directory, settings.shared_namespaces).run,
+                Finalizers(client, policies, settings.shared_namespaces).run,
                 recorder.run,
                 partial(Election(client, USAGE_LEASE).run, monitor.run),
             ],
             guards=[refuse_tenants(book.is_tenant_address)],
         )
         if listening.tls_dir is None:
-            keeper = CertificateKeeper(client, tls)
-            parts.caches = [*parts.caches, *keeper.caches]
-            parts.before_ready.append(keeper.run)
+            certificates = CertificateManager(client, tls)
+            parts.caches = [*parts.caches, *certificates.caches]
+            parts.before_ready.append(certificates.run)
         await _run(parts, listening, tasks)
 
 

@@ -218,7 +218,7 @@ def test_status_of_a_healthy_installation(cluster):
 
 def test_a_background_task_that_dies_takes_the_health_check_with_it(cluster, tmp_path):
     sabotage = (
-        "import asyncio, webhook.control.finalizers as f, webhook.cli.main as m\n"
+        "import asyncio, webhook.controller.finalizers as f, webhook.cli.main as m\n"
         "async def run(self): raise RuntimeError('sabotage')\n"
         "f.Finalizers.run = run\n"
         "m.app()"

@@ -11,7 +11,7 @@ from cryptography import x509
 from tests.harness.direct import HOST, Direct
 from tests.harness.load import Churn, pod_writer
 from tests.harness.waiting import becomes, eventually
-from webhook.control.rotation import Certificates
+from webhook.admission.rotation import Certificates
 from webhook.runtime import pki
 
 pytestmark = pytest.mark.faults

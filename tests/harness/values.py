@@ -1,13 +1,13 @@
 """The builders' manifests, as the values that Berth's pure functions take."""
 
 from tests.harness import objects
-from webhook.control.manifests import shipped_plans
 from webhook.model.account import AccountSpec
 from webhook.model.pod import Pod
 from webhook.model.quantity import parse_quantity
 from webhook.model.resource_limit import LimitConfigMap, ResourceLimit
 from webhook.model.workload import as_submitted
-from webhook.policy.terms import Tenant, Terms
+from webhook.policy.pod_policy import PodPolicy, Tenant
+from webhook.runtime.shipped import shipped_plans
 
 PLANS = {each.name: each for each in shipped_plans()}
 
@@ -24,11 +24,11 @@ def limit(name="small", namespace="berth-system", **data):
     return found
 
 
-def terms(plan=None, overrides=None, **fields):
+def policy(plan=None, overrides=None, **fields):
     if plan:
         spec = AccountSpec.model_validate({"plan": plan, "overrides": overrides or {}})
         fields["tenant"] = Tenant("acme", spec, spec.allowance(PLANS[plan]) if plan in PLANS else None)
-    return Terms(**fields)
+    return PodPolicy(**fields)
 
 
 def amounts(**quantities):

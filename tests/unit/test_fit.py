@@ -12,9 +12,9 @@ from tests.harness import objects
 from webhook.model.core import Node
 from webhook.model.readings import Reading, parse_assignments, parse_output
 from webhook.model.resource_set import Entry, ResourceSet
-from webhook.policy import fit
-from webhook.policy.fit import Pool, Snapshot, Strategy
-from webhook.policy.publishing import Rejected, identify_host, next_entries
+from webhook.policy.scheduling import fit
+from webhook.policy.scheduling.fit import Pool, Snapshot, Strategy
+from webhook.policy.scheduling.publishing import Rejected, identify_host, next_entries
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 EMPTY = Snapshot(0, {}, {})

@@ -4,12 +4,12 @@ import pytest
 
 from tests.harness import objects, values
 from tests.harness.objects import expression, required, small, term
-from tests.harness.values import amounts, terms
+from tests.harness.values import amounts, policy
 from webhook.model.core import Node
 from webhook.model.workload import Workload
-from webhook.policy.fit import Snapshot
-from webhook.policy.forecast import forecast, forecast_exempt
-from webhook.policy.nodes import qualify
+from webhook.policy.quota.forecast import forecast, forecast_exempt
+from webhook.policy.scheduling.fit import Snapshot
+from webhook.policy.scheduling.nodes import qualify
 
 
 def node(name, labels=None, **spec):
@@ -18,7 +18,7 @@ def node(name, labels=None, **spec):
 
 def outlook(kind, cpu, used=None, own=None, nodes=None, given=None, **spec):
     workload = Workload.model_validate(objects.workload(kind, "ns", small(cpu=cpu), **spec))
-    return forecast(workload, given or terms("free"), used or {}, own or {}, nodes)
+    return forecast(workload, given or policy("free"), used or {}, own or {}, nodes)
 
 
 def rolling(**update):
@@ -88,7 +88,7 @@ def test_a_finished_job_makes_no_pod(condition, status, replicas):
     ended = {"status": {"conditions": [{"type": condition, "status": status}]}}
     job = Workload.model_validate(objects.workload("Job", "ns", small(cpu="2")) | ended)
 
-    result = forecast(job, terms("free"), {}, {}, None)
+    result = forecast(job, policy("free"), {}, {}, None)
 
     assert (result.replicas, bool(result.refusal)) == (replicas, bool(replicas))
 
@@ -109,7 +109,7 @@ def test_requests_that_the_api_server_rejects(name, asked, limit, fault):
     made = Workload.model_validate(objects.workload("Job", "ns", {"name": "main", "resources": resources}))
     refusal = fault and f"The API server would reject it: requests.{name} of container 'main' {fault}."
 
-    for result in (forecast(made, terms(), {}, {}, None), forecast_exempt(made)):
+    for result in (forecast(made, policy(), {}, {}, None), forecast_exempt(made)):
         assert (result.refusal, result.admitted) == (refusal, 0 if fault else 1)
 
 
@@ -121,7 +121,7 @@ def test_a_resource_limit_mends_the_request_of_a_pod_but_not_of_a_template():
     )
 
     def is_invalid(workload, **options):
-        return forecast(workload, terms("pro", limit=values.limit(), **options), {}, {}, None).is_invalid
+        return forecast(workload, policy("pro", limit=values.limit(), **options), {}, {}, None).is_invalid
 
     assert (is_invalid(alone), is_invalid(alone, observe=True), is_invalid(job)) == (False, True, True)
 
@@ -136,18 +136,18 @@ def test_how_many_replicas_fit():
     assert admitted("Deployment", "1", replicas=0) == (0, 0)
     assert admitted("CronJob", "200m", parallelism=5, completions=2) == (2, 2)
     assert admitted("DaemonSet", "200m", nodes=[node("a"), node("b"), node("c", unschedulable=True)])[0] == 2
-    assert admitted("Deployment", "9", given=terms(), replicas=99) == (99, 99)
+    assert admitted("Deployment", "9", given=policy(), replicas=99) == (99, 99)
     assert (
         outlook("Job", "200m", parallelism=3)
         .warnings()[0]
         .startswith("Only 2 of the 3 pods of Job/server fit")
     )
-    observed = outlook("Job", "1", given=terms("free", observe=True))
+    observed = outlook("Job", "1", given=policy("free", observe=True))
     assert observed.warnings()[0].startswith("Observe mode: The pods of Job/server would be refused.")
 
 
 def test_a_stateful_sets_claim_templates_are_held_to_the_limit():
-    given = terms("pro", limit=values.limit(volumes={"data": {"size": "1Gi"}}))
+    given = policy("pro", limit=values.limit(volumes={"data": {"size": "1Gi"}}))
 
     def refusal(size):
         templates = [{"metadata": {"name": "data"}, "spec": objects.claim_spec(size)}]

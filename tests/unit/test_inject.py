@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from tests.harness import objects, strategies
 from tests.harness.objects import container, expression, required, term
-from tests.harness.values import limit, messages, pod, terms
+from tests.harness.values import limit, messages, pod, policy
 from webhook.model.affinity import NodeSelector
 from webhook.model.pod import ClaimSpec, Pod
-from webhook.policy.inject import inject
-from webhook.policy.patch import json_patch
-from webhook.policy.placement import intersect
-from webhook.policy.volumes import claims_to_check
+from webhook.policy.injection.inject import inject
+from webhook.policy.injection.patch import json_patch
+from webhook.policy.injection.placement import intersect
+from webhook.policy.injection.volumes import claims_to_check
 
 APPLIED = "berth.mcp/applied"
 
@@ -67,7 +67,7 @@ def patched(document, operations):
 @given(strategies.pod_specs(), st.none() | strategies.limit_data, st.sampled_from([None, "pro"]))
 def test_injecting_twice_equals_injecting_once_and_the_patch_keeps_what_it_does_not_know(spec, data, plan):
     raw = objects.pod("ns", name="p", futureField={"kept": True}, **spec)
-    submitted, given_terms = Pod.model_validate(raw), terms(plan, limit=data and limit(**data))
+    submitted, given_terms = Pod.model_validate(raw), policy(plan, limit=data and limit(**data))
 
     once = inject(submitted, given_terms).pod
     result = patched(raw, json_patch(submitted, once))
@@ -95,13 +95,13 @@ def test_injecting_twice_equals_injecting_once_and_the_patch_keeps_what_it_does_
     ],
 )
 def test_the_server_container(names, annotations, server):
-    result = inject(pod(*map(container, names), annotations=annotations), terms(limit=limit()))
+    result = inject(pod(*map(container, names), annotations=annotations), policy(limit=limit()))
 
     assert [each.name for each in result.pod.spec.containers if each.resources.limits] == [server]
 
 
 def test_an_annotation_that_names_no_container_is_refused():
-    result = inject(pod(annotations={"berth.mcp/container": "mian"}), terms())
+    result = inject(pod(annotations={"berth.mcp/container": "mian"}), policy())
 
     assert messages(result) == [
         "The annotation berth.mcp/container names 'mian', but the containers are: main"
@@ -121,7 +121,7 @@ def test_an_annotation_that_names_no_container_is_refused():
     ],
 )
 def test_where_a_limit_sets_half_of_a_pair_the_pods_half_gives_way(own, data, request_and_limit):
-    resources = inject(pod(own), terms(limit=limit(**data))).pod.spec.containers[0].resources.to_json()
+    resources = inject(pod(own), policy(limit=limit(**data))).pod.spec.containers[0].resources.to_json()
 
     assert (
         tuple(resources[side].get("ephemeral-storage") for side in ("requests", "limits"))
@@ -132,14 +132,14 @@ def test_where_a_limit_sets_half_of_a_pair_the_pods_half_gives_way(own, data, re
 def test_the_applied_annotation_is_never_trusted():
     forged, small = pod(annotations={APPLIED: "small@0"}), limit()
 
-    assert inject(forged, terms()).pod.metadata.annotations == {}
-    assert inject(forged, terms(limit=small)).pod.metadata.annotations == {APPLIED: f"small@{small.digest}"}
+    assert inject(forged, policy()).pod.metadata.annotations == {}
+    assert inject(forged, policy(limit=small)).pod.metadata.annotations == {APPLIED: f"small@{small.digest}"}
 
 
 def test_a_pod_without_containers_is_left_to_the_api_server():
     empty = Pod.model_validate({"spec": {"containers": None}})
 
-    assert inject(empty, terms("free", limit=limit())).pod is empty
+    assert inject(empty, policy("free", limit=limit())).pod is empty
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_a_pod_without_containers_is_left_to_the_api_server():
     ],
 )
 def test_a_pod_that_asks_cannot_avoid_the_scheduler(spec, remedy):
-    result = inject(pod(container(asks={"seat": 1}), **spec), terms())
+    result = inject(pod(container(asks={"seat": 1}), **spec), policy())
 
     assert messages(result) == [f"Only the scheduler 'berth' can grant berth.mcp/seat; {remedy}"]
 
@@ -167,7 +167,7 @@ def test_a_pod_that_asks_cannot_avoid_the_scheduler(spec, remedy):
 def test_an_affinity_product_is_bounded(own, cause):
     forty = limit(node_affinity=required(*(term(expression("a", "In", str(number))) for number in range(40))))
 
-    [message] = messages(inject(pod(affinity={"nodeAffinity": required(*own)}), terms(limit=forty)))
+    [message] = messages(inject(pod(affinity={"nodeAffinity": required(*own)}), policy(limit=forty)))
 
     assert f"gives {cause}" in message
 
@@ -190,7 +190,8 @@ def test_existing_claims_are_checked_by_volume_name():
 
     assert claims_to_check(made, bounded) == ["ok-pvc", "large-pvc", "absent-pvc"]
     assert [
-        each.partition(", volume ")[2] for each in messages(inject(made, terms(limit=bounded, claims=claims)))
+        each.partition(", volume ")[2]
+        for each in messages(inject(made, policy(limit=bounded, claims=claims)))
     ] == [
         "'large' claims 2Gi, but may have 1Gi",
         "'large' has the storage class '', but must have 'fast'",

@@ -3,8 +3,8 @@
 import math
 
 from webhook.model.base import Key
-from webhook.policy.fit import Pool, Snapshot
-from webhook.policy.nominees import Nominee, ahead_of, set_aside
+from webhook.policy.scheduling.fit import Pool, Snapshot
+from webhook.policy.scheduling.nominees import Nominee, ahead_of, set_aside
 
 A, B, C = (Key("default", name) for name in "abc")
 

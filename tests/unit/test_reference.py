@@ -7,9 +7,9 @@ from webhook.model.base import Key
 from webhook.model.core import Namespace
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import InvalidLimit, LimitConfigMap, Template
-from webhook.policy.dependants import dependants
-from webhook.policy.reference import choose_limit, choose_reference, search_path
-from webhook.policy.terms import Reference
+from webhook.policy.injection.dependants import dependants
+from webhook.policy.injection.reference import choose_limit, choose_reference, search_path
+from webhook.policy.pod_policy import Reference
 
 ACCOUNT = AccountSpec.model_validate(
     {

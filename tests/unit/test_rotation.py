@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store
 
-from webhook.control.rotation import HOST, Certificates, renewed
+from webhook.admission.rotation import HOST, Certificates, renewed
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 

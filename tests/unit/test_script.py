@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import aclosing
 
-from webhook.cli.script import Rounds, Script, ScriptFault
+from webhook.collector.script import Rounds, Script, ScriptFault
 
 
 def outcome(script, most=None):

@@ -63,7 +63,7 @@ def test_an_alert_fires_above_the_threshold_and_recovers_five_points_lower():
 
 
 def test_account_alerts_go_by_allocation():
-    allowance, used = values.terms("pro").allowance, values.amounts(cpu="3100m", memory="7Gi", pods=999)
+    allowance, used = values.policy("pro").allowance, values.amounts(cpu="3100m", memory="7Gi", pods=999)
 
     assert usage.account_alerts(frozenset(), used, allowance, 80) == {"memory"}
     assert usage.account_alerts(frozenset({"cpu", "disk"}), used, allowance, 80) == {"cpu", "memory"}

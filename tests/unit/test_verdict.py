@@ -7,12 +7,12 @@ import pytest
 
 from tests.harness import objects
 from tests.harness.objects import container, sidecar, small
-from tests.harness.values import amounts, limit, messages, pod, terms
+from tests.harness.values import amounts, limit, messages, pod, policy
 from webhook.policy.charge import charge, charged_until, demand
-from webhook.policy.inject import inject
-from webhook.policy.quota import estimate_unsized, remaining, summary
-from webhook.policy.terms import Reason, Violation
-from webhook.policy.verdict import judge_create, judge_resize, listed, refusal_message
+from webhook.policy.injection.inject import inject
+from webhook.policy.pod_policy import Reason, Violation
+from webhook.policy.quota.caps import estimate_unsized, remaining, summary
+from webhook.policy.quota.verdict import judge_create, judge_resize, listed, refusal_message
 
 
 def running_at(cpu):
@@ -80,7 +80,7 @@ def test_the_formula_takes_linear_memory_however_many_names_there_are():
 
 
 def test_pods_that_observe_mode_let_in_without_limits_are_estimated():
-    allowance, injected = terms("free").allowance, amounts(cpu="100m", memory="1Gi")
+    allowance, injected = policy("free").allowance, amounts(cpu="100m", memory="1Gi")
 
     estimate = estimate_unsized({"cpu": 3, "memory": 2}, amounts(memory="1Gi"), injected, allowance)
 
@@ -88,7 +88,7 @@ def test_pods_that_observe_mode_let_in_without_limits_are_estimated():
 
 
 def test_the_final_pod_is_judged_as_it_is():
-    given = terms("pro", limit=limit(cpu="1"))
+    given = policy("pro", limit=limit(cpu="1"))
     injected = inject(pod(), given).pod
 
     assert (judge_create(injected, given).violations, judge_create(injected, given).charge["cpu"]) == (
@@ -98,18 +98,18 @@ def test_the_final_pod_is_judged_as_it_is():
     assert [each.reason for each in judge_create(pod(), given).violations] == [Reason.NOT_APPLIED] * 4
     assert (
         "lacks what Berth sets at /spec/schedulerName"
-        in messages(judge_create(pod(small(asks={"a": 1})), terms()))[0]
+        in messages(judge_create(pod(small(asks={"a": 1})), policy()))[0]
     )
-    assert judge_create(pod(), terms("pro", observe=True)).violations == ()
+    assert judge_create(pod(), policy("pro", observe=True)).violations == ()
 
 
 def test_without_its_limit_a_pod_is_not_judged_on_a_size_that_it_would_not_have():
     missing = Violation(Reason.RESOURCE_LIMIT, "No limit")
 
-    verdict = judge_create(pod(small(cpu="9")), terms("free", violations=(missing,)))
+    verdict = judge_create(pod(small(cpu="9")), policy("free", violations=(missing,)))
 
     assert (verdict.violations, verdict.charge) == ((missing,), None)
-    assert refusal_message(verdict, terms()) == "No limit."
+    assert refusal_message(verdict, policy()) == "No limit."
 
 
 @pytest.mark.parametrize(
@@ -122,20 +122,20 @@ def test_without_its_limit_a_pod_is_not_judged_on_a_size_that_it_would_not_have(
     ],
 )
 def test_a_resize_answers_only_for_what_it_raises(before, after, refused, charged):
-    verdict = judge_resize(pod(container(cpu=before)), pod(container(cpu=after)), terms("free"))
+    verdict = judge_resize(pod(container(cpu=before)), pod(container(cpu=after)), policy("free"))
 
     assert (bool(verdict.violations), verdict.charge and verdict.charge["cpu"]) == (refused, charged)
 
 
 def test_without_a_plan_a_pod_may_shrink_but_not_grow():
-    given = terms("gone", violations=(Violation(Reason.ACCOUNT, "No plan"),))
+    given = policy("gone", violations=(Violation(Reason.ACCOUNT, "No plan"),))
 
     assert messages(judge_resize(pod(small(cpu="1")), pod(small(cpu="2")), given)) == ["No plan"]
     assert messages(judge_resize(pod(small(cpu="2")), pod(small(cpu="1")), given)) == []
 
 
 def test_a_refusal_names_its_causes_and_its_remedy():
-    given = terms("free", limit=limit(cpu="450m"))
+    given = policy("free", limit=limit(cpu="450m"))
     verdict = judge_create(inject(pod(container(disk="1Gi"), container("log")), given).pod, given)
     verdict = verdict.against_totals(
         given.allowance, amounts(cpu="350m", memory="1Gi"), amounts(cpu="900m", memory="1Gi")
@@ -155,7 +155,7 @@ def test_a_refusal_names_its_causes_and_its_remedy():
 
 
 def test_figures_for_people():
-    allowance, used = terms("free").allowance, amounts(cpu="600m", memory="12Mi", pods=1)
+    allowance, used = policy("free").allowance, amounts(cpu="600m", memory="12Mi", pods=1)
 
     assert remaining(allowance, used) == amounts(cpu=0, memory="500Mi", disk="5Gi")
     assert summary(used, allowance) == {

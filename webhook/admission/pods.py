@@ -7,11 +7,11 @@ from collections.abc import Collection
 
 from webhook.admission.refusals import RefusalRecorder
 from webhook.admission.review import Request, Response, retry_later
-from webhook.admission.terms import Settings, namespace_terms, pod_terms
 from webhook.cluster.accounts import AccountBook
-from webhook.cluster.directory import Directory
 from webhook.cluster.errors import ApiError
 from webhook.cluster.ledger import Busy
+from webhook.cluster.policy_cache import PolicyCache
+from webhook.cluster.resolve import Settings, resolve_namespace, resolve_pod
 from webhook.cluster.source import Source
 from webhook.model.account import Account
 from webhook.model.base import Key
@@ -19,17 +19,24 @@ from webhook.model.labels import is_object_name
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts, total
 from webhook.model.record import Reservation
-from webhook.policy import quota
 from webhook.policy.charge import charge, demand
-from webhook.policy.inject import inject, route
-from webhook.policy.patch import json_patch
-from webhook.policy.terms import Reason, Terms
-from webhook.policy.verdict import Verdict, check_ranges, judge_create, judge_resize, listed, refusal_message
+from webhook.policy.injection.inject import inject, route
+from webhook.policy.injection.patch import json_patch
+from webhook.policy.pod_policy import PodPolicy, Reason
+from webhook.policy.quota import caps
+from webhook.policy.quota.verdict import (
+    Verdict,
+    check_ranges,
+    judge_create,
+    judge_resize,
+    listed,
+    refusal_message,
+)
 from webhook.runtime.metrics import DECISIONS
 
 log = logging.getLogger(__name__)
 
-# Terms that change under a request this often are being edited as it runs.
+# A policy that changes under a request this often is being edited as it runs.
 ATTEMPTS = 3
 # Observe mode must not hold a pod up for the sake of a warning.
 OBSERVE_SECONDS = 3
@@ -38,13 +45,13 @@ OBSERVE_SECONDS = 3
 class PodAdmission:
     def __init__(
         self,
-        directory: Directory,
+        policies: PolicyCache,
         book: AccountBook,
         published: Collection[str],
         recorder: RefusalRecorder,
         settings: Settings,
     ) -> None:
-        self._directory = directory
+        self._policies = policies
         self._book = book
         self._published = published
         self._settings = settings
@@ -52,13 +59,13 @@ class PodAdmission:
 
     def _first_source(self, namespace: str, in_account: bool) -> Source:
         """The API server picked the endpoint by the namespace's label. A cache that disagrees is late."""
-        late = in_account and self._directory.account_of(namespace) is None
-        return self._directory.live if late else self._directory
+        late = in_account and self._policies.account_of(namespace) is None
+        return self._policies.live if late else self._policies
 
-    async def _terms(self, source: Source, request: Request[Pod]) -> Terms:
+    async def _resolve(self, source: Source, request: Request[Pod]) -> PodPolicy:
         if request.sub_resource:
-            return await namespace_terms(source, request.namespace, self._settings)
-        return await pod_terms(source, request.object, request.namespace, self._settings)
+            return await resolve_namespace(source, request.namespace, self._settings)
+        return await resolve_pod(source, request.object, request.namespace, self._settings)
 
     async def mutate(self, request: Request[Pod], *, in_account: bool) -> Response:
         """Refusing is left to the validating call, which sees the final pod and can list every violation."""
@@ -67,15 +74,15 @@ class PodAdmission:
         ):
             return Response(400, "this endpoint reviews the creation of a pod in a namespace")
         pod = request.object
-        terms = await self._terms(self._first_source(request.namespace, in_account), request)
-        if not terms.observe and (absurd := check_ranges(pod)):
-            return self._refuse(request, terms, Verdict(pod, tuple(absurd)))
-        injection = inject(pod, terms)
+        policy = await self._resolve(self._first_source(request.namespace, in_account), request)
+        if not policy.observe and (absurd := check_ranges(pod)):
+            return self._refuse(request, policy, Verdict(pod, tuple(absurd)))
+        injection = inject(pod, policy)
         if injection.violations:
-            terms = await self._terms(self._directory.live, request)
-            injection = inject(pod, terms)
-        if terms.observe:
-            routed = route(pod, terms.scheduler_name).pod
+            policy = await self._resolve(self._policies.live, request)
+            injection = inject(pod, policy)
+        if policy.observe:
+            routed = route(pod, policy.scheduler_name).pod
             paths = [operation["path"] for operation in json_patch(routed, injection.pod)]
             changes = [f"Observe mode: Berth would change {listed(paths)}"] if paths else []
             return Response(patch=json_patch(pod, routed), warnings=changes)
@@ -97,66 +104,68 @@ class PodAdmission:
                 400, "this endpoint reviews the creation or resize of a pod with a name and a UID"
             )
 
-        first = terms = await self._terms(self._first_source(request.namespace, in_account), request)
+        first = policy = await self._resolve(self._first_source(request.namespace, in_account), request)
         for _ in range(ATTEMPTS):
-            verdict = judge_resize(old, pod, terms) if old and is_resize else judge_create(pod, terms)
-            verdict, held = await self._against_totals(request, terms, verdict)
+            verdict = judge_resize(old, pod, policy) if old and is_resize else judge_create(pod, policy)
+            verdict, held = await self._against_totals(request, policy, verdict)
             if not verdict.violations and held is not None:
-                return self._allow(request, terms, verdict)
+                return self._allow(request, policy, verdict)
             # No refusal rests on a cache.
-            judged_by, terms = terms, await self._terms(self._directory.live, request)
-            if terms == judged_by and held is not None:
-                if self._is_mid_change(request, verdict, terms, first):
+            judged_by, policy = policy, await self._resolve(self._policies.live, request)
+            if policy == judged_by and held is not None:
+                if self._is_mid_change(request, verdict, policy, first):
                     break
-                return self._refuse(request, terms, verdict, held)
-        if terms.observe:
-            return self._allow(request, terms, verdict)
+                return self._refuse(request, policy, verdict, held)
+        if policy.observe:
+            return self._allow(request, policy, verdict)
         DECISIONS.labels("retry", "changing").inc()
         return retry_later(
             "the pod's namespace, Account or ResourceLimit changed while it was being admitted"
         )
 
-    def _is_mid_change(self, request: Request[Pod], verdict: Verdict, terms: Terms, first: Terms) -> bool:
-        """Whether the pod was perhaps injected under other terms, so that a second attempt would pass."""
+    def _is_mid_change(
+        self, request: Request[Pod], verdict: Verdict, policy: PodPolicy, first: PodPolicy
+    ) -> bool:
+        """Whether the pod was perhaps injected under other policy, so that a second attempt would pass."""
         if request.sub_resource or all(each.reason is not Reason.NOT_APPLIED for each in verdict.violations):
             return False
-        account = terms.tenant.name if terms.tenant else ""
-        sources = [terms.limit.source] if terms.limit else []
-        late = terms.tenant is not None and self._directory.account_of(request.namespace) != account
+        account = policy.tenant.name if policy.tenant else ""
+        sources = [policy.limit.source] if policy.limit else []
+        late = policy.tenant is not None and self._policies.account_of(request.namespace) != account
         return (
-            late or terms != first or self._directory.changed_just_now(request.namespace, account, *sources)
+            late or policy != first or self._policies.changed_just_now(request.namespace, account, *sources)
         )
 
     async def _against_totals(
-        self, request: Request[Pod], terms: Terms, verdict: Verdict
+        self, request: Request[Pod], policy: PodPolicy, verdict: Verdict
     ) -> tuple[Verdict, int | None]:
-        """Add the ledger's word, with how many reservations are in the way; None if `terms` are outdated."""
-        if not terms.observe:
-            return await self._ask_ledger(request, terms, verdict)
+        """Add the ledger's word, with how many reservations are in the way; None if `policy` are outdated."""
+        if not policy.observe:
+            return await self._ask_ledger(request, policy, verdict)
         try:
             async with asyncio.timeout(OBSERVE_SECONDS):
-                return await self._ask_ledger(request, terms, verdict)
+                return await self._ask_ledger(request, policy, verdict)
         except (ApiError, Busy, TimeoutError):
             return verdict, 0
 
     async def _ask_ledger(
-        self, request: Request[Pod], terms: Terms, verdict: Verdict
+        self, request: Request[Pod], policy: PodPolicy, verdict: Verdict
     ) -> tuple[Verdict, int | None]:
-        tenant, allowance = terms.tenant, terms.allowance
+        tenant, allowance = policy.tenant, policy.allowance
         if tenant and not request.dry_run:
             await self._book.ensure_exists(tenant.name)
         if tenant is None or allowance is None or verdict.charge is None:
             return verdict, 0
 
         unseen: Amounts = {}
-        if terms.observe:
-            unseen = quota.estimate_unsized(
+        if policy.observe:
+            unseen = caps.estimate_unsized(
                 self._book.unsized(tenant.name), charge(request.object), verdict.charge, allowance
             )
 
         def fits(account: Account, before: Amounts, after: Amounts) -> bool:
             # An observed pod goes through either way, so its warning is not worth a recount.
-            return is_current(account) and (terms.observe or not quota.shortfalls(allowance, before, after))
+            return is_current(account) and (policy.observe or not caps.shortfalls(allowance, before, after))
 
         def is_current(account: Account) -> bool:
             return account.spec == tenant.spec and request.namespace in account.status.scope
@@ -166,17 +175,17 @@ class PodAdmission:
         reservation = Reservation(
             secrets.token_hex(6), pod, request.object.metadata.uid, verdict.charge, version
         )
-        only_asking = request.dry_run or terms.observe or bool(verdict.violations)
+        only_asking = request.dry_run or policy.observe or bool(verdict.violations)
         answer = await self._book.ledger.reserve(tenant.name, reservation, fits, dry_run=only_asking)
-        if answer.fits and not terms.observe:
+        if answer.fits and not policy.observe:
             return verdict, 0
         if not is_current(answer.owner):
             return verdict, None
         before, after = total([answer.before, unseen]), total([answer.after, unseen])
         return verdict.against_totals(allowance, before, after), answer.held_by_reservations
 
-    def _allow(self, request: Request[Pod], terms: Terms, verdict: Verdict) -> Response:
-        self._record(request, terms, "allowed", "")
+    def _allow(self, request: Request[Pod], policy: PodPolicy, verdict: Verdict) -> Response:
+        self._record(request, policy, "allowed", "")
         unknown = () if request.sub_resource else sorted(demand(verdict.pod))
         return Response(
             warnings=[
@@ -186,17 +195,17 @@ class PodAdmission:
             ]
         )
 
-    def _refuse(self, request: Request[Pod], terms: Terms, verdict: Verdict, held: int = 0) -> Response:
-        terminating = self._book.terminating(terms.tenant.name) if terms.tenant else []
-        message = refusal_message(verdict, terms, terminating, held)
+    def _refuse(self, request: Request[Pod], policy: PodPolicy, verdict: Verdict, held: int = 0) -> Response:
+        terminating = self._book.terminating(policy.tenant.name) if policy.tenant else []
+        message = refusal_message(verdict, policy, terminating, held)
         reason = verdict.violations[0].reason.value
-        self._record(request, terms, "would-refuse" if terms.observe else "refused", reason, message)
+        self._record(request, policy, "would-refuse" if policy.observe else "refused", reason, message)
         if not request.dry_run:
-            self._recorder.record(request.namespace, request.object, message, observed=terms.observe)
-        return Response(warnings=[f"Observe mode: {message}"]) if terms.observe else Response(403, message)
+            self._recorder.record(request.namespace, request.object, message, observed=policy.observe)
+        return Response(warnings=[f"Observe mode: {message}"]) if policy.observe else Response(403, message)
 
     def _record(
-        self, request: Request[Pod], terms: Terms, outcome: str, reason: str, message: str = ""
+        self, request: Request[Pod], policy: PodPolicy, outcome: str, reason: str, message: str = ""
     ) -> None:
         if request.dry_run:
             return
@@ -205,8 +214,8 @@ class PodAdmission:
         fields = {
             "pod": f"{request.namespace}/{metadata.name or metadata.generate_name}",
             "operation": request.sub_resource or "create",
-            "account": terms.tenant and terms.tenant.name,
-            "limit": terms.limit and terms.limit.name,
+            "account": policy.tenant and policy.tenant.name,
+            "limit": policy.limit and policy.limit.name,
             "cause": message,
         }
         log.info(outcome, extra={key: value for key, value in fields.items() if value})

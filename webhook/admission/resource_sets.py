@@ -8,7 +8,7 @@ from webhook.cluster.cache import Cache, whole
 from webhook.cluster.client import Client
 from webhook.model.base import Key
 from webhook.model.resource_set import ResourceSet
-from webhook.policy.fit import name_conflicts
+from webhook.policy.scheduling.fit import name_conflicts
 
 
 class ResourceSetAdmission:

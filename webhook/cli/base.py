@@ -16,9 +16,9 @@ from webhook.cli.output import complain
 from webhook.cluster.client import connect
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import ApiError, NoCredentials
-from webhook.control.install import NotReady
+from webhook.install.apply import NotReady
 from webhook.model.base import describe_errors
-from webhook.policy.publishing import Rejected
+from webhook.policy.scheduling.publishing import Rejected
 from webhook.runtime.waiting import run_event_loop
 
 T = TypeVar("T")

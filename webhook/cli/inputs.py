@@ -8,19 +8,19 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from webhook.api.simulation import Overlay
 from webhook.cli.base import BadInput
 from webhook.cli.fields import check_fields, hint
 from webhook.cli.files import Document, with_text_data
 from webhook.cluster import kinds
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.kinds import Kind
-from webhook.control.rehearsal import Overlay
 from webhook.model.account import Account, Plan
 from webhook.model.base import Object
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import Form, LimitConfigMap, Template
 from webhook.model.workload import Workload
-from webhook.policy.quota import TOTALS
+from webhook.policy.quota.caps import TOTALS
 
 _CLUSTER_WIDE: list[Kind[Any]] = [
     kinds.NAMESPACES,

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from webhook.cli import (
+from webhook.cli.base import Context, Kubeconfig
+from webhook.cli.commands import (
     account,
     check,
     explain,
@@ -18,7 +19,6 @@ from webhook.cli import (
     serve,
     usage,
 )
-from webhook.cli.base import Context, Kubeconfig
 from webhook.cli.output import say
 from webhook.cluster.credentials import Target
 

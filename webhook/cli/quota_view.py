@@ -8,7 +8,7 @@ from webhook.model.account import Account, Plan, PlanSpec
 from webhook.model.names import ANY_RESOURCE, CPU, SIZES
 from webhook.model.quantity import UNIT, Amounts, format_quantity
 from webhook.policy.ledger import Balance, is_foreign
-from webhook.policy.quota import TOTALS
+from webhook.policy.quota.caps import TOTALS
 
 
 def allocated(account: Account) -> Amounts | None:

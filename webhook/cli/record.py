@@ -20,11 +20,11 @@ from webhook.cli.output import complain, say
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, retrying
+from webhook.cluster.usage import WRITES_PER_SECOND, usage_key, write_usage
 from webhook.model.base import Key, Model, describe_errors
 from webhook.model.names import CPU, DISK, MEMORY
 from webhook.model.usage import ContainerUsage
 from webhook.policy.usage import FRESH_FOR, HISTORY, combined_containers, container_limits, sampled
-from webhook.usage.store import WRITES_PER_SECOND, usage_key, write_usage
 
 NOT_FOUND = "Container not found or does not belong to this account"
 MAX_LINE_BYTES = 64 * 1024

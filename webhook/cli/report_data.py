@@ -5,16 +5,16 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from webhook.cli.base import Refused
+from webhook.cli.commands.resource import describe_pools
+from webhook.cli.commands.usage import read_account
 from webhook.cli.quota_view import account_quota, quota_rows
-from webhook.cli.resource import describe_pools
-from webhook.cli.usage import read_account
 from webhook.cli.usage_view import ContainerView, totals_json
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.events import timestamp
 from webhook.cluster.survey import survey
 from webhook.model.account import Account, Plan
-from webhook.policy.quota import show
+from webhook.policy.quota.caps import show
 from webhook.policy.usage import show_usage
 
 # A limit is far above real use when no hour reached this share of it, over at least this many hours.

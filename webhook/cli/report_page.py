@@ -5,13 +5,13 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
+from webhook.cli.commands.resource import number
 from webhook.cli.output import age
 from webhook.cli.quota_view import quota_rows
 from webhook.cli.report_data import IDLE_SHARE, AccountReport, Report
-from webhook.cli.resource import number
 from webhook.cli.usage_view import ContainerView, Measure
 from webhook.model.names import SIZES
-from webhook.policy.quota import show
+from webhook.policy.quota.caps import show
 from webhook.policy.usage import show_usage
 
 _TITLES = {"cpu": "CPU", "memory": "Memory", "disk": "Disk", "pods": "Pods"}

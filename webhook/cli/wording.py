@@ -2,23 +2,23 @@
 
 from collections.abc import Sequence
 
+from webhook.api.simulation import Impact
 from webhook.cli.output import say
-from webhook.control.rehearsal import Impact
 from webhook.model.quantity import Amounts, format_quantity
-from webhook.policy.nodes import Qualification
-from webhook.policy.terms import Terms
-from webhook.policy.verdict import listed
+from webhook.policy.pod_policy import PodPolicy
+from webhook.policy.quota.verdict import listed
+from webhook.policy.scheduling.nodes import Qualification
 
 
 def sizes(amounts: Amounts) -> str:
     return ", ".join(f"{name} {format_quantity(value)}" for name, value in amounts.items()) or "no caps"
 
 
-def describe_limit(terms: Terms) -> str:
-    if terms.reference is None:
+def describe_limit(policy: PodPolicy) -> str:
+    if policy.reference is None:
         return "none"
-    found = f"ConfigMap {terms.limit.source}" if terms.limit else "not usable"
-    return f"{terms.reference.name} ({found}), named by {terms.reference.via}"
+    found = f"ConfigMap {policy.limit.source}" if policy.limit else "not usable"
+    return f"{policy.reference.name} ({found}), named by {policy.reference.via}"
 
 
 def describe_nodes(nodes: Qualification) -> str:

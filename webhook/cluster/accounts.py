@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
-from webhook.cluster.directory import Directory
 from webhook.cluster.errors import ApiError
 from webhook.cluster.ledger import Ledger
 from webhook.cluster.pods import PodCache, Totals
+from webhook.cluster.policy_cache import PolicyCache
 from webhook.model.account import Account
 from webhook.model.base import Key, Metadata
 from webhook.model.core import Namespace
@@ -25,7 +25,7 @@ from webhook.model.quantity import Amounts, total
 from webhook.model.record import Record, Reservation
 from webhook.policy.charge import charge, charged_until
 from webhook.policy.ledger import Sighting, View
-from webhook.policy.quota import TOTALS, summary
+from webhook.policy.quota.caps import TOTALS, summary
 from webhook.policy.usage import Running, running
 
 
@@ -83,42 +83,42 @@ class AccountBook:
     kind = kinds.ACCOUNTS
     refusals_are_final = True
 
-    def __init__(self, client: Client, directory: Directory, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, client: Client, policies: PolicyCache, tasks: asyncio.TaskGroup) -> None:
         self.pods = PodCache(client, charged)
         self.ledger = Ledger(client, self, tasks)
         self._client = client
-        self._directory = directory
+        self._policies = policies
         self._totals = Totals()
         self._unsized = Totals()
         self._lapses: defaultdict[str, dict[str, asyncio.TimerHandle]] = defaultdict(dict)
         self._by_address: defaultdict[str, set[Key]] = defaultdict(set)
         self.pods.listen(self._on_pod)
-        directory.namespaces.listen(self._on_namespace)
-        directory.accounts.listen(lambda key, *_: self.ledger.settle_soon(key.name))
-        directory.plans.listen(self._on_plan)
+        policies.namespaces.listen(self._on_namespace)
+        policies.accounts.listen(lambda key, *_: self.ledger.settle_soon(key.name))
+        policies.plans.listen(self._on_plan)
 
     def used(self, account: str, *also: str) -> Amounts:
         """By the caches alone, which is good for advice and never for a verdict."""
-        return total(self._totals[each] for each in {*self._directory.namespaces_of(account), *also})
+        return total(self._totals[each] for each in {*self._policies.namespaces_of(account), *also})
 
     def unsized(self, account: str) -> Amounts:
         """For each size, how many of the account's pods have no limit, and so are charged nothing."""
-        return total(self._unsized[each] for each in self._directory.namespaces_of(account))
+        return total(self._unsized[each] for each in self._policies.namespaces_of(account))
 
     def used_by(self, namespace: str, workload: str) -> Amounts:
         return self._totals[f"{namespace}/{workload}"]
 
     def terminating(self, account: str) -> list[str]:
-        namespaces = self._directory.namespaces_of(account)
+        namespaces = self._policies.namespaces_of(account)
         return sorted(f"{each}/{name}" for each in namespaces for name in self._lapses.get(each, ()))
 
     def is_tenant_address(self, address: str) -> bool:
         pods = self._by_address.get(address, ())
-        return any(self._directory.account_of(pod.namespace) is not None for pod in pods)
+        return any(self._policies.account_of(pod.namespace) is not None for pod in pods)
 
     async def ensure_exists(self, name: str) -> None:
         """Make the Account that a namespace names and nobody made."""
-        if await self._directory.get(self.kind, name):
+        if await self._policies.get(self.kind, name):
             return
         metadata = {"name": name, "finalizers": [ACCOUNT_FINALIZER]}
         try:
@@ -128,14 +128,14 @@ class AccountBook:
                 raise
 
     def cached(self, name: str) -> Account | None:
-        return self._directory.accounts.get(name)
+        return self._policies.accounts.get(name)
 
     async def read(self, name: str) -> Account:
         """A dry run makes no Account, so a missing one reads as the one that it would have made."""
         return await self._client.get(self.kind, name) or Account(metadata=Metadata(name=name))
 
     def scope(self, owner: Account) -> Collection[str]:
-        return self._directory.namespaces_of(owner.name)
+        return self._policies.namespaces_of(owner.name)
 
     def view(self, owner: Account) -> View | None:
         if not self.pods.is_following:
@@ -154,7 +154,7 @@ class AccountBook:
         return scope, View(position or owner.status.as_of, used, _sightings(pods, scope), self.pods.gone)
 
     def stored(self, owner: Account, record: Record) -> Record:
-        plan = self._directory.plans.get(owner.spec.plan)
+        plan = self._policies.plans.get(owner.spec.plan)
         return record.but(
             used=dict.fromkeys(TOTALS, 0) | record.used,  # An absent figure would read as unknown.
             summary=summary(record.used, owner.spec.allowance(plan) if plan else None),
@@ -169,7 +169,7 @@ class AccountBook:
             self._settle(each.account if each else None)
 
     def _on_plan(self, key: Key, *_: object) -> None:
-        for account in self._directory.accounts.items.values():
+        for account in self._policies.accounts.items.values():
             if account.spec.plan == key.name:
                 self._settle(account.name)
 
@@ -183,7 +183,7 @@ class AccountBook:
             if new.until < math.inf:
                 timer = asyncio.get_running_loop().call_later(new.until - time.time(), self._lapse, key, new)
                 self._lapses[key.namespace][key.name] = timer
-        self._settle(self._directory.account_of(key.namespace))
+        self._settle(self._policies.account_of(key.namespace))
 
     def _count(self, key: Key, pod: Charged, sign: int) -> None:
         self._totals.add(key.namespace, pod.amounts, sign)
@@ -206,4 +206,4 @@ class AccountBook:
     def _lapse(self, key: Key, pod: Charged) -> None:
         self.pods.put(key, pod._replace(amounts={}, until=math.inf))
         # No event marks this moment, so the cache may still be behind the record.
-        self._settle(self._directory.account_of(key.namespace), recount=True)
+        self._settle(self._policies.account_of(key.namespace), recount=True)

@@ -77,7 +77,7 @@ class Cache(Generic[T, V]):
         for listener in self._listeners:
             listener(key, old, value)
 
-    def distrust(self) -> None:
+    def relist(self) -> None:
         self.is_following = False
         self._relist.set()
 

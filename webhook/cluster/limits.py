@@ -6,7 +6,7 @@ from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.model.base import Key
 from webhook.model.resource_limit import TEMPLATE_SELECTOR, Form, LimitConfigMap
-from webhook.policy.dependants import dependants
+from webhook.policy.injection.dependants import dependants
 
 
 async def list_limits(client: Client, namespace: str = "", query: str = "") -> list[LimitConfigMap]:

@@ -64,5 +64,5 @@ class PodCache(Cache[Pod, H], Generic[H]):
                 holders |= {pod.key: holder for pod in page.items if (holder := self.project(pod))}
                 position = position or page.metadata.resource_version
         if 0 < position < cached_position:
-            self.distrust()  # Time ran backwards: etcd was restored.
+            self.relist()  # Time ran backwards: etcd was restored.
         return position, holders

@@ -14,8 +14,8 @@ from webhook.model.base import Metadata
 from webhook.model.labels import is_object_name
 from webhook.model.readings import Reading
 from webhook.model.resource_set import Entry, ResourceSet, ResourceSetSpec, SetType
-from webhook.policy.fit import name_conflicts
-from webhook.policy.publishing import Rejected, identify_host, next_entries
+from webhook.policy.scheduling.fit import name_conflicts
+from webhook.policy.scheduling.publishing import Rejected, identify_host, next_entries
 
 ATTEMPTS = 100
 

@@ -22,7 +22,7 @@ from webhook.model.record import Record, Reservation
 from webhook.model.resource_set import ResourceSet
 from webhook.policy import ledger as rules
 from webhook.policy.charge import demand
-from webhook.policy.fit import Pool, Snapshot, advance, pools
+from webhook.policy.scheduling.fit import Pool, Snapshot, advance, pools
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Touch(Enum):
     FAILED = auto()
 
 
-class Claimant(NamedTuple):
+class PoolPod(NamedTuple):
     """A pod that asks for host or floating resources."""
 
     uid: str
@@ -59,12 +59,12 @@ class Claimant(NamedTuple):
         return self.demand if self.node else {}
 
 
-def claimant(pod: Pod) -> Claimant | None:
+def pool_pod(pod: Pod) -> PoolPod | None:
     if not (asked := demand(pod)):
         return None
     created = pod.metadata.creation_timestamp
     is_pending = not (pod.spec.node_name or pod.metadata.deletion_timestamp or pod.is_finished)
-    return Claimant(
+    return PoolPod(
         uid=pod.metadata.uid,
         version=pod.version,
         demand={} if pod.is_finished else asked,
@@ -83,7 +83,7 @@ def _view(
     owner: ResourceSet,
     scope: Collection[str],
     position: int,
-    pods: Mapping[Key, Claimant],
+    pods: Mapping[Key, PoolPod],
     totals: Totals,
     gone: Container[str] = (),
 ) -> rules.View:
@@ -98,13 +98,13 @@ def _view(
     )
 
 
-def _count(totals: Totals, pod: Claimant, sign: int = 1) -> None:
+def _count(totals: Totals, pod: PoolPod, sign: int = 1) -> None:
     if pod.held:
         totals.add(pod.node, pod.held, sign)
         totals.add(_ANYWHERE, pod.held, sign)
 
 
-def _totals(pods: Mapping[Key, Claimant]) -> Totals:
+def _totals(pods: Mapping[Key, PoolPod]) -> Totals:
     totals = Totals()
     for pod in pods.values():
         _count(totals, pod)
@@ -122,7 +122,7 @@ def recorded_pools(owner: ResourceSet) -> dict[str, Pool]:
     return pools(owner, {} if rules.is_foreign(owner) else rules.Balance(owner.status, None).committed())
 
 
-def snapshot_of(sets: Sequence[ResourceSet], pods: Mapping[Key, Claimant] | None, version: int) -> Snapshot:
+def snapshot_of(sets: Sequence[ResourceSet], pods: Mapping[Key, PoolPod] | None, version: int) -> Snapshot:
     """For a reader that has listed both at `version`. One that may not list pods takes the records' word."""
     if pods is None:
         found = {each.name: recorded_pools(each) for each in sets}
@@ -138,7 +138,7 @@ class ResourceBook:
     refusals_are_final = False  # The scheduler tries again.
 
     def __init__(self, client: Client, tasks: asyncio.TaskGroup) -> None:
-        self.pods = PodCache(client, claimant)
+        self.pods = PodCache(client, pool_pod)
         self.sets = Cache(client, self.kind, whole)
         self.ledger = Ledger(client, self, tasks)
         self.changed = asyncio.Event()
@@ -253,7 +253,7 @@ class ResourceBook:
             self._claimed[key.name] = {each.pod for each in new.status.reservations}
         self._outdate(key.name)
 
-    def _on_pod(self, key: Key, old: Claimant | None, new: Claimant | None) -> None:
+    def _on_pod(self, key: Key, old: PoolPod | None, new: PoolPod | None) -> None:
         affected = {name for name, pods in self._claimed.items() if key in pods}
         if (old and (old.node, old.held)) != (new and (new.node, new.held)):
             for pod, sign in ((old, -1), (new, 1)):

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import unless_forbidden
-from webhook.cluster.resources import Claimant, claimant, snapshot_of
+from webhook.cluster.resources import PoolPod, pool_pod, snapshot_of
 from webhook.model.base import Key
 from webhook.model.pod import Pod
 from webhook.model.quantity import UNIT
 from webhook.model.resource_set import ResourceSet
-from webhook.policy.fit import Pool, Snapshot
+from webhook.policy.scheduling.fit import Pool, Snapshot
 
 
 @dataclass(frozen=True)
 class Survey:
     sets: list[ResourceSet]
-    pods: dict[Key, Claimant] | None
+    pods: dict[Key, PoolPod] | None
     """None for a reader who may not list every pod."""
     snapshot: Snapshot
 
@@ -45,13 +45,13 @@ async def survey(client: Client) -> Survey:
     sets = [each for page in pages for each in page.items if isinstance(each, ResourceSet)]
     version = pages[0].metadata.resource_version
 
-    async def claimants() -> dict[Key, Claimant]:
+    async def pool_pods() -> dict[Key, PoolPod]:
         return {
             pod.key: found
             async for page in client.pages(kinds.PODS, at=version)
             for pod in page.items
-            if isinstance(pod, Pod) and (found := claimant(pod))
+            if isinstance(pod, Pod) and (found := pool_pod(pod))
         }
 
-    pods = await unless_forbidden(claimants())
+    pods = await unless_forbidden(pool_pods())
     return Survey(sets, pods, snapshot_of(sets, pods, version))

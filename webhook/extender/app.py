@@ -9,7 +9,7 @@ from webhook.extender.binder import Binder, NotBound
 from webhook.extender.nominations import Nominations
 from webhook.extender.protocol import BindArguments, NodesArguments, PreemptArguments
 from webhook.policy.charge import demand
-from webhook.policy.fit import Strategy, filter_nodes, score_nodes
+from webhook.policy.scheduling.fit import Strategy, filter_nodes, score_nodes
 from webhook.runtime.http import json_response, parse_body, read_body, timed
 from webhook.runtime.metrics import BINDS
 

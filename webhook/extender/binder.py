@@ -17,7 +17,7 @@ from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.cluster.ledger import Busy
-from webhook.cluster.resources import Claimant, ResourceBook, claimant
+from webhook.cluster.resources import PoolPod, ResourceBook, pool_pod
 from webhook.extender.protocol import BindArguments
 from webhook.model.base import Key
 from webhook.model.names import GRANT_ANNOTATION, RESOURCE_PREFIX
@@ -25,7 +25,7 @@ from webhook.model.pod import Pod
 from webhook.model.quantity import UNIT, Amounts
 from webhook.model.record import Reservation
 from webhook.model.resource_set import ResourceSet
-from webhook.policy.fit import claim_obstacles, naming_obstacle, sets_to_claim
+from webhook.policy.scheduling.fit import claim_obstacles, naming_obstacle, sets_to_claim
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +57,11 @@ class Binder:
         if cached and cached.uid == pod.metadata.uid and cached.version < pod.version:
             self._ahead[pod.key] = pod.version
 
-    def _on_pod(self, key: Key, _: Claimant | None, new: Claimant | None) -> None:
+    def _on_pod(self, key: Key, _: PoolPod | None, new: PoolPod | None) -> None:
         if new is None or new.version >= self._ahead.get(key, 0):
             self._ahead.pop(key, None)
 
-    def _latest(self, key: Key) -> Claimant | None:
+    def _latest(self, key: Key) -> PoolPod | None:
         """A pod's demand cannot change, so only the version need be newer."""
         cached = self._book.pods.items.get(key)
         return cached and cached._replace(version=self._ahead.pop(key, cached.version))
@@ -88,13 +88,13 @@ class Binder:
             self.in_flight.remove(request.pod)
             self._book.changed.set()
 
-    async def _read(self, request: BindArguments) -> Claimant:
+    async def _read(self, request: BindArguments) -> PoolPod:
         pod = await self._client.get(kinds.PODS, request.name, request.namespace)
         if pod is None or pod.metadata.uid != request.uid:
             raise NotBound("the pod is gone")
-        return claimant(pod) or Claimant(request.uid, pod.version, {}, pod.spec.node_name, False, (0, 0))
+        return pool_pod(pod) or PoolPod(request.uid, pod.version, {}, pod.spec.node_name, False, (0, 0))
 
-    async def _attempt(self, request: BindArguments, pod: Claimant) -> bool:
+    async def _attempt(self, request: BindArguments, pod: PoolPod) -> bool:
         """Whether the pod was bound. If not, it has changed and must be read again."""
         grant: dict[str, Any] = {}
         try:
@@ -116,7 +116,7 @@ class Binder:
         log.info("granted", extra={"pod": str(request.pod), "node": request.node, "grant": grant})
         return True
 
-    async def _claim(self, request: BindArguments, pod: Claimant, grant: dict[str, Any]) -> None:
+    async def _claim(self, request: BindArguments, pod: PoolPod, grant: dict[str, Any]) -> None:
         snapshot = self._book.snapshot(time.time())
         if obstacle := naming_obstacle(snapshot, pod.demand):
             raise NotBound(obstacle)
@@ -135,7 +135,7 @@ class Binder:
                 for resource, amount in claim.items()
             }
 
-    async def _create_binding(self, request: BindArguments, pod: Claimant, grant: dict[str, Any]) -> None:
+    async def _create_binding(self, request: BindArguments, pod: PoolPod, grant: dict[str, Any]) -> None:
         metadata: dict[str, Any] = {"name": request.name, "uid": request.uid}
         if grant:
             metadata["resourceVersion"] = str(pod.version)

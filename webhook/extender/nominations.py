@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Callable, Collection
 
-from webhook.cluster.resources import Claimant, ResourceBook
+from webhook.cluster.resources import PoolPod, ResourceBook
 from webhook.model.base import Key
 from webhook.model.pod import Pod
 from webhook.policy.charge import demand
-from webhook.policy.fit import Snapshot
-from webhook.policy.nominees import Nominee, ahead_of, set_aside
+from webhook.policy.scheduling.fit import Snapshot
+from webhook.policy.scheduling.nominees import Nominee, ahead_of, set_aside
 
 # The scheduler turns to its next pod before a nomination reaches the watch. This is ample for that.
 EXPECT_SECONDS = 5
@@ -32,7 +32,7 @@ class Nominations:
             loop = asyncio.get_running_loop()
             self._expected[pod.key] = loop.call_later(EXPECT_SECONDS, self._follow_cache, pod.key)
 
-    def _on_pod(self, key: Key, old: Claimant | None, new: Claimant | None) -> None:
+    def _on_pod(self, key: Key, old: PoolPod | None, new: PoolPod | None) -> None:
         is_undecided = new and not new.node and new.nominated == (old.nominated if old else "")
         if not (key in self._expected and is_undecided):
             self._follow_cache(key)

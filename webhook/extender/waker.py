@@ -9,9 +9,9 @@ import time
 from collections.abc import Container
 from typing import NoReturn
 
-from webhook.cluster.resources import Claimant, ResourceBook, Touch
+from webhook.cluster.resources import PoolPod, ResourceBook, Touch
 from webhook.model.base import Key
-from webhook.policy.fit import fits_somewhere
+from webhook.policy.scheduling.fit import fits_somewhere
 from webhook.runtime.metrics import WAKES
 
 WAKES_PER_SECOND = 50
@@ -22,14 +22,14 @@ class Waker:
     def __init__(self, book: ResourceBook, binding: Container[Key]) -> None:
         self._book = book
         self._binding = binding
-        self._waiters: dict[Key, Claimant] = {}
+        self._waiters: dict[Key, PoolPod] = {}
         # Those not woken since they were parked or their resource rose. A pod starts here, because what
         # it waits for may have come free between the scheduler's refusal and our hearing of it.
         self._owed: set[Key] = set()
         book.pods.listen(self._on_pod)
         book.on_rise(self.offer)
 
-    def _on_pod(self, key: Key, old: Claimant | None, new: Claimant | None) -> None:
+    def _on_pod(self, key: Key, old: PoolPod | None, new: PoolPod | None) -> None:
         if new and new.is_waiting:
             self._waiters[key] = new
             if not (old and old.is_waiting and old.uid == new.uid):

@@ -11,7 +11,7 @@ from webhook.model.names import APPLIED_ANNOTATION, CPU, GRANT_ANNOTATION, SIZES
 from webhook.model.pod import Pod
 from webhook.model.quantity import UNIT, Amounts
 from webhook.model.usage import ContainerUsage, Gauge, Point
-from webhook.policy.quota import effective_limit
+from webhook.policy.quota.caps import effective_limit
 
 # An alert recovers this many points below where it fires, so that it does not flap.
 RECOVERY_POINTS = 5

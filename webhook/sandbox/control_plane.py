@@ -123,7 +123,7 @@ class ControlPlane:
             service_account_issuer="https://kubernetes.default.svc",
             service_account_key_file="tokens.crt",
             service_account_signing_key_file="tokens.key",
-            # The API server dials the ClusterIP of a webhook or an APIService, which must stay on this machine.
+            # The API server dials the ClusterIP of a webhook or an APIService.
             service_cluster_ip_range="127.96.0.0/16",
             requestheader_client_ca_file="proxy-ca.crt",
             requestheader_allowed_names="front-proxy",

@@ -13,9 +13,9 @@ from webhook.cluster import kinds
 from webhook.cluster.client import Client, connect
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import ApiError
-from webhook.control.install import install, until_clear
-from webhook.control.manifests import configured
-from webhook.control.status import server_version
+from webhook.install.apply import install, until_clear
+from webhook.install.manifests import configured
+from webhook.install.status import server_version
 from webhook.runtime.waiting import background
 from webhook.sandbox.control_plane import ControlPlane
 from webhook.sandbox.folder import claimed, write_atomically

@@ -12,9 +12,10 @@ import aiohttp
 import yaml
 
 from webhook.cluster.client import Client
-from webhook.control.install import WEBHOOK_KINDS, until_clear
-from webhook.control.manifests import Manifest, container, find, shipped
+from webhook.install.apply import WEBHOOK_KINDS, until_clear
+from webhook.install.manifests import Manifest, container, find
 from webhook.model.names import ADMISSION_SERVICE, SANDBOX_ANNOTATION, SCHEDULER_DEPLOYMENT, SYSTEM_NAMESPACE
+from webhook.runtime.shipped import shipped
 from webhook.sandbox.control_plane import LIFETIME, ControlPlane
 from webhook.sandbox.processes import Program, Supervisor, loopback_socket, port_of
 

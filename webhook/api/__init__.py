@@ -1,0 +1,1 @@
+"""The use cases, with typed results. Nothing here prints."""

@@ -1,0 +1,105 @@
+"""Gathering what governs a pod. Admission, `berth check` and `berth explain` all come through here."""
+
+from dataclasses import dataclass, replace
+
+from webhook.cluster import kinds
+from webhook.cluster.source import Source
+from webhook.model.account import AccountSpec
+from webhook.model.labels import is_object_name
+from webhook.model.names import (
+    ACCOUNT_LABEL,
+    ENFORCEMENT_CONFIG_MAP,
+    SCHEDULER,
+    SHARED_NAMESPACES,
+    SYSTEM_NAMESPACE,
+)
+from webhook.model.pod import Pod
+from webhook.model.resource_limit import Form, InvalidLimit, ResourceLimit
+from webhook.policy.injection import reference as references
+from webhook.policy.injection.volumes import claims_to_check
+from webhook.policy.pod_policy import PodPolicy, Reason, Reference, Tenant, Violation
+
+
+@dataclass(frozen=True)
+class Settings:
+    shared_namespaces: tuple[str, ...] = SHARED_NAMESPACES
+    scheduler_name: str = SCHEDULER
+
+
+async def enforcement_mode(source: Source) -> str:
+    setting = await source.get(kinds.CONFIG_MAPS, ENFORCEMENT_CONFIG_MAP, SYSTEM_NAMESPACE)
+    return setting.data.get("mode", "on") if setting else "on"
+
+
+async def resolve_account(source: Source, account: str | None, settings: Settings) -> PodPolicy:
+    """The policy that every pod of an account shares. None is a namespace without one."""
+    observe, scheduler = await enforcement_mode(source) in ("observe", "off"), settings.scheduler_name
+    if account is None:
+        return PodPolicy(observe=observe, scheduler_name=scheduler)
+    if not is_object_name(account):
+        message = (
+            f"The namespace's label {ACCOUNT_LABEL} is {account!r}, which no Account can be called; "
+            "use lower-case letters, digits, '-' and '.'"
+        )
+        return PodPolicy(
+            violations=(Violation(Reason.ACCOUNT, message),), observe=observe, scheduler_name=scheduler
+        )
+    found = await source.get(kinds.ACCOUNTS, account)
+    spec = found.spec if found else AccountSpec()
+    plan = await source.get(kinds.PLANS, spec.plan)
+    missing = f"The Plan {spec.plan!r} does not exist; create it, or change the Account's plan"
+    return PodPolicy(
+        tenant=Tenant(account, spec, spec.allowance(plan) if plan else None),
+        violations=() if plan else (Violation(Reason.ACCOUNT, missing),),
+        observe=observe or spec.mode == "observe",
+        scheduler_name=scheduler,
+    )
+
+
+async def resolve_namespace(source: Source, namespace: str, settings: Settings) -> PodPolicy:
+    found = await source.get(kinds.NAMESPACES, namespace)
+    return await resolve_account(source, found.account if found else None, settings)
+
+
+async def _find_limits(source: Source, name: str, path: list[str]) -> list[ResourceLimit | InvalidLimit]:
+    """The limits called `name` in the first namespace that has any."""
+    for namespace in path if is_object_name(name) else ():
+        maps = [await source.get(kinds.LIMITS, form.prefix + name, namespace) for form in Form]
+        if found := [each.limit for each in maps if each and each.limit]:
+            return found
+    return []
+
+
+async def find_limit(
+    source: Source, reference: Reference, namespace: str, account: AccountSpec | None, settings: Settings
+) -> ResourceLimit | Violation:
+    path = references.search_path(namespace, settings.shared_namespaces, account)
+    return references.choose_limit(reference, account, path, await _find_limits(source, reference.name, path))
+
+
+async def _with_limit(
+    source: Source, pod: Pod, namespace: str, policy: PodPolicy, settings: Settings
+) -> PodPolicy:
+    account = policy.tenant.spec if policy.tenant else None
+    owner = references.template_name(pod)
+    template = await source.get(kinds.TEMPLATES, owner, namespace) if owner else None
+    chosen = references.choose_reference(
+        pod, account, template if template and template.is_template else None
+    )
+    if not isinstance(chosen, Reference):
+        return replace(policy, violations=(*policy.violations, chosen)) if chosen else policy
+    limit = await find_limit(source, chosen, namespace, account, settings)
+    if isinstance(limit, Violation):
+        return replace(policy, reference=chosen, violations=(*policy.violations, limit))
+    claims = {
+        name: claim.spec
+        for name in claims_to_check(pod, limit)
+        if (claim := await source.get(kinds.VOLUME_CLAIMS, name, namespace))
+    }
+    return replace(policy, reference=chosen, limit=limit, claims=claims)
+
+
+async def resolve_pod(source: Source, pod: Pod, namespace: str, settings: Settings) -> PodPolicy:
+    return await _with_limit(
+        source, pod, namespace, await resolve_namespace(source, namespace, settings), settings
+    )

@@ -1,0 +1,1 @@
+"""Running a site's script, and publishing what it prints."""

@@ -1,1 +1,0 @@
-"""Upkeep that runs beside admission."""

@@ -1,0 +1,1 @@
+"""Work that needs one owner. No verdict depends on it."""

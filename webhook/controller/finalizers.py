@@ -1,0 +1,117 @@
+"""Holding back the deletion of what is still in use. Every replica does this; its writes are conditional."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from webhook.cluster import kinds
+from webhook.cluster.accounts import namespaces_naming
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError
+from webhook.cluster.finalizers import set_finalizer
+from webhook.cluster.kinds import Kind
+from webhook.cluster.limits import read_dependants
+from webhook.cluster.policy_cache import PolicyCache
+from webhook.model.account import Account
+from webhook.model.base import Key, Object
+from webhook.model.names import ACCOUNT_FINALIZER, LIMIT_FINALIZER
+from webhook.model.resource_limit import LimitConfigMap
+from webhook.policy.injection.dependants import dependants
+
+log = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 0.1
+RETRY_SECONDS = 1.0
+
+
+def _needs_work(account: Account) -> bool:
+    return (ACCOUNT_FINALIZER in account.metadata.finalizers) == bool(account.metadata.deletion_timestamp)
+
+
+class Finalizers:
+    def __init__(self, client: Client, policies: PolicyCache, shared_namespaces: Sequence[str]) -> None:
+        self._client = client
+        self._policies = policies
+        self._shared = shared_namespaces
+        self._changed = asyncio.Event()
+        self._unlabelled: set[Key] = set()
+        for cache in (policies.namespaces, policies.templates):
+            cache.listen(lambda *_: self._changed.set())
+        for limits in policies.limits:
+            limits.listen(self._on_limit)
+        policies.accounts.listen(self._on_account)
+
+    def _on_account(self, _: Key, old: Account | None, new: Account | None) -> None:
+        # The ledger rewrites an Account for every pod, and that alone changes nothing here.
+        if not (old and new and old.spec == new.spec) or _needs_work(new):
+            self._changed.set()
+
+    def _on_limit(self, key: Key, old: LimitConfigMap | None, new: LimitConfigMap | None) -> None:
+        # One that lost its label looks deleted, but would keep our finalizer.
+        if old and not new and LIMIT_FINALIZER in old.metadata.finalizers:
+            self._unlabelled.add(key)
+        self._changed.set()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            try:
+                await self._keep_accounts()
+                await self._keep_limits()
+            except ApiError as error:
+                log.warning("finalizers not updated", extra={"error": str(error)})
+                self._retry()
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    def _retry(self) -> None:
+        asyncio.get_running_loop().call_later(RETRY_SECONDS, self._changed.set)
+
+    async def _set(self, kind: Kind[Any], item: Object, finalizer: str, *, present: bool) -> None:
+        """One object that cannot be written, perhaps by its tenant's design, must not hold up the others."""
+        try:
+            await set_finalizer(self._client, kind, item, finalizer, present=present)
+        except ApiError as error:
+            if not (error.is_conflict or error.is_missing):
+                log.warning("finalizer not updated", extra={"object": str(item.key), "error": str(error)})
+                self._retry()
+
+    async def _keep_accounts(self) -> None:
+        """Deleting an Account that a namespace names would drop a paying customer to the default plan."""
+        for account in list(filter(_needs_work, self._policies.accounts.items.values())):
+            if not account.metadata.deletion_timestamp:
+                await self._set(kinds.ACCOUNTS, account, ACCOUNT_FINALIZER, present=True)
+            elif not (
+                self._policies.namespaces_of(account.name)
+                or await namespaces_naming(self._client, account.name)
+            ):
+                await self._set(kinds.ACCOUNTS, account, ACCOUNT_FINALIZER, present=False)
+
+    async def _keep_limits(self) -> None:
+        """Only a limit in use is held, so that any other can be deleted while Berth is down."""
+        policies = self._policies
+        limits = {key: each for cache in policies.limits for key, each in cache.items.items()}
+        for key in list(self._unlabelled):
+            if key not in limits and (found := await self._client.get(kinds.LIMITS, key.name, key.namespace)):
+                limits[key] = found
+            self._unlabelled.discard(key)
+        accounts, templates, namespaces = policies.accounts, policies.templates, policies.namespaces
+        in_use = dependants(
+            limits.values(),
+            accounts.items.values(),
+            templates.items.values(),
+            namespaces.items.values(),
+            self._shared,
+        )
+        released = []
+        for key, limit in limits.items():
+            if LIMIT_FINALIZER in limit.metadata.finalizers:
+                released += [] if key in in_use else [limit]
+            elif key in in_use and not (limit.is_orchestrators or limit.metadata.deletion_timestamp):
+                await self._set(kinds.LIMITS, limit, LIMIT_FINALIZER, present=True)
+        # Letting go cannot be undone, so it does not rest on caches.
+        in_use = await read_dependants(self._client, self._shared) if released else {}
+        for limit in released:
+            if limit.key not in in_use:
+                await self._set(kinds.LIMITS, limit, LIMIT_FINALIZER, present=False)

@@ -1,0 +1,209 @@
+"""The job of the replica that holds the Lease: collect, then bring alerts and gauges up to date."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from prometheus_client import REGISTRY
+
+from webhook.cluster import kinds
+from webhook.cluster.accounts import AccountBook
+from webhook.cluster.cache import Cache
+from webhook.cluster.client import Client
+from webhook.cluster.kubelets import kubelets
+from webhook.cluster.policy_cache import PolicyCache
+from webhook.cluster.resources import recorded_pools
+from webhook.cluster.usage import WRITES_PER_SECOND
+from webhook.controller.usage.gauges import ClusterGauges, Figures
+from webhook.controller.usage.sources import METRICS_SECONDS, Round, Watched
+from webhook.controller.usage.writer import UsageWriter
+from webhook.model.account import Account, PlanSpec
+from webhook.model.base import Key
+from webhook.model.core import Node, ObjectReference
+from webhook.model.names import ALERTS_ANNOTATION, ANY_RESOURCE, CPU, RESOURCE_PREFIX, SIZES
+from webhook.model.quantity import UNIT, Amounts
+from webhook.model.resource_set import ResourceSet
+from webhook.model.usage import DEFAULT_THRESHOLD
+from webhook.policy.quota.caps import TOTALS, show
+from webhook.policy.usage import FRESH_FOR, account_alerts, is_alerting, why_unknown
+from webhook.runtime.waiting import background
+
+# How many pods or sets are gone through before admission gets a turn.
+SLICE = 100
+
+V = TypeVar("V")
+
+
+@dataclass(frozen=True)
+class Monitoring:
+    interval: float = 60
+    threshold: float = DEFAULT_THRESHOLD
+    kubelet_ca: Path | None = None
+
+
+class Monitor:
+    def __init__(
+        self,
+        client: Client,
+        policies: PolicyCache,
+        book: AccountBook,
+        nodes: Cache[Node, Node],
+        sets: Cache[ResourceSet, ResourceSet],
+        settings: Monitoring,
+    ) -> None:
+        self._client = client
+        self._policies = policies
+        self._book = book
+        self._nodes = nodes
+        self._sets = sets
+        self._settings = settings
+
+    def _watched(self, key: Key) -> Watched | None:
+        pod = self._book.pods.items.get(key)
+        if pod and pod.running and (pod.running.is_marked or self._policies.account_of(key.namespace)):
+            return Watched(pod.uid, pod.running)
+        return None
+
+    async def run(self) -> None:
+        writer, gauges = UsageWriter(self._client, self._watched, self._settings.threshold), ClusterGauges()
+        announced: dict[str, frozenset[str]] = {}
+        REGISTRY.register(gauges)
+        try:
+            async with background() as tasks, kubelets(self._client, self._settings.kubelet_ca) as asker:
+                tasks.create_task(writer.cache.run())
+                await writer.cache.synced.wait()
+                tasks.create_task(writer.run())
+                while True:
+                    started, figures = time.monotonic(), Figures()
+                    pods = await self._survey_pods(figures)
+                    # A stored sample must last until the budget comes round to its pod again.
+                    lap = timedelta(seconds=3 * self._settings.interval + 2 * len(pods) / WRITES_PER_SECOND)
+                    collection = Round(pods, max(FRESH_FOR, lap), writer.offer)
+                    await collection.run(
+                        self._client, asker, self._nodes.get, max(self._settings.interval, METRICS_SECONDS)
+                    )
+                    announced = await self._review_accounts(writer, figures, announced)
+                    await self._sum_usage(writer, pods, figures)
+                    await self._sum_pools(figures)
+                    figures.add("usage_collected_timestamp_seconds", time.time())
+                    gauges.figures = figures
+                    await asyncio.sleep(started + self._settings.interval - time.monotonic())
+        finally:
+            REGISTRY.unregister(gauges)
+
+    async def _survey_pods(self, figures: Figures) -> dict[Key, Watched]:
+        """The pods to collect from. Those that wait are counted on the way."""
+        found = {}
+        async for key, pod in _in_slices(self._book.pods.items):
+            if watched := self._watched(key):
+                found[key] = watched
+            for resource in pod.amounts if pod.is_waiting else ():
+                if resource.startswith(RESOURCE_PREFIX):
+                    figures.add("pool_waiters", 1, resource.removeprefix(RESOURCE_PREFIX))
+        return found
+
+    async def _review_accounts(
+        self, writer: UsageWriter, figures: Figures, announced: Mapping[str, frozenset[str]]
+    ) -> dict[str, frozenset[str]]:
+        """Returns each account's alerts, which its annotation may not show until the budget allows."""
+        alerts = {}
+        async for _, account in _in_slices(self._policies.accounts.items):
+            plan = self._policies.plans.get(account.spec.plan)
+            allowance, used = (
+                account.spec.allowance(plan) if plan else PlanSpec(),
+                self._book.used(account.name),
+            )
+            # Only names that an administrator chose become labels.
+            for resource in {*TOTALS, *allowance.total} - {ANY_RESOURCE}:
+                figures.add("account_allocated", used.get(resource, 0) / UNIT, account.name, resource)
+                if (cap := allowance.cap(resource)) is not None:
+                    figures.add("account_quota", cap / UNIT, account.name, resource)
+            was = announced.get(account.metadata.uid, account.alerts)
+            alerts[account.metadata.uid] = now = (
+                account_alerts(was, used, allowance, self._settings.threshold) if plan else was
+            )
+            if now != was:
+                self._announce(writer, account, was, now, used, allowance)
+        return alerts
+
+    def _announce(
+        self,
+        writer: UsageWriter,
+        account: Account,
+        was: frozenset[str],
+        now: frozenset[str],
+        used: Amounts,
+        allowance: PlanSpec,
+    ) -> None:
+        changes = {"metadata": {"annotations": {ALERTS_ANNOTATION: ",".join(sorted(now)) or None}}}
+        writer.first(partial(self._client.patch, kinds.ACCOUNTS, account.key, changes))
+        about = ObjectReference(
+            api_version=kinds.ACCOUNTS.api_version,
+            kind="Account",
+            name=account.name,
+            uid=account.metadata.uid,
+        )
+        for resource in sorted(was ^ now):
+            value, cap = used.get(resource, 0), allowance.cap(resource)
+            share = (
+                f"{100 * value / cap:.0f}% of its plan's {show(resource, cap)}" if cap else "and has no cap"
+            )
+            message = f"Account {account.name} has allocated {show(resource, value)} of {resource}, {share}"
+            writer.announce(
+                about,
+                "QuotaHigh" if resource in now else "QuotaRecovered",
+                message,
+                is_warning=resource in now,
+            )
+
+    async def _sum_usage(self, writer: UsageWriter, pods: Mapping[Key, Watched], figures: Figures) -> None:
+        now, unknown = datetime.now(UTC), set()
+        async for key, pod in _in_slices(pods):
+            account, containers = self._policies.account_of(key.namespace) or "", writer.current(key, pod)
+            for name, limits in pod.running.limits.items():
+                for resource in SIZES:
+                    gauge = containers[name].latest.get(resource) if name in containers else None
+                    is_unknown = why_unknown(gauge, now) is not None
+                    figures.add("usage_unknown", is_unknown, resource)
+                    if gauge is None or gauge.value is None or is_unknown:
+                        unknown.add((account, resource))
+                        continue
+                    figures.add(
+                        "account_usage", gauge.value / (UNIT if resource == CPU else 1), account, resource
+                    )
+                    firing = is_alerting(
+                        gauge.alerting, gauge.value, limits[resource], self._settings.threshold
+                    )
+                    figures.add("container_alerts", firing, account, resource)
+        for labels in unknown:
+            figures.values["account_usage"].pop(labels, None)
+
+    async def _sum_pools(self, figures: Figures) -> None:
+        now = time.time()
+        async for _, each in _in_slices(self._sets.items):
+            for resource, pool in recorded_pools(each).items():
+                name, entry = resource.removeprefix(RESOURCE_PREFIX), each.entries[resource]
+                is_stale = pool.is_stale(now)
+                figures.add("pool_capacity", float(entry.value), name)
+                figures.add("pool_used_outside", float(entry.used_outside), name)
+                figures.add("pool_held", (pool.capacity - pool.free) / UNIT, name)
+                figures.add("pool_free", 0 if is_stale else max(0, pool.free) / UNIT, name)
+                figures.add("pool_stale_sets", is_stale, name)
+        # A tenant can ask for any name, so only published ones become labels.
+        waiters = figures.values["pool_waiters"]
+        figures.values["pool_waiters"] = {
+            labels: waiters.get(labels, 0) for labels in figures.values["pool_capacity"]
+        }
+
+
+async def _in_slices(items: Mapping[Key, V]) -> AsyncIterator[tuple[Key, V]]:
+    for index, key in enumerate(list(items)):
+        if not index % SLICE:
+            await asyncio.sleep(0)
+        if (value := items.get(key)) is not None:
+            yield key, value

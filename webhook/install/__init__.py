@@ -1,0 +1,1 @@
+"""Installing, checking, switching and removing Berth."""

@@ -1,0 +1,69 @@
+"""The cluster-wide switch. It works through the API server alone, so it works while Berth is down."""
+
+from enum import StrEnum
+from typing import Any
+
+from webhook.cluster import kinds
+from webhook.cluster.client import STRATEGIC_PATCH, Client
+from webhook.cluster.resolve import enforcement_mode
+from webhook.model.core import Webhook
+from webhook.model.labels import LabelSelector, Requirement
+from webhook.model.names import ENFORCEMENT_CONFIG_MAP, SYSTEM_NAMESPACE, WEBHOOK_CONFIGURATION
+
+NOT_INSTALLED = "Berth is not installed: its webhooks are not registered"
+_KEY = "berth.mcp/enforcement-is-off"
+# The manifests leave `objectSelector` out, so applying them again does not undo this.
+MATCHES_NOTHING = LabelSelector(
+    match_expressions=(
+        Requirement(key=_KEY, operator="Exists"),
+        Requirement(key=_KEY, operator="DoesNotExist"),
+    )
+)
+
+
+class Enforcement(StrEnum):
+    ON = "on"
+    OBSERVE = "observe"
+    OFF = "off"
+
+
+def _can_block(webhook: Webhook) -> bool:
+    return webhook.name.endswith("-pods.berth.mcp")
+
+
+async def is_registered(client: Client) -> bool:
+    """Installing registers the webhooks last, and uninstalling removes them first."""
+    return any([await client.get(kind, WEBHOOK_CONFIGURATION) for kind in kinds.WEBHOOK_CONFIGURATIONS])
+
+
+async def read_enforcement(client: Client) -> Enforcement:
+    for kind in kinds.WEBHOOK_CONFIGURATIONS:
+        found = await client.get(kind, WEBHOOK_CONFIGURATION)
+        if found and any(each.object_selector == MATCHES_NOTHING for each in found.webhooks):
+            return Enforcement.OFF
+    mode = await enforcement_mode(client)
+    return Enforcement(mode) if mode in list(Enforcement) else Enforcement.ON
+
+
+def mode_manifest(mode: Enforcement) -> dict[str, Any]:
+    metadata = {"name": ENFORCEMENT_CONFIG_MAP, "namespace": SYSTEM_NAMESPACE}
+    return kinds.CONFIG_MAPS.manifest(metadata, data={"mode": mode.value})
+
+
+async def store_mode(client: Client, mode: Enforcement) -> None:
+    await client.apply(kinds.CONFIG_MAPS, mode_manifest(mode))
+
+
+async def switch_webhooks(client: Client, mode: Enforcement) -> None:
+    """Validation goes off first and on last, so that it never meets a pod that was not injected."""
+    is_off = mode is Enforcement.OFF
+    selector = MATCHES_NOTHING.to_json() if is_off else None
+    for kind in reversed(kinds.WEBHOOK_CONFIGURATIONS) if is_off else kinds.WEBHOOK_CONFIGURATIONS:
+        found = await client.get(kind, WEBHOOK_CONFIGURATION)
+        webhooks = [
+            {"name": each.name, "objectSelector": selector}
+            for each in (found.webhooks if found else ())
+            if _can_block(each) and (each.object_selector == MATCHES_NOTHING) != is_off
+        ]
+        if found and webhooks:
+            await client.patch(kind, found.key, {"webhooks": webhooks}, content_type=STRATEGIC_PATCH)

@@ -1,0 +1,1 @@
+"""Which ResourceLimit a pod gets, and what that changes in the pod."""

@@ -1,0 +1,52 @@
+"""Which Accounts and templates depend on which ResourceLimits."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from webhook.model.account import Account
+from webhook.model.base import Key
+from webhook.model.core import Namespace
+from webhook.model.resource_limit import LimitConfigMap, Template
+from webhook.policy.injection.reference import search_path
+
+
+def dependants(
+    limits: Iterable[LimitConfigMap],
+    accounts: Iterable[Account],
+    templates: Iterable[Template],
+    namespaces: Iterable[Namespace],
+    shared: Sequence[str],
+) -> dict[Key, list[str]]:
+    """By ConfigMap. A reference holds the limit that it resolves to, not every limit of that name."""
+    places = {each.name: each for each in namespaces}
+    members: defaultdict[str | None, list[str]] = defaultdict(list)
+    for each in places.values():
+        members[each.account].append(each.name)
+    named: defaultdict[tuple[str, str], list[Key]] = defaultdict(list)
+    for limit in limits:
+        place = places.get(limit.metadata.namespace)
+        # Holding a limit in a namespace that is being deleted would hold the namespace for ever.
+        if limit.form and not (place and place.metadata.deletion_timestamp):
+            named[limit.metadata.namespace, limit.limit_name].append(limit.key)
+
+    found: defaultdict[Key, set[str]] = defaultdict(set)
+
+    def refer(dependant: str, name: str | None, path: Sequence[str]) -> None:
+        for key in next((named[place, name] for place in path if name and (place, name) in named), ()):
+            found[key].add(dependant)
+
+    specs = {each.name: each.spec for each in accounts}
+    for account, spec in specs.items():
+        for name in {
+            spec.default_resource_limit,
+            *(rule.resource_limit for rule in spec.resource_limit_rules),
+        }:
+            for namespace in members[account] or [""]:
+                refer(f"Account {account}", name, search_path(namespace, shared, spec))
+    for template in templates:
+        place = places.get(template.metadata.namespace)
+        path = search_path(
+            template.metadata.namespace, shared, specs.get(place.account or "") if place else None
+        )
+        refer(f"template {template.key}", template.limit_name, path)
+    return {key: sorted(names) for key, names in found.items()}

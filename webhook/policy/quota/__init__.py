@@ -1,0 +1,1 @@
+"""Pods and workloads against their account's plan."""

@@ -1,0 +1,97 @@
+"""A pod against its account's plan."""
+
+from collections.abc import Iterator
+
+from webhook.model.account import PlanSpec
+from webhook.model.names import ANY_RESOURCE, CPU, DISK, MEMORY, PODS, SIZES
+from webhook.model.pod import Container, Pod
+from webhook.model.quantity import Amounts, excess, format_quantity
+from webhook.policy.pod_policy import Reason, Violation
+
+_NOUNS = {CPU: "CPU", MEMORY: "memory", DISK: "disk", PODS: "pod"}
+TOTALS = tuple(_NOUNS)
+_TITLES = {CPU: "CPU", MEMORY: "Memory", DISK: "Disk"}
+
+
+def show(resource: str, value: int) -> str:
+    """CPU is always in millicores, so that the figures in one sentence compare at a glance."""
+    return f"{value}m" if resource == CPU else format_quantity(value)
+
+
+def effective_limit(pod: Pod, container: Container, resource: str) -> int:
+    """The most that the container can use; zero when nothing stops it."""
+    return container.resources.limits.get(resource) or pod.spec.resources.limits.get(resource, 0)
+
+
+def check_containers(pod: Pod, allowance: PlanSpec, before: Pod | None = None) -> Iterator[Violation]:
+    """Each container needs limits, within the plan's maxima. A resize answers only for what it raises."""
+    earlier = {each.name: each for each in before.spec.all_containers} if before else {}
+    for container in pod.spec.all_containers:
+        for size, resource in SIZES.items():
+            limit = effective_limit(pod, container, resource)
+            if before and container.name in earlier:
+                had = effective_limit(before, earlier[container.name], resource)
+                if limit == had or 0 < limit < had:
+                    continue
+            if not limit:
+                yield Violation(
+                    Reason.NOT_APPLIED,
+                    f"Container {container.name!r} has no {resource} limit, so it cannot be charged; "
+                    f"set resources.limits.{resource}",
+                )
+            elif limit > (most := allowance.per_container.get(size, limit)):
+                yield Violation(
+                    Reason.PER_CONTAINER,
+                    f"Container {container.name!r}: {_TITLES[size]} limit ({show(size, limit)}) "
+                    f"exceeds per-container max ({show(size, most)})",
+                    resource=size,
+                    requested=limit,
+                    available=most,
+                    cap=most,
+                )
+
+
+def _shortfall(resource: str, requested: int, used: int, cap: int) -> Violation:
+    available = max(0, cap - used)
+    message = (
+        f"Insufficient {_NOUNS.get(resource, resource)} quota. "
+        f"Available: {show(resource, available)}, Requested: {show(resource, requested)}"
+    )
+    return Violation(Reason.QUOTA, message, resource, requested, available, cap)
+
+
+def shortfalls(allowance: PlanSpec, before: Amounts, after: Amounts) -> dict[str, Violation]:
+    """The totals that would grow past the plan. One that is already past it may stay where it is."""
+    growth = excess(after, before)
+    return {
+        resource: _shortfall(resource, growth[resource], before.get(resource, 0), cap)
+        for resource in dict.fromkeys([*_NOUNS, *sorted(growth)])
+        if resource in growth and (cap := allowance.cap(resource)) is not None and after[resource] > cap
+    }
+
+
+def estimate_unsized(counts: Amounts, submitted: Amounts, injected: Amounts, allowance: PlanSpec) -> Amounts:
+    """What enforcement would have charged the pods that observe mode let in without limits.
+
+    They are taken to be like the new pod if that came without a limit too, and else to get the default.
+    """
+    return {
+        name: count * (allowance.defaults[name] if name in submitted else injected.get(name, 0))
+        for name, count in counts.items()
+    }
+
+
+def summary(used: Amounts, allowance: PlanSpec | None) -> dict[str, str]:
+    """`used/total` for each of kubectl's columns."""
+    caps = allowance.total if allowance else {}
+    return {
+        name: format_quantity(used.get(name, 0)) + (f"/{format_quantity(caps[name])}" if name in caps else "")
+        for name in _NOUNS
+    }
+
+
+def remaining(allowance: PlanSpec, used: Amounts) -> dict[str, int]:
+    """What is left of each total that has a cap."""
+    names = dict.fromkeys([*TOTALS, *allowance.total, *used])
+    caps = {name: allowance.cap(name) for name in names if name != ANY_RESOURCE}
+    return {name: max(0, cap - used.get(name, 0)) for name, cap in caps.items() if cap is not None}

@@ -1,0 +1,1 @@
+"""Pods against nodes, and against host and floating resources."""
