@@ -128,6 +128,7 @@ def endpoint(
             return json_response(
                 undecided(Response(400, f"Berth cannot read this request: {cause}")).to_json(uid)
             )
+        del body  # It may be large, and the answer may have to wait.
         return json_response((await answer(request, _seconds_allowed(http.raw_path))).to_json(request.uid))
 
     return handle

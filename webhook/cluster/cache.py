@@ -6,12 +6,13 @@ import random
 import sys
 import time
 from collections.abc import Callable
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
-from webhook.cluster.client import PAGE_SIZE, Client
+from webhook.cluster.client import PAGE_SIZE, Client, Event
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import Kind
 from webhook.model.base import Key, Object
+from webhook.runtime.clock import moment
 from webhook.runtime.metrics import CACHE_AGE, RELISTS
 from webhook.runtime.waiting import first
 
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Object)
 V = TypeVar("V")
+W = TypeVar("W")
 
 # Requests wait while a page is parsed, so once there are any, pages are small.
 RELIST_PAGE_SIZE = 100
@@ -31,33 +33,13 @@ def whole(item: T) -> T:
     return item
 
 
-class Cache(Generic[T, V]):
-    """At every `await`, `items` is exactly the cluster's state at `position`."""
+class Store(Generic[T, V]):
+    """What `keep` makes of each object. An object of which it makes None is left out."""
 
-    def __init__(
-        self,
-        client: Client,
-        kind: Kind[T],
-        keep: Callable[[T], V | None],
-        *,
-        name: str = "",
-        namespace: str = "",
-        **selectors: str,
-    ) -> None:
-        self.name = name or kind.plural
+    def __init__(self, keep: Callable[[T], V | None]) -> None:
         self.items: dict[Key, V] = {}
-        self.position = 0
-        self.synced = asyncio.Event()
-        self.is_following = False
-        """False between a break and the next list, when `position` may be of a history that etcd has lost."""
-        self._client = client
-        self._kind = kind
         self._keep = keep
-        self._namespace = namespace
-        self._selectors = selectors
         self._listeners: list[Callable[[Key, V | None, V | None], None]] = []
-        self._relist = asyncio.Event()
-        self._heard_at = time.monotonic()
 
     def get(self, name: str, namespace: str = "") -> V | None:
         return self.items.get(Key(namespace, name))
@@ -77,35 +59,98 @@ class Cache(Generic[T, V]):
         for listener in self._listeners:
             listener(key, old, value)
 
-    def relist(self) -> None:
+    def begin_list(self) -> dict[Key, V]:
+        return {}
+
+    def add_listed(self, listed: dict[Key, V], key: Key, item: T) -> None:
+        if (value := self._keep(item)) is not None:
+            old = self.items.get(key)
+            listed[key] = old if old is not None and value == old else value  # So that it is not held twice.
+
+    def end_list(self, listed: dict[Key, V]) -> None:
+        for key in self.items.keys() - listed.keys():
+            self.put(key, None)
+        for key, value in listed.items():
+            self.put(key, value)
+
+    def on_event(self, key: Key, item: T | None) -> None:
+        self.put(key, None if item is None else self._keep(item))
+
+
+def _key_of(item: Object) -> Key:
+    return Key(sys.intern(item.metadata.namespace), item.name)
+
+
+class Cache(Store[T, V]):
+    """At every `await`, `items` is the cluster's state at `position`."""
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind[T],
+        keep: Callable[[T], V | None],
+        *,
+        name: str = "",
+        namespace: str = "",
+        **selectors: str,
+    ) -> None:
+        super().__init__(keep)
+        self.name = name or kind.plural
+        self.position = 0
+        self.synced = asyncio.Event()
         self.is_following = False
+        self.listed_at = 0
+        """The `moment` at which the last complete list began."""
+        self.starts_after: asyncio.Event | None = None
+        self._client = client
+        self._kind = kind
+        self._namespace = namespace
+        self._selectors = selectors
+        self._stores: list[Store[T, Any]] = [self]
+        self._relist = asyncio.Event()
+        self._heard_at = time.monotonic()
+
+    def also(self, keep: Callable[[T], W | None]) -> Store[T, W]:
+        """Another view of the same objects, which needs no watch of its own. Ask before the cache runs."""
+        self._stores.append(store := Store(keep))
+        return store
+
+    def relist(self) -> None:
         self._relist.set()
 
-    def project(self, item: T | Object) -> V | None:
+    def readable(self, item: T | Object) -> T | None:
         if isinstance(item, self._kind.model):
-            return self._keep(item)
+            return item
         log.error("unreadable object ignored", extra={"kind": self._kind.kind, "object": str(item.key)})
         return None
 
     async def fill(self) -> None:
         RELISTS.labels(self.name).inc()
         self._relist.clear()
-        listed: dict[Key, V | None] = {}
+        began, lists = moment(), [(store, store.begin_list()) for store in self._stores]
         size = RELIST_PAGE_SIZE if self.synced.is_set() else PAGE_SIZE
         async for page in self._client.pages(self._kind, self._namespace, 0, size, **self._selectors):
-            for item in page.items:
-                # What has not changed is not held twice.
-                value, old = self.project(item), self.items.get(item.key)
-                listed[Key(sys.intern(item.metadata.namespace), item.name)] = old if value == old else value
+            for item in filter(None, map(self.readable, page.items)):
+                key = _key_of(item)
+                for store, listed in lists:
+                    store.add_listed(listed, key, item)
             position = page.metadata.resource_version
-        self.position, self._heard_at = position, time.monotonic()
-        for key in self.items.keys() - listed.keys():
-            self.put(key, None)
-        for key, value in listed.items():
-            self.put(key, value)
+        self.position, self.listed_at, self._heard_at = position, began, time.monotonic()
+        for store, listed in lists:
+            store.end_list(listed)
         self.is_following = True
         self.synced.set()
         log.info("cache listed", extra={"cache": self.name, "objects": len(self.items)})
+
+    def _receive(self, event: Event[T]) -> None:
+        self.position, self._heard_at = event.object.version, time.monotonic()
+        if event.type != "BOOKMARK":
+            key, item = (
+                _key_of(event.object),
+                None if event.type == "DELETED" else self.readable(event.object),
+            )
+            for store in self._stores:
+                store.on_event(key, item)
 
     async def _watch(self) -> NoReturn:
         while True:
@@ -113,11 +158,7 @@ class Cache(Generic[T, V]):
             async for event in self._client.watch(
                 self._kind, self.position, self._namespace, **self._selectors
             ):
-                self.position, self._heard_at = event.object.version, time.monotonic()
-                if event.type != "BOOKMARK":
-                    self.put(
-                        event.object.key, None if event.type == "DELETED" else self.project(event.object)
-                    )
+                self._receive(event)
             self._heard_at = time.monotonic()
             await asyncio.sleep(started + MIN_WATCH_SECONDS - self._heard_at)
 
@@ -133,6 +174,8 @@ class Cache(Generic[T, V]):
             CACHE_AGE.remove(self.name)
 
     async def _follow(self) -> NoReturn:
+        if self.starts_after:
+            await self.starts_after.wait()
         pause = 0.1
         while True:
             started = time.monotonic()

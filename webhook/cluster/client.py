@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import math
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -32,9 +33,13 @@ REQUEST_SECONDS = 30.0
 # Short, because its end is the only proof that a quiet watch is alive.
 WATCH_SECONDS = 30
 PAGE_SIZE = 500
+# Tenants choose how large their objects are, and parsing takes several times a page's size.
+MAX_PAGE_BYTES = 2 << 20
 THROTTLE_RETRIES = 5
 APPLY_PATCH = "application/apply-patch+yaml"
 MERGE_PATCH = "application/merge-patch+json"
+JSON = "application/json"
+METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 
@@ -94,6 +99,16 @@ async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         begun.append(rest)
 
 
+async def _read_up_to(response: aiohttp.ClientResponse, most: float) -> bytes | None:
+    chunks, size = [], 0
+    async for chunk in response.content.iter_any():
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > most:
+            return None
+    return b"".join(chunks)
+
+
 def _proxy_for(server: URL) -> str | None:
     """As in kubectl, loopback never goes through a proxy."""
     host = server.host or ""
@@ -108,7 +123,7 @@ class Client:
         configuration = credentials.configuration
         configuration.connection_pool_maxsize = 128
         # The library's own proxy lookup costs a thread hand-over on every request.
-        configuration.client_session_kwargs = {"trust_env": False}
+        configuration.client_session_kwargs = {"trust_env": False, "read_bufsize": 1 << 16}
         configuration.proxy = configuration.proxy or _proxy_for(URL(configuration.host))
         self._api = ApiClient(configuration)
         self._api.user_agent = "berth"
@@ -131,13 +146,19 @@ class Client:
             log.warning("credentials not refreshed", extra={"error": str(error)})
 
     async def _send(
-        self, method: str, path: str, query: Mapping[str, Any], body: Any, content_type: str, seconds: float
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any],
+        body: Any,
+        formats: Mapping[str, str],
+        seconds: float,
     ) -> aiohttp.ClientResponse:
         _, url, headers, _, _ = await self._api.param_serialize(
             method,
             path,
             query_params=[(key, str(value)) for key, value in query.items() if value != ""],
-            header_params={"Accept": "application/json", "Content-Type": content_type},
+            header_params={"Accept": JSON, "Content-Type": JSON, **formats},
             auth_settings=["BearerToken"],
         )
         if impersonation := self._credentials.impersonation:
@@ -149,13 +170,19 @@ class Client:
 
     @asynccontextmanager
     async def _open(
-        self, method: str, path: str, query: Mapping[str, Any], body: Any, content_type: str, seconds: float
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any],
+        body: Any,
+        formats: Mapping[str, str],
+        seconds: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._credentials.are_old:
             await self._refresh_credentials()
         try:
             for attempt in range(THROTTLE_RETRIES + 1):
-                async with await self._send(method, path, query, body, content_type, seconds) as response:
+                async with await self._send(method, path, query, body, formats, seconds) as response:
                     if response.ok:
                         yield response
                         return
@@ -176,11 +203,11 @@ class Client:
         path: str,
         body: Any = None,
         *,
-        content_type: str = "application/json",
+        content_type: str = JSON,
         seconds: float = REQUEST_SECONDS,
         **query: Any,
     ) -> bytes:
-        async with self._open(method, path, query, body, content_type, seconds) as response:
+        async with self._open(method, path, query, body, {"Content-Type": content_type}, seconds) as response:
             return await response.read()
 
     async def _object(self, kind: Kind[T], method: str, path: str, body: Any = None, **options: Any) -> T:
@@ -244,19 +271,39 @@ class Client:
     async def pages(
         self, kind: Kind[T], namespace: str = "", at: int = 0, size: int = PAGE_SIZE, **query: Any
     ) -> AsyncIterator[Page[T]]:
-        """One consistent list: of now, or of exactly the version `at`."""
+        """One consistent list: of now, or of exactly the version `at`.
+
+        A page that outgrows MAX_PAGE_BYTES is abandoned, and asked for again with fewer objects. A kind that
+        is read as a bare Object is sent without spec and status.
+        """
         start: dict[str, Any] = {"resourceVersion": at, "resourceVersionMatch": "Exact"} if at else {}
+        formats, limit = {"Accept": METADATA_LIST} if kind.model is Object else {}, size
         while True:
-            body = await self.request("GET", kind.path(namespace), limit=size, **query, **start)
+            asked = {"limit": limit, **query, **start}
+            async with self._open(
+                "GET", kind.path(namespace), asked, None, formats, REQUEST_SECONDS
+            ) as reply:
+                body = await _read_up_to(reply, MAX_PAGE_BYTES if limit > 1 else math.inf)
+            if body is None:
+                limit = max(1, limit // 8)
+                continue
+            if len(body) < MAX_PAGE_BYTES / 3:
+                limit = min(size, 2 * limit)
             page = _parsed(_envelopes(kind.model)[0], body, kind.plural)
             yield page
             if not page.metadata.next_page:
                 return
             start = {"continue": page.metadata.next_page}
 
+    async def each(self, kind: Kind[T], namespace: str = "", **query: Any) -> AsyncIterator[T]:
+        """For a caller that keeps less than the whole of every object."""
+        async for page in self.pages(kind, namespace, **query):
+            for item in page.items:
+                if isinstance(item, kind.model):
+                    yield item
+
     async def list(self, kind: Kind[T], namespace: str = "", **query: Any) -> list[T]:
-        pages = self.pages(kind, namespace, **query)
-        return [item async for page in pages for item in page.items if isinstance(item, kind.model)]
+        return [item async for item in self.each(kind, namespace, **query)]
 
     async def watch(
         self, kind: Kind[T], after: int, namespace: str = "", **query: Any
@@ -270,7 +317,7 @@ class Client:
         }
         event = _envelopes(kind.model)[1]
         path = kind.path(namespace)
-        async with self._open("GET", path, query, None, "application/json", WATCH_SECONDS + 5) as response:
+        async with self._open("GET", path, query, None, {}, WATCH_SECONDS + 5) as response:
             async for line in _lines(response):
                 try:
                     parsed = parse_json(event, line)

@@ -1,12 +1,18 @@
 """Reading ResourceLimits and their dependants from the cluster itself."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from itertools import chain
 
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
+from webhook.cluster.trimming import trimmed_limit, trimmed_namespace, trimmed_template
 from webhook.model.base import Key
-from webhook.model.resource_limit import TEMPLATE_SELECTOR, Form, LimitConfigMap
+from webhook.model.resource_limit import TEMPLATE_SELECTOR, Form, LimitConfigMap, Template
 from webhook.policy.injection.dependants import dependants
+
+# Of one namespace's templates that use one limit.
+MAX_NAMED = 20
 
 
 async def list_limits(client: Client, namespace: str = "", query: str = "") -> list[LimitConfigMap]:
@@ -21,11 +27,25 @@ async def list_limits(client: Client, namespace: str = "", query: str = "") -> l
     return sorted(found.values(), key=lambda each: (each.metadata.namespace, each.limit_name, each.name))
 
 
-async def read_dependants(client: Client, shared: Sequence[str]) -> dict[Key, list[str]]:
+async def read_dependants(
+    client: Client, shared: Sequence[str], names: Collection[str] | None = None
+) -> dict[Key, list[str]]:
+    """Of the limits called one of `names`, or of all. Tenants can make any number, so a server names some."""
+    limits = [
+        trimmed_limit(each).but(data={})
+        for form in Form
+        async for each in client.each(kinds.LIMITS, labelSelector=form.selector)
+        if names is None or each.limit_name in names
+    ]
+    templates: defaultdict[tuple[str, str], list[Template]] = defaultdict(list)
+    async for each in client.each(kinds.TEMPLATES, labelSelector=TEMPLATE_SELECTOR):
+        name = each.limit_name or ""
+        if (names is None or name in names) and len(templates[each.metadata.namespace, name]) < MAX_NAMED:
+            templates[each.metadata.namespace, name].append(trimmed_template(each))
     return dependants(
-        await list_limits(client),
+        {each.key: each for each in limits}.values(),
         await client.list(kinds.ACCOUNTS),
-        await client.list(kinds.TEMPLATES, labelSelector=TEMPLATE_SELECTOR),
-        await client.list(kinds.NAMESPACES),
+        chain.from_iterable(templates.values()),
+        [trimmed_namespace(each) async for each in client.each(kinds.NAMESPACES)],
         shared,
     )

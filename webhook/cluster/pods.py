@@ -50,10 +50,10 @@ class PodCache(Cache[Pod, H], Generic[H]):
         if old and (new is None or new.uid != old.uid):
             self.gone.add(old.uid)
 
-    def project(self, item: Pod | Object) -> H | None:
+    def readable(self, item: Pod | Object) -> Pod:
         if not isinstance(item, Pod):
             raise ApiError(422, f"cannot read the pod {item.key}, and unknown usage is not zero")
-        return super().project(item)
+        return item
 
     async def list_now(self, namespaces: Iterable[str], **selectors: str) -> tuple[int, dict[Key, H]]:
         """The pods of `namespaces`, and the one position at which all were listed. "" is all namespaces."""
@@ -61,7 +61,9 @@ class PodCache(Cache[Pod, H], Generic[H]):
         holders: dict[Key, H] = {}
         for namespace in namespaces:
             async for page in self._client.pages(PODS, namespace, position, PAGE_SIZE, **selectors):
-                holders |= {pod.key: holder for pod in page.items if (holder := self.project(pod))}
+                holders |= {
+                    pod.key: holder for pod in page.items if (holder := self._keep(self.readable(pod)))
+                }
                 position = position or page.metadata.resource_version
         if 0 < position < cached_position:
             self.relist()  # Time ran backwards: etcd was restored.

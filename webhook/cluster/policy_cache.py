@@ -1,43 +1,51 @@
 """The cached objects that say how pods are governed: namespaces, Accounts, Plans, limits and templates."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar, cast
 
-from webhook.cluster import kinds
+from webhook.cluster import kinds, trimming
+from webhook.cluster.budgeted import TENANT_BYTES, BudgetedCache
 from webhook.cluster.cache import Cache, whole
 from webhook.cluster.client import Client
 from webhook.cluster.kinds import Kind
-from webhook.cluster.source import LiveSource, Source
+from webhook.cluster.refreshable import RefreshableCache
+from webhook.cluster.source import Source
 from webhook.model.account import Account
 from webhook.model.base import Key, Object
 from webhook.model.core import Namespace
-from webhook.model.names import ENFORCEMENT_CONFIG_MAP, SYSTEM_NAMESPACE
+from webhook.model.names import ENFORCEMENT_CONFIG_MAP, SHARED_NAMESPACES, SYSTEM_NAMESPACE
 from webhook.model.resource_limit import TEMPLATE_SELECTOR, Form
 from webhook.runtime.recent import Recent
+from webhook.runtime.shared_calls import SharedCalls
 
 T = TypeVar("T", bound=Object)
 
 # Well above the time that a change takes to reach the caches of the API server and of every replica.
 SETTLING_SECONDS = 2.0
+# Every tenant's pods look in the shared namespaces, so these have room for thousands of objects.
+SHARED_BYTES = 16 << 20
+
+_TRIM: dict[Kind[Any], Callable[[Any], Any]] = {
+    kinds.LIMITS: trimming.trimmed_limit,
+    kinds.TEMPLATES: trimming.trimmed_template,
+}
 
 
 class PolicyCache:
     """A `Source` that answers from its caches, and asks the cluster about what they lack."""
 
-    def __init__(self, client: Client) -> None:
-        self.namespaces = Cache(client, kinds.NAMESPACES, whole)
-        self.accounts = Cache(client, kinds.ACCOUNTS, whole)
-        self.plans = Cache(client, kinds.PLANS, whole)
-        self.limits = [
-            Cache(
-                client, kinds.LIMITS, whole, name=f"{form.name.lower()}-limits", labelSelector=form.selector
-            )
-            for form in Form
-        ]
-        self.templates = Cache(
-            client, kinds.TEMPLATES, whole, name="templates", labelSelector=TEMPLATE_SELECTOR
-        )
+    def __init__(self, client: Client, shared_namespaces: Collection[str] = SHARED_NAMESPACES) -> None:
+        def budgeted(kind: Kind[T], name: str, selector: str) -> BudgetedCache[T, T]:
+            def budget(namespace: str) -> int:
+                return SHARED_BYTES if namespace in shared_namespaces else TENANT_BYTES
+
+            return BudgetedCache(client, kind, _TRIM[kind], budget, name=name, labelSelector=selector)
+
+        self.namespaces = RefreshableCache(client, kinds.NAMESPACES, trimming.trimmed_namespace)
+        self.accounts = RefreshableCache(client, kinds.ACCOUNTS, trimming.without_last_applied)
+        self.plans = RefreshableCache(client, kinds.PLANS, trimming.without_last_applied)
+        self.limits = [budgeted(kinds.LIMITS, f"{form.name.lower()}-limits", form.selector) for form in Form]
+        self.templates = budgeted(kinds.TEMPLATES, "templates", TEMPLATE_SELECTOR)
         enforcement = Cache(
             client,
             kinds.CONFIG_MAPS,
@@ -46,47 +54,62 @@ class PolicyCache:
             namespace=SYSTEM_NAMESPACE,
             fieldSelector=f"metadata.name={ENFORCEMENT_CONFIG_MAP}",
         )
-        self._caches: dict[Kind[Any], list[Cache[Any, Any]]] = {
+        self.live: Source = _Live(self)
+        """Answers as the cluster would have when it was asked, or later."""
+        self._client = client
+        self._caches: dict[Kind[Any], Sequence[Cache[Any, Any]]] = {
             kinds.NAMESPACES: [self.namespaces],
             kinds.ACCOUNTS: [self.accounts],
             kinds.PLANS: [self.plans],
-            kinds.LIMITS: list(self.limits),
+            kinds.LIMITS: self.limits,
             kinds.TEMPLATES: [self.templates],
             kinds.CONFIG_MAPS: [enforcement],
         }
-        self._cluster = LiveSource(client)
-        self.live: Source = _Fresh(self)
-        self._members: defaultdict[str, set[str]] = defaultdict(set)
+        self._read_shared = SharedCalls(self._read_one)
+        self._members: dict[str, set[str]] = {}
         self._changed = Recent(SETTLING_SECONDS)
         self.namespaces.listen(self._on_namespace)
         self.accounts.listen(self._on_account)
-        for cache in (
-            each for kind in (kinds.LIMITS, kinds.TEMPLATES, kinds.CONFIG_MAPS) for each in self._caches[kind]
-        ):
+        enforcement.listen(lambda key, *_: self._changed.add(key))
+        written_by_tenants: list[BudgetedCache[Any, Any]] = [*self.limits, self.templates]
+        for cache in written_by_tenants:
             cache.listen(lambda key, *_: self._changed.add(key))
+            cache.listen_to_overflow(lambda key, _: self._changed.add(key))
 
     @property
     def caches(self) -> list[Cache[Any, Any]]:
         return [cache for caches in self._caches.values() for cache in caches]
 
     def cached(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
-        caches: Sequence[Cache[T, T]] = self._caches.get(kind, ())
-        for cache in caches:
-            if found := cache.items.get(Key(namespace, name)):
-                return found
+        for cache in self._caches.get(kind, ()):
+            if found := cache.items.get((namespace, name)):  # type: ignore[call-overload]
+                return cast(T, found)
         return None
+
+    def _absence_is_known(self, kind: Kind[T], namespace: str) -> bool:
+        """Most places where a limit might be are empty. Those are read live only before a refusal."""
+        if kind is kinds.LIMITS:
+            return all(cache.is_complete(namespace) for cache in self.limits)
+        return kind is kinds.CONFIG_MAPS
 
     async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
         found = self.cached(kind, name, namespace)
-        # Most places where a ConfigMap might be are empty. Those are read live only before a refusal.
-        if found or kind in (kinds.LIMITS, kinds.CONFIG_MAPS):
+        if found or self._absence_is_known(kind, namespace):
             return found
         return await self.read(kind, name, namespace)
 
     async def read(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
-        found, cached = await self._cluster.get(kind, name, namespace), self.cached(kind, name, namespace)
-        # The cached twin has already been parsed.
-        return cached if found and cached and found.version == cached.version else found
+        match self._caches.get(kind):
+            case [RefreshableCache() as cache]:
+                await cache.refresh(name)
+                return self.cached(kind, name)
+        return cast("T | None", await self._read_shared((kind, name, namespace)))
+
+    async def _read_one(self, wanted: tuple[Kind[Any], str, str]) -> Any:
+        found, cached = await self._client.get(*wanted), self.cached(*wanted)
+        if found and cached and found.version == cached.version:
+            return cached  # It has been parsed already.
+        return found and _TRIM.get(wanted[0], trimming.trimmed)(found)
 
     def account_of(self, namespace: str) -> str | None:
         found = self.namespaces.get(namespace)
@@ -110,14 +133,14 @@ class PolicyCache:
             if not self._members[before]:
                 del self._members[before]
         if after is not None:
-            self._members[after].add(key.name)
+            self._members.setdefault(after, set()).add(key.name)
 
     def _on_account(self, key: Key, old: Account | None, new: Account | None) -> None:
         if not (old and new and old.spec == new.spec):
             self._changed.add((kinds.ACCOUNTS, key.name))
 
 
-class _Fresh:
+class _Live:
     def __init__(self, policies: PolicyCache) -> None:
         self._policies = policies
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import random
+import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -13,6 +15,7 @@ from webhook.cluster.finalizers import set_finalizer
 from webhook.cluster.kinds import Kind
 from webhook.cluster.limits import read_dependants
 from webhook.cluster.policy_cache import PolicyCache
+from webhook.cluster.trimming import trimmed_limit
 from webhook.model.account import Account
 from webhook.model.base import Key, Object
 from webhook.model.names import ACCOUNT_FINALIZER, LIMIT_FINALIZER
@@ -21,7 +24,9 @@ from webhook.policy.injection.dependants import dependants
 
 log = logging.getLogger(__name__)
 
-PAUSE_SECONDS = 0.1
+# A round is followed by a pause as long as itself, so that this job never takes the whole process.
+PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.1, 10.0
+UNCACHED_AT_ONCE = 100
 RETRY_SECONDS = 1.0
 
 
@@ -35,35 +40,37 @@ class Finalizers:
         self._policies = policies
         self._shared = shared_namespaces
         self._changed = asyncio.Event()
-        self._unlabelled: set[Key] = set()
+        self._uncached: set[Key] = set()
+        """ConfigMaps that may have our finalizer, but lost their label or have no room in the cache."""
         for cache in (policies.namespaces, policies.templates):
             cache.listen(lambda *_: self._changed.set())
         for limits in policies.limits:
             limits.listen(self._on_limit)
+            limits.listen_to_overflow(lambda key, limit: self._on_limit(key, limit, None))
         policies.accounts.listen(self._on_account)
 
     def _on_account(self, _: Key, old: Account | None, new: Account | None) -> None:
-        # The ledger rewrites an Account for every pod, and that alone changes nothing here.
+        # A new status alone changes nothing here.
         if not (old and new and old.spec == new.spec) or _needs_work(new):
             self._changed.set()
 
     def _on_limit(self, key: Key, old: LimitConfigMap | None, new: LimitConfigMap | None) -> None:
-        # One that lost its label looks deleted, but would keep our finalizer.
         if old and not new and LIMIT_FINALIZER in old.metadata.finalizers:
-            self._unlabelled.add(key)
+            self._uncached.add(key)
         self._changed.set()
 
     async def run(self) -> NoReturn:
         while True:
             await self._changed.wait()
             self._changed.clear()
+            began = time.monotonic()
             try:
                 await self._keep_accounts()
                 await self._keep_limits()
             except ApiError as error:
                 log.warning("finalizers not updated", extra={"error": str(error)})
                 self._retry()
-            await asyncio.sleep(PAUSE_SECONDS)
+            await asyncio.sleep(max(PAUSE_SECONDS, min(time.monotonic() - began, MAX_PAUSE_SECONDS)))
 
     def _retry(self) -> None:
         asyncio.get_running_loop().call_later(RETRY_SECONDS, self._changed.set)
@@ -71,11 +78,16 @@ class Finalizers:
     async def _set(self, kind: Kind[Any], item: Object, finalizer: str, *, present: bool) -> None:
         """One object that cannot be written, perhaps by its tenant's design, must not hold up the others."""
         try:
-            await set_finalizer(self._client, kind, item, finalizer, present=present)
+            # The cache has only our own finalizer, and the others must stay.
+            whole = await self._client.get(kind, item.name, item.metadata.namespace)
+            if whole and whole.version == item.version:
+                await set_finalizer(self._client, kind, whole, finalizer, present=present)
+            else:
+                self._retry()
         except ApiError as error:
             if not (error.is_conflict or error.is_missing):
                 log.warning("finalizer not updated", extra={"object": str(item.key), "error": str(error)})
-                self._retry()
+            self._retry()
 
     async def _keep_accounts(self) -> None:
         """Deleting an Account that a namespace names would drop a paying customer to the default plan."""
@@ -88,30 +100,43 @@ class Finalizers:
             ):
                 await self._set(kinds.ACCOUNTS, account, ACCOUNT_FINALIZER, present=False)
 
+    async def _read_uncached(self) -> dict[Key, LimitConfigMap]:
+        """Some of them. A key stays in the set until a read shows that its ConfigMap is no longer held."""
+        held = {}
+        for key in random.sample(list(self._uncached), min(len(self._uncached), UNCACHED_AT_ONCE)):
+            found = await self._client.get(kinds.LIMITS, key.name, key.namespace)
+            if found and LIMIT_FINALIZER in found.metadata.finalizers:
+                held[key] = trimmed_limit(found).but(data={})
+            else:
+                self._uncached.discard(key)
+        if len(self._uncached) > len(held):
+            self._retry()
+        return held
+
     async def _keep_limits(self) -> None:
         """Only a limit in use is held, so that any other can be deleted while Berth is down."""
         policies = self._policies
         limits = {key: each for cache in policies.limits for key, each in cache.items.items()}
-        for key in list(self._unlabelled):
-            if key not in limits and (found := await self._client.get(kinds.LIMITS, key.name, key.namespace)):
-                limits[key] = found
-            self._unlabelled.discard(key)
-        accounts, templates, namespaces = policies.accounts, policies.templates, policies.namespaces
+        self._uncached -= limits.keys()
+        limits |= await self._read_uncached()
         in_use = dependants(
             limits.values(),
-            accounts.items.values(),
-            templates.items.values(),
-            namespaces.items.values(),
+            policies.accounts.items.values(),
+            policies.templates.items.values(),
+            policies.namespaces.items.values(),
             self._shared,
         )
-        released = []
+        unused = []
         for key, limit in limits.items():
             if LIMIT_FINALIZER in limit.metadata.finalizers:
-                released += [] if key in in_use else [limit]
+                if key not in in_use:
+                    unused.append(limit)
             elif key in in_use and not (limit.is_orchestrators or limit.metadata.deletion_timestamp):
                 await self._set(kinds.LIMITS, limit, LIMIT_FINALIZER, present=True)
+        if not unused:
+            return
         # Letting go cannot be undone, so it does not rest on caches.
-        in_use = await read_dependants(self._client, self._shared) if released else {}
-        for limit in released:
+        in_use = await read_dependants(self._client, self._shared, {each.limit_name for each in unused})
+        for limit in unused:
             if limit.key not in in_use:
                 await self._set(kinds.LIMITS, limit, LIMIT_FINALIZER, present=False)

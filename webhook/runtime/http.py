@@ -7,7 +7,8 @@ import socket
 import ssl
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -20,6 +21,9 @@ from webhook.model.wire import parse_json
 from webhook.runtime.metrics import REQUEST_SECONDS
 
 UPLOAD_SECONDS = 3
+# Larger bodies take turns, so that many at once wait in the sender's memory and not in ours.
+SMALL_BODY_BYTES = 256 << 10
+_large_uploads = asyncio.Semaphore(4)
 # The API server keeps its connections for good. Closing a few lets a new replica get its share of calls.
 CLOSE_EVERY_SECONDS = 1
 # Once no longer accepting: long enough for each busy connection to get one more reply, which closes it.
@@ -66,15 +70,24 @@ def caller_address(request: web.Request) -> str:
 
 
 async def read_body(request: web.Request) -> bytes:
+    """Not `request.read`, which would keep the bytes for as long as the request waits for its answer."""
     limit = request.client_max_size
+    too_large = partial(
+        web.HTTPRequestEntityTooLarge, limit, text=f"the body is larger than {limit >> 20} MiB"
+    )
     if (request.content_length or 0) > limit:
-        text = f"the body is larger than {limit >> 20} MiB"
-        raise web.HTTPRequestEntityTooLarge(limit, request.content_length or 0, text=text)
+        raise too_large(request.content_length or 0)
     try:
-        if request.content.is_eof():
-            return await request.read()
-        async with asyncio.timeout(UPLOAD_SECONDS):
-            return await request.read()
+        if request.content.is_eof() and request.content_length is not None:
+            return request.content.read_nowait()
+        is_small = (request.content_length or limit) <= SMALL_BODY_BYTES
+        chunks, size = [], 0
+        async with nullcontext() if is_small else _large_uploads, asyncio.timeout(UPLOAD_SECONDS):
+            async for chunk in request.content.iter_any():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > limit:
+                    raise too_large(size)
+        return b"".join(chunks)
     except TimeoutError:
         raise web.HTTPRequestTimeout(text=f"the body did not arrive within {UPLOAD_SECONDS} s") from None
     except (ConnectionError, web.RequestPayloadError):

@@ -15,6 +15,7 @@ for _outcome in ("ok", "conflict", "error"):
     LEDGER_WRITES.labels(_outcome)  # A counter that is born at 1 shows no rate.
 LEDGER_RECOUNTS = Counter("berth_ledger_recounts_total", "Ledger records rebuilt from a list of pods")
 RELISTS = Counter("berth_cache_lists_total", "Full lists made to fill a cache", ["cache"])
+REFRESHES = Counter("berth_cache_refreshes_total", "Live reads of one namespace or object", ["cache"])
 CACHE_AGE = Gauge("berth_cache_age_seconds", "Time since a cache last heard from the API server", ["cache"])
 CERTIFICATE_EXPIRY = Gauge(
     "berth_certificate_expiry_timestamp_seconds", "When a certificate in use expires", ["certificate"]

@@ -4,9 +4,11 @@ import time
 from collections import OrderedDict
 from collections.abc import Hashable
 
+MAX_ITEMS = 50_000
+
 
 class Recent:
-    """The items that were added within the last `seconds`."""
+    """The items that were added within the last `seconds`, up to MAX_ITEMS of them."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -16,7 +18,7 @@ class Recent:
         now = time.monotonic()
         self._until[item] = now + self._seconds
         self._until.move_to_end(item)
-        while next(iter(self._until.values())) < now:
+        while next(iter(self._until.values())) < now or len(self._until) > MAX_ITEMS:
             self._until.popitem(last=False)
 
     def __contains__(self, item: object) -> bool:
