@@ -57,6 +57,17 @@ spec:
                   description: Limits for other and init containers that have none. Unless given, 100m, 128Mi and 512Mi.
                   type: object
                   properties: *sizes
+                maxPriority:
+                  description: The highest priority that a pod may have. The cluster's default PriorityClass is always allowed.
+                  type: integer
+                  format: int32
+                  minimum: -2147483648
+                  maximum: 2147483647
+                weight:
+                  description: The account's share of a host or floating resource that pods wait for. Unless given, 1.
+                  type: integer
+                  minimum: 1
+                  maximum: 1000000
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -140,6 +151,17 @@ spec:
                       description: Limits for other and init containers that have none. Unless given, 100m, 128Mi and 512Mi.
                       type: object
                       properties: *sizes
+                    maxPriority:
+                      description: The highest priority that a pod may have. The cluster's default PriorityClass is always allowed.
+                      type: integer
+                      format: int32
+                      minimum: -2147483648
+                      maximum: 2147483647
+                    weight:
+                      description: The account's share of a host or floating resource that pods wait for. Unless given, 1.
+                      type: integer
+                      minimum: 1
+                      maximum: 1000000
                 resourceLimitRules:
                   description: The first rule that matches a pod's labels picks its ResourceLimit, whatever the pod names.
                   type: array
@@ -246,6 +268,12 @@ spec:
                   maxLength: 45
                   x-kubernetes-validations:
                     - {rule: isIP(self), message: must be an IPv4 or IPv6 address}
+                preemption:
+                  description: >-
+                    Whether a waiting pod may evict holders. Unless given, Never. LowerPriority takes from pods of
+                    lower priority. FairShare also takes from pods of equal priority in an account above its share.
+                  type: string
+                  enum: [Never, LowerPriority, FairShare]
                 resources:
                   description: By name. What is free is value, less usedOutside, less what pods hold.
                   type: object

@@ -38,6 +38,8 @@ rules:
     resources: [plans, accounts, resourcesets, podusages]
     verbs: [get, list, watch, create, update, patch, delete]
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, create, patch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [""], resources: [pods, nodes, events, configmaps, persistentvolumeclaims], verbs: [get, list]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets, daemonsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}

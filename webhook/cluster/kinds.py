@@ -9,9 +9,11 @@ from webhook.model.base import Object
 from webhook.model.core import (
     ClusterEvent,
     ConfigMap,
+    DisruptionBudget,
     Lease,
     Namespace,
     Node,
+    PriorityClass,
     Secret,
     VolumeClaim,
     WebhookConfiguration,
@@ -64,6 +66,8 @@ LIMITS = CONFIG_MAPS.read_as(LimitConfigMap)
 TEMPLATES = CONFIG_MAPS.read_as(Template)
 VOLUME_CLAIMS = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", VolumeClaim)
 EVENTS = Kind("v1", "Event", "events", ClusterEvent)
+PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", PriorityClass)
+DISRUPTION_BUDGETS = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", DisruptionBudget)
 WORKLOADS = {
     kind: Kind(api_version, kind, f"{kind.lower()}s", Workload)
     for api_version, names in (

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from webhook.cluster import kinds
+from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.source import Source
 from webhook.model.account import AccountSpec
 from webhook.model.labels import is_object_name
@@ -18,6 +19,7 @@ from webhook.model.resource_limit import Form, InvalidLimit, ResourceLimit
 from webhook.policy.injection import reference as references
 from webhook.policy.injection.volumes import claims_to_check
 from webhook.policy.pod_policy import PodPolicy, Reason, Reference, Tenant, Violation
+from webhook.policy.quota.priority import class_to_check
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,9 @@ async def _with_limit(
 
 
 async def resolve_pod(source: Source, pod: Pod, namespace: str, settings: Settings) -> PodPolicy:
-    return await _with_limit(
-        source, pod, namespace, await resolve_namespace(source, namespace, settings), settings
-    )
+    policy = await resolve_namespace(source, namespace, settings)
+    if name := class_to_check(pod, policy.allowance):
+        # A tenant that runs `berth check` may have no right to read it.
+        found = await unless_forbidden(source.get(kinds.PRIORITY_CLASSES, name))
+        policy = replace(policy, priority_class=found)
+    return await _with_limit(source, pod, namespace, policy, settings)

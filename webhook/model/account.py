@@ -1,7 +1,9 @@
 """Plans and Accounts."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
+
+from pydantic import Field
 
 from webhook.model.base import Model, Object
 from webhook.model.labels import LabelSelector
@@ -17,20 +19,35 @@ from webhook.model.names import (
 from webhook.model.quantity import Size
 from webhook.model.record import Owner
 
+MAX_WEIGHT = 1_000_000
+
+M = TypeVar("M", bound=Model)
+
+
+def _merged(base: M, overrides: M) -> M:
+    """Maps and nested sections merge key by key. Any other field that `overrides` gives replaces the old."""
+    changes = {}
+    for name in overrides.model_fields_set:
+        old, new = getattr(base, name), getattr(overrides, name)
+        if isinstance(old, dict):
+            changes[name] = old | new
+        elif isinstance(old, Model) and isinstance(new, Model):
+            changes[name] = _merged(old, new)
+        elif new is not None:
+            changes[name] = new
+    return base.but(**changes)
+
 
 class PlanSpec(Model):
     per_container: dict[str, Size] = {}
     total: dict[str, Size] = {}
     defaults: dict[str, Size] = {}
     helper_defaults: dict[str, Size] = {}
+    max_priority: int | None = Field(default=None, ge=-(2**31), lt=2**31)
+    weight: int | None = Field(default=None, ge=1, le=MAX_WEIGHT)
 
     def merged(self, overrides: "PlanSpec") -> "PlanSpec":
-        return self.but(
-            per_container=self.per_container | overrides.per_container,
-            total=self.total | overrides.total,
-            defaults=self.defaults | overrides.defaults,
-            helper_defaults=self.helper_defaults | overrides.helper_defaults,
-        )
+        return _merged(self, overrides)
 
     def cap(self, resource: str) -> int | None:
         """The most of `resource` that an account may hold, if there is a most."""

@@ -30,6 +30,25 @@ class VolumeClaim(Object):
     spec: ClaimSpec = ClaimSpec()
 
 
+class PriorityClass(Object):
+    value: int = 0
+    global_default: bool = False
+
+
+class BudgetSpec(Model):
+    selector: LabelSelector | None = None
+    """None selects no pod, and an empty one selects every pod of the namespace."""
+
+
+class BudgetStatus(Model):
+    disruptions_allowed: int = 0
+
+
+class DisruptionBudget(Object):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+
 class NodeAddress(Model):
     type: str = ""
     address: str = ""

@@ -62,6 +62,10 @@ class Volume(Model):
     persistent_volume_claim: ClaimReference | None = None
 
 
+class SchedulingGate(Model):
+    name: str = ""
+
+
 class PodSpec(Model):
     containers: Annotated[tuple[Container, ...], NullIsEmpty] = ()
     init_containers: tuple[Container, ...] = ()
@@ -75,6 +79,9 @@ class PodSpec(Model):
     node_name: str = ""
     host_network: bool = False
     priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    scheduling_gates: tuple[SchedulingGate, ...] = ()
 
     @property
     def all_containers(self) -> tuple[Container, ...]:

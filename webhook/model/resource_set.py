@@ -18,6 +18,7 @@ MAX_VERSION = 2**63 - 1
 MAX_RESOURCES = 256
 
 SetType = Literal["Host", "Floating"]
+Preemption = Literal["Never", "LowerPriority", "FairShare"]
 Number = Annotated[
     Decimal,
     Field(ge=0, le=MAX_VALUE, allow_inf_nan=False),
@@ -57,6 +58,7 @@ class Entry(Model):
 class ResourceSetSpec(Model):
     type: SetType
     address: str | None = None
+    preemption: Preemption = "Never"
     resources: dict[LabelName, Entry] = {}
 
 

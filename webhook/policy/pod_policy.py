@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from webhook.model.account import AccountSpec, PlanSpec
+from webhook.model.core import PriorityClass
 from webhook.model.names import SCHEDULER
 from webhook.model.pod import ClaimSpec
 from webhook.model.resource_limit import ResourceLimit
@@ -17,6 +18,7 @@ class Reason(StrEnum):
     SCHEDULER = "scheduler"
     NOT_APPLIED = "not-applied"
     PER_CONTAINER = "per-container"
+    PRIORITY = "priority"
     QUOTA = "quota"
     TOO_LARGE = "too-large"
 
@@ -54,6 +56,8 @@ class PodPolicy:
     limit: ResourceLimit | None = None
     claims: Mapping[str, ClaimSpec] = field(default_factory=dict)
     """The existing claims behind the volumes that the limit names."""
+    priority_class: PriorityClass | None = None
+    """The pod's class, where the verdict depends on it."""
     violations: tuple[Violation, ...] = ()
     """What could not be found, or may not be used."""
     observe: bool = False

@@ -13,6 +13,7 @@ from webhook.policy.injection.patch import json_patch
 from webhook.policy.injection.sizing import server_name
 from webhook.policy.pod_policy import PodPolicy, Reason, Violation
 from webhook.policy.quota import caps
+from webhook.policy.quota.priority import check_priority
 
 MAX_LISTED = 5
 MAX_VIOLATIONS = 100
@@ -68,7 +69,9 @@ def judge_create(pod: Pod, policy: PodPolicy) -> Verdict:
     # Without its ResourceLimit, a pod's size is unknown and any figure would mislead.
     if policy.allowance is None or policy.violations:
         return Verdict(pod, tuple(violations))
-    return Verdict(pod, (*violations, *caps.check_containers(pod, policy.allowance)), charge(pod))
+    violations += caps.check_containers(pod, policy.allowance)
+    violations += check_priority(pod, policy.allowance, policy.priority_class)
+    return Verdict(pod, tuple(violations), charge(pod))
 
 
 def judge_resize(before: Pod, pod: Pod, policy: PodPolicy) -> Verdict:
@@ -109,9 +112,8 @@ def refusal_message(
     `terminating` names the account's pods that are on their way out, and `pending` counts its reservations.
     """
     sentences = [violation.message for violation in verdict.violations[:MAX_VIOLATIONS]]
-    sentences += [f"There are {len(verdict.violations) - MAX_VIOLATIONS} more"] * (
-        len(verdict.violations) > MAX_VIOLATIONS
-    )
+    if len(verdict.violations) > MAX_VIOLATIONS:
+        sentences.append(f"There are {len(verdict.violations) - MAX_VIOLATIONS} more")
     reasons = {violation.reason for violation in verdict.violations}
     if policy.allowance and reasons & {Reason.QUOTA, Reason.PER_CONTAINER}:
         if defaults := _defaults_at_fault(verdict, policy, policy.allowance):
