@@ -38,7 +38,7 @@ def main() -> None:
     ):
         cluster = sandbox.cluster
         cluster.berth("enforcement", "off").must()
-        sandbox.hold(*sandbox.replicas, "extender", "berth-scheduler", "kube-scheduler")
+        sandbox.hold(*sandbox.replicas, "extender", "controller", "berth-scheduler", "kube-scheduler")
         user, field = pod_writer(cluster), Field(sandbox, max(3, 100 // scale))
         if "creates" in parts:
             progress("creating pods")

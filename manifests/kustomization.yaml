@@ -12,5 +12,6 @@ resources:
   - policies.yaml
   - admission.yaml
   - scheduler.yaml
+  - controller.yaml
   - network.yaml
   - webhooks.yaml

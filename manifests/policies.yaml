@@ -116,16 +116,18 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps]}
+      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [UPDATE], resources: [accounts]}
   matchConditions:
     - name: written-by-berth
-      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-admission'
+      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-controller'
   validations:
     - expression: |-
-        ['data', 'binaryData', 'immutable'].all(field, dyn(object)[?field] == dyn(oldObject)[?field]) &&
-        ['labels', 'annotations', 'ownerReferences'].all(field,
-          dyn(object.metadata)[?field] == dyn(oldObject.metadata)[?field])
+        ['data', 'binaryData', 'immutable', 'spec'].all(field, dyn(object)[?field] == dyn(oldObject)[?field]) &&
+        ['labels', 'ownerReferences'].all(field, dyn(object.metadata)[?field] == dyn(oldObject.metadata)[?field]) &&
+        (request.kind.kind == 'Account' ||
+          dyn(object.metadata)[?'annotations'] == dyn(oldObject.metadata)[?'annotations'])
       reason: Forbidden
-      message: Berth may change only the finalizers of a ConfigMap
+      message: Berth may change only the finalizers of a ConfigMap, and the finalizers and annotations of an Account
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

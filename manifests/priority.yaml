@@ -23,6 +23,7 @@ spec:
     - subjects:
         - {kind: ServiceAccount, serviceAccount: {namespace: berth-system, name: berth-admission}}
         - {kind: ServiceAccount, serviceAccount: {namespace: berth-system, name: berth-scheduler}}
+        - {kind: ServiceAccount, serviceAccount: {namespace: berth-system, name: berth-controller}}
       resourceRules:
         - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
 ---

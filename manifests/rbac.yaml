@@ -8,16 +8,11 @@ kind: ClusterRole
 metadata: {name: berth-admission}
 rules:
   - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-  # The policy berth-finalizers-only narrows this `patch`.
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [namespaces, configmaps], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
-  - {apiGroups: [""], resources: [nodes/stats], verbs: [get]}
-  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
-  - {apiGroups: [berth.mcp], resources: [podusages], verbs: [list, watch, create, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [berth.mcp], resources: [plans, resourcesets], verbs: [get, list, watch]}
-  - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, create]}
   - {apiGroups: [berth.mcp], resources: [accounts/status], verbs: [update]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -37,8 +32,6 @@ rules:
   # RBAC cannot limit `create` to a name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [berth-admission-tls], verbs: [get, list, watch, patch]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-usage], verbs: [get, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -89,3 +82,40 @@ kind: RoleBinding
 metadata: {name: berth-scheduler, namespace: berth-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-scheduler}
 subjects: [{kind: ServiceAccount, name: berth-scheduler, namespace: berth-system}]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: berth-controller, namespace: berth-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-controller}
+rules:
+  - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [list, watch]}
+  - {apiGroups: [berth.mcp], resources: [plans, resourcesets], verbs: [list, watch]}
+  # The policy berth-finalizers-only narrows `patch` in these two.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, patch]}
+  - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [nodes/stats], verbs: [get]}
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+  - {apiGroups: [berth.mcp], resources: [podusages], verbs: [list, watch, create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-controller}
+subjects: [{kind: ServiceAccount, name: berth-controller, namespace: berth-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: berth-controller, namespace: berth-system}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-controller], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: berth-controller, namespace: berth-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-controller}
+subjects: [{kind: ServiceAccount, name: berth-controller, namespace: berth-system}]

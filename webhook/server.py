@@ -1,4 +1,4 @@
-"""Wiring and lifecycle of the two servers."""
+"""Wiring and lifecycle of the three servers."""
 
 import asyncio
 import gc
@@ -22,7 +22,7 @@ from webhook.admission.refusals import RefusalRecorder
 from webhook.admission.resource_sets import ResourceSetAdmission
 from webhook.cluster import kinds
 from webhook.cluster.accounts import AccountBook
-from webhook.cluster.cache import Cache
+from webhook.cluster.cache import Cache, whole
 from webhook.cluster.client import Client
 from webhook.cluster.ledger import Ledger
 from webhook.cluster.policy_cache import PolicyCache
@@ -37,7 +37,7 @@ from webhook.extender.nominations import Nominations
 from webhook.extender.waker import Waker
 from webhook.model.base import Metadata
 from webhook.model.core import Node
-from webhook.model.names import USAGE_LEASE
+from webhook.model.names import CONTROLLER_DEPLOYMENT
 from webhook.policy.scheduling.fit import Strategy
 from webhook.runtime.health import Health, serve_metrics
 from webhook.runtime.http import is_loopback, open_listener, require_client_certificate, serving
@@ -55,19 +55,20 @@ class BadSettings(Exception):
 
 @dataclass(frozen=True)
 class Listening:
-    address: str
     health_address: str
-    tls_dir: Path | None
-    client_ca: Path | None
-    drain_seconds: float
+    address: str | None = None
+    """None for the controller, which nobody calls."""
+    tls_dir: Path | None = None
+    client_ca: Path | None = None
+    drain_seconds: float = 0
 
 
 @dataclass
 class _Parts:
-    app: web.Application
-    ledger: Ledger[Any]
     caches: Sequence[Cache[Any, Any]]
-    tls: ServerTls | None
+    app: web.Application = field(default_factory=web.Application)
+    ledger: Ledger[Any] | None = None
+    tls: ServerTls | None = None
     before_ready: list[Job] = field(default_factory=list)
     once_ready: list[Job] = field(default_factory=list)
     guards: Sequence[Middleware] = ()
@@ -82,11 +83,12 @@ async def _run(
     for_relisting = [cache.relist for cache in parts.caches]
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, lambda: [each() for each in for_relisting])
     try:
-        if private and not listening.client_ca and not is_loopback(listening.address):
+        if private and listening.address and not listening.client_ca and not is_loopback(listening.address):
             raise BadSettings(
                 "anyone who reaches the extender can bind pods: off loopback it needs --client-ca"
             )
-        listener, health_listener = open_listener(listening.address), open_listener(listening.health_address)
+        listener = None if listening.address is None else open_listener(listening.address)
+        health_listener = open_listener(listening.health_address)
     except (OSError, ValueError) as error:
         raise BadSettings(f"cannot listen: {error}") from error
 
@@ -109,13 +111,15 @@ async def _run(
         # What is loaded by now stays, and a full collection over it would pause every request.
         gc.freeze()
         gc.set_threshold(20_000)
-        parts.ledger.open()
-        stack.callback(parts.ledger.close)
+        if parts.ledger:
+            parts.ledger.open()
+            stack.callback(parts.ledger.close)
         for job in parts.once_ready:
             tasks.create_task(job())
-        await stack.enter_async_context(
-            serving(parts.app, listener, stopping, parts.tls.context if parts.tls else None)
-        )
+        if listener:
+            await stack.enter_async_context(
+                serving(parts.app, listener, stopping, parts.tls.context if parts.tls else None)
+            )
         log.info("ready")
         await stopping.wait()
         log.info("stopping")
@@ -127,28 +131,21 @@ def _placement_and_address(node: Node) -> Node:
     return node.but(metadata=Metadata(name=node.name, labels=node.metadata.labels))
 
 
-async def serve_admission(
-    client: Client, listening: Listening, settings: Settings, monitoring: Monitoring
-) -> None:
+async def serve_admission(client: Client, listening: Listening, settings: Settings) -> None:
     async with background() as tasks:
-        policies = PolicyCache(client)
+        policies = PolicyCache(client, settings.shared_namespaces)
         book = AccountBook(client, policies, tasks)
         resource_sets = ResourceSetAdmission(client)
         nodes = Cache(client, kinds.NODES, _placement_and_address)
         recorder = RefusalRecorder(client)
         pods = PodAdmission(policies, book, resource_sets.published, recorder, settings)
-        monitor = Monitor(client, policies, book, nodes, resource_sets.cache, monitoring)
         tls = ServerTls(listening.client_ca)
         parts = _Parts(
             app=admission_app(pods, resource_sets, WorkloadAdvice(policies, book, nodes, settings)),
             ledger=book.ledger,
             caches=[*policies.caches, book.pods, resource_sets.cache, nodes],
             tls=tls,
-            once_ready=[
-                Finalizers(client, policies, settings.shared_namespaces).run,
-                recorder.run,
-                partial(Election(client, USAGE_LEASE).run, monitor.run),
-            ],
+            once_ready=[recorder.run],
             guards=[refuse_tenants(book.is_tenant_address)],
         )
         if listening.tls_dir is None:
@@ -173,3 +170,29 @@ async def serve_extender(client: Client, listening: Listening, strategy: Strateg
             once_ready=[waker.run],
         )
         await _run(parts, listening, tasks, private=True)
+
+
+async def _run_together(jobs: Sequence[Job]) -> None:
+    async with background() as tasks:
+        await asyncio.wait([tasks.create_task(job()) for job in jobs])
+
+
+async def serve_controller(
+    client: Client, listening: Listening, settings: Settings, monitoring: Monitoring
+) -> None:
+    async with background() as tasks:
+        policies = PolicyCache(client, settings.shared_namespaces)
+        book = AccountBook(client, policies, tasks)
+        nodes = Cache(client, kinds.NODES, _placement_and_address)
+        resource_sets = Cache(client, kinds.RESOURCE_SETS, whole)
+        # Each is cancelled when this replica loses the Lease, and called again if it wins it back.
+        jobs: list[Job] = [
+            Finalizers(client, policies, settings.shared_namespaces).run,
+            Monitor(client, policies, book, nodes, resource_sets, monitoring).run,
+        ]
+        parts = _Parts(
+            caches=[*policies.caches, book.pods, resource_sets, nodes],
+            once_ready=[partial(Election(client, CONTROLLER_DEPLOYMENT).run, partial(_run_together, jobs))],
+            guards=[refuse_tenants(book.is_tenant_address)],
+        )
+        await _run(parts, listening, tasks)

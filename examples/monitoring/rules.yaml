@@ -1,4 +1,5 @@
-# Prometheus rules. They expect the admission pods' port 8080 to be scraped as the job `berth-admission`.
+# Prometheus rules. They expect port 8080 of all Berth's pods to be scraped, the admission pods' as the job
+# `berth-admission`.
 groups:
   - name: berth
     rules:
@@ -39,7 +40,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: No replica has collected usage for five minutes, so the alerts below are blind.
+          summary: The controller has not collected usage for five minutes, so the alerts below are blind.
+          description: Run `berth status`, and check that the pods of `berth-controller` are scraped.
       - alert: BerthAccountNearQuota
         expr: >-
           max by (account, resource) (berth_account_allocated) / (max by (account, resource) (berth_account_quota) > 0) > 0.8

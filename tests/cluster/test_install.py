@@ -10,7 +10,7 @@ from tests.harness.sandbox import started
 from tests.harness.waiting import becomes, eventually, stays
 
 WEBHOOKS = "ValidatingWebhookConfiguration"
-SERVERS = ("berth-0", "extender", "berth-scheduler")
+SERVERS = ("berth-0", "extender", "controller", "berth-scheduler")
 
 
 def local_manifests(sandbox, folder):
@@ -28,7 +28,7 @@ def local_manifests(sandbox, folder):
 
 def mount_new_tokens(sandbox):
     """What a kubelet does for a new pod."""
-    for account in ("berth-admission", "berth-scheduler"):
+    for account in ("berth-admission", "berth-scheduler", "berth-controller"):
         fresh = sandbox.cluster.kubeconfig_for(account, "berth-system")
         (sandbox.folder / "state" / f"{account}.kubeconfig").write_text(fresh.read_text())
 
@@ -39,48 +39,47 @@ def test_the_life_of_an_installation(tmp_path):
         node = cluster.get("Node", "node001")
 
         # A cluster without Berth, whose 40 namespaces are labelled and hold pods that `free` would refuse.
-        with sandbox.down(*SERVERS):
-            cluster.berth("uninstall", "--purge").must()
-            becomes(lambda: cluster.get("Namespace", "berth-system"), None, 90)
-            assert cluster.list("CustomResourceDefinition") == []
-            namespaces = [cluster.namespace(f"tenant-{number}") for number in range(40)]
-            shapes = [container(), container(cpu="2")]
-            existing = at_once(
-                cluster.create, [pod(each, shape, **PARKED) for each in namespaces for shape in shapes], 4
-            )
+        sandbox.hold(*SERVERS)
+        cluster.berth("uninstall", "--purge").must()
+        becomes(lambda: cluster.get("Namespace", "berth-system"), None, 90)
+        assert cluster.list("CustomResourceDefinition") == []
+        namespaces = [cluster.namespace(f"tenant-{number}") for number in range(40)]
+        shapes = [container(), container(cpu="2")]
+        existing = at_once(
+            cluster.create, [pod(each, shape, **PARKED) for each in namespaces for shape in shapes], 4
+        )
 
-            stopped = cluster.berth("install", "-f", manifests)
-            assert (
-                "Of 80 existing pod(s), if made again under enforcement, 40 would be refused" in stopped.out
-            )
-            assert "nothing was installed. Use --enforcement observe" in stopped.failure()
-            assert cluster.get("Namespace", "berth-system") is None
-            status = cluster.berth("status")
-            assert status.code == 1
-            assert status.out == (
-                "FAIL  enforcement: Berth is not installed: its webhooks are not registered\n"
-                "      To do: berth install --image IMAGE\n"
-            )
-            for command in ("account list", "account create a", "report", "enforcement"):
-                assert "error: Berth is not installed" in cluster.berth(*command.split()).failure()
+        stopped = cluster.berth("install", "-f", manifests)
+        assert "Of 80 existing pod(s), if made again under enforcement, 40 would be refused" in stopped.out
+        assert "nothing was installed. Use --enforcement observe" in stopped.failure()
+        assert cluster.get("Namespace", "berth-system") is None
+        status = cluster.berth("status")
+        assert status.code == 1
+        assert status.out == (
+            "FAIL  enforcement: Berth is not installed: its webhooks are not registered\n"
+            "      To do: berth install --image IMAGE\n"
+        )
+        for command in ("account list", "account create a", "report", "enforcement"):
+            assert "error: Berth is not installed" in cluster.berth(*command.split()).failure()
 
-            # While Berth's pods cannot run, no webhook is registered.
-            cluster.patch(node, {"spec": {"unschedulable": True}}).must()
-            impatient = cluster.berth("install", "-f", manifests, "--enforcement=observe", "--timeout=3s")
-            assert "0 of 2 replicas of berth-admission are ready" in impatient.failure()
-            assert cluster.get(WEBHOOKS, "berth") is None
-            assert "FAIL  berth-admission: 0 of 2 replicas" in cluster.berth("status").out
+        # While Berth's pods cannot run, no webhook is registered.
+        cluster.patch(node, {"spec": {"unschedulable": True}}).must()
+        impatient = cluster.berth("install", "-f", manifests, "--enforcement=observe", "--timeout=3s")
+        assert "0 of 2 replicas of berth-admission are ready" in impatient.failure()
+        assert cluster.get(WEBHOOKS, "berth") is None
+        assert "FAIL  berth-admission: 0 of 2 replicas" in cluster.berth("status").out
 
-            # The shipped manifests do not replace the operator's own.
-            deployment = cluster.get("Deployment", "berth-admission", "berth-system")
-            upgrade = ("install", "--image=example/berth:2", "--timeout=1s")
-            assert "was made with -f" in cluster.berth(*upgrade).failure()
-            variables = ("-n", "berth-system", "set", "env", "deploy/berth-admission")
-            cluster.kubectl(*variables, "BERTH_TLS_DIR=/etc/berth/tls").must()
-            assert "mounts its certificates" in cluster.berth(*upgrade).failure()
-            cluster.kubectl(*variables, "BERTH_TLS_DIR-").must()
-            assert cluster.reread(deployment)["spec"] == deployment["spec"]
-            mount_new_tokens(sandbox)
+        # The shipped manifests do not replace the operator's own.
+        deployment = cluster.get("Deployment", "berth-admission", "berth-system")
+        upgrade = ("install", "--image=example/berth:2", "--timeout=1s")
+        assert "was made with -f" in cluster.berth(*upgrade).failure()
+        variables = ("-n", "berth-system", "set", "env", "deploy/berth-admission")
+        cluster.kubectl(*variables, "BERTH_TLS_DIR=/etc/berth/tls").must()
+        assert "mounts its certificates" in cluster.berth(*upgrade).failure()
+        cluster.kubectl(*variables, "BERTH_TLS_DIR-").must()
+        assert cluster.reread(deployment)["spec"] == deployment["spec"]
+        mount_new_tokens(sandbox)
+        sandbox.release(*SERVERS)
         cluster.patch(node, {"spec": {"unschedulable": False}}).must()
 
         assert cluster.berth("install", "-f", manifests).must().splitlines()[1:] == [

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import sys
 
 import pytest
@@ -82,17 +83,27 @@ def test_the_policies_type_check(cluster):
 
 
 def test_berth_can_read_no_secret_but_its_own_and_rewrite_no_config_map(cluster):
-    admission, scheduler = (
+    admission, scheduler, controller = (
         type(cluster)(cluster.kubeconfig_for(each, "berth-system"), cluster.scratch)
-        for each in ("berth-admission", "berth-scheduler")
+        for each in ("berth-admission", "berth-scheduler", "berth-controller")
     )
-    for each in (admission, scheduler):
+    for each in (admission, scheduler, controller):
         assert not any(
             each.may(verb, "", "secrets", place) for verb in ("get", "list") for place in ("", "berth-system")
         )
-    assert admission.may("get", "", "secrets", "berth-system", name="berth-admission-tls")
-    target = cluster.create(objects.limit("x", cluster.namespace()))
-    assert "may change only the finalizers" in admission.patch(target, {"data": {"cpu": "1"}}).refusal()
+    for server in (admission, controller):
+        is_admission = server is admission
+        assert server.may("get", "", "secrets", "berth-system", name="berth-admission-tls") == is_admission
+        assert server.may("patch", "", "configmaps") != is_admission
+        assert server.may("get", "", "nodes", subresource="stats") != is_admission
+    tenant = cluster.tenant()
+    limit = cluster.create(objects.limit("x", tenant.namespace))
+    for target, change in (
+        (limit, {"data": {"cpu": "1"}}),
+        (limit, {"metadata": {"annotations": {"a": "b"}}}),
+        (tenant.account, {"spec": {"plan": "enterprise"}}),
+    ):
+        assert "may change only the finalizers" in controller.patch(target, change).refusal()
 
 
 def test_a_blanked_bundle_is_repaired_and_applying_the_manifests_does_not_blank_it(cluster):
@@ -209,6 +220,7 @@ def test_status_of_a_healthy_installation(cluster):
         "enforcement",
         "berth-admission",
         "berth-scheduler",
+        "berth-controller",
         "certificates",
         "scheduler",
         "version skew",
@@ -216,7 +228,7 @@ def test_status_of_a_healthy_installation(cluster):
     ]
 
 
-def test_a_background_task_that_dies_takes_the_health_check_with_it(cluster, tmp_path):
+def test_a_background_task_that_dies_takes_the_health_check_with_it(cluster, sandbox):
     sabotage = (
         "import asyncio, webhook.controller.finalizers as f, webhook.cli.main as m\n"
         "async def run(self): raise RuntimeError('sabotage')\n"
@@ -228,12 +240,12 @@ def test_a_background_task_that_dies_takes_the_health_check_with_it(cluster, tmp
         "-c",
         sabotage,
         "serve",
-        "admission",
-        "--listen=127.0.0.1:0",
+        "controller",
         "--health-listen=127.0.0.1:0",
     ]
 
-    result = run(command, cluster.kubeconfig_for("berth-admission", "berth-system"))
+    with sandbox.down("controller", by=signal.SIGTERM):
+        result = run(command, cluster.kubeconfig_for("berth-controller", "berth-system"))
 
     last = json.loads(result.err.splitlines()[-1])
     assert (result.code, last["msg"]) == (1, "a background task died")

@@ -40,7 +40,7 @@ def test_the_tour_plays_and_ctrl_c_leaves_nothing_behind(tmp_path):
     folder = tmp_path / "with space"
     with started(folder, "--play", EXAMPLES / "tour.sh") as sandbox:
         children = pids(folder)
-        assert len(children) == 7
+        assert len(children) == 8
         assert set().union(*map(listening_addresses, children)) == {"0100007F"}
         output = (folder / "output.txt").read_text()
         [export] = [line for line in output.splitlines() if line.startswith("  export ")]

@@ -28,7 +28,7 @@ GIB = 2**30
 def authority(sandbox):
     """While these tests run, Berth collects twice a second and trusts this CA's kubelets."""
     made = Authority(sandbox.cluster.scratch)
-    with sandbox.settings(*sandbox.replicas, BERTH_USAGE_INTERVAL="0.5s", BERTH_KUBELET_CA=made.file):
+    with sandbox.settings("controller", BERTH_USAGE_INTERVAL="0.5s", BERTH_KUBELET_CA=made.file):
         yield made
 
 
@@ -74,8 +74,10 @@ def alerts(cluster, namespace, name):
 def collections(sandbox, count=2):
     """Wait until a whole collection has begun and ended."""
     for _ in range(count):
-        last = sandbox.metric("berth_usage_collected_timestamp_seconds")
-        eventually(lambda last=last: sandbox.metric("berth_usage_collected_timestamp_seconds") > last)
+        last = sandbox.metric("berth_usage_collected_timestamp_seconds", "controller")
+        eventually(
+            lambda last=last: sandbox.metric("berth_usage_collected_timestamp_seconds", "controller") > last
+        )
 
 
 def test_collected_usage_is_shown_in_the_specified_fields(cluster, sources):
@@ -149,7 +151,7 @@ def test_a_source_that_is_absent_untrusted_or_old_is_unknown_and_never_zero(clus
     )
     assert "unknown/1000m" in cluster.berth("usage", "show", f"{tenant.namespace}/server").must()
     collections(sandbox)
-    exported = [each for name in sandbox.replicas for each in samples(sandbox.health[name])]
+    exported = samples(sandbox.health["controller"])
     assert {each.name for each in exported if each.labels.get("account") == tenant.name} == {
         "berth_account_allocated",
         "berth_account_quota",
@@ -167,7 +169,7 @@ def test_an_alert_fires_once_and_recovers_five_points_lower(cluster, sources, sa
         return shown(cluster, tenant)["alerts"]["cpu"]
 
     assert [use(each) for each in (800, 801, 900, 760, 850)] == [False, True, True, True, True]
-    sandbox.restart(*sandbox.replicas)
+    sandbox.restart("controller")
     assert [use(each) for each in (860, 750, 790)] == [True, False, False]
 
     recovered = ("UsageRecovered", "Container main uses 75% of its cpu limit (750m of 1000m)")
@@ -339,8 +341,8 @@ def test_the_report_in_the_terminal_as_json_and_as_a_page(cluster, sandbox, tmp_
     hostile = "<script>alert(1)</script>\x1b[2J[bold]"
     admin = cluster.user(tenant.namespace, cluster_roles=["berth-admin"])
 
-    # A report needs no replica, and a running one would overwrite this text.
-    with sandbox.frozen(*sandbox.replicas):
+    # A report needs no server, and a running controller would overwrite this text.
+    with sandbox.frozen(*sandbox.health):
         [stored] = cluster.list("PodUsage", tenant.namespace)
         cluster.patch(stored, {"containers": {"main": {"latest": {"disk": {"problem": hostile}}}}}).must()
         report = ["report", "--account", tenant.name]
@@ -426,7 +428,7 @@ def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sour
         def value(expression):
             return [float(each["value"][1]) for each in query(expression)]
 
-        # Three replicas are scraped, and each figure counts once.
+        # Every server is scraped, and each figure counts once.
         becomes(lambda: value('count(up{job="berth-admission"} == 1)'), [3])
         becomes(
             lambda: value(f'sum(berth_account_allocated{{account="{tenant.name}",resource="cpu"}})'), [1.01]

@@ -1,7 +1,6 @@
 """Restarts, certificate rotation and failover, none of which may fail a call."""
 
 import base64
-import signal
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +9,9 @@ from cryptography import x509
 
 from tests.harness.direct import HOST, Direct
 from tests.harness.load import Churn, pod_writer
-from tests.harness.waiting import becomes, eventually
+from tests.harness.sandbox import is_ready, metric
+from tests.harness.servers import served
+from tests.harness.waiting import becomes, eventually, stays
 from webhook.admission.rotation import Certificates
 from webhook.runtime import pki
 
@@ -42,7 +43,7 @@ def test_both_certificates_rotate_without_a_restart_or_a_failed_call(cluster, sa
         data = {name: base64.b64encode(content).decode() for name, content in certificates.to_files().items()}
         cluster.patch(secret, {"data": data}).must()
 
-    def served():
+    def presented():
         found = set()
         for _ in range(20):
             with closing(Direct(sandbox).connect()) as connection:
@@ -67,7 +68,7 @@ def test_both_certificates_rotate_without_a_restart_or_a_failed_call(cluster, sa
     due = pki.issue(old.authority, [HOST], now - timedelta(days=300), timedelta(days=365))
     store(Certificates(old.authority, due))
     renewed = eventually(lambda: (each := stored()).serving.certificate != due.certificate and each)
-    becomes(served, {renewed.serving.certificate})
+    becomes(presented, {renewed.serving.certificate})
     assert renewed.authority.certificate == old.authority.certificate
     churn.go_on(100)
 
@@ -75,7 +76,7 @@ def test_both_certificates_rotate_without_a_restart_or_a_failed_call(cluster, sa
     rotated = eventually(
         lambda: (each := stored()).serving.certificate != renewed.serving.certificate and each
     )
-    becomes(served, {rotated.serving.certificate})
+    becomes(presented, {rotated.serving.certificate})
     rotated.serving.certificate.verify_directly_issued_by(rotated.authority.certificate)
     assert rotated.retired == (aged.certificate,)
     churn.go_on(100)
@@ -83,14 +84,22 @@ def test_both_certificates_rotate_without_a_restart_or_a_failed_call(cluster, sa
 
 
 @pytest.mark.parametrize("how", ["killed", "frozen"])
-def test_collection_has_one_owner_and_moves_within_20_seconds(sandbox, how):
-    def collectors(names=sandbox.replicas):
-        return [each for each in names if sandbox.metric("berth_usage_collected_timestamp_seconds", each)]
+def test_the_controller_has_one_leader_and_another_takes_over_within_20_seconds(
+    cluster, sandbox, tmp_path, how
+):
+    def collects(health):
+        return bool(metric(health, "berth_usage_collected_timestamp_seconds"))
 
-    [owner] = eventually(collectors)
-    others = [each for each in sandbox.replicas if each != owner]
+    first = sandbox.health["controller"]
+    eventually(lambda: collects(first))
+    with served("controller", cluster.kubeconfig_for("berth-controller", "berth-system"), tmp_path) as second:
+        eventually(lambda: is_ready(second.health))
+        stays(lambda: collects(second.health), False)
 
-    with sandbox.down(owner, by=signal.SIGKILL) if how == "killed" else sandbox.frozen(owner):
-        [heir] = eventually(lambda: collectors(others), 20, pause=0.25)
+        with sandbox.down("controller") if how == "killed" else sandbox.frozen("controller"):
+            account = cluster.tenant().account
+            eventually(lambda: collects(second.health), 20, pause=0.25)
+            eventually(lambda: cluster.reread(account)["metadata"].get("finalizers"))
 
-    becomes(collectors, [heir], 5)
+        becomes(lambda: collects(first), False, 5)
+    eventually(lambda: collects(first))

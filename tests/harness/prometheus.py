@@ -29,7 +29,11 @@ def queries(which):
 def prometheus(sandbox, folder):
     """Yields a function that runs a query."""
     program = asyncio.run(fetch_packages("prometheus", ["prometheus >=2.34"])) / "prometheus"
-    jobs = {"berth-admission": sandbox.replicas, "berth-extender": ["extender"]}
+    jobs = {
+        "berth-admission": sandbox.replicas,
+        "berth-extender": ["extender"],
+        "berth-controller": ["controller"],
+    }
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [str(RULES)],

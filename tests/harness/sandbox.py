@@ -45,7 +45,7 @@ class Sandbox:
         self.process = process
         self.addresses = json.loads((folder / "addresses.json").read_text())
         self.health = self.addresses["health"]
-        self.replicas = [name for name in self.health if name != "extender"]
+        self.replicas = [name for name in self.health if name.startswith("berth-")]
         scratch = folder / "scratch"
         scratch.mkdir(exist_ok=True)
         self.cluster = Cluster(folder / "kubeconfig", scratch, folder / "bin" / "kubectl")

@@ -134,15 +134,15 @@ def served(role, kubeconfig, folder, *arguments):
     """One more `berth serve`, which the API server does not call."""
     log = folder / f"{objects.unique(role)}.log"
     with socket.create_server(("127.0.0.1", 0)) as main, socket.create_server(("127.0.0.1", 0)) as health:
-        listening = [
-            f"--listen=fd:{main.fileno()}",
-            f"--health-listen=fd:{health.fileno()}",
-            "--drain-seconds=0",
-        ]
+        listening = {
+            "BERTH_LISTEN": f"fd:{main.fileno()}",
+            "BERTH_HEALTH_LISTEN": f"fd:{health.fileno()}",
+            "BERTH_DRAIN_SECONDS": "0",
+        }
         with log.open("w") as sink:
             process = subprocess.Popen(
-                [*BERTH, "serve", role, *listening, *map(str, arguments)],
-                env=environment(kubeconfig),
+                [*BERTH, "serve", role, *map(str, arguments)],
+                env=environment(kubeconfig, **listening),
                 pass_fds=[main.fileno(), health.fileno()],
                 stdout=sink,
                 stderr=sink,

@@ -42,7 +42,7 @@ def _berth_containers(manifests: Iterable[Manifest]) -> Iterator[dict[str, Any]]
             yield from (
                 c
                 for c in each["spec"]["template"]["spec"]["containers"]
-                if c["name"] in ("admission", "extender")
+                if c["name"] in ("admission", "extender", "controller")
             )
 
 

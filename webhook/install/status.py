@@ -19,6 +19,7 @@ from webhook.install.manifests import container
 from webhook.install.probe import round_trip_fault
 from webhook.model.names import (
     ADMISSION_SERVICE,
+    DEPLOYMENTS,
     SANDBOX_ANNOTATION,
     SCHEDULER_DEPLOYMENT,
     SYSTEM_NAMESPACE,
@@ -163,7 +164,7 @@ async def findings(client: Client) -> AsyncIterator[Finding]:
         # An install that stopped half way has more to tell.
         if not await read_deployment(client, ADMISSION_SERVICE):
             return
-    for name in (ADMISSION_SERVICE, SCHEDULER_DEPLOYMENT):
+    for name in DEPLOYMENTS:
         yield await _replicas(client, name)
     yield await _certificates(client)
     yield await _leader(client)

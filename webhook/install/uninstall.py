@@ -12,7 +12,7 @@ from webhook.install.manifests import Manifest, key_of, kind_of
 from webhook.model.base import Key, Object
 from webhook.model.names import (
     ACCOUNT_FINALIZER,
-    ADMISSION_SERVICE,
+    CONTROLLER_DEPLOYMENT,
     ENFORCEMENT_CONFIG_MAP,
     LIMIT_FINALIZER,
     SYSTEM_NAMESPACE,
@@ -46,7 +46,7 @@ async def _remove_finalizers(client: Client) -> list[str]:
 
 async def _still_allowed(client: Client) -> str | None:
     review = {
-        "user": f"system:serviceaccount:{SYSTEM_NAMESPACE}:{ADMISSION_SERVICE}",
+        "user": f"system:serviceaccount:{SYSTEM_NAMESPACE}:{CONTROLLER_DEPLOYMENT}",
         "resourceAttributes": {"group": "berth.mcp", "resource": "accounts", "verb": "patch"},
     }
     reply = await client.request(

@@ -1,4 +1,4 @@
-"""Berth's two Deployments as local processes: their own arguments, settings and ServiceAccounts."""
+"""Berth's Deployments as local processes: their own arguments, settings and ServiceAccounts."""
 
 import json
 import os
@@ -14,7 +14,13 @@ import yaml
 from webhook.cluster.client import Client
 from webhook.install.apply import WEBHOOK_KINDS, until_clear
 from webhook.install.manifests import Manifest, container, find
-from webhook.model.names import ADMISSION_SERVICE, SANDBOX_ANNOTATION, SCHEDULER_DEPLOYMENT, SYSTEM_NAMESPACE
+from webhook.model.names import (
+    ADMISSION_SERVICE,
+    CONTROLLER_DEPLOYMENT,
+    SANDBOX_ANNOTATION,
+    SCHEDULER_DEPLOYMENT,
+    SYSTEM_NAMESPACE,
+)
 from webhook.runtime.shipped import shipped
 from webhook.sandbox.control_plane import LIFETIME, ControlPlane
 from webhook.sandbox.processes import Program, Supervisor, loopback_socket, port_of
@@ -32,7 +38,7 @@ class Servers:
         self._plane = plane
         self._admission, self._extender = loopback_socket(), loopback_socket()
         self._replicas = [f"berth-{number}" for number in range(replicas)]
-        self._health = {name: loopback_socket() for name in (*self._replicas, "extender")}
+        self._health = {name: loopback_socket() for name in (*self._replicas, "extender", "controller")}
         self.manifests = shipped()
         self._redirect(self.manifests)
 
@@ -71,20 +77,25 @@ class Servers:
         pairs = (line.partition("=") for line in lines if "=" in line and not line.lstrip().startswith("#"))
         return {name.strip(): value.strip() for name, _, value in pairs}
 
-    def _berth(self, name: str, spec: dict[str, Any], kubeconfig: Path, listener: socket.socket) -> Program:
+    def _berth(
+        self, name: str, spec: dict[str, Any], kubeconfig: Path, listener: socket.socket | None = None
+    ) -> Program:
         local = {
             "KUBECONFIG": str(kubeconfig),
             "TMPDIR": str(self._plane.state),
-            "BERTH_LISTEN": f"fd:{listener.fileno()}",
             "BERTH_HEALTH_LISTEN": f"fd:{self._health[name].fileno()}",
             "BERTH_DRAIN_SECONDS": "0",
         }
+        sockets = [self._health[name]]
+        if listener:
+            local["BERTH_LISTEN"] = f"fd:{listener.fileno()}"
+            sockets.append(listener)
         declared = {each["name"]: each["value"] for each in spec["env"]}
         return Program(
             name,
             [sys.executable, "-m", "webhook", *spec["args"]],
             lambda: declared | dict(os.environ) | local | self._user_settings(),
-            [listener, self._health[name]],
+            sockets,
             stop_seconds=5,
         )
 
@@ -114,6 +125,9 @@ class Servers:
             self._berth("extender", container(scheduler, "extender"), kubeconfig, self._extender)
         )
         supervisor.start(self._scheduler(container(scheduler, "scheduler"), kubeconfig))
+        controller = find(self.manifests, "Deployment", CONTROLLER_DEPLOYMENT)
+        kubeconfig = await self._kubeconfig(client, controller)
+        supervisor.start(self._berth("controller", container(controller, "controller"), kubeconfig))
         await until_clear("Berth", self._unready, seconds)
         lease = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM_NAMESPACE}/leases/{SCHEDULER_DEPLOYMENT}"
 

@@ -11,9 +11,9 @@ from typer import Argument, Exit, Option
 
 from webhook.api.simulation import Overlay, simulate_pods
 from webhook.cli.base import BadInput, Refused, checked, with_client, with_target
-from webhook.cli.commands.serve import DEFAULT_SHARED, SETTINGS, read_settings
 from webhook.cli.files import read_manifests
 from webhook.cli.output import Format, Output, complain, emit, say
+from webhook.cli.settings import DEFAULT_SHARED, read_settings
 from webhook.cli.wording import print_impacts
 from webhook.cluster import kinds
 from webhook.cluster.client import Client, connect
@@ -38,13 +38,14 @@ from webhook.install.manifests import (
     settings_of,
 )
 from webhook.install.probe import round_trip_fault, still_called
+from webhook.install.settings import INSTALLABLE
 from webhook.install.status import findings, minor_version, read_deployment, rollout_fault, server_version
 from webhook.model.account import Plan
 from webhook.model.duration import parse_duration
 from webhook.model.names import (
     ADMISSION_SERVICE,
+    DEPLOYMENTS,
     SCHEDULER,
-    SCHEDULER_DEPLOYMENT,
     SYSTEM_NAMESPACE,
     WEBHOOK_CONFIGURATION,
 )
@@ -143,14 +144,14 @@ async def install(
         raise BadInput("-o goes with --dry-run")
     seconds = checked(parse_duration, patience)
     variables = {name: value for name, _, value in (each.partition("=") for each in settings or ())}
-    if unknown := sorted(variables.keys() - SETTINGS.keys()):
+    if unknown := sorted(variables.keys() - INSTALLABLE.keys()):
         raise BadInput(
-            f"--set does not know {', '.join(unknown)}; the settings are {', '.join(sorted(SETTINGS))}"
+            f"--set does not know {', '.join(unknown)}; the settings are {', '.join(sorted(INSTALLABLE))}"
         )
     for name, value in variables.items():
         try:
             if value:
-                SETTINGS[name](value)
+                INSTALLABLE[name].parse(value)
         except ValueError as error:
             raise BadInput(f"--set {name}: {error}") from None
     manifests = [each.content for each in read_manifests([file])] if file else shipped()
@@ -181,7 +182,7 @@ async def install(
         stated = (settings_of(manifests) if file else {}) | variables
         manifests = configured(
             manifests,
-            variables={name: earlier[name] for name in earlier.keys() & SETTINGS.keys() - stated.keys()},
+            variables={name: earlier[name] for name in earlier.keys() & INSTALLABLE.keys() - stated.keys()},
         )
         is_upgrade = await client.get(kinds.WEBHOOK_CONFIGURATIONS[1], WEBHOOK_CONFIGURATION) is not None
         mode = enforcement or await read_enforcement(client)
@@ -190,7 +191,7 @@ async def install(
             await _preflight(client, manifests)
 
         async def until_ready() -> None:
-            for name in (ADMISSION_SERVICE, SCHEDULER_DEPLOYMENT):
+            for name in DEPLOYMENTS:
                 await installer.until_clear(name, partial(rollout_fault, client, name), seconds)
 
         await installer.install(client, manifests, until_ready, say, seconds, mode)

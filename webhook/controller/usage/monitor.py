@@ -1,4 +1,4 @@
-"""The job of the replica that holds the Lease: collect, then bring alerts and gauges up to date."""
+"""The usage job: collect, then bring alerts and gauges up to date."""
 
 import asyncio
 import time
@@ -28,12 +28,11 @@ from webhook.model.core import Node, ObjectReference
 from webhook.model.names import ALERTS_ANNOTATION, ANY_RESOURCE, CPU, RESOURCE_PREFIX, SIZES
 from webhook.model.quantity import UNIT, Amounts
 from webhook.model.resource_set import ResourceSet
-from webhook.model.usage import DEFAULT_THRESHOLD
 from webhook.policy.quota.caps import TOTALS, show
 from webhook.policy.usage import FRESH_FOR, account_alerts, is_alerting, why_unknown
 from webhook.runtime.waiting import background
 
-# How many pods or sets are gone through before admission gets a turn.
+# How many pods or sets are gone through before the leader's other jobs get a turn.
 SLICE = 100
 
 V = TypeVar("V")
@@ -41,9 +40,9 @@ V = TypeVar("V")
 
 @dataclass(frozen=True)
 class Monitoring:
-    interval: float = 60
-    threshold: float = DEFAULT_THRESHOLD
-    kubelet_ca: Path | None = None
+    interval: float
+    threshold: float
+    kubelet_ca: Path | None
 
 
 class Monitor:
