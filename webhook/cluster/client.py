@@ -117,6 +117,21 @@ def _proxy_for(server: URL) -> str | None:
     return urllib.request.getproxies().get(server.scheme)
 
 
+def _usable_proxy(address: str | None) -> str | None:
+    if not address:
+        return None
+    scheme, separator, _ = address.partition("://")
+    if not separator:
+        return f"http://{address}"
+    if scheme.lower() not in ("http", "https"):
+        # The rest of the address may hold a password.
+        raise NoCredentials(
+            f"the proxy scheme {scheme!r} is not supported; use an http or https proxy, "
+            "or point a kubeconfig at `kubectl proxy`"
+        )
+    return address
+
+
 class Client:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
@@ -124,7 +139,7 @@ class Client:
         configuration.connection_pool_maxsize = 128
         # The library's own proxy lookup costs a thread hand-over on every request.
         configuration.client_session_kwargs = {"trust_env": False, "read_bufsize": 1 << 16}
-        configuration.proxy = configuration.proxy or _proxy_for(URL(configuration.host))
+        configuration.proxy = _usable_proxy(configuration.proxy or _proxy_for(URL(configuration.host)))
         self._api = ApiClient(configuration)
         self._api.user_agent = "berth"
         self.server: str = configuration.host

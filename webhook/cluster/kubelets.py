@@ -54,6 +54,7 @@ class Kubelets:
 async def kubelets(client: Client, authority: Path | None) -> AsyncIterator[Kubelets]:
     """The token goes only to a kubelet certified by `authority`, or without one by the cluster's CA."""
     tls = ssl.create_default_context(cafile=authority or client.authority_file)
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # As for the API server: an old CA has no key identifiers.
     connector = aiohttp.TCPConnector(ssl=tls, force_close=True)
     async with aiohttp.ClientSession(
         connector=connector, timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)
