@@ -4,6 +4,7 @@ COPY requirements.lock /src/
 RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-deps --only-binary :all: -r /src/requirements.lock
 COPY pyproject.toml README.md /src/
 COPY manifests /src/manifests
+COPY berth /src/berth
 COPY webhook /src/webhook
 RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-deps /src
 

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from tests.harness import objects
 from webhook.model.core import Node
+from webhook.model.errors import Refused
 from webhook.model.readings import Reading, parse_assignments, parse_output
 from webhook.model.resource_set import Entry, ResourceSet
 from webhook.policy.scheduling import fit
 from webhook.policy.scheduling.fit import Pool, Snapshot, Strategy
-from webhook.policy.scheduling.publishing import Rejected, identify_host, next_entries
+from webhook.policy.scheduling.publishing import identify_host, next_entries
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 EMPTY = Snapshot(0, {}, {})
@@ -162,7 +163,7 @@ def test_versions():
         ("gpu=5", 42, "other figures"),
         ("last=1", None, "start anew"),
     ):
-        with pytest.raises(Rejected, match=cause):
+        with pytest.raises(Refused, match=cause):
             versions(text, version)
 
 
@@ -176,7 +177,7 @@ def test_a_host_must_be_one_node():
 
     assert identify_host("0:0::1", nodes, [published]) == "b"
     for host, cause in (("twin", "could be any of a, b"), ("c", "unknown host 'c'")):
-        with pytest.raises(Rejected, match=cause):
+        with pytest.raises(Refused, match=cause):
             identify_host(host, nodes, [])
 
 

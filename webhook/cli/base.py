@@ -5,52 +5,30 @@ import dataclasses
 import functools
 import inspect
 import signal
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
 
 import typer
-from pydantic import ValidationError
 
+from webhook.api.arguments import checked
+from webhook.api.berth import Berth
+from webhook.cli.flags import AllNamespaces, Context, Kubeconfig, Namespace
 from webhook.cli.output import complain
-from webhook.cluster.client import connect
+from webhook.cluster.client import Client, connect
 from webhook.cluster.credentials import Target
-from webhook.cluster.errors import ApiError, NoCredentials
+from webhook.cluster.errors import NoCredentials
 from webhook.install.apply import NotReady
-from webhook.model.base import describe_errors
-from webhook.policy.scheduling.publishing import Rejected
+from webhook.model.errors import BadInput, BerthError, Incomplete, Refused
 from webhook.runtime.waiting import run_event_loop
 
-T = TypeVar("T")
-U = TypeVar("U")
+__all__ = ["AllNamespaces", "BadInput", "Namespace", "Refused", "checked"]
 
-Kubeconfig = Annotated[str | None, typer.Option("--kubeconfig", help="As for kubectl.", show_default=False)]
-Context = Annotated[str | None, typer.Option("--context", help="As for kubectl.", show_default=False)]
-Namespace = Annotated[
-    str | None, typer.Option("--namespace", "-n", help="As for kubectl.", show_default=False)
-]
-AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="As for kubectl.")]
-
-
-class Refused(Exception):
-    """The answer is no: exit 1."""
-
-
-class BadInput(Exception):
-    """The call or its input is wrong: exit 2."""
+R = TypeVar("R")
 
 
 def group(help_text: str) -> typer.Typer:
     return typer.Typer(help=help_text, no_args_is_help=True, rich_markup_mode=None)
-
-
-def checked(parse: Callable[[T], U], given: T) -> U:
-    try:
-        return parse(given)
-    except ValidationError as error:
-        raise BadInput("; ".join(describe_errors(error))) from None
-    except ValueError as error:
-        raise BadInput(str(error)) from None
 
 
 def pairs(given: Iterable[str] | None, flag: str) -> dict[str, str]:
@@ -71,14 +49,32 @@ async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
         await task
 
 
+@asynccontextmanager
+async def even_if_incomplete(result: Awaitable[R]) -> AsyncIterator[R]:
+    """The result to print. If objects are missing from it, the error that says so follows the block."""
+    try:
+        complete = await result
+    except Incomplete as error:
+        yield error.partial
+        raise
+    yield complete
+
+
+def _as_flag(name: str, value: str | None) -> str:
+    return f"--{name.replace('_', '-')} {value or ''}".rstrip()
+
+
 def run(work: Awaitable[None]) -> None:
     async def main() -> None:
         await work
 
     try:
         run_event_loop(main())
-    except (Refused, Rejected, BadInput, ApiError, NoCredentials, NotReady) as error:
+    except NotReady as error:
         complain(f"error: {error}")
+        raise typer.Exit(1) from None
+    except BerthError as error:
+        complain(f"error: {error.describe(_as_flag)}")
         raise typer.Exit(2 if isinstance(error, BadInput | NoCredentials) else 1) from None
 
 
@@ -98,10 +94,10 @@ def with_target(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(*, ctx: typer.Context, kubeconfig: str | None, context: str | None, **arguments: Any) -> None:
-        before: Target = ctx.find_root().obj or Target()  # The flags may also come before the command.
+        root = ctx.find_root().params  # The flags may also come before the command.
         for name, flags in groups.items():
             arguments[name] = flags(**{each: arguments.pop(each) for each in fields[name]})
-        run(command(Target(kubeconfig or before.kubeconfig, context or before.context), **arguments))
+        run(command(Target(kubeconfig or root["kubeconfig"], context or root["context"]), **arguments))
 
     flat = [each for each in own if each.name not in groups] + [
         each for found in fields.values() for each in found.values()
@@ -126,3 +122,13 @@ def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
             await command(client, **arguments)
 
     return with_target(connected)
+
+
+def with_berth(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """The same, where the first parameter is the API."""
+
+    @functools.wraps(command)
+    async def connected(client: Client, **arguments: Any) -> None:
+        await command(Berth(client), **arguments)
+
+    return with_client(connected)

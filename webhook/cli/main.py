@@ -1,28 +1,63 @@
-"""The `berth` command."""
+"""The `berth` command. A subcommand's module is imported only to run it, since imports are most of a run."""
 
-from importlib.metadata import version as installed_version
-from typing import Annotated
+import gc
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from webhook.cli.base import Context, Kubeconfig
-from webhook.cli.commands import (
-    account,
-    check,
-    explain,
-    install,
-    limit,
-    refusals,
-    report,
-    resource,
-    sandbox,
-    serve,
-    usage,
-)
-from webhook.cli.output import say
-from webhook.cluster.credentials import Target
+from webhook.cli.flags import Context, Kubeconfig
+
+# Each command's place under cli/commands, as MODULE:ATTRIBUTE, and its line in `berth --help`.
+COMMANDS = {
+    "check": ("check:check", "Show what would happen to pods and workloads."),
+    "explain": ("explain:explain", "Say why pods were changed, are refused, or are waiting."),
+    "refusals": ("refusals:refusals", "List recent refusals, and those that observe mode held back."),
+    "report": ("report:report", "Accounts against their plans, real use, alerts and resource pools."),
+    "install": ("install:install", "Install or upgrade Berth."),
+    "uninstall": ("install:uninstall", "Remove Berth from the cluster."),
+    "status": ("install:status", "Check that the installation works."),
+    "enforcement": ("install:enforcement", "Show or switch enforcement for the whole cluster."),
+    "sandbox": ("sandbox:sandbox", "Run a real control plane on loopback, with Berth installed."),
+    "limit": ("limit:app", "Manage ResourceLimits: the placement and size that pods get."),
+    "account": ("account:app", "Manage Accounts: a tenant, its plan and its namespaces."),
+    "resource": ("resource:app", "Publish and read host and floating resources."),
+    "usage": ("usage:app", "See what containers really use, and record samples."),
+    "serve": ("serve:app", "Run one of Berth's servers."),
+}
+
+
+def _load(name: str) -> Any:
+    module, _, attribute = COMMANDS[name][0].partition(":")
+    # Imports make many objects and next to no garbage, so collecting meanwhile only costs time.
+    gc.disable()
+    try:
+        found = getattr(import_module(f"webhook.cli.commands.{module}"), attribute)
+    finally:
+        gc.enable()
+    parent = typer.Typer(add_completion=False, rich_markup_mode=None)
+    if isinstance(found, typer.Typer):
+        parent.add_typer(found, name=name)
+    else:
+        parent.command(name)(found)
+    return typer.main.get_group(parent).commands[name]
+
+
+class _LazyGroup(TyperGroup):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for name, (_, summary) in COMMANDS.items():
+            self.add_command(TyperCommand(name, short_help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            self.add_command(_load(args[0]))
+        return super().resolve_command(ctx, args)
+
 
 app = typer.Typer(
+    cls=_LazyGroup,
     help="Placement, quota and licence-aware scheduling for MCP server pods.",
     no_args_is_help=True,
     add_completion=False,
@@ -34,31 +69,16 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        say(f"berth {installed_version('mcp-berth')}")
+        from importlib.metadata import version
+
+        typer.echo(f"berth {version('mcp-berth')}")
         raise typer.Exit
 
 
 @app.callback()
 def _root(
-    ctx: typer.Context,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    ctx.obj = Target(kubeconfig, context)
-
-
-for command in (
-    check.check,
-    explain.explain,
-    refusals.refusals,
-    report.report,
-    install.install,
-    install.uninstall,
-    install.status,
-    install.enforcement,
-    sandbox.sandbox,
-):
-    app.command()(command)
-for module in (limit, account, resource, usage, serve):
-    app.add_typer(module.app, name=module.__name__.rpartition(".")[2])
+    """The command that follows reads these flags from the root context."""

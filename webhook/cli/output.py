@@ -1,14 +1,20 @@
 """Printing. Text from the cluster is never markup, and never reaches the terminal as control codes."""
 
 import json
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol, TypeVar
 
 import typer
 import yaml
 from rich.cells import cell_len, set_cell_size
+
+
+class Result(Protocol):
+    def to_json(self) -> Any: ...
+
+
+R = TypeVar("R", bound=Result)
 
 
 class Format(StrEnum):
@@ -41,7 +47,14 @@ def _as_yaml(value: Any) -> str:
 
 
 def emit(value: Any, output: Format) -> None:
-    sys.stdout.write(json.dumps(value, indent=2) + "\n" if output is Format.JSON else _as_yaml(value))
+    typer.echo(json.dumps(value, indent=2) + "\n" if output is Format.JSON else _as_yaml(value), nl=False)
+
+
+def show(result: R, output: Format | None, as_text: Callable[[R], None]) -> None:
+    if output:
+        emit(result.to_json(), output)
+    else:
+        as_text(result)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -50,12 +63,3 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         typer.echo("   ".join(map(set_cell_size, line, widths)).rstrip())
-
-
-def age(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length:
-            return f"{int(seconds // length)}{unit}"
-    return f"{max(0, int(seconds))}s"

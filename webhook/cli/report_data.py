@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from webhook.api.pools import Pool, describe_snapshot
 from webhook.cli.base import Refused
-from webhook.cli.commands.resource import describe_pools
 from webhook.cli.commands.usage import read_account
 from webhook.cli.quota_view import account_quota, quota_rows
 from webhook.cli.usage_view import ContainerView, totals_json
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.events import timestamp
-from webhook.cluster.survey import survey
+from webhook.cluster.listing import Listing
+from webhook.cluster.pools import read_pools
 from webhook.model.account import Account, Plan
 from webhook.policy.quota.caps import show
 from webhook.policy.usage import show_usage
@@ -80,7 +81,7 @@ class AccountReport:
 class Report:
     time: datetime
     accounts: list[AccountReport]
-    pools: list[dict[str, Any]]
+    pools: tuple[Pool, ...]
 
     def alerts(self) -> list[Alert]:
         return sorted(
@@ -99,7 +100,7 @@ class Report:
                 account_quota(each.account, each.plan) | totals_json(each.containers)
                 for each in self.accounts
             ],
-            "pools": self.pools,
+            "pools": [pool.to_json() for pool in self.pools],
             "oversized": [each._asdict() for each in self.oversized()],
         }
 
@@ -113,4 +114,4 @@ async def gather_report(client: Client, only: str | None) -> Report:
     reports = [
         AccountReport(each, plans.get(each.spec.plan), await read_account(client, each)) for each in accounts
     ]
-    return Report(datetime.now(UTC), reports, describe_pools(await survey(client)))
+    return Report(datetime.now(UTC), reports, describe_snapshot(await read_pools(Listing(client))).pools)

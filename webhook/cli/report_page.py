@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
-from typing import Any
 
-from webhook.cli.commands.resource import number
-from webhook.cli.output import age
+from webhook.api.pools import Pool
 from webhook.cli.quota_view import quota_rows
 from webhook.cli.report_data import IDLE_SHARE, AccountReport, Report
 from webhook.cli.usage_view import ContainerView, Measure
+from webhook.model.formats import format_age, format_count
 from webhook.model.names import SIZES
 from webhook.policy.quota.caps import show
 from webhook.policy.usage import show_usage
@@ -111,7 +110,7 @@ def _account(report: AccountReport) -> Markup:
         [
             tag("code", view.id),
             *(_measure(view, name, each) for name, each in view.measures.items()),
-            age(view.age_seconds),
+            format_age(view.age_seconds),
         ]
         for view in views
     ]
@@ -129,16 +128,15 @@ def _account(report: AccountReport) -> Markup:
     )
 
 
-def _pool(pool: dict[str, Any]) -> list[object]:
-    whole = max(pool["capacity"], pool["held"] + pool["usedOutside"]) or 1
+def _pool(pool: Pool) -> list[object]:
+    whole = max(pool.capacity, pool.held + pool.used_outside) or 1
+    age = format_age(pool.age_seconds)
     return [
-        tag("code", pool["name"]),
-        f"{pool['set']} ({pool['type'].lower()})",
-        _meter((100 * pool["held"] / whole, "used"), (100 * pool["usedOutside"] / whole, "outside")),
-        *(number(pool[each]) for each in ("held", "usedOutside", "free", "capacity")),
-        tag("b", f"stale, {age(pool['ageSeconds'])}", class_="high")
-        if pool["stale"]
-        else age(pool["ageSeconds"]),
+        tag("code", pool.name),
+        f"{pool.set} ({pool.type.lower()})",
+        _meter((float(100 * pool.held / whole), "used"), (float(100 * pool.used_outside / whole), "outside")),
+        *map(format_count, (pool.held, pool.used_outside, pool.free, pool.capacity)),
+        tag("b", f"stale, {age}", class_="high") if pool.stale else age,
     ]
 
 
@@ -160,7 +158,7 @@ def render(report: Report) -> str:
         ]
         for each in report.alerts()
     ]
-    pools = [_pool(each) for each in sorted(report.pools, key=lambda pool: pool["type"])]
+    pools = [_pool(each) for each in sorted(report.pools, key=lambda pool: pool.type)]
     oversized = [
         [
             tag("code", each.container),

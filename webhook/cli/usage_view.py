@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from webhook.cli.output import age, say, table
+from webhook.cli.output import say, table
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.events import timestamp
+from webhook.model.formats import format_age
 from webhook.model.names import CPU, DISK, MEMORY, SIZES
 from webhook.model.pod import Pod
 from webhook.model.usage import Gauge, PodUsage, Point, usage_name
@@ -164,7 +165,7 @@ def print_containers(views: Sequence[ContainerView]) -> None:
                 *(_cell(resource, measure) for resource, measure in each.measures.items()),
                 ",".join(resource for resource, measure in each.measures.items() if measure.is_alerting)
                 or "-",
-                age(each.age_seconds),
+                format_age(each.age_seconds),
             ]
             for each in views
         ),

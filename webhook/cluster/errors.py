@@ -3,12 +3,14 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from webhook.model.errors import BerthError
+
 T = TypeVar("T")
 
 ATTEMPTS = 10
 
 
-class ApiError(Exception):
+class ApiError(BerthError):
     """The API server said no, or with status 0, said nothing: the request may then have taken effect."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -28,7 +30,7 @@ class ApiError(Exception):
         return self.status == 404
 
 
-class NoCredentials(Exception):
+class NoCredentials(BerthError):
     """There is no usable kubeconfig or ServiceAccount."""
 
 

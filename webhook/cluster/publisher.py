@@ -7,17 +7,41 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from pydantic import ValidationError, model_validator
+
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.model.base import Metadata
+from webhook.model.errors import Refused
 from webhook.model.labels import is_object_name
 from webhook.model.readings import Reading
 from webhook.model.resource_set import Entry, ResourceSet, ResourceSetSpec, SetType
 from webhook.policy.scheduling.fit import name_conflicts
-from webhook.policy.scheduling.publishing import Rejected, identify_host, next_entries
+from webhook.policy.scheduling.publishing import identify_host, next_entries
 
 ATTEMPTS = 100
+
+
+class _StoredSet(ResourceSet):
+    """A set as a writer reads it. An entry that cannot be read must still be replaced or deleted."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_readable_entries(cls, given: Any) -> Any:
+        spec = given.get("spec", {})
+        entries = {name: _readable(entry) for name, entry in spec.get("resources", {}).items()}
+        return {"metadata": given.get("metadata"), "spec": spec | {"resources": entries}}
+
+
+def _readable(entry: dict[str, Any]) -> Entry | dict[str, Any]:
+    try:
+        return Entry.model_validate(entry)
+    except ValidationError:
+        return {"value": 0, "version": entry.get("version")}
+
+
+STORED_SETS = kinds.RESOURCE_SETS.read_as(_StoredSet)
 
 
 @dataclass(frozen=True)
@@ -30,13 +54,13 @@ class Destination:
 async def find_node(client: Client, host: str) -> str:
     if is_object_name(host) and await client.get(kinds.NODES, host):
         return host
-    return identify_host(host, await client.list(kinds.NODES), await client.list(kinds.RESOURCE_SETS))
+    return identify_host(host, await client.list(kinds.NODES), await client.list(STORED_SETS))
 
 
 async def read_set(client: Client, destination: Destination) -> ResourceSet | None:
-    found = await client.get(kinds.RESOURCE_SETS, destination.name)
+    found = await client.get(STORED_SETS, destination.name)
     if found and found.spec.type != destination.type:
-        raise Rejected(f"{destination.name!r} is a {found.spec.type} set, not a {destination.type} one")
+        raise Refused(f"{destination.name!r} is a {found.spec.type} set, not a {destination.type} one")
     return found
 
 
@@ -48,8 +72,8 @@ def _stored_form(entry: Entry) -> dict[str, Any]:
 async def _check_new_names(client: Client, destination: Destination, added: Mapping[str, Entry]) -> None:
     spec = ResourceSetSpec(type=destination.type, resources=dict(added))
     candidate = ResourceSet(metadata=Metadata(name=destination.name), spec=spec)
-    if conflicts := name_conflicts(candidate, await client.list(kinds.RESOURCE_SETS)):
-        raise Rejected("; ".join(conflicts))
+    if conflicts := name_conflicts(candidate, await client.list(STORED_SETS)):
+        raise Refused("; ".join(conflicts))
 
 
 async def publish(
@@ -78,9 +102,9 @@ async def publish(
         } | ({"address": destination.address} if destination.address else {})
         try:
             if stored:
-                return await client.patch(kinds.RESOURCE_SETS, stored.key, {"spec": spec})
+                return await client.patch(STORED_SETS, stored.key, {"spec": spec})
             return await client.create(
-                kinds.RESOURCE_SETS, kinds.RESOURCE_SETS.manifest({"name": destination.name}, spec=spec)
+                STORED_SETS, STORED_SETS.manifest({"name": destination.name}, spec=spec)
             )
         except ApiError as error:
             if error.status not in (404, 409, 422):
@@ -89,4 +113,4 @@ async def publish(
             before, stored = stored, await read_set(client, destination)
             if (before and before.spec) == (stored and stored.spec) and not error.is_conflict:
                 raise  # Nobody got in between, so the write itself is at fault.
-    raise Rejected(f"other writers changed {destination.name!r} {ATTEMPTS} times in a row; try again")
+    raise Refused(f"other writers changed {destination.name!r} {ATTEMPTS} times in a row; try again")

@@ -1,6 +1,5 @@
 """The rules for a ResourceLimit's content. What passes them cannot make a pod invalid."""
 
-import difflib
 from collections.abc import Container
 from typing import Annotated, Any, Literal, Self
 
@@ -19,6 +18,7 @@ from webhook.model.affinity import PREFERRED, REQUIRED
 from webhook.model.base import describe_errors
 from webhook.model.labels import LabelKey, LabelName, LabelValue, ObjectName, as_int64, check_label_key
 from webhook.model.quantity import UNIT, Size, format_quantity
+from webhook.model.spelling import did_you_mean
 
 MAX_ERRORS = 50
 
@@ -183,8 +183,8 @@ _KNOWN_KEYS = sorted(
 def _unknown_key(key: str) -> str:
     if key in ("podAffinity", "podAntiAffinity"):
         return "only node affinity is applied, so this would have no effect"
-    nearest = difflib.get_close_matches(key[:100], [each for each in _KNOWN_KEYS if each != key], n=1)
-    return f"unknown key; did you mean {nearest[0]}?" if nearest else "unknown key"
+    question = did_you_mean(key, _KNOWN_KEYS)
+    return f"unknown key; {question}" if question else "unknown key"
 
 
 def explain_errors(error: ValidationError, *, skip: Container[str]) -> list[str]:

@@ -19,9 +19,10 @@ from webhook.cluster import kinds
 from webhook.cluster.client import connect
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import unless_forbidden
+from webhook.cluster.listing import Listing
+from webhook.cluster.pools import read_pools
 from webhook.cluster.resolve import Settings, resolve_account
 from webhook.cluster.resources import snapshot_of
-from webhook.cluster.survey import survey
 from webhook.model import core
 from webhook.model.base import Metadata
 from webhook.model.labels import check_object_name
@@ -138,7 +139,7 @@ def _print(result: Forecast, place: str, nodes: Qualification | None, *, is_know
 
 async def _snapshot(overlay: Overlay) -> Snapshot | None:
     given = overlay.given(kinds.RESOURCE_SETS)
-    found = await unless_forbidden(survey(overlay.client)) if overlay.client else None
+    found = await unless_forbidden(read_pools(Listing(overlay.client))) if overlay.client else None
     if found is None:
         return snapshot_of(given, {}, 0) if given else None
     return snapshot_of(list({each.name: each for each in (*found.sets, *given)}.values()), found.pods, 0)

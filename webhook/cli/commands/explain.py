@@ -9,21 +9,24 @@ from typing import Annotated
 from typer import Argument
 
 from webhook.admission.refusals import REFUSED
+from webhook.api.pools import describe_pool
 from webhook.api.simulation import Overlay, Simulation
+from webhook.api.wording import describe_pods
 from webhook.cli.base import BadInput, Namespace, Refused, with_client
 from webhook.cli.commands.account import limit_faults
 from webhook.cli.commands.refusals import last_seen, recent_refusals, since
-from webhook.cli.commands.resource import describe_pool, list_pods, number
 from webhook.cli.commands.serve import DEFAULT_SHARED, SchedulerName, SharedNamespaces, read_settings
-from webhook.cli.output import Output, age, emit, say
+from webhook.cli.output import Output, emit, say
 from webhook.cli.wording import describe_limit, describe_nodes, sizes
 from webhook.cluster import kinds
 from webhook.cluster.accounts import charged
 from webhook.cluster.client import Client
 from webhook.cluster.errors import unless_forbidden
+from webhook.cluster.listing import Listing
+from webhook.cluster.pools import ClusterPools, read_pools
 from webhook.cluster.resolve import Settings, resolve_account, resolve_pod
-from webhook.cluster.survey import Survey, survey
 from webhook.model.core import ClusterEvent, Node
+from webhook.model.formats import format_age, format_count
 from webhook.model.names import APPLIED_ANNOTATION, CPU, EXEMPT_NAMESPACES, GRANT_ANNOTATION, SCHEDULER
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts, format_quantity, total
@@ -72,7 +75,7 @@ def _applied(pod: Pod, policy: PodPolicy) -> str:
     )
 
 
-def _needs(pod: Pod, found: Survey, nodes: Sequence[Node] | None) -> Lines:
+def _needs(pod: Pod, found: ClusterPools, nodes: Sequence[Node] | None) -> Lines:
     names = None if nodes is None else {each.name for each in nodes}
     lines, now = [], datetime.now(UTC)
     for resource, need in sorted(demand(pod).items()):
@@ -85,11 +88,11 @@ def _needs(pod: Pod, found: Survey, nodes: Sequence[Node] | None) -> Lines:
         )
         for owner in owners[:MAX_LISTED]:
             pool = describe_pool(found, owner, resource, now)
-            figures = f"{number(pool['free'])} of {number(pool['capacity'])} free"
-            figures += f", {number(pool['usedOutside'])} used outside" if pool["usedOutside"] else ""
-            state = f"version {pool['version']}, age {age(pool['ageSeconds'])}" + ", stale" * pool["stale"]
+            figures = f"{format_count(pool.free)} of {format_count(pool.capacity)} free"
+            figures += f", {format_count(pool.used_outside)} used outside" if pool.used_outside else ""
+            state = f"version {pool.version}, age {format_age(pool.age_seconds)}" + ", stale" * pool.stale
             state += ", no such Node" * (not (owner.is_floating or names is None or owner.name in names))
-            holders = list_pods(found.holders(owner, resource))
+            holders = describe_pods(found.holders(owner, resource))
             held = f", held by {listed(holders)}" if holders else ""
             lines.append(
                 (
@@ -102,7 +105,7 @@ def _needs(pod: Pod, found: Survey, nodes: Sequence[Node] | None) -> Lines:
 
 async def _waiting(overlay: Overlay, client: Client, pod: Pod) -> Lines:
     nodes = await overlay.visible(kinds.NODES)
-    found = await unless_forbidden(survey(client)) if demand(pod) else None
+    found = await unless_forbidden(read_pools(Listing(client))) if demand(pod) else None
     lines: Lines = []
     if nodes is not None:
         lines.append(

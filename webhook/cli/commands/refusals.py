@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 
 from webhook.admission.refusals import TOPIC, WOULD_REFUSE
 from webhook.cli.base import AllNamespaces, Namespace, with_client
-from webhook.cli.output import Output, age, complain, emit, table
+from webhook.cli.output import Output, complain, emit, table
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.model.core import ClusterEvent
+from webhook.model.formats import format_age
 from webhook.model.names import EVENT_LABEL
 
 
@@ -16,7 +17,7 @@ def last_seen(event: ClusterEvent) -> datetime:
 
 
 def since(moment: datetime) -> str:
-    return age((datetime.now(UTC) - moment).total_seconds())
+    return format_age((datetime.now(UTC) - moment).total_seconds())
 
 
 async def recent_refusals(client: Client, namespace: str) -> list[ClusterEvent]:

@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Option
 
 from webhook.cli.base import BadInput, with_client
-from webhook.cli.commands.resource import print_pools
 from webhook.cli.output import Output, emit, say, table
 from webhook.cli.quota_view import print_quota
+from webhook.cli.render.resources import print_pools
 from webhook.cli.report_data import Report, gather_report
 from webhook.cli.report_page import render
 from webhook.cli.usage_view import print_containers

@@ -5,12 +5,9 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from webhook.model.core import Node
+from webhook.model.errors import Refused
 from webhook.model.readings import Reading
 from webhook.model.resource_set import MAX_VERSION, Entry, ResourceSet
-
-
-class Rejected(Exception):
-    pass
 
 
 def next_entries(
@@ -40,7 +37,7 @@ def next_entries(
         elif (float(old.value), float(old.used_outside), old.ttl_seconds) != (*map(float, reading), ttl):
             faults.append(f"{name}: version {number} is already stored, with other figures")
     if faults:
-        raise Rejected("; ".join(faults))
+        raise Refused("; ".join(faults))
     return entries
 
 
@@ -64,7 +61,7 @@ def identify_host(host: str, nodes: Iterable[Node], sets: Iterable[ResourceSet])
 
     matches = sorted(node.name for node in nodes if _canonical(host) in aliases(node))
     if not matches:
-        raise Rejected(f"unknown host {host!r}: no Node has that name, hostname or address")
+        raise Refused(f"unknown host {host!r}: no Node has that name, hostname or address")
     if len(matches) > 1:
-        raise Rejected(f"the host {host!r} could be any of {', '.join(matches)}; use the Node's name")
+        raise Refused(f"the host {host!r} could be any of {', '.join(matches)}; use the Node's name")
     return matches[0]

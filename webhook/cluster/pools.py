@@ -3,18 +3,17 @@
 from dataclasses import dataclass
 
 from webhook.cluster import kinds
-from webhook.cluster.client import Client
 from webhook.cluster.errors import unless_forbidden
+from webhook.cluster.listing import Listing
 from webhook.cluster.resources import PoolPod, pool_pod, snapshot_of
 from webhook.model.base import Key
-from webhook.model.pod import Pod
 from webhook.model.quantity import UNIT
 from webhook.model.resource_set import ResourceSet
 from webhook.policy.scheduling.fit import Pool, Snapshot
 
 
 @dataclass(frozen=True)
-class Survey:
+class ClusterPools:
     sets: list[ResourceSet]
     pods: dict[Key, PoolPod] | None
     """None for a reader who may not list every pod."""
@@ -40,18 +39,14 @@ class Survey:
         }
 
 
-async def survey(client: Client) -> Survey:
-    pages = [page async for page in client.pages(kinds.RESOURCE_SETS)]
-    sets = [each for page in pages for each in page.items if isinstance(each, ResourceSet)]
+async def read_pools(listing: Listing) -> ClusterPools:
+    pages = [page async for page in listing.client.pages(kinds.RESOURCE_SETS)]
+    sets = [item for page in pages for item in listing.readable(kinds.RESOURCE_SETS, page)]
     version = pages[0].metadata.resource_version
 
     async def pool_pods() -> dict[Key, PoolPod]:
-        return {
-            pod.key: found
-            async for page in client.pages(kinds.PODS, at=version)
-            for pod in page.items
-            if isinstance(pod, Pod) and (found := pool_pod(pod))
-        }
+        pods = listing.each(kinds.PODS, at=version)
+        return {pod.key: found async for pod in pods if (found := pool_pod(pod))}
 
     pods = await unless_forbidden(pool_pods())
-    return Survey(sets, pods, snapshot_of(sets, pods, version))
+    return ClusterPools(sets, pods, snapshot_of(sets, pods, version))

@@ -1,0 +1,17 @@
+"""Berth's Python API. The names here are public, and nothing under `webhook` is."""
+
+from webhook.api.berth import Berth
+from webhook.cluster.errors import ApiError, NoCredentials
+from webhook.model.errors import AlreadyExists, BadInput, BerthError, Incomplete, NotFound, Refused
+
+__all__ = [
+    "AlreadyExists",
+    "ApiError",
+    "BadInput",
+    "Berth",
+    "BerthError",
+    "Incomplete",
+    "NoCredentials",
+    "NotFound",
+    "Refused",
+]

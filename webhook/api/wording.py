@@ -1,0 +1,24 @@
+"""Phrases that several results share."""
+
+from collections.abc import Mapping
+
+from webhook.model.formats import format_count
+from webhook.policy.pod_policy import PodPolicy
+from webhook.policy.quota.verdict import listed
+from webhook.policy.scheduling.nodes import Qualification
+
+
+def describe_limit(policy: PodPolicy) -> str:
+    if policy.reference is None:
+        return "none"
+    found = f"ConfigMap {policy.limit.source}" if policy.limit else "not usable"
+    return f"{policy.reference.name} ({found}), named by {policy.reference.via}"
+
+
+def describe_nodes(nodes: Qualification) -> str:
+    passed = f"{len(nodes.passed)} qualify" + (f" ({listed(nodes.passed)})" if nodes.passed else "")
+    return "; ".join([passed, *(f"{count} fail: {reason}" for reason, count in nodes.failures.most_common())])
+
+
+def describe_pods(counts: Mapping[str, int]) -> list[str]:
+    return [name if count == 1 else f"{name} ({format_count(count)})" for name, count in counts.items()]
