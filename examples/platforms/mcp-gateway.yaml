@@ -1,4 +1,5 @@
 # mcp-gateway gives every server 1 CPU, which is over `free`, and cannot add a label. A rule resizes them.
+# The gateway's own three pods run in the same namespace and are charged too, so the totals make room for them.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -18,9 +19,14 @@ kind: Account
 metadata: {name: gateway-tenant}
 spec:
   plan: free
+  overrides:
+    # 1500m, 1536Mi and 15Gi for the gateway, its tool router and Redis. 500m, 512Mi and 2Gi for each of two servers.
+    total: {cpu: 2500m, memory: 2560Mi, disk: 19Gi}
   resourceLimitRules:
     - selector:
-        matchLabels: {adapter/type: mcp}
+        matchExpressions:
+          - {key: adapter/type, operator: In, values: [mcp, tool]}
+          - {key: adapter/name, operator: Exists} # The tool router has the type too, but no name.
       resourceLimit: gateway-adapter
 ---
 apiVersion: v1

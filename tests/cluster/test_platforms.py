@@ -11,12 +11,12 @@ from tests.harness.waiting import becomes
 
 def orchestrator(cluster, namespace):
     cluster.own(objects.namespace("mcp-servers"))
-    cluster.own(
-        objects.orchestrator_limit("small", "mcp-servers", cpu="250m", memory="256Mi", memory_limit="512Mi")
-    )
+    apart = {"podAntiAffinity": {objects.REQUIRED: [{"topologyKey": "zone", "labelSelector": {}}]}}
+    sizes = {"cpu": "250m", "memory": "256Mi", "memory_limit": "512Mi"}
+    cluster.own(objects.orchestrator_limit("small", "mcp-servers", node_affinity=apart, **sizes))
     template = cluster.create(objects.template("fetch", namespace, "small"))
     main = container("main", "250m", "512Mi", requests={"cpu": "250m", "memory": "256Mi"})
-    return [objects.orchestrator_pod(template, main)]
+    return [objects.orchestrator_pod(template, main, affinity=apart)]
 
 
 def toolhive(_, namespace):
@@ -37,7 +37,21 @@ def kmcp(_, namespace):
 
 def gateway(_, namespace):
     main = container("fetch-container", "1", "512Mi", "2Gi", requests={"cpu": "250m", "memory": "256Mi"})
-    return [workload("StatefulSet", namespace, main, labels={"adapter/type": "mcp", "adapter/name": "fetch"})]
+    redis = container("redis", "500m", "512Mi", requests={"cpu": "100m", "memory": "128Mi"})
+    router = {"app": "toolgateway", "adapter/type": "mcp"}
+    return [
+        *(
+            workload(
+                "StatefulSet", namespace, main, name=name, labels={"adapter/type": name, "adapter/name": name}
+            )
+            for name in ("mcp", "tool")
+        ),
+        workload("Deployment", namespace, container("mcpgateway-container"), name="mcpgateway"),
+        workload(
+            "StatefulSet", namespace, container("toolgateway-container"), name="toolgateway", labels=router
+        ),
+        workload("Deployment", namespace, redis, name="redis"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +60,7 @@ def gateway(_, namespace):
         ("orchestrator.yaml", orchestrator, ["small"]),
         ("toolhive.yaml", toolhive, ["toolhive-proxy", "toolhive-server"]),
         ("kmcp.yaml", kmcp, ["kmcp-server"]),
-        ("mcp-gateway.yaml", gateway, ["gateway-adapter"]),
+        ("mcp-gateway.yaml", gateway, ["", "", "", "gateway-adapter", "gateway-adapter"]),
     ],
 )
 def test_one_whole_server_runs_on_the_free_plan(cluster, file, server, limits):
@@ -60,7 +74,8 @@ def test_one_whole_server_runs_on_the_free_plan(cluster, file, server, limits):
 
     def running():
         pods = (each for each in cluster.list("Pod", namespace) if each["status"]["phase"] == "Running")
-        return sorted(each["metadata"]["annotations"]["berth.mcp/applied"].partition("@")[0] for each in pods)
+        applied = (each["metadata"].get("annotations", {}).get("berth.mcp/applied", "") for each in pods)
+        return sorted(each.partition("@")[0] for each in applied)
 
     becomes(running, limits)
     assert cluster.reread(items["Account"])["spec"]["plan"] == "free"

@@ -18,13 +18,15 @@ def stamp(moment=None):
 class Sources:
     def __init__(self):
         self.use = {}
+        self.empty_dirs = {}
         self.tokens = []
         self.calls = 0
         self.measured_at = None
         self.is_answering = threading.Event()
         self.is_answering.set()
 
-    def report(self, pod, cpu="0", memory="0", disk=0):
+    def report(self, pod, cpu="0", memory="0", disk=0, empty_dirs=0):
+        self.empty_dirs[pod["metadata"]["uid"]] = empty_dirs
         self.use[pod["metadata"]["uid"]] = (pod, cpu, memory, disk)
 
     def metrics(self, request, _):
@@ -70,6 +72,10 @@ class Sources:
         pods = [
             {
                 "podRef": {key: pod["metadata"][key] for key in ("name", "namespace", "uid")},
+                "ephemeral-storage": {
+                    "usedBytes": disk * len(pod["spec"]["containers"])
+                    + self.empty_dirs[pod["metadata"]["uid"]]
+                },
                 "containers": [
                     {
                         "name": each["name"],

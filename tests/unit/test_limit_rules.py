@@ -146,11 +146,6 @@ RULES = {
         field("metadata.name", "In", "n", "m"),
         f"{FIRST}.matchFields[0].values: needs exactly one",
     ),
-    "only node affinity": (
-        {"node_affinity": {"nodeAffinity": {}, "podAffinity": None}},
-        {"node_affinity": {"nodeAffinity": {}, "podAntiAffinity": {}}},
-        "node_affinity.podAntiAffinity: only node affinity is applied",
-    ),
     "a misspelt key": (
         {"cpu_limit": "1"},
         {"cpuLimit": "1"},
@@ -281,3 +276,12 @@ def test_spelling_and_form_make_no_difference():
     assert (
         LimitConfigMap.model_validate(stored).limit.digest == clean.digest != values.limit(cpu="501m").digest
     )
+
+
+def test_pod_affinity_is_refused_unless_the_orchestrator_applies_it():
+    apart = {"nodeAffinity": {}, "podAffinity": None, "podAntiAffinity": {}}
+
+    [error] = errors(objects.limit("x", node_affinity=apart))
+
+    assert error.startswith("data.node_affinity.podAntiAffinity: only node affinity is applied")
+    assert errors(objects.orchestrator_limit("x", node_affinity=apart)) == []

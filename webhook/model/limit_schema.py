@@ -16,11 +16,21 @@ from pydantic import (
 
 from webhook.model.affinity import PREFERRED, REQUIRED
 from webhook.model.base import describe_errors
-from webhook.model.labels import LabelKey, LabelName, LabelValue, ObjectName, as_int64, check_label_key
-from webhook.model.quantity import UNIT, Size, format_quantity
+from webhook.model.devices import is_device, is_huge_pages
+from webhook.model.labels import (
+    LabelKey,
+    LabelValue,
+    ObjectName,
+    as_int64,
+    check_label_key,
+    check_label_name,
+)
+from webhook.model.names import RESOURCE_PREFIX
+from webhook.model.quantity import UNIT, Size, format_quantity, parse_quantity
 from webhook.model.spelling import did_you_mean
 
 MAX_ERRORS = 50
+POD_AFFINITY_KEYS = ("podAffinity", "podAntiAffinity")
 
 
 def _positive(value: int) -> int:
@@ -41,6 +51,20 @@ def check_bytes(value: int) -> int:
             f"{format_quantity(value)} is under 1Mi: a bare number is bytes, and m is thousandths"
         )
     return value
+
+
+def _check_resource_name(name: str) -> str:
+    if "/" not in name:
+        return check_label_name(name)
+    # Kubernetes also needs the name to be valid in a ResourceQuota, with "requests." before it.
+    if not is_device(f"requests.{name}") or "kubernetes.io/" in name or name.startswith("requests."):
+        raise ValueError(f"{name[:320]!r} is not an extended resource such as nvidia.com/gpu")
+    return name
+
+
+def full_resource_name(name: str) -> str:
+    """What a pod calls an entry of `resources`."""
+    return name if is_device(name) else RESOURCE_PREFIX + name
 
 
 def _not_empty(value: Any) -> Any:
@@ -156,9 +180,23 @@ class LimitData(_Strict):
     node_selector: Annotated[dict[LabelKey, LabelValue], NotEmpty] | None = None
     node_affinity: _NodeAffinity = _NodeAffinity()
     tolerations: tuple[_Toleration, ...] = ()
-    resources: dict[LabelName, Annotated[Size, AfterValidator(_whole)]] = {}
+    resources: dict[
+        Annotated[str, AfterValidator(_check_resource_name)], Annotated[Size, AfterValidator(_whole)]
+    ] = {}
 
     model_config = ConfigDict(validate_default=True)
+
+    @field_validator("resources")
+    @classmethod
+    def _suit_a_container(cls, resources: dict[str, int]) -> dict[str, int]:
+        for name, count in resources.items():
+            if RESOURCE_PREFIX + name in resources:
+                raise ValueError(f"{name} is given twice, once as {RESOURCE_PREFIX}{name}")
+            if is_huge_pages(name):
+                page = parse_quantity(name.removeprefix("hugepages-"))
+                if not page or count % page:
+                    raise ValueError(f"{format_quantity(count)} of {name} is not a whole number of pages")
+        return resources
 
     @field_validator("cpu_limit", "memory_limit", "ephemeral_storage_limit")
     @classmethod
@@ -181,7 +219,7 @@ _KNOWN_KEYS = sorted(
 
 
 def _unknown_key(key: str) -> str:
-    if key in ("podAffinity", "podAntiAffinity"):
+    if key in POD_AFFINITY_KEYS:
         return "only node affinity is applied, so this would have no effect"
     question = did_you_mean(key, _KNOWN_KEYS)
     return f"unknown key; {question}" if question else "unknown key"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from datetime import datetime
 from typing import Annotated
 
 from pydantic import Field
@@ -17,9 +18,17 @@ class Resources(Model):
     limits: dict[str, Quantity] = Field(default_factory=dict)
 
 
+class Named(Model):
+    """A port, a volume mount or a resource claim."""
+
+    name: str = ""
+
+
 class Container(Model):
     name: str = ""
     resources: Resources = Resources()
+    ports: tuple[Named, ...] = ()
+    volume_mounts: tuple[Named, ...] = ()
     restart_policy: str = ""
 
     @property
@@ -49,6 +58,7 @@ class EphemeralVolume(Model):
 
 class EmptyDir(Model):
     medium: str = ""
+    size_limit: Quantity | None = None
 
 
 class ClaimReference(Model):
@@ -72,6 +82,8 @@ class PodSpec(Model):
     resources: Resources = Resources()
     overhead: dict[str, Quantity] = Field(default_factory=dict)
     volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+    hostname: str = ""
     node_selector: dict[str, str] = Field(default_factory=dict)
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
@@ -86,6 +98,15 @@ class PodSpec(Model):
     @property
     def all_containers(self) -> tuple[Container, ...]:
         return self.init_containers + self.containers
+
+    @property
+    def running_containers(self) -> tuple[Container, ...]:
+        """Those that keep running once the pod has started."""
+        return (*self.containers, *(each for each in self.init_containers if each.is_sidecar))
+
+    @property
+    def ephemeral_claims_size(self) -> int:
+        return sum(each.ephemeral.volume_claim_template.spec.size for each in self.volumes if each.ephemeral)
 
     def peak(self, of: Callable[[Container], Amounts]) -> dict[str, int]:
         """Kubernetes' formula: the most that the containers need at any one stage of the pod's life."""
@@ -122,10 +143,21 @@ class PodAddress(Model):
 class PodStatus(Model):
     phase: str = ""
     nominated_node_name: str = ""
+    resources: Resources = Resources()
     conditions: tuple[Condition, ...] = ()
     pod_ips: tuple[PodAddress, ...] = Field(default=(), alias="podIPs")
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+def _cron_job_of(job: str, pod_created: datetime | None) -> str | None:
+    """A CronJob names each Job after the minute since 1970 at which it was due. Other numbers are far off."""
+    match = re.fullmatch(r"(.+)-([0-9]{8})", job)
+    if match is None or pod_created is None:
+        return None
+    minutes_late = pod_created.timestamp() / 60 - int(match[2])
+    # A yearly CronJob that was suspended makes up its last run, and clocks differ.
+    return match[1] if -60 <= minutes_late <= 366 * 24 * 60 else None
 
 
 class Pod(Object):
@@ -153,8 +185,8 @@ class Pod(Object):
             return f"Pod/{self.name}"
         if owner.kind == "ReplicaSet" and suffix:
             return f"Deployment/{owner.name.removesuffix(f'-{suffix}')}"
-        if owner.kind == "Job" and (scheduled := re.fullmatch(r"(.+)-[23][0-9]{7}", owner.name)):
-            return f"CronJob/{scheduled[1]}"  # It names each Job after the minute since 1970.
+        if owner.kind == "Job" and (cron_job := _cron_job_of(owner.name, self.metadata.creation_timestamp)):
+            return f"CronJob/{cron_job}"
         return f"{owner.kind}/{owner.name}"
 
     def with_spec(self, **changes: object) -> "Pod":

@@ -13,7 +13,13 @@ from webhook.model.affinity import NodeAffinity, Toleration
 from webhook.model.base import Key, Model, Object
 from webhook.model.core import ConfigMap
 from webhook.model.labels import is_object_name
-from webhook.model.limit_schema import LimitData, VolumeLimit, explain_errors
+from webhook.model.limit_schema import (
+    POD_AFFINITY_KEYS,
+    LimitData,
+    VolumeLimit,
+    explain_errors,
+    full_resource_name,
+)
 from webhook.model.limit_values import decode_data, decode_scalar
 from webhook.model.names import (
     CPU,
@@ -23,7 +29,6 @@ from webhook.model.names import (
     MEMORY,
     ORCHESTRATOR,
     ORCHESTRATOR_TYPE_LABEL,
-    RESOURCE_PREFIX,
     SPECIFIED_TYPE_LABEL,
 )
 from webhook.model.quantity import Amounts
@@ -66,6 +71,8 @@ class ResourceLimit:
     node_affinity: NodeAffinity
     tolerations: tuple[Toleration, ...]
     volumes: dict[str, VolumeLimit]
+    has_pod_affinity: bool
+    """The orchestrator gives that to its own pods. Berth neither checks nor applies it."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +82,18 @@ class InvalidLimit:
     errors: tuple[str, ...]
 
 
+def _take_pod_affinity(values: dict[str, Any]) -> bool:
+    """Remove it from `values`, and tell whether there was any."""
+    affinity = values.get("node_affinity")
+    taken = [affinity.pop(key, None) for key in POD_AFFINITY_KEYS] if isinstance(affinity, dict) else []
+    return any(taken)
+
+
 def read_limit(config_map: ConfigMap, form: Form) -> ResourceLimit | InvalidLimit:
     """Parse and check a ConfigMap that `form` holds, reporting all of its errors at once."""
     name = config_map.name.removeprefix(form.prefix)
     values, unreadable = decode_data(config_map.data, empty_is_unset=form is Form.ORCHESTRATOR)
+    has_pod_affinity = form is Form.ORCHESTRATOR and _take_pod_affinity(values)
     errors = [f"data.{key}: {cause}" for key, cause in unreadable.items()]
     errors += [
         f"binaryData.{key}: is not UTF-8 text under data; save the file as UTF-8, and kubectl puts it there"
@@ -91,7 +106,7 @@ def read_limit(config_map: ConfigMap, form: Form) -> ResourceLimit | InvalidLimi
     if errors:
         return InvalidLimit(name, config_map.key, tuple(errors))
 
-    counted = {RESOURCE_PREFIX + resource: count for resource, count in data.resources.items()}
+    counted = {full_resource_name(resource): count for resource, count in data.resources.items()}
     requests = {CPU: data.cpu, MEMORY: data.memory, EPHEMERAL_STORAGE: data.ephemeral_storage}
     limits = {
         CPU: data.cpu_limit or data.cpu,
@@ -110,6 +125,7 @@ def read_limit(config_map: ConfigMap, form: Form) -> ResourceLimit | InvalidLimi
         node_affinity=NodeAffinity.model_validate(content.get("node_affinity", {})),
         tolerations=tuple(Toleration.model_validate(each) for each in content.get("tolerations", ())),
         volumes=data.volumes,
+        has_pod_affinity=has_pod_affinity,
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from webhook.model.devices import is_device, is_huge_pages
 from webhook.model.labels import is_label_name
 from webhook.model.names import (
     CPU,
@@ -10,12 +11,15 @@ from webhook.model.names import (
     MEMORY,
     POD_LEVEL_RESOURCES,
     PODS,
+    RESOURCE_CLAIMS,
     RESOURCE_PREFIX,
 )
-from webhook.model.pod import Pod
+from webhook.model.pod import Pod, Resources
 from webhook.model.quantity import UNIT, Amounts, largest, total
 
 MAX_GRACE_SECONDS = 10**9
+# Each name is kept in every server and stored with the pod's reservation. Real pods have two or three.
+MAX_DEVICE_NAMES = 32
 
 
 def _counted(amounts: Amounts) -> dict[str, int]:
@@ -33,6 +37,19 @@ def demand(pod: Pod) -> dict[str, int]:
     return total([asked, _counted(pod.spec.overhead)])
 
 
+def _devices_in(resources: Resources) -> dict[str, int]:
+    """A request and its limit are equal, except under kubernetes.io, where a request may stand alone."""
+    return {name: value for name, value in (resources.requests | resources.limits).items() if is_device(name)}
+
+
+def devices(pod: Pod) -> dict[str, int]:
+    """The extended resources and huge pages that the pod asks for."""
+    spec = pod.spec
+    asked = spec.peak(lambda container: _devices_in(container.resources))
+    asked |= {name: value for name, value in _devices_in(spec.resources).items() if is_huge_pages(name)}
+    return total([asked, {name: value for name, value in spec.overhead.items() if is_device(name)}])
+
+
 def charge(pod: Pod) -> dict[str, int]:
     """The pod's limits under a Plan's names. While a resize is under way, the larger side counts."""
     if pod.is_finished:
@@ -43,16 +60,19 @@ def charge(pod: Pod) -> dict[str, int]:
         for each in status.container_statuses + status.init_container_statuses
     }
     limits = spec.peak(lambda each: largest([each.resources.limits, running.get(each.name, {})]))
-    limits |= {name: value for name in POD_LEVEL_RESOURCES if (value := spec.resources.limits.get(name))}
+    for name in POD_LEVEL_RESOURCES:
+        if pod_level := spec.resources.limits.get(name):
+            limits[name] = max(pod_level, status.resources.limits.get(name, 0))
     limits = {name: value + spec.overhead.get(name, 0) for name, value in limits.items()}
-    claims = sum(each.ephemeral.volume_claim_template.spec.size for each in spec.volumes if each.ephemeral)
     sizes = {
         CPU: limits.get(CPU, 0),
         MEMORY: limits.get(MEMORY, 0),
-        DISK: limits.get(EPHEMERAL_STORAGE, 0) + claims,
+        DISK: limits.get(EPHEMERAL_STORAGE, 0) + spec.ephemeral_claims_size,
         PODS: UNIT,
+        RESOURCE_CLAIMS: len(spec.resource_claims) * UNIT,
     }
-    return total([sizes, _counted(limits)])
+    # Only a pod that admission did not hold to a plan can have more names than this.
+    return total([sizes, dict(sorted(devices(pod).items())[:MAX_DEVICE_NAMES])])
 
 
 def charged_until(pod: Pod) -> float:

@@ -7,6 +7,7 @@ from webhook.model.pod import Pod
 from webhook.policy.charge import demand
 from webhook.policy.injection import sizing
 from webhook.policy.injection.placement import place
+from webhook.policy.injection.reference import template_name
 from webhook.policy.injection.volumes import apply_volumes
 from webhook.policy.pod_policy import PodPolicy, Reason, Violation
 
@@ -24,24 +25,41 @@ def _apply_limit(pod: Pod, policy: PodPolicy) -> Injection:
         return Injection(pod)
     pod, misplaced = place(pod, limit)
     pod, warnings = sizing.size_server(pod, limit)
+    if limit.has_pod_affinity and not template_name(pod):
+        warnings.append(
+            f"ResourceLimit {limit.name!r} has pod affinity, which only the MCP orchestrator applies; "
+            "this pod does not get it"
+        )
     pod, oversized = apply_volumes(pod, limit, policy.claims)
     return Injection(pod, (*misplaced, *sizing.check_pod_level(pod, limit), *oversized), tuple(warnings))
 
 
+def _check_resource_claims(pod: Pod, scheduler_name: str, asked: str) -> tuple[Violation, ...]:
+    """Each scheduler allocates devices from its own cache, so two of them can hand out the same one."""
+    is_second = pod.spec.scheduler_name == scheduler_name != DEFAULT_SCHEDULER
+    if not (pod.spec.resource_claims and is_second):
+        return ()
+    remedy = f"ask for {asked} in another pod" if asked else "remove spec.schedulerName"
+    message = (
+        f"The scheduler {scheduler_name!r} takes no pod with spec.resourceClaims, because it and the default "
+        f"scheduler could allocate the same device; {remedy}"
+    )
+    return (Violation(Reason.SCHEDULER, message),)
+
+
 def route(pod: Pod, scheduler_name: str) -> Injection:
     """Send a pod that asks for a host or floating resource to the one scheduler that counts them."""
-    asked = ", ".join(sorted(demand(pod)))
-    if not asked:
-        return Injection(pod)
-    faults = []
-    if pod.spec.node_name:
-        faults.append("remove spec.nodeName")
-    if pod.spec.scheduler_name not in (DEFAULT_SCHEDULER, scheduler_name):
-        faults.append(f"remove spec.schedulerName ({pod.spec.scheduler_name[:260]!r})")
-    if faults:
-        message = f"Only the scheduler {scheduler_name!r} can grant {asked}; {' and '.join(faults)}"
-        return Injection(pod, (Violation(Reason.SCHEDULER, message),))
-    return Injection(pod.with_spec(scheduler_name=scheduler_name))
+    if asked := ", ".join(sorted(demand(pod))):
+        faults = []
+        if pod.spec.node_name:
+            faults.append("remove spec.nodeName")
+        if pod.spec.scheduler_name not in (DEFAULT_SCHEDULER, scheduler_name):
+            faults.append(f"remove spec.schedulerName ({pod.spec.scheduler_name[:260]!r})")
+        if faults:
+            message = f"Only the scheduler {scheduler_name!r} can grant {asked}; {' and '.join(faults)}"
+            return Injection(pod, (Violation(Reason.SCHEDULER, message),))
+        pod = pod.with_spec(scheduler_name=scheduler_name)
+    return Injection(pod, _check_resource_claims(pod, scheduler_name, asked))
 
 
 def _annotate(pod: Pod, policy: PodPolicy) -> Pod:
