@@ -1,4 +1,26 @@
-# Publishes every counted FlexLM feature into the set `flexlm`. Apply access.yaml first.
+# Publishes every counted FlexLM feature into the set `flexlm`.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: flexlm-collector, namespace: berth-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: flexlm-collector}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-collector}
+subjects: [{kind: ServiceAccount, name: flexlm-collector, namespace: berth-system}]
+---
+# To see which checkouts belong to pods that hold their seats. Without it, those count twice.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: flexlm-collector-pods}
+rules: [{apiGroups: [""], resources: [pods], verbs: [list]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: flexlm-collector-pods}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: flexlm-collector-pods}
+subjects: [{kind: ServiceAccount, name: flexlm-collector, namespace: berth-system}]
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: flexlm-collector, namespace: berth-system}
@@ -9,7 +31,7 @@ spec:
     metadata:
       labels: {app: flexlm-collector}
     spec:
-      serviceAccountName: berth-collector
+      serviceAccountName: flexlm-collector
       securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: collector

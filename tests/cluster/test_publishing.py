@@ -255,17 +255,51 @@ def test_a_bad_script_publishes_nothing_and_is_reported(cluster, collector, name
     assert cluster.get("ResourceSet", name) is None
 
 
-def test_the_flexlm_example_tells_pods_from_desktops(cluster, collector, name, tmp_path):
-    script = [sys.executable, EXAMPLES / "collectors" / "flexlm.py", "--ours=solver-.*", "--"]
+FLEXLM = [sys.executable, EXAMPLES / "collectors" / "flexlm.py", "--ours=solver-.*", "--"]
 
-    with collecting(
-        collector,
-        tmp_path,
-        *collect(name, *script, "cat", ROOT / "tests" / "data" / "lmstat.txt", interval="5s"),
-    ):
+
+def test_a_seat_left_by_a_pod_that_is_gone_is_not_granted_and_a_reserved_one_is(cluster, name, tmp_path):
+    namespace = cluster.namespace()
+    lmstat = (
+        "Users of cad_seat:  (Total of 1 license issued;  Total of 1 license in use)\n\n"
+        "    app solver-old /dev/tty (v2) (lic1/27000 7), start Thu 12/31 8:00 (linger: 90 / 600)\n\n"
+        "Users of mesh_seat:  (Total of 4 licenses issued;  Total of 4 licenses in use)\n\n"
+        "    2 RESERVATIONs for HOST_GROUP cluster (lic1/27000)\n"
+        "    1 RESERVATION for HOST solver-0 (lic1/27000)\n"
+        "    1 RESERVATION for HOST_GROUP desktops (lic1/27000)\n"
+    )
+
+    with collecting(cluster, tmp_path, *collect(name, *FLEXLM, "echo", lmstat, interval="20s")):
         becomes(
-            lambda: figures(cluster, name, "value", "usedOutside"), {"solver": (10, 4), "mesher": (1, None)}
+            lambda: figures(cluster, name, "value", "usedOutside"), {"cad_seat": (1, 1), "mesh_seat": (4, 1)}
         )
+        waiting = cluster.create(pod(namespace, small(asks={"cad_seat": 1}), name="solver-next"))
+        cluster.placed(cluster.create(pod(namespace, small(asks={"mesh_seat": 3}))))
+        assert "cad_seat" in cluster.parked(waiting)
+
+
+def test_an_elim_line_keeps_its_numbers_beside_text_and_negative_values(cluster, collector, name, tmp_path):
+    with collecting(collector, tmp_path, *collect(name, "echo", f"3 os linux {name} 4 temp -5")) as errors:
+        eventually(lambda: "left out: temp: -5 is negative" in errors.read_text())
+
+    assert figures(cluster, name, "value") == {name: (4,)}
+
+
+def test_the_flexlm_example_leaves_out_only_what_pods_hold(cluster, collector, name, tmp_path):
+    script, namespace = FLEXLM, cluster.namespace()
+    cluster.berth("resource", "set", "--floating", name, "solver=10").must()
+    # By the sample, each of these two has checked out what the other holds.
+    for host, seats in (("solver-0", 1), ("solver-7d9f-abcde", 2)):
+        cluster.placed(cluster.create(pod(namespace, small(asks={"solver": seats}), name=host)))
+    command = collect(name, *script, "cat", ROOT / "tests" / "data" / "lmstat.txt", interval="5s")
+
+    with collecting(cluster, tmp_path, *command):
+        becomes(
+            lambda: figures(cluster, name, "value", "usedOutside"), {"solver": (10, 5), "mesher": (1, None)}
+        )
+    with collecting(collector, tmp_path, *command) as errors:
+        eventually(lambda: "may not list pods" in errors.read_text())
+    assert figures(cluster, name, "usedOutside")["solver"] == (7,)
 
     down = subprocess.run(
         [*script, "echo", "Cannot connect to license server system"], capture_output=True, text=True
@@ -275,7 +309,7 @@ def test_the_flexlm_example_tells_pods_from_desktops(cluster, collector, name, t
     counted = ":  (Total of 2 licenses issued;  Total of 0 licenses in use)\n"
     lmstat = "".join(f"Users of {each}{counted}" for each in ("CFD_", "CFD2", "other"))
     picked = run([*script[:-1], "--features=CFD.*", "--", "echo", lmstat])
-    assert (picked.code, picked.out) == (0, "CFD2=2,outside=0\n")
+    assert picked.json() == {"CFD2": {"value": 2, "outside": 0, "checkouts": {}}}
     assert "'CFD_' skipped" in picked.err
 
 

@@ -2,15 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
 from webhook.api.resources import Publication, publish_readings
+from webhook.cluster import kinds
 from webhook.cluster.client import Client
+from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.publisher import Destination
-from webhook.collector.script import Script, ScriptFault
+from webhook.collector.script import Report, Script, ScriptFault
 from webhook.model.errors import BerthError
+from webhook.model.quantity import Amounts, total
+from webhook.model.resource_set import MAX_RESOURCES
+from webhook.policy.scheduling.checkouts import HeldByHost, held_by, hostname, without_counted
 
 
 @dataclass(frozen=True)
@@ -25,21 +30,60 @@ class Failure:
     cause: str
 
 
+@dataclass(frozen=True)
+class Notice:
+    """Something that an operator should know of a report that was published all the same."""
+
+    text: str
+
+
+async def _held_by_host(client: Client, destination: Destination) -> HeldByHost:
+    selector = f"spec.nodeName={destination.name}" if destination.type == "Host" else "spec.nodeName!="
+    held: dict[str, Amounts] = {}
+    async for pod in client.each(kinds.PODS, fieldSelector=selector):
+        if amounts := held_by(pod):
+            held[hostname(pod)] = total([held.get(hostname(pod), {}), amounts])
+    return held
+
+
+async def _settled(
+    client: Client, destination: Destination, report: Report, notify: Callable[[str], None]
+) -> Report:
+    """Pods are read after the licence server was, so one that ended in between counts as outside use."""
+    if not any(reading.checkouts for reading in report.values()):
+        return report
+    held = await unless_forbidden(_held_by_host(client, destination))
+    if held is None:
+        notify("pods' checkouts count twice, because this collector may not list pods in every namespace")
+    return {name: without_counted(name, reading, held or {}) for name, reading in report.items()}
+
+
 async def collect(
     client: Client, destination: Destination, command: Sequence[str], schedule: Schedule
-) -> AsyncGenerator[Publication | Failure]:
+) -> AsyncGenerator[Publication | Failure | Notice]:
     """Never ends. After a failure the last good figures stay, until they go stale."""
     # The script is given up on soon enough for another try before then.
     patience = max(schedule.ttl_seconds - schedule.interval, 3)
     script = Script(command, schedule.interval, patience, schedule.keeps_running)
+    notices: dict[str, None] = {}
+
+    def notify(text: str) -> None:
+        if len(notices) < MAX_RESOURCES:
+            notices[text] = None
+
     while True:
         started = time.monotonic()
         try:
-            async with aclosing(script.run()) as reports:
+            async with aclosing(script.run(lambda cause: notify(f"left out: {cause}"))) as reports:
                 async for report in reports:
-                    yield await publish_readings(client, destination, report, None, schedule.ttl_seconds)
+                    settled = await _settled(client, destination, report, notify)
+                    yield await publish_readings(client, destination, settled, None, schedule.ttl_seconds)
+                    for text in notices:
+                        yield Notice(text)
+                    notices.clear()
         except (ScriptFault, OSError) as error:
-            yield Failure(f"{command[0]} failed: {error}")
+            yield Failure("; ".join([f"{command[0]} failed: {error}", *notices]))
         except BerthError as error:
             yield Failure(str(error))
+        notices.clear()
         await asyncio.sleep(started + schedule.interval - time.monotonic())

@@ -5,7 +5,7 @@ import codecs
 import os
 import signal
 import time
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import suppress
 
 from webhook.model.readings import Reading, Unfinished, parse_output
@@ -28,8 +28,9 @@ class ScriptFault(Exception):
 class _Output:
     """What a script printed since it was last read."""
 
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
+    def __init__(self, process: asyncio.subprocess.Process, on_skip: Callable[[str], None]) -> None:
         self._process = process
+        self._on_skip = on_skip
         self._decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
         self.text = ""
         self.has_ended = False
@@ -59,7 +60,7 @@ class _Output:
     def take(self) -> Report:
         whole = self.text if self.has_ended else self.text[: self.text.rfind("\n") + 1]
         try:
-            report = parse_output(whole)
+            report = parse_output(whole, self._on_skip)
         except ValueError as error:
             if isinstance(error, Unfinished) and not self.has_ended:
                 return {}
@@ -102,14 +103,14 @@ class Script:
         self._keeps_running = keeps_running
         self._has_exited = False
 
-    async def run(self) -> AsyncGenerator[Report]:
+    async def run(self, on_skip: Callable[[str], None] = lambda _: None) -> AsyncGenerator[Report]:
         process = await asyncio.create_subprocess_exec(
             *self._command,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             start_new_session=True,
         )
-        output, started = _Output(process), time.monotonic()
+        output, started = _Output(process, on_skip), time.monotonic()
         deadline = started + self._patience
         # One that exited last time is given until its next run is due to do so again.
         settled = started + (self._interval if self._has_exited else SETTLED_SECONDS)
@@ -142,7 +143,9 @@ class Script:
                 await asyncio.wait_for(process.communicate(), 1)
 
     def _silence(self, *, has_printed: bool) -> ScriptFault:
-        remedy = "; if it is meant to keep running, pass --keeps-running and its own period as --interval"
-        return ScriptFault(
-            f"it neither finished nor reported anew within {self._patience:g} s{remedy * has_printed}"
-        )
+        message = f"it neither finished nor reported anew within {self._patience:g} s"
+        if has_printed:
+            message += (
+                "; if it is meant to keep running, pass --keeps-running and its own period as --interval"
+            )
+        return ScriptFault(message)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -10,10 +11,14 @@ from webhook.model.names import RESOURCE_PREFIX
 from webhook.model.quantity import UNIT, parse_size
 from webhook.model.resource_set import MAX_RESOURCES, MAX_VALUE
 
+_BRACE_OR_LINE = re.compile(r"\{|\S[^\n]*")
+
 
 class Reading(NamedTuple):
     value: Decimal
     outside: Decimal = Decimal(0)
+    checkouts: tuple[tuple[str, Decimal], ...] = ()
+    """The part of `outside` that may be pods' own, by host name."""
 
 
 class Unfinished(ValueError):
@@ -65,37 +70,61 @@ def parse_assignments(words: list[str]) -> dict[str, Reading]:
     return _report(items)
 
 
-def _parse_line(line: str) -> dict[str, Reading]:
+def _parse_line(line: str, on_skip: Callable[[str], None]) -> dict[str, Reading]:
     words = line.partition("#")[0].split()
     if not words or not re.fullmatch(r"[0-9]{1,9}", words[0]):
         return parse_assignments(words)
     count, rest = int(words[0]), words[1:]
     if len(rest) != 2 * count:
         raise ValueError(f"the elim line {line[:80]!r} announces {count} names with values")
-    return _report([(name, value, "0") for name, value in zip(rest[::2], rest[1::2], strict=True)])
+    if len(set(rest[::2])) < count:
+        raise ValueError(f"a name is given twice in the elim line {line[:80]!r}")
+    # LSF also has text and negative resources, which say nothing against the others on the line.
+    report: dict[str, Reading] = {}
+    for name, value in zip(rest[::2], rest[1::2], strict=True):
+        try:
+            report |= _report([(name, value, "0")])
+        except ValueError as error:
+            on_skip(str(error))
+    return report
 
 
 def _parse_object(found: dict[str, Any]) -> dict[str, Reading]:
     items: list[tuple[str, object, object]] = []
+    checkouts = {}
     for name, each in found.items():
-        entry = each if isinstance(each, dict) else {"value": each}
+        entry = dict(each) if isinstance(each, dict) else {"value": each}
+        hosts = checkouts[name.removeprefix(RESOURCE_PREFIX)] = entry.pop("checkouts", {})
         if entry.keys() not in ({"value"}, {"value", "outside"}, {"value", "usedOutside"}):
             raise ValueError(f"{name[:80]}: expected a number, or an object with value and outside")
+        if not isinstance(hosts, dict):
+            raise ValueError(f"{name[:80]}: checkouts must map host names to numbers")
         items.append((name, entry["value"], entry.get("outside", entry.get("usedOutside", "0"))))
-    return _report(items)
+    return {
+        name: reading._replace(
+            checkouts=tuple(
+                (host, _number(f"{name}, checkouts", raw)) for host, raw in checkouts[name].items()
+            )
+        )
+        for name, reading in _report(items).items()
+    }
 
 
-def parse_output(text: str) -> dict[str, Reading]:
-    """A script's lines and JSON objects, in order: a later figure for a name replaces an earlier one."""
+def parse_output(text: str, on_skip: Callable[[str], None] = lambda _: None) -> dict[str, Reading]:
+    """A script's lines and JSON objects, in order: a later figure for a name replaces an earlier one.
+
+    `on_skip` is told why each pair of an elim line that is no resource was left out.
+    """
     report: dict[str, Reading] = {}
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
-    while text := text.lstrip():
-        if not text.startswith("{"):
-            line, _, text = text.partition("\n")
-            report |= _parse_line(line)
+    position = 0
+    while line := _BRACE_OR_LINE.search(text, position):
+        if line[0] != "{":
+            report |= _parse_line(line[0], on_skip)
+            position = line.end()
             continue
         try:
-            found, end = decoder.raw_decode(text)
+            found, position = decoder.raw_decode(text, line.start())
         except RecursionError:
             raise ValueError("the JSON is nested too deeply") from None
         except json.JSONDecodeError as error:
@@ -103,5 +132,4 @@ def parse_output(text: str) -> dict[str, Reading]:
                 f"bad JSON: {error}"
             ) from None
         report |= _parse_object(found)
-        text = text[end:]
     return _bounded(report)

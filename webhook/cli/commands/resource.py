@@ -89,6 +89,9 @@ async def collect(
                 if isinstance(outcome, loop.Failure):
                     complain(f"nothing new published: {outcome.cause}")
                     continue
+                if isinstance(outcome, loop.Notice):
+                    complain(outcome.text)
+                    continue
                 if output is Format.YAML:
                     say("---")
                 show(outcome, output, print_publication)

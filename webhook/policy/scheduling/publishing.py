@@ -34,7 +34,7 @@ def next_entries(
             )
         elif number < old.version:
             faults.append(f"{name}: version {number} is older than the stored version {old.version}")
-        elif (float(old.value), float(old.used_outside), old.ttl_seconds) != (*map(float, reading), ttl):
+        elif (float(old.value), float(old.used_outside), old.ttl_seconds) != (*map(float, reading[:2]), ttl):
             faults.append(f"{name}: version {number} is already stored, with other figures")
     if faults:
         raise Refused("; ".join(faults))
