@@ -54,7 +54,14 @@ class Unreadable(Object):
 
 class Page(Model, Generic[T]):
     metadata: ListMetadata = ListMetadata()
-    items: list[Annotated[T | Unreadable, Field(union_mode="left_to_right")]] = []
+    # An empty list of metadata has null here.
+    listed: list[Annotated[T | Unreadable, Field(union_mode="left_to_right")]] | None = Field(
+        None, alias="items"
+    )
+
+    @property
+    def items(self) -> list[T | Unreadable]:
+        return self.listed or []
 
 
 class Event(Model, Generic[T]):
