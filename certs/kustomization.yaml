@@ -9,5 +9,5 @@ patches:
   - target: {kind: (Mutating|Validating)WebhookConfiguration, name: berth}
     patch: |
       - op: add
-        path: /metadata/annotations
-        value: {cert-manager.io/inject-ca-from: berth-system/berth-admission}
+        path: /metadata/annotations/cert-manager.io~1inject-ca-from
+        value: berth-system/berth-admission

@@ -1,9 +1,12 @@
 # Berth fills in `caBundle`, and `berth enforcement off` sets `objectSelector` on the entries for pods.
 # Neither is given here, so applying this file again leaves both alone.
+#
+# Without the annotation, AKS exempts any namespace labelled `control-plane`, which a tenant could do to its own.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: berth
+  annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
   - name: account-pods.berth.mcp
     admissionReviewVersions: [v1]
@@ -47,6 +50,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: berth
+  annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
   # Updates and deletes are not listed, so they work while Berth is down.
   - name: account-pods.berth.mcp

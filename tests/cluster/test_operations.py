@@ -176,7 +176,8 @@ def test_the_cert_manager_overlay_mounts_its_secret_and_asks_for_the_bundle(clus
     assert certificate["spec"]["dnsNames"] == [HOST]
     for kind in CONFIGURATIONS:
         assert built[kind, "berth"]["metadata"]["annotations"] == {
-            "cert-manager.io/inject-ca-from": "berth-system/berth-admission"
+            "admissions.enforcer/disabled": "true",
+            "cert-manager.io/inject-ca-from": "berth-system/berth-admission",
         }
     assert (
         cluster.dry_run(deployment | {"metadata": {"name": "trial", "namespace": "berth-system"}}).warnings
