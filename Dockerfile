@@ -1,15 +1,19 @@
 FROM python:3.13-slim AS build
 RUN python -m venv --without-pip /opt/berth
 COPY requirements.lock /src/
-RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-deps --only-binary :all: -r /src/requirements.lock
+RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-compile --no-deps --only-binary :all: -r /src/requirements.lock
 COPY pyproject.toml README.md /src/
 COPY manifests /src/manifests
 COPY berth /src/berth
 COPY webhook /src/webhook
-RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-deps /src
+RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-compile --no-deps /src
 
 FROM python:3.13-slim
 COPY --from=build /opt/berth /opt/berth
+# The base image has no bytecode, and a read-only root cannot keep any, so each start would compile all that it
+# imports. Bytecode that is checked by file times goes stale when a builder or a registry rewrites them.
+RUN python -m compileall -q -f --invalidation-mode unchecked-hash -x '/tests?/' \
+    "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" /opt/berth/lib
 ENV PATH=/opt/berth/bin:$PATH PYTHONUNBUFFERED=1
 # A number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532

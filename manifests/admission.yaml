@@ -40,6 +40,11 @@ spec:
           ports:
             - {name: https, containerPort: 8443}
             - {name: health, containerPort: 8080}
+          startupProbe: # Five minutes, for a crowded node. Readiness waits for the caches, however long.
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 150
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 2

@@ -119,7 +119,9 @@ spec:
       - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [UPDATE], resources: [accounts]}
   matchConditions:
     - name: written-by-berth
-      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-controller'
+      expression: |-
+        ['berth-controller', 'berth-admission'].exists(name,
+          request.userInfo.username == 'system:serviceaccount:berth-system:' + name)
   validations:
     - expression: |-
         ['data', 'binaryData', 'immutable', 'spec'].all(field, dyn(object)[?field] == dyn(oldObject)[?field]) &&

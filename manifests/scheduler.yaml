@@ -67,8 +67,15 @@ spec:
           image: registry.k8s.io/kube-scheduler:v1.34.3
           command: [kube-scheduler]
           args: [--config=/etc/berth/config.yaml, --authentication-skip-lookup]
-          readinessProbe:
+          startupProbe:
             httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 150
+          readinessProbe: # /healthz says yes even if the API server has never answered.
+            httpGet: {path: /readyz, port: 10259, scheme: HTTPS}
+            periodSeconds: 2
+            timeoutSeconds: 3
           livenessProbe:
             httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
             timeoutSeconds: 5
@@ -89,6 +96,11 @@ spec:
             - {name: BERTH_LOG_LEVEL, value: info}
           ports:
             - {name: health, containerPort: 8080}
+          startupProbe: # Five minutes, for a crowded node. Readiness waits for the caches, however long.
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 150
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 2
