@@ -5,6 +5,7 @@ metadata:
 spec:
   perContainer: {cpu: 500m, memory: 512Mi, disk: 5Gi}
   total: {cpu: 500m, memory: 512Mi, disk: 5Gi, berth.mcp/*: "0"}
+  maxPriority: 0
 ---
 apiVersion: berth.mcp/v1
 kind: Plan
@@ -13,6 +14,7 @@ metadata:
 spec:
   perContainer: {cpu: "2", memory: 4Gi, disk: 50Gi}
   total: {cpu: "4", memory: 8Gi, disk: 100Gi}
+  maxPriority: 1000
 ---
 apiVersion: berth.mcp/v1
 kind: Plan
@@ -21,3 +23,4 @@ metadata:
 spec:
   perContainer: {cpu: "8", memory: 32Gi, disk: 500Gi}
   total: {cpu: "64", memory: 256Gi, disk: 5000Gi}
+  maxPriority: 1000000

@@ -12,6 +12,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [berth.mcp], resources: [plans, resourcesets], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, create]}
   - {apiGroups: [berth.mcp], resources: [accounts/status], verbs: [update]}
   - apiGroups: [admissionregistration.k8s.io]

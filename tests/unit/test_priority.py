@@ -13,11 +13,7 @@ from webhook.policy.quota.verdict import judge_create
 
 
 def refusals(plan, found=None, overrides=None, **spec):
-    governing = policy(
-        plan,
-        overrides or {"maxPriority": {"free": 0, "pro": 1000}.get(plan, 1_000_000)},
-        priority_class=found,
-    )
+    governing = policy(plan, overrides, priority_class=found)
     return messages(judge_create(inject(pod(small(), **spec), governing).pod, governing))
 
 
