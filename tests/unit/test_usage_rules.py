@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from tests.harness import values
 from tests.harness.objects import container, sidecar
+from webhook.model.formats import format_usage
 from webhook.policy import usage
 from webhook.policy.usage import FRESH_FOR, missed
 
@@ -81,8 +82,6 @@ def test_only_containers_that_keep_running_are_watched():
 
 
 def test_figures_are_rounded_for_reading():
-    shown = [
-        usage.show_usage(*each) for each in (("cpu", 450), ("memory", 2**30), ("disk", 1600), ("disk", 7))
-    ]
+    shown = [format_usage(*each) for each in (("cpu", 450), ("memory", 2**30), ("disk", 1600), ("disk", 7))]
 
     assert shown == ["450m", "1Gi", "1.6Ki", "7"]

@@ -15,8 +15,7 @@ from webhook.cluster.events import timestamp
 from webhook.cluster.listing import Listing
 from webhook.cluster.pools import read_pools
 from webhook.model.account import Account, Plan
-from webhook.policy.quota.caps import show
-from webhook.policy.usage import show_usage
+from webhook.model.formats import format_limit, format_usage
 
 # A limit is far above real use when no hour reached this share of it, over at least this many hours.
 IDLE_SHARE, IDLE_HOURS = 0.25, 3
@@ -49,7 +48,7 @@ class AccountReport:
                 view.id,
                 name,
                 each.percent,
-                f"uses {show_usage(name, each.used)} of {show_usage(name, each.limit)}",
+                f"uses {format_usage(name, each.used)} of {format_usage(name, each.limit)}",
             )
             for view in self.containers
             for name, each in view.measures.items()
@@ -60,7 +59,7 @@ class AccountReport:
                 f"account {self.account.name}",
                 name,
                 100 * used / cap,
-                f"has allocated {show(name, used)} of {show(name, cap)}",
+                f"has allocated {format_limit(name, used)} of {format_limit(name, cap)}",
             )
             for name, used, cap in quota_rows(self.account, self.plan)
             if name in self.account.alerts and used and cap

@@ -8,10 +8,8 @@ from webhook.api.pools import Pool
 from webhook.cli.quota_view import quota_rows
 from webhook.cli.report_data import IDLE_SHARE, AccountReport, Report
 from webhook.cli.usage_view import ContainerView, Measure
-from webhook.model.formats import format_age, format_count
+from webhook.model.formats import format_age, format_count, format_limit, format_usage
 from webhook.model.names import SIZES
-from webhook.policy.quota.caps import show
-from webhook.policy.usage import show_usage
 
 _TITLES = {"cpu": "CPU", "memory": "Memory", "disk": "Disk", "pods": "Pods"}
 # Rows beyond these are in `-o json`; a page with 10,000 charts helps nobody.
@@ -54,7 +52,7 @@ def _chart(resource: str, peaks: Sequence[int | None], limit: int) -> Markup:
     bars = (
         tag(
             "rect",
-            tag("title", f"{23 - hour} h ago: {show_usage(resource, peak)}"),
+            tag("title", f"{23 - hour} h ago: {format_usage(resource, peak)}"),
             x=5 * hour,
             y=f"{30 - max(1, 30 * peak / top):.1f}",
             width=4,
@@ -73,21 +71,21 @@ def _chart(resource: str, peaks: Sequence[int | None], limit: int) -> Markup:
 
 
 def _measure(view: ContainerView, resource: str, measure: Measure) -> Markup:
-    limit = show_usage(resource, measure.limit) if measure.limit else "no limit"
+    limit = format_usage(resource, measure.limit) if measure.limit else "no limit"
     if measure.used is None:
         figure = tag("span", f"unknown: {measure.unknown}", class_="quiet")
     else:
         share = tag("b", "" if measure.percent is None else f"{measure.percent:.0f}%")
         figure = tag(
-            "span", share, tag("span", f"{show_usage(resource, measure.used)} of {limit}", class_="quiet")
+            "span", share, tag("span", f"{format_usage(resource, measure.used)} of {limit}", class_="quiet")
         )
     chart = _chart(resource, view.hourly(resource), measure.limit)
     return tag("div", chart, figure, class_="measure high" if measure.is_alerting else "measure")
 
 
 def _allocation(report: AccountReport, name: str, used: int | None, cap: int | None) -> Markup:
-    figures = "unknown" if used is None else show(name, used)
-    figures += "" if cap is None else f" of {show(name, cap)}"
+    figures = "unknown" if used is None else format_limit(name, used)
+    figures += "" if cap is None else f" of {format_limit(name, cap)}"
     meter = (
         [_meter((100 * used / cap, "high" if name in report.account.alerts else "used"))]
         if cap and used is not None
@@ -163,7 +161,7 @@ def render(report: Report) -> str:
         [
             tag("code", each.container),
             _TITLES[each.resource],
-            *(show_usage(each.resource, value) for value in (each.limit, each.peak)),
+            *(format_usage(each.resource, value) for value in (each.limit, each.peak)),
             each.hours,
         ]
         for each in report.oversized()

@@ -10,11 +10,11 @@ from webhook.cli.output import say, table
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.events import timestamp
-from webhook.model.formats import format_age
+from webhook.model.formats import format_age, format_usage
 from webhook.model.names import CPU, DISK, MEMORY, SIZES
 from webhook.model.pod import Pod
 from webhook.model.usage import Gauge, PodUsage, Point, usage_name
-from webhook.policy.usage import container_limits, hour_of, is_alerting, last_day, show_usage, why_unknown
+from webhook.policy.usage import container_limits, hour_of, is_alerting, last_day, why_unknown
 
 MIB = 1 << 20
 # The first is misspelt in the specification, and so in the programs that follow it.
@@ -149,11 +149,11 @@ def sparkline(values: Iterable[int | None], top: int) -> str:
 
 
 def _cell(resource: str, measure: Measure) -> str:
-    limit = show_usage(resource, measure.limit) if measure.limit else "no limit"
+    limit = format_usage(resource, measure.limit) if measure.limit else "no limit"
     if measure.used is None:
         return f"unknown/{limit}"
     share = "" if measure.percent is None else f" {measure.percent:.0f}%"
-    return f"{bar(measure.percent)}{show_usage(resource, measure.used)}/{limit}{share}"
+    return f"{bar(measure.percent)}{format_usage(resource, measure.used)}/{limit}{share}"
 
 
 def print_containers(views: Sequence[ContainerView]) -> None:

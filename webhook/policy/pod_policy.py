@@ -21,6 +21,7 @@ class Reason(StrEnum):
     PRIORITY = "priority"
     QUOTA = "quota"
     TOO_LARGE = "too-large"
+    INVALID = "invalid"
 
 
 @dataclass(frozen=True)

@@ -170,13 +170,3 @@ def account_alerts(
 def last_day(usage: ContainerUsage | None, now: datetime) -> list[Point]:
     points = usage.history.values() if usage else ()
     return sorted((each for each in points if each.time > hour_of(now) - HISTORY), key=lambda each: each.time)
-
-
-def show_usage(resource: str, value: float) -> str:
-    """Rounded for reading."""
-    if resource == CPU:
-        return f"{value:.0f}m"
-    for suffix, bits in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):
-        if value >= 1 << bits:
-            return f"{value / (1 << bits):.1f}".removesuffix(".0") + suffix
-    return f"{value:.0f}"

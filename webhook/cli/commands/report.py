@@ -14,7 +14,7 @@ from webhook.cli.report_data import Report, gather_report
 from webhook.cli.report_page import render
 from webhook.cli.usage_view import print_containers
 from webhook.cluster.client import Client
-from webhook.policy.usage import show_usage
+from webhook.model.formats import format_usage
 
 
 def _print(found: Report) -> None:
@@ -38,7 +38,7 @@ def _print(found: Report) -> None:
             [
                 each.container,
                 each.resource,
-                *(show_usage(each.resource, value) for value in (each.limit, each.peak)),
+                *(format_usage(each.resource, value) for value in (each.limit, each.peak)),
                 each.hours,
             ]
             for each in oversized

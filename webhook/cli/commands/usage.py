@@ -22,10 +22,10 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.events import timestamp
 from webhook.model.account import Account
+from webhook.model.formats import format_usage
 from webhook.model.names import SIZES
 from webhook.model.usage import usage_name
 from webhook.policy.injection.sizing import server_name
-from webhook.policy.usage import show_usage
 
 app = group("See what containers really use, and record samples.")
 app.command()(record)
@@ -127,12 +127,12 @@ async def history(
         for resource, measure in view.measures.items():
             peaks = view.hourly(resource)
             top = measure.limit or max(filter(None, peaks), default=1)
-            say(f"{resource:<8}{sparkline(peaks, top)}  of {show_usage(resource, top)}")
+            say(f"{resource:<8}{sparkline(peaks, top)}  of {format_usage(resource, top)}")
         say()
     rows = (
         [
             timestamp(point.time),
-            *(show_usage(name, point.peaks[name]) if name in point.peaks else "unknown" for name in SIZES),
+            *(format_usage(name, point.peaks[name]) if name in point.peaks else "unknown" for name in SIZES),
         ]
         for point in view.history
     )

@@ -25,10 +25,11 @@ from webhook.controller.usage.writer import UsageWriter
 from webhook.model.account import Account, PlanSpec
 from webhook.model.base import Key
 from webhook.model.core import Node, ObjectReference
+from webhook.model.formats import format_limit
 from webhook.model.names import ALERTS_ANNOTATION, ANY_RESOURCE, CPU, RESOURCE_PREFIX, SIZES
 from webhook.model.quantity import UNIT, Amounts
 from webhook.model.resource_set import ResourceSet
-from webhook.policy.quota.caps import TOTALS, show
+from webhook.policy.quota.caps import TOTALS
 from webhook.policy.usage import FRESH_FOR, account_alerts, is_alerting, why_unknown
 from webhook.runtime.waiting import background
 
@@ -150,9 +151,13 @@ class Monitor:
         for resource in sorted(was ^ now):
             value, cap = used.get(resource, 0), allowance.cap(resource)
             share = (
-                f"{100 * value / cap:.0f}% of its plan's {show(resource, cap)}" if cap else "and has no cap"
+                f"{100 * value / cap:.0f}% of its plan's {format_limit(resource, cap)}"
+                if cap
+                else "and has no cap"
             )
-            message = f"Account {account.name} has allocated {show(resource, value)} of {resource}, {share}"
+            message = (
+                f"Account {account.name} has allocated {format_limit(resource, value)} of {resource}, {share}"
+            )
             writer.announce(
                 about,
                 "QuotaHigh" if resource in now else "QuotaRecovered",

@@ -19,13 +19,13 @@ from webhook.cluster.usage import WRITES_PER_SECOND, usage_key, write_usage
 from webhook.controller.usage.sources import Watched
 from webhook.model.base import Key, Metadata
 from webhook.model.core import ObjectReference
+from webhook.model.formats import format_usage
 from webhook.model.usage import ContainerUsage, PodUsage
 from webhook.policy.usage import (
     Change,
     Containers,
     alert_changes,
     combined_containers,
-    show_usage,
     with_change,
 )
 from webhook.runtime.recent import Recent
@@ -181,6 +181,6 @@ class UsageWriter:
 
 
 def _describe(change: Change) -> str:
-    used, limit = (show_usage(change.resource, each) for each in (change.used, change.limit))
+    used, limit = (format_usage(change.resource, each) for each in (change.used, change.limit))
     share = f"{100 * change.used / change.limit:.0f}%" if change.limit else "none"
     return f"Container {change.container} uses {share} of its {change.resource} limit ({used} of {limit})"

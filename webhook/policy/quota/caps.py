@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from webhook.model.account import PlanSpec
+from webhook.model.formats import format_limit
 from webhook.model.names import ANY_RESOURCE, CPU, DISK, MEMORY, PODS, SIZES
 from webhook.model.pod import Container, Pod
 from webhook.model.quantity import Amounts, excess, format_quantity
@@ -13,9 +14,15 @@ TOTALS = tuple(_NOUNS)
 _TITLES = {CPU: "CPU", MEMORY: "Memory", DISK: "Disk"}
 
 
-def show(resource: str, value: int) -> str:
-    """CPU is always in millicores, so that the figures in one sentence compare at a glance."""
-    return f"{value}m" if resource == CPU else format_quantity(value)
+def room(allowance: PlanSpec, used: Amounts, resource: str) -> int | None:
+    """What an account has left of one total, or None if that has no cap."""
+    cap = allowance.cap(resource)
+    return None if cap is None else max(0, cap - used.get(resource, 0))
+
+
+def totals_of(allowance: PlanSpec, used: Amounts) -> list[str]:
+    """The totals to show for an account: the usual ones, and any that it has a cap for or uses."""
+    return [name for name in dict.fromkeys([*TOTALS, *allowance.total, *used]) if name != ANY_RESOURCE]
 
 
 def effective_limit(pod: Pod, container: Container, resource: str) -> int:
@@ -42,8 +49,8 @@ def check_containers(pod: Pod, allowance: PlanSpec, before: Pod | None = None) -
             elif limit > (most := allowance.per_container.get(size, limit)):
                 yield Violation(
                     Reason.PER_CONTAINER,
-                    f"Container {container.name!r}: {_TITLES[size]} limit ({show(size, limit)}) "
-                    f"exceeds per-container max ({show(size, most)})",
+                    f"Container {container.name!r}: {_TITLES[size]} limit ({format_limit(size, limit)}) "
+                    f"exceeds per-container max ({format_limit(size, most)})",
                     resource=size,
                     requested=limit,
                     available=most,
@@ -51,11 +58,10 @@ def check_containers(pod: Pod, allowance: PlanSpec, before: Pod | None = None) -
                 )
 
 
-def _shortfall(resource: str, requested: int, used: int, cap: int) -> Violation:
-    available = max(0, cap - used)
+def _shortfall(resource: str, requested: int, available: int, cap: int | None) -> Violation:
     message = (
         f"Insufficient {_NOUNS.get(resource, resource)} quota. "
-        f"Available: {show(resource, available)}, Requested: {show(resource, requested)}"
+        f"Available: {format_limit(resource, available)}, Requested: {format_limit(resource, requested)}"
     )
     return Violation(Reason.QUOTA, message, resource, requested, available, cap)
 
@@ -64,9 +70,11 @@ def shortfalls(allowance: PlanSpec, before: Amounts, after: Amounts) -> dict[str
     """The totals that would grow past the plan. One that is already past it may stay where it is."""
     growth = excess(after, before)
     return {
-        resource: _shortfall(resource, growth[resource], before.get(resource, 0), cap)
+        resource: _shortfall(resource, growth[resource], left, allowance.cap(resource))
         for resource in dict.fromkeys([*_NOUNS, *sorted(growth)])
-        if resource in growth and (cap := allowance.cap(resource)) is not None and after[resource] > cap
+        if resource in growth
+        and (left := room(allowance, before, resource)) is not None
+        and growth[resource] > left
     }
 
 
@@ -92,6 +100,5 @@ def summary(used: Amounts, allowance: PlanSpec | None) -> dict[str, str]:
 
 def remaining(allowance: PlanSpec, used: Amounts) -> dict[str, int]:
     """What is left of each total that has a cap."""
-    names = dict.fromkeys([*TOTALS, *allowance.total, *used])
-    caps = {name: allowance.cap(name) for name in names if name != ANY_RESOURCE}
-    return {name: max(0, cap - used.get(name, 0)) for name, cap in caps.items() if cap is not None}
+    rooms = {name: room(allowance, used, name) for name in totals_of(allowance, used)}
+    return {name: left for name, left in rooms.items() if left is not None}

@@ -11,7 +11,8 @@ from webhook.model.pod import ClaimSpec, Pod
 from webhook.model.quantity import UNIT, Amounts, excess, format_quantity, largest, total
 from webhook.model.workload import Share, Workload
 from webhook.policy.injection.inject import Injection, inject
-from webhook.policy.pod_policy import PodPolicy
+from webhook.policy.pod_policy import PodPolicy, Reason, Violation
+from webhook.policy.quota import caps
 from webhook.policy.quota.verdict import Verdict, judge_create, listed, refusal_message
 from webhook.policy.scheduling.nodes import qualify
 
@@ -37,6 +38,8 @@ class Forecast:
     """The refusal is the API server's own, so it holds in observe mode too."""
     refusal_if_run: str | None = None
     """For a workload that is suspended or has finished."""
+    violations: tuple[Violation, ...] = ()
+    """Those behind `refusal`."""
 
     def warnings(self) -> list[str]:
         title, found = self.workload.title, []
@@ -71,8 +74,8 @@ def _scaled(amounts: Amounts, count: int) -> Amounts:
 
 def _room_for(allowance: PlanSpec | None, used: Amounts, each: Amounts, wanted: int) -> int:
     """How many such pods fit, up to `wanted`."""
-    caps = {name: cap for name in each if allowance and (cap := allowance.cap(name)) is not None}
-    return max(0, min([wanted, *((cap - used.get(name, 0)) // each[name] for name, cap in caps.items())]))
+    rooms = {name: caps.room(allowance, used, name) for name in each} if allowance else {}
+    return min([wanted, *(left // each[name] for name, left in rooms.items() if left is not None)])
 
 
 def _must_surge(workload: Workload, replicas: int) -> bool:
@@ -159,6 +162,7 @@ def _if_running(
         used_after=total([others, held]),
         rollout_stalls=is_stuck or (surges and room == replicas),
         held=held,
+        violations=verdict.violations if admitted < replicas else (),
     )
 
 
@@ -167,10 +171,12 @@ def _as_applied(result: Forecast, used: Amounts, own: Amounts) -> Forecast:
     workload = result.workload
     idle = replace(result, admitted=0, rollout_stalls=False, used_after=used, held=own)
     if rejection := _rejection(workload, workload.pod if result.policy.observe else result.injection.pod):
-        return replace(idle, refusal=rejection, is_invalid=True)
+        return replace(
+            idle, refusal=rejection, is_invalid=True, violations=(Violation(Reason.INVALID, rejection),)
+        )
     if not (workload.is_suspended or workload.is_finished):
         return result
-    idle = replace(idle, replicas=0, refusal=None, refusal_if_run=result.refusal)
+    idle = replace(idle, replicas=0, refusal=None, violations=(), refusal_if_run=result.refusal)
     # Suspending a Job stops its pods. A CronJob lets those that have started finish.
     return replace(idle, used_after=excess(used, own), held={}) if workload.kind == "Job" else idle
 

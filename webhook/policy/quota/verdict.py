@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from webhook.model.account import PlanSpec
+from webhook.model.formats import format_limit
 from webhook.model.names import SIZES
 from webhook.model.pod import Pod
 from webhook.model.quantity import CEILING, Amounts, excess
@@ -100,7 +101,7 @@ def _defaults_at_fault(verdict: Verdict, policy: PodPolicy, allowance: PlanSpec)
             value = defaults[size]
             is_default = container.resources.limits.get(resource) == value and resource not in from_limit
             if is_default and (size in verdict.exhausted or value > allowance.per_container.get(size, value)):
-                found.append(f"{resource} {caps.show(size, value)} for {container.name!r}")
+                found.append(f"{resource} {format_limit(size, value)} for {container.name!r}")
     return found
 
 
