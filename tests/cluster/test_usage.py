@@ -14,7 +14,7 @@ import yaml
 from tests.harness.cluster import BERTH, EXAMPLES, environment
 from tests.harness.load import at_once
 from tests.harness.metrics_sources import Sources, metrics_server, node_with_kubelet, stamp
-from tests.harness.objects import PARKED, container, pod, small
+from tests.harness.objects import ACCOUNT, PARKED, container, manifest, pod, small
 from tests.harness.prometheus import prometheus, queries
 from tests.harness.sandbox import samples
 from tests.harness.servers import Authority
@@ -175,6 +175,57 @@ def test_an_alert_fires_once_and_recovers_five_points_lower(cluster, sources, sa
     recovered = ("UsageRecovered", "Container main uses 75% of its cpu limit (750m of 1000m)")
     becomes(lambda: alerts(cluster, tenant.namespace, "server"), [high, recovered])
     assert max(each["cpuUsageMilicores"] or 0 for each in shown(cluster, tenant, "history")) == 900
+
+
+def test_files_in_an_empty_dir_count_towards_the_disk_limit(cluster, sources):
+    tenant = cluster.tenant()
+    made = cluster.create(pod(tenant.namespace, container(disk="50Mi"), name="server", nodeName=sources.node))
+    sources.report(cluster.running(made), empty_dirs=45 * 2**20)
+
+    expected = ("UsageHigh", "Container main uses 90% of its disk limit (45Mi of 50Mi)")
+    becomes(lambda: alerts(cluster, tenant.namespace, "server"), [expected])
+
+
+def test_after_a_resize_that_is_not_applied_use_is_compared_with_the_old_limit(cluster, sources, resizable):
+    tenant, never = cluster.tenant(), {"sandbox.berth.mcp/resize-delay": "3600"}
+    made = pod(
+        tenant.namespace, container(cpu="500m"), name="server", annotations=never, nodeName=sources.node
+    )
+    cluster.resize(cluster.running(cluster.create(made)), cpu="2").must()
+    sources.report(cluster.reread(made), "495m")
+
+    expected = ("UsageHigh", "Container main uses 99% of its cpu limit (495m of 500m)")
+    becomes(lambda: alerts(cluster, tenant.namespace, "server"), [expected])
+    assert shown(cluster, tenant)["cpuUsagePercent"] == 99
+
+
+def test_a_namespace_whose_metrics_are_huge_is_unknown_and_costs_no_other_its_figures(cluster, sources):
+    huge, usual = cluster.tenant(), cluster.tenant()
+    made = server(cluster, huge, nodeName=sources.node)
+    made["metadata"]["labels"] = {f"label-{number}": "x" * 63 for number in range(15_000)}
+    sources.report(made, "1m")
+    sources.report(server(cluster, usual, nodeName=sources.node), "1m")
+
+    eventually(lambda: "sent too much for this namespace" in shown(cluster, huge)["unknown"].get("cpu", ""))
+    becomes(lambda: shown(cluster, usual)["cpuUsageMilicores"], 1)
+
+
+def test_usage_that_was_stored_before_its_pod_was_watched_is_added_to(cluster, sources):
+    tenant, outside = cluster.tenant(), cluster.namespace()
+    made = cluster.running(cluster.create(pod(outside, small(), name="server", nodeName=sources.node)))
+    name = f"server-{made['metadata']['uid'][:8]}"
+    stored = manifest("berth.mcp/v1", "PodUsage", name, outside, containers={"main": {}})
+    stored["metadata"]["ownerReferences"] = [
+        {"apiVersion": "v1", "kind": "Pod", "name": "server", "uid": made["metadata"]["uid"]}
+    ]
+    cluster.create(stored)
+    sources.report(made, "5m")
+
+    cluster.label(cluster.get("Namespace", outside), {ACCOUNT: tenant.name}).must()
+
+    becomes(
+        lambda: cluster.reread(stored)["containers"]["main"].get("latest", {}).get("cpu", {}).get("value"), 5
+    )
 
 
 def test_an_account_alert_follows_its_allocation(cluster, authority, sandbox):

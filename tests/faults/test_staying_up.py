@@ -1,14 +1,18 @@
 """Restarts, certificate rotation and failover, none of which may fail a call."""
 
 import base64
+import signal
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from cryptography import x509
 
+from tests.harness import objects
+from tests.harness.api import path_of
 from tests.harness.direct import HOST, Direct
 from tests.harness.load import Churn, pod_writer
+from tests.harness.proxy import faulty_network
 from tests.harness.sandbox import is_ready, metric
 from tests.harness.servers import served
 from tests.harness.waiting import becomes, eventually, stays
@@ -103,3 +107,28 @@ def test_the_controller_has_one_leader_and_another_takes_over_within_20_seconds(
 
         becomes(lambda: collects(first), False, 5)
     eventually(lambda: collects(first))
+
+
+def test_a_limit_that_lost_its_label_loses_its_finalizer_after_a_conflict(cluster, sandbox, tmp_path):
+    stored = cluster.create(objects.limit("own", cluster.tenant(defaultResourceLimit="own").namespace))
+    eventually(lambda: cluster.reread(stored)["metadata"].get("finalizers"))
+    writes = []
+
+    def edit_before_the_first_write(request):
+        if request == f"PATCH {path_of(stored)}":
+            if not writes:
+                cluster.label(stored, {"edited": "meanwhile"}).must()
+            writes.append(request)
+        return False
+
+    with (
+        sandbox.down("controller", by=signal.SIGTERM),
+        faulty_network(cluster, "berth-controller") as (faults, kubeconfig),
+        served("controller", kubeconfig, tmp_path) as controller,
+    ):
+        faults.hold_request = edit_before_the_first_write
+        eventually(lambda: is_ready(controller.health))
+        cluster.label(stored, {objects.SPECIFIED: None}).must()
+
+        becomes(lambda: cluster.reread(stored)["metadata"].get("finalizers"), None)
+    assert len(writes) == 2

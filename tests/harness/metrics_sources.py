@@ -51,7 +51,7 @@ class Sources:
         self.is_answering.wait(60)
         items = [
             {
-                "metadata": {key: pod["metadata"][key] for key in ("name", "namespace")},
+                "metadata": {key: pod["metadata"].get(key) for key in ("name", "namespace", "labels")},
                 "timestamp": stamp(self.measured_at),
                 "window": "15s",
                 "containers": [

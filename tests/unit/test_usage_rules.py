@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.harness import values
 from tests.harness.objects import container, sidecar
 from webhook.model.formats import format_usage
@@ -85,3 +87,36 @@ def test_figures_are_rounded_for_reading():
     shown = [format_usage(*each) for each in (("cpu", 450), ("memory", 2**30), ("disk", 1600), ("disk", 7))]
 
     assert shown == ["450m", "1Gi", "1.6Ki", "7"]
+
+
+def test_use_is_compared_with_the_limits_in_force():
+    def limits(status, *containers, **spec):
+        return tuple(usage.container_limits(values.pod(*containers, status=status, **spec))["main"].values())
+
+    def applied(**resources):
+        return {"containerStatuses": [{"name": "main", "resources": resources}]}
+
+    resized = container("main", "2", "2Ki", "1Ki")
+
+    assert limits(applied(limits={"cpu": "500m", "memory": "1Ki"}), resized) == (500, 1024, 1024)
+    assert limits(applied(requests={"cpu": "1"}), resized) == (0, 0, 1024)
+    assert limits(applied(), resized) == (2000, 2048, 1024)
+    assert limits({"resources": {"limits": {"cpu": "1"}}}, resources={"limits": {"cpu": "2"}}) == (1000, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("own", "limits", "pod_total", "expected"),
+    [
+        ([0], [50], 45, [45]),
+        ([90, 0], [100, 50], 150, [100, 50]),
+        ([10, 10], [100, 0], 50, [40, 10]),
+        ([100, 50], [100, 50], 180, [120, 60]),
+        ([1, 3], [0, 0], 10, [4, 6]),
+        ([7], [50], 0, [7]),
+    ],
+    ids=["alone", "full together", "one has no limit", "both full", "no limits", "no total"],
+)
+def test_a_pods_shared_files_are_split_by_the_room_that_is_left(own, limits, pod_total, expected):
+    by_container = {name: {"disk": limit} for name, limit in enumerate(limits)}
+
+    assert list(usage.with_shared_disk(dict(enumerate(own)), pod_total, by_container).values()) == expected

@@ -232,6 +232,11 @@ class Client:
         async with self._open(method, path, query, body, {"Content-Type": content_type}, seconds) as response:
             return await response.read()
 
+    async def read_bounded(self, path: str, max_bytes: int, seconds: float) -> bytes | None:
+        """For an API that cannot send pages. None if it sends more than `max_bytes`."""
+        async with self._open("GET", path, {}, None, {}, seconds) as response:
+            return await _read_up_to(response, max_bytes)
+
     async def _object(self, kind: Kind[T], method: str, path: str, body: Any = None, **options: Any) -> T:
         return _parsed(kind.model, await self.request(method, path, body, **options), path)
 

@@ -7,11 +7,10 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from webhook.model.account import PlanSpec
-from webhook.model.names import APPLIED_ANNOTATION, CPU, GRANT_ANNOTATION, SIZES
-from webhook.model.pod import Pod
+from webhook.model.names import APPLIED_ANNOTATION, CPU, DISK, EPHEMERAL_STORAGE, GRANT_ANNOTATION, SIZES
+from webhook.model.pod import Container, Pod, Resources
 from webhook.model.quantity import UNIT, Amounts
 from webhook.model.usage import ContainerUsage, Gauge, Point
-from webhook.policy.quota.caps import effective_limit
 
 # An alert recovers this many points below where it fires, so that it does not flap.
 RECOVERY_POINTS = 5
@@ -42,15 +41,40 @@ def _limits(rows: tuple[tuple[str, tuple[int, ...]], ...]) -> Limits:
     }
 
 
+def _limits_in_force(pod: Pod, container: Container, applied: Resources | None) -> tuple[int, ...]:
+    """A resize that is pending or infeasible changes the spec alone. The status has what the kubelet set."""
+    stated = container.resources.limits
+    own = applied.limits if applied and (applied.limits or applied.requests) else stated
+    shared = pod.spec.resources.limits and (pod.status.resources.limits or pod.spec.resources.limits)
+    return tuple(
+        stated.get(name, 0) if name == EPHEMERAL_STORAGE else own.get(name) or shared.get(name, 0)
+        for name in SIZES.values()
+    )
+
+
 def container_limits(pod: Pod) -> Limits:
-    """Of the containers that keep running."""
-    containers = (*pod.spec.containers, *(each for each in pod.spec.init_containers if each.is_sidecar))
+    """Those in force, of the containers that keep running."""
+    statuses = pod.status.container_statuses + pod.status.init_container_statuses
+    applied = {status.name: status.resources for status in statuses}
     return _limits(
         tuple(
-            (each.name, tuple(effective_limit(pod, each, name) for name in SIZES.values()))
-            for each in containers
+            (container.name, _limits_in_force(pod, container, applied.get(container.name)))
+            for container in pod.spec.running_containers
         )
     )
+
+
+def with_shared_disk(own: Mapping[str, int], pod_total: int, limits: Limits) -> dict[str, int]:
+    """By container: its own files, and its part of those of the whole pod, such as emptyDir volumes.
+
+    The kubelet evicts a pod whose files exceed the sum of its containers' limits. The parts follow the room
+    that each container has left, so all reach their limits just as the pod does.
+    """
+    disk_limits = {name: limits[name][DISK] for name in own}
+    room = {name: max(0, limit - own[name]) for name, limit in disk_limits.items()}
+    weights = next(each for each in (room, disk_limits, dict.fromkeys(own, 1)) if any(each.values()))
+    shared, whole = max(0, pod_total - sum(own.values())), sum(weights.values())
+    return {name: used + shared * weights[name] // whole for name, used in own.items()}
 
 
 def is_marked(pod: Pod) -> bool:

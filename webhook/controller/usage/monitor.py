@@ -87,6 +87,7 @@ class Monitor:
                     await collection.run(
                         self._client, asker, self._nodes.get, max(self._settings.interval, METRICS_SECONDS)
                     )
+                    writer.cache.drop_unwatched()
                     announced = await self._review_accounts(writer, figures, announced)
                     await self._sum_usage(writer, pods, figures)
                     await self._sum_pools(figures)

@@ -11,21 +11,23 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from pydantic import AwareDatetime, ValidationError
+from pydantic import AwareDatetime, Field, ValidationError
 
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kubelets import KubeletFault, Kubelets
-from webhook.model.base import Key, Model, Object
+from webhook.model.base import Key, Model
 from webhook.model.core import Node
 from webhook.model.names import CPU, DISK, MEMORY
 from webhook.model.quantity import UNIT, Size
 from webhook.model.usage import ContainerUsage
-from webhook.policy.usage import FRESH_FOR, Running, missed, sampled
+from webhook.policy.usage import FRESH_FOR, Running, missed, sampled, with_shared_disk
 
 AT_ONCE = 8
 METRICS_SECONDS = 10
 METRICS_API = "metrics.k8s.io"
+# The list has no pages, and repeats each pod's labels, whose size the tenant chooses.
+METRICS_BYTES, METRICS_BYTES_PER_POD = 1 << 20, 4 << 10
 
 
 class Watched(NamedTuple):
@@ -38,7 +40,12 @@ class _ContainerMetrics(Model):
     usage: dict[str, Size] = {}
 
 
-class _PodMetrics(Object):
+class _PodName(Model):
+    name: str
+
+
+class _PodMetrics(Model):
+    metadata: _PodName
     timestamp: AwareDatetime
     containers: tuple[_ContainerMetrics, ...] = ()
 
@@ -65,6 +72,7 @@ class _PodReference(Model):
 class _PodStats(Model):
     pod_ref: _PodReference
     containers: tuple[_ContainerStats, ...] | None = None
+    all_files: _Filesystem = Field(default=_Filesystem(), alias="ephemeral-storage")
 
 
 class _Summary(Model):
@@ -92,7 +100,7 @@ class Round:
         await asyncio.gather(
             self._in_pieces(
                 lambda key: key.namespace,
-                lambda namespace, _: self._read_metrics(client, namespace),
+                lambda namespace, keys: self._read_metrics(client, namespace, len(keys)),
                 (CPU, MEMORY),
                 lambda _: METRICS_API,
                 seconds,
@@ -152,12 +160,15 @@ class Round:
             self._deliver(key, pod, {name: usage(key, name) for name in pod.running.limits})
             await asyncio.sleep(0)
 
-    async def _read_metrics(self, client: Client, namespace: str) -> Found | str:
+    async def _read_metrics(self, client: Client, namespace: str, pods: int) -> Found | str:
         path = f"/apis/{METRICS_API}/v1beta1/namespaces/{namespace}/pods"
         try:
-            listed = _MetricsList.model_validate_json(
-                await client.request("GET", path, seconds=METRICS_SECONDS)
+            body = await client.read_bounded(
+                path, METRICS_BYTES + pods * METRICS_BYTES_PER_POD, METRICS_SECONDS
             )
+            if body is None:
+                return "sent too much for this namespace; its pods' labels may be very large"
+            listed = _MetricsList.model_validate_json(body)
         except ApiError as error:
             if error.is_missing:
                 return "is not served; is metrics-server installed?"
@@ -165,7 +176,7 @@ class Round:
         except ValidationError:
             return "sent something unreadable"
         return {
-            (pod.key, each.name): (
+            (Key(namespace, pod.metadata.name), each.name): (
                 {
                     name: value if name == CPU else value // UNIT
                     for name, value in each.usage.items()
@@ -185,11 +196,19 @@ class Round:
         except ValidationError:
             return "sent something unreadable"
         by_uid = {self._pods[key].uid: key for key in keys}
-        # The writable layer and the logs: what the kubelet holds against a container's limit when it evicts.
-        return {
-            (key, each.name): ({DISK: each.rootfs.used_bytes + (each.logs.used_bytes or 0)}, each.rootfs.time)
-            for pod in summary.pods or ()
-            if (key := by_uid.get(pod.pod_ref.uid))
-            for each in pod.containers or ()
-            if each.rootfs.used_bytes is not None and each.rootfs.time
-        }
+        found: Found = {}
+        for stats in summary.pods or ():
+            if key := by_uid.get(stats.pod_ref.uid):
+                found |= self._disk_of(key, stats)
+        return found
+
+    def _disk_of(self, key: Key, stats: _PodStats) -> Found:
+        """What the kubelet holds against the limits when it evicts."""
+        limits, own, times = self._pods[key].running.limits, {}, {}
+        for container in stats.containers or ():
+            layer = container.rootfs
+            if container.name in limits and layer.used_bytes is not None and layer.time:
+                own[container.name] = layer.used_bytes + (container.logs.used_bytes or 0)
+                times[container.name] = layer.time
+        used = with_shared_disk(own, stats.all_files.used_bytes or 0, limits) if own else {}
+        return {(key, name): ({DISK: value}, times[name]) for name, value in used.items()}

@@ -11,16 +11,16 @@ from itertools import count
 from typing import NoReturn
 
 from webhook.cluster import kinds
-from webhook.cluster.cache import Cache
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.cluster.events import event_manifest
 from webhook.cluster.usage import WRITES_PER_SECOND, usage_key, write_usage
+from webhook.controller.usage.cache import UsageCache
 from webhook.controller.usage.sources import Watched
-from webhook.model.base import Key, Metadata
+from webhook.model.base import Key
 from webhook.model.core import ObjectReference
 from webhook.model.formats import format_usage
-from webhook.model.usage import ContainerUsage, PodUsage
+from webhook.model.usage import PodUsage
 from webhook.policy.usage import (
     Change,
     Containers,
@@ -47,24 +47,6 @@ class _Unsaved:
     containers: Containers
 
 
-def _trimmed(usage: PodUsage) -> PodUsage:
-    """Only the newest hour can still change, so the cache need not hold the other 23."""
-    containers = {
-        name: ContainerUsage(
-            latest=each.latest, history=dict(sorted(each.history.items(), key=lambda item: item[1].time)[-1:])
-        )
-        for name, each in usage.containers.items()
-    }
-    metadata = usage.metadata
-    kept = Metadata(
-        name=metadata.name,
-        namespace=metadata.namespace,
-        resource_version=usage.version,
-        owner_references=metadata.owner_references,
-    )
-    return PodUsage(metadata=kept, threshold=usage.threshold, containers=containers)
-
-
 def _pushes(usage: PodUsage | None) -> list[datetime | None]:
     containers = usage.containers.values() if usage else ()
     return [gauge.time for each in containers for gauge in each.latest.values() if gauge.pushed]
@@ -72,7 +54,7 @@ def _pushes(usage: PodUsage | None) -> list[datetime | None]:
 
 class UsageWriter:
     def __init__(self, client: Client, watched: Callable[[Key], Watched | None], threshold: float) -> None:
-        self.cache = Cache(client, kinds.POD_USAGES, _trimmed)
+        self.cache = UsageCache(client, watched)
         self._client = client
         self._watched = watched
         self._threshold = threshold
@@ -169,7 +151,12 @@ class UsageWriter:
             containers = with_change(containers, change)
         if stored and (stored.containers, stored.threshold) == (containers, self._threshold):
             return False
-        await write_usage(self._client, key, pod.uid, stored, containers, threshold=self._threshold)
+        try:
+            await write_usage(self._client, key, pod.uid, stored, containers, threshold=self._threshold)
+        except ApiError as error:
+            if error.is_missing or (error.is_conflict and stored is None):
+                await self.cache.read_again(key, pod)
+            raise
         # Only now: the write was conditional, so of two collectors one announces.
         about = ObjectReference(
             api_version="v1", kind="Pod", name=key.name, namespace=key.namespace, uid=pod.uid
