@@ -1,5 +1,6 @@
 """Installing, adopting, upgrading and uninstalling, on a cluster of its own."""
 
+import pytest
 import yaml
 
 from tests.harness import objects
@@ -9,8 +10,30 @@ from tests.harness.objects import PARKED, container, pod
 from tests.harness.sandbox import started
 from tests.harness.waiting import becomes, eventually, stays
 
+pytestmark = pytest.mark.faults
+
 WEBHOOKS = "ValidatingWebhookConfiguration"
 SERVERS = ("berth-0", "extender", "controller", "berth-scheduler")
+
+# An operator's additions: plurals that English does not give, and an object ahead of its definition.
+MICE = {
+    "group": "example.com",
+    "scope": "Namespaced",
+    "names": {"kind": "Mouse", "plural": "mice"},
+    "versions": [
+        {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    ],
+}
+EXTRAS = [
+    objects.manifest("example.com/v1", "Mouse", "extra", "berth-system"),
+    objects.manifest("v1", "Endpoints", "extra", "berth-system"),
+    objects.manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", "mice.example.com", spec=MICE),
+]
+
+
+def extras(cluster):
+    paths = ("/apis/example.com/v1/namespaces/berth-system/mice", "/api/v1/namespaces/berth-system/endpoints")
+    return [cluster.call("GET", f"{path}/extra").ok for path in paths]
 
 
 def local_manifests(sandbox, folder):
@@ -22,8 +45,12 @@ def local_manifests(sandbox, folder):
             each["spec"] = {"type": "ExternalName", "externalName": "127.0.0.1"}
         for webhook in each.get("webhooks", []):
             webhook["clientConfig"]["service"]["port"] = port
-    (folder / "local.yaml").write_text(yaml.safe_dump_all(items))
+    (folder / "local.yaml").write_text(yaml.safe_dump_all([*EXTRAS, *items]))
     return folder / "local.yaml"
+
+
+def version(item):
+    return int(item["metadata"]["resourceVersion"])
 
 
 def mount_new_tokens(sandbox):
@@ -62,6 +89,12 @@ def test_the_life_of_an_installation(tmp_path):
         for command in ("account list", "account create a", "report", "enforcement"):
             assert "error: Berth is not installed" in cluster.berth(*command.split()).failure()
 
+        unknown = objects.manifest("cert-manager.io/v1", "Issuer", "unknown", "berth-system")
+        both = [*yaml.safe_load_all(manifests.read_text()), unknown]
+        refused = cluster.berth("install", "-f-", "--enforcement=observe", stdin=both).failure()
+        assert "Issuer/unknown, and the cluster has no such kind in cert-manager.io/v1" in refused
+        assert cluster.get("Namespace", "berth-system") is None
+
         # While Berth's pods cannot run, no webhook is registered.
         cluster.patch(node, {"spec": {"unschedulable": True}}).must()
         impatient = cluster.berth("install", "-f", manifests, "--enforcement=observe", "--timeout=3s")
@@ -79,8 +112,14 @@ def test_the_life_of_an_installation(tmp_path):
         cluster.kubectl(*variables, "BERTH_TLS_DIR-").must()
         assert cluster.reread(deployment)["spec"] == deployment["spec"]
         mount_new_tokens(sandbox)
-        sandbox.release(*SERVERS)
+        sandbox.release("berth-0", "extender", "controller")
         cluster.patch(node, {"spec": {"unschedulable": False}}).must()
+
+        # Pods that are Ready are not enough.
+        eventually(lambda: cluster.berth("status").out.count("2 replicas are ready") == 3)
+        leaderless = cluster.berth("install", "-f", manifests, "--timeout=1s").failure()
+        assert "gave up waiting for berth-scheduler after 1 s: it has no leader" in leaderless
+        sandbox.release("berth-scheduler")
 
         assert cluster.berth("install", "-f", manifests).must().splitlines()[1:] == [
             "Applying definitions, roles and workloads",
@@ -100,7 +139,8 @@ def test_the_life_of_an_installation(tmp_path):
             lambda: [each.get("status", {}).get("used", {}).get("cpu") for each in cluster.list("Account")],
             ["4"] * 40,
         )
-        eventually(lambda: cluster.berth("status").code == 0, 60)
+        cluster.berth("status").must()
+        assert extras(cluster) == [True, True]
 
         # An upgrade keeps edited plans, the mode and the certificates.
         free, secret = (
@@ -108,7 +148,7 @@ def test_the_life_of_an_installation(tmp_path):
             cluster.get("Secret", "berth-admission-tls", "berth-system"),
         )
         edited = cluster.patch(free, {"spec": {"total": {"cpu": "9"}}}).must()
-        old_scheduler = "--scheduler-image=registry.k8s.io/kube-scheduler:v1.29.0"
+        old_scheduler = "--scheduler-image=mirror:5000/scheduler:v1.29.0"
         said = cluster.berth(
             "install", "-f", manifests, "--image=example/berth:2", "--set=BERTH_STRATEGY=pack", old_scheduler
         ).must()
@@ -122,17 +162,61 @@ def test_the_life_of_an_installation(tmp_path):
             {"name": "BERTH_STRATEGY", "value": "pack"},
         )
         assert "FAIL  version skew: the scheduler is 1.29" in cluster.berth("status").out
-        cluster.berth("install", "-f", manifests).must()
+
+        # The next one starts from an installation with no controller, whose admission has a right to lose,
+        # and whose webhooks someone has narrowed.
+        cluster.remove(cluster.get("Deployment", "berth-controller", "berth-system"))
+        role, right = (
+            cluster.get("ClusterRole", "berth-admission"),
+            {"apiGroups": [""], "resources": ["nodes/stats"], "verbs": ["get"]},
+        )
+        cluster.patch(role, {"rules": [*role["rules"], right]}).must()
+        narrow = [
+            {"op": "add", "path": "/webhooks/0/objectSelector", "value": {"matchLabels": {"a": "b"}}},
+            {
+                "op": "add",
+                "path": "/webhooks/0/matchConditions",
+                "value": [{"name": "no", "expression": "false"}],
+            },
+        ]
+        cluster.patch(cluster.get(WEBHOOKS, "berth"), narrow, style="json").must()
+        with (
+            cluster.watching("ClusterRole") as roles,
+            cluster.watching("Deployment", "berth-system") as deployments,
+        ):
+            result = cluster.berth("install", "-f", manifests, "-ojson").json()
+        assert (result["upgraded"], result["enforcement"], result["image"]) == (
+            True,
+            "observe",
+            "example/berth:1",
+        )
+        cluster.berth("status").must()
+        assert cluster.reread(role)["rules"] == role["rules"]
+        lost = next(each["object"] for each in roles if each["object"].get("rules") == role["rules"])
+        assert version(lost) > max(version(each["object"]) for each in deployments)
+        controller = cluster.get("Deployment", "berth-controller", "berth-system")
+        assert {"name": "BERTH_STRATEGY", "value": "pack"} in controller["spec"]["template"]["spec"][
+            "containers"
+        ][0]["env"]
         scheduler, extender = cluster.get("Deployment", "berth-scheduler", "berth-system")["spec"][
             "template"
         ]["spec"]["containers"]
-        assert f":v1.{cluster.minor}." in scheduler["image"]
+        assert scheduler["image"].startswith(f"mirror:5000/scheduler:v1.{cluster.minor}.")
         assert extender["env"][-1] == {"name": "BERTH_STRATEGY", "value": "pack"}
 
         with sandbox.down("berth-0"):
             status = cluster.berth("status").out
         assert "FAIL  round trip: " in status
         assert "To let pods through now: berth enforcement off" in status
+
+        definition = cluster.get("CustomResourceDefinition", "podusages.berth.mcp")
+        cluster.patch(definition, {"metadata": {"finalizers": ["example.com/hold"]}}).must()
+        cluster.delete(definition).must()
+        assert "FAIL  definitions: podusages.berth.mcp is being deleted\n" in cluster.berth("status").out
+        cluster.patch(definition, {"metadata": {"finalizers": []}}).must()
+        eventually(
+            lambda: "FAIL  definitions: podusages.berth.mcp does not exist" in cluster.berth("status").out
+        )
 
         # Uninstalling strands nothing, and keeps users' data.
         limit = cluster.create(objects.limit("kept"))
@@ -144,9 +228,7 @@ def test_the_life_of_an_installation(tmp_path):
         with cluster.watching(WEBHOOKS) as webhooks, cluster.watching("Account") as accounts:
             said = cluster.berth("uninstall").must()
             eventually(lambda: webhooks and accounts)
-        assert int(webhooks[0]["object"]["metadata"]["resourceVersion"]) < int(
-            accounts[0]["object"]["metadata"]["resourceVersion"]
-        )
+        assert version(webhooks[0]["object"]) < version(accounts[0]["object"])
         assert said.endswith("and so not kept: ConfigMap berth-system/resource-limit-marked\n")
         assert cluster.reread(marked) is None
         for command in ("enforcement", "enforcement off"):
@@ -164,7 +246,9 @@ def test_the_life_of_an_installation(tmp_path):
         )
         assert cluster.list("Deployment", "berth-system") == cluster.list("ValidatingAdmissionPolicy") == []
         assert cluster.post(pod(namespaces[0], **PARKED)).warnings == []
-        cluster.berth("uninstall").must()
+        assert extras(cluster) == [False, False]
+        assert cluster.get("CustomResourceDefinition", "mice.example.com")
+        assert cluster.berth("uninstall", "-ojson").json()["removed"] == []
 
-        # The other way in. Only a dry run, since the real Service would lead off loopback.
+        # The other way in. Only a dry run, since the real Service would lead nowhere.
         cluster.kubectl("apply", "--dry-run=server", "-k", ROOT / "manifests").must()

@@ -118,7 +118,7 @@ def test_a_blanked_bundle_is_repaired_and_applying_the_manifests_does_not_blank_
         cluster.patch(cluster.get(kind, "berth") | {"kind": kind}, blank, style="json").must()
 
     becomes(lambda: bundles(cluster), good, 10)
-    eventually(lambda: cluster.berth("status").code == 0)
+    eventually(lambda: cluster.status().code == 0)
 
 
 def test_replicas_that_start_together_agree_on_one_certificate(cluster, sandbox):
@@ -135,7 +135,7 @@ def test_replicas_that_start_together_agree_on_one_certificate(cluster, sandbox)
     for _ in range(30):
         assert Direct(sandbox).post("/readyz", None, method="GET") == (200, "ok")
     assert cluster.reread(secret)["data"] == made
-    eventually(lambda: cluster.berth("status").code == 0)
+    eventually(lambda: cluster.status().code == 0)
 
 
 def test_mounted_certificates_reload_and_a_bad_pair_keeps_the_last_good_one(cluster, sandbox, tmp_path):
@@ -202,31 +202,15 @@ def test_enforcement_off_works_while_berth_is_down_and_survives_the_manifests(cl
             for flags in ((), ("--server-side",)):
                 reapply_webhooks(cluster, *flags)
             stays(lambda: cluster.dry_run(large).ok, True, 0.5)
-        assert cluster.berth("status").must().startswith("ok    enforcement: off: no pod is sent to Berth")
+        assert cluster.status().must().startswith("ok    enforcement: off: no pod is sent to Berth")
 
         cluster.berth("enforcement", "observe").must()
         eventually(lambda: "Observe mode" in "".join(cluster.dry_run(large).warnings))
-        assert cluster.berth("status").must().startswith("ok    enforcement: observe")
+        assert cluster.status().must().startswith("ok    enforcement: observe")
         assert cluster.berth("enforcement").must() == "observe\n"
     finally:
         cluster.berth("enforcement", "on").must()
     assert cluster.post(large).code == 403
-
-
-@pytest.mark.portable
-def test_status_of_a_healthy_installation(cluster):
-    found = eventually(lambda: (result := cluster.berth("status", "-ojson")).must() and result.json())
-
-    assert [each["check"] for each in found["checks"]] == [
-        "enforcement",
-        "berth-admission",
-        "berth-scheduler",
-        "berth-controller",
-        "certificates",
-        "scheduler",
-        "version skew",
-        "round trip",
-    ]
 
 
 def test_a_background_task_that_dies_takes_the_health_check_with_it(cluster, sandbox):

@@ -99,6 +99,13 @@ class Cluster(Api):
     def berth(self, *arguments, **options):
         return berth(*arguments, kubeconfig=self.kubeconfig, **options)
 
+    def status(self, *flags):
+        """`berth status`, with a Plan for each Account that an earlier test left without one."""
+        named = {each["spec"]["plan"] for each in self.list("Account")}
+        for plan in named - {each["metadata"]["name"] for each in self.list("Plan")}:
+            self.own(manifest("berth.mcp/v1", "Plan", plan, spec={}))
+        return self.berth("status", *flags)
+
     def own(self, item):
         """Create something that is removed after the test."""
         self.adopt(item)

@@ -18,7 +18,6 @@ from webhook.cli.output import complain
 from webhook.cluster.client import Client, connect
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import NoCredentials
-from webhook.install.apply import NotReady
 from webhook.model.errors import BadInput, BerthError, Incomplete, Refused
 from webhook.runtime.waiting import run_event_loop
 
@@ -70,9 +69,6 @@ def run(work: Awaitable[None]) -> None:
 
     try:
         run_event_loop(main())
-    except NotReady as error:
-        complain(f"error: {error}")
-        raise typer.Exit(1) from None
     except BerthError as error:
         complain(f"error: {error.describe(_as_flag)}")
         raise typer.Exit(2 if isinstance(error, BadInput | NoCredentials) else 1) from None

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
-from webhook.cli.base import checked
+from webhook.api.arguments import checked
 from webhook.cluster.resolve import Settings
 from webhook.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES, Setting
 

@@ -1,62 +1,74 @@
 """Applying the manifests in an order that never leaves a webhook without a server behind it."""
 
-import asyncio
 import base64
-import json
-import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from webhook.admission.certificates import read_certificates
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
+from webhook.cluster.kinds import Kind
+from webhook.install.discovery import Discovery
 from webhook.install.enforcement import Enforcement, store_mode, switch_webhooks
-from webhook.install.manifests import Manifest, key_of, kind_of, settings_of
+from webhook.install.inventory import add_to_inventory
+from webhook.install.live import definition_fault, read_manifest, until_clear
+from webhook.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, admission_settings, key_of, name_of
 from webhook.install.probe import round_trip_fault
-from webhook.model.names import SYSTEM_NAMESPACE, TLS_SECRET
+from webhook.install.settings import TLS_DIR
+from webhook.install.webhook_scope import restore_scope
+from webhook.model.base import Object
+from webhook.model.errors import Refused
+from webhook.model.names import API_VERSION, SYSTEM_NAMESPACE, TLS_SECRET
 
-POLL_SECONDS = 0.2
-WEBHOOK_KINDS = tuple(each.kind for each in kinds.WEBHOOK_CONFIGURATIONS)
-
-
-class NotReady(Exception):
-    pass
-
-
-async def until_clear(what: str, fault: Callable[[], Awaitable[str | None]], seconds: float) -> None:
-    """Wait until `fault` has nothing to report. If time runs out, its last report is the error."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            found = await fault()
-        except ApiError as error:
-            found = str(error)
-        if not found:
-            return
-        if time.monotonic() > deadline:
-            raise NotReady(f"gave up waiting for {what} after {seconds:g} s: {found}")
-        await asyncio.sleep(POLL_SECONDS)
+Located = tuple[Kind[Object], Manifest]
 
 
-async def _create_unless_present(client: Client, manifest: Manifest) -> None:
+def is_plan(manifest: Manifest) -> bool:
+    """A Plan is created if it is missing. From then on, it is the operator's."""
+    return (manifest["apiVersion"], manifest["kind"]) == (API_VERSION, kinds.PLANS.kind)
+
+
+async def _locate(discovery: Discovery, manifest: Manifest) -> Located:
+    if located := await discovery.locate(manifest):
+        return located
+    raise Refused(
+        f"nothing was changed: the manifests have {name_of(manifest)}, and the cluster has no such kind in "
+        f"{manifest['apiVersion']}. Install what defines it first"
+    )
+
+
+async def _with_earlier_rules(client: Client, kind: Kind[Object], role: Manifest) -> Manifest:
+    earlier = await read_manifest(client, kind, key_of(role)) or {}
+    dropped = [rule for rule in earlier.get("rules") or () if rule not in role["rules"]]
+    return role | {"rules": [*role["rules"], *dropped]}
+
+
+async def _apply(client: Client, kind: Kind[Object], manifest: Manifest) -> None:
+    if not is_plan(manifest):
+        await client.apply(kind, manifest)
+        return
     try:
-        await client.create(kind_of(manifest), manifest)
+        await client.create(kind, manifest)
     except ApiError as error:
         if not error.is_conflict:
             raise
 
 
-async def _unestablished(client: Client, definitions: Sequence[Manifest]) -> str | None:
-    for each in definitions:
-        status = json.loads(await client.request("GET", kind_of(each).path(*key_of(each))))["status"]
-        if not any(
-            (c["type"], c["status"]) == ("Established", "True") for c in status.get("conditions") or ()
-        ):
-            return f"{key_of(each)} is not established"
-    return None
+async def _register(client: Client, configurations: Sequence[Located], *, mounts_certificates: bool) -> None:
+    # Berth would add the bundle itself, but calls would fail until it had.
+    certificates = read_certificates(await client.get(kinds.SECRETS, TLS_SECRET, SYSTEM_NAMESPACE))
+    trust = {}
+    if certificates and not mounts_certificates:
+        trust["caBundle"] = base64.b64encode(certificates.bundle).decode()
+    for kind, manifest in configurations:
+        webhooks = [hook | {"clientConfig": hook["clientConfig"] | trust} for hook in manifest["webhooks"]]
+        await client.apply(kind, manifest | {"webhooks": webhooks})
+        await restore_scope(client, kind, manifest)
+    await add_to_inventory(client, [manifest for _, manifest in configurations])
 
 
-async def install(
+async def apply_in_order(
     client: Client,
     manifests: Sequence[Manifest],
     start: Callable[[], Awaitable[None]],
@@ -65,32 +77,48 @@ async def install(
     mode: Enforcement = Enforcement.ON,
 ) -> None:
     """Install or upgrade. `start` returns once the servers are ready."""
-    progress("Applying definitions, roles and workloads")
-    for each in manifests:
-        if each["kind"] not in (*WEBHOOK_KINDS, kinds.PLANS.kind):
-            await client.apply(kind_of(each), each)
-    definitions = [each for each in manifests if each["kind"] == "CustomResourceDefinition"]
-    await until_clear("the CRDs", lambda: _unestablished(client, definitions), seconds)
-    for each in manifests:
-        if each["kind"] == kinds.PLANS.kind:
-            await _create_unless_present(client, each)  # From then on, a plan is the operator's.
+    discovery = Discovery(client, manifests)
+    namespaces: list[Located] = []
+    roles: list[Located] = []
+    built_in: list[Located] = []
+    custom: list[Located] = []
+    webhooks: list[Located] = []
+    for manifest in manifests:
+        if manifest["kind"] == "Namespace":
+            group = namespaces
+        elif manifest["kind"] in WEBHOOK_KINDS:
+            group = webhooks
+        elif manifest["kind"] in ("Role", "ClusterRole") and manifest.get("rules"):
+            group = roles
+        else:
+            group = custom if discovery.awaits_definition(manifest) else built_in
+        group.append(await _locate(discovery, manifest))
 
+    progress("Applying definitions, roles and workloads")
+    for kind, manifest in namespaces:
+        await client.apply(kind, manifest)
+    await add_to_inventory(client, [manifest for _, manifest in (*namespaces, *roles, *built_in, *custom)])
+    # The old replicas serve until the new ones are ready, so they lose no right before then.
+    for kind, role in roles:
+        await client.apply(kind, await _with_earlier_rules(client, kind, role))
+    for kind, manifest in built_in:
+        await client.apply(kind, manifest)
+    for manifest in manifests:
+        if manifest["kind"] == DEFINITION:
+            await until_clear("the CRDs", partial(definition_fault, client, key_of(manifest).name), seconds)
+    for kind, manifest in custom:
+        await _apply(client, kind, manifest)
     await store_mode(client, mode)
 
     progress("Waiting for Berth to be ready")
     await start()
+    for kind, role in roles:
+        await client.apply(kind, role)
 
     progress("Registering the webhooks")
-    # Berth would add the bundle itself, but calls would fail until it had.
-    certificates = read_certificates(await client.get(kinds.SECRETS, TLS_SECRET, SYSTEM_NAMESPACE))
-    is_own = certificates and "BERTH_TLS_DIR" not in settings_of(manifests)
-    trust = {"caBundle": base64.b64encode(certificates.bundle).decode()} if certificates and is_own else {}
-    for each in manifests:
-        if each["kind"] in WEBHOOK_KINDS:
-            webhooks = [hook | {"clientConfig": hook["clientConfig"] | trust} for hook in each["webhooks"]]
-            await client.apply(kind_of(each), each | {"webhooks": webhooks})
+    await _register(client, webhooks, mounts_certificates=TLS_DIR.variable in admission_settings(manifests))
     await switch_webhooks(client, mode)
     if mode is not Enforcement.OFF:
         await until_clear(
-            "a dry run", lambda: round_trip_fault(client, enforcing=mode is Enforcement.ON), seconds
+            "a dry run", partial(round_trip_fault, client, enforcing=mode is Enforcement.ON), seconds
         )

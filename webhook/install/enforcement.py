@@ -1,12 +1,16 @@
 """The cluster-wide switch. It works through the API server alone, so it works while Berth is down."""
 
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 from webhook.cluster import kinds
 from webhook.cluster.client import STRATEGIC_PATCH, Client
 from webhook.cluster.resolve import enforcement_mode
+from webhook.install.live import NotReady, until_clear
+from webhook.install.probe import round_trip_fault, still_called
 from webhook.model.core import Webhook
+from webhook.model.errors import Refused
 from webhook.model.labels import LabelSelector, Requirement
 from webhook.model.names import ENFORCEMENT_CONFIG_MAP, SYSTEM_NAMESPACE, WEBHOOK_CONFIGURATION
 
@@ -29,6 +33,10 @@ class Enforcement(StrEnum):
 
 def _can_block(webhook: Webhook) -> bool:
     return webhook.name.endswith("-pods.berth.mcp")
+
+
+def is_switched_off(webhook: dict[str, Any]) -> bool:
+    return webhook.get("objectSelector") == MATCHES_NOTHING.to_json()
 
 
 async def is_registered(client: Client) -> bool:
@@ -67,3 +75,24 @@ async def switch_webhooks(client: Client, mode: Enforcement) -> None:
         ]
         if found and webhooks:
             await client.patch(kind, found.key, {"webhooks": webhooks}, content_type=STRATEGIC_PATCH)
+
+
+async def installed_enforcement(client: Client) -> Enforcement:
+    if not await is_registered(client):
+        raise Refused(NOT_INSTALLED)
+    return await read_enforcement(client)
+
+
+async def set_enforcement(client: Client, mode: Enforcement) -> None:
+    """Returns once the API server acts on it."""
+    if not await is_registered(client):
+        raise Refused(NOT_INSTALLED)
+    await store_mode(client, mode)
+    await switch_webhooks(client, mode)
+    if mode is Enforcement.OFF:
+        await until_clear("the API server to stop calling Berth", partial(still_called, client), 30)
+        return
+    try:
+        await until_clear("Berth", partial(round_trip_fault, client, enforcing=mode is Enforcement.ON), 5)
+    except NotReady as error:
+        raise Refused(f"enforcement is {mode}, but governed pods may now fail: {error}") from None

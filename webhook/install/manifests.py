@@ -1,66 +1,107 @@
-"""The shipped manifests, as objects."""
+"""Finding Berth's parts among manifests, and configuring them."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from webhook.cluster.kinds import Kind
-from webhook.model.base import Key, Object
-from webhook.model.names import ADMISSION_SERVICE, SCHEDULER_DEPLOYMENT
+from webhook.cluster import kinds
+from webhook.model.base import Key
+from webhook.model.errors import BadInput
+from webhook.model.names import ADMISSION_SERVICE, CONTROLLER_DEPLOYMENT, SCHEDULER_DEPLOYMENT
 
 Manifest: TypeAlias = dict[str, Any]
 
-OWN_MANIFESTS_ANNOTATION = "berth.mcp/own-manifests"
-
-
-def find(manifests: Iterable[Manifest], kind: str, name: str) -> Manifest:
-    for each in manifests:
-        if (each["kind"], each.get("metadata", {}).get("name")) == (kind, name):
-            return each
-    raise ValueError(f"the manifests have no {kind} called {name}")
-
-
-def container(deployment: Manifest, name: str) -> dict[str, Any]:
-    containers: list[dict[str, Any]] = deployment["spec"]["template"]["spec"]["containers"]
-    return next(each for each in containers if each["name"] == name)
-
-
-def kind_of(manifest: Manifest) -> Kind[Object]:
-    """English plurals are right for every kind that Berth ships, which saves a round of discovery."""
-    word = manifest["kind"].lower()
-    plural = f"{word[:-1]}ies" if word.endswith("y") else f"{word}es" if word.endswith("s") else f"{word}s"
-    return Kind(manifest["apiVersion"], manifest["kind"], plural, Object)
+DEFINITION = "CustomResourceDefinition"
+WEBHOOK_KINDS = tuple(kind.kind for kind in kinds.WEBHOOK_CONFIGURATIONS)
+# The Deployment that runs each `berth serve` command.
+SERVERS = {
+    "admission": ADMISSION_SERVICE,
+    "extender": SCHEDULER_DEPLOYMENT,
+    "controller": CONTROLLER_DEPLOYMENT,
+}
+# manifests/webhooks.yaml says why.
+AKS_OPT_OUT = {"admissions.enforcer/disabled": "true"}
 
 
 def key_of(manifest: Manifest) -> Key:
     return Key(manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"])
 
 
-def _berth_containers(manifests: Iterable[Manifest]) -> Iterator[dict[str, Any]]:
+def name_of(manifest: Manifest) -> str:
+    return f"{manifest['kind']}/{manifest['metadata']['name']}"
+
+
+def annotations_of(manifest: Manifest) -> dict[str, str]:
+    return manifest["metadata"].get("annotations") or {}
+
+
+def annotate(manifest: Manifest, annotations: Mapping[str, str]) -> None:
+    manifest["metadata"]["annotations"] = {**annotations_of(manifest), **annotations}
+
+
+def find(manifests: Iterable[Manifest], kind: str, name: str) -> Manifest:
     for each in manifests:
-        if each["kind"] == "Deployment":
-            yield from (
-                c
-                for c in each["spec"]["template"]["spec"]["containers"]
-                if c["name"] in ("admission", "extender", "controller")
-            )
+        if name_of(each) == f"{kind}/{name}":
+            return each
+    raise BadInput(f"the manifests have no {kind} called {name}; build them from this version's manifests/")
 
 
-def settings_of(manifests: Iterable[Manifest]) -> dict[str, str]:
-    variables = (variable for each in _berth_containers(manifests) for variable in each.get("env", ()))
+def pod_spec(deployment: Manifest) -> dict[str, Any]:
+    spec: dict[str, Any] = deployment.get("spec", {}).get("template", {}).get("spec", {})
+    return spec
+
+
+def _container(deployment: Manifest, name: str, runs: str) -> dict[str, Any]:
+    """Found by what it runs, since a kustomization may rename it."""
+    containers: list[dict[str, Any]] = pod_spec(deployment).get("containers", [])
+    for each in containers:
+        if runs in " ".join(map(str, [*each.get("command", ()), *each.get("args", ())])):
+            return each
+    for each in containers:
+        if each.get("name") == name:
+            return each
+    raise BadInput(f"{name_of(deployment)} has no container that runs {runs}, and none called {name}")
+
+
+def server_container(deployment: Manifest, server: str) -> dict[str, Any]:
+    return _container(deployment, server, f"serve {server}")
+
+
+def scheduler_container(deployment: Manifest) -> dict[str, Any]:
+    return _container(deployment, "scheduler", "kube-scheduler")
+
+
+def settings_of(container: Mapping[str, Any]) -> dict[str, str]:
     return {
-        each["name"]: each["value"]
-        for each in variables
-        if each["name"].startswith("BERTH_") and "value" in each
+        variable["name"]: variable["value"]
+        for variable in container.get("env", ())
+        if variable["name"].startswith("BERTH_") and "value" in variable
     }
 
 
-def marked_as_own(manifests: list[Manifest]) -> list[Manifest]:
-    """A copy that tells a later upgrade that the shipped manifests would undo the operator's changes."""
-    manifests = copy.deepcopy(manifests)
-    metadata = find(manifests, "Deployment", ADMISSION_SERVICE)["metadata"]
-    metadata["annotations"] = metadata.get("annotations", {}) | {OWN_MANIFESTS_ANNOTATION: "true"}
-    return manifests
+def admission_settings(manifests: Iterable[Manifest]) -> dict[str, str]:
+    return settings_of(server_container(find(manifests, "Deployment", ADMISSION_SERVICE), "admission"))
+
+
+def set_variables(container: dict[str, Any], variables: Mapping[str, str]) -> None:
+    """An empty value removes the variable."""
+    changed = {name: {"name": name, "value": value} for name, value in sorted(variables.items())}
+    merged = {variable["name"]: variable for variable in container.get("env", ())} | changed
+    container["env"] = [variable for variable in merged.values() if variable.get("value") != ""]
+
+
+def split_image(image: str) -> tuple[str, str]:
+    """The repository, which may have a port, and the rest: `:TAG`, `@DIGEST`, both or nothing."""
+    registry, slash, name = image.rpartition("/")
+    bare = re.split("[:@]", name)[0]
+    return registry + slash + bare, name.removeprefix(bare)
+
+
+def at_version(image: str, version: str) -> str:
+    """An image that is pinned by a digest, or has a tag of its own making, is left as it is."""
+    repository, rest = split_image(image)
+    return f"{repository}:{version}" if re.fullmatch(r"(:v[0-9]+\.[0-9]+\.[0-9]+)?", rest) else image
 
 
 def configured(
@@ -71,15 +112,19 @@ def configured(
     scheduler_version: str | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> list[Manifest]:
-    """A copy with other images or settings. An empty setting is removed."""
+    """A copy with other images or settings."""
     manifests = copy.deepcopy(manifests)
-    scheduler = container(find(manifests, "Deployment", SCHEDULER_DEPLOYMENT), "scheduler")
-    if scheduler_version:
-        scheduler["image"] = f"{scheduler['image'].partition('@')[0].rpartition(':')[0]}:{scheduler_version}"
-    scheduler["image"] = scheduler_image or scheduler["image"]
-    for each in _berth_containers(manifests):
-        each["image"] = image or each["image"]
-        changed = {name: {"name": name, "value": value} for name, value in sorted((variables or {}).items())}
-        merged = {variable["name"]: variable for variable in each.get("env", ())} | changed
-        each["env"] = [variable for variable in merged.values() if variable.get("value") != ""]
+    scheduler = scheduler_container(find(manifests, "Deployment", SCHEDULER_DEPLOYMENT))
+    if scheduler_image:
+        scheduler["image"] = scheduler_image
+    elif scheduler_version:
+        scheduler["image"] = at_version(scheduler["image"], scheduler_version)
+    for server, deployment in SERVERS.items():
+        container = server_container(find(manifests, "Deployment", deployment), server)
+        if image:
+            container["image"] = image
+        set_variables(container, variables or {})
+    for each in manifests:
+        if each["kind"] in WEBHOOK_KINDS:
+            annotate(each, AKS_OPT_OUT)
     return manifests

@@ -1,12 +1,10 @@
 """Checking an installation, with what to do about each failure."""
 
 import base64
-import json
-import re
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from cryptography import x509
 
@@ -15,10 +13,25 @@ from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.install.enforcement import NOT_INSTALLED, Enforcement, is_registered, read_enforcement
-from webhook.install.manifests import container
+from webhook.install.inventory import read_inventory
+from webhook.install.live import (
+    definition_fault,
+    image_minor,
+    is_skewed,
+    minor_version,
+    read_deployment,
+    read_manifest,
+    rollout_fault,
+    server_version,
+)
+from webhook.install.manifests import DEFINITION, Manifest, key_of, scheduler_container
 from webhook.install.probe import round_trip_fault
+from webhook.install.webhook_scope import scope_changes
 from webhook.model.names import (
+    ACCOUNT_LABEL,
     ADMISSION_SERVICE,
+    CONTROLLER_DEPLOYMENT,
+    DEFAULT_PLAN,
     DEPLOYMENTS,
     SANDBOX_ANNOTATION,
     SCHEDULER_DEPLOYMENT,
@@ -26,6 +39,7 @@ from webhook.model.names import (
     TLS_SECRET,
     WEBHOOK_CONFIGURATION,
 )
+from webhook.runtime.shipped import shipped
 
 # Berth and cert-manager both renew far earlier, so less than this means that renewal is failing.
 EXPIRY_MARGIN = timedelta(days=14)
@@ -39,44 +53,6 @@ class Finding:
     detail: str
     remedy: str | None = None
     """Only a failure has one."""
-
-
-async def read_deployment(client: Client, name: str) -> dict[str, Any] | None:
-    try:
-        found: dict[str, Any] = json.loads(
-            await client.request("GET", kinds.WORKLOADS["Deployment"].path(SYSTEM_NAMESPACE, name))
-        )
-    except ApiError as error:
-        if error.is_missing:
-            return None
-        raise
-    return found
-
-
-async def rollout_fault(client: Client, name: str) -> str | None:
-    deployment = await read_deployment(client, name)
-    if deployment is None:
-        return f"the Deployment {name} does not exist"
-    wanted, status = deployment["spec"]["replicas"], deployment.get("status", {})
-    if (ready := status.get("availableReplicas", 0)) < wanted or not wanted:
-        return f"{ready} of {wanted} replicas of {name} are ready"
-    is_current = status.get("observedGeneration") == deployment["metadata"]["generation"]
-    return (
-        None
-        if is_current and status.get("updatedReplicas") == status.get("replicas")
-        else f"{name} is rolling out"
-    )
-
-
-async def server_version(client: Client) -> str:
-    """Without a vendor's suffix, as in `v1.31.4-eks-2d5f260`."""
-    given = json.loads(await client.request("GET", "/version"))["gitVersion"]
-    return re.split(r"[-+]", given)[0]
-
-
-def minor_version(text: str) -> int | None:
-    match = re.search(r"(?:^|:)v?1\.([0-9]+)", text.rpartition("/")[2])
-    return int(match[1]) if match else None
 
 
 async def _replicas(client: Client, name: str) -> Finding:
@@ -127,27 +103,74 @@ async def _certificates(client: Client) -> Finding:
     )
 
 
-async def _leader(client: Client) -> Finding:
-    lease = await client.get(kinds.LEASES, SCHEDULER_DEPLOYMENT, SYSTEM_NAMESPACE)
+async def _leader(client: Client, check: str, name: str, consequence: str) -> Finding:
+    lease = await client.get(kinds.LEASES, name, SYSTEM_NAMESPACE)
     renewed = lease.spec.renew_time if lease and lease.spec.holder_identity else None
     if renewed and datetime.now(UTC) - renewed < LEADER_SILENCE:
-        return Finding("scheduler", "has a leader")
-    remedy = f"{_KUBECTL} logs deploy/{SCHEDULER_DEPLOYMENT} -c scheduler"
-    return Finding("scheduler", "has no leader, so pods that ask for a resource wait", remedy)
+        return Finding(check, "has a leader")
+    return Finding(
+        check, f"has no leader, so {consequence}", f"{_KUBECTL} logs deploy/{name} --all-containers"
+    )
 
 
 async def _skew(client: Client) -> Finding:
-    deployment, server = await read_deployment(client, SCHEDULER_DEPLOYMENT), await server_version(client)
-    image = container(deployment, "scheduler")["image"] if deployment else "none"
-    ours, theirs = minor_version(image), minor_version(server)
+    deployment = await read_deployment(client, SCHEDULER_DEPLOYMENT)
+    image = scheduler_container(deployment)["image"] if deployment else "none"
+    ours, theirs = image_minor(image), minor_version(await server_version(client))
     if ours is None or theirs is None:
         return Finding("version skew", f"cannot be told from the image {image}")
+    remedy = "run berth install again, which matches the scheduler to the cluster unless its image is pinned"
+    detail = f"the scheduler is 1.{ours} and the API server 1.{theirs}"
+    return Finding("version skew", detail, remedy if is_skewed(ours, theirs) else None)
+
+
+async def _definitions(client: Client, manifests: Sequence[Manifest]) -> Finding:
+    names = [key_of(each).name for each in manifests if each["kind"] == DEFINITION]
+    if faults := [fault for name in names if (fault := await definition_fault(client, name))]:
+        remedy = (
+            "berth install --image IMAGE, and restore your objects from a backup. If a CRD is being deleted, "
+            "save its objects now, and run berth uninstall first, which lets the deletion finish"
+        )
+        return Finding("definitions", "; ".join(faults), remedy)
+    return Finding("definitions", f"{len(names)} CRDs are established")
+
+
+async def _plans(client: Client) -> Finding:
+    try:
+        plan_of = {account.name: account.spec.plan async for account in client.each(kinds.ACCOUNTS)}
+        plans = {plan.name for plan in await client.list(kinds.PLANS)}
+    except ApiError as error:
+        if not error.is_missing:
+            raise
+        return Finding("plans", "cannot be read without their CRDs", "mend the definitions")
+    async for namespace in client.each(kinds.NAMESPACES, labelSelector=ACCOUNT_LABEL):
+        if namespace.account:
+            plan_of.setdefault(namespace.account, DEFAULT_PLAN)
+    missing = Counter(plan for plan in plan_of.values() if plan not in plans)
+    if not missing:
+        return Finding("plans", "every account's Plan exists")
+    faults = [
+        f"the Plan {plan} is missing or unreadable, so the pods of {count} account(s) are refused"
+        for plan, count in sorted(missing.items())
+    ]
     remedy = (
-        None
-        if 0 <= theirs - ours <= 1
-        else "run berth install again, which matches the scheduler to the cluster"
+        "create the Plan (berth install restores a shipped one), or berth account update NAME --plan OTHER"
     )
-    return Finding("version skew", f"the scheduler is 1.{ours} and the API server 1.{theirs}", remedy)
+    return Finding("plans", "; ".join(faults), remedy)
+
+
+async def _webhooks(client: Client, manifests: Sequence[Manifest]) -> Finding:
+    """Against what `berth install` registered, or else the shipped manifests."""
+    wanted = (await read_inventory(client)).webhook_configurations or manifests
+    changes: list[str] = []
+    for kind in kinds.WEBHOOK_CONFIGURATIONS:
+        for each in wanted:
+            if each["kind"] == kind.kind:
+                changes += scope_changes(each, await read_manifest(client, kind, key_of(each)))
+    if changes:
+        remedy = "berth install undoes this; to keep it, put it in your manifests and install those with -f"
+        return Finding("webhooks", "; ".join(changes), remedy)
+    return Finding("webhooks", "are sent the requests that they were installed for")
 
 
 async def findings(client: Client) -> AsyncIterator[Finding]:
@@ -167,7 +190,14 @@ async def findings(client: Client) -> AsyncIterator[Finding]:
     for name in DEPLOYMENTS:
         yield await _replicas(client, name)
     yield await _certificates(client)
-    yield await _leader(client)
+    manifests = shipped()
+    yield await _webhooks(client, manifests)
+    yield await _definitions(client, manifests)
+    yield await _plans(client)
+    yield await _leader(client, "scheduler", SCHEDULER_DEPLOYMENT, "pods that ask for a resource wait")
+    yield await _leader(
+        client, "controller", CONTROLLER_DEPLOYMENT, "usage is not collected, and finalizers are not released"
+    )
     yield await _skew(client)
     if mode is Enforcement.OFF:
         yield Finding("round trip", "not tried while enforcement is off")

@@ -1,31 +1,63 @@
 """Taking Berth out, in an order that blocks nothing and strands nothing."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
 
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.cluster.finalizers import remove_finalizer
-from webhook.install.apply import WEBHOOK_KINDS, until_clear
-from webhook.install.manifests import Manifest, key_of, kind_of
+from webhook.install.discovery import Discovery
+from webhook.install.inventory import INVENTORY, read_inventory, without_repeats
+from webhook.install.live import until_clear
+from webhook.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, key_of, name_of
 from webhook.model.base import Key, Object
 from webhook.model.names import (
     ACCOUNT_FINALIZER,
+    API_VERSION,
     CONTROLLER_DEPLOYMENT,
     ENFORCEMENT_CONFIG_MAP,
     LIMIT_FINALIZER,
+    ORCHESTRATOR_TYPE_LABEL,
+    SPECIFIED_TYPE_LABEL,
     SYSTEM_NAMESPACE,
     TLS_SECRET,
 )
+from webhook.runtime.shipped import shipped
 
-# The namespace holds the shared ResourceLimits.
-_HOLD_USERS_DATA = ("Namespace", "CustomResourceDefinition", kinds.PLANS.kind)
+# Deleting one of these deletes what is in it.
+_CONTAINERS = ("Namespace", DEFINITION, "PersistentVolume", "PersistentVolumeClaim")
 
 
-async def _delete(client: Client, manifests: Iterable[Manifest]) -> None:
-    for each in manifests:
-        await client.delete(kind_of(each), key_of(each), propagationPolicy="Background")
+@dataclass(frozen=True)
+class Uninstallation:
+    purged: bool
+    removed: list[str]
+    kept: list[str]
+    """Installed objects that hold users' data."""
+    released: list[str]
+    """What was marked for deletion, and was held back by Berth until now."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def _holds_users_data(manifest: Manifest) -> bool:
+    labels = manifest["metadata"].get("labels", {})
+    is_limit = SPECIFIED_TYPE_LABEL in labels or ORCHESTRATOR_TYPE_LABEL in labels
+    return is_limit or manifest["kind"] in _CONTAINERS or manifest["apiVersion"] == API_VERSION
+
+
+async def _delete(client: Client, discovery: Discovery, manifests: Iterable[Manifest]) -> list[str]:
+    deleted = []
+    for manifest in manifests:
+        located = await discovery.locate(manifest)
+        if located and await client.delete(located[0], key_of(located[1]), propagationPolicy="Background"):
+            deleted.append(name_of(manifest))
+    return deleted
 
 
 async def _remove_finalizers(client: Client) -> list[str]:
@@ -37,7 +69,8 @@ async def _remove_finalizers(client: Client) -> list[str]:
             for each in await client.list(headers):
                 if finalizer in each.metadata.finalizers:
                     await remove_finalizer(client, headers, each.key, finalizer)
-                    released += [f"{kind.kind} {each.key}"] if each.metadata.deletion_timestamp else []
+                    if each.metadata.deletion_timestamp:
+                        released.append(f"{kind.kind} {each.key}")
         except ApiError as error:
             if not error.is_missing:
                 raise
@@ -55,27 +88,39 @@ async def _still_allowed(client: Client) -> str | None:
     return "another binding lets it write Accounts" if json.loads(reply)["status"]["allowed"] else None
 
 
-async def uninstall(
-    client: Client, manifests: Sequence[Manifest], progress: Callable[[str], None], *, purge: bool
-) -> list[str]:
-    """Returns what was marked for deletion, and was held back by Berth until now."""
+async def _delete_servers_state(client: Client) -> None:
+    await client.delete(kinds.CONFIG_MAPS, Key(SYSTEM_NAMESPACE, ENFORCEMENT_CONFIG_MAP))
+    await client.delete(kinds.SECRETS, Key(SYSTEM_NAMESPACE, TLS_SECRET))
+    for lease in await client.list(kinds.LEASES, SYSTEM_NAMESPACE):
+        if lease.name.startswith("berth-"):
+            await client.delete(kinds.LEASES, lease.key)
+
+
+async def uninstall(client: Client, progress: Callable[[str], None], *, purge: bool) -> Uninstallation:
+    own = shipped()
+    objects = without_repeats([*own, *(await read_inventory(client)).objects])[::-1]
+    data = [each for each in objects if _holds_users_data(each)]
+    webhooks = [each for each in objects if each["kind"] in WEBHOOK_KINDS]
+    delete = partial(_delete, client, Discovery(client))
+
     progress("Removing the webhooks")
-    await _delete(client, reversed([each for each in manifests if each["kind"] in WEBHOOK_KINDS]))
+    removed = await delete(webhooks)
 
     progress("Removing workloads, roles and policies")
-    await _delete(
-        client,
-        reversed([each for each in manifests if each["kind"] not in (*WEBHOOK_KINDS, *_HOLD_USERS_DATA)]),
-    )
+    removed += await delete(each for each in objects if each not in (*webhooks, *data))
     # A replica that is still stopping would put the finalizers back.
-    await until_clear("Berth to lose its rights", lambda: _still_allowed(client), 30)
+    await until_clear("Berth to lose its rights", partial(_still_allowed, client), 30)
 
     progress("Removing finalizers")
     released = await _remove_finalizers(client)
-    await client.delete(kinds.CONFIG_MAPS, Key(SYSTEM_NAMESPACE, ENFORCEMENT_CONFIG_MAP))
-    await client.delete(kinds.SECRETS, Key(SYSTEM_NAMESPACE, TLS_SECRET))
+    await _delete_servers_state(client)
+    await client.delete(kinds.CONFIG_MAPS, INVENTORY)
 
     if purge:
         progress("Removing Plans, Accounts, ResourceSets, usage and the namespace")
-        await _delete(client, reversed([each for each in manifests if each["kind"] in _HOLD_USERS_DATA]))
-    return released
+        # A namespace or a volume that came with the operator's manifests may hold what is none of Berth's.
+        names = set(map(name_of, own))
+        others = [each for each in data if each["kind"] in _CONTAINERS and name_of(each) not in names]
+        removed += await delete(each for each in data if each not in others)
+        data = others
+    return Uninstallation(purge, removed, list(map(name_of, data)), released)

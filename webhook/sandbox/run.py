@@ -13,9 +13,9 @@ from webhook.cluster import kinds
 from webhook.cluster.client import Client, connect
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import ApiError
-from webhook.install.apply import install, until_clear
+from webhook.install.apply import apply_in_order
+from webhook.install.live import server_version, until_clear
 from webhook.install.manifests import configured
-from webhook.install.status import server_version
 from webhook.runtime.waiting import background
 from webhook.sandbox.control_plane import ControlPlane
 from webhook.sandbox.folder import claimed, write_atomically
@@ -88,7 +88,7 @@ async def sandbox(layout: Layout, progress: Callable[[str], None]) -> AsyncItera
             if layout.kubelets:
                 Kubelet(client, tasks).start()
             await _add_nodes(client, layout.nodes)
-            await install(
+            await apply_in_order(
                 client,
                 configured(servers.manifests, scheduler_version=await server_version(client)),
                 lambda: servers.start(client, supervisor, START_SECONDS),

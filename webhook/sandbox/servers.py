@@ -5,15 +5,17 @@ import os
 import socket
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import yaml
 
+from webhook.cluster import kinds
 from webhook.cluster.client import Client
-from webhook.install.apply import WEBHOOK_KINDS, until_clear
-from webhook.install.manifests import Manifest, container, find
+from webhook.install.live import until_clear
+from webhook.install.manifests import WEBHOOK_KINDS, Manifest, find, scheduler_container, server_container
 from webhook.model.names import (
     ADMISSION_SERVICE,
     CONTROLLER_DEPLOYMENT,
@@ -28,6 +30,11 @@ from webhook.sandbox.processes import Program, Supervisor, loopback_socket, port
 
 def _address(listener: socket.socket) -> str:
     return f"127.0.0.1:{port_of(listener)}"
+
+
+async def _leaderless(client: Client, name: str) -> str | None:
+    """The cluster is new, so a Lease that exists is held."""
+    return None if await client.get(kinds.LEASES, name, SYSTEM_NAMESPACE) else "it has no leader"
 
 
 class Servers:
@@ -60,8 +67,9 @@ class Servers:
             if each["kind"] == "Deployment":
                 each["spec"]["replicas"] = 0
                 each["metadata"]["annotations"] = {SANDBOX_ANNOTATION: "true"}
-            for webhook in each["webhooks"] if each["kind"] in WEBHOOK_KINDS else ():
-                webhook["clientConfig"]["service"]["port"] = port_of(self._admission)
+            elif each["kind"] in WEBHOOK_KINDS:
+                for webhook in each["webhooks"]:
+                    webhook["clientConfig"]["service"]["port"] = port_of(self._admission)
 
     async def _kubeconfig(self, client: Client, deployment: Manifest) -> Path:
         account = deployment["spec"]["template"]["spec"]["serviceAccountName"]
@@ -117,28 +125,20 @@ class Servers:
         kubeconfig = await self._kubeconfig(client, admission)
         for name in self._replicas:
             supervisor.start(
-                self._berth(name, container(admission, "admission"), kubeconfig, self._admission)
+                self._berth(name, server_container(admission, "admission"), kubeconfig, self._admission)
             )
         scheduler = find(self.manifests, "Deployment", SCHEDULER_DEPLOYMENT)
         kubeconfig = await self._kubeconfig(client, scheduler)
         supervisor.start(
-            self._berth("extender", container(scheduler, "extender"), kubeconfig, self._extender)
+            self._berth("extender", server_container(scheduler, "extender"), kubeconfig, self._extender)
         )
-        supervisor.start(self._scheduler(container(scheduler, "scheduler"), kubeconfig))
+        supervisor.start(self._scheduler(scheduler_container(scheduler), kubeconfig))
         controller = find(self.manifests, "Deployment", CONTROLLER_DEPLOYMENT)
         kubeconfig = await self._kubeconfig(client, controller)
-        supervisor.start(self._berth("controller", container(controller, "controller"), kubeconfig))
+        supervisor.start(self._berth("controller", server_container(controller, "controller"), kubeconfig))
         await until_clear("Berth", self._unready, seconds)
-        lease = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM_NAMESPACE}/leases/{SCHEDULER_DEPLOYMENT}"
-
-        async def leaderless() -> str | None:
-            return (
-                None
-                if json.loads(await client.request("GET", lease))["spec"].get("holderIdentity")
-                else "no leader"
-            )
-
-        await until_clear("the berth scheduler", leaderless, seconds)
+        for name in (SCHEDULER_DEPLOYMENT, CONTROLLER_DEPLOYMENT):
+            await until_clear(name, partial(_leaderless, client, name), seconds)
 
     async def _unready(self) -> str | None:
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session:

@@ -2,115 +2,69 @@
 
 import json
 import sys
+from contextlib import redirect_stdout
 from dataclasses import asdict
-from functools import partial
-from typing import Annotated
+from typing import Annotated, TextIO
 
 import yaml
 from typer import Argument, Exit, Option
 
-from webhook.api.simulation import Overlay, simulate_pods
-from webhook.cli.base import BadInput, Refused, checked, with_client, with_target
+from webhook.api.arguments import checked
+from webhook.cli.base import with_client, with_target
 from webhook.cli.files import read_manifests
-from webhook.cli.output import Format, Output, complain, emit, say
-from webhook.cli.settings import DEFAULT_SHARED, read_settings
+from webhook.cli.output import Format, Output, complain, emit, say, show
 from webhook.cli.wording import print_impacts
-from webhook.cluster import kinds
 from webhook.cluster.client import Client, connect
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import NoCredentials
-from webhook.install import apply as installer
+from webhook.install import install as installer
 from webhook.install import uninstall as uninstaller
-from webhook.install.enforcement import (
-    NOT_INSTALLED,
-    Enforcement,
-    is_registered,
-    mode_manifest,
-    read_enforcement,
-    store_mode,
-    switch_webhooks,
-)
-from webhook.install.manifests import (
-    OWN_MANIFESTS_ANNOTATION,
-    Manifest,
-    configured,
-    marked_as_own,
-    settings_of,
-)
-from webhook.install.probe import round_trip_fault, still_called
-from webhook.install.settings import INSTALLABLE
-from webhook.install.status import findings, minor_version, read_deployment, rollout_fault, server_version
-from webhook.model.account import Plan
+from webhook.install.enforcement import Enforcement, installed_enforcement, set_enforcement
+from webhook.install.manifests import Manifest, name_of
+from webhook.install.preflight import PodsWouldBeRefused
+from webhook.install.schema import schema_of
+from webhook.install.status import findings
 from webhook.model.duration import parse_duration
-from webhook.model.names import (
-    ADMISSION_SERVICE,
-    DEPLOYMENTS,
-    SCHEDULER,
-    SYSTEM_NAMESPACE,
-    WEBHOOK_CONFIGURATION,
-)
-from webhook.runtime.shipped import shipped
-
-OLDEST_MINOR = 31
+from webhook.model.errors import BadInput
+from webhook.model.names import SYSTEM_NAMESPACE
 
 
-async def _matching_version(client: Client) -> str:
-    version = await server_version(client)
-    if (minor_version(version) or OLDEST_MINOR) < OLDEST_MINOR:
-        raise Refused(f"Berth needs Kubernetes 1.{OLDEST_MINOR} or later, and this cluster has {version}")
-    return version
+def _progress_aside(output: Format | None) -> redirect_stdout[TextIO]:
+    """With -o, standard output holds the result alone."""
+    return redirect_stdout(sys.stderr if output else sys.stdout)
 
 
-async def _preflight(client: Client, manifests: list[Manifest]) -> None:
-    overlay = Overlay(client)
-    for each in manifests:
-        if each["kind"] == kinds.PLANS.kind and not await overlay.get(kinds.PLANS, each["metadata"]["name"]):
-            overlay.put(kinds.PLANS, Plan.model_validate(each))
-    variables = settings_of(manifests)
-    settings = read_settings(
-        variables.get("BERTH_SHARED_NAMESPACES", DEFAULT_SHARED),
-        variables.get("BERTH_SCHEDULER_NAME", SCHEDULER),
-    )
-    impacts = await simulate_pods(overlay, settings, await client.list(kinds.PODS))
-    if refused := [each for each in impacts if each.refusal]:
-        print_impacts(refused, of=len(impacts))
-        raise Refused(
-            "nothing was installed. Use --enforcement observe to install without changing or refusing pods, "
-            "or --enforcement on to go ahead"
-        )
+def _read(file: str) -> list[Manifest]:
+    documents = read_manifests([file])
+    for document in documents:
+        document.parse(schema_of(document.content))
+    return [document.content for document in documents]
 
 
-def _refuse_to_undo(deployment: Manifest) -> None:
-    """The shipped manifests must not replace the operator's own."""
-    if "BERTH_TLS_DIR" in settings_of([deployment]):
-        raise Refused(
-            "nothing was changed: this installation mounts its certificates, as from cert-manager, and the "
-            "shipped manifests would drop them. Give your manifests with -f, such as kubectl kustomize certs/"
-        )
-    if OWN_MANIFESTS_ANNOTATION in deployment["metadata"].get("annotations", {}):
-        raise Refused(
-            "nothing was changed: this installation was made with -f, and the shipped manifests would undo "
-            "your changes. Give -f again, or to go back to the shipped ones, first run: "
-            f"kubectl -n {SYSTEM_NAMESPACE} annotate deploy/{ADMISSION_SERVICE} {OWN_MANIFESTS_ANNOTATION}-"
-        )
-
-
-async def _dry_run(
-    target: Target, manifests: list[Manifest], scheduler_image: str | None, output: Format | None
-) -> None:
-    if not scheduler_image:
+async def _dry_run(target: Target, choices: installer.Choices, output: Format | None) -> None:
+    if output and choices.scheduler_image:
+        result = await installer.dry_run(None, choices)
+    else:
         try:
             async with connect(target) as client:
-                manifests = configured(manifests, scheduler_version=await _matching_version(client))
+                result = await installer.dry_run(client, choices)
         except NoCredentials:
-            complain("warning: with no cluster to match, the scheduler's image is the one in the manifests")
+            if not choices.scheduler_image:
+                complain(
+                    "warning: with no cluster to match, the scheduler's image is the one in the manifests"
+                )
+            result = await installer.dry_run(None, choices)
     if output is Format.YAML:
-        sys.stdout.write(yaml.safe_dump_all(json.loads(json.dumps(manifests)), sort_keys=False))
+        sys.stdout.write(yaml.safe_dump_all(json.loads(json.dumps(result.manifests)), sort_keys=False))
     elif output:
-        emit({"apiVersion": "v1", "kind": "List", "items": manifests}, output)
+        emit({"apiVersion": "v1", "kind": "List", "items": result.manifests}, output)
     else:
-        for each in manifests:
-            say(f"{each['kind']}/{each['metadata']['name']} would be applied")
+        for name in map(name_of, result.manifests):
+            say(
+                f"{name} exists, and would be kept as it is"
+                if name in result.kept
+                else f"{name} would be applied"
+            )
 
 
 @with_target
@@ -120,7 +74,8 @@ async def install(
         str | None, Option(help="Berth's image, as built by make image.", show_default=False)
     ] = None,
     scheduler_image: Annotated[
-        str | None, Option(help="Instead of the kube-scheduler that matches the cluster.")
+        str | None,
+        Option(help="Instead of the matching kube-scheduler. It is remembered, and '' forgets it."),
     ] = None,
     enforcement: Annotated[
         Enforcement | None, Option(help="Unless given, it stays as it is, or starts on.")
@@ -140,62 +95,33 @@ async def install(
     """Install or upgrade Berth. It is safe to repeat."""
     if not (image or file):
         raise BadInput("give --image IMAGE: build one with make image, or push one with make push")
-    if output and not dry_run:
-        raise BadInput("-o goes with --dry-run")
     seconds = checked(parse_duration, patience)
     variables = {name: value for name, _, value in (each.partition("=") for each in settings or ())}
-    if unknown := sorted(variables.keys() - INSTALLABLE.keys()):
-        raise BadInput(
-            f"--set does not know {', '.join(unknown)}; the settings are {', '.join(sorted(INSTALLABLE))}"
-        )
-    for name, value in variables.items():
-        try:
-            if value:
-                INSTALLABLE[name].parse(value)
-        except ValueError as error:
-            raise BadInput(f"--set {name}: {error}") from None
-    manifests = [each.content for each in read_manifests([file])] if file else shipped()
-    manifests = checked(
-        lambda each: configured(each, image=image, scheduler_image=scheduler_image, variables=variables),
-        manifests,
-    )
+    choices = installer.Choices(image, scheduler_image, enforcement, variables, _read(file) if file else None)
     if dry_run:
-        await _dry_run(
-            target,
-            [*manifests, *([mode_manifest(enforcement)] if enforcement else [])],
-            scheduler_image,
-            output,
-        )
+        await _dry_run(target, choices, output)
         return
-
     async with connect(target) as client:
-        version = await _matching_version(client)
-        deployment = await read_deployment(client, ADMISSION_SERVICE)
-        if file:
-            manifests = checked(marked_as_own, manifests)
-        elif deployment:
-            _refuse_to_undo(deployment)
-        say(f"Installing on {client.server}, Kubernetes {version}")
-        manifests = configured(manifests, scheduler_version=None if scheduler_image else version)
-        # An upgrade keeps the settings that it is not told to change.
-        earlier = settings_of(filter(None, [deployment]))
-        stated = (settings_of(manifests) if file else {}) | variables
-        manifests = configured(
-            manifests,
-            variables={name: earlier[name] for name in earlier.keys() & INSTALLABLE.keys() - stated.keys()},
-        )
-        is_upgrade = await client.get(kinds.WEBHOOK_CONFIGURATIONS[1], WEBHOOK_CONFIGURATION) is not None
-        mode = enforcement or await read_enforcement(client)
-        if not (enforcement or is_upgrade) and mode is Enforcement.ON:
-            say("Checking the pods that are running")
-            await _preflight(client, manifests)
+        with _progress_aside(output):
+            try:
+                result = await installer.install(client, choices, say, seconds)
+            except PodsWouldBeRefused as error:
+                print_impacts(error.refused, of=error.total)
+                raise
+    show(
+        result, output, lambda _: say(f"Berth is installed, and enforcement is {result.enforcement}", "green")
+    )
 
-        async def until_ready() -> None:
-            for name in DEPLOYMENTS:
-                await installer.until_clear(name, partial(rollout_fault, client, name), seconds)
 
-        await installer.install(client, manifests, until_ready, say, seconds, mode)
-    say(f"Berth is installed, and enforcement is {mode}", "green")
+def _print_uninstallation(result: uninstaller.Uninstallation) -> None:
+    if not result.purged:
+        say("Berth is uninstalled; your Plans, Accounts, ResourceSets and ResourceLimits are kept")
+    elif result.kept:
+        say(f"Berth is uninstalled; from your own manifests, these are kept: {', '.join(result.kept)}")
+    else:
+        say("Berth is uninstalled")
+    if result.released:
+        say(f"Already marked for deletion, and so not kept: {', '.join(result.released)}")
 
 
 @with_client
@@ -205,56 +131,45 @@ async def uninstall(
         bool,
         Option("--purge", help=f"Also delete Plans, Accounts, ResourceSets, usage and {SYSTEM_NAMESPACE}."),
     ] = False,
+    output: Output = None,
 ) -> None:
     """Remove Berth. Your Plans, Accounts, ResourceSets and ResourceLimits stay, unless --purge."""
-    released = await uninstaller.uninstall(client, shipped(), say, purge=purge)
-    say(
-        "Berth is uninstalled"
-        + ("" if purge else "; your Plans, Accounts, ResourceSets and ResourceLimits are kept")
-    )
-    if released:
-        say(f"Already marked for deletion, and so not kept: {', '.join(released)}")
+    with _progress_aside(output):
+        result = await uninstaller.uninstall(client, say, purge=purge)
+    show(result, output, _print_uninstallation)
 
 
 @with_client
 async def status(client: Client, output: Output = None) -> None:
     """Check the installation, and say what to do about each failure."""
     found = []
-    async for each in findings(client):
-        found.append(each)
-        if not output:
-            say(
-                f"{'FAIL' if each.remedy else 'ok':<6}{each.check}: {each.detail}",
-                "red" if each.remedy else None,
-            )
-            if each.remedy:
-                say(f"      To do: {each.remedy}")
-    healthy = not any(each.remedy for each in found)
+    async for finding in findings(client):
+        found.append(finding)
+        if output:
+            continue
+        if finding.remedy:
+            say(f"FAIL  {finding.check}: {finding.detail}", "red")
+            say(f"      To do: {finding.remedy}")
+        else:
+            say(f"ok    {finding.check}: {finding.detail}")
+    healthy = not any(finding.remedy for finding in found)
     if output:
-        emit({"healthy": healthy, "checks": [asdict(each) for each in found]}, output)
+        emit({"healthy": healthy, "checks": [asdict(finding) for finding in found]}, output)
     if not healthy:
         raise Exit(1)
 
 
 @with_client
 async def enforcement(
-    client: Client, mode: Annotated[Enforcement | None, Argument(show_default=False)] = None
+    client: Client,
+    mode: Annotated[Enforcement | None, Argument(show_default=False)] = None,
+    output: Output = None,
 ) -> None:
     """Switch the whole cluster, or show the setting. `off` works while Berth is down."""
-    if not await is_registered(client):
-        raise Refused(NOT_INSTALLED)
-    if mode is None:
-        say(await read_enforcement(client))
-        return
-    await store_mode(client, mode)
-    await switch_webhooks(client, mode)
-    if mode is Enforcement.OFF:
-        await installer.until_clear("the API server to stop calling Berth", partial(still_called, client), 30)
+    if mode:
+        await set_enforcement(client, mode)
+    current = mode or await installed_enforcement(client)
+    if output:
+        emit({"enforcement": current.value}, output)
     else:
-        try:
-            await installer.until_clear(
-                "Berth", partial(round_trip_fault, client, enforcing=mode is Enforcement.ON), 5
-            )
-        except installer.NotReady as error:
-            raise Refused(f"enforcement is {mode}, but governed pods may now fail: {error}") from None
-    say(f"Enforcement is {mode}")
+        say(f"Enforcement is {current}" if mode else current)

@@ -10,8 +10,9 @@ from typing import Annotated
 
 from typer import Option
 
-from webhook.cli.base import BadInput, Refused, run, until_signalled
+from webhook.cli.base import run, until_signalled
 from webhook.cli.output import say
+from webhook.model.errors import BadInput, Refused
 from webhook.sandbox.binaries import check_folder, fetch_control_plane
 from webhook.sandbox.errors import BadChoice, SandboxError
 from webhook.sandbox.run import Layout

@@ -5,12 +5,13 @@ from collections.abc import Awaitable
 from pathlib import Path
 from typing import Annotated, Any
 
-from webhook.cli.base import BadInput, group, with_client
+from webhook.cli.base import group, with_client
 from webhook.cli.settings import DEFAULT_SHARED, SchedulerName, SharedNamespaces, option, read_settings
 from webhook.cluster.client import Client
 from webhook.cluster.resolve import Settings
 from webhook.controller.usage.monitor import Monitoring
 from webhook.install import settings
+from webhook.model.errors import BadInput
 from webhook.policy.scheduling.fit import Strategy
 from webhook.runtime.logs import configure_logging
 from webhook.server import BadSettings, Listening, serve_admission, serve_controller, serve_extender

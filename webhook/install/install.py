@@ -1,0 +1,149 @@
+"""Installing or upgrading Berth, and saying what that would do."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from webhook.cluster import kinds
+from webhook.cluster.client import Client
+from webhook.install import preflight, upgrade
+from webhook.install.apply import apply_in_order, is_plan
+from webhook.install.enforcement import Enforcement, mode_manifest, read_enforcement
+from webhook.install.live import read_deployment, rollout_fault, until_clear, until_led
+from webhook.install.manifests import (
+    Manifest,
+    annotate,
+    configured,
+    find,
+    key_of,
+    name_of,
+    scheduler_container,
+    server_container,
+)
+from webhook.install.settings import INSTALLABLE
+from webhook.model.errors import BadInput
+from webhook.model.names import (
+    ADMISSION_SERVICE,
+    CONTROLLER_DEPLOYMENT,
+    DEPLOYMENTS,
+    SCHEDULER_DEPLOYMENT,
+    WEBHOOK_CONFIGURATION,
+)
+from webhook.runtime.shipped import shipped
+from webhook.runtime.waiting import background
+
+
+@dataclass(frozen=True)
+class Choices:
+    image: str | None = None
+    scheduler_image: str | None = None
+    """None keeps an earlier choice, and an empty one withdraws it."""
+    enforcement: Enforcement | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+    own_manifests: list[Manifest] | None = None
+
+    def __post_init__(self) -> None:
+        if unknown := sorted(self.variables.keys() - INSTALLABLE.keys()):
+            raise BadInput(
+                f"--set does not know {', '.join(unknown)}; the settings are {', '.join(INSTALLABLE)}"
+            )
+        for name, value in self.variables.items():
+            try:
+                if value:
+                    INSTALLABLE[name].parse(value)
+            except ValueError as error:
+                raise BadInput(f"--set {name}: {error}") from None
+        self.manifests()
+
+    def manifests(self, kubernetes_version: str | None = None) -> list[Manifest]:
+        return configured(
+            self.own_manifests or shipped(),
+            image=self.image,
+            scheduler_image=self.scheduler_image,
+            scheduler_version=kubernetes_version,
+            variables=self.variables,
+        )
+
+
+@dataclass(frozen=True)
+class Installation:
+    server: str
+    kubernetes_version: str
+    image: str
+    scheduler_image: str
+    enforcement: Enforcement
+    is_upgrade: bool
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "server": self.server,
+            "kubernetesVersion": self.kubernetes_version,
+            "image": self.image,
+            "schedulerImage": self.scheduler_image,
+            "enforcement": self.enforcement.value,
+            "upgraded": self.is_upgrade,
+        }
+
+
+@dataclass(frozen=True)
+class DryRun:
+    manifests: list[Manifest]
+    kept: list[str]
+    """The Plans that exist, and so would not be applied, as KIND/NAME."""
+
+
+async def dry_run(client: Client | None, choices: Choices) -> DryRun:
+    """The objects depend on nothing in the cluster but its version, so they can be kept in Git."""
+    manifests = choices.manifests(await preflight.supported_version(client) if client else None)
+    if choices.enforcement:
+        manifests.append(mode_manifest(choices.enforcement))
+    plans = filter(is_plan, manifests)
+    kept = [name_of(plan) for plan in plans if client and await client.get(kinds.PLANS, key_of(plan).name)]
+    return DryRun(manifests, kept)
+
+
+async def _manifests_for(client: Client, choices: Choices, version: str) -> list[Manifest]:
+    manifests, is_own = choices.manifests(version), choices.own_manifests is not None
+    installed = {name: found for name in DEPLOYMENTS if (found := await read_deployment(client, name))}
+    if is_own:
+        annotate(find(manifests, "Deployment", ADMISSION_SERVICE), {upgrade.OWN_MANIFESTS_ANNOTATION: "true"})
+    elif ADMISSION_SERVICE in installed:
+        upgrade.refuse_to_undo(installed[ADMISSION_SERVICE])
+    upgrade.keep_settings(manifests, installed, choices.variables, is_own=is_own)
+    upgrade.keep_kubelet_ca(manifests, installed, is_own=is_own)
+    upgrade.keep_scheduler_image(manifests, installed, choices.scheduler_image, version, is_own=is_own)
+    return manifests
+
+
+async def _until_ready(client: Client, seconds: float) -> None:
+    for name in DEPLOYMENTS:
+        await until_clear(name, partial(rollout_fault, client, name), seconds)
+    async with background() as tasks:
+        elected = (SCHEDULER_DEPLOYMENT, CONTROLLER_DEPLOYMENT)
+        await asyncio.wait([tasks.create_task(until_led(client, name, seconds)) for name in elected])
+
+
+async def install(
+    client: Client, choices: Choices, progress: Callable[[str], None], seconds: float
+) -> Installation:
+    """`seconds` is how long to wait for each step."""
+    version = await preflight.supported_version(client)
+    manifests = await _manifests_for(client, choices, version)
+    await preflight.check_not_a_sandbox(client, manifests)
+    progress(f"Installing on {client.server}, Kubernetes {version}")
+    is_upgrade = await client.get(kinds.WEBHOOK_CONFIGURATIONS[1], WEBHOOK_CONFIGURATION) is not None
+    mode = choices.enforcement or await read_enforcement(client)
+    if not (choices.enforcement or is_upgrade) and mode is Enforcement.ON:
+        progress("Checking the pods that are running")
+        await preflight.check_running_pods(client, manifests)
+    await apply_in_order(client, manifests, partial(_until_ready, client, seconds), progress, seconds, mode)
+    return Installation(
+        server=client.server,
+        kubernetes_version=version,
+        image=server_container(find(manifests, "Deployment", ADMISSION_SERVICE), "admission")["image"],
+        scheduler_image=scheduler_container(find(manifests, "Deployment", SCHEDULER_DEPLOYMENT))["image"],
+        enforcement=mode,
+        is_upgrade=is_upgrade,
+    )

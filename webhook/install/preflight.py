@@ -1,0 +1,77 @@
+"""Reasons to stop before an install changes anything."""
+
+from collections.abc import Iterator, Sequence
+
+from webhook.api.arguments import checked
+from webhook.api.simulation import Impact, Overlay, simulate_pods
+from webhook.cluster import kinds
+from webhook.cluster.client import Client
+from webhook.cluster.resolve import Settings
+from webhook.install.apply import is_plan
+from webhook.install.live import OLDEST_MINOR, SERVICES, minor_version, read_manifest, server_version
+from webhook.install.manifests import WEBHOOK_KINDS, Manifest, admission_settings, key_of, name_of
+from webhook.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES
+from webhook.model.account import Plan
+from webhook.model.base import Key
+from webhook.model.errors import Refused
+from webhook.model.names import ADMISSION_SERVICE, SYSTEM_NAMESPACE, WEBHOOK_CONFIGURATION
+from webhook.runtime.http import is_loopback_host
+
+
+class PodsWouldBeRefused(Refused):
+    def __init__(self, refused: Sequence[Impact], total: int) -> None:
+        super().__init__(
+            "nothing was installed. Use --enforcement observe to install without changing or refusing pods, "
+            "or --enforcement on to go ahead"
+        )
+        self.refused = refused
+        self.total = total
+
+
+async def supported_version(client: Client) -> str:
+    version = await server_version(client)
+    if (minor_version(version) or OLDEST_MINOR) < OLDEST_MINOR:
+        raise Refused(f"Berth needs Kubernetes 1.{OLDEST_MINOR} or later, and this cluster has {version}")
+    return version
+
+
+async def check_running_pods(client: Client, manifests: Sequence[Manifest]) -> None:
+    overlay = Overlay(client)
+    for plan in filter(is_plan, manifests):
+        if not await overlay.get(kinds.PLANS, key_of(plan).name):
+            overlay.put(kinds.PLANS, Plan.model_validate(plan))
+    variables = admission_settings(manifests)
+    settings = Settings(checked(SHARED_NAMESPACES.read, variables), checked(SCHEDULER_NAME.read, variables))
+    impacts = await simulate_pods(overlay, settings, await client.list(kinds.PODS))
+    if refused := [impact for impact in impacts if impact.refusal]:
+        raise PodsWouldBeRefused(refused, len(impacts))
+
+
+def _leads_to_loopback(service: Manifest) -> bool:
+    return is_loopback_host(service.get("spec", {}).get("externalName", ""))
+
+
+def _ports(configurations: Sequence[Manifest]) -> Iterator[int]:
+    for configuration in configurations:
+        for webhook in configuration.get("webhooks", ()):
+            if service := webhook["clientConfig"].get("service"):
+                yield service.get("port", 443)
+
+
+async def check_not_a_sandbox(client: Client, manifests: Sequence[Manifest]) -> None:
+    """A sandbox can take only manifests that keep its way to the admission processes."""
+    service = await read_manifest(client, SERVICES, Key(SYSTEM_NAMESPACE, ADMISSION_SERVICE))
+    if not (service and _leads_to_loopback(service)):
+        return
+    registered = await read_manifest(client, kinds.WEBHOOK_CONFIGURATIONS[0], Key("", WEBHOOK_CONFIGURATION))
+    ports = set(_ports([each for each in manifests if each["kind"] in WEBHOOK_KINDS]))
+    keeps_port = registered is None or ports <= set(_ports([registered]))
+    if not (
+        keeps_port
+        and all(_leads_to_loopback(each) for each in manifests if name_of(each) == name_of(service))
+    ):
+        raise Refused(
+            f"nothing was changed: this cluster is a sandbox, whose Service {ADMISSION_SERVICE} leads to "
+            "local processes. No container runs there, so with these manifests it would lead nowhere, and "
+            "every governed pod would fail. A sandbox has Berth already, and takes settings from berth.env"
+        )
