@@ -4,11 +4,20 @@ IMAGE ?= mcp-berth:0.1.0
 # Never KUBECONFIG: the tests must not reach your current cluster by accident.
 TEST_CLUSTER := .kind/kubeconfig
 BIN := .venv/bin
-QUICK := -m 'not faults and not package'
+QUICK := not faults and not package
+# Each worker has a control plane of its own, and takes whole files. WORKERS=0 runs in one process.
+WORKERS ?= 2
+PARALLEL := --numprocesses=$(WORKERS) --dist=loadfile
+OLDEST := 1.31
+# What can differ between Kubernetes versions: CEL, defaulting, the charging formula and the scheduler.
+VERSIONED := $(addprefix tests/cluster/test_,accounting.py extender.py guards.py injection.py plans.py scheduling.py status.py)
+VERSIONED += tests/faults/test_scheduling_faults.py
 
 export BERTH_SANDBOX_KUBERNETES := $(KUBERNETES)
+# The tests start hundreds of processes, and without bytecode each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup run test test-faults test-package coverage lint format bench image push kind-up kind-test kind-down
+.PHONY: help setup run test test-unit test-faults test-package test-oldest coverage lint format bench image push kind-up kind-test kind-down
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -25,7 +34,10 @@ run: setup ## Start a real control plane with Berth, play the tour, and stay up 
 	@exec $(BIN)/berth sandbox --dir .sandbox --play examples/tour.sh
 
 test: setup ## Run the tests on a real control plane; KUBERNETES=1.31 for the oldest, ARGS for pytest
-	$(BIN)/pytest $(QUICK) $(ARGS)
+	$(BIN)/pytest -m '$(QUICK)' $(PARALLEL) $(ARGS)
+
+test-unit: setup ## Run the tests that need no control plane
+	$(BIN)/pytest tests/unit $(ARGS)
 
 test-faults: setup ## Run the slow tests, which kill and freeze things under load
 	$(BIN)/pytest -m faults $(ARGS)
@@ -33,12 +45,15 @@ test-faults: setup ## Run the slow tests, which kill and freeze things under loa
 test-package: setup ## Try the wheel, a git install, kind-test's selection and a tiny benchmark
 	$(BIN)/pytest -m package $(ARGS)
 
+test-oldest: setup ## Run what can differ between Kubernetes versions on the oldest that is supported
+	BERTH_SANDBOX_KUBERNETES=$(OLDEST) $(BIN)/pytest $(VERSIONED) $(ARGS)
+
 coverage: setup ## Run the tests and hold branch coverage at 100% for policy/ and above 85% overall
 	$(BIN)/coverage erase
 	$(BIN)/coverage run -m pytest tests/unit
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report --include='webhook/policy/*' --fail-under=100
-	$(BIN)/coverage run -m pytest $(QUICK) --ignore=tests/unit
+	$(BIN)/coverage run -m pytest -m '$(QUICK)' $(PARALLEL) --ignore=tests/unit $(ARGS)
 	$(BIN)/coverage combine --quiet --append
 	$(BIN)/coverage report --fail-under=85
 

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 import requests
 import yaml
 
+from tests.harness.waiting import note_server_error
+
 KINDS = {
     "v1": "Pod Node Namespace ConfigMap Secret Service ServiceAccount ResourceQuota Event "
     "PersistentVolumeClaim",
@@ -105,6 +107,8 @@ class Api:
             if not (retry and response.status_code == 429 and "Retry-After" in response.headers):
                 break
             time.sleep(int(response.headers["Retry-After"]))
+        if response.status_code == 500:
+            note_server_error(f"{method} {url}: {response.text}")
         warnings = [json.loads(each.split(" ", 2)[2]) for each in response.raw.headers.getlist("Warning")]
         is_json = "json" in response.headers.get("Content-Type", "")
         return Reply(

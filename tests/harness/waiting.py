@@ -1,28 +1,49 @@
 """Waiting on conditions."""
 
 import time
+from contextvars import ContextVar
+
+_server_errors = ContextVar("server_errors", default=None)
 
 
-def eventually(check, seconds=30, pause=0.05):
-    """Return the first true result of `check`. A failed assertion counts as not yet."""
+class ServerError(Exception):
+    """Not an AssertionError, so that no wait around it takes it for "not yet"."""
+
+
+def note_server_error(message):
+    if (errors := _server_errors.get()) is not None:
+        errors.append(message)
+
+
+def eventually(check, seconds=30, pause=0.05, outage=False):
+    """Return the first true result of `check`. A failed assertion counts as not yet.
+
+    An attempt that fails after a 500 from the API server ends the wait, unless an `outage` is expected.
+    """
     deadline = time.monotonic() + seconds
     while True:
+        errors = []
+        token = _server_errors.set(errors)
         try:
             result = check()
             assert result, f"still {result!r} after {seconds} s"
             return result
-        except AssertionError:
+        except AssertionError as failure:
+            if errors and not outage:
+                raise ServerError(errors[0]) from failure
             if time.monotonic() > deadline:
                 raise
+        finally:
+            _server_errors.reset(token)
         time.sleep(pause)
 
 
-def becomes(read, expected, seconds=30):
+def becomes(read, expected, seconds=30, outage=False):
     def check():
         assert read() == expected
         return True
 
-    eventually(check, seconds)
+    eventually(check, seconds, outage=outage)
 
 
 def stays(read, expected, seconds=1.0):

@@ -1,0 +1,28 @@
+"""The harness's own waiting, on which every cluster test depends."""
+
+import pytest
+
+from tests.harness.waiting import ServerError, eventually, note_server_error
+
+
+def failing_once():
+    attempts = []
+
+    def check():
+        attempts.append(None)
+        if len(attempts) == 1:
+            note_server_error("failed calling webhook")
+        return len(attempts) > 1
+
+    return check
+
+
+def test_a_500_ends_a_wait_and_every_wait_around_it():
+    check = failing_once()
+
+    with pytest.raises(ServerError, match="failed calling webhook"):
+        eventually(lambda: eventually(check))
+
+
+def test_a_wait_outlasts_an_outage_that_it_expects():
+    assert eventually(failing_once(), outage=True)
