@@ -197,7 +197,7 @@ spec:
                   type: array
                   items: *name
             status:
-              description: Berth's ledger record. Only Berth writes it.
+              description: For people to read. Berth writes it a few seconds after a change, and never decides by it.
               type: object
               x-kubernetes-map-type: atomic # Tracking an owner for each field slows every write.
               properties:
@@ -205,20 +205,12 @@ spec:
                   description: The sum over the account's pods.
                   type: object
                   additionalProperties: {type: string}
-                asOf:
-                  description: The resourceVersion of the pods that were summed.
-                  type: string
+                hard:
+                  description: The account's totals, with its overrides applied. What is left out has no cap.
+                  type: object
+                  additionalProperties: {type: string}
                 scope:
                   description: The namespaces that were summed.
-                  type: array
-                  items: {type: string}
-                uid:
-                  description: The object that this was written for. Any other has it from a backup, and is recounted.
-                  type: string
-                reservations:
-                  description: >-
-                    Grants that `used` does not hold yet, each as ID NAMESPACE/POD UID VERSION NAME=AMOUNT...
-                    VERSION is that of the pod which the granted write needs, or 0 for a create.
                   type: array
                   items: {type: string}
                 summary:
@@ -319,7 +311,7 @@ spec:
                         format: int32
                         minimum: 1
             status:
-              description: Berth's ledger record. Only Berth writes it.
+              description: For people to read. Berth writes it a few seconds after a change, and never decides by it.
               type: object
               x-kubernetes-map-type: atomic # Tracking an owner for each field slows every write.
               properties:
@@ -327,20 +319,8 @@ spec:
                   description: What bound pods hold.
                   type: object
                   additionalProperties: {type: string}
-                asOf:
-                  description: The resourceVersion of the pods that were summed.
-                  type: string
                 scope:
                   description: The resources that were summed.
-                  type: array
-                  items: {type: string}
-                uid:
-                  description: The object that this was written for. Any other has it from a backup, and is recounted.
-                  type: string
-                reservations:
-                  description: >-
-                    Grants that `used` does not hold yet, each as ID NAMESPACE/POD UID VERSION NAME=AMOUNT...
-                    VERSION is that of the pod which the granted write needs, or 0 for a create.
                   type: array
                   items: {type: string}
 ---

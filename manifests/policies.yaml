@@ -135,3 +135,29 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-finalizers-only}
 spec: {policyName: berth-finalizers-only, validationActions: [Deny]}
+---
+# RBAC cannot select by a prefix, and journals have generated names.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-own-leases}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: berth-system}
+    objectSelector: # So that no journal's write pays for this check.
+      matchExpressions: [{key: berth.mcp/journal, operator: DoesNotExist}]
+    resourceRules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [leases]}
+  validations:
+    - expression: |-
+        !request.userInfo.username.startsWith('system:serviceaccount:berth-system:berth-') ||
+        request.userInfo.username.endsWith(':' + request.name) ||
+        request.name.startsWith('berth-journal-')
+      reason: Forbidden
+      message: a server of Berth may write only its own Lease and the journals
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-own-leases}
+spec: {policyName: berth-own-leases, validationActions: [Deny]}

@@ -7,14 +7,13 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: berth-admission}
 rules:
-  - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods, nodes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces, configmaps], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [berth.mcp], resources: [plans, resourcesets], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, create]}
-  - {apiGroups: [berth.mcp], resources: [accounts/status], verbs: [update]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [berth]
@@ -33,6 +32,8 @@ rules:
   # RBAC cannot limit `create` to a name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [berth-admission-tls], verbs: [get, list, watch, patch]}
+  # The journals. The policy berth-own-leases narrows this.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -51,7 +52,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [berth.mcp], resources: [resourcesets], verbs: [get, list, watch]}
-  - {apiGroups: [berth.mcp], resources: [resourcesets/status], verbs: [update]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -75,8 +76,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: berth-scheduler, namespace: berth-system}
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-scheduler], verbs: [get, update]}
+  # The scheduler's own Lease and the extenders' journals. The policy berth-own-leases narrows this.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -97,7 +98,8 @@ rules:
   # The policy berth-finalizers-only narrows `patch` in these two.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, patch]}
   - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
+  - {apiGroups: [berth.mcp], resources: [accounts/status, resourcesets/status], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes/stats], verbs: [get]}
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
   - {apiGroups: [berth.mcp], resources: [podusages], verbs: [get, list, watch, create, patch]}

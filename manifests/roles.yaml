@@ -1,6 +1,6 @@
 # Roles for you to bind.
 #
-# For `berth resource set` and `collect`. Claims are in a ResourceSet's status, which this cannot write.
+# For `berth resource set` and `collect`. It can publish figures, and cannot grant anything.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: berth-collector}

@@ -105,6 +105,19 @@ webhooks:
             oldObject == null || !(name in oldObject.spec.?resources.orValue({})))
     rules:
       - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [resourcesets], scope: Cluster}
+  # This one tells every replica of a change before it is stored. Without it, they hear a moment later.
+  - name: accounts.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /validate/accounts}
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 3
+    matchConditions:
+      - name: changes-the-spec
+        expression: object.spec != oldObject.spec
+    rules:
+      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [UPDATE], resources: [accounts], scope: Cluster}
   - name: specified-limits.berth.mcp
     admissionReviewVersions: [v1]
     clientConfig:

@@ -12,35 +12,47 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import web
-from aiohttp.typedefs import Middleware
 
+from webhook.admission.accounts import AccountAdmission
 from webhook.admission.advice import WorkloadAdvice
-from webhook.admission.app import admission_app, refuse_tenants
+from webhook.admission.app import admission_app
 from webhook.admission.certificates import CertificateManager
+from webhook.admission.mutation import PodMutation
 from webhook.admission.pods import PodAdmission
 from webhook.admission.refusals import RefusalRecorder
 from webhook.admission.resource_sets import ResourceSetAdmission
 from webhook.cluster import kinds
-from webhook.cluster.accounts import AccountBook
-from webhook.cluster.cache import Cache, whole
+from webhook.cluster.addresses import TenantAddresses
+from webhook.cluster.cache import Cache
 from webhook.cluster.client import Client
-from webhook.cluster.ledger import Ledger
 from webhook.cluster.policy_cache import PolicyCache
+from webhook.cluster.quotas import NamespaceQuotas
 from webhook.cluster.resolve import Settings
-from webhook.cluster.resources import ResourceBook
+from webhook.cluster.resources import pool_pod
+from webhook.cluster.trimming import trimmed_namespace, without_last_applied
 from webhook.controller.election import Election
 from webhook.controller.finalizers import Finalizers
+from webhook.controller.status import StatusWriter
 from webhook.controller.usage.monitor import Monitor, Monitoring
 from webhook.extender.app import Extender
 from webhook.extender.binder import Binder
 from webhook.extender.nominations import Nominations
 from webhook.extender.waker import Waker
+from webhook.ledger.accounts import AccountLedger
+from webhook.ledger.pools import PoolLedger
+from webhook.ledger.usage import AccountUsage
 from webhook.model.base import Metadata
 from webhook.model.core import Node
 from webhook.model.names import CONTROLLER_DEPLOYMENT
 from webhook.policy.scheduling.fit import Strategy
 from webhook.runtime.health import Health, serve_metrics
-from webhook.runtime.http import is_loopback, open_listener, require_client_certificate, serving
+from webhook.runtime.http import (
+    is_loopback,
+    open_listener,
+    refuse_tenants,
+    require_client_certificate,
+    serving,
+)
 from webhook.runtime.tls import ServerTls
 from webhook.runtime.waiting import background, first
 
@@ -66,12 +78,13 @@ class Listening:
 @dataclass
 class _Parts:
     caches: Sequence[Cache[Any, Any]]
+    tenants: TenantAddresses
     app: web.Application = field(default_factory=web.Application)
-    ledger: Ledger[Any] | None = None
     tls: ServerTls | None = None
     before_ready: list[Job] = field(default_factory=list)
     once_ready: list[Job] = field(default_factory=list)
-    guards: Sequence[Middleware] = ()
+    needs: dict[str, asyncio.Event] = field(default_factory=dict)
+    """What readiness waits for, beside the caches and the certificate."""
 
 
 async def _run(
@@ -92,12 +105,13 @@ async def _run(
     except (OSError, ValueError) as error:
         raise BadSettings(f"cannot listen: {error}") from error
 
-    needs = {cache.name: cache.synced for cache in parts.caches}
+    needs = {cache.name: cache.synced for cache in parts.caches} | parts.needs
     health = Health(needs | ({"certificate": parts.tls.loaded} if parts.tls else {}), stopping)
-    health_app = web.Application(middlewares=parts.guards)
+    guard = refuse_tenants(parts.tenants.includes)
+    health_app = web.Application(middlewares=[guard])
     health_app.add_routes([*health.probes(), web.get("/metrics", serve_metrics)])
     parts.app.add_routes(health.probes())
-    parts.app.middlewares.extend([require_client_certificate] if listening.client_ca else parts.guards)
+    parts.app.middlewares.append(require_client_certificate if listening.client_ca else guard)
     if parts.tls and listening.tls_dir:
         tasks.create_task(parts.tls.follow(listening.tls_dir))
     for job in [*(cache.run for cache in parts.caches), *parts.before_ready]:
@@ -111,9 +125,6 @@ async def _run(
         # What is loaded by now stays, and a full collection over it would pause every request.
         gc.freeze()
         gc.set_threshold(20_000)
-        if parts.ledger:
-            parts.ledger.open()
-            stack.callback(parts.ledger.close)
         for job in parts.once_ready:
             tasks.create_task(job())
         if listener:
@@ -134,19 +145,34 @@ def _placement_and_address(node: Node) -> Node:
 async def serve_admission(client: Client, listening: Listening, settings: Settings) -> None:
     async with background() as tasks:
         policies = PolicyCache(client, settings.shared_namespaces)
-        book = AccountBook(client, policies, tasks)
-        resource_sets = ResourceSetAdmission(client)
+        usage = AccountUsage(client, policies)
+        ledger = AccountLedger(client, policies, usage)
+        quotas, resource_sets = NamespaceQuotas(client), ResourceSetAdmission(client)
         nodes = Cache(client, kinds.NODES, _placement_and_address)
         recorder = RefusalRecorder(client)
-        pods = PodAdmission(policies, book, resource_sets.published, recorder, settings)
+        pods = PodAdmission(client, policies, ledger, quotas, resource_sets.published, recorder, settings)
         tls = ServerTls(listening.client_ca)
         parts = _Parts(
-            app=admission_app(pods, resource_sets, WorkloadAdvice(policies, book, nodes, settings)),
-            ledger=book.ledger,
-            caches=[*policies.caches, book.pods, resource_sets.cache, nodes],
+            app=admission_app(
+                PodMutation(policies, pods, settings),
+                pods,
+                AccountAdmission(ledger),
+                resource_sets,
+                WorkloadAdvice(policies, usage, nodes, settings),
+            ),
+            caches=[
+                *ledger.caches,
+                *policies.caches,
+                *usage.caches,
+                quotas.cache,
+                resource_sets.cache,
+                nodes,
+            ],
+            tenants=TenantAddresses(usage.pods, policies.namespaces),
             tls=tls,
+            before_ready=[ledger.run],
             once_ready=[recorder.run],
-            guards=[refuse_tenants(book.is_tenant_address)],
+            needs={"journal": ledger.is_complete},
         )
         if listening.tls_dir is None:
             certificates = CertificateManager(client, tls)
@@ -159,14 +185,16 @@ async def serve_extender(client: Client, listening: Listening, strategy: Strateg
     if listening.client_ca and not listening.tls_dir:
         raise BadSettings("--client-ca needs --tls-dir")
     async with background() as tasks:
-        book = ResourceBook(client, tasks)
-        binder = Binder(client, book)
-        waker = Waker(book, binder.in_flight)
+        pools = PoolLedger(client)
+        namespaces = Cache(client, kinds.NAMESPACES, trimmed_namespace)
+        binder = Binder(client, pools)
+        waker = Waker(pools, binder.in_flight)
         parts = _Parts(
-            app=Extender(Nominations(book, waker.offer), binder, strategy).app(),
-            ledger=book.ledger,
-            caches=[book.pods, book.sets],
+            app=Extender(Nominations(pools, waker.offer), binder, strategy).app(),
+            caches=[*pools.caches, namespaces],
+            tenants=TenantAddresses(pools.pods, namespaces),
             tls=ServerTls(listening.client_ca) if listening.tls_dir else None,
+            before_ready=[pools.run],
             once_ready=[waker.run],
         )
         await _run(parts, listening, tasks, private=True)
@@ -182,17 +210,19 @@ async def serve_controller(
 ) -> None:
     async with background() as tasks:
         policies = PolicyCache(client, settings.shared_namespaces)
-        book = AccountBook(client, policies, tasks)
+        usage = AccountUsage(client, policies)
         nodes = Cache(client, kinds.NODES, _placement_and_address)
-        resource_sets = Cache(client, kinds.RESOURCE_SETS, whole)
+        resource_sets = Cache(client, kinds.RESOURCE_SETS, without_last_applied)
+        pool_pods = usage.pods.also(pool_pod)
         # Each is cancelled when this replica loses the Lease, and called again if it wins it back.
         jobs: list[Job] = [
             Finalizers(client, policies, settings.shared_namespaces).run,
-            Monitor(client, policies, book, nodes, resource_sets, monitoring).run,
+            StatusWriter(client, policies, usage, resource_sets, pool_pods).run,
+            Monitor(client, policies, usage, pool_pods, nodes, resource_sets, monitoring).run,
         ]
         parts = _Parts(
-            caches=[*policies.caches, book.pods, resource_sets, nodes],
+            caches=[*policies.caches, *usage.caches, resource_sets, nodes],
             once_ready=[partial(Election(client, CONTROLLER_DEPLOYMENT).run, partial(_run_together, jobs))],
-            guards=[refuse_tenants(book.is_tenant_address)],
+            tenants=TenantAddresses(usage.pods, policies.namespaces),
         )
         await _run(parts, listening, tasks)

@@ -26,13 +26,11 @@ def test_totals_equal_those_of_a_resource_quota(cluster):
     made = []
 
     def ours():
-        """Read without waiting for the record to settle: its sum, and what it has reserved."""
-        status = cluster.get("Account", tenant.name)["status"]
-        reserved = (
-            dict(pair.split("=") for pair in each.split()[4:]) for each in status.get("reservations", [])
-        )
-        parts = [amounts(status["used"]), *map(amounts, reserved)]
-        return {f"limits.{name}": sum(part[name] for part in parts) for name in ("cpu", "memory")}
+        used = amounts(cluster.used(tenant))
+        return {f"limits.{name}": used[name] for name in ("cpu", "memory")}
+
+    def agree():
+        eventually(lambda: ours() == amounts(cluster.reread(quota)["status"]["used"]), 10)
 
     @strategies.on_a_cluster(120)
     @given(strategies.pod_specs())
@@ -40,9 +38,11 @@ def test_totals_equal_those_of_a_resource_quota(cluster):
         spec |= {"runtimeClassName": runtime["metadata"]["name"]} if len(made) % 3 == 0 else {}
         if (reply := cluster.post(pod(tenant.namespace, **spec, **PARKED))).ok:
             made.append(reply.body["spec"])
-            eventually(lambda: ours() == amounts(cluster.reread(quota)["status"]["used"]), 10)
+            if len(made) % 10 == 0:  # Status is written a few times a second, and the sums accumulate.
+                agree()
 
     check()
+    agree()
     assert len(made) > 60
     assert any(each.get("restartPolicy") for spec in made for each in spec.get("initContainers", []))
     assert any("overhead" in spec for spec in made)
@@ -63,6 +63,7 @@ def test_a_terminating_pod_counts_until_twice_its_grace_period_is_over(cluster):
     tenant = cluster.tenant("free")
     slow = {"sandbox.berth.mcp/deletion-delay": "600"}
     stuck = cluster.running(cluster.create(pod(tenant.namespace, name="stuck", annotations=slow)))
+    becomes(lambda: cluster.used_cpu(tenant), "500m")
 
     cluster.delete(stuck, gracePeriodSeconds=2).must()
     deleted = time.monotonic()
@@ -161,17 +162,14 @@ def test_an_account_restored_with_its_old_status_recounts_by_itself(cluster):
     cluster.patch(tenant.account, {"metadata": {"finalizers": None}}).must()
 
     restored = cluster.create(objects.account(tenant.name, "free"))
-    ghost = f"x {tenant.namespace}/ghost x 0 cpu=100m"
-    # From another cluster, whose versions were far higher than this one's.
-    status = backup["status"] | {"asOf": "999999999999", "reservations": [ghost]}
-    cluster.patch(restored, {"status": status}, "status").must()
+    cluster.patch(restored, {"status": backup["status"]}, "status").must()
 
     becomes(lambda: cluster.used_cpu(tenant), "400m", 10)
     assert cluster.post(pod(tenant.namespace, small(cpu="101m"))).code == 403
     assert cluster.post(pod(tenant.namespace, small(cpu="100m"))).ok
 
 
-def test_a_settled_record_is_left_alone(cluster):
+def test_a_settled_status_is_left_alone(cluster):
     tenant = cluster.tenant()
     server = cluster.running(cluster.create(pod(tenant.namespace)))
     becomes(lambda: cluster.used_cpu(tenant), "500m")

@@ -33,6 +33,7 @@ def test_create_labels_the_namespaces_and_enforces_when_they_are_empty(cluster, 
     )
 
     cluster.create(pod(new, container("main", "1", "2Gi", "10Gi"), **PARKED))
+    becomes(lambda: cluster.get("Account", name).get("status", {}).get("used", {}).get("cpu"), "1")
     shown = admin.berth("account", "get", name, "-ojson").json()
     assert {key: shown[key] for key in shown if key.startswith(("max", "used")) and key != "used"} == {
         "maxCpuPerContainer": 2000,

@@ -40,8 +40,7 @@ def unwatched(cluster, **asks):
 
 
 def held(cluster, name):
-    status = cluster.get("ResourceSet", name).get("status", {})
-    return None if status.get("reservations") else list(status.get("used", {}).values())
+    return list(cluster.get("ResourceSet", name).get("status", {}).get("used", {}).values())
 
 
 def test_bind_is_safe_to_repeat_and_checks_the_pod(cluster, sandbox):
@@ -68,7 +67,7 @@ def test_two_extenders_never_grant_one_seat_twice(cluster, sandbox, tmp_path):
     assert errors.count("") == 5 == sum(bool(cluster.node_of(each)) for each in pods)
 
 
-def test_a_claim_is_undone_when_the_next_set_refuses(cluster, sandbox):
+def test_a_bind_that_one_set_refuses_holds_nothing_of_the_others(cluster, sandbox):
     first, second = sorted([unique("a"), unique("b")])
     cluster.own(resource_set(first, **{first: 1}))
     cluster.own(resource_set(second, **{second: 0}))
@@ -77,12 +76,7 @@ def test_a_claim_is_undone_when_the_next_set_refuses(cluster, sandbox):
 
     assert bind(sandbox.addresses["extender"], made, "node001") == f"not enough berth.mcp/{second} is free"
 
-    becomes(lambda: held(cluster, first), ["0"], 10)
-    # What the undoing rests on: a Binding made on the pod's earlier version can no longer land.
-    late = manifest("v1", "Binding", made["metadata"]["name"], "kube-system", target={"name": "node001"})
-    late["metadata"]["resourceVersion"] = made["metadata"]["resourceVersion"]
-    url = f"/api/v1/namespaces/kube-system/pods/{made['metadata']['name']}/binding"
-    assert cluster.call("POST", url, late).code == 409
+    assert bind(sandbox.addresses["extender"], unwatched(cluster, **{first: 1}), "node001") == ""
 
 
 def test_a_name_in_two_floating_sets_grants_nothing(cluster, sandbox):

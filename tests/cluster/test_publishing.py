@@ -113,7 +113,7 @@ def test_set_changes_all_of_its_values_or_none(cluster, collector, name):
 
     publish(f"{a}=9").must()
     assert figures(cluster, name, "value", "version", "usedOutside") == {a: (9, 2, None), b: (0.5, 42, None)}
-    assert collector.patch(before, {"status": {"reservations": []}}, "status").code == 403
+    assert collector.patch(before, {"status": {"used": {}}}, "status").code == 403
     assert "lives in one set" in collector.berth("resource", "set", "--floating=other", f"{a}=1").failure()
     assert (
         "either host or floating" in collector.berth("resource", "set", "--host=node001", f"{a}=1").failure()
@@ -196,12 +196,13 @@ def test_the_snapshot_shows_holders_and_waiters(cluster, collector, name):
     assert row[:8] == [name, "Floating", name, "3", "2", "0.5", "0.5", "1"]
     assert row[9:] == ["no", f"{namespace}/holder", "(2)", f"{namespace}/waiter"]
     assert f"Nobody publishes absent. Waiting for it: {namespace}/waiter" in lines
-    # A collector may not list pods, and reads the ledger's record instead.
-    assert [
-        each["held"]
-        for each in collector.berth("resource", "snapshot", "-ojson").json()["resources"]
-        if each["set"] == name
-    ] == [2]
+
+    def held():
+        """A collector may not list pods, and reads the set's status instead."""
+        shown = collector.berth("resource", "snapshot", "-ojson").json()["resources"]
+        return [each["held"] for each in shown if each["set"] == name]
+
+    becomes(held, [2])
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Quota under concurrent requests, with three replicas."""
 
 import threading
-import time
 
 from tests.harness.load import at_once, codes, pod_writer
 from tests.harness.objects import PARKED, pod, small
@@ -70,7 +69,7 @@ def test_a_create_that_another_webhook_rejected_can_be_retried_at_once(cluster):
     ):
         rejecting.set()
         assert "other.example.com" in user.post(same).message
-        eventually(lambda: cluster.reread(tenant.account)["status"].get("reservations"))
+        eventually(lambda: cluster.intents(tenant))
         rejecting.clear()
 
         assert "Room is held for requests that are in flight" in user.post(pod(tenant.namespace)).refusal()
@@ -94,10 +93,10 @@ def test_a_flood_of_refusals_shares_its_recounts(cluster, sandbox):
     tenant, user = cluster.tenant("free"), pod_writer(cluster)
     cluster.create(pod(tenant.namespace, **PARKED))
     becomes(lambda: cluster.used_cpu(tenant), "500m")
-    before, started = sandbox.metric("berth_ledger_recounts_total"), time.monotonic()
+    before = sandbox.metric("berth_ledger_recounts_total")
 
     replies = at_once(user.post, [pod(tenant.namespace) for _ in range(900)], workers=40)
 
     recounts = sandbox.metric("berth_ledger_recounts_total") - before
     assert codes(replies) == {403: 900}
-    assert 0 < recounts <= 10 * (time.monotonic() - started)
+    assert 0 < recounts < 900

@@ -164,9 +164,7 @@ def test_a_namespace_with_pods_joins_the_account(cluster):
         cluster.label(objects.namespace(joining), {ACCOUNT: tenant.name}).must()
         eventually(lambda: joining in cluster.reread(tenant.account)["status"]["scope"])
         # What was granted before the label may still land. From here on, nothing that was.
-        granted_before = {
-            each.split()[2] for each in cluster.reread(tenant.account)["status"].get("reservations", [])
-        }
+        granted_before = {each.uid for each in cluster.intents(tenant)}
         joined = int(cluster.call("GET", path("Pod"), limit=1).must()["metadata"]["resourceVersion"])
         churn.namespaces.append(joining)
         churn.go_on(100)
@@ -205,10 +203,9 @@ def test_the_room_of_a_create_that_failed_elsewhere_is_back_within_a_minute(clus
         rejecting.set()
         assert "other.example.com" in cluster.post(generated).message
         rejecting.clear()
-        eventually(lambda: cluster.reread(tenant.account)["status"].get("reservations"))
 
-        stays(lambda: cluster.used_cpu(tenant), None, 34)
-        becomes(lambda: cluster.used_cpu(tenant), "0", 60 - 34)
+        stays(lambda: len(cluster.intents(tenant)), 1, 34)
+        becomes(lambda: cluster.intents(tenant), [], 60 - 34)
         assert cluster.post(generated).ok
 
 
@@ -243,7 +240,9 @@ def test_a_replica_is_not_ready_until_it_has_heard_of_every_pod(cluster, tmp_pat
             eventually(lambda: is_ready(server.health))
 
 
-def test_at_most_2000_requests_wait_for_an_account_and_no_other_waits_behind_them(cluster, sandbox, tmp_path):
+def test_what_one_account_has_waiting_and_in_flight_is_bounded_and_leaves_room_for_others(
+    cluster, sandbox, tmp_path
+):
     stuck, other = cluster.tenant("enterprise"), cluster.tenant()
     for each in (stuck, other):
         becomes(lambda each=each: cluster.used_cpu(each), "0")
@@ -263,10 +262,10 @@ def test_at_most_2000_requests_wait_for_an_account_and_no_other_waits_behind_the
                 asks.append(asyncio.create_task(ask(stuck)))
                 await asyncio.sleep(0.002)
             turned_away = [await each for each in itertools.islice(asyncio.as_completed(asks), 50)]
-            unaffected = await ask(other)
             assert sum(each.done() for each in asks) == 50
             faults.hold_request = lambda _: False
-            return turned_away, unaffected, await asyncio.gather(*asks)
+            answers = await asyncio.gather(*asks)
+            return turned_away, await ask(other), answers
 
     with (
         faulty_network(cluster, "berth-admission") as (faults, kubeconfig),
@@ -274,7 +273,7 @@ def test_at_most_2000_requests_wait_for_an_account_and_no_other_waits_behind_the
         served("admission", kubeconfig, tmp_path) as server,
     ):
         eventually(lambda: is_ready(server.health))
-        faults.hold_request = lambda call: call.startswith("PUT") and stuck.name in call
+        faults.hold_request = lambda call: call.startswith("PUT") and "/leases/" in call
         turned_away, unaffected, answers = asyncio.run(flood(Direct(sandbox, server.port), faults))
 
     assert {
@@ -282,7 +281,10 @@ def test_at_most_2000_requests_wait_for_an_account_and_no_other_waits_behind_the
     } == {(429, 1)}
     assert "2000 requests are already waiting" in turned_away[0]["status"]["message"]
     assert unaffected["allowed"]
-    assert Counter(each["allowed"] for each in answers) == {True: 2000, False: 50}
+    # None of these pods is ever stored, so the first fill the account's share of the journal.
+    outcomes = Counter(each["allowed"] or each["status"]["code"] for each in answers)
+    assert outcomes.keys() == {True, 429}
+    assert 100 < outcomes[True] < 500
 
 
 @contextmanager

@@ -8,10 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness import objects
+from tests.harness.cluster import intents_in
 from tests.harness.load import at_once, peak
-from tests.harness.objects import PARKED, pod, resource_set, small, unique
+from tests.harness.objects import PARKED, manifest, pod, resource_set, small, unique
 from tests.harness.proxy import faulty_network
 from tests.harness.waiting import becomes, eventually, stays
+from webhook.model.base import Key
+from webhook.model.journal import JOURNAL_LABEL, Intent, Target, journal_annotations
+from webhook.model.quantity import UNIT
 
 pytestmark = pytest.mark.faults
 
@@ -86,13 +90,16 @@ def test_the_claim_of_an_extender_that_died_before_binding_expires(cluster, sand
     unwritable = cluster.own(
         pod("kube-system", small(asks={licence: 1}), annotations=objects.unwritable(), **PARKED)
     )
-    cluster.remove(cluster.running(cluster.create(pod(cluster.namespace(), small(asks={licence: 1})))))
-    becomes(lambda: cluster.get("ResourceSet", licence)["status"]["used"], {f"berth.mcp/{licence}": "0"})
-    claims = [
-        "{uid} {namespace}/{name} {uid} {resourceVersion} berth.mcp/{0}=1".format(licence, **each["metadata"])
-        for each in (unwritable, orphan)
-    ]
-    cluster.patch(resource_set(licence), {"status": {"reservations": claims}}, "status").must()
+    lines = []
+    for metadata in (unwritable["metadata"], orphan["metadata"]):
+        key, uid, version = Key("kube-system", metadata["name"]), metadata["uid"], metadata["resourceVersion"]
+        seat = {f"berth.mcp/{licence}": UNIT}
+        lines.append(Intent(uid, "pools", Target.POD, key, uid, seat, int(version), node=NODES[0]).to_line())
+    labels, annotations = {JOURNAL_LABEL: "pools"}, journal_annotations(1, lines, ())
+    cluster.own(
+        manifest("coordination.k8s.io/v1", "Lease", unique("dead"), "berth-system", labels, annotations)
+    )
+    cluster.until_sets_are_heard()
 
     waiter = cluster.create(pod(cluster.namespace(), small(asks={licence: 1})))
 
@@ -100,7 +107,7 @@ def test_the_claim_of_an_extender_that_died_before_binding_expires(cluster, sand
     eventually(lambda: cluster.node_of(waiter), 60)
     assert cluster.reread(orphan)["metadata"]["resourceVersion"] != orphan["metadata"]["resourceVersion"]
     # The other could not be revoked, so it still holds its seat, and held up nothing.
-    becomes(lambda: cluster.get("ResourceSet", licence)["status"]["reservations"], claims[:1])
+    assert "not enough" in cluster.parked(cluster.create(pod(cluster.namespace(), small(asks={licence: 1}))))
 
 
 def test_a_claim_is_never_made_on_a_pod_as_it_was_before_its_wake(cluster, sandbox):
@@ -113,16 +120,15 @@ def test_a_claim_is_never_made_on_a_pod_as_it_was_before_its_wake(cluster, sandb
     with (
         faulty_network(cluster, "berth-scheduler") as (faults, kubeconfig),
         sandbox.settings("extender", KUBECONFIG=kubeconfig),
-        cluster.watching("ResourceSet", fieldSelector=f"metadata.name={licence}") as events,
+        cluster.watching("Lease", "berth-system", labelSelector=f"{JOURNAL_LABEL}=pools") as events,
     ):
         faults.silence_watch = lambda url: url.endswith("/pods")
         more = {"spec": {"resources": {licence: {"value": 1, "version": 2}}}}
         cluster.patch(resource_set(licence), more).must()
         cluster.placed(waiter)
+        uid = waiter["metadata"]["uid"]
         claims = eventually(
-            lambda: [
-                line for each in events for line in each["object"].get("status", {}).get("reservations", [])
-            ]
+            lambda: [each for event in events for each in intents_in(event["object"]) if each.uid == uid]
         )
 
-    assert int(claims[0].split()[3]) > parked_at
+    assert claims[0].after > parked_at

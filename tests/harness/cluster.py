@@ -15,6 +15,7 @@ from tests.harness.api import Api, path
 from tests.harness.objects import manifest, unique
 from tests.harness.waiting import eventually
 from webhook.cli.main import app
+from webhook.model.journal import read_intent
 
 
 @dataclass
@@ -76,6 +77,12 @@ def berth(*arguments, kubeconfig=os.devnull, stdin=None):
     variables = {"KUBECONFIG": str(kubeconfig)}
     done = CliRunner().invoke(app, list(map(str, arguments)), stdin, env=variables, catch_exceptions=False)
     return Result(done.exit_code, done.stdout, done.stderr)
+
+
+def intents_in(journal):
+    return [
+        read_intent(line) for line in journal["metadata"]["annotations"]["berth.mcp/intents"].splitlines()
+    ]
 
 
 def amounts(quantities):
@@ -236,9 +243,13 @@ class Cluster(Api):
         return file
 
     def used(self, tenant):
-        """An account's usage, once nothing is in flight."""
-        status = self.get("Account", tenant.name).get("status", {})
-        return None if status.get("reservations") else status.get("used")
+        return self.get("Account", tenant.name).get("status", {}).get("used")
+
+    def journals(self, topic="accounts"):
+        return self.list("Lease", "berth-system", labelSelector=f"berth.mcp/journal={topic}")
+
+    def intents(self, tenant):
+        return [each for lease in self.journals() for each in intents_in(lease) if each.scope == tenant.name]
 
     def used_cpu(self, tenant):
         return (self.used(tenant) or {}).get("cpu")

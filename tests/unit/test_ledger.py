@@ -1,51 +1,102 @@
-"""The parts of the ledger's rules that its simulation does not drive."""
+"""The ledger's arithmetic, the journal's format, and the status that people read."""
 
-from webhook.model.base import Key
-from webhook.model.record import Record, Reservation
+from types import SimpleNamespace
+
+import pytest
+
+from tests.harness import objects
+from webhook.model.account import Account, Plan
+from webhook.model.base import Key, Object
+from webhook.model.journal import Intent, Target, journal_annotations, read_intent, read_journal
+from webhook.model.resource_set import ResourceSet
 from webhook.policy import ledger
+from webhook.policy.quota.status import MAX_UNCAPPED, account_status, set_status
 
 
-def reservation(id_, name, cpu):
-    return Reservation(id_, Key("ns", name), id_, {"cpu": cpu})
+def intent(name, cpu, uid="u", **more):
+    return Intent("id", "acme", Target.POD, Key("ns", name), uid, {"cpu": cpu}, **more)
 
 
-def test_a_batch_runs_a_total_in_which_each_name_counts_once():
-    tab = ledger.Tab(ledger.refreshed(Record().but(used={"cpu": 10}), None))
+def test_a_name_counts_once_at_the_largest_of_its_pod_and_its_intents():
+    existing = {"resized": {"cpu": 4}, "own": {"cpu": 1}}
+    intents = [intent("retried", 3), intent("retried", 5), intent("resized", 6), intent("own", 9)]
 
-    for each in (
-        reservation("1", "a", 3),
-        reservation("2", "a", 5),
-        reservation("3", "b", 1),
-        reservation("3", "b", 1),
-    ):
-        tab.add(each)
-
-    assert (len(tab), tab.committed) == (3, {"cpu": 16})
-    assert ledger.Balance(tab.record(), None).committed() == tab.committed
-    assert tab.used_with(reservation("4", "c", 2)) == {"cpu": 12}
-
-
-def test_a_cache_that_is_behind_keeps_the_sum_but_drops_what_it_has_seen_fulfilled():
-    landed, coming = reservation("1", "a", 3), reservation("2", "b", 1)
-    record = Record(as_of=9, reservations=(landed, coming)).but(used={"cpu": 10})
-    cache = ledger.View(5, {"cpu": 3}, {landed.pod: ledger.Sighting("1", 5, {"cpu": 3})}.get, ())
-
-    assert ledger.refreshed(record, cache) == ledger.Balance(record.but(reservations=(coming,)), None)
-
-
-def test_a_position_that_moved_alone_is_not_worth_a_write():
-    old = Record(as_of=1).but(used={"cpu": 1})
-
-    assert not ledger.is_worth_writing(old, old.but(as_of=2))
-    assert ledger.is_worth_writing(old, old.but(used={"cpu": 2}))
-
-
-def test_a_record_is_stored_with_a_line_for_each_reservation():
-    stored = {"asOf": "9007199254740993", "reservations": ["r ns/p u 7 cpu=500m berth.mcp/seat=1"]}
-
-    record = Record.model_validate(stored)
-
-    assert record.reservations == (
-        Reservation("r", Key("ns", "p"), "u", {"cpu": 500, "berth.mcp/seat": 1000}, 7),
+    held = ledger.held_by_others(
+        {"cpu": 10}, lambda _, key: existing.get(key.name, {}), intents, (Target.POD, Key("ns", "own"))
     )
-    assert record.to_json() == stored
+
+    assert held == {"cpu": 10 - 1 + 5 + (6 - 4)}
+
+
+@pytest.mark.parametrize(
+    ("after", "seen", "gone", "expected"),
+    [
+        (0, None, (), False),
+        (0, None, ("u",), True),
+        (0, ("u", 9), (), True),
+        (0, ("namesake", 9), (), False),
+        (9, ("u", 9), (), False),
+        (9, ("u", 10), (), True),
+    ],
+)
+def test_an_intent_is_fulfilled_only_on_evidence(after, seen, gone, expected):
+    cached = seen and SimpleNamespace(uid=seen[0], version=seen[1])
+
+    assert ledger.is_fulfilled(intent("p", 1, after=after), cached, gone) is expected
+
+
+def test_a_pod_that_is_being_bound_twice_holds_one_seat_and_room_on_each_host():
+    binds = [intent("p", 1, node="a"), intent("p", 1, node="b"), intent("q", 2, "other", node="b")]
+
+    assert [ledger.being_bound(binds, node)["cpu"] for node in (None, "a", "b")] == [3, 1, 3]
+
+
+def test_ten_accounts_that_fill_their_share_of_a_journal_leave_room_for_another():
+    free = 192_000
+    for _ in range(10):
+        own = 0
+        while ledger.has_journal_room(200, own, free):
+            own, free = own + 200, free - 200
+
+    assert ledger.has_journal_room(200, 0, free)
+
+
+def lease(annotations):
+    return Object.model_validate(
+        {"metadata": {"name": "j", "resourceVersion": "5", "annotations": annotations}}
+    )
+
+
+def test_a_journal_reads_back_as_it_was_written():
+    written = intent("p", 500, after=7, node="n")
+
+    journal = read_journal(lease(journal_annotations(3, [written.to_line()], ["w"])))
+
+    assert (journal.serial, journal.withdrawn) == (3, ("w",))
+    assert list(map(read_intent, journal.lines)) == [written]
+
+
+@pytest.mark.parametrize("edit", ["", "junk", intent("p", 1).to_line()])
+def test_an_edited_journal_is_not_taken_for_its_writers(edit):
+    annotations = journal_annotations(3, [intent("p", 500).to_line()], []) | {"berth.mcp/intents": edit}
+
+    assert not read_journal(lease(annotations)).follows(None)
+
+
+def test_an_accounts_status_has_its_effective_totals_and_a_bounded_number_of_names():
+    plan = Plan.model_validate(objects.plan("p", total={"cpu": 1, "memory": "1Gi"}))
+    account = Account.model_validate(objects.account("a", "p", overrides={"total": {"cpu": 2}}))
+
+    status = account_status(account, plan, {"y", "x"}, {f"example.com/d{n}": 1000 for n in range(500)})
+
+    assert status.model_dump(mode="json")["hard"] == {"cpu": "2", "memory": "1Gi"}
+    assert (status.scope, status.used["cpu"]) == (("x", "y"), 0)
+    assert sum("/" in name for name in status.used) == MAX_UNCAPPED
+    assert account_status(account, None, (), {}).hard == {}
+
+
+def test_a_set_gets_a_status_once_something_is_drawn_from_it():
+    seats = ResourceSet.model_validate(objects.resource_set("s", seat=3))
+
+    assert set_status(seats, {}) == seats.status
+    assert set_status(seats, {"berth.mcp/seat": 1000}).used == {"berth.mcp/seat": 1000}

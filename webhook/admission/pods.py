@@ -1,221 +1,263 @@
-"""Admitting pods. The mutating call injects; the validating call judges the final pod and reserves."""
+"""The validating call: resolve what governs the final pod, judge it, reserve its room, and respond."""
 
 import asyncio
 import logging
-import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from webhook.admission.refusals import RefusalRecorder
-from webhook.admission.review import Request, Response, retry_later
-from webhook.cluster.accounts import AccountBook
+from webhook.admission.review import Request, Response, allowed, bad_request, denied, retry_later
+from webhook.cluster.accounts import open_account
+from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
-from webhook.cluster.ledger import Busy
 from webhook.cluster.policy_cache import PolicyCache
+from webhook.cluster.quotas import NamespaceQuotas
 from webhook.cluster.resolve import Settings, resolve_namespace, resolve_pod
 from webhook.cluster.source import Source
-from webhook.model.account import Account
+from webhook.ledger.accounts import AccountLedger, Demand, Refused, Stale
+from webhook.ledger.driver import Busy
 from webhook.model.base import Key
 from webhook.model.labels import is_object_name
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts, total
-from webhook.model.record import Reservation
+from webhook.model.resource_quota import ResourceQuota
 from webhook.policy.charge import charge, demand
-from webhook.policy.injection.inject import inject, route
-from webhook.policy.injection.patch import json_patch
 from webhook.policy.pod_policy import PodPolicy, Reason
 from webhook.policy.quota import caps
-from webhook.policy.quota.verdict import (
-    Verdict,
-    check_ranges,
-    judge_create,
-    judge_resize,
-    listed,
-    refusal_message,
-)
+from webhook.policy.quota.resource_quota import check_resource_quotas
+from webhook.policy.quota.verdict import Verdict, judge_create, judge_resize, refusal_message
 from webhook.runtime.metrics import DECISIONS
 
 log = logging.getLogger(__name__)
 
 # A policy that changes under a request this often is being edited as it runs.
-ATTEMPTS = 3
+ATTEMPTS = 4
 # Observe mode must not hold a pod up for the sake of a warning.
 OBSERVE_SECONDS = 3
+RESTORED_LABEL = "velero.io/restore-name"
+_RETRYING_KINDS = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job")
+
+
+def is_controllers(pod: Pod) -> bool:
+    """Whether a built-in controller is creating it. Those try again, and all tenants share their workers."""
+    return (owner := pod.controller) is not None and owner.kind in _RETRYING_KINDS and not pod.version
+
+
+@dataclass(frozen=True)
+class Decided:
+    policy: PodPolicy
+    verdict: Verdict
+    in_flight: int = 0
+    """How many intents there are, if only they keep the pod out."""
+
+
+@dataclass(frozen=True)
+class Undecided:
+    cause: str
+
+
+Decision: TypeAlias = Decided | Undecided
+
+_CHANGING = Undecided("the pod's namespace, Account or ResourceLimit changed while it was being admitted")
+
+
+def _is_reviewable(request: Request[Pod]) -> bool:
+    pod, old = request.object, request.old_object
+    is_create = (request.operation, request.sub_resource) == ("CREATE", "") and not old
+    is_resize = (request.operation, request.sub_resource) == ("UPDATE", "resize") and bool(
+        old and old.version
+    )
+    return (is_create or is_resize) and all(
+        map(is_object_name, (request.namespace, pod.name, pod.metadata.uid))
+    )
 
 
 class PodAdmission:
     def __init__(
         self,
+        client: Client,
         policies: PolicyCache,
-        book: AccountBook,
+        ledger: AccountLedger,
+        quotas: NamespaceQuotas,
         published: Collection[str],
         recorder: RefusalRecorder,
         settings: Settings,
     ) -> None:
+        self._client = client
         self._policies = policies
-        self._book = book
+        self._ledger = ledger
+        self._quotas = quotas
         self._published = published
-        self._settings = settings
         self._recorder = recorder
+        self._settings = settings
 
-    def _first_source(self, namespace: str, in_account: bool) -> Source:
-        """The API server picked the endpoint by the namespace's label. A cache that disagrees is late."""
-        late = in_account and self._policies.account_of(namespace) is None
-        return self._policies.live if late else self._policies
+    async def validate(self, request: Request[Pod], *, in_account: bool) -> Response:
+        if not _is_reviewable(request):
+            return bad_request("this endpoint reviews the creation or resize of a pod with a name and a UID")
+        policy = await self._resolve(self._policies.source_for(request.namespace, in_account), request)
+        try:
+            async with asyncio.timeout(OBSERVE_SECONDS) if policy.observe else nullcontext():
+                decision = await self._decide(request, policy)
+        except (ApiError, Busy, TimeoutError) as error:
+            log.warning("undecided", extra={"namespace": request.namespace, "cause": str(error)})
+            decision = Undecided(str(error))
+        if isinstance(decision, Undecided) and policy.observe:
+            decision = Decided(policy, Verdict(request.object))
+        return await self._respond(request, decision)
 
     async def _resolve(self, source: Source, request: Request[Pod]) -> PodPolicy:
-        if request.sub_resource:
+        if request.old_object:
             return await resolve_namespace(source, request.namespace, self._settings)
         return await resolve_pod(source, request.object, request.namespace, self._settings)
 
-    async def mutate(self, request: Request[Pod], *, in_account: bool) -> Response:
-        """Refusing is left to the validating call, which sees the final pod and can list every violation."""
-        if (request.operation, request.sub_resource) != ("CREATE", "") or not is_object_name(
-            request.namespace
-        ):
-            return Response(400, "this endpoint reviews the creation of a pod in a namespace")
-        pod = request.object
-        policy = await self._resolve(self._first_source(request.namespace, in_account), request)
-        if not policy.observe and (absurd := check_ranges(pod)):
-            return self._refuse(request, policy, Verdict(pod, tuple(absurd)))
-        injection = inject(pod, policy)
-        if injection.violations:
-            policy = await self._resolve(self._policies.live, request)
-            injection = inject(pod, policy)
-        if policy.observe:
-            routed = route(pod, policy.scheduler_name).pod
-            paths = [operation["path"] for operation in json_patch(routed, injection.pod)]
-            changes = [f"Observe mode: Berth would change {listed(paths)}"] if paths else []
-            return Response(patch=json_patch(pod, routed), warnings=changes)
-        if injection.violations:
-            return Response()
-        return Response(patch=json_patch(pod, injection.pod), warnings=injection.warnings)
-
-    async def validate(self, request: Request[Pod], *, in_account: bool) -> Response:
-        pod, old = request.object, request.old_object
-        is_create = (request.operation, request.sub_resource) == ("CREATE", "")
-        is_resize = (request.operation, request.sub_resource) == ("UPDATE", "resize") and old and old.version
-        named = (
-            is_object_name(request.namespace)
-            and is_object_name(pod.name)
-            and is_object_name(pod.metadata.uid)
-        )
-        if not ((is_create or is_resize) and named):
-            return Response(
-                400, "this endpoint reviews the creation or resize of a pod with a name and a UID"
-            )
-
-        first = policy = await self._resolve(self._first_source(request.namespace, in_account), request)
+    async def _decide(self, request: Request[Pod], first: PodPolicy) -> Decision:
+        """By the caches first. A refusal then rests on a fresh read, unless a controller will try again."""
+        policy, quotas = first, self._quotas.cached(request.namespace)
+        is_fresh = request.dry_run  # It writes no intent, and so has no other way to catch up.
         for _ in range(ATTEMPTS):
-            verdict = judge_resize(old, pod, policy) if old and is_resize else judge_create(pod, policy)
-            verdict, held = await self._against_totals(request, policy, verdict)
-            if not verdict.violations and held is not None:
-                return self._allow(request, policy, verdict)
-            # No refusal rests on a cache.
-            judged_by, policy = policy, await self._resolve(self._policies.live, request)
-            if policy == judged_by and held is not None:
-                if self._is_mid_change(request, verdict, policy, first):
-                    break
-                return self._refuse(request, policy, verdict, held)
-        if policy.observe:
-            return self._allow(request, policy, verdict)
-        DECISIONS.labels("retry", "changing").inc()
-        return retry_later(
-            "the pod's namespace, Account or ResourceLimit changed while it was being admitted"
-        )
+            if is_fresh:
+                policy, quotas = await self._read_afresh(request, policy)
+            decision = await self._reserve(request, policy, _judge(request, policy, quotas), is_fresh)
+            if isinstance(decision, Stale):
+                policy = await self._resolve(self._policies, request)
+            elif not decision.verdict.violations:
+                return decision
+            elif is_fresh or is_controllers(request.object):
+                return _CHANGING if self._is_mid_change(request, decision, first) else decision
+            else:
+                is_fresh = True
+        return _CHANGING
 
-    def _is_mid_change(
-        self, request: Request[Pod], verdict: Verdict, policy: PodPolicy, first: PodPolicy
-    ) -> bool:
-        """Whether the pod was perhaps injected under other policy, so that a second attempt would pass."""
-        if request.sub_resource or all(each.reason is not Reason.NOT_APPLIED for each in verdict.violations):
+    async def _read_afresh(
+        self, request: Request[Pod], expected: PodPolicy
+    ) -> tuple[PodPolicy, list[ResourceQuota]]:
+        async def recount(policy: PodPolicy) -> None:
+            if policy.tenant:
+                await self._ledger.recount(policy.tenant.name)
+
+        policy, quotas, _ = await asyncio.gather(
+            self._resolve(self._policies.live, request),
+            self._quotas.live(request.namespace),
+            recount(expected),
+        )
+        if (policy.tenant and policy.tenant.name) != (expected.tenant and expected.tenant.name):
+            await recount(policy)
+        return policy, quotas
+
+    async def _reserve(
+        self, request: Request[Pod], policy: PodPolicy, verdict: Verdict, is_fresh: bool
+    ) -> Decided | Stale:
+        tenant, allowance, old = policy.tenant, policy.allowance, request.old_object
+        if tenant is None or allowance is None or verdict.charge is None:
+            return Decided(policy, verdict)
+        wanted = Demand(
+            tenant.name,
+            tenant.spec,
+            allowance,
+            Key(request.namespace, request.object.name),
+            request.object.metadata.uid,
+            verdict.charge,
+            after=old.version if old else 0,
+            had=charge(old) if old else {},
+        )
+        if verdict.violations:
+            outcome = self._ledger.estimate(wanted)  # So that the refusal lists everything.
+        else:
+            patient = is_fresh and not policy.observe
+            outcome = await self._ledger.reserve(wanted, patient=patient, dry_run=request.dry_run)
+        if isinstance(outcome, Stale):
+            return outcome
+        unseen: Amounts = {}
+        if policy.observe:
+            unsized = self._ledger.usage.unsized(tenant.name)
+            unseen = caps.estimate_unsized(unsized, charge(request.object), verdict.charge, allowance)
+        if unseen or isinstance(outcome, Refused):
+            before, after = total([outcome.before, unseen]), total([outcome.after, unseen])
+            verdict = verdict.against_totals(allowance, before, after)
+        return Decided(policy, verdict, outcome.in_flight if isinstance(outcome, Refused) else 0)
+
+    def _is_mid_change(self, request: Request[Pod], decision: Decided, first: PodPolicy) -> bool:
+        """Whether the pod was perhaps injected under another policy, so that a second attempt would pass."""
+        policy, violations = decision.policy, decision.verdict.violations
+        if request.old_object or all(each.reason is not Reason.NOT_APPLIED for each in violations):
             return False
         account = policy.tenant.name if policy.tenant else ""
         sources = [policy.limit.source] if policy.limit else []
-        late = policy.tenant is not None and self._policies.account_of(request.namespace) != account
-        return (
-            late or policy != first or self._policies.changed_just_now(request.namespace, account, *sources)
-        )
+        return policy != first or self._policies.changed_just_now(request.namespace, account, *sources)
 
-    async def _against_totals(
-        self, request: Request[Pod], policy: PodPolicy, verdict: Verdict
-    ) -> tuple[Verdict, int | None]:
-        """Add the ledger's word, with how many reservations are in the way; None if `policy` are outdated."""
-        if not policy.observe:
-            return await self._ask_ledger(request, policy, verdict)
-        try:
-            async with asyncio.timeout(OBSERVE_SECONDS):
-                return await self._ask_ledger(request, policy, verdict)
-        except (ApiError, Busy, TimeoutError):
-            return verdict, 0
+    async def _respond(self, request: Request[Pod], decision: Decision) -> Response:
+        if isinstance(decision, Undecided):
+            if not request.dry_run:
+                DECISIONS.labels("retry", "changing" if decision is _CHANGING else "busy").inc()
+            # A controller would sit out the Retry-After in one of its few workers.
+            return retry_later(decision.cause, says_when=not is_controllers(request.object))
+        policy, verdict = decision.policy, decision.verdict
+        if verdict.violations:
+            response = self.deny(request, policy, verdict, decision.in_flight)
+        else:
+            _record(request, policy, "allowed")
+            response = allowed(self._unpublished(request, verdict.pod))
+        if response.is_allowed and policy.tenant:
+            await self._open_account(request, policy.tenant.name)
+        return response
 
-    async def _ask_ledger(
-        self, request: Request[Pod], policy: PodPolicy, verdict: Verdict
-    ) -> tuple[Verdict, int | None]:
-        tenant, allowance = policy.tenant, policy.allowance
-        if tenant and not request.dry_run:
-            await self._book.ensure_exists(tenant.name)
-        if tenant is None or allowance is None or verdict.charge is None:
-            return verdict, 0
-
-        unseen: Amounts = {}
-        if policy.observe:
-            unseen = caps.estimate_unsized(
-                self._book.unsized(tenant.name), charge(request.object), verdict.charge, allowance
-            )
-
-        def fits(account: Account, before: Amounts, after: Amounts) -> bool:
-            # An observed pod goes through either way, so its warning is not worth a recount.
-            return is_current(account) and (policy.observe or not caps.shortfalls(allowance, before, after))
-
-        def is_current(account: Account) -> bool:
-            return account.spec == tenant.spec and request.namespace in account.status.scope
-
-        pod, resized = Key(request.namespace, request.object.name), request.old_object
-        version = resized.version if resized else 0
-        reservation = Reservation(
-            secrets.token_hex(6), pod, request.object.metadata.uid, verdict.charge, version
-        )
-        only_asking = request.dry_run or policy.observe or bool(verdict.violations)
-        answer = await self._book.ledger.reserve(tenant.name, reservation, fits, dry_run=only_asking)
-        if answer.fits and not policy.observe:
-            return verdict, 0
-        if not is_current(answer.owner):
-            return verdict, None
-        before, after = total([answer.before, unseen]), total([answer.after, unseen])
-        return verdict.against_totals(allowance, before, after), answer.held_by_reservations
-
-    def _allow(self, request: Request[Pod], policy: PodPolicy, verdict: Verdict) -> Response:
-        self._record(request, policy, "allowed", "")
-        unknown = () if request.sub_resource else sorted(demand(verdict.pod))
-        return Response(
-            warnings=[
-                f"Nobody publishes {name}, so the pod will wait until a ResourceSet does"
-                for name in unknown
-                if name not in self._published
-            ]
-        )
-
-    def _refuse(self, request: Request[Pod], policy: PodPolicy, verdict: Verdict, held: int = 0) -> Response:
-        terminating = self._book.terminating(policy.tenant.name) if policy.tenant else []
-        message = refusal_message(verdict, policy, terminating, held)
-        reason = verdict.violations[0].reason.value
-        self._record(request, policy, "would-refuse" if policy.observe else "refused", reason, message)
+    def deny(
+        self, request: Request[Pod], policy: PodPolicy, verdict: Verdict, in_flight: int = 0
+    ) -> Response:
+        """Observe mode turns this into a warning."""
+        terminating = self._ledger.usage.terminating(policy.tenant.name) if policy.tenant else []
+        message = refusal_message(verdict, policy, terminating, in_flight)
+        outcome = "would-refuse" if policy.observe else "refused"
+        _record(request, policy, outcome, verdict.violations[0].reason.value, message)
         if not request.dry_run:
             self._recorder.record(request.namespace, request.object, message, observed=policy.observe)
-        return Response(warnings=[f"Observe mode: {message}"]) if policy.observe else Response(403, message)
+        return (
+            allowed([f"Observe mode: {message}"]) if policy.observe else denied(message, verdict.violations)
+        )
 
-    def _record(
-        self, request: Request[Pod], policy: PodPolicy, outcome: str, reason: str, message: str = ""
-    ) -> None:
-        if request.dry_run:
+    def _unpublished(self, request: Request[Pod], pod: Pod) -> list[str]:
+        if request.old_object:
+            return []
+        return [
+            f"Nobody publishes {name}, so the pod will wait until a ResourceSet does"
+            for name in sorted(demand(pod))
+            if name not in self._published
+        ]
+
+    async def _open_account(self, request: Request[Pod], name: str) -> None:
+        """A restored pod opens none: its real Account is restored after it."""
+        is_restored = RESTORED_LABEL in request.object.metadata.labels
+        if self._policies.accounts.get(name) or request.dry_run or is_restored:
             return
-        DECISIONS.labels(outcome, reason).inc()
-        metadata = request.object.metadata
-        fields = {
-            "pod": f"{request.namespace}/{metadata.name or metadata.generate_name}",
-            "operation": request.sub_resource or "create",
-            "account": policy.tenant and policy.tenant.name,
-            "limit": policy.limit and policy.limit.name,
-            "cause": message,
-        }
-        log.info(outcome, extra={key: value for key, value in fields.items() if value})
+        try:
+            await open_account(self._client, name)
+        except ApiError as error:
+            log.warning("account not opened", extra={"account": name, "error": str(error)})
+
+
+def _judge(request: Request[Pod], policy: PodPolicy, quotas: Sequence[ResourceQuota]) -> Verdict:
+    if request.old_object:
+        return judge_resize(request.old_object, request.object, policy)
+    verdict = judge_create(request.object, policy)
+    if quotas and policy.tenant and not verdict.violations:
+        return replace(verdict, violations=tuple(check_resource_quotas(verdict.pod, quotas)))
+    return verdict
+
+
+def _record(
+    request: Request[Pod], policy: PodPolicy, outcome: str, reason: str = "", message: str = ""
+) -> None:
+    if request.dry_run:
+        return
+    DECISIONS.labels(outcome, reason).inc()
+    metadata = request.object.metadata
+    fields = {
+        "pod": f"{request.namespace}/{metadata.name or metadata.generate_name}",
+        "operation": request.sub_resource or "create",
+        "account": policy.tenant and policy.tenant.name,
+        "limit": policy.limit and policy.limit.name,
+        "cause": message,
+    }
+    log.info(outcome, extra={key: value for key, value in fields.items() if value})

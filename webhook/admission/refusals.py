@@ -6,10 +6,10 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
-from webhook.cluster.events import event_manifest
+from webhook.cluster.events import event_manifest, write_event
+from webhook.cluster.trimming import MAX_NAME_LENGTH
 from webhook.model.core import ObjectReference
 from webhook.model.pod import Pod
 from webhook.runtime.recent import Recent
@@ -21,7 +21,7 @@ REFUSED, WOULD_REFUSE = "PodRefused", "PodWouldBeRefused"
 WRITES_PER_SECOND = 5
 # Beyond this many subjects in a namespace within the window, the rest share one Event.
 MAX_SUBJECTS, WINDOW_SECONDS = 10, 600
-MAX_NAMESPACES = 1000
+MAX_NAMESPACES = 5000
 
 
 @dataclass
@@ -40,9 +40,9 @@ class RefusalRecorder:
 
     def _subject(self, namespace: str, pod: Pod) -> ObjectReference:
         if owner := pod.controller:
-            subject = ObjectReference(
-                api_version=owner.api_version, kind=owner.kind, name=owner.name, uid=owner.uid
-            )
+            # The API server takes any text here, of any length.
+            given = owner.model_dump(include={"api_version", "kind", "name", "uid"})
+            subject = ObjectReference(**{key: text[:MAX_NAME_LENGTH] for key, text in given.items()})
         else:
             subject = ObjectReference(
                 api_version="v1", kind="Pod", name=pod.metadata.generate_name or pod.name
@@ -86,20 +86,8 @@ class RefusalRecorder:
             await asyncio.sleep(1 / WRITES_PER_SECOND)
 
     async def _write(self, item: _Pending) -> None:
-        metadata = item.event["metadata"]
-        for _ in range(3):
-            try:
-                if stored := await self._client.get(kinds.EVENTS, metadata["name"], metadata["namespace"]):
-                    latest = {key: item.event[key] for key in ("message", "lastTimestamp")}
-                    changes = latest | {"count": stored.count + item.count}
-                    await self._client.patch(kinds.EVENTS, stored.key, changes, if_version=stored.version)
-                else:
-                    await self._client.create(kinds.EVENTS, item.event | {"count": item.count})
-                return
-            except ApiError as error:
-                if not error.is_conflict:
-                    log.warning(
-                        "refusal not recorded",
-                        extra={"namespace": metadata["namespace"], "error": str(error)},
-                    )
-                    return
+        try:
+            await write_event(self._client, item.event | {"count": item.count})
+        except ApiError as error:
+            namespace = item.event["metadata"]["namespace"]
+            log.warning("refusal not recorded", extra={"namespace": namespace, "error": str(error)})

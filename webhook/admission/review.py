@@ -4,7 +4,7 @@ import asyncio
 import base64
 import logging
 import re
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, Literal, TypeVar
@@ -16,9 +16,11 @@ from pydantic_core import to_json
 from yarl import URL
 
 from webhook.cluster.errors import ApiError
-from webhook.cluster.ledger import Busy
+from webhook.ledger.driver import Busy
 from webhook.model.base import Model, Object, describe_errors
 from webhook.model.wire import parse_json
+from webhook.policy.pod_policy import Violation
+from webhook.policy.quota.verdict import MAX_VIOLATIONS
 from webhook.runtime.http import json_response, parse_body, read_body
 
 log = logging.getLogger(__name__)
@@ -62,16 +64,20 @@ class Review(Model, Generic[R]):
 class Response:
     code: int = 200
     message: str = ""
+    details: Mapping[str, Any] | None = None
     warnings: Sequence[str] = ()
     patch: Sequence[Any] = ()
 
+    @property
+    def is_allowed(self) -> bool:
+        return self.code == 200
+
     def to_json(self, uid: str) -> dict[str, Any]:
-        response: dict[str, Any] = {"uid": uid, "allowed": self.code == 200}
-        if self.code != 200:
+        response: dict[str, Any] = {"uid": uid, "allowed": self.is_allowed}
+        if not self.is_allowed:
             response["status"] = {"code": self.code, "reason": _REASONS[self.code], "message": self.message}
-        if self.code == 429:
-            # The API server turns this into Retry-After, on which clients try again by themselves.
-            response["status"]["details"] = {"retryAfterSeconds": 1}
+        if self.details:
+            response["status"]["details"] = self.details
         if self.warnings:
             # The API server drops a warning that has a control character.
             response["warnings"] = [" ".join(each.split()) for each in self.warnings]
@@ -80,8 +86,31 @@ class Response:
         return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
 
 
-def retry_later(cause: str) -> Response:
-    return Response(429, f"Berth cannot decide yet: {cause}. Try again.")
+def allowed(warnings: Sequence[str] = (), patch: Sequence[Any] = ()) -> Response:
+    return Response(warnings=warnings, patch=patch)
+
+
+def denied(message: str, violations: Sequence[Violation]) -> Response:
+    """With one cause for each violation, so that a program need not parse the message."""
+    causes = [
+        {"reason": each.reason, "message": each.message} | ({"field": each.resource} if each.resource else {})
+        for each in violations[:MAX_VIOLATIONS]
+    ]
+    return Response(403, message, {"causes": causes})
+
+
+def invalid(message: str) -> Response:
+    return Response(422, message)
+
+
+def bad_request(message: str) -> Response:
+    return Response(400, message)
+
+
+def retry_later(cause: str, *, says_when: bool = True) -> Response:
+    """The API server turns the details into Retry-After, on which clients try again by themselves."""
+    details = {"retryAfterSeconds": 1} if says_when else None
+    return Response(429, f"Berth cannot decide yet: {cause}. Try again.", details)
 
 
 @lru_cache(maxsize=16)
@@ -102,11 +131,11 @@ def endpoint(
     review = Review[Request[model]]  # type: ignore[valid-type]
 
     def undecided(response: Response) -> Response:
-        return Response(warnings=[f"not checked: {response.message}"]) if advisory else response
+        return allowed([f"not checked: {response.message}"]) if advisory else response
 
     async def answer(request: Request[T], seconds: float) -> Response:
         if request.kind.kind not in kinds:
-            return Response(400, f"this endpoint reviews {', '.join(kinds)}, not {request.kind.kind[:70]!r}")
+            return bad_request(f"this endpoint reviews {', '.join(kinds)}, not {request.kind.kind[:70]!r}")
         try:
             async with asyncio.timeout(seconds):
                 return await decide(request)
@@ -126,7 +155,7 @@ def endpoint(
             uid = parse_body(body, Review[Header], "an AdmissionReview").request.uid
             cause = "; ".join(describe_errors(error)[:5])
             return json_response(
-                undecided(Response(400, f"Berth cannot read this request: {cause}")).to_json(uid)
+                undecided(bad_request(f"Berth cannot read this request: {cause}")).to_json(uid)
             )
         del body  # It may be large, and the answer may have to wait.
         return json_response((await answer(request, _seconds_allowed(http.raw_path))).to_json(request.uid))

@@ -7,13 +7,12 @@ from webhook.cli.usage_view import bar, specified_unit
 from webhook.model.account import Account, Plan, PlanSpec
 from webhook.model.names import ANY_RESOURCE, CPU, SIZES
 from webhook.model.quantity import UNIT, Amounts, format_quantity
-from webhook.policy.ledger import Balance, is_foreign
 from webhook.policy.quota.caps import TOTALS
 
 
 def allocated(account: Account) -> Amounts | None:
-    """With what is reserved for pods that were just admitted. None until Berth has counted."""
-    return None if is_foreign(account) else Balance(account.status, None).committed()
+    """None until Berth has counted."""
+    return account.status.used or None
 
 
 def allowance_of(account: Account, plan: Plan | None) -> PlanSpec:

@@ -98,7 +98,6 @@ class Cache(Store[T, V]):
         self.name = name or kind.plural
         self.position = 0
         self.synced = asyncio.Event()
-        self.is_following = False
         self.listed_at = 0
         """The `moment` at which the last complete list began."""
         self.starts_after: asyncio.Event | None = None
@@ -138,7 +137,6 @@ class Cache(Store[T, V]):
         self.position, self.listed_at, self._heard_at = position, began, time.monotonic()
         for store, listed in lists:
             store.end_list(listed)
-        self.is_following = True
         self.synced.set()
         log.info("cache listed", extra={"cache": self.name, "objects": len(self.items)})
 
@@ -184,7 +182,6 @@ class Cache(Store[T, V]):
                 await first(self._watch(), self._break_on_request())
             except ApiError as error:
                 # Any break leads to a list, not only 410: the server may be back with a restored etcd.
-                self.is_following = False
                 log.warning("cache interrupted", extra={"cache": self.name, "error": str(error)})
             pause = 0.1 if time.monotonic() - started > 10 else min(pause * 2, MAX_PAUSE_SECONDS)
             await asyncio.sleep(pause * random.uniform(0.5, 1))

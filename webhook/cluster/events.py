@@ -1,10 +1,12 @@
-"""Writing Kubernetes Events."""
+"""Writing Kubernetes Events. Each caller paces itself."""
 
 import hashlib
 from datetime import UTC, datetime
 from typing import Any
 
 from webhook.cluster import kinds
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError, retrying
 from webhook.model.core import ObjectReference
 from webhook.model.names import EVENT_LABEL
 
@@ -37,3 +39,21 @@ def event_manifest(
         lastTimestamp=now,
         count=1,
     )
+
+
+async def write_event(client: Client, event: dict[str, Any]) -> None:
+    """Create it, or add its count to the Event of the same name."""
+    name, namespace = event["metadata"]["name"], event["metadata"]["namespace"]
+
+    async def count_again() -> None:
+        if stored := await client.get(kinds.EVENTS, name, namespace):
+            latest = {key: event[key] for key in ("message", "lastTimestamp")}
+            changes = latest | {"count": stored.count + event["count"]}
+            await client.patch(kinds.EVENTS, stored.key, changes, if_version=stored.version)
+
+    try:
+        await client.create(kinds.EVENTS, event)
+    except ApiError as error:
+        if not error.is_conflict:
+            raise
+        await retrying(count_again)

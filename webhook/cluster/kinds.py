@@ -21,6 +21,7 @@ from webhook.model.core import (
 from webhook.model.names import API_VERSION
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import LimitConfigMap, Template
+from webhook.model.resource_quota import ResourceQuota
 from webhook.model.resource_set import ResourceSet
 from webhook.model.usage import PodUsage
 from webhook.model.workload import Workload
@@ -65,6 +66,7 @@ CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps", ConfigMap)
 LIMITS = CONFIG_MAPS.read_as(LimitConfigMap)
 TEMPLATES = CONFIG_MAPS.read_as(Template)
 VOLUME_CLAIMS = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", VolumeClaim)
+RESOURCE_QUOTAS = Kind("v1", "ResourceQuota", "resourcequotas", ResourceQuota)
 EVENTS = Kind("v1", "Event", "events", ClusterEvent)
 PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", PriorityClass)
 DISRUPTION_BUDGETS = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", DisruptionBudget)

@@ -111,6 +111,10 @@ class PolicyCache:
             return cached  # It has been parsed already.
         return found and _TRIM.get(wanted[0], trimming.trimmed)(found)
 
+    def source_for(self, namespace: str, in_account: bool) -> Source:
+        """The API server picks a webhook by the namespace's label. A cache that disagrees with it is late."""
+        return self.live if in_account and self.account_of(namespace) is None else self
+
     def account_of(self, namespace: str) -> str | None:
         found = self.namespaces.get(namespace)
         return found.account if found else None

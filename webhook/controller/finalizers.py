@@ -60,6 +60,7 @@ class Finalizers:
         self._changed.set()
 
     async def run(self) -> NoReturn:
+        self._changed.set()
         while True:
             await self._changed.wait()
             self._changed.clear()

@@ -1,31 +1,26 @@
-"""Bind: claim in the ledger, then create the Binding.
+"""Bind: reserve in the ledger, then create the Binding.
 
-Claim and Binding are both tied to one version of the pod. Once the pod has another version, it is bound and
-counted, or that Binding can never land. So a claim is undone, or an unclear outcome made clear, by touching
-the pod, and nothing is ever freed on a guess.
+The intent and the Binding are both tied to one version of the pod. Once the pod has another version, it is
+bound and counted, or that Binding can never land. So an unclear outcome is made clear by touching the pod,
+and nothing is ever freed on a guess.
 """
 
 import asyncio
 import json
 import logging
-import secrets
-import time
-from functools import partial
 from typing import Any
 
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
-from webhook.cluster.ledger import Busy
-from webhook.cluster.resources import PoolPod, ResourceBook, pool_pod
+from webhook.cluster.resources import PoolPod, pool_pod
 from webhook.extender.protocol import BindArguments
+from webhook.ledger.driver import Busy
+from webhook.ledger.pools import PoolLedger, Refused
 from webhook.model.base import Key
 from webhook.model.names import GRANT_ANNOTATION, RESOURCE_PREFIX
 from webhook.model.pod import Pod
-from webhook.model.quantity import UNIT, Amounts
-from webhook.model.record import Reservation
-from webhook.model.resource_set import ResourceSet
-from webhook.policy.scheduling.fit import claim_obstacles, naming_obstacle, sets_to_claim
+from webhook.model.quantity import UNIT
 
 log = logging.getLogger(__name__)
 
@@ -38,22 +33,18 @@ class NotBound(Exception):
     pass
 
 
-def _claim_fits(claim: Amounts, owner: ResourceSet, _: Amounts, after: Amounts) -> bool:
-    return not claim_obstacles(owner, claim, after, time.time())
-
-
 class Binder:
-    def __init__(self, client: Client, book: ResourceBook) -> None:
+    def __init__(self, client: Client, pools: PoolLedger) -> None:
         self._client = client
-        self._book = book
+        self._pools = pools
         self.in_flight: list[Key] = []
         self._ahead: dict[Key, int] = {}
         """The versions that the scheduler has of pods that the cache is late on."""
-        book.pods.listen(self._on_pod)
+        pools.pods.listen(self._on_pod)
 
     def hear_of(self, pod: Pod) -> None:
-        """Note the scheduler's version. A claim on an older one is void, and loses the pod its turn."""
-        cached = self._book.pods.items.get(pod.key)
+        """Note the scheduler's version. An intent on an older one is void, and loses the pod its turn."""
+        cached = self._pools.pods.items.get(pod.key)
         if cached and cached.uid == pod.metadata.uid and cached.version < pod.version:
             self._ahead[pod.key] = pod.version
 
@@ -63,7 +54,7 @@ class Binder:
 
     def _latest(self, key: Key) -> PoolPod | None:
         """A pod's demand cannot change, so only the version need be newer."""
-        cached = self._book.pods.items.get(key)
+        cached = self._pools.pods.items.get(key)
         return cached and cached._replace(version=self._ahead.pop(key, cached.version))
 
     async def bind(self, request: BindArguments) -> None:
@@ -86,7 +77,7 @@ class Binder:
             raise NotBound(str(error)) from error
         finally:
             self.in_flight.remove(request.pod)
-            self._book.changed.set()
+            self._pools.changed.set()
 
     async def _read(self, request: BindArguments) -> PoolPod:
         pod = await self._client.get(kinds.PODS, request.name, request.namespace)
@@ -99,11 +90,9 @@ class Binder:
         grant: dict[str, Any] = {}
         try:
             async with asyncio.timeout(BIND_SECONDS):
-                await self._claim(request, pod, grant)
+                grant = await self._reserve(request, pod) if pod.demand else {}
                 await self._create_binding(request, pod, grant)
         except NotBound:
-            if grant:
-                await self._book.touch(request.pod, pod.version)
             # The cache may be late: an earlier call for this very pod may hold what we were refused.
             if (await self._read(request)).node == request.node:
                 return True
@@ -111,29 +100,24 @@ class Binder:
         except (ApiError, Busy, TimeoutError) as error:
             if isinstance(error, ApiError) and (error.is_conflict or error.is_missing):
                 return False
-            await self._book.touch(request.pod, pod.version)
+            if grant:
+                await self._pools.touch(request.pod, pod.version)
             raise NotBound(str(error) or "the API server did not answer in time") from error
         log.info("granted", extra={"pod": str(request.pod), "node": request.node, "grant": grant})
         return True
 
-    async def _claim(self, request: BindArguments, pod: PoolPod, grant: dict[str, Any]) -> None:
-        snapshot = self._book.snapshot(time.time())
-        if obstacle := naming_obstacle(snapshot, pod.demand):
-            raise NotBound(obstacle)
-        for name, claim in sets_to_claim(snapshot, pod.demand, request.node).items():
-            reservation = Reservation(secrets.token_hex(6), request.pod, pod.uid, claim, pod.version)
-            answer = await self._book.ledger.reserve(name, reservation, partial(_claim_fits, claim))
-            if not answer.fits:
-                obstacles = claim_obstacles(answer.owner, claim, answer.after, time.time())
-                raise NotBound("; ".join(obstacles))
-            grant |= {
-                resource.removeprefix(RESOURCE_PREFIX): {
-                    "amount": amount // UNIT,
-                    "set": name,
-                    "version": answer.owner.entries[resource].version,
-                }
-                for resource, amount in claim.items()
+    async def _reserve(self, request: BindArguments, pod: PoolPod) -> dict[str, Any]:
+        outcome = await self._pools.reserve(request.pod, pod, request.node)
+        if isinstance(outcome, Refused):
+            raise NotBound("; ".join(outcome.obstacles))
+        return {
+            resource.removeprefix(RESOURCE_PREFIX): {
+                "amount": pod.demand[resource] // UNIT,
+                "set": source.name,
+                "version": source.entries[resource].version,
             }
+            for resource, source in outcome.sets.items()
+        }
 
     async def _create_binding(self, request: BindArguments, pod: PoolPod, grant: dict[str, Any]) -> None:
         metadata: dict[str, Any] = {"name": request.name, "uid": request.uid}

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Callable, Collection
 
-from webhook.cluster.resources import PoolPod, ResourceBook
+from webhook.cluster.resources import PoolPod
+from webhook.ledger.pools import PoolLedger
 from webhook.model.base import Key
 from webhook.model.pod import Pod
 from webhook.policy.charge import demand
@@ -15,15 +16,15 @@ EXPECT_SECONDS = 5
 
 
 class Nominations:
-    def __init__(self, book: ResourceBook, on_release: Callable[[str], None]) -> None:
-        self._book = book
+    def __init__(self, pools: PoolLedger, on_release: Callable[[str], None]) -> None:
+        self._pools = pools
         self._on_release = on_release
         self._nominees: dict[Key, Nominee] = {}
         self._expected: dict[Key, asyncio.TimerHandle] = {}
-        book.pods.listen(self._on_pod)
+        pools.pods.listen(self._on_pod)
 
     def snapshot_for(self, pod: Pod, now: float) -> Snapshot:
-        return set_aside(self._book.snapshot(now), ahead_of(pod.key, pod.spec.priority, self._nominees))
+        return set_aside(self._pools.snapshot(now), ahead_of(pod.key, pod.spec.priority, self._nominees))
 
     def expect(self, pod: Pod, nodes: Collection[str]) -> None:
         """The scheduler is about to evict for `pod`, on one of `nodes`."""
@@ -38,7 +39,7 @@ class Nominations:
             self._follow_cache(key)
 
     def _follow_cache(self, key: Key) -> None:
-        pod = self._book.pods.items.get(key)
+        pod = self._pools.pods.items.get(key)
         self._set(key, Nominee(pod.priority, pod.demand, [pod.nominated]) if pod and pod.nominated else None)
 
     def _set(self, key: Key, new: Nominee | None) -> None:

@@ -17,7 +17,7 @@ from webhook.model.names import (
     RESOURCE_PREFIX,
 )
 from webhook.model.quantity import Size
-from webhook.model.record import Owner
+from webhook.model.status import WithStatus
 
 MAX_WEIGHT = 1_000_000
 
@@ -89,7 +89,7 @@ class AccountSpec(Model):
         return plan.with_defaults.merged(self.overrides)
 
 
-class Account(Owner):
+class Account(WithStatus):
     spec: AccountSpec = AccountSpec()
 
     @property

@@ -90,6 +90,8 @@ class PodSpec(Model):
     scheduler_name: str = DEFAULT_SCHEDULER
     node_name: str = ""
     host_network: bool = False
+    active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
     priority: int = 0
     priority_class_name: str = ""
     preemption_policy: str = ""

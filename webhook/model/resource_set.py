@@ -11,7 +11,7 @@ from webhook.model.base import Model
 from webhook.model.labels import LabelName
 from webhook.model.names import RESOURCE_PREFIX
 from webhook.model.quantity import UNIT
-from webhook.model.record import Owner
+from webhook.model.status import WithStatus
 
 MAX_VALUE = 10**18
 MAX_VERSION = 2**63 - 1
@@ -62,7 +62,7 @@ class ResourceSetSpec(Model):
     resources: dict[LabelName, Entry] = {}
 
 
-class ResourceSet(Owner):
+class ResourceSet(WithStatus):
     spec: ResourceSetSpec
 
     @property

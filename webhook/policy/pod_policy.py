@@ -20,6 +20,7 @@ class Reason(StrEnum):
     PER_CONTAINER = "per-container"
     PRIORITY = "priority"
     QUOTA = "quota"
+    RESOURCE_QUOTA = "resource-quota"
     TOO_LARGE = "too-large"
     INVALID = "invalid"
 

@@ -6,7 +6,7 @@ import os
 import socket
 import ssl
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
@@ -111,6 +111,18 @@ async def require_client_certificate(request: web.Request, handler: Handler) -> 
     if not request.get_extra_info("peercert"):
         raise web.HTTPUnauthorized(text="a client certificate is required")
     return await handler(request)
+
+
+def refuse_tenants(is_tenant: Callable[[str], bool]) -> Middleware:
+    """The API server presents no credentials by default, so a tenant's pod could pass itself off as it."""
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if is_tenant(caller_address(request)):
+            raise web.HTTPForbidden(text="pods in an account's namespace may not call Berth")
+        return await handler(request)
+
+    return guard
 
 
 def timed(name: str, handler: Handler) -> Handler:

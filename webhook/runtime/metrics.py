@@ -10,10 +10,13 @@ DECISIONS = Counter("berth_decisions_total", "Verdicts on pods", ["outcome", "re
 REQUEST_SECONDS = Histogram("berth_request_seconds", "Time to answer a call", ["handler"], buckets=_SECONDS)
 BINDS = Counter("berth_binds_total", "Bind calls", ["outcome"])
 WAKES = Counter("berth_wakes_total", "Waiting pods sent back to the scheduler")
-LEDGER_WRITES = Counter("berth_ledger_writes_total", "Writes of a ledger record", ["outcome"])
+LEDGER_WRITES = Counter("berth_ledger_writes_total", "Writes of this process's journal", ["outcome"])
 for _outcome in ("ok", "conflict", "error"):
     LEDGER_WRITES.labels(_outcome)  # A counter that is born at 1 shows no rate.
-LEDGER_RECOUNTS = Counter("berth_ledger_recounts_total", "Ledger records rebuilt from a list of pods")
+LEDGER_RECOUNTS = Counter(
+    "berth_ledger_recounts_total", "Fresh reads of an account's usage, before a refusal"
+)
+STATUS_WRITES = Counter("berth_status_writes_total", "Writes of an Account's or a ResourceSet's status")
 RELISTS = Counter("berth_cache_lists_total", "Full lists made to fill a cache", ["cache"])
 REFRESHES = Counter("berth_cache_refreshes_total", "Live reads of one namespace or object", ["cache"])
 CACHE_AGE = Gauge("berth_cache_age_seconds", "Time since a cache last heard from the API server", ["cache"])

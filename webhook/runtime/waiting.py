@@ -1,11 +1,13 @@
 """Waiting on signals and on tasks."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import uvloop
+
+T = TypeVar("T")
 
 
 async def signalled(event: asyncio.Event, seconds: float | None) -> None:
@@ -29,6 +31,19 @@ async def first(*waits: Awaitable[object]) -> None:
         for each in tasks:
             each.cancel()
             each.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+
+async def a_few_at_a_time(
+    work: Callable[[T], Awaitable[object]], items: Collection[T], most: int = 4
+) -> None:
+    """So that one caller cannot take all of the connections to the API server."""
+    queue = iter(items)
+
+    async def worker() -> None:
+        for item in queue:
+            await work(item)
+
+    await asyncio.gather(*(worker() for _ in range(min(most, len(items)))))
 
 
 class _Finished(Exception):

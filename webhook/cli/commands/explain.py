@@ -257,8 +257,6 @@ async def _explain_account(overlay: Overlay, client: Client, name: str, settings
     lines += [
         ("Problem", each) for each in await limit_faults(client, account.spec, account.status.scope, settings)
     ]
-    if account.status.reservations:
-        lines.append(("In flight", listed([str(each.pod) for each in account.status.reservations])))
     if account.metadata.deletion_timestamp:
         lines.append(("Deletion", "it goes when no namespace names it"))
     for namespace in account.status.scope:

@@ -12,25 +12,26 @@ from typing import TypeVar
 from prometheus_client import REGISTRY
 
 from webhook.cluster import kinds
-from webhook.cluster.accounts import AccountBook
-from webhook.cluster.cache import Cache
+from webhook.cluster.cache import Cache, Store
 from webhook.cluster.client import Client
 from webhook.cluster.kubelets import kubelets
 from webhook.cluster.policy_cache import PolicyCache
-from webhook.cluster.resources import recorded_pools
+from webhook.cluster.resources import PoolPod, recorded_pools
 from webhook.cluster.usage import WRITES_PER_SECOND
 from webhook.controller.usage.gauges import ClusterGauges, Figures
 from webhook.controller.usage.sources import METRICS_SECONDS, Round, Watched
 from webhook.controller.usage.writer import UsageWriter
+from webhook.ledger.usage import AccountUsage
 from webhook.model.account import Account, PlanSpec
 from webhook.model.base import Key
 from webhook.model.core import Node, ObjectReference
 from webhook.model.formats import format_limit
 from webhook.model.names import ALERTS_ANNOTATION, ANY_RESOURCE, CPU, RESOURCE_PREFIX, SIZES
+from webhook.model.pod import Pod
 from webhook.model.quantity import UNIT, Amounts
 from webhook.model.resource_set import ResourceSet
 from webhook.policy.quota.caps import TOTALS
-from webhook.policy.usage import FRESH_FOR, account_alerts, is_alerting, why_unknown
+from webhook.policy.usage import FRESH_FOR, account_alerts, is_alerting, running, why_unknown
 from webhook.runtime.waiting import background
 
 # How many pods or sets are gone through before the leader's other jobs get a turn.
@@ -46,28 +47,34 @@ class Monitoring:
     kubelet_ca: Path | None
 
 
+def _if_running(pod: Pod) -> Watched | None:
+    found = running(pod)
+    return found and Watched(pod.metadata.uid, found)
+
+
 class Monitor:
     def __init__(
         self,
         client: Client,
         policies: PolicyCache,
-        book: AccountBook,
+        usage: AccountUsage,
+        pool_pods: Store[Pod, PoolPod],
         nodes: Cache[Node, Node],
         sets: Cache[ResourceSet, ResourceSet],
         settings: Monitoring,
     ) -> None:
         self._client = client
         self._policies = policies
-        self._book = book
+        self._usage = usage
+        self._running = usage.pods.also(_if_running)
+        self._pool_pods = pool_pods
         self._nodes = nodes
         self._sets = sets
         self._settings = settings
 
     def _watched(self, key: Key) -> Watched | None:
-        pod = self._book.pods.items.get(key)
-        if pod and pod.running and (pod.running.is_marked or self._policies.account_of(key.namespace)):
-            return Watched(pod.uid, pod.running)
-        return None
+        pod = self._running.items.get(key)
+        return pod if pod and (pod.running.is_marked or self._policies.account_of(key.namespace)) else None
 
     async def run(self) -> None:
         writer, gauges = UsageWriter(self._client, self._watched, self._settings.threshold), ClusterGauges()
@@ -99,14 +106,11 @@ class Monitor:
 
     async def _survey_pods(self, figures: Figures) -> dict[Key, Watched]:
         """The pods to collect from. Those that wait are counted on the way."""
-        found = {}
-        async for key, pod in _in_slices(self._book.pods.items):
-            if watched := self._watched(key):
-                found[key] = watched
-            for resource in pod.amounts if pod.is_waiting else ():
-                if resource.startswith(RESOURCE_PREFIX):
+        async for _, pod in _in_slices(self._pool_pods.items):
+            if pod.is_waiting:
+                for resource in pod.demand:
                     figures.add("pool_waiters", 1, resource.removeprefix(RESOURCE_PREFIX))
-        return found
+        return {key: pod async for key, pod in _in_slices(self._running.items) if self._watched(key)}
 
     async def _review_accounts(
         self, writer: UsageWriter, figures: Figures, announced: Mapping[str, frozenset[str]]
@@ -117,7 +121,7 @@ class Monitor:
             plan = self._policies.plans.get(account.spec.plan)
             allowance, used = (
                 account.spec.allowance(plan) if plan else PlanSpec(),
-                self._book.used(account.name),
+                self._usage.used(account.name),
             )
             # Only names that an administrator chose become labels.
             for resource in {*TOTALS, *allowance.total} - {ANY_RESOURCE}:

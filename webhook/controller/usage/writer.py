@@ -10,10 +10,9 @@ from functools import partial
 from itertools import count
 from typing import NoReturn
 
-from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
-from webhook.cluster.events import event_manifest
+from webhook.cluster.events import event_manifest, write_event
 from webhook.cluster.usage import WRITES_PER_SECOND, usage_key, write_usage
 from webhook.controller.usage.cache import UsageCache
 from webhook.controller.usage.sources import Watched
@@ -89,7 +88,7 @@ class UsageWriter:
     def announce(self, about: ObjectReference, reason: str, message: str, *, is_warning: bool) -> None:
         identity = f"{message} {datetime.now(UTC)}"
         event = event_manifest(about, reason, message, topic=TOPIC, identity=identity, is_warning=is_warning)
-        self.first(partial(self._client.create, kinds.EVENTS, event))
+        self.first(partial(write_event, self._client, event))
 
     def _on_stored(self, key: Key, old: PodUsage | None, new: PodUsage | None) -> None:
         if new is None or set(_pushes(new)) <= set(_pushes(old)):

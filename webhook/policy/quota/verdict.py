@@ -110,7 +110,7 @@ def refusal_message(
 ) -> str:
     """Every violation, then their likely causes and the remedy.
 
-    `terminating` names the account's pods that are on their way out, and `pending` counts its reservations.
+    `terminating` names the account's pods that are on their way out, and `pending` counts its intents.
     """
     sentences = [violation.message for violation in verdict.violations[:MAX_VIOLATIONS]]
     if len(verdict.violations) > MAX_VIOLATIONS:

@@ -1,0 +1,1 @@
+"""Granting room exactly once among any number of processes. docs/architecture.md has the rules."""

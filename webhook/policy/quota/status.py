@@ -1,0 +1,31 @@
+"""What the status of an Account or a ResourceSet should say."""
+
+from collections.abc import Collection
+
+from webhook.model.account import Account, Plan
+from webhook.model.quantity import Amounts
+from webhook.model.resource_set import ResourceSet
+from webhook.model.status import Status
+from webhook.policy.quota.caps import TOTALS, summary
+
+# Of the names that have no cap of their own, which tenants choose.
+MAX_UNCAPPED = 64
+
+
+def account_status(account: Account, plan: Plan | None, namespaces: Collection[str], used: Amounts) -> Status:
+    allowance = account.spec.allowance(plan) if plan else None
+    hard = allowance.total if allowance else {}
+    uncapped = sorted(used.keys() - {*TOTALS, *hard})[:MAX_UNCAPPED]
+    # An absent figure would read as unknown.
+    shown = {name: used.get(name, 0) for name in (*TOTALS, *sorted(hard.keys() & used.keys()), *uncapped)}
+    return Status().but(
+        used=shown, hard=hard, scope=tuple(sorted(namespaces)), summary=summary(used, allowance)
+    )
+
+
+def set_status(resource_set: ResourceSet, held: Amounts) -> Status:
+    """A set that nothing was ever drawn from needs none, and most hosts are such."""
+    used = {name: held.get(name, 0) for name in sorted(resource_set.entries)}
+    if resource_set.status == Status() and not any(used.values()):
+        return resource_set.status
+    return Status().but(used=used, scope=tuple(used))
