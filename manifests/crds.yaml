@@ -68,6 +68,29 @@ spec:
                   type: integer
                   minimum: 1
                   maximum: 1000000
+                prices:
+                  description: What an hour costs. A change applies from when it is made.
+                  type: object
+                  required: [currency]
+                  properties:
+                    currency: {description: An ISO 4217 code such as USD., type: string, pattern: '^[A-Z]{3}$'}
+                    perHour:
+                      description: >-
+                        The price of a core (cpu), a GiB (memory, disk, storage, hugepages-SIZE) or one unit (pods,
+                        resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
+                      type: object
+                      maxProperties: 256
+                      additionalProperties:
+                        # A decimal, quoted or not, in the same way as a quantity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: '^([0-9]{1,12}(\.[0-9]{0,18})?|\.[0-9]{1,18})$'
+                        minimum: 0
+                        maximum: 1000000000000
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        not: {enum: [true, false]}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -162,6 +185,28 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 1000000
+                    prices:
+                      description: What an hour costs. A change applies from when it is made.
+                      type: object
+                      properties:
+                        currency: {description: An ISO 4217 code such as USD., type: string, pattern: '^[A-Z]{3}$'}
+                        perHour:
+                          description: >-
+                            The price of a core (cpu), a GiB (memory, disk, storage, hugepages-SIZE) or one unit (pods,
+                            resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
+                          type: object
+                          maxProperties: 256
+                          additionalProperties:
+                            # A decimal, quoted or not, in the same way as a quantity.
+                            x-kubernetes-preserve-unknown-fields: true
+                            pattern: '^([0-9]{1,12}(\.[0-9]{0,18})?|\.[0-9]{1,18})$'
+                            minimum: 0
+                            maximum: 1000000000000
+                            minProperties: 1
+                            maxProperties: 0
+                            minItems: 1
+                            maxItems: 0
+                            not: {enum: [true, false]}
                 resourceLimitRules:
                   description: The first rule that matches a pod's labels picks its ResourceLimit, whatever the pod names.
                   type: array
@@ -379,3 +424,74 @@ spec:
                           type: object
                           maxProperties: 3
                           additionalProperties: {type: integer, format: int64, minimum: 0}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: statements.berth.mcp
+spec:
+  group: berth.mcp
+  scope: Cluster
+  names: {kind: Statement, plural: statements, singular: statement}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Account, type: string, jsonPath: .account}
+        - {name: Month, type: string, jsonPath: .month}
+        - {name: Through, type: string, jsonPath: .through}
+      schema:
+        openAPIV3Schema:
+          description: What one account held in one month, named ACCOUNT-YYYY-MM. Read it with `berth bill`.
+          type: object
+          required: [account, month, since, through]
+          properties:
+            account: {type: string, maxLength: 63}
+            month: {type: string, pattern: '^2[0-9]{3}-(0[1-9]|1[0-2])$'}
+            since: {type: string, format: date-time, description: When metering of this month began.}
+            through: {type: string, format: date-time, description: The rows hold everything before this instant.}
+            terms:
+              description: The plans and prices in the order in which they applied.
+              type: array
+              items:
+                type: object
+                properties:
+                  plan: {type: string}
+                  prices:
+                    type: object
+                    properties:
+                      currency: {type: string}
+                      perHour: {type: object, additionalProperties: {type: string}}
+            days:
+              description: >-
+                A row for each UTC day and each of its terms, as DAY TERMS NAME=HELD[,USED,MEASURED]...
+                TERMS counts from 0. The figures are cores, bytes or units, multiplied by seconds.
+                MEASURED is the part of HELD for which USED is known.
+              type: array
+              items:
+                type: string
+                pattern: '^[0-9]{1,2} [0-9]+( [^ =]+=[0-9]+(\.[0-9]{1,3})?((,[0-9]+(\.[0-9]{1,3})?){2})?)*$'
+            gaps:
+              description: When Berth was not watching. What left no trace of itself from then is not in the rows.
+              type: array
+              items:
+                type: object
+                required: [start, end]
+                properties:
+                  start: {type: string, format: date-time}
+                  end: {type: string, format: date-time}
+            holding:
+              description: The sum of what is held at `through`.
+              type: object
+              x-kubernetes-map-type: atomic
+              additionalProperties: {type: string}
+            sizes:
+              description: The sizes of the pods and claims at `through`, in case one is resized during an outage.
+              type: array
+              items:
+                type: object
+                required: [amounts, ids]
+                properties:
+                  amounts: {type: object, additionalProperties: {type: string}}
+                  ids: {type: string, description: The first 8 characters of each UID.}

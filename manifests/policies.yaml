@@ -107,6 +107,32 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-plan-totals}
 spec: {policyName: berth-plan-totals, validationActions: [Deny]}
 ---
+# What has a misspelt price would be free.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-plan-prices}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [plans, accounts]}
+  variables:
+    - name: unknown
+      expression: |-
+        dyn(object.spec).?overrides.orValue(dyn(object.spec)).?prices.?perHour.orValue({}).filter(key,
+          !key.matches('^(cpu|memory|disk|storage|pods|resourceclaims|hugepages-[0-9]+([KMGT]i|[kMGT])?)$') &&
+          !key.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?)$'))
+  validations:
+    - expression: size(variables.unknown) == 0
+      messageExpression: >-
+        'perHour cannot price ' + string(variables.unknown[0]) +
+        ': use cpu, memory, disk, storage, pods, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-plan-prices}
+spec: {policyName: berth-plan-prices, validationActions: [Deny]}
+---
 # RBAC cannot grant a patch of finalizers alone, and some ConfigMaps are as good as cluster-admin.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -16,6 +16,7 @@ from webhook.model.names import (
     MEMORY,
     RESOURCE_PREFIX,
 )
+from webhook.model.prices import Prices
 from webhook.model.quantity import Size
 from webhook.model.status import WithStatus
 
@@ -45,6 +46,7 @@ class PlanSpec(Model):
     helper_defaults: dict[str, Size] = {}
     max_priority: int | None = Field(default=None, ge=-(2**31), lt=2**31)
     weight: int | None = Field(default=None, ge=1, le=MAX_WEIGHT)
+    prices: Prices = Prices()
 
     def merged(self, overrides: "PlanSpec") -> "PlanSpec":
         return _merged(self, overrides)

@@ -3,8 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
+
+from webhook.model.names import ACCOUNT_LABEL
 
 
 class Model(BaseModel):
@@ -58,6 +60,21 @@ class OwnerReference(Model):
     controller: bool = False
 
 
+def at(*path: str) -> Any:
+    """A field that is read from deep inside an object, is None if it is absent, and is never written."""
+    return Field(default=None, validation_alias=AliasPath(*path), exclude=True)
+
+
+class ManagedFields(Model):
+    """The last write by one client, and whether it owns certain fields."""
+
+    time: str | None = None
+    """Left as text, like every time that a tenant can set: Go has years that Python lacks."""
+    subresource: str = ""
+    spec: Model | None = at("fieldsV1", "f:spec")
+    account_label: Model | None = at("fieldsV1", "f:metadata", "f:labels", f"f:{ACCOUNT_LABEL}")
+
+
 class Metadata(Model):
     name: str = ""
     generate_name: str = ""
@@ -72,6 +89,7 @@ class Metadata(Model):
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
     deletion_grace_period_seconds: int | None = None
+    managed_fields: tuple[ManagedFields, ...] = Field(default=(), exclude=True)
 
 
 class Object(Model):

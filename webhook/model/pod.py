@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from webhook.model.affinity import Affinity, Toleration
-from webhook.model.base import Model, NullIsEmpty, Object
+from webhook.model.base import Model, NullIsEmpty, Object, at
 from webhook.model.names import DEFAULT_SCHEDULER
 from webhook.model.quantity import Amounts, Quantity, largest, total
 
@@ -126,9 +126,16 @@ class PodSpec(Model):
         return self.peak(lambda container: container.resources.requests)
 
 
+class Termination(Model):
+    reason: str = ""
+    finished_at: str | None = None
+
+
 class ContainerStatus(Model):
     name: str = ""
     resources: Resources = Resources()
+    terminated: Termination | None = at("state", "terminated")
+    last_terminated: Termination | None = at("lastState", "terminated")
 
 
 class Condition(Model):
@@ -136,6 +143,7 @@ class Condition(Model):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None
 
 
 class PodAddress(Model):

@@ -1,0 +1,1 @@
+"""What accounts held, second by second, and what that costs."""

@@ -1,0 +1,97 @@
+"""What an object's own fields and times say about the bill."""
+
+import sys
+from collections.abc import Iterable
+from datetime import datetime
+from functools import lru_cache
+from typing import NamedTuple
+
+from webhook.model.base import Object
+from webhook.model.core import Namespace, VolumeClaim
+from webhook.model.month import instant, read_instant
+from webhook.model.names import STORAGE
+from webhook.model.pod import Pod
+from webhook.model.quantity import Amounts
+from webhook.policy.charge import charge, charged_until
+
+
+class Holding(NamedTuple):
+    """A pod or a volume claim that counts."""
+
+    uid: str
+    namespace: str
+    amounts: Amounts
+    since: int
+    """From when it has had at least these amounts."""
+    until: int | None = None
+    """When it ended, or will stop counting if it is still terminating then."""
+    alive_at: int = 0
+    """When its deletion was asked for, so that it lasted at least this long."""
+
+
+class Membership(NamedTuple):
+    account: str
+    since: int | None
+
+
+def _latest(times: Iterable[datetime | str | None]) -> int | None:
+    return max(filter(None, map(read_instant, times)), default=None)
+
+
+@lru_cache(maxsize=4096)
+def _shared(amounts: tuple[tuple[str, int], ...]) -> Amounts:
+    return dict(amounts)
+
+
+def spec_written(item: Object) -> int:
+    """No earlier than the last time that a field of its spec was set."""
+    writes = (write.time for write in item.metadata.managed_fields if write.spec is not None)
+    return _latest([item.metadata.creation_timestamp, *writes]) or 0
+
+
+def membership(namespace: Namespace) -> Membership | None:
+    """The label was set no later than the last write of whoever owns it."""
+    if namespace.account is None:
+        return None
+    metadata = namespace.metadata
+    writes = [write.time for write in metadata.managed_fields if write.account_label is not None]
+    return Membership(namespace.account, _latest([metadata.creation_timestamp, *writes]) if writes else None)
+
+
+def pod_holding(pod: Pod) -> Holding | None:
+    """Nothing for a pod that waits, or that has finished and does not say when."""
+    if not pod.spec.node_name:
+        return None
+    metadata, status = pod.metadata, pod.status
+    ends = [int(lapse)] if (lapse := charged_until(pod)) < float("inf") else []
+    if pod.is_finished:
+        containers = status.container_statuses + status.init_container_statuses
+        if not (finished := _latest(each.terminated.finished_at for each in containers if each.terminated)):
+            return None
+        ends.append(finished)
+    since = _latest(
+        [
+            metadata.creation_timestamp,
+            *(each.last_transition_time for each in status.conditions if each.type == "PodScheduled"),
+            *(write.time for write in metadata.managed_fields if write.subresource == "resize"),
+        ]
+    )
+    deadline = metadata.deletion_timestamp
+    return Holding(
+        uid=metadata.uid,
+        namespace=sys.intern(metadata.namespace),
+        amounts=_shared(tuple(charge(pod.but(status=status.but(phase="Running"))).items())),
+        since=since or 0,
+        until=min(ends, default=None),
+        alive_at=instant(deadline) - (metadata.deletion_grace_period_seconds or 0) if deadline else 0,
+    )
+
+
+def claim_holding(claim: VolumeClaim) -> Holding | None:
+    """Nothing for a claim that waits for a volume, or for a pod's ephemeral claim, which is in its disk."""
+    owner = claim.controller
+    if not claim.spec.volume_name or (owner and owner.kind == "Pod"):
+        return None
+    return Holding(
+        claim.metadata.uid, claim.metadata.namespace, {STORAGE: claim.spec.size}, spec_written(claim)
+    )
