@@ -36,6 +36,7 @@ spec:
           image: mcp-berth:0.1.0
           args: [serve, admission]
           env:
+            - {name: BERTH_NAMESPACE, value: berth-system}
             - {name: BERTH_LOG_LEVEL, value: info}
           ports:
             - {name: https, containerPort: 8443}

@@ -37,6 +37,7 @@ spec:
           image: mcp-berth:0.1.0
           args: [serve, controller]
           env:
+            - {name: BERTH_NAMESPACE, value: berth-system}
             - {name: BERTH_LOG_LEVEL, value: info}
           ports:
             - {name: health, containerPort: 8080}

@@ -5,7 +5,8 @@ metadata:
 spec:
   group: berth.mcp
   scope: Cluster
-  names: {kind: Plan, plural: plans, singular: plan, categories: [berth]}
+  # The second category tells Berth's commands its namespace: any user may read categories, through discovery.
+  names: {kind: Plan, plural: plans, singular: plan, categories: [berth, berth-in-berth-system]}
   versions:
     - name: v1
       served: true

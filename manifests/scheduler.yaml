@@ -6,7 +6,7 @@ data:
   config.yaml: |
     apiVersion: kubescheduler.config.k8s.io/v1
     kind: KubeSchedulerConfiguration
-    leaderElection: {leaderElect: true, resourceNamespace: berth-system, resourceName: berth-scheduler}
+    leaderElection: {leaderElect: true, resourceNamespace: "berth-system", resourceName: berth-scheduler}
     # A pod that has waited long must not sit out a long back-off when its licence comes free.
     podInitialBackoffSeconds: 1
     podMaxBackoffSeconds: 1
@@ -93,6 +93,7 @@ spec:
           image: mcp-berth:0.1.0
           args: [serve, extender]
           env:
+            - {name: BERTH_NAMESPACE, value: berth-system}
             - {name: BERTH_LOG_LEVEL, value: info}
           ports:
             - {name: health, containerPort: 8080}

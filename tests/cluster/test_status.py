@@ -1,5 +1,6 @@
 """`berth status`, and what `berth install` says to a cluster that has Berth."""
 
+import shlex
 from ipaddress import ip_address
 
 import pytest
@@ -99,3 +100,26 @@ def test_install_does_not_cut_a_sandbox_off_from_its_processes(cluster):
 
     assert cluster.reread(service) == service
     assert [each["spec"] for each in cluster.list("Deployment", "berth-system")] == deployments
+
+
+def test_status_names_what_a_shipped_plan_lacks_with_a_command_that_adds_only_that(cluster):
+    free = cluster.get("Plan", "free")
+    # As the first release shipped it, but for one cap that was edited and one that was removed.
+    older = {
+        "perContainer": free["spec"]["perContainer"],
+        "total": {"cpu": "9", "memory": "512Mi", "berth.mcp/*": "0"},
+    }
+    expected = free["spec"] | {"total": free["spec"]["total"] | {"cpu": "9"}}
+    del expected["total"]["disk"]
+    cluster.patch(free, [{"op": "replace", "path": "/spec", "value": older}], style="json").must()
+    try:
+        [line] = [line for line in cluster.status().must().splitlines() if "shipped plans" in line]
+        lacks, _, command = line.partition(". To add the shipped values: kubectl ")
+        cluster.kubectl(*shlex.split(command)).must()
+
+        assert lacks.startswith("note  shipped plans: the Plan free lacks ")
+        assert "maxPriority" in lacks
+        assert cluster.reread(free)["spec"] == expected
+        assert "shipped plans" not in cluster.status().must()
+    finally:
+        cluster.patch(free, [{"op": "replace", "path": "/spec", "value": free["spec"]}], style="json").must()

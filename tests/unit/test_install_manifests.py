@@ -110,6 +110,7 @@ def test_an_installation_without_a_controller_gives_it_admissions_settings(manif
     upgrade.keep_kubelet_ca(manifests, running, is_own=False)
 
     assert settings_of(container(manifests, "controller")) == {
+        "BERTH_NAMESPACE": "berth-system",
         "BERTH_USAGE_INTERVAL": "5m",
         "BERTH_LOG_LEVEL": "debug",
         "BERTH_KUBELET_CA": "/ca/ca.crt",
@@ -126,6 +127,7 @@ def test_the_operators_manifests_win_and_the_controller_follows_what_they_give_a
 
     for server in ("admission", "controller"):
         assert settings_of(container(manifests, server)) == {
+            "BERTH_NAMESPACE": "berth-system",
             "BERTH_LOG_LEVEL": "info",
             "BERTH_SHARED_NAMESPACES": "new",
             "BERTH_ALERT_THRESHOLD": "90",

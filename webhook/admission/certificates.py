@@ -11,13 +11,13 @@ import time
 from datetime import UTC, datetime
 from typing import Any, NoReturn
 
-from webhook.admission.rotation import Certificates, renewed
+from webhook.admission.rotation import Certificates, renewed, service_host
 from webhook.cluster import kinds
 from webhook.cluster.cache import Cache, whole
 from webhook.cluster.client import STRATEGIC_PATCH, Client
 from webhook.cluster.errors import ApiError
 from webhook.model.core import Secret
-from webhook.model.names import SYSTEM_NAMESPACE, TLS_SECRET, WEBHOOK_CONFIGURATION
+from webhook.model.names import TLS_SECRET, WEBHOOK_CONFIGURATION
 from webhook.runtime.metrics import CERTIFICATE_EXPIRY
 from webhook.runtime.tls import ServerTls
 from webhook.runtime.waiting import signalled
@@ -38,11 +38,12 @@ class CertificateManager:
     def __init__(self, client: Client, tls: ServerTls) -> None:
         self._client = client
         self._tls = tls
+        self._namespace = client.system_namespace
         self._secrets = Cache(
             client,
             kinds.SECRETS,
             whole,
-            namespace=SYSTEM_NAMESPACE,
+            namespace=client.system_namespace,
             fieldSelector=f"metadata.name={TLS_SECRET}",
         )
         self._configurations = {
@@ -68,7 +69,7 @@ class CertificateManager:
             await signalled(self._changed, CHECK_SECONDS)
 
     async def _reconcile(self) -> None:
-        secret = self._secrets.get(TLS_SECRET, SYSTEM_NAMESPACE)
+        secret = self._secrets.get(TLS_SECRET, self._namespace)
         stored = read_certificates(secret)
         if stored:
             self._last_good = stored
@@ -78,7 +79,9 @@ class CertificateManager:
         bundle, since = self._published
         trusted = stored is not None and bundle == stored.bundle and time.monotonic() - since >= TRUST_SECONDS
         # A Secret that was deleted or damaged is put back as it was, which fails no call.
-        wanted = renewed(self._last_good, datetime.now(UTC), bundle_is_trusted=trusted)
+        wanted = renewed(
+            self._last_good, service_host(self._namespace), datetime.now(UTC), bundle_is_trusted=trusted
+        )
         if stored is None or wanted.to_files() != stored.to_files():
             await self._store(secret, wanted)
 
@@ -87,7 +90,7 @@ class CertificateManager:
         if secret:
             await self._client.patch(kinds.SECRETS, secret.key, {"data": data}, if_version=secret.version)
         else:
-            metadata = {"name": TLS_SECRET, "namespace": SYSTEM_NAMESPACE}
+            metadata = {"name": TLS_SECRET, "namespace": self._namespace}
             await self._client.create(kinds.SECRETS, kinds.SECRETS.manifest(metadata, data=data))
         log.info("certificates stored")
 
@@ -99,7 +102,7 @@ class CertificateManager:
                 continue
             self._published = (b"", math.inf)
             # Our Secret may be older than the bundle that another replica just published.
-            live = read_certificates(await self._client.get(kinds.SECRETS, TLS_SECRET, SYSTEM_NAMESPACE))
+            live = read_certificates(await self._client.get(kinds.SECRETS, TLS_SECRET, self._namespace))
             if live is None or live.bundle != bundle:
                 return
             webhooks = [{"name": each.name, "clientConfig": {"caBundle": encoded}} for each in found.webhooks]

@@ -8,10 +8,9 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from webhook.model.names import ADMISSION_SERVICE, SYSTEM_NAMESPACE
+from webhook.model.names import ADMISSION_SERVICE
 from webhook.runtime.pki import KeyPair, issue, new_authority
 
-HOST = f"{ADMISSION_SERVICE}.{SYSTEM_NAMESPACE}.svc"
 AUTHORITY_LIFETIME = timedelta(days=5 * 365)
 SERVING_LIFETIME = timedelta(days=365)
 
@@ -49,6 +48,10 @@ class Certificates:
         }
 
 
+def service_host(namespace: str) -> str:
+    return f"{ADMISSION_SERVICE}.{namespace}.svc"
+
+
 def _is_issuer(authority: x509.Certificate, certificate: x509.Certificate) -> bool:
     try:
         certificate.verify_directly_issued_by(authority)
@@ -67,11 +70,13 @@ def _new_authority(now: datetime) -> KeyPair:
     return new_authority(f"berth-ca-{now:%Y%m%d%H%M%S}", now, AUTHORITY_LIFETIME)
 
 
-def renewed(current: Certificates | None, now: datetime, *, bundle_is_trusted: bool) -> Certificates:
+def renewed(
+    current: Certificates | None, host: str, now: datetime, *, bundle_is_trusted: bool
+) -> Certificates:
     """The next step. A new authority signs nothing until the API server has had time to trust it."""
     if current is None or now >= current.authority.certificate.not_valid_after_utc:
         authority = _new_authority(now)
-        return Certificates(authority, issue(authority, [HOST], now, SERVING_LIFETIME))
+        return Certificates(authority, issue(authority, [host], now, SERVING_LIFETIME))
     retired = tuple(each for each in current.retired if now < each.not_valid_after_utc)
     if _is_due(current.authority, now):
         return Certificates(_new_authority(now), current.serving, (current.authority.certificate, *retired))
@@ -81,5 +86,5 @@ def renewed(current: Certificates | None, now: datetime, *, bundle_is_trusted: b
     else:
         reissue = bundle_is_trusted or now >= serving.certificate.not_valid_after_utc
     if reissue:
-        serving = issue(current.authority, [HOST], now, SERVING_LIFETIME)
+        serving = issue(current.authority, [host], now, SERVING_LIFETIME)
     return replace(current, serving=serving, retired=retired)

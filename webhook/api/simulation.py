@@ -13,7 +13,7 @@ from webhook.cluster.kinds import Kind
 from webhook.cluster.resolve import Settings, resolve_pod
 from webhook.model.base import Key, Object
 from webhook.model.core import Namespace, Node
-from webhook.model.names import ACCOUNT_LABEL, EXEMPT_NAMESPACES
+from webhook.model.names import ACCOUNT_LABEL, EXEMPT_NAMESPACES, SYSTEM_NAMESPACE
 from webhook.model.pod import Pod, PodStatus
 from webhook.model.quantity import Amounts, excess, total
 from webhook.model.workload import Workload
@@ -30,6 +30,7 @@ class Overlay:
 
     def __init__(self, client: Client | None) -> None:
         self.client = client
+        self.system_namespace = client.system_namespace if client else SYSTEM_NAMESPACE
         self.hidden: set[str] = set()
         """Namespaces in which the caller may not look for a ResourceLimit."""
         self._given: defaultdict[Kind[Any], dict[Key, Object]] = defaultdict(dict)

@@ -15,9 +15,10 @@ from webhook.api.arguments import checked
 from webhook.api.berth import Berth
 from webhook.cli.flags import AllNamespaces, Context, Kubeconfig, Namespace
 from webhook.cli.output import complain
-from webhook.cluster.client import Client, connect
+from webhook.cluster.client import Client
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import NoCredentials
+from webhook.cluster.location import connect_to_berth
 from webhook.model.errors import BadInput, BerthError, Incomplete, Refused
 from webhook.runtime.waiting import run_event_loop
 
@@ -114,7 +115,7 @@ def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
 
     @functools.wraps(command)
     async def connected(target: Target, **arguments: Any) -> None:
-        async with connect(target) as client:
+        async with connect_to_berth(target) as client:
             await command(client, **arguments)
 
     return with_target(connected)

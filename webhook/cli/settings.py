@@ -31,7 +31,7 @@ def _option(setting: Setting[Any], **more: Any) -> Any:
 # These two stay text until `read_settings`.
 SharedNamespaces = Annotated[str, _option(SHARED_NAMESPACES)]
 SchedulerName = Annotated[str, _option(SCHEDULER_NAME)]
-DEFAULT_SHARED = str(SHARED_NAMESPACES.default)
+DEFAULT_SHARED = ",".join(Settings().shared_namespaces)
 
 
 def read_settings(shared_namespaces: str, scheduler_name: str) -> Settings:

@@ -20,7 +20,7 @@ from webhook.cluster.credentials import Credentials, Target
 from webhook.cluster.errors import ApiError, NoCredentials
 from webhook.cluster.kinds import Kind
 from webhook.model.base import Key, Model, Object, Version, describe_errors
-from webhook.model.names import API_VERSION
+from webhook.model.names import API_VERSION, SYSTEM_NAMESPACE
 from webhook.model.wire import parse_json
 from webhook.runtime.http import is_loopback_host
 
@@ -151,6 +151,8 @@ class Client:
         self._api.user_agent = "berth"
         self.server: str = configuration.host
         self.namespace = credentials.namespace
+        self.system_namespace = SYSTEM_NAMESPACE
+        """Berth's own. A server is told it, and `connect_to_berth` finds it."""
         self.authority_file: str | None = configuration.ssl_ca_cert
 
     async def authorization(self) -> dict[str, str]:

@@ -13,7 +13,7 @@ from webhook.cluster.source import Source
 from webhook.model.account import Account
 from webhook.model.base import Key, Object
 from webhook.model.core import Namespace
-from webhook.model.names import ENFORCEMENT_CONFIG_MAP, SHARED_NAMESPACES, SYSTEM_NAMESPACE
+from webhook.model.names import ENFORCEMENT_CONFIG_MAP, SHARED_NAMESPACES
 from webhook.model.resource_limit import TEMPLATE_SELECTOR, Form
 from webhook.runtime.recent import Recent
 from webhook.runtime.shared_calls import SharedCalls
@@ -51,9 +51,10 @@ class PolicyCache:
             kinds.CONFIG_MAPS,
             whole,
             name="enforcement",
-            namespace=SYSTEM_NAMESPACE,
+            namespace=client.system_namespace,
             fieldSelector=f"metadata.name={ENFORCEMENT_CONFIG_MAP}",
         )
+        self.system_namespace = client.system_namespace
         self.live: Source = _Live(self)
         """Answers as the cluster would have when it was asked, or later."""
         self._client = client
@@ -125,7 +126,9 @@ class PolicyCache:
     def changed_just_now(self, namespace: str, account: str, *config_maps: Key) -> bool:
         """Whether the two webhook calls for one pod may have seen different versions of these."""
         keys = [(kinds.NAMESPACES, namespace), (kinds.ACCOUNTS, account), *config_maps]
-        return any(key in self._changed for key in [*keys, Key(SYSTEM_NAMESPACE, ENFORCEMENT_CONFIG_MAP)])
+        return any(
+            key in self._changed for key in [*keys, Key(self.system_namespace, ENFORCEMENT_CONFIG_MAP)]
+        )
 
     def _on_namespace(self, key: Key, old: Namespace | None, new: Namespace | None) -> None:
         before, after = old.account if old else None, new.account if new else None
@@ -147,6 +150,7 @@ class PolicyCache:
 class _Live:
     def __init__(self, policies: PolicyCache) -> None:
         self._policies = policies
+        self.system_namespace = policies.system_namespace
 
     async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
         return await self._policies.read(kind, name, namespace)

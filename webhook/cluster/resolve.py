@@ -12,7 +12,6 @@ from webhook.model.names import (
     ENFORCEMENT_CONFIG_MAP,
     SCHEDULER,
     SHARED_NAMESPACES,
-    SYSTEM_NAMESPACE,
 )
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import Form, InvalidLimit, ResourceLimit
@@ -27,9 +26,18 @@ class Settings:
     shared_namespaces: tuple[str, ...] = SHARED_NAMESPACES
     scheduler_name: str = SCHEDULER
 
+    @classmethod
+    def of(
+        cls, system_namespace: str, shared_namespaces: tuple[str, ...] | None, scheduler_name: str = SCHEDULER
+    ) -> "Settings":
+        """Unless they are given, the shared namespaces are Berth's own and then the orchestrator's."""
+        if shared_namespaces is None:
+            shared_namespaces = tuple(dict.fromkeys((system_namespace, *SHARED_NAMESPACES[1:])))
+        return cls(shared_namespaces, scheduler_name)
+
 
 async def enforcement_mode(source: Source) -> str:
-    setting = await source.get(kinds.CONFIG_MAPS, ENFORCEMENT_CONFIG_MAP, SYSTEM_NAMESPACE)
+    setting = await source.get(kinds.CONFIG_MAPS, ENFORCEMENT_CONFIG_MAP, source.system_namespace)
     return setting.data.get("mode", "on") if setting else "on"
 
 

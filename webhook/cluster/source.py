@@ -9,4 +9,6 @@ T = TypeVar("T", bound=Object)
 
 
 class Source(Protocol):
+    system_namespace: str
+
     async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None: ...

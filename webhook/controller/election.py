@@ -14,7 +14,6 @@ from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.model.core import Lease
-from webhook.model.names import SYSTEM_NAMESPACE
 from webhook.runtime.waiting import background
 
 log = logging.getLogger(__name__)
@@ -59,7 +58,7 @@ class Election:
                         deadline.reschedule(started + GIVE_UP_SECONDS)
 
     async def _read(self) -> Lease | None:
-        return await self._client.get(kinds.LEASES, self._name, SYSTEM_NAMESPACE)
+        return await self._client.get(kinds.LEASES, self._name, self._client.system_namespace)
 
     async def _try_to_hold(self) -> bool:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -68,7 +67,7 @@ class Election:
             async with asyncio.timeout(GIVE_UP_SECONDS / 2):
                 lease = await self._read()
                 if lease is None:
-                    metadata = {"name": self._name, "namespace": SYSTEM_NAMESPACE}
+                    metadata = {"name": self._name, "namespace": self._client.system_namespace}
                     await self._client.create(kinds.LEASES, kinds.LEASES.manifest(metadata, spec=spec))
                     return True
                 if lease.version != self._seen[0]:

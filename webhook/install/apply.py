@@ -19,7 +19,7 @@ from webhook.install.settings import TLS_DIR
 from webhook.install.webhook_scope import restore_scope
 from webhook.model.base import Object
 from webhook.model.errors import Refused
-from webhook.model.names import API_VERSION, SYSTEM_NAMESPACE, TLS_SECRET
+from webhook.model.names import API_VERSION, TLS_SECRET
 
 Located = tuple[Kind[Object], Manifest]
 
@@ -57,7 +57,7 @@ async def _apply(client: Client, kind: Kind[Object], manifest: Manifest) -> None
 
 async def _register(client: Client, configurations: Sequence[Located], *, mounts_certificates: bool) -> None:
     # Berth would add the bundle itself, but calls would fail until it had.
-    certificates = read_certificates(await client.get(kinds.SECRETS, TLS_SECRET, SYSTEM_NAMESPACE))
+    certificates = read_certificates(await client.get(kinds.SECRETS, TLS_SECRET, client.system_namespace))
     trust = {}
     if certificates and not mounts_certificates:
         trust["caBundle"] = base64.b64encode(certificates.bundle).decode()

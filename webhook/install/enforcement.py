@@ -12,7 +12,7 @@ from webhook.install.probe import round_trip_fault, still_called
 from webhook.model.core import Webhook
 from webhook.model.errors import Refused
 from webhook.model.labels import LabelSelector, Requirement
-from webhook.model.names import ENFORCEMENT_CONFIG_MAP, SYSTEM_NAMESPACE, WEBHOOK_CONFIGURATION
+from webhook.model.names import ENFORCEMENT_CONFIG_MAP, WEBHOOK_CONFIGURATION
 
 NOT_INSTALLED = "Berth is not installed: its webhooks are not registered"
 _KEY = "berth.mcp/enforcement-is-off"
@@ -53,13 +53,13 @@ async def read_enforcement(client: Client) -> Enforcement:
     return Enforcement(mode) if mode in list(Enforcement) else Enforcement.ON
 
 
-def mode_manifest(mode: Enforcement) -> dict[str, Any]:
-    metadata = {"name": ENFORCEMENT_CONFIG_MAP, "namespace": SYSTEM_NAMESPACE}
+def mode_manifest(mode: Enforcement, namespace: str) -> dict[str, Any]:
+    metadata = {"name": ENFORCEMENT_CONFIG_MAP, "namespace": namespace}
     return kinds.CONFIG_MAPS.manifest(metadata, data={"mode": mode.value})
 
 
 async def store_mode(client: Client, mode: Enforcement) -> None:
-    await client.apply(kinds.CONFIG_MAPS, mode_manifest(mode))
+    await client.apply(kinds.CONFIG_MAPS, mode_manifest(mode, client.system_namespace))
 
 
 async def switch_webhooks(client: Client, mode: Enforcement) -> None:

@@ -6,33 +6,50 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from webhook.api.arguments import checked
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.install import preflight, upgrade
 from webhook.install.apply import apply_in_order, is_plan
 from webhook.install.enforcement import Enforcement, mode_manifest, read_enforcement
-from webhook.install.live import read_deployment, rollout_fault, until_clear, until_led
+from webhook.install.live import is_foreign_namespace, read_deployment, rollout_fault, until_clear, until_led
 from webhook.install.manifests import (
     Manifest,
+    admission_settings,
     annotate,
     configured,
     find,
     key_of,
     name_of,
+    namespace_of,
     scheduler_container,
     server_container,
 )
-from webhook.install.settings import INSTALLABLE
+from webhook.install.plans import MissingFields, outdated_plans
+from webhook.install.settings import INSTALLABLE, NAMESPACE
 from webhook.model.errors import BadInput
 from webhook.model.names import (
     ADMISSION_SERVICE,
     CONTROLLER_DEPLOYMENT,
     DEPLOYMENTS,
     SCHEDULER_DEPLOYMENT,
+    SYSTEM_NAMESPACE,
     WEBHOOK_CONFIGURATION,
 )
 from webhook.runtime.shipped import shipped
 from webhook.runtime.waiting import background
+
+
+def _check_one_namespace(manifests: list[Manifest], given: str | None) -> None:
+    """Kustomize's `namespace` alone leaves the old name in settings and policies."""
+    namespace = namespace_of(manifests)
+    if given and given != namespace:
+        raise BadInput(f"--namespace is {given}, and the manifests install Berth in {namespace}")
+    if admission_settings(manifests).get(NAMESPACE.variable, SYSTEM_NAMESPACE) != namespace:
+        raise BadInput(
+            f"the manifests were moved to {namespace!r} only in part. Beside `namespace`, your kustomization "
+            "needs `transformers: [path/to/berth/manifests/relocate]`"
+        )
 
 
 @dataclass(frozen=True)
@@ -43,6 +60,8 @@ class Choices:
     enforcement: Enforcement | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
     own_manifests: list[Manifest] | None = None
+    namespace: str | None = None
+    """None is where the manifests say, or else where Berth is."""
 
     def __post_init__(self) -> None:
         if unknown := sorted(self.variables.keys() - INSTALLABLE.keys()):
@@ -55,11 +74,15 @@ class Choices:
                     INSTALLABLE[name].parse(value)
             except ValueError as error:
                 raise BadInput(f"--set {name}: {error}") from None
-        self.manifests()
+        if self.namespace is not None:
+            checked(NAMESPACE.parse, self.namespace)
+        self.manifests(SYSTEM_NAMESPACE)
+        if self.own_manifests:
+            _check_one_namespace(self.own_manifests, self.namespace)
 
-    def manifests(self, kubernetes_version: str | None = None) -> list[Manifest]:
+    def manifests(self, installed_in: str, kubernetes_version: str | None = None) -> list[Manifest]:
         return configured(
-            self.own_manifests or shipped(),
+            self.own_manifests or shipped(self.namespace or installed_in),
             image=self.image,
             scheduler_image=self.scheduler_image,
             scheduler_version=kubernetes_version,
@@ -70,20 +93,24 @@ class Choices:
 @dataclass(frozen=True)
 class Installation:
     server: str
+    namespace: str
     kubernetes_version: str
     image: str
     scheduler_image: str
     enforcement: Enforcement
     is_upgrade: bool
+    outdated_plans: list[MissingFields]
 
     def to_json(self) -> dict[str, Any]:
         return {
             "server": self.server,
+            "namespace": self.namespace,
             "kubernetesVersion": self.kubernetes_version,
             "image": self.image,
             "schedulerImage": self.scheduler_image,
             "enforcement": self.enforcement.value,
             "upgraded": self.is_upgrade,
+            "outdatedPlans": [plan.to_json() for plan in self.outdated_plans],
         }
 
 
@@ -94,18 +121,37 @@ class DryRun:
     """The Plans that exist, and so would not be applied, as KIND/NAME."""
 
 
+async def _without_foreign_namespace(
+    client: Client, choices: Choices, manifests: list[Manifest]
+) -> list[Manifest]:
+    """The shipped Pod Security level would refuse the other pods of a namespace that Berth only joins."""
+    if choices.own_manifests is None and await is_foreign_namespace(client):
+        return [each for each in manifests if each["kind"] != "Namespace"]
+    return manifests
+
+
 async def dry_run(client: Client | None, choices: Choices) -> DryRun:
-    """The objects depend on nothing in the cluster but its version, so they can be kept in Git."""
-    manifests = choices.manifests(await preflight.supported_version(client) if client else None)
+    """The objects depend on nothing in the cluster but its version and Berth's namespace."""
+    if client:
+        manifests = choices.manifests(client.system_namespace, await preflight.supported_version(client))
+        client.system_namespace = namespace_of(manifests)
+        manifests = await _without_foreign_namespace(client, choices, manifests)
+    else:
+        manifests = choices.manifests(SYSTEM_NAMESPACE)
     if choices.enforcement:
-        manifests.append(mode_manifest(choices.enforcement))
+        manifests.append(mode_manifest(choices.enforcement, namespace_of(manifests)))
     plans = filter(is_plan, manifests)
     kept = [name_of(plan) for plan in plans if client and await client.get(kinds.PLANS, key_of(plan).name)]
     return DryRun(manifests, kept)
 
 
 async def _manifests_for(client: Client, choices: Choices, version: str) -> list[Manifest]:
-    manifests, is_own = choices.manifests(version), choices.own_manifests is not None
+    manifests = choices.manifests(client.system_namespace, version)
+    await preflight.check_not_helms(client, "upgrade")
+    await preflight.check_can_move(client, namespace_of(manifests))
+    client.system_namespace = namespace_of(manifests)
+    manifests = await _without_foreign_namespace(client, choices, manifests)
+    is_own = choices.own_manifests is not None
     installed = {name: found for name in DEPLOYMENTS if (found := await read_deployment(client, name))}
     if is_own:
         annotate(find(manifests, "Deployment", ADMISSION_SERVICE), {upgrade.OWN_MANIFESTS_ANNOTATION: "true"})
@@ -141,9 +187,11 @@ async def install(
     await apply_in_order(client, manifests, partial(_until_ready, client, seconds), progress, seconds, mode)
     return Installation(
         server=client.server,
+        namespace=client.system_namespace,
         kubernetes_version=version,
         image=server_container(find(manifests, "Deployment", ADMISSION_SERVICE), "admission")["image"],
         scheduler_image=scheduler_container(find(manifests, "Deployment", SCHEDULER_DEPLOYMENT))["image"],
         enforcement=mode,
         is_upgrade=is_upgrade,
+        outdated_plans=await outdated_plans(client, manifests),
     )

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.install.manifests import WEBHOOK_KINDS, Manifest, key_of
-from webhook.model.base import Key
-from webhook.model.names import SYSTEM_NAMESPACE
 
-INVENTORY = Key(SYSTEM_NAMESPACE, "berth-inventory")
+INVENTORY = "berth-inventory"
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Inventory:
 
 async def read_inventory(client: Client) -> Inventory:
     """Empty for an installation that was made with kubectl."""
-    found = await client.get(kinds.CONFIG_MAPS, INVENTORY.name, INVENTORY.namespace)
+    found = await client.get(kinds.CONFIG_MAPS, INVENTORY, client.system_namespace)
     data = found.data if found else {}
     return Inventory(
         json.loads(data.get("objects", "[]")), json.loads(data.get("webhookConfigurations", "[]"))
@@ -48,4 +46,5 @@ async def add_to_inventory(client: Client, manifests: Sequence[Manifest]) -> Non
         "objects": json.dumps(without_repeats([*earlier.objects, *map(_reference, manifests)])),
         "webhookConfigurations": json.dumps(registered or earlier.webhook_configurations),
     }
-    await client.apply(kinds.CONFIG_MAPS, kinds.CONFIG_MAPS.manifest(INVENTORY._asdict(), data=data))
+    metadata = {"name": INVENTORY, "namespace": client.system_namespace}
+    await client.apply(kinds.CONFIG_MAPS, kinds.CONFIG_MAPS.manifest(metadata, data=data))

@@ -11,7 +11,7 @@ from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import Kind
-from webhook.install.manifests import DEFINITION, Manifest, split_image
+from webhook.install.manifests import DEFINITION, PART_OF_LABEL, Manifest, split_image
 from webhook.model.base import Key, Object
 from webhook.model.errors import BerthError
 from webhook.model.names import SYSTEM_NAMESPACE
@@ -53,7 +53,15 @@ async def read_manifest(client: Client, kind: Kind[Any], key: Key) -> Manifest |
 
 
 async def read_deployment(client: Client, name: str) -> Manifest | None:
-    return await read_manifest(client, kinds.WORKLOADS["Deployment"], Key(SYSTEM_NAMESPACE, name))
+    return await read_manifest(client, kinds.WORKLOADS["Deployment"], Key(client.system_namespace, name))
+
+
+async def is_foreign_namespace(client: Client) -> bool:
+    """Whether Berth's namespace is one that someone else made, and so is not Berth's to label or delete."""
+    found = await client.get(kinds.NAMESPACES, client.system_namespace)
+    if found is None or found.name == SYSTEM_NAMESPACE:
+        return False
+    return found.metadata.labels.get(PART_OF_LABEL) != "berth"
 
 
 async def rollout_fault(client: Client, name: str) -> str | None:
@@ -81,13 +89,13 @@ async def definition_fault(client: Client, name: str) -> str | None:
 
 async def until_led(client: Client, name: str, seconds: float) -> None:
     """Wait to see the Lease renewed. A holder's name alone may be that of a replica that has gone."""
-    before = await client.get(kinds.LEASES, name, SYSTEM_NAMESPACE)
+    before = await client.get(kinds.LEASES, name, client.system_namespace)
 
     async def fault() -> str | None:
-        lease = await client.get(kinds.LEASES, name, SYSTEM_NAMESPACE)
+        lease = await client.get(kinds.LEASES, name, client.system_namespace)
         if lease and lease.spec.holder_identity and (before is None or lease.version != before.version):
             return None
-        return f"it has no leader; see kubectl -n {SYSTEM_NAMESPACE} logs deploy/{name}"
+        return f"it has no leader; see kubectl -n {client.system_namespace} logs deploy/{name}"
 
     await until_clear(name, fault, seconds)
 

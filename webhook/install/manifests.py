@@ -20,6 +20,9 @@ SERVERS = {
     "extender": SCHEDULER_DEPLOYMENT,
     "controller": CONTROLLER_DEPLOYMENT,
 }
+# On the admission Deployment of an installation that was made without Berth's scheduler on purpose.
+NO_SCHEDULER_ANNOTATION = "berth.mcp/no-scheduler"
+PART_OF_LABEL = "app.kubernetes.io/part-of"
 # manifests/webhooks.yaml says why.
 AKS_OPT_OUT = {"admissions.enforcer/disabled": "true"}
 
@@ -45,6 +48,11 @@ def find(manifests: Iterable[Manifest], kind: str, name: str) -> Manifest:
         if name_of(each) == f"{kind}/{name}":
             return each
     raise BadInput(f"the manifests have no {kind} called {name}; build them from this version's manifests/")
+
+
+def namespace_of(manifests: Iterable[Manifest]) -> str:
+    """Where these manifests install Berth."""
+    return key_of(find(manifests, "Deployment", ADMISSION_SERVICE)).namespace
 
 
 def pod_spec(deployment: Manifest) -> dict[str, Any]:

@@ -8,13 +8,27 @@ from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.resolve import Settings
 from webhook.install.apply import is_plan
-from webhook.install.live import OLDEST_MINOR, SERVICES, minor_version, read_manifest, server_version
-from webhook.install.manifests import WEBHOOK_KINDS, Manifest, admission_settings, key_of, name_of
+from webhook.install.live import (
+    OLDEST_MINOR,
+    SERVICES,
+    minor_version,
+    read_deployment,
+    read_manifest,
+    server_version,
+)
+from webhook.install.manifests import (
+    WEBHOOK_KINDS,
+    Manifest,
+    admission_settings,
+    annotations_of,
+    key_of,
+    name_of,
+)
 from webhook.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES
 from webhook.model.account import Plan
 from webhook.model.base import Key
 from webhook.model.errors import Refused
-from webhook.model.names import ADMISSION_SERVICE, SYSTEM_NAMESPACE, WEBHOOK_CONFIGURATION
+from webhook.model.names import ADMISSION_SERVICE, WEBHOOK_CONFIGURATION
 from webhook.runtime.http import is_loopback_host
 
 
@@ -35,13 +49,38 @@ async def supported_version(client: Client) -> str:
     return version
 
 
+async def check_not_helms(client: Client, instead: str) -> None:
+    admission = await read_deployment(client, ADMISSION_SERVICE)
+    if admission and (release := annotations_of(admission).get("meta.helm.sh/release-name")):
+        raise Refused(
+            f"nothing was changed: Helm manages this installation. Use: helm -n {client.system_namespace} "
+            f"{instead} {release}"
+        )
+
+
+async def check_can_move(client: Client, namespace: str) -> None:
+    """A cluster has one Berth, since its CRDs, roles and webhooks have no namespace."""
+    if namespace != client.system_namespace and await read_deployment(client, ADMISSION_SERVICE):
+        raise Refused(
+            f"nothing was changed: Berth is installed in {client.system_namespace}. To move it to "
+            f"{namespace}, run berth uninstall, copy the shared ResourceLimits there, and install again"
+        )
+    found = await client.get(kinds.NAMESPACES, namespace)
+    if found and found.account:
+        raise Refused(
+            f"nothing was changed: {namespace} belongs to the account {found.account}, whose tenant could "
+            "then change Berth. Choose another namespace"
+        )
+
+
 async def check_running_pods(client: Client, manifests: Sequence[Manifest]) -> None:
     overlay = Overlay(client)
     for plan in filter(is_plan, manifests):
         if not await overlay.get(kinds.PLANS, key_of(plan).name):
             overlay.put(kinds.PLANS, Plan.model_validate(plan))
     variables = admission_settings(manifests)
-    settings = Settings(checked(SHARED_NAMESPACES.read, variables), checked(SCHEDULER_NAME.read, variables))
+    shared = checked(SHARED_NAMESPACES.read, variables) or None
+    settings = Settings.of(client.system_namespace, shared, checked(SCHEDULER_NAME.read, variables))
     impacts = await simulate_pods(overlay, settings, await client.list(kinds.PODS))
     if refused := [impact for impact in impacts if impact.refusal]:
         raise PodsWouldBeRefused(refused, len(impacts))
@@ -60,7 +99,7 @@ def _ports(configurations: Sequence[Manifest]) -> Iterator[int]:
 
 async def check_not_a_sandbox(client: Client, manifests: Sequence[Manifest]) -> None:
     """A sandbox can take only manifests that keep its way to the admission processes."""
-    service = await read_manifest(client, SERVICES, Key(SYSTEM_NAMESPACE, ADMISSION_SERVICE))
+    service = await read_manifest(client, SERVICES, Key(client.system_namespace, ADMISSION_SERVICE))
     if not (service and _leads_to_loopback(service)):
         return
     registered = await read_manifest(client, kinds.WEBHOOK_CONFIGURATIONS[0], Key("", WEBHOOK_CONFIGURATION))

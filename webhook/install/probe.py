@@ -11,7 +11,7 @@ from webhook.model.pod import Pod
 _DENIED_BY_BERTH = '.berth.mcp" denied the request'
 
 
-def _pod(**spec: Any) -> dict[str, Any]:
+def _pod(client: Client, **spec: Any) -> dict[str, Any]:
     """Asks for a resource, so that it is sent to Berth, and is tame enough for other admission checks."""
     container = {
         "name": "probe",
@@ -26,7 +26,8 @@ def _pod(**spec: Any) -> dict[str, Any]:
     }
     metadata = {
         "generateName": "berth-probe-",
-        "namespace": "default",
+        # Pods in Berth's own namespace are never sent to it.
+        "namespace": "kube-public" if client.system_namespace == "default" else "default",
         "annotations": {APPLIED_ANNOTATION: "probe"},
     }
     return kinds.PODS.manifest(metadata, spec={"containers": [container], **spec})
@@ -39,10 +40,10 @@ def _was_mutated(pod: Pod) -> bool:
 async def round_trip_fault(client: Client, *, enforcing: bool) -> str | None:
     """What is wrong with the path from the API server to Berth, if anything is."""
     try:
-        answered = await client.create(kinds.PODS, _pod(), dryRun="All")
+        answered = await client.create(kinds.PODS, _pod(client), dryRun="All")
         if not _was_mutated(answered):
             return "the API server did not call the mutating webhook"
-        await client.create(kinds.PODS, _pod(nodeName="probe"), dryRun="All")
+        await client.create(kinds.PODS, _pod(client, nodeName="probe"), dryRun="All")
     except ApiError as error:
         return None if error.status == 403 and _DENIED_BY_BERTH in str(error) else str(error)
     return "the API server did not call the validating webhook" if enforcing else None
@@ -51,7 +52,7 @@ async def round_trip_fault(client: Client, *, enforcing: bool) -> str | None:
 async def still_called(client: Client) -> str | None:
     """For after switching off. A webhook that is down makes a call hang, so this does not wait long."""
     try:
-        answered = await client.create(kinds.PODS, _pod(), dryRun="All", seconds=1)
+        answered = await client.create(kinds.PODS, _pod(client), dryRun="All", seconds=1)
     except ApiError as error:
         return str(error) if not error.status or ".berth.mcp" in str(error) else None
     return "it still does" if _was_mutated(answered) else None

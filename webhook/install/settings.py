@@ -1,5 +1,6 @@
 """The servers' settings. Each is a flag of `berth serve` and a variable, and some are offered by `--set`."""
 
+import re
 import ssl
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -7,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from webhook.cluster.location import CATEGORY_PREFIX
 from webhook.model.duration import parse_duration
 from webhook.model.labels import check_object_name
-from webhook.model.names import SCHEDULER
-from webhook.model.names import SHARED_NAMESPACES as DEFAULT_SHARED_NAMESPACES
+from webhook.model.names import SCHEDULER, SYSTEM_NAMESPACE
 from webhook.model.usage import DEFAULT_THRESHOLD
 from webhook.policy.scheduling.fit import Strategy
 
@@ -61,6 +62,15 @@ def _names(text: str) -> tuple[str, ...]:
     return tuple(check_object_name(name.strip()) for name in text.split(",") if name.strip())
 
 
+def _namespace(text: str) -> str:
+    longest = 63 - len(CATEGORY_PREFIX)
+    if len(text) > longest or not re.fullmatch("[a-z0-9]([-a-z0-9]*[a-z0-9])?", text):
+        raise ValueError(
+            f"{text!r} cannot be Berth's namespace: use up to {longest} lower-case letters, digits and '-'"
+        )
+    return text
+
+
 def _folder(text: str) -> Path:
     if not Path(text).is_dir():
         raise ValueError(f"{text} is not a folder")
@@ -90,12 +100,14 @@ DRAIN_SECONDS = Setting(
 LOG_LEVEL = Setting(
     "log-level", "|".join(LOG_LEVELS), "The least that is logged.", _one_of(*LOG_LEVELS), "info"
 )
+NAMESPACE = Setting(
+    "namespace", "NAME", "The namespace that Berth is installed in.", _namespace, SYSTEM_NAMESPACE
+)
 SHARED_NAMESPACES = Setting(
     "shared-namespaces",
     "NAMES",
-    "Where ResourceLimits are looked up first, in order.",
+    "Where ResourceLimits are looked up first, in order. Default: Berth's own, mcp-orchestrator, mcp-servers",
     _names,
-    ",".join(DEFAULT_SHARED_NAMESPACES),
 )
 SCHEDULER_NAME = Setting(
     "scheduler-name",

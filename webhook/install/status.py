@@ -24,7 +24,15 @@ from webhook.install.live import (
     rollout_fault,
     server_version,
 )
-from webhook.install.manifests import DEFINITION, Manifest, key_of, scheduler_container
+from webhook.install.manifests import (
+    DEFINITION,
+    NO_SCHEDULER_ANNOTATION,
+    Manifest,
+    annotations_of,
+    key_of,
+    scheduler_container,
+)
+from webhook.install.plans import outdated_plans
 from webhook.install.probe import round_trip_fault
 from webhook.install.webhook_scope import scope_changes
 from webhook.model.names import (
@@ -35,7 +43,6 @@ from webhook.model.names import (
     DEPLOYMENTS,
     SANDBOX_ANNOTATION,
     SCHEDULER_DEPLOYMENT,
-    SYSTEM_NAMESPACE,
     TLS_SECRET,
     WEBHOOK_CONFIGURATION,
 )
@@ -44,7 +51,6 @@ from webhook.runtime.shipped import shipped
 # Berth and cert-manager both renew far earlier, so less than this means that renewal is failing.
 EXPIRY_MARGIN = timedelta(days=14)
 LEADER_SILENCE = timedelta(seconds=60)
-_KUBECTL = f"kubectl -n {SYSTEM_NAMESPACE}"
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ class Finding:
     detail: str
     remedy: str | None = None
     """Only a failure has one."""
+    advice: bool = False
+    """Worth acting on, though nothing is broken."""
 
 
 async def _replicas(client: Client, name: str) -> Finding:
@@ -63,7 +71,7 @@ async def _replicas(client: Client, name: str) -> Finding:
         return Finding(
             name,
             fault,
-            f"{_KUBECTL} describe pods -l app.kubernetes.io/name={name}"
+            f"kubectl -n {client.system_namespace} describe pods -l app.kubernetes.io/name={name}"
             if deployment
             else "berth install --image IMAGE",
         )
@@ -72,8 +80,8 @@ async def _replicas(client: Client, name: str) -> Finding:
 
 async def _certificates(client: Client) -> Finding:
     logs = (
-        f"Berth repairs this when it runs: {_KUBECTL} logs deploy/{ADMISSION_SERVICE}. With cert-manager, "
-        "check its Certificate."
+        f"Berth repairs this when it runs: kubectl -n {client.system_namespace} logs "
+        f"deploy/{ADMISSION_SERVICE}. With cert-manager, check its Certificate."
     )
     configurations = [await client.get(kind, WEBHOOK_CONFIGURATION) for kind in kinds.WEBHOOK_CONFIGURATIONS]
     if not all(configurations):
@@ -84,7 +92,7 @@ async def _certificates(client: Client) -> Finding:
         if each
         for hook in each.webhooks
     }
-    own = read_certificates(await client.get(kinds.SECRETS, TLS_SECRET, SYSTEM_NAMESPACE))
+    own = read_certificates(await client.get(kinds.SECRETS, TLS_SECRET, client.system_namespace))
     try:
         expiries = [
             max(each.not_valid_after_utc for each in x509.load_pem_x509_certificates(bundle))
@@ -104,12 +112,14 @@ async def _certificates(client: Client) -> Finding:
 
 
 async def _leader(client: Client, check: str, name: str, consequence: str) -> Finding:
-    lease = await client.get(kinds.LEASES, name, SYSTEM_NAMESPACE)
+    lease = await client.get(kinds.LEASES, name, client.system_namespace)
     renewed = lease.spec.renew_time if lease and lease.spec.holder_identity else None
     if renewed and datetime.now(UTC) - renewed < LEADER_SILENCE:
         return Finding(check, "has a leader")
     return Finding(
-        check, f"has no leader, so {consequence}", f"{_KUBECTL} logs deploy/{name} --all-containers"
+        check,
+        f"has no leader, so {consequence}",
+        f"kubectl -n {client.system_namespace} logs deploy/{name} --all-containers",
     )
 
 
@@ -180,25 +190,36 @@ async def findings(client: Client) -> AsyncIterator[Finding]:
         Enforcement.OBSERVE: "observe: no pod is changed or refused. To enforce: berth enforcement on",
         Enforcement.OFF: "off: no pod is sent to Berth. To enforce: berth enforcement on",
     }
+    admission = await read_deployment(client, ADMISSION_SERVICE)
     if await is_registered(client):
         yield Finding("enforcement", meaning[mode])
     else:
         yield Finding("enforcement", NOT_INSTALLED, "berth install --image IMAGE")
         # An install that stopped half way has more to tell.
-        if not await read_deployment(client, ADMISSION_SERVICE):
+        if not admission:
             return
+    has_scheduler = not (admission and NO_SCHEDULER_ANNOTATION in annotations_of(admission))
     for name in DEPLOYMENTS:
-        yield await _replicas(client, name)
+        if has_scheduler or name != SCHEDULER_DEPLOYMENT:
+            yield await _replicas(client, name)
     yield await _certificates(client)
-    manifests = shipped()
+    manifests = shipped(client.system_namespace)
     yield await _webhooks(client, manifests)
     yield await _definitions(client, manifests)
     yield await _plans(client)
-    yield await _leader(client, "scheduler", SCHEDULER_DEPLOYMENT, "pods that ask for a resource wait")
+    for plan in await outdated_plans(client, manifests):
+        yield Finding("shipped plans", plan.describe(), advice=True)
+    if has_scheduler:
+        yield await _leader(client, "scheduler", SCHEDULER_DEPLOYMENT, "pods that ask for a resource wait")
+    else:
+        yield Finding(
+            "scheduler", "is not installed, so pods that ask for a resource wait for one of your own"
+        )
     yield await _leader(
         client, "controller", CONTROLLER_DEPLOYMENT, "usage is not collected, and finalizers are not released"
     )
-    yield await _skew(client)
+    if has_scheduler:
+        yield await _skew(client)
     if mode is Enforcement.OFF:
         yield Finding("round trip", "not tried while enforcement is off")
     elif fault := await round_trip_fault(client, enforcing=mode is Enforcement.ON):

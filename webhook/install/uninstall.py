@@ -11,19 +11,22 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.cluster.finalizers import remove_finalizer
 from webhook.install.discovery import Discovery
+from webhook.install.enforcement import is_registered
 from webhook.install.inventory import INVENTORY, read_inventory, without_repeats
-from webhook.install.live import until_clear
+from webhook.install.live import is_foreign_namespace, until_clear
 from webhook.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, key_of, name_of
+from webhook.install.preflight import check_not_helms
 from webhook.model.base import Key, Object
+from webhook.model.errors import Refused
 from webhook.model.names import (
     ACCOUNT_FINALIZER,
     API_VERSION,
     CONTROLLER_DEPLOYMENT,
+    DEPLOYMENTS,
     ENFORCEMENT_CONFIG_MAP,
     LIMIT_FINALIZER,
     ORCHESTRATOR_TYPE_LABEL,
     SPECIFIED_TYPE_LABEL,
-    SYSTEM_NAMESPACE,
     TLS_SECRET,
 )
 from webhook.runtime.shipped import shipped
@@ -78,26 +81,48 @@ async def _remove_finalizers(client: Client) -> list[str]:
 
 
 async def _still_allowed(client: Client) -> str | None:
-    review = {
-        "user": f"system:serviceaccount:{SYSTEM_NAMESPACE}:{CONTROLLER_DEPLOYMENT}",
-        "resourceAttributes": {"group": "berth.mcp", "resource": "accounts", "verb": "patch"},
+    """The authorizer has a cache. Each server's own Lease, and the controller's finalizers, stand for all."""
+    lease = {
+        "group": "coordination.k8s.io",
+        "resource": "leases",
+        "verb": "create",
+        "namespace": client.system_namespace,
     }
-    reply = await client.request(
-        "POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": review}
-    )
-    return "another binding lets it write Accounts" if json.loads(reply)["status"]["allowed"] else None
+    accounts = {"group": "berth.mcp", "resource": "accounts", "verb": "patch"}
+    for server, right in [*((name, lease) for name in DEPLOYMENTS), (CONTROLLER_DEPLOYMENT, accounts)]:
+        review = {
+            "user": f"system:serviceaccount:{client.system_namespace}:{server}",
+            "resourceAttributes": right,
+        }
+        reply = await client.request(
+            "POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": review}
+        )
+        if json.loads(reply)["status"]["allowed"]:
+            return f"a binding still lets {server} {right['verb']} {right['resource']}"
+    return None
 
 
-async def _delete_servers_state(client: Client) -> None:
-    await client.delete(kinds.CONFIG_MAPS, Key(SYSTEM_NAMESPACE, ENFORCEMENT_CONFIG_MAP))
-    await client.delete(kinds.SECRETS, Key(SYSTEM_NAMESPACE, TLS_SECRET))
-    for lease in await client.list(kinds.LEASES, SYSTEM_NAMESPACE):
+async def remove_leftovers(client: Client) -> list[str]:
+    """What the servers made while they ran, which no manifest lists. Returns what that released."""
+    if await is_registered(client):
+        raise Refused("nothing was changed: Berth is still installed, so nothing is left over")
+    # A replica that is still stopping would put finalizers and Leases back.
+    await until_clear("Berth to lose its rights", partial(_still_allowed, client), 30)
+    namespace = client.system_namespace
+    for name in (ENFORCEMENT_CONFIG_MAP, INVENTORY):
+        await client.delete(kinds.CONFIG_MAPS, Key(namespace, name))
+    await client.delete(kinds.SECRETS, Key(namespace, TLS_SECRET))
+    for lease in await client.list(kinds.LEASES, namespace):
         if lease.name.startswith("berth-"):
             await client.delete(kinds.LEASES, lease.key)
+    return await _remove_finalizers(client)
 
 
 async def uninstall(client: Client, progress: Callable[[str], None], *, purge: bool) -> Uninstallation:
-    own = shipped()
+    await check_not_helms(client, "uninstall")
+    own = shipped(client.system_namespace)
+    if await is_foreign_namespace(client):
+        own = [each for each in own if each["kind"] != "Namespace"]
     objects = without_repeats([*own, *(await read_inventory(client)).objects])[::-1]
     data = [each for each in objects if _holds_users_data(each)]
     webhooks = [each for each in objects if each["kind"] in WEBHOOK_KINDS]
@@ -108,13 +133,9 @@ async def uninstall(client: Client, progress: Callable[[str], None], *, purge: b
 
     progress("Removing workloads, roles and policies")
     removed += await delete(each for each in objects if each not in (*webhooks, *data))
-    # A replica that is still stopping would put the finalizers back.
-    await until_clear("Berth to lose its rights", partial(_still_allowed, client), 30)
 
     progress("Removing finalizers")
-    released = await _remove_finalizers(client)
-    await _delete_servers_state(client)
-    await client.delete(kinds.CONFIG_MAPS, INVENTORY)
+    released = await remove_leftovers(client)
 
     if purge:
         progress("Removing Plans, Accounts, ResourceSets, usage and the namespace")

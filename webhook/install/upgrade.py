@@ -12,6 +12,7 @@ from webhook.install.manifests import (
     annotations_of,
     at_version,
     find,
+    key_of,
     pod_spec,
     scheduler_container,
     server_container,
@@ -25,7 +26,6 @@ from webhook.model.names import (
     ADMISSION_SERVICE,
     CONTROLLER_DEPLOYMENT,
     SCHEDULER_DEPLOYMENT,
-    SYSTEM_NAMESPACE,
 )
 
 OWN_MANIFESTS_ANNOTATION = "berth.mcp/own-manifests"
@@ -46,7 +46,8 @@ def refuse_to_undo(admission: Manifest) -> None:
         raise Refused(
             "nothing was changed: this installation was made with -f, and the shipped manifests would undo "
             "your changes. Give -f again, or to go back to the shipped ones, first run: "
-            f"kubectl -n {SYSTEM_NAMESPACE} annotate deploy/{ADMISSION_SERVICE} {OWN_MANIFESTS_ANNOTATION}-"
+            f"kubectl -n {key_of(admission).namespace} annotate deploy/{ADMISSION_SERVICE} "
+            f"{OWN_MANIFESTS_ANNOTATION}-"
         )
 
 

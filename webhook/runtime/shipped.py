@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from webhook.model.account import Plan
+from webhook.model.names import SYSTEM_NAMESPACE
 
 
 def _folder() -> Path:
@@ -14,10 +15,21 @@ def _folder() -> Path:
     return next(each for each in (package / "manifests", package.parent / "manifests") if each.is_dir())
 
 
-def shipped() -> list[dict[str, Any]]:
+def _moved(value: Any, namespace: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _moved(item, namespace) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_moved(item, namespace) for item in value]
+    return value.replace(SYSTEM_NAMESPACE, namespace) if isinstance(value, str) else value
+
+
+def shipped(namespace: str = SYSTEM_NAMESPACE) -> list[dict[str, Any]]:
+    """For an installation in `namespace`, which policies and configuration files name too."""
     folder = _folder()
     files = yaml.safe_load((folder / "kustomization.yaml").read_bytes())["resources"]
-    return [each for name in files for each in yaml.safe_load_all((folder / name).read_bytes())]
+    return [
+        _moved(each, namespace) for name in files for each in yaml.safe_load_all((folder / name).read_bytes())
+    ]
 
 
 def shipped_plans() -> list[Plan]:

@@ -14,9 +14,10 @@ from webhook.cli.base import with_client, with_target
 from webhook.cli.files import read_manifests
 from webhook.cli.output import Format, Output, complain, emit, say, show
 from webhook.cli.wording import print_impacts
-from webhook.cluster.client import Client, connect
+from webhook.cluster.client import Client
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import NoCredentials
+from webhook.cluster.location import connect_to_berth
 from webhook.install import install as installer
 from webhook.install import uninstall as uninstaller
 from webhook.install.enforcement import Enforcement, installed_enforcement, set_enforcement
@@ -46,7 +47,7 @@ async def _dry_run(target: Target, choices: installer.Choices, output: Format | 
         result = await installer.dry_run(None, choices)
     else:
         try:
-            async with connect(target) as client:
+            async with connect_to_berth(target) as client:
                 result = await installer.dry_run(client, choices)
         except NoCredentials:
             if not choices.scheduler_image:
@@ -88,6 +89,14 @@ async def install(
         str | None,
         Option("--filename", "-f", help="Install these manifests instead, such as your kustomize output."),
     ] = None,
+    namespace: Annotated[
+        str | None,
+        Option(
+            "--namespace",
+            "-n",
+            help=f"Berth's own namespace. Unless given, where it is, or {SYSTEM_NAMESPACE}.",
+        ),
+    ] = None,
     patience: Annotated[str, Option("--timeout", help="How long to wait for each step.")] = "5m",
     dry_run: Annotated[bool, Option("--dry-run", help="Change nothing; with -o, print the objects.")] = False,
     output: Output = None,
@@ -97,20 +106,26 @@ async def install(
         raise BadInput("give --image IMAGE: build one with make image, or push one with make push")
     seconds = checked(parse_duration, patience)
     variables = {name: value for name, _, value in (each.partition("=") for each in settings or ())}
-    choices = installer.Choices(image, scheduler_image, enforcement, variables, _read(file) if file else None)
+    choices = installer.Choices(
+        image, scheduler_image, enforcement, variables, _read(file) if file else None, namespace
+    )
     if dry_run:
         await _dry_run(target, choices, output)
         return
-    async with connect(target) as client:
+    async with connect_to_berth(target) as client:
         with _progress_aside(output):
             try:
                 result = await installer.install(client, choices, say, seconds)
             except PodsWouldBeRefused as error:
                 print_impacts(error.refused, of=error.total)
                 raise
-    show(
-        result, output, lambda _: say(f"Berth is installed, and enforcement is {result.enforcement}", "green")
-    )
+    show(result, output, _print_installation)
+
+
+def _print_installation(result: installer.Installation) -> None:
+    for plan in result.outdated_plans:
+        say(f"Note: {plan.describe()}")
+    say(f"Berth is installed, and enforcement is {result.enforcement}", "green")
 
 
 def _print_uninstallation(result: uninstaller.Uninstallation) -> None:
@@ -129,13 +144,28 @@ async def uninstall(
     client: Client,
     purge: Annotated[
         bool,
-        Option("--purge", help=f"Also delete Plans, Accounts, ResourceSets, usage and {SYSTEM_NAMESPACE}."),
+        Option(
+            "--purge",
+            help="Also delete Plans, Accounts, ResourceSets, usage, and the namespace if Berth made it.",
+        ),
+    ] = False,
+    leftovers: Annotated[
+        bool,
+        Option(
+            "--leftovers",
+            help="Only remove the finalizers, Leases and certificates that Helm or kubectl left behind.",
+        ),
     ] = False,
     output: Output = None,
 ) -> None:
     """Remove Berth. Your Plans, Accounts, ResourceSets and ResourceLimits stay, unless --purge."""
+    if purge and leftovers:
+        raise BadInput("give --purge or --leftovers, not both")
     with _progress_aside(output):
-        result = await uninstaller.uninstall(client, say, purge=purge)
+        if leftovers:
+            result = uninstaller.Uninstallation(False, [], [], await uninstaller.remove_leftovers(client))
+        else:
+            result = await uninstaller.uninstall(client, say, purge=purge)
     show(result, output, _print_uninstallation)
 
 
@@ -151,7 +181,7 @@ async def status(client: Client, output: Output = None) -> None:
             say(f"FAIL  {finding.check}: {finding.detail}", "red")
             say(f"      To do: {finding.remedy}")
         else:
-            say(f"ok    {finding.check}: {finding.detail}")
+            say(f"{'note' if finding.advice else 'ok':6}{finding.check}: {finding.detail}")
     healthy = not any(finding.remedy for finding in found)
     if output:
         emit({"healthy": healthy, "checks": [asdict(finding) for finding in found]}, output)
@@ -162,7 +192,10 @@ async def status(client: Client, output: Output = None) -> None:
 @with_client
 async def enforcement(
     client: Client,
-    mode: Annotated[Enforcement | None, Argument(show_default=False)] = None,
+    mode: Annotated[
+        Enforcement | None,
+        Argument(help="The new setting, if it is to change.", show_default=False),
+    ] = None,
     output: Output = None,
 ) -> None:
     """Switch the whole cluster, or show the setting. `off` works while Berth is down."""

@@ -1,13 +1,14 @@
 """`berth serve`."""
 
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from webhook.cli.base import group, with_client
+from webhook.cli.base import group, with_target
 from webhook.cli.settings import DEFAULT_SHARED, SchedulerName, SharedNamespaces, option, read_settings
-from webhook.cluster.client import Client
+from webhook.cluster.client import Client, connect
+from webhook.cluster.credentials import Target
 from webhook.cluster.resolve import Settings
 from webhook.controller.usage.monitor import Monitoring
 from webhook.install import settings
@@ -24,26 +25,33 @@ HealthListen = Annotated[str, option(settings.HEALTH_LISTEN)]
 TlsDir = Annotated[Path | None, option(settings.TLS_DIR)]
 ClientCa = Annotated[Path | None, option(settings.CLIENT_CA)]
 DrainSeconds = Annotated[float, option(settings.DRAIN_SECONDS)]
+Namespace = Annotated[str, option(settings.NAMESPACE)]
 LogLevel = Annotated[str, option(settings.LOG_LEVEL)]
 # Typer would take a tuple for a flag with several arguments.
 Namespaces = Annotated[Any, option(settings.SHARED_NAMESPACES)]
 
 
-async def _serve(server: Awaitable[None], log_level: str) -> None:
-    configure_logging(log_level)
-    try:
-        await server
-    except BadSettings as error:
-        raise BadInput(str(error)) from None
-    except Exception:
-        logging.getLogger(__name__).exception("a background task died")
-        raise SystemExit(1) from None
+async def _serve(
+    target: Target, namespace: str, log_level: str, server: Callable[[Client], Awaitable[None]]
+) -> None:
+    async with connect(target) as client:
+        # It is told, not looked up, so that a server can start while the API server is down.
+        client.system_namespace = namespace
+        configure_logging(log_level)
+        try:
+            await server(client)
+        except BadSettings as error:
+            raise BadInput(str(error)) from None
+        except Exception:
+            logging.getLogger(__name__).exception("a background task died")
+            raise SystemExit(1) from None
 
 
 @app.command()
-@with_client
+@with_target
 async def admission(
-    client: Client,
+    target: Target,
+    namespace: Namespace,
     listen: Annotated[str, option(settings.ADMISSION_LISTEN)],
     health_listen: HealthListen,
     tls_dir: TlsDir,
@@ -55,13 +63,15 @@ async def admission(
 ) -> None:
     """The mutating and validating webhooks. Without --tls-dir, Berth keeps its own certificates."""
     listening = Listening(health_listen, listen, tls_dir, client_ca, drain_seconds)
-    await _serve(serve_admission(client, listening, Settings(shared_namespaces, scheduler_name)), log_level)
+    lookup = Settings.of(namespace, shared_namespaces, scheduler_name)
+    await _serve(target, namespace, log_level, lambda client: serve_admission(client, listening, lookup))
 
 
 @app.command()
-@with_client
+@with_target
 async def extender(
-    client: Client,
+    target: Target,
+    namespace: Namespace,
     listen: Annotated[str, option(settings.EXTENDER_LISTEN)],
     health_listen: HealthListen,
     tls_dir: TlsDir,
@@ -72,13 +82,14 @@ async def extender(
 ) -> None:
     """The kube-scheduler extender. Off loopback it needs --tls-dir and --client-ca."""
     listening = Listening(health_listen, listen, tls_dir, client_ca, drain_seconds)
-    await _serve(serve_extender(client, listening, strategy), log_level)
+    await _serve(target, namespace, log_level, lambda client: serve_extender(client, listening, strategy))
 
 
 @app.command()
-@with_client
+@with_target
 async def controller(
-    client: Client,
+    target: Target,
+    namespace: Namespace,
     health_listen: HealthListen,
     shared_namespaces: Namespaces,
     usage_interval: Annotated[float, option(settings.USAGE_INTERVAL)],
@@ -88,5 +99,7 @@ async def controller(
 ) -> None:
     """The work that needs one owner, such as collecting usage. Replicas elect a leader to do it."""
     monitoring = Monitoring(usage_interval, alert_threshold, kubelet_ca)
-    server = serve_controller(client, Listening(health_listen), Settings(shared_namespaces), monitoring)
-    await _serve(server, log_level)
+    listening, lookup = Listening(health_listen), Settings.of(namespace, shared_namespaces)
+    await _serve(
+        target, namespace, log_level, lambda client: serve_controller(client, listening, lookup, monitoring)
+    )

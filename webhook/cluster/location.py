@@ -1,0 +1,38 @@
+"""Finding the namespace that Berth is installed in.
+
+The CRD of Plans carries it as a category. Categories show in the API server's discovery, which every user may
+read, so a tenant finds the namespace with no right of its own.
+"""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from webhook.cluster.client import Client, connect
+from webhook.cluster.credentials import Target
+from webhook.cluster.errors import ApiError
+from webhook.model.names import API_VERSION, SYSTEM_NAMESPACE
+
+CATEGORY_PREFIX = "berth-in-"
+
+
+async def find_system_namespace(client: Client) -> str:
+    """The default one where Berth is not installed, or is a release that had no other."""
+    try:
+        resources = json.loads(await client.request("GET", f"/apis/{API_VERSION}"))["resources"]
+    except ApiError as error:
+        if not error.is_missing:
+            raise
+        resources = []
+    for resource in resources:
+        for category in resource.get("categories", ()):
+            if category.startswith(CATEGORY_PREFIX):
+                return str(category.removeprefix(CATEGORY_PREFIX))
+    return SYSTEM_NAMESPACE
+
+
+@asynccontextmanager
+async def connect_to_berth(target: Target) -> AsyncIterator[Client]:
+    async with connect(target) as client:
+        client.system_namespace = await find_system_namespace(client)
+        yield client
