@@ -70,7 +70,7 @@ spec:
       expression: "!('system:nodes' in request.userInfo.groups)"
   validations:
     - expression: |-
-        ['phase', 'podIP', 'podIPs', 'containerStatuses', 'initContainerStatuses'].all(field,
+        ['phase', 'podIP', 'podIPs', 'resources', 'containerStatuses', 'initContainerStatuses'].all(field,
           dyn(object.status)[?field] == dyn(oldObject.status)[?field]) ||
         ['update', 'patch'].exists(verb,
           authorizer.group('').resource('pods').subresource('status').check(verb).allowed())

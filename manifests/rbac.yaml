@@ -7,7 +7,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: berth-admission}
 rules:
-  - {apiGroups: [""], resources: [pods, nodes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods, nodes, limitranges, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces, configmaps], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
@@ -93,7 +93,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: berth-controller}
 rules:
-  - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods, nodes, namespaces, limitranges, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [berth.mcp], resources: [plans, resourcesets], verbs: [list, watch]}
   # The policy berth-finalizers-only narrows `patch` in these two.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, patch]}

@@ -23,7 +23,7 @@ kind: ClusterRole
 metadata: {name: berth-tenant}
 rules:
   - {apiGroups: [berth.mcp], resources: [podusages], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [pods, events], verbs: [get, list]}
+  - {apiGroups: [""], resources: [pods, events, limitranges, resourcequotas], verbs: [get, list]}
   - {apiGroups: [""], resources: [namespaces, configmaps, persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets, daemonsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
@@ -41,6 +41,7 @@ rules:
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [""], resources: [pods, nodes, events, configmaps, persistentvolumeclaims], verbs: [get, list]}
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets, daemonsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
 ---

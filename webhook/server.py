@@ -26,7 +26,6 @@ from webhook.cluster.addresses import TenantAddresses
 from webhook.cluster.cache import Cache
 from webhook.cluster.client import Client
 from webhook.cluster.policy_cache import PolicyCache
-from webhook.cluster.quotas import NamespaceQuotas
 from webhook.cluster.resolve import Settings
 from webhook.cluster.resources import pool_pod
 from webhook.cluster.trimming import trimmed_namespace, without_last_applied
@@ -147,7 +146,7 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
         policies = PolicyCache(client, settings.shared_namespaces)
         usage = AccountUsage(client, policies)
         ledger = AccountLedger(client, policies, usage)
-        quotas, resource_sets = NamespaceQuotas(client), ResourceSetAdmission(client)
+        quotas, resource_sets = policies.quotas, ResourceSetAdmission(client)
         nodes = Cache(client, kinds.NODES, _placement_and_address)
         recorder = RefusalRecorder(client)
         pods = PodAdmission(client, policies, ledger, quotas, resource_sets.published, recorder, settings)
@@ -164,7 +163,6 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
                 *ledger.caches,
                 *policies.caches,
                 *usage.caches,
-                quotas.cache,
                 resource_sets.cache,
                 nodes,
             ],

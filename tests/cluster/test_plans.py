@@ -80,7 +80,7 @@ def test_containers_without_limits_get_the_defaults(cluster):
     proxy, server = (each["resources"] for each in spec["containers"])
     assert server == {
         "limits": {"cpu": "500m", "memory": "512Mi", "ephemeral-storage": "5Gi"},
-        "requests": {"cpu": "50m", "memory": "53687091", "ephemeral-storage": "512Mi"},
+        "requests": {"cpu": "50m", "memory": "51Mi", "ephemeral-storage": "512Mi"},
     }
     assert proxy["limits"] == {"cpu": "100m", "memory": "1Gi", "ephemeral-storage": "512Mi"}
     assert spec["initContainers"][0]["resources"]["limits"] == proxy["limits"] | {"memory": "128Mi"}
@@ -147,7 +147,7 @@ def test_overrides_merge_key_by_key(cluster):
     made = cluster.create(pod(namespace, container(cpu="600m", disk="1Mi"), **PARKED))
     assert made["spec"]["containers"][0]["resources"]["limits"]["memory"] == "8Mi"
     assert "Available: 100m" in cluster.post(pod(namespace, small(cpu="101m"))).refusal()
-    assert "Insufficient disk" in cluster.post(pod(namespace, container(cpu="1m"))).refusal()
+    assert "Insufficient disk" in cluster.post(pod(namespace, container(cpu="1m", disk="5Gi"))).refusal()
     cluster.create(pod(namespace, small(), **PARKED))
     assert (
         "Insufficient pod quota. Available: 0, Requested: 1"
@@ -216,7 +216,7 @@ def test_observe_mode_counts_and_warns_but_changes_and_refuses_nothing(cluster):
     assert reply.must()["spec"]["containers"][0]["resources"]["limits"] == {"cpu": "2"}
     assert "annotations" not in reply.body["metadata"]
     assert reply.warnings[0].startswith(
-        "Observe mode: Berth would change /metadata/annotations, /spec/containers/0/"
+        "Observe mode: Berth would change /metadata/annotations/berth.mcp~1applied, /spec/containers/0/"
     )
     assert "CPU limit (600m) exceeds per-container max (500m)" in reply.warnings[1]
     assert cluster.post(pod(tenant.namespace, labels={LIMIT: "absent"}, **PARKED)).ok

@@ -15,7 +15,7 @@ import yaml
 from tests.harness.waiting import note_server_error
 
 KINDS = {
-    "v1": "Pod Node Namespace ConfigMap Secret Service ServiceAccount ResourceQuota Event "
+    "v1": "Pod Node Namespace ConfigMap Secret Service ServiceAccount ResourceQuota LimitRange Event "
     "PersistentVolumeClaim",
     "apps/v1": "Deployment StatefulSet ReplicaSet DaemonSet",
     "batch/v1": "Job CronJob",

@@ -66,12 +66,12 @@ SIZES = {
 
 
 @st.composite
-def resources(draw, names=tuple(SIZES)):
+def resources(draw, sizes):
     made = {"requests": {}, "limits": {}}
-    for name in names:
-        low, high = sorted(draw(st.tuples(*[st.integers(0, len(SIZES[name]) - 1)] * 2)))
+    for name, choices in sizes.items():
+        low, high = sorted(draw(st.tuples(*[st.integers(0, len(choices) - 1)] * 2)))
         for side in draw(st.sampled_from([(), (), ("requests",), ("limits",), ("requests", "limits")])):
-            made[side][name] = SIZES[name][low if side == "requests" else high]
+            made[side][name] = choices[low if side == "requests" else high]
     return made
 
 
@@ -91,13 +91,13 @@ volumes = st.lists(
 
 
 @st.composite
-def pod_specs(draw, pod_level=True):
+def pod_specs(draw, pod_level=True, sizes=SIZES):
     names = draw(st.lists(st.sampled_from(["app", "mcp", "proxy"]), min_size=1, max_size=3, unique=True))
     spec = {
-        "containers": [objects.container(name) | {"resources": draw(resources())} for name in names],
+        "containers": [objects.container(name) | {"resources": draw(resources(sizes))} for name in names],
         "initContainers": [
             (objects.sidecar if is_sidecar else objects.container)(f"init-{number}")
-            | {"resources": draw(resources())}
+            | {"resources": draw(resources(sizes))}
             for number, is_sidecar in enumerate(draw(st.lists(st.booleans(), max_size=3)))
         ],
     }

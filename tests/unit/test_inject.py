@@ -133,7 +133,7 @@ def test_the_applied_annotation_is_never_trusted():
     forged, small = pod(annotations={APPLIED: "small@0"}), limit()
 
     assert inject(forged, policy()).pod.metadata.annotations == {}
-    assert inject(forged, policy(limit=small)).pod.metadata.annotations == {APPLIED: f"small@{small.digest}"}
+    assert inject(forged, policy(limit=small)).pod.metadata.annotations[APPLIED] == f"small@{small.digest}"
 
 
 def test_a_pod_without_containers_is_left_to_the_api_server():

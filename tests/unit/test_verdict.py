@@ -145,7 +145,7 @@ def test_a_refusal_names_its_causes_and_its_remedy():
         "Refused for account 'acme' on plan 'free'",
         "Insufficient CPU quota",
         "Available: 150m, Requested: 550m",
-        "Containers without limits get the plan's defaults: cpu 100m for 'log'",
+        "Containers without limits get the plan's defaults: cpu 50m for 'log'",
         "Terminating pods hold their room until they are gone: ns/old",
         "Room is held for requests that are in flight or failed elsewhere (2), "
         "and comes back within a minute",

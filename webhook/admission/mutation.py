@@ -7,7 +7,7 @@ from webhook.cluster.resolve import Settings, resolve_pod
 from webhook.model.labels import is_object_name
 from webhook.model.pod import Pod
 from webhook.policy.injection.inject import inject, route
-from webhook.policy.injection.patch import json_patch
+from webhook.policy.injection.patch import changed_paths, json_patch
 from webhook.policy.quota.verdict import Verdict, check_ranges, listed
 
 
@@ -33,7 +33,7 @@ class PodMutation:
             injection = inject(pod, policy)
         if policy.observe:
             routed = route(pod, policy.scheduler_name).pod
-            paths = [operation["path"] for operation in json_patch(routed, injection.pod)]
+            paths = changed_paths(routed, injection.pod)
             changes = [f"Observe mode: Berth would change {listed(paths)}"] if paths else []
             return allowed(changes, json_patch(pod, routed))
         if injection.violations:

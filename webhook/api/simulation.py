@@ -12,12 +12,13 @@ from webhook.cluster.errors import ApiError, unless_forbidden
 from webhook.cluster.kinds import Kind
 from webhook.cluster.resolve import Settings, resolve_pod
 from webhook.model.base import Key, Object
+from webhook.model.bounds import Bounds, quota_bounds, tightest
 from webhook.model.core import Namespace, Node
 from webhook.model.names import ACCOUNT_LABEL, EXEMPT_NAMESPACES, SYSTEM_NAMESPACE
 from webhook.model.pod import Pod, PodStatus
 from webhook.model.quantity import Amounts, excess, total
 from webhook.model.workload import Workload
-from webhook.policy.injection.patch import json_patch
+from webhook.policy.injection.patch import changed_paths
 from webhook.policy.quota.forecast import Forecast, forecast, forecast_exempt
 
 T = TypeVar("T", bound=Object)
@@ -35,6 +36,7 @@ class Overlay:
         """Namespaces in which the caller may not look for a ResourceLimit."""
         self._given: defaultdict[Kind[Any], dict[Key, Object]] = defaultdict(dict)
         self._read: dict[tuple[Kind[Any], Key], Object | None] = {}
+        self._bounds: dict[str, Bounds] = {}
 
     def put(self, kind: Kind[T], item: T) -> None:
         self._given[kind][item.key] = item
@@ -61,6 +63,20 @@ class Overlay:
                 self._read[kind, key] = None
                 self.hidden |= {namespace} if kind == kinds.LIMITS else set()
         return cast(T | None, self._read[kind, key])
+
+    async def bounds(self, namespace: str) -> Bounds:
+        if namespace not in self._bounds:
+            ranges = await self._within(kinds.LIMIT_RANGES, namespace)
+            quotas = await self._within(kinds.RESOURCE_QUOTAS, namespace)
+            self._bounds[namespace] = tightest(
+                [*(each.bounds for each in ranges), *map(quota_bounds, quotas)]
+            )
+        return self._bounds[namespace]
+
+    async def _within(self, kind: Kind[T], namespace: str) -> list[T]:
+        stored = await unless_forbidden(self.client.list(kind, namespace)) if self.client else None
+        given = (each for each in self.given(kind) if each.metadata.namespace == namespace)
+        return list({each.name: each for each in (*(stored or ()), *given)}.values())
 
     async def every(self, kind: Kind[T], **query: str) -> list[T]:
         stored = await self.client.list(kind, **query) if self.client else []
@@ -143,7 +159,7 @@ async def simulate_pods(overlay: Overlay, settings: Settings, pods: Iterable[Pod
             continue
         again = Workload.of_pod(pod.with_spec(node_name="").but(status=PodStatus()))
         result = await simulation.forecast(again, pod.metadata.namespace)
-        changes = [each["path"] for each in json_patch(again.pod, result.injection.pod)]
+        changes = changed_paths(again.pod, result.injection.pod)
         impacts.append(Impact(pod.key, changes, result.refusal))
     return impacts
 

@@ -1,7 +1,7 @@
 """A cache of objects that tenants write, in which each namespace may fill only so much memory."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from webhook.cluster.cache import Cache
@@ -53,6 +53,20 @@ class BudgetedCache(Cache[T, V]):
         self._budget = budget
         self._spending = self._listing = _Spending(budget)
         self._overflow_listeners: list[Callable[[Key, V], None]] = []
+        self._by_namespace: dict[str, dict[str, V]] = {}
+        self.listen(self._index)
+
+    def in_namespace(self, namespace: str) -> Mapping[str, V]:
+        return self._by_namespace.get(namespace, {})
+
+    def _index(self, key: Key, _: V | None, new: V | None) -> None:
+        named = self._by_namespace.setdefault(key.namespace, {})
+        if new is not None:
+            named[key.name] = new
+            return
+        del named[key.name]
+        if not named:
+            del self._by_namespace[key.namespace]
 
     def is_complete(self, namespace: str) -> bool:
         """If not, an object that the cache lacks may exist all the same. That lasts until the next list."""

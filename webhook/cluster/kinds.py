@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from webhook.model.account import Account, Plan
 from webhook.model.base import Object
+from webhook.model.bounds import LimitRange
 from webhook.model.core import (
     ClusterEvent,
     ConfigMap,
@@ -67,6 +68,7 @@ CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps", ConfigMap)
 LIMITS = CONFIG_MAPS.read_as(LimitConfigMap)
 TEMPLATES = CONFIG_MAPS.read_as(Template)
 VOLUME_CLAIMS = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", VolumeClaim)
+LIMIT_RANGES = Kind("v1", "LimitRange", "limitranges", LimitRange)
 RESOURCE_QUOTAS = Kind("v1", "ResourceQuota", "resourcequotas", ResourceQuota)
 EVENTS = Kind("v1", "Event", "events", ClusterEvent)
 PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", PriorityClass)

@@ -1,17 +1,20 @@
-"""The cached objects that say how pods are governed: namespaces, Accounts, Plans, limits and templates."""
+"""The cached objects that say how pods are governed: namespaces, Accounts, Plans, limits and the like."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar, cast
 
 from webhook.cluster import kinds, trimming
+from webhook.cluster.bounds import NamespaceBounds
 from webhook.cluster.budgeted import TENANT_BYTES, BudgetedCache
 from webhook.cluster.cache import Cache, whole
 from webhook.cluster.client import Client
 from webhook.cluster.kinds import Kind
+from webhook.cluster.quotas import NamespaceQuotas
 from webhook.cluster.refreshable import RefreshableCache
 from webhook.cluster.source import Source
 from webhook.model.account import Account
 from webhook.model.base import Key, Object
+from webhook.model.bounds import Bounds
 from webhook.model.core import Namespace
 from webhook.model.names import ENFORCEMENT_CONFIG_MAP, SHARED_NAMESPACES
 from webhook.model.resource_limit import TEMPLATE_SELECTOR, Form
@@ -55,6 +58,8 @@ class PolicyCache:
             fieldSelector=f"metadata.name={ENFORCEMENT_CONFIG_MAP}",
         )
         self.system_namespace = client.system_namespace
+        self.quotas = NamespaceQuotas(client)
+        self._bounds = NamespaceBounds(client, self.quotas.cache)
         self.live: Source = _Live(self)
         """Answers as the cluster would have when it was asked, or later."""
         self._client = client
@@ -79,7 +84,11 @@ class PolicyCache:
 
     @property
     def caches(self) -> list[Cache[Any, Any]]:
-        return [cache for caches in self._caches.values() for cache in caches]
+        by_name = [cache for caches in self._caches.values() for cache in caches]
+        return [*by_name, self.quotas.cache, self._bounds.ranges]
+
+    async def bounds(self, namespace: str) -> Bounds:
+        return await self._bounds.of(namespace)
 
     def cached(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
         for cache in self._caches.get(kind, ()):
@@ -154,3 +163,7 @@ class _Live:
 
     async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
         return await self._policies.read(kind, name, namespace)
+
+    async def bounds(self, namespace: str) -> Bounds:
+        """Berth refuses nothing on these, so the cached ones do."""
+        return await self._policies.bounds(namespace)

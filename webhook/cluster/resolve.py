@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from webhook.cluster import kinds
 from webhook.cluster.errors import unless_forbidden
-from webhook.cluster.source import Source
+from webhook.cluster.source import Objects, Source
 from webhook.model.account import AccountSpec
 from webhook.model.labels import is_object_name
 from webhook.model.names import (
@@ -36,7 +36,7 @@ class Settings:
         return cls(shared_namespaces, scheduler_name)
 
 
-async def enforcement_mode(source: Source) -> str:
+async def enforcement_mode(source: Objects) -> str:
     setting = await source.get(kinds.CONFIG_MAPS, ENFORCEMENT_CONFIG_MAP, source.system_namespace)
     return setting.data.get("mode", "on") if setting else "on"
 
@@ -111,6 +111,8 @@ async def _with_limit(
 
 async def resolve_pod(source: Source, pod: Pod, namespace: str, settings: Settings) -> PodPolicy:
     policy = await resolve_namespace(source, namespace, settings)
+    if policy.allowance:
+        policy = replace(policy, bounds=await source.bounds(namespace))
     if name := class_to_check(pod, policy.allowance):
         # A tenant that runs `berth check` may have no right to read it.
         found = await unless_forbidden(source.get(kinds.PRIORITY_CLASSES, name))

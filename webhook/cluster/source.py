@@ -4,11 +4,17 @@ from typing import Protocol, TypeVar
 
 from webhook.cluster.kinds import Kind
 from webhook.model.base import Object
+from webhook.model.bounds import Bounds
 
 T = TypeVar("T", bound=Object)
 
 
-class Source(Protocol):
+class Objects(Protocol):
     system_namespace: str
 
     async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None: ...
+
+
+class Source(Objects, Protocol):
+    async def bounds(self, namespace: str) -> Bounds:
+        """What the namespace's LimitRanges and ResourceQuotas allow."""

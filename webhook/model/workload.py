@@ -133,6 +133,8 @@ class Workload(Object):
     @property
     def pod(self) -> Pod:
         pod = self._running_spec.template
+        if self.kind != "Pod" and self.name:  # The server container may be named after it.
+            pod = pod.but(metadata=pod.metadata.but(name="", generate_name=f"{self.name}-"))
         claimed = {
             each.name: Volume(name=each.name, persistent_volume_claim=ClaimReference(claim_name=each.name))
             for each in self.spec.volume_claim_templates

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from webhook.model.account import AccountSpec, PlanSpec
+from webhook.model.bounds import NO_BOUNDS, Bounds
 from webhook.model.core import PriorityClass
 from webhook.model.names import SCHEDULER
 from webhook.model.pod import ClaimSpec
@@ -58,6 +59,8 @@ class PodPolicy:
     limit: ResourceLimit | None = None
     claims: Mapping[str, ClaimSpec] = field(default_factory=dict)
     """The existing claims behind the volumes that the limit names."""
+    bounds: Bounds = NO_BOUNDS
+    """What the namespace itself allows. Defaults stay within it."""
     priority_class: PriorityClass | None = None
     """The pod's class, where the verdict depends on it."""
     violations: tuple[Violation, ...] = ()

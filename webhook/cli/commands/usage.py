@@ -25,7 +25,7 @@ from webhook.model.account import Account
 from webhook.model.formats import format_usage
 from webhook.model.names import SIZES
 from webhook.model.usage import usage_name
-from webhook.policy.injection.sizing import server_name
+from webhook.policy.injection.server import server_name
 
 app = group("See what containers really use, and record samples.")
 app.command()(record)

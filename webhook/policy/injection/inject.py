@@ -1,15 +1,32 @@
 """Everything that Berth changes in a new pod. Doing it twice changes nothing more."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from webhook.model.names import APPLIED_ANNOTATION, CONTAINER_ANNOTATION, DEFAULT_SCHEDULER
+from webhook.model.names import (
+    APPLIED_ANNOTATION,
+    CONTAINER_ANNOTATION,
+    DEFAULT_SCHEDULER,
+    DEFAULTS_ANNOTATION,
+)
 from webhook.model.pod import Pod
 from webhook.policy.charge import demand
 from webhook.policy.injection import sizing
+from webhook.policy.injection.defaults import apply_defaults, choose_defaults, warn_of_small_defaults
+from webhook.policy.injection.defaults_record import Record, encode_record, without_defaults
 from webhook.policy.injection.placement import place
 from webhook.policy.injection.reference import template_name
+from webhook.policy.injection.server import (
+    check_server_annotation,
+    server_candidates,
+    server_name,
+    warn_of_guess,
+)
 from webhook.policy.injection.volumes import apply_volumes
 from webhook.policy.pod_policy import PodPolicy, Reason, Violation
+
+# The API server rejects a pod with more.
+MAX_ANNOTATION_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -62,16 +79,27 @@ def route(pod: Pod, scheduler_name: str) -> Injection:
     return Injection(pod, _check_resource_claims(pod, scheduler_name, asked))
 
 
-def _annotate(pod: Pod, policy: PodPolicy) -> Pod:
+def _annotate(pod: Pod, policy: PodPolicy, record: Record) -> Pod:
     annotations = dict(pod.metadata.annotations)
+    annotations.pop(DEFAULTS_ANNOTATION, None)
     if policy.limit is None:
         annotations.pop(APPLIED_ANNOTATION, None)
     else:
         annotations[APPLIED_ANNOTATION] = f"{policy.limit.name}@{policy.limit.digest}"
+    notes = {}
+    if policy.limit or policy.allowance:
         # A later webhook may put its sidecar first, and must not thereby make it the server.
-        if sizing.named_server(pod) is None:
-            annotations[CONTAINER_ANNOTATION] = sizing.server_name(pod)
+        notes[CONTAINER_ANNOTATION] = annotations.get(CONTAINER_ANNOTATION, server_name(pod))
+    if record:
+        notes[DEFAULTS_ANNOTATION] = encode_record(record)
+    for key, text in notes.items():
+        if _size(annotations) + len(key) + len(text) <= MAX_ANNOTATION_BYTES:
+            annotations[key] = text
     return pod.but(metadata=pod.metadata.but(annotations=annotations))
+
+
+def _size(annotations: Mapping[str, str]) -> int:
+    return sum(len(key) + len(text.encode(errors="replace")) for key, text in annotations.items())
 
 
 def impose(pod: Pod, policy: PodPolicy) -> Injection:
@@ -82,7 +110,7 @@ def impose(pod: Pod, policy: PodPolicy) -> Injection:
     routed = route(limited.pod, policy.scheduler_name)
     violations = (
         *policy.violations,
-        *sizing.check_server_annotation(pod),
+        *check_server_annotation(pod),
         *limited.violations,
         *routed.violations,
     )
@@ -91,8 +119,13 @@ def impose(pod: Pod, policy: PodPolicy) -> Injection:
 
 def inject(pod: Pod, policy: PodPolicy) -> Injection:
     """The pod as Berth wants it, as far as its violations allow."""
-    imposed = impose(pod, policy)
+    allowance = policy.allowance
+    imposed = impose(without_defaults(pod) if allowance else pod, policy)
     if not pod.spec.containers:
         return imposed
-    result = sizing.apply_defaults(imposed.pod, policy.allowance) if policy.allowance else imposed.pod
-    return Injection(_annotate(result, policy), imposed.violations, imposed.warnings)
+    record = choose_defaults(imposed.pod, allowance, policy.bounds) if allowance else {}
+    warnings = [*imposed.warnings, *(warn_of_small_defaults(record, allowance) if allowance else ())]
+    if policy.limit or record.keys() & server_candidates(pod):
+        warnings += warn_of_guess(pod)
+    result = _annotate(apply_defaults(imposed.pod, record), policy, record)
+    return Injection(result, imposed.violations, tuple(warnings))

@@ -6,6 +6,7 @@ It is computed on Berth's narrow model, so it cannot name a field that Berth doe
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+from webhook.model.names import CONTAINER_ANNOTATION, DEFAULTS_ANNOTATION
 from webhook.model.pod import Pod
 
 Operation: TypeAlias = dict[str, Any]
@@ -38,3 +39,17 @@ def _diff(path: str, old: Any, new: Any) -> Iterator[Operation]:
 
 def json_patch(before: Pod, after: Pod) -> list[Operation]:
     return [] if before is after else list(_diff("", before.to_json(), after.to_json()))
+
+
+def changed_paths(before: Pod, after: Pod) -> list[str]:
+    """For people. The notes that Berth makes for itself change nothing about a pod."""
+
+    def without_notes(pod: Pod) -> Pod:
+        annotations = dict(pod.metadata.annotations)
+        for key in (CONTAINER_ANNOTATION, DEFAULTS_ANNOTATION):
+            annotations.pop(key, None)
+        return pod.model_copy(
+            update={"metadata": pod.metadata.model_copy(update={"annotations": annotations})}
+        )
+
+    return [operation["path"] for operation in json_patch(without_notes(before), without_notes(after))]

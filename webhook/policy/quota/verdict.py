@@ -1,6 +1,6 @@
 """The judgement on a final pod, and the words in which a refusal is given."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from webhook.model.account import PlanSpec
@@ -9,9 +9,9 @@ from webhook.model.names import SIZES
 from webhook.model.pod import Pod
 from webhook.model.quantity import CEILING, Amounts, excess
 from webhook.policy.charge import charge
+from webhook.policy.injection.defaults_record import read_record
 from webhook.policy.injection.inject import impose, inject
 from webhook.policy.injection.patch import json_patch
-from webhook.policy.injection.sizing import server_name
 from webhook.policy.pod_policy import PodPolicy, Reason, Violation
 from webhook.policy.quota import caps
 from webhook.policy.quota.priority import check_priority
@@ -90,19 +90,13 @@ def listed(items: Sequence[str]) -> str:
     return ", ".join(items[:MAX_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
-def _defaults_at_fault(verdict: Verdict, policy: PodPolicy, allowance: PlanSpec) -> list[str]:
-    server = server_name(verdict.pod)
-    found = []
-    for container in verdict.pod.spec.all_containers:
-        is_server = container.name == server
-        defaults = allowance.defaults if is_server else allowance.helper_defaults
-        from_limit: Collection[str] = policy.limit.limits if policy.limit and is_server else ()
-        for size, resource in SIZES.items():
-            value = defaults[size]
-            is_default = container.resources.limits.get(resource) == value and resource not in from_limit
-            if is_default and (size in verdict.exhausted or value > allowance.per_container.get(size, value)):
-                found.append(f"{resource} {format_limit(size, value)} for {container.name!r}")
-    return found
+def _defaults_at_fault(verdict: Verdict) -> list[str]:
+    return [
+        f"{resource} {format_limit(size, chosen[resource].limit)} for {name[:70]!r}"
+        for name, chosen in read_record(verdict.pod).items()
+        for size, resource in SIZES.items()
+        if resource in chosen and size in verdict.exhausted
+    ]
 
 
 def refusal_message(
@@ -117,7 +111,7 @@ def refusal_message(
         sentences.append(f"There are {len(verdict.violations) - MAX_VIOLATIONS} more")
     reasons = {violation.reason for violation in verdict.violations}
     if policy.allowance and reasons & {Reason.QUOTA, Reason.PER_CONTAINER}:
-        if defaults := _defaults_at_fault(verdict, policy, policy.allowance):
+        if defaults := _defaults_at_fault(verdict):
             sentences.append(f"Containers without limits get the plan's defaults: {listed(defaults)}")
         if verdict.exhausted and terminating:
             sentences.append(f"Terminating pods hold their room until they are gone: {listed(terminating)}")
