@@ -102,6 +102,8 @@ rules:
   - {apiGroups: [berth.mcp], resources: [accounts/status, resourcesets/status], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes/stats], verbs: [get]}
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [berth.mcp], resources: [statements], verbs: [get, list, create, update, delete]}
   - {apiGroups: [berth.mcp], resources: [podusages], verbs: [get, list, watch, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

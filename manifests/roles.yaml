@@ -37,6 +37,7 @@ rules:
   - apiGroups: [berth.mcp]
     resources: [plans, accounts, resourcesets, podusages]
     verbs: [get, list, watch, create, update, patch, delete]
+  - {apiGroups: [berth.mcp], resources: [statements], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, create, patch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
@@ -44,6 +45,13 @@ rules:
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets, daemonsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
+---
+# For `berth bill`, and nothing else: for whoever sends the invoices.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-billing}
+rules:
+  - {apiGroups: [berth.mcp], resources: [statements], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

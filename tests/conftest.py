@@ -33,7 +33,12 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def sandbox(tmp_path_factory):
-    with started(tmp_path_factory.mktemp("sandbox"), "--replicas=3", BERTH_USAGE_INTERVAL="1h") as running:
+    with started(
+        tmp_path_factory.mktemp("sandbox"),
+        "--replicas=3",
+        BERTH_USAGE_INTERVAL="1h",
+        BERTH_METERING_INTERVAL="3s",
+    ) as running:
         yield running
         for name in running.health:
             assert "traceback" not in running.log(name).lower(), f"{name} logged a bug"

@@ -31,6 +31,9 @@ from webhook.cluster.resources import pool_pod
 from webhook.cluster.trimming import trimmed_namespace, without_last_applied
 from webhook.controller.election import Election
 from webhook.controller.finalizers import Finalizers
+from webhook.controller.metering.measurements import Measurements
+from webhook.controller.metering.observer import Observer
+from webhook.controller.metering.writer import Metering, StatementWriter
 from webhook.controller.status import StatusWriter
 from webhook.controller.usage.monitor import Monitor, Monitoring
 from webhook.extender.app import Extender
@@ -41,7 +44,7 @@ from webhook.ledger.accounts import AccountLedger
 from webhook.ledger.pools import PoolLedger
 from webhook.ledger.usage import AccountUsage
 from webhook.model.base import Metadata
-from webhook.model.core import Node
+from webhook.model.core import Node, VolumeClaim
 from webhook.model.names import CONTROLLER_DEPLOYMENT
 from webhook.policy.scheduling.fit import Strategy
 from webhook.runtime.health import Health, serve_metrics
@@ -204,7 +207,7 @@ async def _run_together(jobs: Sequence[Job]) -> None:
 
 
 async def serve_controller(
-    client: Client, listening: Listening, settings: Settings, monitoring: Monitoring
+    client: Client, listening: Listening, settings: Settings, monitoring: Monitoring, metering: Metering
 ) -> None:
     async with background() as tasks:
         policies = PolicyCache(client, settings.shared_namespaces)
@@ -212,15 +215,21 @@ async def serve_controller(
         nodes = Cache(client, kinds.NODES, _placement_and_address)
         resource_sets = Cache(client, kinds.RESOURCE_SETS, without_last_applied)
         pool_pods = usage.pods.also(pool_pod)
+        claims: Cache[VolumeClaim, None] = Cache(client, kinds.VOLUME_CLAIMS, lambda _: None)
+        observer, measurements = Observer(policies, usage.pods, claims, metering.interval), Measurements()
         # Each is cancelled when this replica loses the Lease, and called again if it wins it back.
         jobs: list[Job] = [
             Finalizers(client, policies, settings.shared_namespaces).run,
             StatusWriter(client, policies, usage, resource_sets, pool_pods).run,
-            Monitor(client, policies, usage, pool_pods, nodes, resource_sets, monitoring).run,
+            Monitor(client, policies, usage, pool_pods, nodes, resource_sets, measurements, monitoring).run,
+            StatementWriter(client, observer, measurements, metering.months_kept).run,
         ]
         parts = _Parts(
-            caches=[*policies.caches, *usage.caches, resource_sets, nodes],
-            once_ready=[partial(Election(client, CONTROLLER_DEPLOYMENT).run, partial(_run_together, jobs))],
+            caches=[*policies.caches, *usage.caches, resource_sets, nodes, claims],
+            once_ready=[
+                observer.run,
+                partial(Election(client, CONTROLLER_DEPLOYMENT).run, partial(_run_together, jobs)),
+            ],
             tenants=TenantAddresses(usage.pods, policies.namespaces),
         )
         await _run(parts, listening, tasks)

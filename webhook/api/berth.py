@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from webhook.api.arguments import checked, distinct_names
+from webhook.api.bills import Bill, read_bill
 from webhook.api.resources import Resources
 from webhook.cluster.client import Client, connect
 from webhook.cluster.credentials import Target
@@ -24,6 +25,7 @@ class Berth:
 
     def __init__(self, client: Client, settings: Settings | None = None) -> None:
         """Not public: use `connect`."""
+        self._client = client
         self.resources = Resources(client)
 
     @classmethod
@@ -43,3 +45,7 @@ class Berth:
         settings = _settings(shared_namespaces, scheduler_name)
         async with connect(Target(kubeconfig, context)) as client:
             yield cls(client, settings)
+
+    async def bill(self, account: str | None = None, *, month: str | None = None) -> Bill:
+        """One account's month, or every account's. `month` is such as "2027-01", and by default this one."""
+        return await read_bill(self._client, account, month)

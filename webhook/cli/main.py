@@ -15,6 +15,7 @@ COMMANDS = {
     "explain": ("explain:explain", "Say why pods were changed, are refused, or are waiting."),
     "refusals": ("refusals:refusals", "List recent refusals, and those that observe mode held back."),
     "report": ("report:report", "Accounts against their plans, real use, alerts and resource pools."),
+    "bill": ("bill:bill", "What accounts held in a month, and what that costs."),
     "install": ("install:install", "Install or upgrade Berth."),
     "uninstall": ("install:uninstall", "Remove Berth from the cluster."),
     "status": ("install:status", "Check that the installation works."),

@@ -160,6 +160,18 @@ class Cache(Store[T, V]):
             self._heard_at = time.monotonic()
             await asyncio.sleep(started + MIN_WATCH_SECONDS - self._heard_at)
 
+    async def catch_up(self) -> None:
+        """Return once the cache has every change that was made before the call.
+
+        A quiet watch and a stalled one look the same, so a second, short watch shows what there is to see.
+        """
+        kind, target = self._kind.read_as(Object), self.position
+        async for event in self._client.watch(kind, target, self._namespace, 1, **self._selectors):
+            if event.type != "BOOKMARK":
+                target = event.object.version
+        while self.position < target:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+
     async def _break_on_request(self) -> NoReturn:
         await self._relist.wait()
         raise ApiError(410, "a new list was asked for")

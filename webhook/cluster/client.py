@@ -335,18 +335,18 @@ class Client:
         return [item async for item in self.each(kind, namespace, **query)]
 
     async def watch(
-        self, kind: Kind[T], after: int, namespace: str = "", **query: Any
+        self, kind: Kind[T], after: int, namespace: str = "", seconds: int = WATCH_SECONDS, /, **query: Any
     ) -> AsyncIterator[Event[T]]:
         """Events until the server ends the watch, which is normal. One that stays silent past that raises."""
         query |= {
             "watch": "true",
             "resourceVersion": after,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": WATCH_SECONDS,
+            "timeoutSeconds": seconds,
         }
         event = _envelopes(kind.model)[1]
         path = kind.path(namespace)
-        async with self._open("GET", path, query, None, {}, WATCH_SECONDS + 5) as response:
+        async with self._open("GET", path, query, None, {}, seconds + 5) as response:
             async for line in _lines(response):
                 try:
                     parsed = parse_json(event, line)

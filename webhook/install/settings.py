@@ -58,6 +58,18 @@ def _number_from(lowest: float, highest: float) -> Callable[[str], float]:
     return parse
 
 
+def _metering_interval(text: str) -> float:
+    if not 1 <= (seconds := parse_duration(text)) <= 600:
+        raise ValueError(f"{text!r} is not a duration from 1s to 10m")
+    return seconds
+
+
+def _months(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= 1200):
+        raise ValueError(f"{text!r} is not a whole number from 1 to 1200")
+    return int(text)
+
+
 def _names(text: str) -> tuple[str, ...]:
     return tuple(check_object_name(name.strip()) for name in text.split(",") if name.strip())
 
@@ -124,6 +136,16 @@ ALERT_THRESHOLD = Setting(
     _number_from(MIN_THRESHOLD, 100),
     f"{DEFAULT_THRESHOLD:g}",
 )
+METERING_INTERVAL = Setting(
+    "metering-interval",
+    "DURATION",
+    "How often each Statement is brought up to date.",
+    _metering_interval,
+    "15s",
+)
+STATEMENT_MONTHS = Setting(
+    "statement-months", "MONTHS", "How long a Statement is kept after its month.", _months, "13"
+)
 KUBELET_CA = Setting("kubelet-ca", "FILE", "The kubelets' CA, if it is not the cluster's own.", _authority)
 STRATEGY = Setting(
     "strategy",
@@ -136,5 +158,13 @@ STRATEGY = Setting(
 # What `berth install --set` offers, by variable. The others need a kustomization to make sense.
 INSTALLABLE: Mapping[str, Setting[Any]] = {
     setting.variable: setting
-    for setting in (ALERT_THRESHOLD, LOG_LEVEL, SHARED_NAMESPACES, STRATEGY, USAGE_INTERVAL)
+    for setting in (
+        ALERT_THRESHOLD,
+        LOG_LEVEL,
+        METERING_INTERVAL,
+        SHARED_NAMESPACES,
+        STATEMENT_MONTHS,
+        STRATEGY,
+        USAGE_INTERVAL,
+    )
 }

@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 from pydantic import PlainSerializer, PlainValidator
 
 from webhook.model.base import Model, Object
+from webhook.model.formats import format_time
 from webhook.model.month import Month, as_datetime, instant
 from webhook.model.prices import Prices
 from webhook.model.quantity import UNIT, Amounts, Quantity
@@ -16,7 +17,7 @@ Instant = Annotated[
     PlainValidator(
         lambda given: given if type(given) is int else instant(datetime.fromisoformat(str(given)))
     ),
-    PlainSerializer(lambda seconds: f"{as_datetime(seconds):%Y-%m-%dT%H:%M:%SZ}", return_type=str),
+    PlainSerializer(lambda seconds: format_time(as_datetime(seconds)), return_type=str),
 ]
 StoredMonth = Annotated[
     Month, PlainValidator(lambda given: Month.parse(str(given))), PlainSerializer(str, return_type=str)

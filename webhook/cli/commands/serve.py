@@ -10,6 +10,7 @@ from webhook.cli.settings import DEFAULT_SHARED, SchedulerName, SharedNamespaces
 from webhook.cluster.client import Client, connect
 from webhook.cluster.credentials import Target
 from webhook.cluster.resolve import Settings
+from webhook.controller.metering.writer import Metering
 from webhook.controller.usage.monitor import Monitoring
 from webhook.install import settings
 from webhook.model.errors import BadInput
@@ -95,11 +96,17 @@ async def controller(
     usage_interval: Annotated[float, option(settings.USAGE_INTERVAL)],
     alert_threshold: Annotated[float, option(settings.ALERT_THRESHOLD)],
     kubelet_ca: Annotated[Path | None, option(settings.KUBELET_CA)],
+    metering_interval: Annotated[float, option(settings.METERING_INTERVAL)],
+    statement_months: Annotated[int, option(settings.STATEMENT_MONTHS)],
     log_level: LogLevel,
 ) -> None:
     """The work that needs one owner, such as collecting usage. Replicas elect a leader to do it."""
     monitoring = Monitoring(usage_interval, alert_threshold, kubelet_ca)
+    metering = Metering(metering_interval, statement_months)
     listening, lookup = Listening(health_listen), Settings.of(namespace, shared_namespaces)
     await _serve(
-        target, namespace, log_level, lambda client: serve_controller(client, listening, lookup, monitoring)
+        target,
+        namespace,
+        log_level,
+        lambda client: serve_controller(client, listening, lookup, monitoring, metering),
     )

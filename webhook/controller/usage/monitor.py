@@ -18,6 +18,7 @@ from webhook.cluster.kubelets import kubelets
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resources import PoolPod, recorded_pools
 from webhook.cluster.usage import WRITES_PER_SECOND
+from webhook.controller.metering.measurements import Measurements, Sums
 from webhook.controller.usage.gauges import ClusterGauges, Figures
 from webhook.controller.usage.sources import METRICS_SECONDS, Round, Watched
 from webhook.controller.usage.writer import UsageWriter
@@ -61,6 +62,7 @@ class Monitor:
         pool_pods: Store[Pod, PoolPod],
         nodes: Cache[Node, Node],
         sets: Cache[ResourceSet, ResourceSet],
+        measurements: Measurements,
         settings: Monitoring,
     ) -> None:
         self._client = client
@@ -70,6 +72,7 @@ class Monitor:
         self._pool_pods = pool_pods
         self._nodes = nodes
         self._sets = sets
+        self._measurements = measurements
         self._settings = settings
 
     def _watched(self, key: Key) -> Watched | None:
@@ -172,6 +175,7 @@ class Monitor:
 
     async def _sum_usage(self, writer: UsageWriter, pods: Mapping[Key, Watched], figures: Figures) -> None:
         now, unknown = datetime.now(UTC), set()
+        measured = Sums()
         async for key, pod in _in_slices(pods):
             account, containers = self._policies.account_of(key.namespace) or "", writer.current(key, pod)
             for name, limits in pod.running.limits.items():
@@ -185,10 +189,12 @@ class Monitor:
                     figures.add(
                         "account_usage", gauge.value / (UNIT if resource == CPU else 1), account, resource
                     )
+                    measured.add(account, resource, gauge.value, limits[resource])
                     firing = is_alerting(
                         gauge.alerting, gauge.value, limits[resource], self._settings.threshold
                     )
                     figures.add("container_alerts", firing, account, resource)
+        self._measurements.add(measured, 2 * self._settings.interval + METRICS_SECONDS)
         for labels in unknown:
             figures.values["account_usage"].pop(labels, None)
 

@@ -44,7 +44,7 @@ def unit_of(resource: str) -> str:
     return "GiB-hours" if _is_bytes(resource) else "unit-hours"
 
 
-def _hours(resource: str, held: int) -> Fraction:
+def hours(resource: str, held: int) -> Fraction:
     return Fraction(held, UNIT * HOUR * (2**30 if _is_bytes(resource) else 1))
 
 
@@ -59,13 +59,13 @@ def money(value: Fraction, currency: str | None) -> Decimal:
 
 
 def quantity(resource: str, held: int) -> Decimal:
-    return _rounded(_hours(resource, held), QUANTITY_PLACES)
+    return _rounded(hours(resource, held), QUANTITY_PLACES)
 
 
 def cost(held: Amounts, prices: Prices) -> Fraction:
     """Of amounts that are multiplied by seconds."""
     return sum(
-        (_hours(name, value) * Fraction(prices.of(name) or 0) for name, value in held.items()), Fraction()
+        (hours(name, value) * Fraction(prices.of(name) or 0) for name, value in held.items()), Fraction()
     )
 
 
@@ -119,7 +119,7 @@ def _line(name: str, price: Decimal | None, rows: list[Row], currency: str | Non
         unit=unit_of(name),
         quantity=quantity(name, held),
         price=price,
-        amount=None if price is None else money(_hours(name, held) * Fraction(price), currency),
+        amount=None if price is None else money(hours(name, held) * Fraction(price), currency),
         used=quantity(name, used) if measured else None,
         # A sample stands for the time until the next, which can outlast its pod.
         measured=quantity(name, min(measured, held)) if measured else None,

@@ -34,7 +34,7 @@ class Recorder:
         self.gaps: list[Gap] = []
         self.shrunk: dict[str, None] = {}
         """The accounts that have given something up, which only this process may now remember."""
-        self._watched_from = 0
+        self.watched_from = 0
         self._horizon = 0
         self._was_blind = True
         self._reports: list[tuple[Callable[[int], Iterator[_Step]], int]] = []
@@ -64,7 +64,7 @@ class Recorder:
     def settle(self, through: int, *, was_blind: bool) -> None:
         """Everything that happened before `through` has been reported."""
         through, self._was_blind = max(through, self.settled), was_blind or not self.settled
-        self._watched_from = self._watched_from or through
+        self.watched_from = self.watched_from or through
         reports, self._reports = self._reports, []
         for steps_of, seen in reports:
             self._steps += steps_of(seen)
@@ -105,7 +105,7 @@ class Recorder:
                 self.shrunk.pop(account, None)
 
     def _history(self, account: str) -> History:
-        return self._histories.setdefault(account, History(self._watched_from))
+        return self._histories.setdefault(account, History(self.watched_from))
 
     def _found(self, account: str) -> list[Found]:
         return [

@@ -1,0 +1,183 @@
+"""Statements and bills on the real control plane."""
+
+import csv
+import io
+import time
+from datetime import datetime
+from decimal import Decimal
+
+import pytest
+
+from tests.harness import objects
+from tests.harness.objects import manifest, unique
+from tests.harness.waiting import eventually
+from webhook.model.month import Month
+from webhook.model.statement import readable_statements
+
+# So that a core-second costs 1.00.
+PRICES = {"currency": "USD", "perHour": {"cpu": 3600, "storage": "3600"}}
+
+
+def seconds(text):
+    return int(datetime.fromisoformat(text).timestamp())
+
+
+def bound_at(pod):
+    return next(
+        seconds(each["lastTransitionTime"])
+        for each in pod["status"]["conditions"]
+        if each["type"] == "PodScheduled"
+    )
+
+
+def bill_through(cluster, tenant, instant):
+    def read():
+        found = cluster.berth("bill", "--account", tenant.name, "-o", "json").json()["accounts"]
+        return found and seconds(found[0]["through"]) >= instant and found[0]
+
+    return eventually(read, 90, pause=0.3)
+
+
+def amount(bill, resource):
+    return sum(Decimal(line["amount"]) for line in bill["lines"] if line["resource"] == resource)
+
+
+def finish(cluster, pod, at):
+    state = {"terminated": {"exitCode": 0, "finishedAt": time.strftime("%FT%TZ", time.gmtime(at))}}
+    [status] = pod["status"]["containerStatuses"]
+    changes = {
+        "phase": "Succeeded",
+        "containerStatuses": [status | {"state": state, "ready": False, "started": False}],
+    }
+    cluster.patch(pod, {"status": changes}, "status").must()
+
+
+def statement(account, month, days, **fields):
+    labels = {"berth.mcp/account": account, "berth.mcp/month": str(month)}
+    times = {
+        name: time.strftime("%FT%TZ", time.gmtime(at))
+        for name, at in (("since", month.start), ("through", month.end))
+    }
+    fields = {"terms": [{"plan": "pro", "prices": {"currency": "EUR", "perHour": {"cpu": "0.03"}}}], **fields}
+    made = manifest("berth.mcp/v1", "Statement", f"{account}-{month}", labels=labels, **times, **fields)
+    return made | {"account": account, "month": str(month), "days": days}
+
+
+def this_month():
+    return Month.of(int(time.time()))
+
+
+def test_the_bill_is_right_although_the_controller_is_killed(sandbox, cluster):
+    tenant = cluster.tenant("enterprise", overrides={"prices": PRICES})
+    expired = cluster.own(statement(unique("old"), this_month().plus(-14), []))
+    kept = cluster.own(statement(unique("old"), this_month().plus(-13), []))
+
+    def run(cpu):
+        return cluster.running(
+            cluster.create(objects.pod(tenant.namespace, objects.small(cpu=cpu), restartPolicy="Never"))
+        )
+
+    cluster.create(objects.pod(tenant.namespace, objects.small(cpu="8"), **objects.PARKED))
+    steady, brief, lost = run("1"), run("3"), run("5")
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = cluster.create(manifest("v1", "PersistentVolumeClaim", "data", tenant.namespace, spec=spec))
+    eventually(lambda: time.time() >= bound_at(brief) + 2)
+    finish(cluster, brief, brief_end := int(time.time()))
+    bill_through(cluster, tenant, brief_end + 1)
+
+    with sandbox.down("controller"):
+        killed_at = seconds(bill_through(cluster, tenant, 0)["through"])
+        cluster.delete(lost, gracePeriodSeconds=0).must()
+        newcomer, job = run("2"), run("7")
+        eventually(lambda: time.time() >= bound_at(job) + 2)
+        finish(cluster, job, job_end := int(time.time()))
+        # The Lease of a killed leader would otherwise have to run out first.
+        cluster.delete(cluster.get("Lease", "berth-controller", "berth-system"))
+        released_at = time.time()
+    bill = bill_through(cluster, tenant, time.time())
+
+    through = seconds(bill["through"])
+    assert amount(bill, "cpu") == (
+        1 * (through - bound_at(steady))
+        + 3 * (brief_end - bound_at(brief))
+        + 5 * (killed_at - bound_at(lost))
+        + 2 * (through - bound_at(newcomer))
+        + 7 * (job_end - bound_at(job))
+    )
+    provided = max(
+        seconds(each["time"])
+        for each in cluster.reread(claim)["metadata"]["managedFields"]
+        if "f:spec" in each["fieldsV1"]
+    )
+    assert amount(bill, "storage") == through - provided
+    [gap] = bill["gaps"]
+    assert seconds(gap["start"]) == killed_at
+    assert int(released_at) <= seconds(gap["end"]) <= through
+    assert Decimal(bill["projection"]["total"]) == Decimal(bill["total"]) + (3 + 1) * (
+        this_month().end - through
+    )
+    assert sandbox.metric("berth_account_cost", "controller", account=tenant.name, currency="USD") >= float(
+        bill["total"]
+    )
+    eventually(lambda: cluster.reread(expired) is None)
+    assert cluster.reread(kept)
+
+
+def test_a_namespace_that_moves_is_billed_once_and_the_statement_outlives_its_account(cluster):
+    first, second = (cluster.tenant("enterprise", count, overrides={"prices": PRICES}) for count in (1, 0))
+    pod = cluster.running(cluster.create(objects.pod(first.namespace, objects.small(cpu="1"))))
+    eventually(lambda: time.time() >= bound_at(pod) + 1)
+    moved = cluster.label(objects.namespace(first.namespace), {objects.ACCOUNT: second.name}).must()
+    moved_at = max(seconds(each["time"]) for each in moved["metadata"]["managedFields"])
+    cluster.remove(first.account)
+
+    after = bill_through(cluster, second, moved_at + 1)
+    assert amount(after, "cpu") == seconds(after["through"]) - moved_at
+    assert amount(bill_through(cluster, first, moved_at), "cpu") == moved_at - bound_at(pod)
+
+
+def test_a_tenant_reads_its_own_bill_and_no_other(cluster):
+    month, mine, other = this_month().plus(-1), unique("account"), unique("account")
+    for name in (mine, other):
+        cluster.own(statement(name, month, ["1 0 cpu=86400", "2 0 cpu=43200,4320,43200"]))
+    rule = {"apiGroups": ["berth.mcp"], "resources": ["statements"], "verbs": ["get"]}
+    rules = [rule | {"resourceNames": readable_statements(mine, this_month())}]
+    cluster.own(manifest("rbac.authorization.k8s.io/v1", "ClusterRole", mine, rules=rules))
+    namespace = cluster.namespace()
+    tenant = cluster.user(namespace, roles=["berth-tenant"], cluster_roles=[mine])
+
+    out = tenant.berth("bill", "--account", mine, "--month", month).must()
+    assert "cpu 36.00 core-hours 1.20 (10%, measured for 33%) 0.03 1.08" in " ".join(out.split())
+    assert "Total: 1.08 EUR" in out
+    assert "forbidden" in tenant.berth("bill", "--account", other, "--month", month).failure()
+    assert "name your own with --account" in tenant.berth("bill").failure()
+
+    accountant = cluster.user(namespace, cluster_roles=["berth-billing"])
+    rows = csv.DictReader(io.StringIO(accountant.berth("bill", "--month", month, "-o", "csv").must()))
+    assert {row["BillingAccountId"]: row["BilledCost"] for row in rows}.items() >= {
+        (mine, "1.08"),
+        (other, "1.08"),
+    }
+
+
+def test_bad_questions_about_bills(cluster):
+    assert "not a month such as 2027-01" in cluster.berth("bill", "--month", "01/2027").failure(2)
+    assert "has not begun" in cluster.berth("bill", "--month", this_month().plus(1)).failure(2)
+    assert "there is no Account 'nobody'" in cluster.berth("bill", "--account", "nobody").failure()
+    assert cluster.berth("bill", "--month", "2001-01").must() == "Nothing has been metered for 2001-01.\n"
+
+
+@pytest.mark.parametrize(
+    ("prices", "cause"),
+    [
+        ({"currency": "USD", "perHour": {"cpus": "1"}}, "perHour cannot price cpus"),
+        ({"currency": "USD", "perHour": {"cpu": "-1"}}, "spec.prices.perHour.cpu"),
+        ({"currency": "USD", "perHour": {"cpu": "0,03"}}, "spec.prices.perHour.cpu"),
+        ({"currency": "usd"}, "spec.prices.currency"),
+        ({"perHour": {"cpu": "1"}}, "spec.prices.currency: Required"),
+    ],
+)
+def test_a_plan_with_a_bad_price_is_refused(cluster, prices, cause):
+    plan = manifest("berth.mcp/v1", "Plan", unique("plan"), spec={"prices": prices})
+
+    assert cause in cluster.dry_run(plan).refusal(422)

@@ -1,0 +1,50 @@
+"""`berth bill`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from webhook.api.berth import Berth
+from webhook.cli.base import BadInput, even_if_incomplete, with_berth
+from webhook.cli.output import Format, emit, say
+from webhook.cli.render.bills import as_csv, as_page, print_bill
+from webhook.cli.render.pages import write_page
+
+
+class BillFormat(StrEnum):
+    JSON = "json"
+    YAML = "yaml"
+    CSV = "csv"
+
+
+@with_berth
+async def bill(
+    berth: Berth,
+    account: Annotated[str | None, Option(help="Only this account.", show_default=False)] = None,
+    month: Annotated[
+        str | None, Option(metavar="YYYY-MM", help="In UTC. Default: this month.", show_default=False)
+    ] = None,
+    html: Annotated[
+        str | None, Option(metavar="FILE", help="Write a printable statement here; - is standard output.")
+    ] = None,
+    output: Annotated[
+        BillFormat | None,
+        Option("--output", "-o", help="Print data for scripts or spreadsheets.", show_default=False),
+    ] = None,
+) -> None:
+    """What accounts held in a month, what that costs, and a projection to the month's end."""
+    if html == "-" and output:
+        raise BadInput("--html - and -o would both write to standard output")
+    async with even_if_incomplete(berth.bill(account, month=month)) as found:
+        if html:
+            write_page(as_page(found), html)
+        if output is BillFormat.CSV:
+            typer.echo(as_csv(found), nl=False)
+        elif output:
+            emit(found.to_json(), Format(output))
+        elif not html:
+            print_bill(found)
+        elif html != "-":
+            say(f"Wrote {html}")

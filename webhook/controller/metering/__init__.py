@@ -1,0 +1,1 @@
+"""Keeping each account's Statement up to date."""

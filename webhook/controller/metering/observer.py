@@ -1,0 +1,156 @@
+"""Feeding the recorder from the caches. Every replica does, so a new leader has missed nothing."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+from webhook.cluster.cache import Cache, Store
+from webhook.cluster.errors import ApiError
+from webhook.cluster.policy_cache import PolicyCache
+from webhook.model.account import Account, Plan, PlanSpec
+from webhook.model.base import Key
+from webhook.model.core import VolumeClaim
+from webhook.model.month import HOUR, read_instant
+from webhook.model.pod import Pod
+from webhook.model.statement import Terms
+from webhook.policy.metering.holdings import (
+    Holding,
+    Membership,
+    claim_holding,
+    membership,
+    pod_holding,
+    spec_written,
+)
+from webhook.policy.metering.recorder import Recorder
+
+log = logging.getLogger(__name__)
+
+# A kubelet reports a container's end a moment after it, and with its true time.
+SETTLE_SECONDS = 3
+# A round that is this late was frozen or cut off, and the times at which it saw things mean nothing.
+LATE_SECONDS = 8
+# Time for every Statement to have its turn, at up to 10,000 accounts.
+MEMORY_SECONDS = 3 * HOUR
+FORGET_EVERY_SECONDS = 600
+
+
+class _Priced(NamedTuple):
+    """A Plan, or an Account with its overrides."""
+
+    plan: str
+    spec: PlanSpec
+    written: int
+    created: int
+
+
+def _priced(item: Account | Plan) -> _Priced:
+    plan, spec = (
+        (item.spec.plan, item.spec.overrides) if isinstance(item, Account) else (item.name, item.spec)
+    )
+    created = read_instant(item.metadata.creation_timestamp) or 0
+    return _Priced(plan, PlanSpec(prices=spec.prices), spec_written(item), created)
+
+
+class Lifetime(NamedTuple):
+    created: int
+    deleted: int | None = None
+
+
+def _now() -> int:
+    return int(time.time())
+
+
+class Observer:
+    def __init__(
+        self, policies: PolicyCache, pods: Cache[Pod, Any], claims: Cache[VolumeClaim, Any], interval: float
+    ) -> None:
+        self.recorder = Recorder()
+        self.accounts: dict[str, Lifetime] = {}
+        """Those that exist, and those that went too recently to be sure that their Statements are final."""
+        self.is_confirmed = asyncio.Event()
+        self._interval = interval
+        self._caches: list[Cache[Any, Any]] = [
+            pods,
+            claims,
+            policies.namespaces,
+            policies.accounts,
+            policies.plans,
+        ]
+        self._accounts: Store[Account, _Priced] = policies.accounts.also(_priced)
+        self._plans: Store[Plan, _Priced] = policies.plans.also(_priced)
+        self._marks: deque[int] = deque(maxlen=MEMORY_SECONDS // FORGET_EVERY_SECONDS)
+        policies.namespaces.also(membership).listen(self._on_namespace)
+        stores: list[Store[Any, Holding]] = [pods.also(pod_holding), claims.also(claim_holding)]
+        for store in stores:
+            store.listen(partial(self._on_holding, store))
+
+    def _on_holding(
+        self, store: Store[Any, Holding], key: Key, old: Holding | None, new: Holding | None
+    ) -> None:
+        now = _now()
+        if old and not (new and new.uid == old.uid):
+            self.recorder.saw_gone(old.uid, now)
+        if new:
+            self.recorder.saw(new, now)
+            if new.until is not None and new.until <= now:
+                store.put(key, None)  # A tenant can leave any number of finished pods.
+
+    def _on_namespace(self, key: Key, old: Membership | None, new: Membership | None) -> None:
+        if (old and old.account) != (new and new.account):
+            self.recorder.saw_namespace(key.name, new, _now())
+
+    def _on_account(self, key: Key, _: _Priced | None, account: _Priced | None) -> None:
+        if account is None:
+            self.accounts[key.name] = self.accounts[key.name]._replace(deleted=_now())
+            return
+        self.accounts[key.name] = Lifetime(account.created)
+        plan = self._plans.get(account.plan) or account
+        terms = Terms(plan=account.plan, prices=plan.spec.merged(account.spec).prices)
+        self.recorder.saw_terms(key.name, terms, max(account.written, plan.written), _now())
+
+    def _on_plan(self, key: Key, *_: object) -> None:
+        for name, account in self._accounts.items.items():
+            if account.plan == key.name:
+                self._on_account(name, account, account)
+
+    def _forget(self) -> None:
+        """The past is counted in rounds, so that what came before a long outage is still there after it."""
+        if self._marks and self.recorder.settled - self._marks[-1] < FORGET_EVERY_SECONDS:
+            return
+        if len(self._marks) == self._marks.maxlen:
+            horizon = self._marks[0]
+            self.accounts = {
+                name: life for name, life in self.accounts.items() if (life.deleted or horizon) >= horizon
+            }
+            self.recorder.forget_before(horizon, self.accounts.__contains__)
+        self._marks.append(self.recorder.settled)
+
+    def _lists(self) -> list[int]:
+        return [cache.listed_at for cache in self._caches]
+
+    async def run(self) -> NoReturn:
+        """Call it once the caches are full."""
+        for key, account in self._accounts.items.items():
+            self._on_account(key, None, account)
+        self._accounts.listen(self._on_account)
+        self._plans.listen(self._on_plan)
+        self.recorder.settle(_now(), was_blind=True)
+        confirmed, lists = time.time(), self._lists()
+        while True:
+            began = time.time()
+            try:
+                async with asyncio.timeout(LATE_SECONDS):
+                    await asyncio.gather(*(cache.catch_up() for cache in self._caches))
+            except (ApiError, TimeoutError) as error:
+                log.warning("metering waits for the caches", extra={"error": str(error)})
+                await asyncio.sleep(1)
+                continue
+            is_late = time.time() - confirmed > self._interval + LATE_SECONDS
+            self.recorder.settle(int(began) - SETTLE_SECONDS, was_blind=is_late or lists != self._lists())
+            self._forget()
+            self.is_confirmed.set()
+            confirmed, lists = began, self._lists()
+            await asyncio.sleep(began + self._interval - time.time())
