@@ -42,6 +42,12 @@ groups:
         annotations:
           summary: The controller has not collected usage for five minutes, so the alerts below are blind.
           description: Run `berth status`, and check that the pods of `berth-controller` are scraped.
+      - alert: BerthBillsBehind
+        expr: time() - min(berth_statement_through_timestamp_seconds) > 7200 or sum(rate(berth_statement_writes_total{outcome="error"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Statements are not being written. Pods that end meanwhile may go unbilled.
       - alert: BerthAccountNearQuota
         expr: >-
           max by (account, resource) (berth_account_allocated) / (max by (account, resource) (berth_account_quota) > 0) > 0.8

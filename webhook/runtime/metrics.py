@@ -18,6 +18,8 @@ LEDGER_RECOUNTS = Counter(
 )
 STATUS_WRITES = Counter("berth_status_writes_total", "Writes of an Account's or a ResourceSet's status")
 STATEMENT_WRITES = Counter("berth_statement_writes_total", "Writes and deletions of Statements", ["outcome"])
+for _outcome in ("ok", "conflict", "error"):
+    STATEMENT_WRITES.labels(_outcome)
 RELISTS = Counter("berth_cache_lists_total", "Full lists made to fill a cache", ["cache"])
 REFRESHES = Counter("berth_cache_refreshes_total", "Live reads of one namespace or object", ["cache"])
 CACHE_AGE = Gauge("berth_cache_age_seconds", "Time since a cache last heard from the API server", ["cache"])

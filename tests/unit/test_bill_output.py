@@ -1,0 +1,110 @@
+"""How a bill is shown. The month here is the one that docs/billing.md walks through."""
+
+import csv
+import io
+from dataclasses import replace
+
+from tests.harness.cluster import ROOT
+from tests.harness.values import amounts
+from webhook.api.bills import Bill, Period, account_bills
+from webhook.cli.render.bills import as_csv, as_page, print_bill
+from webhook.model.month import DAY, HOUR, Month, as_datetime
+from webhook.model.prices import Prices
+from webhook.model.statement import Terms
+from webhook.policy.metering.accrual import Measurement, advanced, opening
+from webhook.policy.metering.holdings import Holding, Membership
+from webhook.policy.metering.recorder import Recorder
+
+JANUARY = Month(2027, 1)
+SEAT = "berth.mcp/license_x"
+PRICES = {"cpu": "0.03", "memory": "0.004", "disk": "0.0001", "storage": "0.0001", SEAT: "2.50"}
+
+
+def at(day, hour=0):
+    return JANUARY.start + (day - 1) * DAY + hour * HOUR
+
+
+def january(through, prices=PRICES):
+    """A server and its volume all month, a solver on some days, a price cut on the 16th and one outage."""
+    recorder = Recorder()
+
+    def set_prices(time, **changes):
+        per_hour = Prices(currency="USD", per_hour=prices | changes) if prices else Prices()
+        recorder.saw_terms("acme", Terms(plan="pro", prices=per_hour), time, time)
+
+    set_prices(at(1))
+    recorder.saw_namespace("acme", Membership("acme", at(1)), at(1))
+    recorder.saw(Holding("search", "acme", amounts(cpu=2, memory="4Gi", disk="10Gi"), at(1)), at(1))
+    recorder.saw(Holding("index", "acme", amounts(storage="50Gi"), at(1)), at(1))
+    recorder.settle(at(1), was_blind=True)
+    recorder.settle(at(3, 2), was_blind=False)
+    recorder.settle(at(3, 3), was_blind=True)
+    for day in (5, 6, 12, 19):
+        solver = amounts(cpu=2, memory="2Gi", disk="5Gi", **{SEAT: 1})
+        recorder.saw(Holding(f"solver-{day}", "acme", solver, at(day, 9), at(day, 11)), at(day, 9))
+    set_prices(at(16), cpu="0.025")
+    recorder.settle(through, was_blind=False)
+    measured = Measurement(at(1), at(32), amounts(cpu="300m", memory="3Gi"), amounts(cpu=2, memory="4Gi"))
+    return next(account_bills(advanced(opening("acme", at(1)), recorder, [measured])))
+
+
+def bill_of(*accounts):
+    return Bill("2027-01", Period(as_datetime(JANUARY.start), as_datetime(JANUARY.end)), accounts)
+
+
+def test_the_manual_shows_what_the_command_prints(capsys):
+    print_bill(bill_of(january(at(21))))
+
+    assert capsys.readouterr().out in (ROOT / "docs" / "billing.md").read_text()
+
+
+def test_the_projection_is_what_the_month_comes_to():
+    found = january(at(32)).to_json()
+
+    # CPU: 732 core-hours at 0.03 and 772 at 0.025. Then memory, disk, storage and 8 hours of a seat.
+    assert [line["amount"] for line in found["lines"]] == ["21.96", "19.30", "11.97", "0.75", "3.72", "20.00"]
+    assert (found["total"], found["complete"], len(found["days"])) == ("77.70", True, 31)
+    assert january(at(21)).to_json()["projection"]["total"] == "77.70"
+
+
+def test_without_prices_there_are_quantities(capsys):
+    unpriced = january(at(21), prices=None)
+    print_bill(bill_of(unpriced))
+
+    assert "storage 24,000.00 GiB-hours - 37,200.00" in " ".join(capsys.readouterr().out.split())
+    assert (unpriced.total, unpriced.to_json()["lines"][0]["amount"]) == (None, None)
+    assert "Core-hours each day" in as_page(bill_of(unpriced))
+
+
+def test_the_spreadsheet_adds_up_to_the_bill():
+    rows = list(csv.DictReader(io.StringIO(as_csv(bill_of(january(at(32)))))))
+
+    assert sum(round(100 * float(row["BilledCost"])) for row in rows) == 7770
+    assert rows[0].items() >= {
+        ("BillingPeriodEnd", "2027-02-01T00:00:00Z"),
+        ("PricingQuantity", "732.000000"),
+        ("PricingUnit", "Core-Hours"),
+        ("ListUnitPrice", "0.03"),
+        ("x_Gaps", "2027-01-03T02:00:00Z/2027-01-03T03:00:00Z"),
+    }
+
+
+def test_text_from_the_cluster_stays_text(capsys):
+    bill = bill_of(replace(january(at(21)), account='=1+1"><script>', plans=(" @SUM(A1)\x1b[2J\r",)))
+    [row, *_] = csv.DictReader(io.StringIO(as_csv(bill)))
+    print_bill(bill)
+
+    assert (row["BillingAccountId"], row["x_Plans"]) == ("'=1+1\"><script>", "' @SUM(A1)\\x1b[2J\\r")
+    assert "<script>" not in as_page(bill)
+    assert "\x1b" not in capsys.readouterr().out
+
+
+def test_a_page_of_many_accounts_lists_all_and_details_the_largest(capsys):
+    small, large = january(at(21)), replace(january(at(32)), account="large")
+    bill = bill_of(*(replace(small, account=f"account-{number}") for number in range(150)), large)
+    page = as_page(bill)
+    print_bill(bill)
+
+    assert (page.count('class="statement"'), "account-149" in page) == (100, True)
+    assert page.index("large</a>") < page.index("account-0")
+    assert f"Total for 2027-01: {150 * small.total + large.total:,} USD" in capsys.readouterr().out
