@@ -50,11 +50,11 @@ groups:
           summary: Statements are not being written. Pods that end meanwhile may go unbilled.
       - alert: BerthAccountNearQuota
         expr: >-
-          max by (account, resource) (berth_account_allocated) / (max by (account, resource) (berth_account_quota) > 0) > 0.8
+          max by (account) (berth_account_allocated / (berth_account_quota > 0)) > 0.8
         for: 15m
         labels: {severity: info}
         annotations:
-          summary: The account {{ $labels.account }} has allocated over 80% of its {{ $labels.resource }}.
+          summary: The account {{ $labels.account }} has allocated over 80% of one of its totals.
       - alert: BerthContainersNearLimit
         expr: max by (account, resource) (berth_container_alerts) > 0
         for: 15m

@@ -248,6 +248,16 @@ def test_an_account_alert_follows_its_allocation(cluster, authority, sandbox):
     becomes(lambda: alerts(cluster, "default", tenant.name), expected)
 
 
+def test_an_account_that_fills_its_plan_raises_one_alert(cluster, authority, sandbox):
+    tenant = cluster.tenant("free")
+    cluster.create(pod(tenant.namespace, **PARKED))
+    eventually(lambda: alerts(cluster, "default", tenant.name))
+    collections(sandbox)
+
+    [(reason, message)] = alerts(cluster, "default", tenant.name)
+    assert (reason, message.count("100% of its plan's")) == ("QuotaHigh", 3)
+
+
 def test_pushed_samples_keep_the_good_lines_and_number_the_bad(cluster, authority):
     tenant, other = cluster.tenant(), cluster.tenant()
     server(cluster, tenant)
@@ -465,7 +475,7 @@ def test_sources_that_hang_hold_up_no_pod(cluster, sources):
 
 def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sources, sandbox, tmp_path):
     tenant, licence = (
-        cluster.capped(cpu="1100m"),
+        cluster.tenant("enterprise", overrides={"total": {"cpu": "1100m"}, "prices": {"currency": "USD"}}),
         cluster.licence({"value": 10, "usedOutside": 4, "version": 1}),
     )
     stale = cluster.licence({"value": 1, "version": 1, "observedAt": "2020-01-01T00:00:00Z", "ttlSeconds": 1})

@@ -31,6 +31,7 @@ from webhook.model.names import ALERTS_ANNOTATION, ANY_RESOURCE, CPU, RESOURCE_P
 from webhook.model.pod import Pod
 from webhook.model.quantity import UNIT, Amounts
 from webhook.model.resource_set import ResourceSet
+from webhook.policy.metering.pricing import in_order
 from webhook.policy.quota.caps import TOTALS
 from webhook.policy.usage import FRESH_FOR, account_alerts, is_alerting, running, why_unknown
 from webhook.runtime.waiting import background
@@ -51,6 +52,13 @@ class Monitoring:
 def _if_running(pod: Pod) -> Watched | None:
     found = running(pod)
     return found and Watched(pod.metadata.uid, found)
+
+
+def _allocation(resource: str, value: int, cap: int | None) -> str:
+    share = (
+        f"{100 * value / cap:.0f}% of its plan's {format_limit(resource, cap)}" if cap else "and has no cap"
+    )
+    return f"{format_limit(resource, value)} of {resource}, {share}"
 
 
 class Monitor:
@@ -156,21 +164,14 @@ class Monitor:
             name=account.name,
             uid=account.metadata.uid,
         )
-        for resource in sorted(was ^ now):
-            value, cap = used.get(resource, 0), allowance.cap(resource)
-            share = (
-                f"{100 * value / cap:.0f}% of its plan's {format_limit(resource, cap)}"
-                if cap
-                else "and has no cap"
+        # An account that fills its plan passes several totals at once, and that is one piece of news.
+        if not (was and now):
+            figures = "; ".join(
+                _allocation(name, used.get(name, 0), allowance.cap(name)) for name in in_order(now or was)
             )
-            message = (
-                f"Account {account.name} has allocated {format_limit(resource, value)} of {resource}, {share}"
-            )
+            reason = "QuotaHigh" if now else "QuotaRecovered"
             writer.announce(
-                about,
-                "QuotaHigh" if resource in now else "QuotaRecovered",
-                message,
-                is_warning=resource in now,
+                about, reason, f"Account {account.name} has allocated {figures}", is_warning=bool(now)
             )
 
     async def _sum_usage(self, writer: UsageWriter, pods: Mapping[Key, Watched], figures: Figures) -> None:
