@@ -162,6 +162,30 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-finalizers-only}
 spec: {policyName: berth-finalizers-only, validationActions: [Deny]}
 ---
+# An Account that Berth opened gives way to the real one. No other may be lost that way.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-opened-accounts-only}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [DELETE], resources: [accounts]}
+  matchConditions:
+    - name: deleted-by-admission
+      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-admission'
+  validations:
+    - expression: |-
+        oldObject.metadata.?annotations[?'berth.mcp/opened'].hasValue() && oldObject.metadata.generation == 1 &&
+        dyn(oldObject.spec) == {'plan': 'free', 'mode': 'enforce'}
+      reason: Forbidden
+      message: Berth may delete only an Account that it opened, and that nobody has changed
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-opened-accounts-only}
+spec: {policyName: berth-opened-accounts-only, validationActions: [Deny]}
+---
 # RBAC cannot select by a prefix, and journals have generated names.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -13,7 +13,8 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [berth.mcp], resources: [plans, resourcesets], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
-  - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, create]}
+  # The policy berth-opened-accounts-only narrows `delete`.
+  - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, create, delete]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [berth]

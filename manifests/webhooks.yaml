@@ -106,6 +106,7 @@ webhooks:
     rules:
       - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [resourcesets], scope: Cluster}
   # This one tells every replica of a change before it is stored. Without it, they hear a moment later.
+  # It also removes an Account that Berth opened, when the real one is created.
   - name: accounts.berth.mcp
     admissionReviewVersions: [v1]
     clientConfig:
@@ -114,10 +115,10 @@ webhooks:
     sideEffects: NoneOnDryRun
     timeoutSeconds: 3
     matchConditions:
-      - name: changes-the-spec
-        expression: object.spec != oldObject.spec
+      - name: is-new-or-changes-the-spec
+        expression: oldObject == null || object.spec != oldObject.spec
     rules:
-      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [UPDATE], resources: [accounts], scope: Cluster}
+      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [accounts], scope: Cluster}
   - name: specified-limits.berth.mcp
     admissionReviewVersions: [v1]
     clientConfig:

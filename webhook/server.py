@@ -158,7 +158,7 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
             app=admission_app(
                 PodMutation(policies, pods, settings),
                 pods,
-                AccountAdmission(ledger),
+                AccountAdmission(client, ledger),
                 resource_sets,
                 WorkloadAdvice(policies, usage, nodes, settings),
             ),

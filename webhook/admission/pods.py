@@ -20,6 +20,7 @@ from webhook.ledger.accounts import AccountLedger, Demand, Refused, Stale
 from webhook.ledger.driver import Busy
 from webhook.model.base import Key
 from webhook.model.labels import is_object_name
+from webhook.model.names import RESTORED_LABEL
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts, total
 from webhook.model.resource_quota import ResourceQuota
@@ -36,7 +37,6 @@ log = logging.getLogger(__name__)
 ATTEMPTS = 4
 # Observe mode must not hold a pod up for the sake of a warning.
 OBSERVE_SECONDS = 3
-RESTORED_LABEL = "velero.io/restore-name"
 _RETRYING_KINDS = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 
 
@@ -227,9 +227,14 @@ class PodAdmission:
         ]
 
     async def _open_account(self, request: Request[Pod], name: str) -> None:
-        """A restored pod opens none: its real Account is restored after it."""
-        is_restored = RESTORED_LABEL in request.object.metadata.labels
-        if self._policies.accounts.get(name) or request.dry_run or is_restored:
+        policies = self._policies
+        if policies.accounts.get(name) or request.dry_run:
+            return
+        # The real Account is about to come: a restore brings it after the pods, or it is replacing ours.
+        labelled = filter(None, (request.object, policies.namespaces.get(request.namespace)))
+        if any(RESTORED_LABEL in each.metadata.labels for each in labelled) or policies.was_just_deleted(
+            name
+        ):
             return
         try:
             await open_account(self._client, name)

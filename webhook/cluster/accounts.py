@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
-from webhook.cluster.errors import ApiError
+from webhook.cluster.errors import ApiError, retrying
 from webhook.cluster.trimming import MAX_NAME_LENGTH
-from webhook.model.names import ACCOUNT_FINALIZER, ACCOUNT_LABEL, DEFAULT_PLAN
+from webhook.model.names import ACCOUNT_LABEL, DEFAULT_PLAN, OPENED_ANNOTATION
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts
 from webhook.policy.charge import charge, charged_until
@@ -52,9 +52,23 @@ async def namespaces_naming(client: Client, account: str) -> list[str]:
 
 async def open_account(client: Client, name: str) -> None:
     """Make the Account that a namespace names and nobody made."""
-    metadata = {"name": name, "finalizers": [ACCOUNT_FINALIZER]}
+    metadata = {"name": name, "annotations": {OPENED_ANNOTATION: "true"}}
     try:
         await client.create(kinds.ACCOUNTS, kinds.ACCOUNTS.manifest(metadata, spec={"plan": DEFAULT_PLAN}))
     except ApiError as error:
         if not error.is_conflict:
             raise
+
+
+async def remove_placeholder(client: Client, name: str) -> bool:
+    """Whether there was an Account that Berth had opened, and that nobody had changed."""
+
+    async def attempt() -> bool:
+        stored = await client.get(kinds.ACCOUNTS, name)
+        if stored is None or not stored.is_placeholder:
+            return False
+        return await client.delete(
+            kinds.ACCOUNTS, stored.key, preconditions={"resourceVersion": str(stored.version)}
+        )
+
+    return await retrying(attempt)

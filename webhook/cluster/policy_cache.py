@@ -139,6 +139,9 @@ class PolicyCache:
             key in self._changed for key in [*keys, Key(self.system_namespace, ENFORCEMENT_CONFIG_MAP)]
         )
 
+    def was_just_deleted(self, account: str) -> bool:
+        return self.accounts.get(account) is None and (kinds.ACCOUNTS, account) in self._changed
+
     def _on_namespace(self, key: Key, old: Namespace | None, new: Namespace | None) -> None:
         before, after = old.account if old else None, new.account if new else None
         if before == after:

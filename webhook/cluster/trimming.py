@@ -5,7 +5,13 @@ from typing import TypeVar
 
 from webhook.model.base import Metadata, Object
 from webhook.model.core import Namespace
-from webhook.model.names import ACCOUNT_LABEL, LIMIT_FINALIZER, MANAGED_BY_LABEL, ORCHESTRATOR_TYPE_LABEL
+from webhook.model.names import (
+    ACCOUNT_LABEL,
+    LIMIT_FINALIZER,
+    MANAGED_BY_LABEL,
+    ORCHESTRATOR_TYPE_LABEL,
+    RESTORED_LABEL,
+)
 from webhook.model.resource_limit import BERTHS_ANNOTATION, Form, LimitConfigMap, Template
 
 T = TypeVar("T", bound=Object)
@@ -43,7 +49,7 @@ def without_last_applied(item: T) -> T:
 
 
 def trimmed_namespace(namespace: Namespace) -> Namespace:
-    return trimmed(namespace, [ACCOUNT_LABEL])
+    return trimmed(namespace, [ACCOUNT_LABEL, RESTORED_LABEL])
 
 
 def trimmed_limit(limit: LimitConfigMap) -> LimitConfigMap:

@@ -31,6 +31,8 @@ RETRY_SECONDS = 1.0
 
 
 def _needs_work(account: Account) -> bool:
+    if account.is_placeholder:  # Without it, its namespaces have the same plan.
+        return False
     return (ACCOUNT_FINALIZER in account.metadata.finalizers) == bool(account.metadata.deletion_timestamp)
 
 

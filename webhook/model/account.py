@@ -14,6 +14,7 @@ from webhook.model.names import (
     DEFAULT_PLAN,
     DISK,
     MEMORY,
+    OPENED_ANNOTATION,
     RESOURCE_PREFIX,
 )
 from webhook.model.prices import Prices
@@ -98,3 +99,14 @@ class Account(WithStatus):
     def alerts(self) -> frozenset[str]:
         """The totals for which an alert is firing."""
         return frozenset(filter(None, self.metadata.annotations.get(ALERTS_ANNOTATION, "").split(",")))
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether Berth opened it and nobody has changed it, so that it says no more than its absence."""
+        metadata = self.metadata
+        return (
+            metadata.annotations.keys() - {ALERTS_ANNOTATION} == {OPENED_ANNOTATION}
+            and not (metadata.labels or metadata.finalizers or metadata.owner_references)
+            and metadata.generation <= 1
+            and self.spec == AccountSpec()
+        )
