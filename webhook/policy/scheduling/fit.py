@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import TypeAlias
 
 from webhook.model.quantity import Amounts
-from webhook.model.resource_set import ResourceSet
+from webhook.model.resource_set import Preemption, ResourceSet
 
 MAX_SCORE = 10
 
@@ -25,6 +25,7 @@ class Pool:
     free: int
     fresh_until: float
     fresh_from: float = -math.inf
+    preemption: Preemption = "Never"
 
     def is_stale(self, now: float) -> bool:
         return not self.fresh_from <= now <= self.fresh_until
@@ -46,7 +47,11 @@ class Snapshot:
 def pools(resource_set: ResourceSet, held: Amounts) -> dict[str, Pool]:
     return {
         resource: Pool(
-            entry.capacity, entry.capacity - held.get(resource, 0), entry.fresh_until, entry.fresh_from
+            entry.capacity,
+            entry.capacity - held.get(resource, 0),
+            entry.fresh_until,
+            entry.fresh_from,
+            resource_set.spec.preemption,
         )
         for resource, entry in resource_set.entries.items()
     }
