@@ -4,7 +4,7 @@ import math
 import random
 from collections import Counter
 from fractions import Fraction
-from itertools import combinations
+from itertools import combinations, takewhile
 
 import pytest
 
@@ -140,6 +140,8 @@ def check_against_twin(case):
         assert len({each.owner for each in set_aside} - {"set"}) <= 1, "on one host"
         if why is Why.TURN:
             assert given == pod.demand
+            unreserved = hosts_for(case, pod, free_units(capacities, case["holders"]))
+            assert set(unreserved) - queue.hosts_closed_to(pod.key).keys() == set(hosts_for(case, pod, free))
         elif not possible or pod.standing is Standing.PASSED_OVER:
             assert not given, "it holds up nobody"
         elif awaited.isdisjoint(pod.demand):
@@ -241,16 +243,10 @@ def test_victims_are_allowed_sufficient_and_each_needed(policy):
         assert runs(without(case, victims), pod)
         for victim in victims:
             found[victim.priority == pod.priority] += 1
-            spared = line_up(contest(**case)).snapshot_for(pod.key)
-            free = {
-                (name, owner): pool.free
-                for index in (spared.hosts, spared.floating)
-                for name in index
-                for owner, pool in index[name].items()
-            }
-            for other in victims:
-                for name, amount in other.demand.items():
-                    free[pool_of(case["capacities"], name, other.node)] += 0 if other is victim else amount
+            free = free_units(case["capacities"], without(case, [each for each in victims if each is not victim])["holders"])
+            for earlier in takewhile(lambda entry, pod=pod: entry.waiter is not pod, line_up(contest(**case)).entries.values()):
+                for name, owner, amount in earlier.set_aside:
+                    free[name, owner] -= amount
             assert not hosts_for(case, pod, free), "a needless victim"
             assert victim.priority < pod.priority or (
                 victim.priority == pod.priority and policy == "FairShare"

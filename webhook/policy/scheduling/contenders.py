@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from webhook.model.base import Key
@@ -17,12 +17,14 @@ MAX_GRACE_SECONDS = 600
 STUCK_SECONDS = 30
 
 
-class Standing(Enum):
+class Standing(IntEnum):
     IN_LINE = auto()
     KEEPS_PLACE = auto()
     """Units have been freed for it, so only a higher priority may now overtake it."""
     STARTING = auto()
     """It has passed the filter. Its units are set aside on each node that it may be going to."""
+    PROVISIONING = auto()
+    """Starting, once a volume has been made for it on its one node."""
     PASSED_OVER = auto()
     """It did not use its turn. It may have what nobody else wants."""
     GATED = auto()

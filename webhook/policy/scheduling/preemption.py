@@ -13,6 +13,8 @@ from webhook.policy.scheduling.room import Room
 MAX_TRIALS = 8
 # Each search is a pass over the holders. Waiters that are alike share one.
 MAX_SEARCHES = 64
+# Of the hosts where room is cheapest to make, this many are tried with the waiter's floating resources too.
+MAX_HOSTS = 4
 
 _Lack = dict[tuple[str, str], int]
 """By resource and owner."""
@@ -35,7 +37,7 @@ class _FairShares:
         self._held = allocation.shares.held.copy()
         accounts = set(queue.contest.holders.held)
         for entry in queue.entries.values():
-            if entry.why in (Why.STARTING, Why.TURN, Why.NEXT, Why.BEHIND):
+            if entry.why in (Why.STARTING, Why.VOLUME, Why.TURN, Why.NEXT, Why.BEHIND):
                 accounts.update((entry.waiter.account, resource) for resource in entry.waiter.demand)
         self._sums: Counter[str] = Counter()
         for account, resource in accounts:
@@ -177,6 +179,17 @@ class _Search:
             if lack is not None and (victims := self._cover(lack, by_node[host], [])) is not None:
                 yield host, victims
 
+    def _best_among(self, holders: Sequence[Holder]) -> Preemption | None:
+        waiter = self._waiter
+        on_host = [resource for resource in waiter.demand if resource in self._contest.snapshot.hosts]
+        starts = self._host_options(on_host, holders) if on_host else iter([("", [])])
+        options = []
+        for host, chosen in sorted(starts, key=lambda start: self._cost(start[1]))[:MAX_HOSTS]:
+            lack = self._lack(list(waiter.demand), host)
+            if lack and (victims := self._cover(lack, holders, chosen)):
+                options.append(Preemption(waiter, tuple(victims), host))
+        return min(options, key=lambda option: self._cost(option.victims), default=None)
+
     def run(self, evictable: Sequence[Holder]) -> Preemption | None:
         waiter = self._waiter
         holders = [
@@ -188,12 +201,9 @@ class _Search:
             )
         ]
         holders = [holder for holder in holders if not holder.demand.keys().isdisjoint(waiter.demand)]
-        on_host = [resource for resource in waiter.demand if resource in self._contest.snapshot.hosts]
-        options = self._host_options(on_host, holders) if on_host else iter([("", [])])
-        best = min(options, key=lambda option: self._cost(option[1]), default=None)
-        lack = best and self._lack(list(waiter.demand), best[0])
-        victims = self._cover(lack, holders, best[1]) if best and lack else None
-        return Preemption(waiter, tuple(victims), best[0]) if best and victims else None
+        found = self._best_among(holders)
+        # Those chosen for a floating resource may leave room on their own host, and make others needless.
+        return found and (self._best_among(found.victims) or found)
 
 
 def _runs(contest: Contest, waiter: Waiter, gone: Sequence[Holder]) -> bool:

@@ -2,21 +2,23 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from webhook.model.base import Key
 from webhook.model.quantity import Amounts
 from webhook.policy.scheduling.contenders import Contest, Holder, Standing, Waiter
-from webhook.policy.scheduling.fit import Index, Snapshot, naming_obstacle
+from webhook.policy.scheduling.fit import naming_obstacle
 from webhook.policy.scheduling.order import Shares, in_order
 from webhook.policy.scheduling.room import Room
 
 
 class Why(StrEnum):
     STARTING = "Starting"
+    VOLUME = "Volume"
     TURN = "Turn"
     NEXT = "Next"
     """What comes free is set aside for it."""
@@ -31,6 +33,7 @@ class Why(StrEnum):
     CONFLICT = "Conflict"
 
 
+_ON_THEIR_WAY = {Standing.STARTING: Why.STARTING, Standing.PROVISIONING: Why.VOLUME}
 _HAVE_A_PLACE = frozenset({Why.TURN, Why.NEXT, Why.BEHIND, Why.HOLDER_STUCK, Why.PASSED_OVER})
 
 
@@ -53,25 +56,18 @@ class Queue:
     entries: dict[Key, Entry]
     """In the order in which units were set aside."""
 
-    def snapshot_for(self, key: Key) -> Snapshot:
-        """The pools as one waiter finds them, without what is set aside for those before it."""
-        taken: dict[str, Counter[str]] = {}
-        for entry in self.entries.values():
-            if entry.waiter.key == key:
-                break
+    def hosts_closed_to(self, key: Key) -> dict[str, str]:
+        """Where a waiter would take what is set aside for one before it, and of which resource."""
+        demand, hosts = self.entries[key].waiter.demand, self.contest.snapshot.hosts
+        taken: Counter[tuple[str, str]] = Counter()
+        for entry in takewhile(lambda entry: entry.waiter.key != key, self.entries.values()):
             for resource, owner, amount in entry.set_aside:
-                taken.setdefault(resource, Counter())[owner] += amount
-
-        def less(index: Index) -> Index:
-            result = dict(index)
-            for resource in taken.keys() & index.keys():
-                result[resource] = pools = dict(index[resource])
-                for owner, amount in taken[resource].items():
-                    pools[owner] = replace(pools[owner], free=pools[owner].free - amount)
-            return result
-
-        snapshot = self.contest.snapshot
-        return Snapshot(snapshot.version, less(snapshot.hosts), less(snapshot.floating))
+                taken[resource, owner] += amount
+        return {
+            host: resource
+            for (resource, host), amount in taken.items()
+            if resource in demand and resource in hosts and hosts[resource][host].free - amount < demand[resource]
+        }
 
     @cached_property
     def places(self) -> dict[Key, dict[str, int]]:
@@ -81,7 +77,7 @@ class Queue:
         """
         shares = Shares(self.contest.holders.held, self.contest.weights, Room(self.contest).total)
         for entry in self.entries.values():
-            if entry.why is Why.STARTING:
+            if entry.waiter.standing in _ON_THEIR_WAY:
                 shares.add(entry.waiter.account, entry.waiter.demand)
         counts: Counter[str] = Counter()
         places = {}
@@ -120,13 +116,15 @@ class Allocation:
 
     def __iter__(self) -> Iterator[Entry]:
         """While an entry is yielded, `room` and `shares` are as that waiter finds them."""
-        waiters = self._contest.waiters
-        for waiter in waiters:
-            if waiter.standing is Standing.STARTING:
-                yield (entry := Entry(waiter, Why.STARTING, tuple(self._wherever_it_goes(waiter))))
+        in_line = []
+        for waiter in self._contest.waiters:
+            if why := _ON_THEIR_WAY.get(waiter.standing):
+                yield (entry := Entry(waiter, why, tuple(self._wherever_it_goes(waiter))))
                 self._take(entry)
                 self.shares.add(waiter.account, waiter.demand)
-        for waiter in in_order((w for w in waiters if w.standing is not Standing.STARTING), self.shares):
+            else:
+                in_line.append(waiter)
+        for waiter in in_order(in_line, self.shares):
             yield (entry := self._entry(waiter))
             if entry.set_aside:
                 self._take(entry)
