@@ -211,3 +211,30 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-own-leases}
 spec: {policyName: berth-own-leases, validationActions: [Deny]}
+---
+# The scheduler and the extender share a ServiceAccount, and delete pods only to preempt them.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-preemption-only}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
+  matchConditions:
+    - name: deleted-by-berths-scheduler
+      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-scheduler'
+  validations:
+    - expression: oldObject.spec.?priority.orValue(0) < 1000000000
+      reason: Forbidden
+      message: Berth's scheduler may not delete a pod of Berth's own priority or above
+    - expression: |-
+        oldObject.status.?conditions.orValue([]).exists(condition,
+          condition.type == 'DisruptionTarget' && condition.status == 'True')
+      reason: Forbidden
+      message: Berth's scheduler may delete only a pod that is marked as a DisruptionTarget
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-preemption-only}
+spec: {policyName: berth-preemption-only, validationActions: [Deny]}

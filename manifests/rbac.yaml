@@ -53,7 +53,13 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [berth.mcp], resources: [resourcesets], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [berth.mcp], resources: [accounts, plans], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
+  # For preemption, as kube-scheduler has them. The policy berth-preemption-only narrows `delete`.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -77,6 +83,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: berth-scheduler, namespace: berth-system}
 rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-queue], verbs: [list, watch, patch]}
   # The scheduler's own Lease and the extenders' journals. The policy berth-own-leases narrows this.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
 ---

@@ -28,6 +28,12 @@ data:
         nodeCacheCapable: true
         ignorable: false # Otherwise a refused bind would be made by the default binder.
 ---
+# The extender notes here what the pods do not show of the queue. It is shipped, since RBAC cannot limit
+# `create` to a name.
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: berth-queue, namespace: berth-system}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: berth-scheduler, namespace: berth-system}

@@ -27,8 +27,7 @@ from webhook.cluster.cache import Cache
 from webhook.cluster.client import Client
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings
-from webhook.cluster.resources import pool_pod
-from webhook.cluster.trimming import trimmed_namespace, without_last_applied
+from webhook.cluster.trimming import without_last_applied
 from webhook.controller.election import Election
 from webhook.controller.finalizers import Finalizers
 from webhook.controller.metering.measurements import Measurements
@@ -38,7 +37,12 @@ from webhook.controller.status import StatusWriter
 from webhook.controller.usage.monitor import Monitor, Monitoring
 from webhook.extender.app import Extender
 from webhook.extender.binder import Binder
-from webhook.extender.nominations import Nominations
+from webhook.extender.gate import Gate
+from webhook.extender.notices import Notices
+from webhook.extender.preemptor import Preemptor
+from webhook.extender.record import Recorder
+from webhook.extender.state import QueueState
+from webhook.extender.volumes import Volumes
 from webhook.extender.waker import Waker
 from webhook.ledger.accounts import AccountLedger
 from webhook.ledger.pools import PoolLedger
@@ -47,6 +51,7 @@ from webhook.model.base import Metadata
 from webhook.model.core import Node, VolumeClaim
 from webhook.model.names import CONTROLLER_DEPLOYMENT
 from webhook.policy.scheduling.fit import Strategy
+from webhook.policy.scheduling.pods import pool_pod
 from webhook.runtime.health import Health, serve_metrics
 from webhook.runtime.http import (
     is_loopback,
@@ -182,21 +187,23 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
         await _run(parts, listening, tasks)
 
 
-async def serve_extender(client: Client, listening: Listening, strategy: Strategy) -> None:
+async def serve_extender(
+    client: Client, listening: Listening, strategy: Strategy, volume_seconds: float
+) -> None:
     if listening.client_ca and not listening.tls_dir:
         raise BadSettings("--client-ca needs --tls-dir")
     async with background() as tasks:
         pools = PoolLedger(client)
-        namespaces = Cache(client, kinds.NAMESPACES, trimmed_namespace)
-        binder = Binder(client, pools)
-        waker = Waker(pools, binder.in_flight)
+        state = QueueState(client, pools, volume_seconds)
+        volumes, recorder, waker = Volumes(client, state.turns), Recorder(client, state), Waker(state)
+        gate, preemptor = Gate(state, volumes), Preemptor(client, state, waker)
         parts = _Parts(
-            app=Extender(Nominations(pools, waker.offer), binder, strategy).app(),
-            caches=[*pools.caches, namespaces],
-            tenants=TenantAddresses(pools.pods, namespaces),
+            app=Extender(state, gate, Binder(client, state, gate), strategy).app(),
+            caches=[*pools.caches, *state.caches, volumes.cache, recorder.cache, preemptor.budgets],
+            tenants=TenantAddresses(pools.pods, state.namespaces),
             tls=ServerTls(listening.client_ca) if listening.tls_dir else None,
             before_ready=[pools.run],
-            once_ready=[waker.run],
+            once_ready=[recorder.run, waker.run, preemptor.run, Notices(client, state).run],
         )
         await _run(parts, listening, tasks, private=True)
 

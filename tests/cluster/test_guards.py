@@ -73,7 +73,7 @@ def test_a_tenants_pod_cannot_take_or_read_quota_by_calling_berth(cluster, sandb
             call.request("GET", "/metrics")
             return call.getresponse().status
 
-    becomes(lambda: {metrics_status(each, intruder) for each in [*sandbox.replicas, "controller"]}, {403})
+    becomes(lambda: {metrics_status(each, intruder) for each in sandbox.health}, {403})
     for body in (forged, looking):
         answer = direct.post("/validate/account-pods", body, source=intruder["status"]["podIP"])
         assert answer == (403, "pods in an account's namespace may not call Berth")
@@ -82,7 +82,7 @@ def test_a_tenants_pod_cannot_take_or_read_quota_by_calling_berth(cluster, sandb
     for caller in (shared, bystander):
         assert direct.validate(looking, source=caller["status"]["podIP"])["allowed"]
     cluster.patch(intruder, {"status": {"phase": "Succeeded"}}, "status").must()
-    becomes(lambda: {metrics_status(each, intruder) for each in [*sandbox.replicas, "controller"]}, {200})
+    becomes(lambda: {metrics_status(each, intruder) for each in sandbox.health}, {200})
 
 
 def test_a_client_ca_admits_only_its_own_certificates(cluster, sandbox, tmp_path):

@@ -6,6 +6,7 @@ from collections import Counter
 from webhook.model.base import Key
 from webhook.policy.scheduling.contenders import Contest, Holder, Holders, Standing, Waiter
 from webhook.policy.scheduling.fit import Pool, Snapshot
+from webhook.policy.scheduling.preemption import searches
 
 NOW = 1000.0
 
@@ -47,3 +48,7 @@ def contest(capacities, waiters=(), holders=(), preemption="Never", stale=(), **
         else:
             floating[resource] = {"set": pool(resource, "set", given)}
     return Contest(Snapshot(1, hosts, floating), list(waiters), Holders(holders), NOW, **more)
+
+
+def next_preemption(queue):
+    return next(filter(None, searches(queue)), None)

@@ -15,12 +15,12 @@ from webhook.cluster import kinds
 from webhook.cluster.errors import ApiError
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings, resolve_namespace
-from webhook.cluster.resources import pool_pod
 from webhook.ledger import accounts, pools
 from webhook.ledger.driver import Busy
 from webhook.ledger.usage import AccountUsage
 from webhook.model.base import Key
 from webhook.policy.charge import charge
+from webhook.policy.scheduling.pods import pool_pod
 
 CAP, SEATS, GPUS = 6, 3, 2
 NODES = ("n1", "n2")

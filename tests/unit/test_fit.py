@@ -64,11 +64,13 @@ def test_filter(demand, passed, reasons):
 
     assert ("".join(found), set(failed.values())) == (passed, reasons)
     assert sorted([*found, *failed]) == list("abcd")
-    assert fit.fits_somewhere(SNAPSHOT, demand, now=10) == bool(passed)
 
 
 def test_host_resources_must_be_on_one_node():
-    assert [fit.fits_somewhere(SNAPSHOT, {"gpu": each, "ssd": 1}, 0) for each in (2, 3)] == [True, False]
+    assert [bool(fit.filter_nodes(SNAPSHOT, {"gpu": each, "ssd": 1}, "abcd", 0)[0]) for each in (2, 3)] == [
+        True,
+        False,
+    ]
 
 
 def test_scores():
@@ -99,23 +101,6 @@ def test_a_claim_is_judged_on_value_less_outside_less_held():
     assert fit.claim_obstacles(seats, {name: 1000}, {name: 7000}, 0) == [f"not enough {name} is free"]
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "rises"),
-    [
-        (pool(1), pool(2), True),
-        (pool(2), pool(1), False),
-        (pool(1, until=20), pool(1, until=30), False),
-        (pool(1, until=5), pool(1, until=30), True),
-        (pool(1, until=5), pool(2, until=6), False),
-        (None, pool(1), True),
-    ],
-)
-def test_only_more_to_give_is_a_rise(old, new, rises):
-    before = Snapshot(0, {"gpu": {"a": old}} if old else {}, {})
-
-    assert fit.advance(before, 1, {"a": {"gpu": new}}, (), now=10)[1] == ({"gpu"} if rises else set())
-
-
 @given(
     st.lists(
         st.dictionaries(
@@ -130,9 +115,9 @@ def test_a_snapshot_kept_up_by_changes_equals_one_built_afresh_and_old_ones_neve
         old, copy = snapshot, repr(snapshot)
         state |= changes
 
-        snapshot, _ = fit.advance(old, 0, changes, "f", 0)
+        snapshot = fit.advance(old, 0, changes, "f")
 
-        assert snapshot == fit.advance(EMPTY, 0, state, "f", 0)[0]
+        assert snapshot == fit.advance(EMPTY, 0, state, "f")
         assert repr(old) == copy
 
 
@@ -225,7 +210,7 @@ def test_a_fraction_is_never_rounded_up_to_a_seat():
 def test_figures_dated_further_ahead_than_their_ttl_are_stale_too(age, nodes):
     entry = {"value": 1, "version": 1, "observedAt": NOW.isoformat(), "ttlSeconds": 90}
     owner, demand, now = resource_set("a", "Host", gpu=entry), {"berth.mcp/gpu": 1000}, NOW.timestamp() + age
-    snapshot, _ = fit.advance(EMPTY, 1, {"a": fit.pools(owner, {})}, (), now)
+    snapshot = fit.advance(EMPTY, 1, {"a": fit.pools(owner, {})}, ())
 
     assert fit.filter_nodes(snapshot, demand, ["a"], now)[0] == nodes
     assert bool(fit.claim_obstacles(owner, demand, demand, now)) == (not nodes)

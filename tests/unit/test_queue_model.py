@@ -8,10 +8,9 @@ from itertools import combinations, takewhile
 
 import pytest
 
-from tests.harness.contests import NOW, contest, holder, waiter
+from tests.harness.contests import NOW, contest, holder, next_preemption, waiter
 from webhook.policy.scheduling import room
 from webhook.policy.scheduling.contenders import Standing
-from webhook.policy.scheduling.preemption import next_preemption
 from webhook.policy.scheduling.queue import Why, line_up
 
 HOSTS = ["n1", "n2", "n3"]
@@ -243,8 +242,12 @@ def test_victims_are_allowed_sufficient_and_each_needed(policy):
         assert runs(without(case, victims), pod)
         for victim in victims:
             found[victim.priority == pod.priority] += 1
-            free = free_units(case["capacities"], without(case, [each for each in victims if each is not victim])["holders"])
-            for earlier in takewhile(lambda entry, pod=pod: entry.waiter is not pod, line_up(contest(**case)).entries.values()):
+            free = free_units(
+                case["capacities"], without(case, [each for each in victims if each is not victim])["holders"]
+            )
+            for earlier in takewhile(
+                lambda entry, pod=pod: entry.waiter is not pod, line_up(contest(**case)).entries.values()
+            ):
                 for name, owner, amount in earlier.set_aside:
                     free[name, owner] -= amount
             assert not hosts_for(case, pod, free), "a needless victim"

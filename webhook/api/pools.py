@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
+from webhook.api.queue import Waiter, describe_queue
 from webhook.cluster.pools import ClusterPools
 from webhook.model.formats import in_units, json_number
 from webhook.model.names import RESOURCE_PREFIX
@@ -53,9 +54,15 @@ class ResourceSnapshot:
     pools: tuple[Pool, ...]
     unpublished: Mapping[str, Mapping[str, int]] | None = None
     """The waiters for each resource that nobody publishes. None unless waiters were asked for."""
+    set_aside: tuple[Waiter, ...] = ()
+    """The waiters for which some of what is free is being kept. Empty for a reader who may not list pods."""
 
     def to_json(self) -> dict[str, Any]:
-        data = {"version": str(self.version), "resources": [pool.to_json() for pool in self.pools]}
+        data = {
+            "version": str(self.version),
+            "resources": [pool.to_json() for pool in self.pools],
+            "setAside": [waiter.to_json() for waiter in self.set_aside],
+        }
         return data if self.unpublished is None else data | {"unpublished": self.unpublished}
 
 
@@ -81,9 +88,9 @@ def describe_snapshot(
 ) -> ResourceSnapshot:
     now, described = datetime.now(UTC), []
     queues: dict[str, dict[str, int]] = {}
-    if waiters:
-        asked = {resource for pod in (pools.pods or {}).values() for resource in pod.demand}
-        queues = {name.removeprefix(RESOURCE_PREFIX): pools.waiters(name) for name in sorted(asked)}
+    in_line = describe_queue(pools.queue).waiters if pools.queue else ()
+    for waiter in in_line:
+        queues.setdefault(waiter.resource, {})[waiter.pod] = waiter.need
     for owner in pools.sets:
         for resource in owner.entries:
             pool = describe_pool(pools, owner, resource, now)
@@ -98,4 +105,5 @@ def describe_snapshot(
         pools.snapshot.version,
         tuple(sorted(described, key=lambda pool: (pool.name, pool.set))),
         unpublished if waiters else None,
+        tuple(waiter for waiter in in_line if waiter.set_aside),
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 from webhook.api.arguments import Quantity, as_text, checked, distinct_names
 from webhook.api.pools import ResourceSnapshot, describe_snapshot
+from webhook.api.queue import ResourceQueue, describe_queue
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.listing import Listing
@@ -157,3 +158,17 @@ class Resources:
         if pools.pods is None and (holders or waiters):
             raise Refused("holders and waiters need the right to list pods in every namespace")
         return await listing.complete(describe_snapshot(pools, holders=holders, waiters=waiters))
+
+    async def queue(self, name: str | None = None) -> ResourceQueue:
+        """The pods that wait for the resource `name`, or for any, in order and each with its reason."""
+        wanted, listing = name and checked(resource_name, name), Listing(self._client)
+        pools = await read_pools(listing)
+        if pools.queue is None or not pools.is_order_exact:
+            raise Refused(
+                "the whole queue needs the rights of the ClusterRole berth-admin",
+                "a pod's own place is in its Events",
+            )
+        found = describe_queue(pools.queue, wanted)
+        if wanted and not found.waiters and all(wanted not in each.spec.resources for each in pools.sets):
+            raise NotFound(f"nobody publishes {wanted}, and no pod waits for it")
+        return await listing.complete(found)

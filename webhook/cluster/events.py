@@ -7,6 +7,7 @@ from typing import Any
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, retrying
+from webhook.model.base import Key
 from webhook.model.core import ObjectReference
 from webhook.model.names import EVENT_LABEL
 
@@ -15,6 +16,10 @@ MAX_MESSAGE_LENGTH = 2000
 
 def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def pod_reference(key: Key, uid: str) -> ObjectReference:
+    return ObjectReference(api_version="v1", kind="Pod", namespace=key.namespace, name=key.name, uid=uid)
 
 
 def event_manifest(

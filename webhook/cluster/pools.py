@@ -1,15 +1,20 @@
 """One coherent reading of all resources, for those who have no watch."""
 
+import time
 from dataclasses import dataclass
 
 from webhook.cluster import kinds
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.listing import Listing
-from webhook.cluster.resources import PoolPod, pool_pod, snapshot_of
+from webhook.cluster.queue import read_queue
+from webhook.cluster.resources import snapshot_of
 from webhook.model.base import Key
+from webhook.model.pod import Pod
 from webhook.model.quantity import UNIT
 from webhook.model.resource_set import ResourceSet
 from webhook.policy.scheduling.fit import Pool, Snapshot
+from webhook.policy.scheduling.pods import PoolPod, pool_pod
+from webhook.policy.scheduling.queue import Queue
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,10 @@ class ClusterPools:
     pods: dict[Key, PoolPod] | None
     """None for a reader who may not list every pod."""
     snapshot: Snapshot
+    queue: Queue | None = None
+    """None as for `pods`."""
+    is_order_exact: bool = False
+    """Whether the reader may also see the accounts, their weights, the nodes and the extender's record."""
 
     def pool(self, owner: ResourceSet, resource: str) -> Pool:
         return (self.snapshot.floating if owner.is_floating else self.snapshot.hosts)[resource][owner.name]
@@ -29,24 +38,27 @@ class ClusterPools:
             if resource in pod.held and (owner.is_floating or pod.node == owner.name)
         }
 
-    def waiters(self, resource: str) -> dict[str, int]:
-        """In the scheduler's order."""
-        queue = sorted((self.pods or {}).items(), key=lambda item: (item[1].rank, item[0]))
-        return {
-            str(key): pod.demand[resource] // UNIT
-            for key, pod in queue
-            if resource in pod.demand and not pod.node
-        }
-
 
 async def read_pools(listing: Listing) -> ClusterPools:
     pages = [page async for page in listing.client.pages(kinds.RESOURCE_SETS)]
     sets = [item for page in pages for item in listing.readable(kinds.RESOURCE_SETS, page)]
     version = pages[0].metadata.resource_version
 
+    pending: dict[Key, Pod] = {}
+
     async def pool_pods() -> dict[Key, PoolPod]:
-        pods = listing.each(kinds.PODS, at=version)
-        return {pod.key: found async for pod in pods if (found := pool_pod(pod))}
+        pods = {}
+        async for pod in listing.each(kinds.PODS, at=version):
+            if found := pool_pod(pod):
+                pods[pod.key] = found
+                if found.is_pending:
+                    pending[pod.key] = pod
+        return pods
 
     pods = await unless_forbidden(pool_pods())
-    return ClusterPools(sets, pods, snapshot_of(sets, pods, version))
+    snapshot = snapshot_of(sets, pods, version)
+    if pods is None:
+        return ClusterPools(sets, None, snapshot)
+    return ClusterPools(
+        sets, pods, snapshot, *await read_queue(listing, snapshot, pods, pending, time.time())
+    )

@@ -1,55 +1,15 @@
-"""The pods that ask for host and floating resources, and what they hold."""
+"""What pods hold of host and floating resources."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from webhook.model.base import Key
-from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts
 from webhook.model.resource_set import ResourceSet
 from webhook.model.totals import Totals
-from webhook.policy.charge import demand
 from webhook.policy.scheduling.fit import Pool, Snapshot, advance, pools
+from webhook.policy.scheduling.pods import PoolPod
 
 _ANYWHERE = ""
-
-
-class PoolPod(NamedTuple):
-    """A pod that asks for host or floating resources."""
-
-    uid: str
-    version: int
-    demand: Amounts
-    node: str
-    is_waiting: bool
-    rank: tuple[int, float]
-    """Its place in the scheduler's order: by priority, then by age."""
-    nominated: str = ""
-    """The node on which others were evicted for it, while it waits for them to go."""
-
-    @property
-    def priority(self) -> int:
-        return -self.rank[0]
-
-    @property
-    def held(self) -> Amounts:
-        return self.demand if self.node else {}
-
-
-def pool_pod(pod: Pod) -> PoolPod | None:
-    if not (asked := demand(pod)):
-        return None
-    created = pod.metadata.creation_timestamp
-    is_pending = not (pod.spec.node_name or pod.metadata.deletion_timestamp or pod.is_finished)
-    return PoolPod(
-        uid=pod.metadata.uid,
-        version=pod.version,
-        demand={} if pod.is_finished else asked,
-        node=pod.spec.node_name,
-        is_waiting=pod.is_waiting,
-        rank=(-pod.spec.priority, created.timestamp() if created else 0),
-        nominated=pod.status.nominated_node_name if is_pending else "",
-    )
 
 
 class Holdings:
@@ -82,4 +42,4 @@ def snapshot_of(sets: Sequence[ResourceSet], pods: Mapping[Key, PoolPod] | None,
         holdings = Holdings(pods.values())
         found = {each.name: pools(each, holdings.of(each)) for each in sets}
     floating = {each.name for each in sets if each.is_floating}
-    return advance(Snapshot(0, {}, {}), version, found, floating, 0)[0]
+    return advance(Snapshot(0, {}, {}), version, found, floating)

@@ -11,13 +11,14 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import Kind
 from webhook.cluster.policy_cache import PolicyCache
-from webhook.cluster.resources import Holdings, PoolPod
+from webhook.cluster.resources import Holdings
 from webhook.ledger.usage import AccountUsage
 from webhook.model.base import Key
 from webhook.model.pod import Pod
 from webhook.model.resource_set import ResourceSet
 from webhook.model.status import Status, WithStatus
 from webhook.policy.quota.status import account_status, set_status
+from webhook.policy.scheduling.pods import PoolPod
 from webhook.runtime.metrics import STATUS_WRITES
 from webhook.runtime.recent import Recent
 from webhook.runtime.waiting import signalled

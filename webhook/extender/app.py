@@ -1,4 +1,4 @@
-"""The extender's four verbs. Filter, prioritize and preempt each read one snapshot and write nothing."""
+"""The extender's four verbs. Only bind writes to the cluster."""
 
 import logging
 import time
@@ -6,10 +6,11 @@ import time
 from aiohttp import web
 
 from webhook.extender.binder import Binder, NotBound
-from webhook.extender.nominations import Nominations
+from webhook.extender.gate import Gate
 from webhook.extender.protocol import BindArguments, NodesArguments, PreemptArguments
+from webhook.extender.state import QueueState
 from webhook.policy.charge import demand
-from webhook.policy.scheduling.fit import Strategy, filter_nodes, score_nodes
+from webhook.policy.scheduling.fit import Strategy, score_nodes
 from webhook.runtime.http import json_response, parse_body, read_body, timed
 from webhook.runtime.metrics import BINDS
 
@@ -20,8 +21,9 @@ MAX_BODY_BYTES = 128 << 20
 
 
 class Extender:
-    def __init__(self, nominations: Nominations, binder: Binder, strategy: Strategy) -> None:
-        self._nominations = nominations
+    def __init__(self, state: QueueState, gate: Gate, binder: Binder, strategy: Strategy) -> None:
+        self._state = state
+        self._gate = gate
         self._binder = binder
         self._strategy = strategy
 
@@ -38,10 +40,7 @@ class Extender:
 
     async def _filter(self, request: web.Request) -> web.Response:
         arguments = parse_body(await read_body(request), NodesArguments, "a filter request")
-        self._binder.hear_of(arguments.pod)
-        now = time.time()
-        snapshot = self._nominations.snapshot_for(arguments.pod, now)
-        passed, failed = filter_nodes(snapshot, demand(arguments.pod), arguments.names, now)
+        passed, failed = await self._gate.admit(arguments.pod, arguments.names)
         if arguments.node_names is None:
             whole = [node.content for node in arguments.whole_nodes if node.name not in failed]
             nodes: dict[str, object] = {"Nodes": {"items": whole}}
@@ -52,17 +51,15 @@ class Extender:
 
     async def _prioritize(self, request: web.Request) -> web.Response:
         arguments = parse_body(await read_body(request), NodesArguments, "a prioritize request")
-        snapshot = self._nominations.snapshot_for(arguments.pod, time.time())
+        snapshot = self._state.snapshot_for(arguments.pod.key, time.time())
         scores = score_nodes(snapshot, demand(arguments.pod), arguments.names, self._strategy)
         return json_response([{"Host": node, "Score": score} for node, score in scores.items() if score])
 
     async def _preempt(self, request: web.Request) -> web.Response:
         """Veto evictions on nodes where the pod could not run afterwards."""
         arguments = parse_body(await read_body(request), PreemptArguments, "a preempt request")
-        candidates, now = arguments.candidates(), time.time()
-        snapshot = self._nominations.snapshot_for(arguments.pod, now)
-        passed, _ = filter_nodes(snapshot, demand(arguments.pod), list(candidates), now)
-        self._nominations.expect(arguments.pod, passed)
+        candidates = arguments.candidates()
+        passed, _ = await self._gate.admit(arguments.pod, list(candidates), by_eviction=True)
         return json_response({"NodeNameToMetaVictims": {node: candidates[node] for node in passed}})
 
     async def _bind(self, request: web.Request) -> web.Response:

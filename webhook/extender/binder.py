@@ -8,19 +8,21 @@ and nothing is ever freed on a guess.
 import asyncio
 import json
 import logging
+import time
 from typing import Any
 
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
-from webhook.cluster.resources import PoolPod, pool_pod
+from webhook.extender.gate import Gate
 from webhook.extender.protocol import BindArguments
+from webhook.extender.state import QueueState
 from webhook.ledger.driver import Busy
-from webhook.ledger.pools import PoolLedger, Refused
-from webhook.model.base import Key
+from webhook.ledger.pools import Refused
 from webhook.model.names import GRANT_ANNOTATION, RESOURCE_PREFIX
-from webhook.model.pod import Pod
 from webhook.model.quantity import UNIT
+from webhook.policy.scheduling.pods import PoolPod, pool_pod
+from webhook.runtime.metrics import WAIT_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -34,34 +36,18 @@ class NotBound(Exception):
 
 
 class Binder:
-    def __init__(self, client: Client, pools: PoolLedger) -> None:
+    def __init__(self, client: Client, state: QueueState, gate: Gate) -> None:
         self._client = client
-        self._pools = pools
-        self.in_flight: list[Key] = []
-        self._ahead: dict[Key, int] = {}
-        """The versions that the scheduler has of pods that the cache is late on."""
-        pools.pods.listen(self._on_pod)
-
-    def hear_of(self, pod: Pod) -> None:
-        """Note the scheduler's version. An intent on an older one is void, and loses the pod its turn."""
-        cached = self._pools.pods.items.get(pod.key)
-        if cached and cached.uid == pod.metadata.uid and cached.version < pod.version:
-            self._ahead[pod.key] = pod.version
-
-    def _on_pod(self, key: Key, _: PoolPod | None, new: PoolPod | None) -> None:
-        if new is None or new.version >= self._ahead.get(key, 0):
-            self._ahead.pop(key, None)
-
-    def _latest(self, key: Key) -> PoolPod | None:
-        """A pod's demand cannot change, so only the version need be newer."""
-        cached = self._pools.pods.items.get(key)
-        return cached and cached._replace(version=self._ahead.pop(key, cached.version))
+        self._pools = state.pools
+        self._turns = state.turns
+        self._gate = gate
 
     async def bind(self, request: BindArguments) -> None:
         """Safe to repeat: a pod that is already on that node is a success."""
-        self.in_flight.append(request.pod)
+        # As the scheduler saw it, if the cache is late. An intent on an older version would be void.
+        known = self._turns.pending.get(request.pod)
+        pod = known.pod if known else None
         try:
-            pod = self._latest(request.pod)
             for _ in range(ATTEMPTS):
                 if pod is None or pod.uid != request.uid or pod.node:
                     pod = await self._read(request)
@@ -76,14 +62,14 @@ class Binder:
         except (ApiError, Busy) as error:
             raise NotBound(str(error)) from error
         finally:
-            self.in_flight.remove(request.pod)
+            self._turns.stop(request.pod)
             self._pools.changed.set()
 
     async def _read(self, request: BindArguments) -> PoolPod:
         pod = await self._client.get(kinds.PODS, request.name, request.namespace)
         if pod is None or pod.metadata.uid != request.uid:
             raise NotBound("the pod is gone")
-        return pool_pod(pod) or PoolPod(request.uid, pod.version, {}, pod.spec.node_name, False, (0, 0))
+        return pool_pod(pod) or PoolPod(request.uid, pod.version, {}, pod.spec.node_name)
 
     async def _attempt(self, request: BindArguments, pod: PoolPod) -> bool:
         """Whether the pod was bound. If not, it has changed and must be read again."""
@@ -103,10 +89,14 @@ class Binder:
             if grant:
                 await self._pools.touch(request.pod, pod.version)
             raise NotBound(str(error) or "the API server did not answer in time") from error
+        for resource in grant:
+            WAIT_SECONDS.labels(resource).observe(max(0, time.time() - pod.created))
         log.info("granted", extra={"pod": str(request.pod), "node": request.node, "grant": grant})
         return True
 
     async def _reserve(self, request: BindArguments, pod: PoolPod) -> dict[str, Any]:
+        if obstacle := self._gate.enter(request.pod, pod, request.node, BIND_SECONDS):
+            raise NotBound(obstacle)
         outcome = await self._pools.reserve(request.pod, pod, request.node)
         if isinstance(outcome, Refused):
             raise NotBound("; ".join(outcome.obstacles))

@@ -1,85 +1,62 @@
-"""Waking pods that wait for a resource.
+"""Waking the pods whose turn it is.
 
 The scheduler does not watch ResourceSets, and would leave a parked pod for five minutes. It does retry a pod
 that changes.
 """
 
 import asyncio
+import math
 import time
-from collections.abc import Container
 from typing import NoReturn
 
-from webhook.cluster.resources import PoolPod
-from webhook.ledger.pools import PoolLedger, Touch
+from webhook.extender.state import REST, TICK_SECONDS, QueueState
+from webhook.ledger.pools import Touch
 from webhook.model.base import Key
-from webhook.policy.scheduling.fit import fits_somewhere
+from webhook.policy.scheduling.queue import Queue
 from webhook.runtime.metrics import WAKES
+from webhook.runtime.waiting import signalled
 
 WAKES_PER_SECOND = 50
-RETRY_SECONDS = 20
+RETRY_SECONDS = 5
+# A replica that has had no call wakes pods too, since it may have just restarted. It lets the other go first.
+STANDBY_SECONDS = 2
 
 
 class Waker:
-    def __init__(self, pools: PoolLedger, binding: Container[Key]) -> None:
-        self._pools = pools
-        self._binding = binding
-        self._waiters: dict[Key, PoolPod] = {}
-        # Those not woken since they were parked or their resource rose. A pod starts here, because what
-        # it waits for may have come free between the scheduler's refusal and our hearing of it.
-        self._owed: set[Key] = set()
-        pools.pods.listen(self._on_pod)
-        pools.on_rise(self.offer)
-
-    def _on_pod(self, key: Key, old: PoolPod | None, new: PoolPod | None) -> None:
-        if new and new.is_waiting:
-            self._waiters[key] = new
-            if not (old and old.is_waiting and old.uid == new.uid):
-                self._owed.add(key)
-        else:
-            self._waiters.pop(key, None)
-            self._owed.discard(key)
-
-    def offer(self, resource: str) -> None:
-        """More of `resource` is to be had."""
-        self._owed |= {key for key, pod in self._waiters.items() if resource in pod.demand}
-        self._pools.changed.set()
-
-    def _next(self) -> Key | None:
-        """The first in the scheduler's own order, so that waking one at a time does not reorder them."""
-        now = time.time()
-        snapshot = self._pools.snapshot(now)
-        fits: dict[frozenset[tuple[str, int]], bool] = {}
-        for key in sorted(self._owed, key=lambda key: (self._waiters[key].rank, key)):
-            demand = self._waiters[key].demand
-            if (shape := frozenset(demand.items())) not in fits:
-                fits[shape] = fits_somewhere(snapshot, demand, now)
-            if not fits[shape]:
-                self._owed.discard(key)  # It can only come to fit by a rise, which brings it back.
-            elif key not in self._binding and not self._pools.is_being_bound(key):
-                return key
-        return None
+    def __init__(self, state: QueueState) -> None:
+        self._state = state
+        self._turns = state.turns
 
     async def run(self) -> NoReturn:
         while True:
-            await self._pools.changed.wait()
-            self._pools.changed.clear()
-            if key := self._next():
-                self._owed.discard(key)
-                self._pools.changed.set()
-                await self._wake(key)
-            await asyncio.sleep(1 / WAKES_PER_SECOND)
+            began = time.process_time()
+            queue = self._state.review(time.time())
+            cost = time.process_time() - began
+            next_due = await self._wake_those_due(queue)
+            await asyncio.sleep(REST * cost)
+            pause = min(TICK_SECONDS, max(0, next_due - time.time()))
+            await signalled(self._state.pools.changed, pause if self._turns.pending else None)
 
-    async def _wake(self, key: Key) -> None:
-        match await self._pools.touch(key, self._waiters[key].version):
+    async def _wake_those_due(self, queue: Queue) -> float:
+        """In the queue's order, for as long as that is recent. Returns when the next one is due."""
+        next_due, delay = math.inf, 0 if self._state.is_active else STANDBY_SECONDS
+        for entry in [entry for entry in queue.entries.values() if entry.set_aside]:
+            now = time.time()
+            due = self._turns.wake_time(entry, now, delay)
+            if due <= now < queue.contest.now + TICK_SECONDS:
+                await self.wake(entry.waiter.key)
+                await asyncio.sleep(1 / WAKES_PER_SECOND)
+            else:
+                next_due = min(next_due, due)
+        return next_due
+
+    async def wake(self, key: Key) -> None:
+        known = self._turns.pending[key]
+        known.wake_after = math.inf
+        match await self._state.pools.touch(key, known.pod.version):
             case Touch.DONE:
                 WAKES.inc()
-            case Touch.MOVED_ALREADY:
-                self._owe(key)  # Not every change wakes a pod, so somebody else's does not count.
+            case Touch.MOVED_ALREADY:  # Not every change wakes a pod, so somebody else's does not count.
+                known.wake_after = min(known.wake_after, time.time() + 2 / WAKES_PER_SECOND)
             case Touch.FAILED:
-                # Later, so that a pod which cannot be written does not stay at the head of the queue.
-                asyncio.get_running_loop().call_later(RETRY_SECONDS, self._owe, key)
-
-    def _owe(self, key: Key) -> None:
-        if key in self._waiters:
-            self._owed.add(key)
-            self._pools.changed.set()
+                known.wake_after = time.time() + RETRY_SECONDS

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -12,7 +12,7 @@ from webhook.cluster import kinds
 from webhook.cluster.cache import Cache
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
-from webhook.cluster.resources import Holdings, PoolPod, pool_pod
+from webhook.cluster.resources import Holdings
 from webhook.cluster.trimming import without_last_applied
 from webhook.ledger.driver import Busy, Ledger, new_id
 from webhook.ledger.tracked import PodCache
@@ -30,6 +30,7 @@ from webhook.policy.scheduling.fit import (
     pools,
     sets_to_claim,
 )
+from webhook.policy.scheduling.pods import PoolPod, pool_pod
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +69,6 @@ class PoolLedger:
         self._floating: set[str] = set()
         self._outdated: set[str] = set()
         self._snapshot = Snapshot(0, {}, {})
-        self._rise_listeners: list[Callable[[str], None]] = []
         self._relisting_for = 0
         self.pods.starts_after = self._ledger.journals.synced
         self.pods.listen(self._on_pod)
@@ -79,17 +79,13 @@ class PoolLedger:
     def caches(self) -> list[Cache[Any, Any]]:
         return [self._ledger.journals, self.pods, self.sets]
 
-    def on_rise(self, listener: Callable[[str], None]) -> None:
-        """Have `listener` called with a resource's name when a new snapshot has more of it to give."""
-        self._rise_listeners.append(listener)
-
     def binds_in_flight(self) -> list[Intent]:
         return self._ledger.in_force(_SCOPE)
 
     def is_being_bound(self, pod: Key) -> bool:
         return self._ledger.concerns(pod)
 
-    def snapshot(self, now: float) -> Snapshot:
+    def snapshot(self) -> Snapshot:
         """The pools, less what bound pods and binds in flight hold. Only sets that changed are recomputed."""
         if not self._outdated:
             return self._snapshot
@@ -97,10 +93,7 @@ class PoolLedger:
         found = {name: self.sets.get(name) for name in self._outdated}
         changes = {name: pools(each, self._held(each, binds)) if each else {} for name, each in found.items()}
         self._outdated = set()
-        self._snapshot, risen = advance(self._snapshot, self.sets.position, changes, self._floating, now)
-        for resource in risen:
-            for listener in self._rise_listeners:
-                listener(resource)
+        self._snapshot = advance(self._snapshot, self.sets.position, changes, self._floating)
         return self._snapshot
 
     def _held(self, resource_set: ResourceSet, binds: Iterable[Intent]) -> Amounts:
@@ -129,7 +122,7 @@ class PoolLedger:
 
     def _judge(self, intent: Intent, binds: Iterable[Intent]) -> Granted | Refused:
         now = time.time()
-        snapshot = self.snapshot(now)
+        snapshot = self.snapshot()
         if obstacle := naming_obstacle(snapshot, intent.amounts):
             return Refused([obstacle])
         counted = [*(each for each in binds if each.uid != intent.uid), intent]

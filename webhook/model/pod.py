@@ -179,15 +179,6 @@ class Pod(Object):
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
-    def is_waiting(self) -> bool:
-        """Whether a scheduler has tried this pod and parked it."""
-        if self.spec.node_name or self.metadata.deletion_timestamp or self.is_finished:
-            return False
-        return any(
-            each.type == "PodScheduled" and each.reason == "Unschedulable" for each in self.status.conditions
-        )
-
-    @property
     def workload(self) -> str:
         """What a user applied to get this pod, as KIND/NAME."""
         owner, suffix = self.controller, self.metadata.labels.get("pod-template-hash")

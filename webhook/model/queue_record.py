@@ -1,10 +1,12 @@
-"""What the extender knows about waiters and cannot read off the pods. It outlives the process in a ConfigMap."""
+"""What the extender knows about waiters and cannot read off the pods. A ConfigMap keeps it."""
 
 from pydantic import ValidationError
 
-from webhook.model.base import Model
+from webhook.model.base import Key, Model
 from webhook.model.core import ConfigMap
+from webhook.model.names import SYSTEM_NAMESPACE
 
+RECORD = Key(SYSTEM_NAMESPACE, "berth-queue")
 RECORD_KEY = "record.json"
 # About 100 KiB.
 MAX_RECORDED = 1000

@@ -10,6 +10,13 @@ DECISIONS = Counter("berth_decisions_total", "Verdicts on pods", ["outcome", "re
 REQUEST_SECONDS = Histogram("berth_request_seconds", "Time to answer a call", ["handler"], buckets=_SECONDS)
 BINDS = Counter("berth_binds_total", "Bind calls", ["outcome"])
 WAKES = Counter("berth_wakes_total", "Waiting pods sent back to the scheduler")
+PREEMPTIONS = Counter("berth_preemptions_total", "Pods evicted for a host or floating resource")
+WAIT_SECONDS = Histogram(
+    "berth_queue_wait_seconds",
+    "Time from a pod's creation to its grant",
+    ["resource"],
+    buckets=(2, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600),
+)
 LEDGER_WRITES = Counter("berth_ledger_writes_total", "Writes of this process's journal", ["outcome"])
 for _outcome in ("ok", "conflict", "error"):
     LEDGER_WRITES.labels(_outcome)  # A counter that is born at 1 shows no rate.

@@ -27,6 +27,8 @@ T = TypeVar("T", bound=Object)
 # Annotations by which a pod makes its kubelet slow, in seconds.
 DELETION_DELAY = "sandbox.berth.mcp/deletion-delay"
 RESIZE_DELAY = "sandbox.berth.mcp/resize-delay"
+# And one by which a claim makes its storage driver slow.
+PROVISION_DELAY = "sandbox.berth.mcp/provision-delay"
 # Room for the largest shipped plan on one node.
 CAPACITY = {"cpu": "96", "memory": "512Gi", "ephemeral-storage": "10Ti", "pods": "500"}
 # On loopback, so that a test can call from a pod's address.
@@ -57,9 +59,9 @@ def _node_status(allocatable: dict[str, Any]) -> dict[str, Any]:
     return {"capacity": allocatable, "allocatable": allocatable, "conditions": [ready]}
 
 
-def _delay(pod: Pod, annotation: str) -> float:
+def _delay(item: Object, annotation: str) -> float:
     with suppress(ValueError):
-        return float(pod.metadata.annotations.get(annotation, "0").removesuffix("s"))
+        return float(item.metadata.annotations.get(annotation, "0").removesuffix("s"))
     return 0
 
 
@@ -112,7 +114,10 @@ class Kubelet:
         )
         self._serve(kinds.PODS, _pod_needs_work, self._run_pod, self._pod_delay)
         self._serve(
-            kinds.VOLUME_CLAIMS, lambda claim: None if claim.spec.volume_name else claim, self._provide
+            kinds.VOLUME_CLAIMS,
+            lambda claim: None if claim.spec.volume_name else claim,
+            self._provide,
+            lambda claim: _delay(claim, PROVISION_DELAY),
         )
 
     def _serve(

@@ -11,6 +11,7 @@ from typer import Argument
 from webhook.admission.refusals import REFUSED
 from webhook.api.pools import describe_pool
 from webhook.api.simulation import Overlay, Simulation
+from webhook.api.waits import queue_findings, stuck_holders
 from webhook.api.wording import describe_pods
 from webhook.cli.base import BadInput, Namespace, Refused, with_client
 from webhook.cli.commands.account import limit_faults
@@ -112,6 +113,7 @@ async def _waiting(overlay: Overlay, client: Client, pod: Pod) -> Lines:
             ("Nodes", describe_nodes(qualify(pod, nodes, found.snapshot if found else None, time.time())))
         )
     lines += _needs(pod, found, nodes) if found else []
+    lines += await queue_findings(client, pod, found)
     said = next((each.message for each in pod.status.conditions if each.type == "PodScheduled"), "")
     return [
         *lines,
@@ -155,6 +157,7 @@ async def _explain_pod(
         *(_refusal(each) for each in events if each.reason != REFUSED),
     ]
     if pod.spec.node_name:
+        lines += stuck_holders(pod)
         grant = pod.metadata.annotations.get(GRANT_ANNOTATION)
         return [*lines, ("Granted", grant)] if grant else lines
     return lines if pod.is_finished else lines + await _waiting(overlay, client, pod)

@@ -12,7 +12,7 @@ from webhook.api.berth import Berth
 from webhook.api.resources import find_destination
 from webhook.cli.base import even_if_incomplete, group, until_signalled, with_berth, with_client
 from webhook.cli.output import Format, Output, complain, emit, say, show
-from webhook.cli.render.resources import print_publication, print_snapshot
+from webhook.cli.render.resources import print_publication, print_queue, print_snapshot
 from webhook.cluster.client import Client
 from webhook.collector import loop
 from webhook.model.duration import MAX_SECONDS, parse_duration
@@ -131,3 +131,15 @@ async def snapshot(
     """Show every resource as of one version."""
     async with even_if_incomplete(berth.resources.snapshot(holders=holders, waiters=waiters)) as found:
         show(found, output, print_snapshot)
+
+
+@app.command()
+@with_berth
+async def queue(
+    berth: Berth,
+    name: Annotated[str | None, Argument(help="Without it, every resource.", show_default=False)] = None,
+    output: Output = None,
+) -> None:
+    """List the pods that wait, in order, each with its reason."""
+    async with even_if_incomplete(berth.resources.queue(name)) as found:
+        show(found, output, print_queue)

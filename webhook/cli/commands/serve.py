@@ -78,12 +78,15 @@ async def extender(
     tls_dir: TlsDir,
     client_ca: ClientCa,
     strategy: Annotated[Strategy, option(settings.STRATEGY)],
+    volume_wait: Annotated[float, option(settings.VOLUME_WAIT)],
     drain_seconds: DrainSeconds,
     log_level: LogLevel,
 ) -> None:
     """The kube-scheduler extender. Off loopback it needs --tls-dir and --client-ca."""
     listening = Listening(health_listen, listen, tls_dir, client_ca, drain_seconds)
-    await _serve(target, namespace, log_level, lambda client: serve_extender(client, listening, strategy))
+    await _serve(
+        target, namespace, log_level, lambda client: serve_extender(client, listening, strategy, volume_wait)
+    )
 
 
 @app.command()

@@ -1,12 +1,18 @@
 """Published resources."""
 
+import shutil
+import textwrap
 from collections.abc import Sequence
 
 from webhook.api.pools import Pool, ResourceSnapshot
+from webhook.api.queue import ResourceQueue
 from webhook.api.resources import Publication
 from webhook.api.wording import describe_pods
 from webhook.cli.output import say, table
 from webhook.model.formats import format_age, format_count
+
+# `berth resource queue` has the rest.
+MAX_WAITERS = 20
 
 
 def print_publication(publication: Publication) -> None:
@@ -18,7 +24,6 @@ def print_publication(publication: Publication) -> None:
 
 
 def _cells(pool: Pool) -> dict[str, object]:
-    pods = {"holders": pool.holders, "waiters": pool.waiters}
     return {
         "resource": pool.name,
         "type": pool.type,
@@ -30,9 +35,6 @@ def _cells(pool: Pool) -> dict[str, object]:
         "version": pool.version,
         "age": format_age(pool.age_seconds),
         "stale": "yes" if pool.stale else "no",
-        **{
-            key: ", ".join(describe_pods(counts)) or "-" for key, counts in pods.items() if counts is not None
-        },
     }
 
 
@@ -41,9 +43,56 @@ def print_pools(pools: Sequence[Pool]) -> None:
     table(list(rows[0]), (list(row.values()) for row in rows))
 
 
+def _say_wrapped(text: str) -> None:
+    width = shutil.get_terminal_size().columns
+    for line in textwrap.wrap(
+        text, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    ):
+        say(line)
+
+
+def _first_of(pods: Sequence[str]) -> str:
+    more = f", and {len(pods) - MAX_WAITERS} more" if len(pods) > MAX_WAITERS else ""
+    return ", ".join(pods[:MAX_WAITERS]) + more
+
+
 def print_snapshot(snapshot: ResourceSnapshot) -> None:
     say(f"Snapshot at version {snapshot.version}" + ("" if snapshot.pools else ": nothing is published"))
     if snapshot.pools:
         print_pools(snapshot.pools)
+    for pool in snapshot.pools:
+        if pool.holders:
+            _say_wrapped(f"Holding {pool.name} in {pool.set}: {', '.join(describe_pods(pool.holders))}")
+    for name, queue in {pool.name: pool.waiters for pool in snapshot.pools}.items():
+        if queue:
+            _say_wrapped(f"Waiting for {name}: {_first_of(describe_pods(queue))}")
     for name, queue in (snapshot.unpublished or {}).items():
-        say(f"Nobody publishes {name}. Waiting for it: {', '.join(describe_pods(queue))}")
+        _say_wrapped(f"Nobody publishes {name}. Waiting for it: {_first_of(describe_pods(queue))}")
+    for waiter in snapshot.set_aside[:MAX_WAITERS]:
+        units = f"{waiter.set_aside} of {waiter.resource} in {waiter.set_aside_in}"
+        _say_wrapped(f"Set aside: {units} for {waiter.pod} ({waiter.reason})")
+    if len(snapshot.set_aside) > MAX_WAITERS:
+        say(f"Set aside: units for {len(snapshot.set_aside) - MAX_WAITERS} more")
+
+
+def print_queue(queue: ResourceQueue) -> None:
+    if not queue.waiters:
+        say("No pod is waiting")
+        return
+    rows = (
+        (
+            waiter.resource,
+            waiter.place or "-",
+            waiter.pod,
+            waiter.account,
+            waiter.priority,
+            f"{waiter.need} (has {waiter.set_aside})" if waiter.set_aside else waiter.need,
+            format_age(waiter.waiting_seconds),
+            waiter.reason,
+        )
+        for waiter in queue.waiters
+    )
+    table(("resource", "place", "pod", "account", "priority", "need", "wait", "reason"), rows)
+    say()
+    for reason, message in {waiter.reason: waiter.message for waiter in queue.waiters}.items():
+        _say_wrapped(f"{reason}: {message}")

@@ -20,6 +20,11 @@ _FAMILIES = {
     "pool_free": ("What can be granted now", ("resource",)),
     "pool_stale_sets": ("Sets whose figure is stale", ("resource",)),
     "pool_waiters": ("Pods that wait and ask for the resource", ("resource",)),
+    "pool_longest_wait_seconds": ("The age of the oldest pod that waits for the resource", ("resource",)),
+    "pool_account_held": (
+        "What an account's pods hold, whether or not it has a cap",
+        ("resource", "account"),
+    ),
     "usage_collected_timestamp_seconds": ("When the last collection ended", ()),
 }
 
@@ -31,6 +36,10 @@ class Figures:
     def add(self, family: str, value: float, *labels: str) -> None:
         values = self.values[family]
         values[labels] = values.get(labels, 0) + value
+
+    def raise_to(self, family: str, value: float, *labels: str) -> None:
+        values = self.values[family]
+        values[labels] = max(values.get(labels, 0), value)
 
 
 class ClusterGauges(Collector):

@@ -16,7 +16,7 @@ from webhook.cluster.cache import Cache, Store
 from webhook.cluster.client import Client
 from webhook.cluster.kubelets import kubelets
 from webhook.cluster.policy_cache import PolicyCache
-from webhook.cluster.resources import PoolPod, recorded_pools
+from webhook.cluster.resources import recorded_pools
 from webhook.cluster.usage import WRITES_PER_SECOND
 from webhook.controller.metering.measurements import Measurements, Sums
 from webhook.controller.usage.gauges import ClusterGauges, Figures
@@ -33,6 +33,7 @@ from webhook.model.quantity import UNIT, Amounts
 from webhook.model.resource_set import ResourceSet
 from webhook.policy.metering.pricing import in_order
 from webhook.policy.quota.caps import TOTALS
+from webhook.policy.scheduling.pods import PoolPod
 from webhook.policy.usage import FRESH_FOR, account_alerts, is_alerting, running, why_unknown
 from webhook.runtime.waiting import background
 
@@ -116,11 +117,17 @@ class Monitor:
             REGISTRY.unregister(gauges)
 
     async def _survey_pods(self, figures: Figures) -> dict[Key, Watched]:
-        """The pods to collect from. Those that wait are counted on the way."""
-        async for _, pod in _in_slices(self._pool_pods.items):
-            if pod.is_waiting:
-                for resource in pod.demand:
-                    figures.add("pool_waiters", 1, resource.removeprefix(RESOURCE_PREFIX))
+        """The pods to collect from. Holders and waiters are counted on the way."""
+        now = time.time()
+        async for key, pod in _in_slices(self._pool_pods.items):
+            account = self._policies.account_of(key.namespace) or ""
+            for resource, amount in pod.demand.items():
+                name = resource.removeprefix(RESOURCE_PREFIX)
+                if pod.node:
+                    figures.add("pool_account_held", amount / UNIT, name, account)
+                elif pod.is_waiting:
+                    figures.add("pool_waiters", 1, name)
+                    figures.raise_to("pool_longest_wait_seconds", now - pod.created, name)
         return {key: pod async for key, pod in _in_slices(self._running.items) if self._watched(key)}
 
     async def _review_accounts(
@@ -211,10 +218,11 @@ class Monitor:
                 figures.add("pool_free", 0 if is_stale else max(0, pool.free) / UNIT, name)
                 figures.add("pool_stale_sets", is_stale, name)
         # A tenant can ask for any name, so only published ones become labels.
-        waiters = figures.values["pool_waiters"]
-        figures.values["pool_waiters"] = {
-            labels: waiters.get(labels, 0) for labels in figures.values["pool_capacity"]
-        }
+        values, published = figures.values, figures.values["pool_capacity"]
+        for family in ("pool_waiters", "pool_longest_wait_seconds"):
+            values[family] = {labels: values[family].get(labels, 0) for labels in published}
+        held = values["pool_account_held"]
+        values["pool_account_held"] = {labels: held[labels] for labels in held if labels[:1] in published}
 
 
 async def _in_slices(items: Mapping[Key, V]) -> AsyncIterator[tuple[Key, V]]:

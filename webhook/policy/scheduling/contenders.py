@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import NamedTuple
 
+from webhook.model.account import AccountSpec, PlanSpec
 from webhook.model.base import Key
 from webhook.model.quantity import Amounts
 from webhook.policy.scheduling.fit import Snapshot
@@ -76,6 +77,9 @@ class Holders:
     def __iter__(self) -> Iterator[Holder]:
         return iter(self._all.values())
 
+    def get(self, key: Key) -> Holder | None:
+        return self._all.get(key)
+
     def put(self, key: Key, new: Holder | None) -> None:
         self.terminating.pop(key, None)
         if old := self._all.pop(key, None):
@@ -107,3 +111,11 @@ class Contest:
 def queue_account(namespace: str, account: str | None) -> str:
     """A namespace outside accounts counts as an account, under a name that no Account can have."""
     return account or f"namespace/{namespace}"
+
+
+def account_weights(accounts: Mapping[str, AccountSpec], plans: Mapping[str, PlanSpec]) -> dict[str, int]:
+    unknown = PlanSpec()
+    return {
+        name: spec.overrides.weight or plans.get(spec.plan, unknown).weight or 1
+        for name, spec in accounts.items()
+    }

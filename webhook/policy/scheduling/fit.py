@@ -57,21 +57,10 @@ def pools(resource_set: ResourceSet, held: Amounts) -> dict[str, Pool]:
     }
 
 
-def _offers_more(old: Pool | None, new: Pool | None, now: float) -> bool:
-    if old is None or new is None:
-        return True  # A name that goes from one set may end a conflict.
-    return not new.is_stale(now) and (new.free > old.free or old.is_stale(now))
-
-
 def advance(
-    old: Snapshot,
-    version: int,
-    changes: Mapping[str, Mapping[str, Pool]],
-    floating: Container[str],
-    now: float,
-) -> tuple[Snapshot, set[str]]:
-    """The next snapshot, from the new pools of the sets that changed; and the resources that rose."""
-    risen: set[str] = set()
+    old: Snapshot, version: int, changes: Mapping[str, Mapping[str, Pool]], floating: Container[str]
+) -> Snapshot:
+    """The next snapshot, from the new pools of the sets that changed."""
 
     def updated(index: Index, is_floating: bool) -> Index:
         mine = {name: found if (name in floating) == is_floating else {} for name, found in changes.items()}
@@ -87,11 +76,13 @@ def advance(
                     after[name] = pool
                 else:
                     del after[name]
-                if _offers_more(before.get(name), pool, now):
-                    risen.add(resource)
         return {resource: by_set for resource, by_set in result.items() if by_set}
 
-    return Snapshot(version, updated(old.hosts, False), updated(old.floating, True)), risen
+    return Snapshot(version, updated(old.hosts, False), updated(old.floating, True))
+
+
+def shortage(resource: str) -> str:
+    return f"not enough {resource} is free"
 
 
 def pool_obstacle(resource: str, pool: Pool | None, need: int, now: float) -> str | None:
@@ -100,7 +91,7 @@ def pool_obstacle(resource: str, pool: Pool | None, need: int, now: float) -> st
         return f"{resource} is not published for this node"
     if pool.is_stale(now):
         return f"the published figure for {resource} is stale"
-    return f"not enough {resource} is free" if pool.free < need else None
+    return shortage(resource) if pool.free < need else None
 
 
 def naming_obstacle(snapshot: Snapshot, demand: Amounts) -> str | None:
@@ -150,16 +141,6 @@ def filter_nodes(
         }
         passed = [node for node in passed if node not in failed] if failed else passed
     return passed, failed
-
-
-def fits_somewhere(snapshot: Snapshot, demand: Amounts, now: float) -> bool:
-    if cluster_obstacle(snapshot, demand, now):
-        return False
-    wanted = _host_demand(snapshot, demand)
-    return not wanted or any(
-        not any(pool_obstacle(name, by_node.get(node), need, now) for name, need, by_node in wanted)
-        for node in wanted[0][2]
-    )
 
 
 def score_nodes(

@@ -16,7 +16,7 @@ class NodeSet(Collection[str]):
         self._count = members.count(1)
 
     def __contains__(self, name: object) -> bool:
-        number = self._numbers.get(name, len(self._members))  # type: ignore[call-overload]
+        number: int = self._numbers.get(name, len(self._members))  # type: ignore[call-overload]
         return number < len(self._members) and self._members[number] == 1
 
     def __iter__(self) -> Iterator[str]:
@@ -29,7 +29,9 @@ class NodeSet(Collection[str]):
         return hash(self._members)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, NodeSet) and self._numbers is other._numbers and self._members == other._members
+        return (
+            isinstance(other, NodeSet) and self._numbers is other._numbers and self._members == other._members
+        )
 
 
 class NodeSets:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from webhook.model.base import Key
 from webhook.model.core import DisruptionBudget
+from webhook.model.names import EXEMPT_NAMESPACES
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts
 from webhook.policy.charge import demand
@@ -17,6 +18,8 @@ from webhook.policy.scheduling.contenders import Holder
 # Past these, a pod is not matched with its volumes or disruption budgets. That is only its own loss.
 MAX_CLAIMS = 16
 MAX_LABELS = 32
+# That of Berth's own pods. The policy berth-preemption-only has the same figure.
+PROTECTED_PRIORITY = 1_000_000_000
 
 # The scheduler repeats the extender's reasons, from fit.py, in the pod's PodScheduled condition.
 _REFUSED_BY_BERTH = re.compile(
@@ -64,6 +67,11 @@ class PoolPod(NamedTuple):
     def is_pending(self) -> bool:
         return not self.node and self.deadline == math.inf
 
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a scheduler has tried this pod and parked it."""
+        return self.is_pending and self.attempt in (Attempt.NO_NODE, Attempt.WAITS)
+
 
 def _attempt(pod: Pod) -> tuple[Attempt, bool]:
     if pod.spec.scheduling_gates:
@@ -77,7 +85,9 @@ def _attempt(pod: Pod) -> tuple[Attempt, bool]:
 
 def _claims(pod: Pod) -> tuple[str, ...]:
     names = [
-        volume.persistent_volume_claim.claim_name if volume.persistent_volume_claim else f"{pod.name}-{volume.name}"
+        volume.persistent_volume_claim.claim_name
+        if volume.persistent_volume_claim
+        else f"{pod.name}-{volume.name}"
         for volume in pod.spec.volumes
         if volume.persistent_volume_claim or volume.ephemeral
     ]
@@ -111,7 +121,15 @@ def pool_pod(pod: Pod) -> PoolPod | None:
     )
 
 
-def as_holder(key: Key, pod: PoolPod, account: str, budgets: Iterable[DisruptionBudget] = ()) -> Holder:
+def as_holder(key: Key, pod: PoolPod, account: str) -> Holder:
+    is_evictable = key.namespace not in EXEMPT_NAMESPACES and pod.priority < PROTECTED_PRIORITY
+    return Holder(
+        key, account, pod.priority, pod.created, pod.demand, pod.node, pod.deadline, (), is_evictable
+    )
+
+
+def covering_budgets(pod: PoolPod, budgets: Iterable[DisruptionBudget]) -> tuple[Key, ...]:
     """`budgets` are those of the pod's namespace."""
-    covering = [each.key for each in budgets if each.spec.selector and each.spec.selector.matches(pod.labels)]
-    return Holder(key, account, pod.priority, pod.created, pod.demand, pod.node, pod.deadline, tuple(covering))
+    return tuple(
+        each.key for each in budgets if each.spec.selector and each.spec.selector.matches(pod.labels)
+    )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from webhook.model.base import Key
 from webhook.policy.scheduling.contenders import Contest, Holder, Standing, Waiter
 from webhook.policy.scheduling.queue import Allocation, Queue, Why
 from webhook.policy.scheduling.room import Room
@@ -206,28 +207,45 @@ class _Search:
         return found and (self._best_among(found.victims) or found)
 
 
-def _runs(contest: Contest, waiter: Waiter, gone: Sequence[Holder]) -> bool:
-    return next(entry for entry in Allocation(contest, gone) if entry.waiter is waiter).why is Why.TURN
+def _runs(contest: Contest, key: Key, gone: Sequence[Holder]) -> bool:
+    return next((why for waiter, why, _ in Allocation(contest, gone) if waiter.key == key), None) is Why.TURN
 
 
-def next_preemption(queue: Queue) -> Preemption | None:
-    """The first waiter that would run if some holders were evicted, and would not otherwise.
+def _leaving(contest: Contest) -> list[Holder]:
+    return [holder for holder in contest.holders.terminating.values() if holder.is_leaving(contest.now)]
 
-    Holders that are leaving count as gone. So once these victims are terminating, the next waiter is found.
-    """
-    contest = queue.contest
+
+def is_worthwhile(contest: Contest, found: Preemption) -> bool:
+    """Whether the waiter runs with these victims gone, and only then. One before it may take their units."""
+    key, leaving = found.waiter.key, _leaving(contest)
+    return (
+        all(contest.holders.get(victim.key) == victim for victim in found.victims)
+        and _runs(contest, key, [*leaving, *found.victims])
+        and not _runs(contest, key, leaving)
+    )
+
+
+def preemptible(contest: Contest) -> set[str]:
+    """The resources that are waited for, and that some ResourceSet lets be taken from their holders."""
     pools = Room(contest).pools
     asked = {resource for waiter in contest.waiters for resource in waiter.demand}
-    preemptible = {name for name in asked if any(pool.preemption != "Never" for pool in pools(name).values())}
-    if not preemptible:
-        return None
-    leaving = [holder for holder in contest.holders.terminating.values() if holder.is_leaving(contest.now)]
+    return {name for name in asked if any(pool.preemption != "Never" for pool in pools(name).values())}
+
+
+def searches(queue: Queue) -> Iterator[Preemption | None]:
+    """Look for a waiter that would run if some holders were evicted, and would not otherwise.
+
+    Each search that finds none yields None, so that the caller can do other work in between. Holders that are
+    leaving count as gone. So once the victims are terminating, the next waiter is found.
+    """
+    contest = queue.contest
+    resources, leaving = preemptible(contest), _leaving(contest)
     evictable = [
         holder
         for holder in contest.holders
         if holder.is_evictable
         and not (holder.is_leaving(contest.now) or holder.is_stuck(contest.now))
-        and not preemptible.isdisjoint(holder.demand)
+        and not resources.isdisjoint(holder.demand)
     ]
     allocation = Allocation(contest, leaving)
     fair, searched, trials = _FairShares(queue, allocation), set(), 0
@@ -236,14 +254,11 @@ def next_preemption(queue: Queue) -> Preemption | None:
         is_able = waiter.may_preempt and waiter.standing is not Standing.PASSED_OVER
         if why not in (Why.NEXT, Why.BEHIND) or not is_able or shape in searched:
             continue
-        if preemptible.isdisjoint(waiter.demand):
+        if resources.isdisjoint(waiter.demand):
             continue
         searched.add(shape)
-        if found := _Search(contest, allocation, fair, waiter).run(evictable):
-            # Someone before it in the queue may take what the victims leave.
-            if _runs(contest, waiter, [*leaving, *found.victims]):
-                return found
-            trials += 1
+        found = _Search(contest, allocation, fair, waiter).run(evictable)
+        yield found if found and is_worthwhile(contest, found) else None
+        trials += bool(found)
         if trials == MAX_TRIALS or len(searched) == MAX_SEARCHES:
             break
-    return None

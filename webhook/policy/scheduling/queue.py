@@ -55,6 +55,8 @@ class Queue:
     contest: Contest
     entries: dict[Key, Entry]
     """In the order in which units were set aside."""
+    awaited: Collection[str]
+    """The resources of which some waiter lacks units."""
 
     def hosts_closed_to(self, key: Key) -> dict[str, str]:
         """Where a waiter would take what is set aside for one before it, and of which resource."""
@@ -66,7 +68,9 @@ class Queue:
         return {
             host: resource
             for (resource, host), amount in taken.items()
-            if resource in demand and resource in hosts and hosts[resource][host].free - amount < demand[resource]
+            if resource in demand
+            and resource in hosts
+            and hosts[resource][host].free - amount < demand[resource]
         }
 
     @cached_property
@@ -107,7 +111,7 @@ class Allocation:
         self.shares = Shares(contest.holders.held, contest.weights, self.room.total)
         self._contest = contest
         self._hosts = contest.snapshot.hosts
-        self._awaited: set[str] = set()
+        self.awaited: set[str] = set()
         """The resources of which an earlier waiter lacks some."""
         self._empty_handed: dict[object, Why] = {}
         """By demand and nodes. Room only shrinks, so a later waiter of that shape gets nothing either."""
@@ -167,13 +171,13 @@ class Allocation:
             return Entry(waiter, Why.PASSED_OVER)
         offered = [portion._replace(amount=room.available(*portion)) for portion in wanted]
         offered = [portion for portion in offered if portion.amount]
-        if behind_for := lacking & self._awaited:
+        if behind_for := lacking & self.awaited:
             # It is still the first for a host that those before it have left alone. Anything else that was
             # set aside for it would lie idle for as long as they wait.
             if not behind_for <= on_host.keys() & {portion.resource for portion in offered}:
                 return Entry(waiter, Why.BEHIND)
             return Entry(waiter, Why.NEXT, tuple(each for each in offered if each.resource in on_host))
-        self._awaited |= lacking
+        self.awaited |= lacking
         return Entry(waiter, Why.NEXT, tuple(offered))
 
     def _why_never(self, waiter: Waiter, on_host: Amounts) -> Why:
@@ -197,4 +201,5 @@ def _has_no_node(waiter: Waiter) -> bool:
 
 
 def line_up(contest: Contest) -> Queue:
-    return Queue(contest, {entry.waiter.key: entry for entry in Allocation(contest)})
+    allocation = Allocation(contest)
+    return Queue(contest, {entry.waiter.key: entry for entry in allocation}, allocation.awaited)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 
 from webhook.model.names import RESOURCE_PREFIX
+from webhook.policy.scheduling.contenders import Holder
+from webhook.policy.scheduling.preemption import Preemption
 from webhook.policy.scheduling.queue import Why
 
 REASONS = {
@@ -24,7 +26,9 @@ REASONS = {
 
 def describe_place(places: Mapping[str, int], why: Why) -> str:
     if not places:
-        return f"{'Not waiting for others' if why in (Why.STARTING, Why.VOLUME) else 'No place'}: {REASONS[why]}"
+        return (
+            f"{'Not waiting for others' if why in (Why.STARTING, Why.VOLUME) else 'No place'}: {REASONS[why]}"
+        )
     each = [
         f"{place} for {resource.removeprefix(RESOURCE_PREFIX)}, with {place - 1} ahead"
         for resource, place in places.items()
@@ -32,6 +36,9 @@ def describe_place(places: Mapping[str, int], why: Why) -> str:
     return f"Place {'; '.join(each)}: {REASONS[why]}"
 
 
-def is_news(told: Mapping[str, int], places: Mapping[str, int]) -> bool:
-    """Each hand-over moves every waiter up. Far down the queue, only a move of a tenth is worth a write."""
-    return told.keys() != places.keys() or any(10 * abs(told[name] - at) >= at for name, at in places.items())
+def describe_preemption(preemption: Preemption, victim: Holder) -> str:
+    waiter = preemption.waiter
+    names = ", ".join(sorted(waiter.demand.keys() & victim.demand.keys()))
+    if victim.priority < waiter.priority:
+        return f"Preempted to free {names} for a pod of higher priority"
+    return f"Preempted to free {names} for an account below its fair share, as this one is above its own"

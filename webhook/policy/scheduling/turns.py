@@ -10,7 +10,7 @@ from webhook.model.names import SCHEDULER
 from webhook.model.queue_record import MAX_RECORDED, Remembered
 from webhook.policy.scheduling.contenders import MAX_GRACE_SECONDS, Standing, Waiter
 from webhook.policy.scheduling.pods import Attempt, PoolPod
-from webhook.policy.scheduling.queue import Queue, Why
+from webhook.policy.scheduling.queue import Entry, Queue, Why
 
 # From passing the filter to the call to bind, for a pod that has no volume to wait for.
 START_SECONDS = 3
@@ -20,6 +20,11 @@ PASSED_OVER_SECONDS = 300
 # When nodes gain room the scheduler retries the pods that lacked it, in an order of its own. Those are
 # presumed to fit now, for long enough to be retried after a back-off of one second.
 PRESUME_SECONDS = 2
+# When a pod goes, the scheduler retries every waiter unasked, and a wake would only race with that.
+# So a wake waits until the scheduler has been silent for the first of these, and at most for the second.
+RETRIES_SECONDS = (0.05, 1)
+# The scheduler calls preempt straight after filter, in the same attempt at a pod.
+ATTEMPT_SECONDS = 1
 
 _NOWHERE: frozenset[str] = frozenset()
 
@@ -32,6 +37,10 @@ class Progress:
     nodes: Collection[str] | None = None
     offered_at: float | None = None
     """When the scheduler offered `nodes`. None if it has not, or has found no node since."""
+    by_eviction: bool = False
+    """Whether the scheduler would first have to make room on some of `nodes`."""
+    wake_after: float = 0
+    """Infinite once it has been woken, until the scheduler comes for it."""
     starting_on: Collection[str] = _NOWHERE
     starting_until: float = 0
     volume_node: str = ""
@@ -66,6 +75,7 @@ class Turns:
         self._room_freed_at = self._nodes_opened_at = -math.inf
         self._presumed_turn_since: float | None = None
         self._passed_over_in_silence: set[Key] = set()
+        self._started: set[Key] = set()
         self._reviewed: Queue | None = None
 
     def put(self, key: Key, pod: PoolPod | None, now: float) -> None:
@@ -78,21 +88,32 @@ class Turns:
             self.revision += 1
         elif pod.version > known.pod.version:
             old, known.pod = known.pod, pod
-            if pod.attempt is Attempt.NO_NODE and (old.attempt, old.nominated) != (pod.attempt, pod.nominated):
+            is_new = old.nominated != pod.nominated or (old.attempt != pod.attempt and not known.by_eviction)
+            if pod.attempt is Attempt.NO_NODE and is_new:
                 known.nodes, known.offered_at, known.judged_at = None, None, now
                 self.stop(key)
-            is_routine = known.offered_at is not None and (old.nominated, old.lacks_room) == (pod.nominated, pod.lacks_room)
+            is_routine = known.offered_at is not None and (old.nominated, old.lacks_room) == (
+                pod.nominated,
+                pod.lacks_room,
+            )
             self.revision += not is_routine and old._replace(version=pod.version) != pod
 
     def room_freed(self, now: float) -> None:
         """A holder has gone, and with it its CPU and memory."""
         self._room_freed_at = now
 
-    def offer(self, key: Key, nodes: Collection[str] | None, now: float) -> None:
+    def just_offered(self, key: Key, now: float) -> Collection[str]:
+        known = self.pending[key]
+        is_same_attempt = not known.by_eviction and now - (known.offered_at or -math.inf) < ATTEMPT_SECONDS
+        return (known.nodes or ()) if is_same_attempt else ()
+
+    def offer(
+        self, key: Key, nodes: Collection[str] | None, now: float, *, by_eviction: bool = False
+    ) -> None:
         """The scheduler asks about a pod. `nodes` is None for one that asks for no host resource."""
         known = self.pending[key]
         before = self._waiter(key, known, "", now)
-        had = self._known_nodes(known)
+        had = None if by_eviction else self._known_nodes(known)
         if had is not None and had != nodes and (nodes is None or any(node not in had for node in nodes)):
             self._nodes_opened_at = now
             self.revision += 1
@@ -100,6 +121,7 @@ class Turns:
         self._schedulers.add(known.pod.scheduler)
         known.nodes, known.offered_at, known.judged_at = nodes, now, now
         known.starting_until, known.did_not_fit = 0, False
+        known.by_eviction, known.wake_after = by_eviction, 0
         if known.passed_over_until == math.inf:
             known.passed_over_until, known.turn_since = 0, None
         if nodes is not None and known.volume_node not in nodes:
@@ -119,7 +141,40 @@ class Turns:
         known = self.pending[key]
         known.starting_on, known.starting_until = nodes, now + seconds
         known.turn_since = known.turn_since or now
+        self._started.add(key)
         self.revision += 1
+
+    def on_their_way(self, now: float) -> list[Waiter]:
+        """Those that have passed the filter, found without a pass over all waiters."""
+        started = [
+            self._waiter(key, self.pending[key], "", now) for key in self._started if key in self.pending
+        ]
+        found = [each for each in started if each.standing in (Standing.STARTING, Standing.PROVISIONING)]
+        self._started = {waiter.key for waiter in found}
+        return found
+
+    def is_going_to(self, key: Key, node: str, now: float) -> bool:
+        return any(waiter.key == key and node in (waiter.nodes or ()) for waiter in self.on_their_way(now))
+
+    def keep_place(self, key: Key) -> None:
+        if (known := self.pending.get(key)) and not known.keeps_place:
+            known.keeps_place = True
+            self.revision += 1
+
+    def wake_time(self, entry: Entry, now: float, delay: float = 0) -> float:
+        """When to send a waiter back to the scheduler: for its turn, or to learn where it can go."""
+        known = self.pending.get(entry.waiter.key)
+        if known is None or (known.pod.attempt is Attempt.NONE and known.offered_at is None):
+            return math.inf
+        is_unplaced = entry.why is Why.NEXT and known.offered_at is None
+        if not (entry.why is Why.TURN or is_unplaced) or now < known.starting_until:
+            return math.inf
+        since = known.turn_since or known.judged_at
+        due = max(known.wake_after, since + delay)
+        if known.judged_at < self._room_freed_at:
+            silence, longest = RETRIES_SECONDS
+            return max(due, min(max(self._room_freed_at, self.last_call) + silence, since + longest))
+        return due
 
     def stop(self, key: Key) -> None:
         if (known := self.pending.get(key)) and (known.starting_until or known.volume_node):
@@ -132,6 +187,7 @@ class Turns:
         if now < known.starting_until and node in known.starting_on:
             known.volume_until = known.volume_until or now + self._volume_seconds
             known.volume_node = node if now < known.volume_until else ""
+            known.keeps_place = bool(known.volume_node)
             self.start(key, (node,), now)
 
     def pass_over(self, key: Key, now: float) -> None:
@@ -145,7 +201,9 @@ class Turns:
 
     def _known_nodes(self, known: Progress) -> Collection[str] | None:
         pod = known.pod
-        if known.offered_at is not None:
+        if known.offered_at is not None and (
+            not pod.nominated or known.nodes is None or pod.nominated in known.nodes
+        ):
             return known.nodes
         if pod.nominated:
             return (pod.nominated,)
@@ -153,9 +211,16 @@ class Turns:
         return known.nodes if is_ours and pod.attempt is not Attempt.NO_NODE else _NOWHERE
 
     def _is_presumed(self, known: Progress, now: float) -> bool:
-        since = max(self._nodes_opened_at, self._room_freed_at) if known.pod.lacks_room else self._nodes_opened_at
+        since = (
+            max(self._nodes_opened_at, self._room_freed_at) if known.pod.lacks_room else self._nodes_opened_at
+        )
         is_due = known.judged_at < since > now - 2 * PRESUME_SECONDS and known.pod.attempt is not Attempt.NONE
-        return is_due and not known.did_not_fit and self._known_nodes(known) is not None and not known.pod.nominated
+        return (
+            is_due
+            and not known.did_not_fit
+            and self._known_nodes(known) is not None
+            and not known.pod.nominated
+        )
 
     def _waiter(self, key: Key, known: Progress, account: str, now: float) -> Waiter:
         pod, nodes, may_preempt = known.pod, self._known_nodes(known), known.pod.may_preempt
@@ -183,8 +248,7 @@ class Turns:
         """Note who has gained units or been given a turn, and pass over those who have not used theirs."""
         now, has_presumed_turn = queue.contest.now, False
         for key in queue.gained_since(self._reviewed or queue):
-            self.revision += not self.pending[key].keeps_place
-            self.pending[key].keeps_place = True
+            self.keep_place(key)
         self._reviewed = queue
         for key, (_, why, _) in queue.entries.items():
             known = self.pending[key]
@@ -211,8 +275,10 @@ class Turns:
 
     def restore(self, record: Mapping[str, Remembered]) -> None:
         nothing = Remembered()
-        for known in self.pending.values():
+        for key, known in self.pending.items():
             facts = record.get(known.pod.uid, nothing)
             known.keeps_place, known.passed_over_until = facts.keeps_place, facts.passed_over_until
             known.volume_node, known.volume_until = facts.volume_node, facts.volume_until
+            if facts.volume_node:
+                self._started.add(key)
         self.revision += 1

@@ -1,0 +1,59 @@
+"""Keeping what cannot be read off the pods, for a replica that takes over and for `berth resource queue`."""
+
+import asyncio
+import logging
+import secrets
+import time
+from typing import NoReturn
+
+from webhook.cluster import kinds
+from webhook.cluster.cache import Cache
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError
+from webhook.extender.state import QueueState
+from webhook.model.base import Key
+from webhook.model.queue_record import RECORD, RECORD_KEY, QueueRecord, read_record
+
+log = logging.getLogger(__name__)
+
+WRITE_SECONDS = 0.5
+RETRY_SECONDS = 10
+
+
+class Recorder:
+    def __init__(self, client: Client, state: QueueState) -> None:
+        self.cache = Cache(
+            client,
+            kinds.CONFIG_MAPS,
+            read_record,
+            name="queue",
+            namespace=RECORD.namespace,
+            fieldSelector=f"metadata.name={RECORD.name}",
+        )
+        self._client = client
+        self._state = state
+        self._identity = secrets.token_hex(5)
+
+    def _on_record(self, _: Key, __: QueueRecord | None, record: QueueRecord | None) -> None:
+        if record and record.writer not in ("", self._identity):
+            self._state.is_active = False
+            self._state.turns.restore(record.waiters)
+
+    async def run(self) -> NoReturn:
+        self._on_record(RECORD, None, self.cache.items.get(RECORD))
+        self.cache.listen(self._on_record)
+        while True:
+            await asyncio.sleep(WRITE_SECONDS)
+            if not self._state.is_active:
+                continue
+            record = QueueRecord(writer=self._identity, waiters=self._state.turns.record(time.time()))
+            if record != self.cache.items.get(RECORD):
+                await self._write(record)
+
+    async def _write(self, record: QueueRecord) -> None:
+        data = {RECORD_KEY: record.model_dump_json(exclude_defaults=True)}
+        try:
+            await self._client.patch(kinds.CONFIG_MAPS, RECORD, {"data": data})
+        except ApiError as error:
+            log.warning("queue not recorded", extra={"error": str(error)})
+            await asyncio.sleep(RETRY_SECONDS)
