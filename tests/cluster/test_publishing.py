@@ -188,13 +188,13 @@ def test_the_snapshot_shows_holders_and_waiters(cluster, collector, name):
     lines = cluster.berth("resource", "snapshot", "--holders", "--waiters").must().splitlines()
 
     assert lines[0].startswith("Snapshot at version ")
-    assert (
-        " ".join(lines[1].split())
-        == "RESOURCE TYPE SET CAPACITY HELD OUTSIDE FREE VERSION AGE STALE HOLDERS WAITERS"
-    )
+    assert " ".join(lines[1].split()) == "RESOURCE TYPE SET CAPACITY HELD OUTSIDE FREE VERSION AGE STALE"
     row = next(each.split() for each in lines if each.startswith(name))
     assert row[:8] == [name, "Floating", name, "3", "2", "0.5", "0.5", "1"]
-    assert row[9:] == ["no", f"{namespace}/holder", "(2)", f"{namespace}/waiter"]
+    assert row[9:] == ["no"]
+    text = " ".join(" ".join(lines).split())
+    assert f"Holding {name} in {name}: {namespace}/holder (2)" in text
+    assert f"Waiting for {name}: {namespace}/waiter" in text
     assert f"Nobody publishes absent. Waiting for it: {namespace}/waiter" in lines
 
     def held():

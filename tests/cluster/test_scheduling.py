@@ -10,18 +10,9 @@ import pytest
 from tests.harness import objects
 from tests.harness.api import path, path_of
 from tests.harness.load import at_once
-from tests.harness.objects import LIMIT, container, manifest, pod, resource_set, small, unique
+from tests.harness.objects import LIMIT, container, manifest, pod, resource_set, unique
+from tests.harness.queues import asking, publish
 from tests.harness.waiting import becomes, eventually, quiet, stays
-
-
-def asking(namespace, spec=None, **asks):
-    return pod(namespace, small(asks=asks), **(spec or {}))
-
-
-def publish(cluster, name, resource, **entry):
-    stored = cluster.get("ResourceSet", name)
-    entry["version"] = stored["spec"]["resources"][resource]["version"] + 1
-    return cluster.patch(stored, {"spec": {"resources": {resource: entry}}}).must()
 
 
 def observed(seconds_ago, ttl):
@@ -146,13 +137,15 @@ def test_seats_used_outside_count_once(cluster):
     namespace, licence = cluster.namespace(), cluster.licence({"value": 10, "usedOutside": 4, "version": 1})
     cluster.placed(cluster.create(asking(namespace, **{licence: 3})))
 
-    assert "not enough" in cluster.parked(cluster.create(asking(namespace, **{licence: 4})))
+    too_many = cluster.create(asking(namespace, **{licence: 4}))
+    assert "not enough" in cluster.parked(too_many)
     [row] = [
         each
         for each in cluster.berth("resource", "snapshot", "-ojson").json()["resources"]
         if each["set"] == licence
     ]
     assert [row[each] for each in ("capacity", "usedOutside", "held", "free")] == [10, 4, 3, 3]
+    cluster.remove(too_many)
     cluster.placed(cluster.create(asking(namespace, **{licence: 3})))
 
 
@@ -215,15 +208,16 @@ def test_waiters_cost_nothing_until_something_changes_and_then_go_by_priority(cl
     assert 1 <= activity()[1] - wakes < 50
 
 
-def test_at_most_50_waiters_are_woken_in_a_second(cluster):
+def test_at_most_50_waiters_are_woken_in_a_second(cluster, sandbox):
     namespace, licence = cluster.namespace(), cluster.licence(0)
-    # No node takes them, so no bind competes with the wakes and paces them by accident.
-    waiters = [asking(namespace, {"nodeSelector": {"pool": "none"}}, **{licence: 1}) for _ in range(60)]
+    waiters = [asking(namespace, **{licence: 1}) for _ in range(60)]
     for each in at_once(cluster.create, waiters, workers=8):
         cluster.parked(each)
     cluster.until_sets_are_heard()
+    settle(sandbox)
 
-    with cluster.watching("Pod", namespace) as events:
+    # So that no bind competes with the wakes, and paces them by accident.
+    with sandbox.frozen("berth-scheduler"), cluster.watching("Pod", namespace) as events:
 
         def woken():
             seen = [each["object"]["metadata"] for each in events]
