@@ -8,7 +8,7 @@ from webhook.cluster.listing import Listing
 from webhook.model.base import Key
 from webhook.model.core import Node
 from webhook.model.pod import Pod
-from webhook.model.queue_record import RECORD, read_record
+from webhook.model.queue_record import RECORD_NAME, read_record
 from webhook.policy.scheduling.contenders import Contest, Holders, account_weights, queue_account
 from webhook.policy.scheduling.fit import Snapshot
 from webhook.policy.scheduling.nodes import placement_obstacle
@@ -41,7 +41,9 @@ async def read_queue(
     plans = await unless_forbidden(listing.all(kinds.PLANS))
     nodes = await unless_forbidden(listing.all(kinds.NODES)) if on_hosts else []
     records = await unless_forbidden(
-        listing.all(kinds.CONFIG_MAPS, RECORD.namespace, fieldSelector=f"metadata.name={RECORD.name}")
+        listing.all(
+            kinds.CONFIG_MAPS, listing.client.system_namespace, fieldSelector=f"metadata.name={RECORD_NAME}"
+        )
     )
     labelled = {namespace.name: namespace.account for namespace in namespaces or ()}
 

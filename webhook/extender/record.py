@@ -12,7 +12,7 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.extender.state import QueueState
 from webhook.model.base import Key
-from webhook.model.queue_record import RECORD, RECORD_KEY, QueueRecord, read_record
+from webhook.model.queue_record import RECORD_KEY, RECORD_NAME, QueueRecord, read_record
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +27,10 @@ class Recorder:
             kinds.CONFIG_MAPS,
             read_record,
             name="queue",
-            namespace=RECORD.namespace,
-            fieldSelector=f"metadata.name={RECORD.name}",
+            namespace=client.system_namespace,
+            fieldSelector=f"metadata.name={RECORD_NAME}",
         )
+        self._key = Key(client.system_namespace, RECORD_NAME)
         self._client = client
         self._state = state
         self._identity = secrets.token_hex(5)
@@ -40,20 +41,20 @@ class Recorder:
             self._state.turns.restore(record.waiters)
 
     async def run(self) -> NoReturn:
-        self._on_record(RECORD, None, self.cache.items.get(RECORD))
+        self._on_record(self._key, None, self.cache.items.get(self._key))
         self.cache.listen(self._on_record)
         while True:
             await asyncio.sleep(WRITE_SECONDS)
             if not self._state.is_active:
                 continue
             record = QueueRecord(writer=self._identity, waiters=self._state.turns.record(time.time()))
-            if record != self.cache.items.get(RECORD):
+            if record != self.cache.items.get(self._key):
                 await self._write(record)
 
     async def _write(self, record: QueueRecord) -> None:
         data = {RECORD_KEY: record.model_dump_json(exclude_defaults=True)}
         try:
-            await self._client.patch(kinds.CONFIG_MAPS, RECORD, {"data": data})
+            await self._client.patch(kinds.CONFIG_MAPS, self._key, {"data": data})
         except ApiError as error:
             log.warning("queue not recorded", extra={"error": str(error)})
             await asyncio.sleep(RETRY_SECONDS)

@@ -2,11 +2,10 @@
 
 from pydantic import ValidationError
 
-from webhook.model.base import Key, Model
+from webhook.model.base import Model
 from webhook.model.core import ConfigMap
-from webhook.model.names import SYSTEM_NAMESPACE
 
-RECORD = Key(SYSTEM_NAMESPACE, "berth-queue")
+RECORD_NAME = "berth-queue"
 RECORD_KEY = "record.json"
 # About 100 KiB.
 MAX_RECORDED = 1000

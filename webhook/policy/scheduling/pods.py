@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from webhook.model.base import Key
 from webhook.model.core import DisruptionBudget
-from webhook.model.names import EXEMPT_NAMESPACES
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts
 from webhook.policy.charge import demand
@@ -122,7 +121,7 @@ def pool_pod(pod: Pod) -> PoolPod | None:
 
 
 def as_holder(key: Key, pod: PoolPod, account: str) -> Holder:
-    is_evictable = key.namespace not in EXEMPT_NAMESPACES and pod.priority < PROTECTED_PRIORITY
+    is_evictable = key.namespace != "kube-system" and pod.priority < PROTECTED_PRIORITY
     return Holder(
         key, account, pod.priority, pod.created, pod.demand, pod.node, pod.deadline, (), is_evictable
     )
