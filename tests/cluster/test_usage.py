@@ -503,6 +503,8 @@ def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sour
             "waiters": 1,
         }.items():
             becomes(lambda gauge=gauge: value(f'sum(berth_pool_{gauge}{{resource="{licence}"}})'), [expected])
+        assert value(f'berth_pool_account_held{{resource="{licence}",account=""}}') == [6]
+        assert value(f'berth_pool_longest_wait_seconds{{resource="{licence}"}} > bool 0') == [1]
         assert query('{resource=~".*made-up"}') == []
 
         def firing():
