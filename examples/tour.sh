@@ -19,6 +19,13 @@ step "2. The plan free has room for one server of the default size. The second i
 run 'kubectl -n hobby run first --image=example/mcp'
 refused 'kubectl -n hobby run second --image=example/mcp'
 
+step "   Even so, a Deployment that fills free can be updated: its new pod is admitted as the old one's replacement."
+run 'kubectl -n hobby delete pod first'
+run 'kubectl -n hobby create deployment server --image=example/mcp:1'
+await -n hobby deployment/server --for=condition=Available
+run 'kubectl -n hobby set image deployment/server mcp=example/mcp:2'
+run 'kubectl -n hobby rollout status deployment/server --timeout=60s'
+
 step "3. Only node002 publishes a GPU, so the pod that asks for one lands there."
 run 'kubectl apply -f resources.yaml -f vision.yaml'
 await -n acme pod/vision --for=condition=Ready
@@ -36,4 +43,5 @@ run 'kubectl -n acme get pod solver-2'
 
 step "What each account uses, of what it may."
 await account/acme --for=jsonpath='{.status.used.pods}'=2
+await account/hobby --for=jsonpath='{.status.used.pods}'=1
 run 'kubectl get accounts'

@@ -45,7 +45,7 @@ spec:
                     disk: *quantity
                 total:
                   description: >-
-                    Caps on the sum over an account's pods: cpu, memory, disk, pods, berth.mcp/NAME, and
+                    Caps on the sum over an account's pods and claims: cpu, memory, disk, storage, pods, berth.mcp/NAME, and
                     berth.mcp/* for each name not listed. What is left out has no cap.
                   type: object
                   maxProperties: 256
@@ -58,6 +58,20 @@ spec:
                   description: Limits for other and init containers that have none. Unless given, 100m, 128Mi and 512Mi.
                   type: object
                   properties: *sizes
+                surge:
+                  description: Room beyond the totals, for pods that replace a terminating pod or one of an earlier revision.
+                  type: object
+                  properties:
+                    pods:
+                      description: How many replacements may be over the plan at a time. Unless given, none.
+                      type: integer
+                      minimum: 0
+                      maximum: 32
+                    seconds:
+                      description: How long each may be, before Berth deletes it. Unless given, 600.
+                      type: integer
+                      minimum: 1
+                      maximum: 86400
                 maxPriority:
                   description: The highest priority that a pod may have. The cluster's default PriorityClass is always allowed.
                   type: integer
@@ -162,7 +176,7 @@ spec:
                         disk: *quantity
                     total:
                       description: >-
-                        Caps on the sum over an account's pods: cpu, memory, disk, pods, berth.mcp/NAME, and
+                        Caps on the sum over an account's pods and claims: cpu, memory, disk, storage, pods, berth.mcp/NAME, and
                         berth.mcp/* for each name not listed. What is left out has no cap.
                       type: object
                       maxProperties: 256
@@ -175,6 +189,20 @@ spec:
                       description: Limits for other and init containers that have none. Unless given, 100m, 128Mi and 512Mi.
                       type: object
                       properties: *sizes
+                    surge:
+                      description: Room beyond the totals, for pods that replace a terminating pod or one of an earlier revision.
+                      type: object
+                      properties:
+                        pods:
+                          description: How many replacements may be over the plan at a time. Unless given, none.
+                          type: integer
+                          minimum: 0
+                          maximum: 32
+                        seconds:
+                          description: How long each may be, before Berth deletes it. Unless given, 600.
+                          type: integer
+                          minimum: 1
+                          maximum: 86400
                     maxPriority:
                       description: The highest priority that a pod may have. The cluster's default PriorityClass is always allowed.
                       type: integer

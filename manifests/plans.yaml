@@ -4,7 +4,8 @@ metadata:
   name: free
 spec:
   perContainer: {cpu: 500m, memory: 512Mi, disk: 5Gi}
-  total: {cpu: 500m, memory: 512Mi, disk: 5Gi, berth.mcp/*: "0"}
+  total: {cpu: 500m, memory: 512Mi, disk: 5Gi, storage: 5Gi, berth.mcp/*: "0"}
+  surge: {pods: 1, seconds: 600}
   maxPriority: 0
 ---
 apiVersion: berth.mcp/v1
@@ -13,7 +14,8 @@ metadata:
   name: pro
 spec:
   perContainer: {cpu: "2", memory: 4Gi, disk: 50Gi}
-  total: {cpu: "4", memory: 8Gi, disk: 100Gi}
+  total: {cpu: "4", memory: 8Gi, disk: 100Gi, storage: 100Gi}
+  surge: {pods: 1, seconds: 600}
   maxPriority: 1000
 ---
 apiVersion: berth.mcp/v1
@@ -22,5 +24,6 @@ metadata:
   name: enterprise
 spec:
   perContainer: {cpu: "8", memory: 32Gi, disk: 500Gi}
-  total: {cpu: "64", memory: 256Gi, disk: 5000Gi}
+  total: {cpu: "64", memory: 256Gi, disk: 5000Gi, storage: 5000Gi}
+  surge: {pods: 4, seconds: 600}
   maxPriority: 1000000

@@ -82,6 +82,59 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-pod-status}
 spec: {policyName: berth-pod-status, validationActions: [Deny]}
 ---
+# With a forged size in its status, a claim's request could be lowered below the volume that it has.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-claim-status}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions: [{key: berth.mcp/account, operator: Exists}]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [persistentvolumeclaims/status]}
+  matchConditions:
+    - name: not-a-kubelet
+      expression: "!('system:nodes' in request.userInfo.groups)"
+  validations:
+    - expression: |-
+        ['phase', 'capacity', 'allocatedResources'].all(field,
+          dyn(object.status)[?field] == dyn(oldObject.status)[?field]) ||
+        ['update', 'patch'].exists(verb,
+          authorizer.group('').resource('persistentvolumeclaims').subresource('status').check(verb).allowed())
+      reason: Forbidden
+      message: only a kubelet or a cluster-wide controller may change this part of the status of an account's claim
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-claim-status}
+spec: {policyName: berth-claim-status, validationActions: [Deny]}
+---
+# For replacements that are past their deadline. Nothing on the pod may mark it, as its tenant could edit that.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-replacements-only}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
+  matchConditions:
+    - name: deleted-by-the-controller
+      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-controller'
+  validations:
+    - expression: |-
+        namespaceObject.metadata.?labels[?'berth.mcp/account'].hasValue() &&
+        !(request.namespace in ['kube-system', 'berth-system']) &&
+        dyn(request.options).?preconditions.?uid.hasValue()
+      reason: Forbidden
+      message: Berth's controller may delete only a pod of an account, named by its UID
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-replacements-only}
+spec: {policyName: berth-replacements-only, validationActions: [Deny]}
+---
 # A misspelt total would be no cap at all. The CRDs cannot check these keys, as their values have no one type.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -95,12 +148,12 @@ spec:
     - name: unknown
       expression: |-
         dyn(object.spec).?overrides.orValue(dyn(object.spec)).?total.orValue({}).filter(key, !key.matches(
-          '^(cpu|memory|disk|pods|berth[.]mcp/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$'))
+          '^(cpu|memory|disk|storage|pods|berth[.]mcp/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$'))
   validations:
     - expression: size(variables.unknown) == 0
       messageExpression: >-
         'total cannot cap ' + string(variables.unknown[0]) +
-        ': use cpu, memory, disk, pods, berth.mcp/NAME or berth.mcp/*'
+        ': use cpu, memory, disk, storage, pods, berth.mcp/NAME or berth.mcp/*'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -203,9 +256,10 @@ spec:
     - expression: |-
         !request.userInfo.username.startsWith('system:serviceaccount:berth-system:berth-') ||
         request.userInfo.username.endsWith(':' + request.name) ||
-        request.name.startsWith('berth-journal-')
+        request.name.startsWith('berth-journal-') ||
+        request.name.startsWith('berth-surge-') && !request.userInfo.username.endsWith(':berth-scheduler')
       reason: Forbidden
-      message: a server of Berth may write only its own Lease and the journals
+      message: a server of Berth may write only its own Lease, the journals and the surge records
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

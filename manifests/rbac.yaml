@@ -10,7 +10,7 @@ rules:
   - {apiGroups: [""], resources: [pods, nodes, limitranges, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces, configmaps], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
   - {apiGroups: [berth.mcp], resources: [plans, resourcesets], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   # The policy berth-opened-accounts-only narrows `delete`.
@@ -33,7 +33,7 @@ rules:
   # RBAC cannot limit `create` to a name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [berth-admission-tls], verbs: [get, list, watch, patch]}
-  # The journals. The policy berth-own-leases narrows this.
+  # The journals and the surge records. The policy berth-own-leases narrows this.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -102,6 +102,7 @@ kind: ClusterRole
 metadata: {name: berth-controller}
 rules:
   - {apiGroups: [""], resources: [pods, nodes, namespaces, limitranges, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, delete]} # The policy berth-replacements-only narrows this.
   - {apiGroups: [berth.mcp], resources: [plans, resourcesets], verbs: [list, watch]}
   # The policy berth-finalizers-only narrows `patch` in these two.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, patch]}
@@ -124,8 +125,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: berth-controller, namespace: berth-system}
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-controller], verbs: [get, patch]}
+  # Its own Lease and the surge records. The policy berth-own-leases narrows this.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

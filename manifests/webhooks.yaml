@@ -1,4 +1,4 @@
-# Berth fills in `caBundle`, and `berth enforcement off` sets `objectSelector` on the entries for pods.
+# Berth fills in `caBundle`, and `berth enforcement off` sets `objectSelector` on the entries for pods and claims.
 # Neither is given here, so applying this file again leaves both alone.
 #
 # Without the annotation, AKS exempts any namespace labelled `control-plane`, which a tenant could do to its own.
@@ -89,6 +89,28 @@ webhooks:
             list != null && list.exists(c, c.?resources.?limits.orValue({}).exists(r, r.startsWith('berth.mcp/'))))
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  # Deleting, binding and labelling a claim do not come here, nor do the claims of pods' ephemeral volumes.
+  - name: account-claims.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /validate/account-claims}
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 20
+    namespaceSelector:
+      matchExpressions:
+        - {key: berth.mcp/account, operator: Exists}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+    matchConditions:
+      - name: is-not-made-for-a-pod
+        expression: request.userInfo.username != 'system:serviceaccount:kube-system:ephemeral-volume-controller'
+      - name: changes-the-size-or-the-owning-pod
+        expression: |-
+          oldObject == null || object.spec.?resources != oldObject.spec.?resources ||
+          object.metadata.?ownerReferences.orValue([]).filter(o, o.kind == 'Pod' && request.name.startsWith(o.name + '-')) !=
+            oldObject.metadata.?ownerReferences.orValue([]).filter(o, o.kind == 'Pod' && request.name.startsWith(o.name + '-'))
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [persistentvolumeclaims], scope: Namespaced}
 
   # The rest catch mistakes early. Nothing depends on them, so they fail open, and fast.
   - name: resource-sets.berth.mcp

@@ -17,6 +17,7 @@ from webhook.admission.accounts import AccountAdmission
 from webhook.admission.advice import WorkloadAdvice
 from webhook.admission.app import admission_app
 from webhook.admission.certificates import CertificateManager
+from webhook.admission.claims import ClaimAdmission
 from webhook.admission.mutation import PodMutation
 from webhook.admission.pods import PodAdmission
 from webhook.admission.refusals import RefusalRecorder
@@ -34,6 +35,7 @@ from webhook.controller.metering.measurements import Measurements
 from webhook.controller.metering.observer import Observer
 from webhook.controller.metering.writer import Metering, StatementWriter
 from webhook.controller.status import StatusWriter
+from webhook.controller.surge import SurgeDeadlines
 from webhook.controller.usage.monitor import Monitor, Monitoring
 from webhook.extender.app import Extender
 from webhook.extender.binder import Binder
@@ -46,9 +48,10 @@ from webhook.extender.volumes import Volumes
 from webhook.extender.waker import Waker
 from webhook.ledger.accounts import AccountLedger
 from webhook.ledger.pools import PoolLedger
+from webhook.ledger.replacements import Replacements
 from webhook.ledger.usage import AccountUsage
 from webhook.model.base import Metadata
-from webhook.model.core import Node, VolumeClaim
+from webhook.model.core import Node
 from webhook.model.names import CONTROLLER_DEPLOYMENT
 from webhook.policy.scheduling.fit import Strategy
 from webhook.policy.scheduling.pods import pool_pod
@@ -163,6 +166,7 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
             app=admission_app(
                 PodMutation(policies, pods, settings),
                 pods,
+                ClaimAdmission(policies, ledger, recorder, settings),
                 AccountAdmission(client, ledger),
                 resource_sets,
                 WorkloadAdvice(policies, usage, nodes, settings),
@@ -221,18 +225,22 @@ async def serve_controller(
         usage = AccountUsage(client, policies)
         nodes = Cache(client, kinds.NODES, _placement_and_address)
         resource_sets = Cache(client, kinds.RESOURCE_SETS, without_last_applied)
+        replacements = Replacements(client, policies, usage)
         pool_pods = usage.pods.also(pool_pod)
-        claims: Cache[VolumeClaim, None] = Cache(client, kinds.VOLUME_CLAIMS, lambda _: None)
-        observer, measurements = Observer(policies, usage.pods, claims, metering.interval), Measurements()
+        observer, measurements = (
+            Observer(policies, usage.pods, usage.claims, metering.interval),
+            Measurements(),
+        )
         # Each is cancelled when this replica loses the Lease, and called again if it wins it back.
         jobs: list[Job] = [
             Finalizers(client, policies, settings.shared_namespaces).run,
             StatusWriter(client, policies, usage, resource_sets, pool_pods).run,
+            SurgeDeadlines(client, policies, usage, replacements).run,
             Monitor(client, policies, usage, pool_pods, nodes, resource_sets, measurements, monitoring).run,
             StatementWriter(client, observer, measurements, metering.months_kept).run,
         ]
         parts = _Parts(
-            caches=[*policies.caches, *usage.caches, resource_sets, nodes, claims],
+            caches=[*policies.caches, *usage.caches, resource_sets, nodes, replacements.records],
             once_ready=[
                 observer.run,
                 partial(Election(client, CONTROLLER_DEPLOYMENT).run, partial(_run_together, jobs)),

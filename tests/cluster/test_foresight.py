@@ -47,7 +47,7 @@ def test_kubectl_shows_how_many_replicas_fit(cluster):
 
 
 def test_the_warning_of_a_stalled_rollout_is_true_and_so_is_its_remedy(cluster):
-    tenant = cluster.tenant("free")
+    tenant = cluster.tenant("free", overrides={"surge": {"pods": 0}})
     reply = cluster.post(workload("Deployment", tenant.namespace))
     [warning] = reply.warnings
     assert "A rolling update of Deployment/server would stall" in warning
@@ -140,7 +140,7 @@ def test_would_this_fit(cluster):
     asked = ["check", "--account", tenant.name, "--cpu=1", "--memory=2Gi", "--disk=10Gi", "-ojson"]
     assert cluster.berth(*asked).json() == {
         "allowed": True,
-        "message": "It fits, and would leave cpu 150m, memory 6Gi, disk 90Gi.",
+        "message": "It fits, and would leave cpu 150m, memory 6Gi, disk 90Gi, storage 100Gi.",
     }
 
     cluster.create(pod(tenant.namespace, small(cpu="1"), **PARKED))

@@ -35,7 +35,7 @@ def test_refusals_are_listed_with_those_that_observe_mode_held_back(cluster):
             "Pod/large": (verdict, 1)
         }
     assert re.search(
-        rf"{strict} +Pod/large +refused +1 +\d+s +Refused for account", cluster.berth("refusals", "-A").must()
+        rf"{strict} +Pod/large +refused +1 +\d+s +Container", cluster.berth("refusals", "-A").must()
     )
     assert "exceeds per-container max" in explained(cluster, "large", strict)["Refused"]
 

@@ -58,13 +58,14 @@ def test_a_refusal_lists_everything_and_names_account_plan_and_remedy(cluster):
     cluster.create(pod(tenant.namespace, small(cpu="350m"), **PARKED))
 
     assert cluster.post(pod(tenant.namespace, container("main", "1500m", "1Gi", "1Mi"))).refusal() == (
-        f"Refused for account '{tenant.name}' on plan 'free'. "
         "Container 'main': CPU limit (1500m) exceeds per-container max (500m). "
         "Container 'main': Memory limit (1Gi) exceeds per-container max (512Mi). "
         "Insufficient CPU quota. Available: 150m, Requested: 1500m. "
         "Insufficient memory quota. Available: 496Mi, Requested: 1Gi. "
+        f"Refused for account '{tenant.name}' on plan 'free'. "
         "Set lower limits, delete pods that the account no longer needs, "
-        "or ask an administrator for a larger plan."
+        "or ask an administrator for a larger plan. "
+        f"For more, run: berth explain account/{tenant.name}"
     )
     by_default = cluster.post(pod(tenant.namespace)).refusal()
     assert "Insufficient CPU quota. Available: 150m, Requested: 500m" in by_default

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from tests.harness import objects
 from tests.harness.simulation import Network, Storage, virtual_loop
 from webhook.cluster import kinds
+from webhook.cluster.accounts import lineage_of
 from webhook.cluster.errors import ApiError
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings, resolve_namespace
@@ -20,6 +21,7 @@ from webhook.ledger.driver import Busy
 from webhook.ledger.usage import AccountUsage
 from webhook.model.base import Key
 from webhook.policy.charge import charge
+from webhook.policy.quota.surge import newcomer_of
 from webhook.policy.scheduling.pods import pool_pod
 
 CAP, SEATS, GPUS = 6, 3, 2
@@ -38,7 +40,7 @@ class World:
         self.dice, self.storage = random.Random(seed), Storage()
         lag = {
             plural: self.dice.choice([0, 0.02, 0.3])
-            for plural in ("pods", "accounts", "resourcesets", "plans")
+            for plural in ("pods", "accounts", "resourcesets", "plans", "persistentvolumeclaims")
         }
         lag |= {"leases": self.dice.choice([0, 0.01]), "namespaces": self.dice.choice([0, 0.8])}
         self.weather = SimpleNamespace(is_bad=True, lag=lag, breaks=self.dice.choice([0, 0.005, 0.03]))
@@ -100,8 +102,11 @@ class World:
                 task.cancel()
             await self.start_process()
 
+    def journals(self):
+        return {key: each for key, each in self.storage.all("leases").items() if "journal" in key.name}
+
     async def damage_journal(self):
-        key, lease = self.dice.choice(list(self.storage.all("leases").items()) or [(None, None)])
+        key, lease = self.dice.choice(list(self.journals().items()) or [(None, None)])
         # No process can miss a journal that it never knew of: docs/quota.md states that limit.
         is_known = all(key in each.caches[0].items for each in self.processes) and len(self.processes) == 3
         if lease and is_known and self.dice.random() < 0.5:
@@ -124,7 +129,7 @@ class World:
         if not self.failures:
             self.weather.is_bad = False
             await asyncio.sleep(CALM_SECONDS + 45)
-            self.require(len(self.storage.all("leases")) == 3, "dead processes leave no journal")
+            self.require(len(self.journals()) == 3, "dead processes leave no journal")
             await self.check_calm()
         for task in self.tasks:
             if task.done() and not task.cancelled():
@@ -221,6 +226,7 @@ class AccountWorld(World):
             if is_fresh:
                 await process.ledger.recount(tenant.name)
             resized = {"after": old.version, "had": charge(old)} if old else {}
+            lineage = None if old else lineage_of(parsed, namespace)
             demand = accounts.Demand(
                 tenant.name,
                 tenant.spec,
@@ -228,6 +234,7 @@ class AccountWorld(World):
                 parsed.key,
                 parsed.metadata.uid,
                 charge(parsed),
+                newcomer=lineage and newcomer_of(parsed, lineage, charge(parsed)),
                 **resized,
             )
             outcome = await process.ledger.reserve(demand, patient=is_fresh)

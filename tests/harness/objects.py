@@ -143,6 +143,11 @@ def claim_spec(size, storage_class=None):
     return spec | ({"storageClassName": storage_class} if storage_class else {})
 
 
+def claim(namespace, size, storage_class=None, name=None):
+    spec = claim_spec(size, storage_class)
+    return manifest("v1", "PersistentVolumeClaim", name or unique("claim"), namespace, spec=spec)
+
+
 def ephemeral_volume(name, size, storage_class=None):
     return {"name": name, "ephemeral": {"volumeClaimTemplate": {"spec": claim_spec(size, storage_class)}}}
 

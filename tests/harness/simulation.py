@@ -86,6 +86,8 @@ def _is_selected(item, namespace, query):
 class Network:
     """One process's client. While `weather.is_bad`, it delays, loses and breaks things."""
 
+    system_namespace = "berth-system"
+
     def __init__(self, storage, dice, weather):
         self._storage, self._dice, self._weather = storage, dice, weather
 
@@ -155,6 +157,13 @@ class Network:
 
         return await self._call(write)
 
+    async def create(self, kind, body):
+        def write():
+            self._check(kind, Key(body["metadata"]["namespace"], body["metadata"]["name"]), None)
+            self._storage.put(kind.plural, body)
+
+        await self._call(write)
+
     async def patch(self, kind, key, _, *, if_version, **__):
         """Only the version moves."""
 
@@ -165,9 +174,10 @@ class Network:
 
         await self._call(write)
 
-    async def delete(self, kind, key, preconditions):
+    async def delete(self, kind, key, preconditions, **_):
         def write():
-            self._check(kind, key, preconditions["resourceVersion"])
+            if version := preconditions.get("resourceVersion"):
+                self._check(kind, key, version)
             self._storage.delete(kind.plural, key)
 
         await self._call(write)

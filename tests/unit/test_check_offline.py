@@ -63,8 +63,8 @@ def test_it_needs_no_cluster_and_knows_the_shipped_plans():
         "small",
         None,
     )
-    assert found["quotaLeft"] == {"cpu": "0", "memory": "128Mi", "disk": "2Gi"}
-    assert "would stall" in found["warnings"][0]
+    assert found["quotaLeft"] == {"cpu": "0", "memory": "128Mi", "disk": "2Gi", "storage": "5Gi"}
+    assert found["warnings"] == []
 
 
 @pytest.mark.parametrize(

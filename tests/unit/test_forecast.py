@@ -18,7 +18,7 @@ def node(name, labels=None, **spec):
 
 def outlook(kind, cpu, used=None, own=None, nodes=None, given=None, **spec):
     workload = Workload.model_validate(objects.workload(kind, "ns", small(cpu=cpu), **spec))
-    return forecast(workload, given or policy("free"), used or {}, own or {}, nodes)
+    return forecast(workload, given or policy("free", {"surge": {"pods": 0}}), used or {}, own or {}, nodes)
 
 
 def rolling(**update):
@@ -62,6 +62,23 @@ def test_an_update_finds_the_old_pods_at_their_own_size(old_cpu, old_count, cpu,
     result = outlook("Deployment", cpu, own, own, replicas=replicas)
 
     assert (result.rollout_stalls, result.used_after["cpu"]) == (stalls, amounts(cpu=held)["cpu"])
+
+
+@pytest.mark.parametrize(
+    ("old_cpu", "cpu", "replicas", "stalls"),
+    [
+        ("500m", "500m", 1, False),
+        ("100m", "500m", 1, False),
+        ("300m", "150m", 2, False),
+        ("450m", "150m", 2, True),
+    ],
+)
+def test_a_plans_surge_lets_an_update_start_its_last_pod(old_cpu, cpu, replicas, stalls):
+    own = amounts(cpu=old_cpu, pods="1")
+
+    result = outlook("Deployment", cpu, own, own, given=policy("free"), replicas=replicas)
+
+    assert result.rollout_stalls == stalls
 
 
 def test_recreate_frees_the_old_pods_room_even_if_the_new_are_refused():

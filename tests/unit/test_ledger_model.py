@@ -3,17 +3,20 @@
 import pytest
 
 from tests.harness.ledger_world import AccountWorld, Broken, PoolWorld
+from tests.harness.surge_world import SurgeWorld
 from webhook.ledger import driver, journals
 from webhook.ledger.accounts import AccountLedger
 from webhook.ledger.driver import Ledger, Proposal
 from webhook.ledger.journals import Journals
 from webhook.ledger.pools import PoolLedger
+from webhook.ledger.replacements import Replacements
+from webhook.policy.quota import surge
 
 # A missing rule shows within a few seeds. The bound is for when it does not.
 MOST_SEEDS = 120
 
 
-@pytest.mark.parametrize("world", [AccountWorld, PoolWorld])
+@pytest.mark.parametrize("world", [AccountWorld, PoolWorld, SurgeWorld])
 def test_the_rules_keep_both_promises(world):
     assert sum(world(seed).run().grants for seed in range(25)) > 200
 
@@ -97,6 +100,29 @@ def expiring_a_bind_that_can_still_land(patch):
     patch(PoolLedger, "revoke", do_nothing)
 
 
+def writing_the_surge_record_blindly(patch):
+    write = Replacements.write
+
+    async def overwrite(self, account, record):
+        return await write(self, account, record.but(version=(await self.read(account)).version))
+
+    patch(Replacements, "write", overwrite)
+
+
+def closing_a_pair_whose_replacement_is_on_its_way(patch):
+    settled = Replacements.settled
+    patch(
+        Replacements,
+        "settled",
+        lambda self, account, record, _: settled(self, account, record, lambda _: False),
+    )
+
+
+def replacing_a_pod_twice(patch):
+    still_open = surge.still_open
+    patch(surge, "still_open", lambda pairs, *sight: sum((still_open([each], *sight) for each in pairs), ()))
+
+
 @pytest.mark.parametrize(
     ("world", "mistake"),
     [
@@ -109,6 +135,9 @@ def expiring_a_bind_that_can_still_land(patch):
         (AccountWorld, deleting_journals_that_are_still_needed),
         (AccountWorld, taking_a_damaged_journal_for_empty),
         (AccountWorld, not_announcing_changes_to_accounts),
+        (SurgeWorld, writing_the_surge_record_blindly),
+        (SurgeWorld, closing_a_pair_whose_replacement_is_on_its_way),
+        (SurgeWorld, replacing_a_pod_twice),
         (PoolWorld, deciding_before_the_echo),
         (PoolWorld, not_reading_pods_after_a_break),
         (PoolWorld, expiring_a_bind_that_can_still_land),

@@ -142,22 +142,23 @@ def test_a_refusal_names_its_causes_and_its_remedy():
     )
 
     assert refusal_message(verdict, given, ["ns/old"], 2).split(". ") == [
-        "Refused for account 'acme' on plan 'free'",
         "Insufficient CPU quota",
         "Available: 150m, Requested: 550m",
+        "Refused for account 'acme' on plan 'free': exceeded quota",
         "Containers without limits get the plan's defaults: cpu 50m for 'log'",
         "Terminating pods hold their room until they are gone: ns/old",
         "Room is held for requests that are in flight or failed elsewhere (2), "
         "and comes back within a minute",
         "Use a smaller ResourceLimit than 'small', delete pods that the account no longer needs, "
-        "or ask an administrator for a larger plan.",
+        "or ask an administrator for a larger plan",
+        "For more, run: berth explain account/acme",
     ]
 
 
 def test_figures_for_people():
     allowance, used = policy("free").allowance, amounts(cpu="600m", memory="12Mi", pods=1)
 
-    assert remaining(allowance, used) == amounts(cpu=0, memory="500Mi", disk="5Gi")
+    assert remaining(allowance, used) == amounts(cpu=0, memory="500Mi", disk="5Gi", storage="5Gi")
     assert summary(used, allowance) == {
         "cpu": "600m/500m",
         "memory": "12Mi/512Mi",

@@ -6,12 +6,14 @@ from aiohttp import web
 
 from webhook.admission.accounts import AccountAdmission
 from webhook.admission.advice import WorkloadAdvice, validate_limit
+from webhook.admission.claims import ClaimAdmission
 from webhook.admission.mutation import PodMutation
 from webhook.admission.pods import PodAdmission
 from webhook.admission.resource_sets import ResourceSetAdmission
 from webhook.admission.review import MAX_BODY_BYTES, endpoint
 from webhook.cluster.kinds import WORKLOADS
 from webhook.model.account import Account
+from webhook.model.core import VolumeClaim
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import LimitConfigMap
 from webhook.model.resource_set import ResourceSet
@@ -22,6 +24,7 @@ from webhook.runtime.http import timed
 def admission_app(
     mutation: PodMutation,
     pods: PodAdmission,
+    claims: ClaimAdmission,
     accounts: AccountAdmission,
     resource_sets: ResourceSetAdmission,
     workloads: WorkloadAdvice,
@@ -32,6 +35,7 @@ def admission_app(
         for verb, decide in (("mutate", mutation.mutate), ("validate", pods.validate))
         for group in ("account", "other")
     }
+    handlers["validate/account-claims"] = endpoint(VolumeClaim, ["PersistentVolumeClaim"], claims.validate)
     handlers["validate/resource-sets"] = endpoint(
         ResourceSet, ["ResourceSet"], resource_sets.validate, advisory=True
     )

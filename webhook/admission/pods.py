@@ -3,13 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Collection, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
+from webhook.admission.outcomes import ATTEMPTS, CHANGING, Undecided, answer_undecided, attempt, note
 from webhook.admission.refusals import RefusalRecorder
-from webhook.admission.review import Request, Response, allowed, bad_request, denied, retry_later
-from webhook.cluster.accounts import open_account
+from webhook.admission.review import Request, Response, allowed, bad_request
+from webhook.cluster.accounts import lineage_of, open_account
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.cluster.policy_cache import PolicyCache
@@ -17,7 +16,6 @@ from webhook.cluster.quotas import NamespaceQuotas
 from webhook.cluster.resolve import Settings, resolve_namespace, resolve_pod
 from webhook.cluster.source import Source
 from webhook.ledger.accounts import AccountLedger, Demand, Refused, Stale
-from webhook.ledger.driver import Busy
 from webhook.model.base import Key
 from webhook.model.labels import is_object_name
 from webhook.model.names import RESTORED_LABEL
@@ -28,15 +26,12 @@ from webhook.policy.charge import charge, demand
 from webhook.policy.pod_policy import PodPolicy, Reason
 from webhook.policy.quota import caps
 from webhook.policy.quota.resource_quota import check_resource_quotas
+from webhook.policy.quota.storage import check_leftovers
+from webhook.policy.quota.surge import has_surge, newcomer_of
 from webhook.policy.quota.verdict import Verdict, judge_create, judge_resize, refusal_message
-from webhook.runtime.metrics import DECISIONS
 
 log = logging.getLogger(__name__)
 
-# A policy that changes under a request this often is being edited as it runs.
-ATTEMPTS = 4
-# Observe mode must not hold a pod up for the sake of a warning.
-OBSERVE_SECONDS = 3
 _RETRYING_KINDS = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 
 
@@ -51,16 +46,6 @@ class Decided:
     verdict: Verdict
     in_flight: int = 0
     """How many intents there are, if only they keep the pod out."""
-
-
-@dataclass(frozen=True)
-class Undecided:
-    cause: str
-
-
-Decision: TypeAlias = Decided | Undecided
-
-_CHANGING = Undecided("the pod's namespace, Account or ResourceLimit changed while it was being admitted")
 
 
 def _is_reviewable(request: Request[Pod]) -> bool:
@@ -97,12 +82,7 @@ class PodAdmission:
         if not _is_reviewable(request):
             return bad_request("this endpoint reviews the creation or resize of a pod with a name and a UID")
         policy = await self._resolve(self._policies.source_for(request.namespace, in_account), request)
-        try:
-            async with asyncio.timeout(OBSERVE_SECONDS) if policy.observe else nullcontext():
-                decision = await self._decide(request, policy)
-        except (ApiError, Busy, TimeoutError) as error:
-            log.warning("undecided", extra={"namespace": request.namespace, "cause": str(error)})
-            decision = Undecided(str(error))
+        decision = await attempt(self._decide(request, policy), request, policy)
         if isinstance(decision, Undecided) and policy.observe:
             decision = Decided(policy, Verdict(request.object))
         return await self._respond(request, decision)
@@ -112,7 +92,7 @@ class PodAdmission:
             return await resolve_namespace(source, request.namespace, self._settings)
         return await resolve_pod(source, request.object, request.namespace, self._settings)
 
-    async def _decide(self, request: Request[Pod], first: PodPolicy) -> Decision:
+    async def _decide(self, request: Request[Pod], first: PodPolicy) -> Decided | Undecided:
         """By the caches first. A refusal then rests on a fresh read, unless a controller will try again."""
         policy, quotas = first, self._quotas.cached(request.namespace)
         is_fresh = request.dry_run  # It writes no intent, and so has no other way to catch up.
@@ -125,10 +105,10 @@ class PodAdmission:
             elif not decision.verdict.violations:
                 return decision
             elif is_fresh or is_controllers(request.object):
-                return _CHANGING if self._is_mid_change(request, decision, first) else decision
+                return CHANGING if self._is_mid_change(request, decision, first) else decision
             else:
                 is_fresh = True
-        return _CHANGING
+        return CHANGING
 
     async def _read_afresh(
         self, request: Request[Pod], expected: PodPolicy
@@ -152,6 +132,8 @@ class PodAdmission:
         tenant, allowance, old = policy.tenant, policy.allowance, request.old_object
         if tenant is None or allowance is None or verdict.charge is None:
             return Decided(policy, verdict)
+        lineage = lineage_of(request.object, request.namespace) if has_surge(allowance) else None
+        may_replace = not (old or policy.observe)
         wanted = Demand(
             tenant.name,
             tenant.spec,
@@ -161,7 +143,14 @@ class PodAdmission:
             verdict.charge,
             after=old.version if old else 0,
             had=charge(old) if old else {},
+            newcomer=newcomer_of(request.object, lineage, verdict.charge)
+            if lineage and may_replace
+            else None,
         )
+        if not old and (
+            leftovers := list(check_leftovers(verdict.pod, allowance, self._ledger.usage.used(tenant.name)))
+        ):
+            verdict = replace(verdict, violations=(*verdict.violations, *leftovers))
         if verdict.violations:
             outcome = self._ledger.estimate(wanted)  # So that the refusal lists everything.
         else:
@@ -172,11 +161,13 @@ class PodAdmission:
         unseen: Amounts = {}
         if policy.observe:
             unsized = self._ledger.usage.unsized(tenant.name)
-            unseen = caps.estimate_unsized(unsized, charge(request.object), verdict.charge, allowance)
+            unseen = caps.estimate_unsized(unsized, charge(request.object), wanted.amounts, allowance)
         if unseen or isinstance(outcome, Refused):
             before, after = total([outcome.before, unseen]), total([outcome.after, unseen])
             verdict = verdict.against_totals(allowance, before, after)
-        return Decided(policy, verdict, outcome.in_flight if isinstance(outcome, Refused) else 0)
+        if isinstance(outcome, Refused):
+            return Decided(policy, replace(verdict, no_surge=outcome.no_surge), outcome.in_flight)
+        return Decided(policy, verdict)
 
     def _is_mid_change(self, request: Request[Pod], decision: Decided, first: PodPolicy) -> bool:
         """Whether the pod was perhaps injected under another policy, so that a second attempt would pass."""
@@ -187,17 +178,14 @@ class PodAdmission:
         sources = [policy.limit.source] if policy.limit else []
         return policy != first or self._policies.changed_just_now(request.namespace, account, *sources)
 
-    async def _respond(self, request: Request[Pod], decision: Decision) -> Response:
+    async def _respond(self, request: Request[Pod], decision: Decided | Undecided) -> Response:
         if isinstance(decision, Undecided):
-            if not request.dry_run:
-                DECISIONS.labels("retry", "changing" if decision is _CHANGING else "busy").inc()
-            # A controller would sit out the Retry-After in one of its few workers.
-            return retry_later(decision.cause, says_when=not is_controllers(request.object))
+            return answer_undecided(request, decision, is_retried=is_controllers(request.object))
         policy, verdict = decision.policy, decision.verdict
         if verdict.violations:
             response = self.deny(request, policy, verdict, decision.in_flight)
         else:
-            _record(request, policy, "allowed")
+            note(request, policy, "allowed")
             response = allowed(self._unpublished(request, verdict.pod))
         if response.is_allowed and policy.tenant:
             await self._open_account(request, policy.tenant.name)
@@ -206,16 +194,9 @@ class PodAdmission:
     def deny(
         self, request: Request[Pod], policy: PodPolicy, verdict: Verdict, in_flight: int = 0
     ) -> Response:
-        """Observe mode turns this into a warning."""
         terminating = self._ledger.usage.terminating(policy.tenant.name) if policy.tenant else []
         message = refusal_message(verdict, policy, terminating, in_flight)
-        outcome = "would-refuse" if policy.observe else "refused"
-        _record(request, policy, outcome, verdict.violations[0].reason.value, message)
-        if not request.dry_run:
-            self._recorder.record(request.namespace, request.object, message, observed=policy.observe)
-        return (
-            allowed([f"Observe mode: {message}"]) if policy.observe else denied(message, verdict.violations)
-        )
+        return self._recorder.refuse(request, policy, verdict.violations, message)
 
     def _unpublished(self, request: Request[Pod], pod: Pod) -> list[str]:
         if request.old_object:
@@ -249,20 +230,3 @@ def _judge(request: Request[Pod], policy: PodPolicy, quotas: Sequence[ResourceQu
     if quotas and policy.tenant and not verdict.violations:
         return replace(verdict, violations=tuple(check_resource_quotas(verdict.pod, quotas)))
     return verdict
-
-
-def _record(
-    request: Request[Pod], policy: PodPolicy, outcome: str, reason: str = "", message: str = ""
-) -> None:
-    if request.dry_run:
-        return
-    DECISIONS.labels(outcome, reason).inc()
-    metadata = request.object.metadata
-    fields = {
-        "pod": f"{request.namespace}/{metadata.name or metadata.generate_name}",
-        "operation": request.sub_resource or "create",
-        "account": policy.tenant and policy.tenant.name,
-        "limit": policy.limit and policy.limit.name,
-        "cause": message,
-    }
-    log.info(outcome, extra={key: value for key, value in fields.items() if value})

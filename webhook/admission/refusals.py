@@ -1,17 +1,21 @@
-"""Recording refusals. A refused pod never exists, so they become Events in its namespace."""
+"""Recording refusals. A refused pod or claim never exists, so they become Events in its namespace."""
 
 import asyncio
 import logging
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from webhook.admission.outcomes import note
+from webhook.admission.review import Request, Response, allowed, denied
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.cluster.events import event_manifest, write_event
 from webhook.cluster.trimming import MAX_NAME_LENGTH
+from webhook.model.base import Object
 from webhook.model.core import ObjectReference
-from webhook.model.pod import Pod
+from webhook.policy.pod_policy import PodPolicy, Violation
 from webhook.runtime.recent import Recent
 
 log = logging.getLogger(__name__)
@@ -38,14 +42,14 @@ class RefusalRecorder:
         self._known = Recent(WINDOW_SECONDS)
         self._slots = Recent(WINDOW_SECONDS)
 
-    def _subject(self, namespace: str, pod: Pod) -> ObjectReference:
-        if owner := pod.controller:
+    def _subject(self, namespace: str, kind: str, item: Object) -> ObjectReference:
+        if owner := item.controller:
             # The API server takes any text here, of any length.
             given = owner.model_dump(include={"api_version", "kind", "name", "uid"})
             subject = ObjectReference(**{key: text[:MAX_NAME_LENGTH] for key, text in given.items()})
         else:
             subject = ObjectReference(
-                api_version="v1", kind="Pod", name=pod.metadata.generate_name or pod.name
+                api_version="v1", kind=kind, name=item.metadata.generate_name or item.name
             )
         subject = subject.but(namespace=namespace)
         if subject not in self._known:
@@ -58,11 +62,22 @@ class RefusalRecorder:
             self._known.add(subject)
         return subject
 
-    def record(self, namespace: str, pod: Pod, message: str, *, observed: bool) -> None:
+    def refuse(
+        self, request: Request[Any], policy: PodPolicy, violations: Sequence[Violation], message: str
+    ) -> Response:
+        """Observe mode turns this into a warning."""
+        outcome = "would-refuse" if policy.observe else "refused"
+        note(request, policy, outcome, violations[0].reason.value, message)
+        if not request.dry_run:
+            self._record(request, message, observed=policy.observe)
+        return allowed([f"Observe mode: {message}"]) if policy.observe else denied(message, violations)
+
+    def _record(self, request: Request[Any], message: str, *, observed: bool) -> None:
         """Never waits: a flood is counted in memory, and written at a bounded rate."""
+        namespace = request.namespace
         if namespace not in self._pending and len(self._pending) >= MAX_NAMESPACES:
             return
-        subject = self._subject(namespace, pod)
+        subject = self._subject(namespace, request.kind.kind, request.object)
         event = event_manifest(
             subject, WOULD_REFUSE if observed else REFUSED, message, topic=TOPIC, identity=subject.uid
         )

@@ -20,7 +20,7 @@ from webhook.ledger.driver import Busy
 from webhook.model.base import Model, Object, describe_errors
 from webhook.model.wire import parse_json
 from webhook.policy.pod_policy import Violation
-from webhook.policy.quota.verdict import MAX_VIOLATIONS
+from webhook.policy.quota.refusal import MAX_VIOLATIONS
 from webhook.runtime.http import json_response, parse_body, read_body
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,10 @@ class GroupKind(Model):
     kind: str
 
 
+class UserInfo(Model):
+    username: str = ""
+
+
 class Header(Model):
     uid: str
 
@@ -47,6 +51,7 @@ class Request(Header, Generic[T]):
     namespace: str = ""
     sub_resource: str = ""
     dry_run: bool = False
+    user_info: UserInfo = UserInfo()
     object: T
     old_object: T | None = None
 

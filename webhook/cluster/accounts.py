@@ -4,29 +4,31 @@ import math
 import sys
 import time
 from functools import lru_cache
-from typing import NamedTuple
 
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, retrying
 from webhook.cluster.trimming import MAX_NAME_LENGTH
+from webhook.model.charged import Charged
 from webhook.model.names import ACCOUNT_LABEL, DEFAULT_PLAN, OPENED_ANNOTATION
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts
+from webhook.model.surge import Lineage
 from webhook.policy.charge import charge, charged_until
+from webhook.policy.quota.storage import ephemeral_claims
+
+# Of one pod. Any more are charged as storage too.
+MAX_EPHEMERAL_CLAIMS = 32
 
 
-class Charged(NamedTuple):
-    uid: str
-    version: int
-    amounts: Amounts
-    until: float
-    """Finite for a terminating pod that still counts."""
-    workload: str
+def lineage_of(pod: Pod, namespace: str) -> Lineage | None:
+    if pod.controller is None:
+        return None
+    return Lineage(namespace=namespace, workload=pod.workload[:MAX_NAME_LENGTH], revision=pod.revision)
 
 
 def charged(pod: Pod) -> Charged:
-    until = charged_until(pod)
+    until, deadline = charged_until(pod), pod.metadata.deletion_timestamp
     amounts = charge(pod) if until > time.time() else {}
     return Charged(
         uid=pod.metadata.uid,
@@ -34,6 +36,9 @@ def charged(pod: Pod) -> Charged:
         amounts=_shared(tuple(amounts.items())),
         until=until if amounts else math.inf,
         workload=sys.intern(pod.workload[:MAX_NAME_LENGTH]) if pod.controller else "",
+        revision=sys.intern(pod.revision),
+        grace_ends=deadline.timestamp() if deadline and until < math.inf else math.inf,
+        claims=ephemeral_claims(pod)[:MAX_EPHEMERAL_CLAIMS],
     )
 
 

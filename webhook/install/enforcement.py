@@ -32,7 +32,7 @@ class Enforcement(StrEnum):
 
 
 def _can_block(webhook: Webhook) -> bool:
-    return webhook.name.endswith("-pods.berth.mcp")
+    return webhook.name.endswith(("-pods.berth.mcp", "-claims.berth.mcp"))
 
 
 def is_switched_off(webhook: dict[str, Any]) -> bool:

@@ -4,34 +4,38 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from webhook.cluster.accounts import namespaces_naming
 from webhook.cluster.cache import Cache
 from webhook.cluster.client import Client
 from webhook.cluster.policy_cache import PolicyCache
-from webhook.ledger.driver import YOUNG_SECONDS, Busy, Ledger, new_id
+from webhook.ledger.driver import YOUNG_SECONDS, Busy, Ledger, Proposal, new_id
+from webhook.ledger.replacements import Replacements
 from webhook.ledger.usage import AccountUsage
 from webhook.model.account import Account, AccountSpec, PlanSpec
 from webhook.model.base import Key
 from webhook.model.journal import Intent, Target
 from webhook.model.quantity import Amounts, largest, total
+from webhook.model.surge import Pair, SurgeRecord
 from webhook.policy import ledger as rules
 from webhook.policy.quota.caps import shortfalls
+from webhook.policy.quota.surge import Newcomer, NoSurge
 from webhook.runtime.clock import moment
-from webhook.runtime.metrics import LEDGER_RECOUNTS
+from webhook.runtime.metrics import LEDGER_RECOUNTS, REPLACEMENTS
 from webhook.runtime.shared_calls import SharedCalls
 from webhook.runtime.waiting import a_few_at_a_time
 
 MAX_WAITING = 2000
 # How long a request that only intents keep out waits to learn what becomes of them.
 PATIENCE_SECONDS = 2 * YOUNG_SECONDS
+RECORD_ATTEMPTS = 8
 
 
 @dataclass(frozen=True)
 class Demand:
-    """A create or a resize, and the account as it was when that was judged."""
+    """A pod or claim that is made or grows, and the account as it was when that was judged."""
 
     account: str
     spec: AccountSpec
@@ -44,12 +48,16 @@ class Demand:
     """For a resize, the version that it changes."""
     had: Amounts = field(default_factory=dict)
     """For a resize, the charge at that version."""
+    newcomer: Newcomer | None = None
+    """For a new pod that may be another's replacement."""
 
 
 @dataclass(frozen=True)
 class Granted:
     before: Amounts
     after: Amounts
+    record: SurgeRecord | None = None
+    """For a replacement: the account's surge record, with it."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,7 @@ class Refused:
     after: Amounts
     in_flight: int
     """How many intents there are, if the demand would fit without them."""
+    no_surge: NoSurge | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,7 @@ class AccountLedger:
         self._policies = policies
         self.usage = usage
         self._ledger = Ledger(client, "accounts", self)
+        self._replacements = Replacements(client, policies, usage)
         self.run = self._ledger.run
         self.is_complete = self._ledger.journals.is_complete
         self.recount = SharedCalls(self._recount)
@@ -87,15 +97,17 @@ class AccountLedger:
         for cache in self._evidence:
             cache.starts_after = self._ledger.journals.synced
         usage.pods.review_with(self._ledger.review)
+        usage.claims.review_with(self._ledger.review)
         policies.accounts.listen(lambda key, *_: self._ledger.review(key))
 
     @property
     def caches(self) -> list[Cache[Any, Any]]:
-        return [self._ledger.journals]
+        return [self._ledger.journals, self._replacements.records]
 
     def estimate(self, demand: Demand) -> Outcome:
         """By the caches and the intents heard so far. It reserves nothing."""
-        return self._judge(demand, self._ledger.in_force(demand.account))
+        outcome = self._judge(demand, self._ledger.in_force(demand.account))
+        return self._judge_replacement(demand, outcome, self._replacements.cached(demand.account))
 
     async def reserve(self, demand: Demand, *, patient: bool, dry_run: bool = False) -> Outcome:
         """A patient request is not refused for the sake of intents that may yet come to nothing."""
@@ -106,6 +118,9 @@ class AccountLedger:
         try:
             while True:
                 outcome = self.estimate(demand)
+                if patient and isinstance(outcome, Refused) and outcome.no_surge:
+                    record = await self._replacements.read(demand.account)
+                    outcome = self._judge_replacement(demand, outcome, record)
                 if isinstance(outcome, Granted) and not dry_run:
                     outcome = await self._propose(demand)
                 is_open = patient and isinstance(outcome, Refused) and outcome.in_flight
@@ -137,8 +152,55 @@ class AccountLedger:
         async with self._ledger.proposing(intent) as proposal:
             await self._catch_up(demand.account, proposal.earlier())
             outcome = self._judge(demand, proposal.earlier())
+            if isinstance(outcome, Refused) and demand.newcomer:
+                outcome = await self._record_replacement(demand, proposal)
             proposal.is_granted = isinstance(outcome, Granted)
             return outcome
+
+    async def _record_replacement(self, demand: Demand, proposal: Proposal) -> Outcome:
+        """The pair is written while the intent is in force, so whoever reads the one has heard the other."""
+        record = self._replacements.cached(demand.account)
+        for _ in range(RECORD_ATTEMPTS):
+            # An account may stay over only by a pod that still counts, and whose room nobody else expects.
+            replacements = {pair.uid for pair in record.pairs}
+            is_alone = all(each.uid in replacements for each in proposal.earlier())
+            await self.usage.pods.refresh(demand.key.namespace)
+            await self.is_complete.wait()
+            await self._catch_up(demand.account, self._ledger.in_force(demand.account))
+            outcome = self._judge(demand, proposal.earlier())
+            outcome = self._judge_replacement(demand, outcome, record, may_stay_over=is_alone)
+            if not (isinstance(outcome, Granted) and outcome.record):
+                return outcome
+            if await self._replacements.write(demand.account, outcome.record):
+                REPLACEMENTS.inc()
+                return outcome
+            record = await self._replacements.read(demand.account)
+        raise Busy(f"other replacements in Account {demand.account!r} are being admitted")
+
+    def _judge_replacement(
+        self, demand: Demand, outcome: Outcome, record: SurgeRecord, *, may_stay_over: bool = True
+    ) -> Outcome:
+        if not (isinstance(outcome, Refused) and demand.newcomer):
+            return outcome
+        heard_to = self._ledger.journals.position
+
+        def is_coming(pair: Pair) -> bool:
+            intents = self._ledger.in_force(demand.account)
+            return heard_to < pair.journals_version or any(each.uid == pair.uid for each in intents)
+
+        record = self._replacements.settled(demand.account, record, is_coming)
+        pair = self._replacements.pair_up(
+            demand.account,
+            demand.allowance,
+            demand.newcomer,
+            outcome.before,
+            record,
+            may_stay_over=may_stay_over,
+        )
+        if not isinstance(pair, Pair):
+            return replace(outcome, no_surge=pair)
+        pairs = (*record.pairs, pair.but(journals_version=heard_to))
+        return Granted(outcome.before, outcome.after, record.but(pairs=pairs))
 
     def _judge(self, demand: Demand, intents: Collection[Intent]) -> Outcome:
         stored = self._policies.accounts.get(demand.account)
@@ -184,7 +246,7 @@ class AccountLedger:
         members = set(await namespaces_naming(self._client, account))
         moved = members ^ self._policies.namespaces_of(account)
         await a_few_at_a_time(self._policies.namespaces.refresh, moved)
-        await a_few_at_a_time(self.usage.pods.refresh, members)
+        await a_few_at_a_time(self.usage.refresh, members)
         await self._policies.accounts.refresh(account)
         self._verified_at[account] = began
 
@@ -197,7 +259,7 @@ class AccountLedger:
         may_have_left = holding if len(self._policies.namespaces_of(account)) > 1 else ()
         await asyncio.gather(
             self._ledger.settle(account),
-            a_few_at_a_time(self.usage.pods.refresh, holding),
+            a_few_at_a_time(self.usage.refresh_held, holding),
             a_few_at_a_time(self._policies.namespaces.refresh, may_have_left),
         )
 
@@ -214,7 +276,7 @@ class AccountLedger:
         if intent.target is Target.ACCOUNT:
             stored = self._policies.accounts.get(intent.scope)
             return stored is not None and stored.version > intent.after
-        return self.usage.pods.has_fulfilled(intent)
+        return self.usage.cache_of(intent.target).has_fulfilled(intent)
 
     async def revoke(self, intent: Intent) -> bool:
         return True  # The API server gave up on that request long ago.
@@ -223,4 +285,4 @@ class AccountLedger:
         if intent.target is Target.ACCOUNT:
             await self._policies.accounts.refresh(intent.scope)
         else:
-            await self.usage.pods.refresh(intent.key.namespace)
+            await self.usage.cache_of(intent.target).refresh(intent.key.namespace)

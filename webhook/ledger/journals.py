@@ -12,7 +12,6 @@ from webhook.cluster.errors import ApiError
 from webhook.ledger.writer import JOURNALS
 from webhook.model.base import Key, Object
 from webhook.model.journal import JOURNAL_LABEL, JournalVersion, read_journal
-from webhook.model.names import SYSTEM_NAMESPACE
 from webhook.runtime.clock import moment
 
 log = logging.getLogger(__name__)
@@ -41,14 +40,14 @@ class Journals(Cache[Object, JournalVersion]):
             JOURNALS,
             read_journal,
             name="journals",
-            namespace=SYSTEM_NAMESPACE,
+            namespace=client.system_namespace,
             labelSelector=selector,
         )
         self.is_complete = asyncio.Event()
         """Clear while a journal may hold intents that this process has not heard."""
         self.complete_since = 0
         """Before this `moment`, intents may have come and gone unheard. A later read finds their pods."""
-        self._own = Key(SYSTEM_NAMESPACE, own)
+        self._own = Key(client.system_namespace, own)
         self._reader = reader
         self._changed_at: dict[Key, float] = {}
         self._unheard_since: dict[Key, float] = {}

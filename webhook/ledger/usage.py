@@ -6,32 +6,49 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from webhook.cluster.accounts import Charged, charged
+from webhook.cluster import kinds
+from webhook.cluster.accounts import charged
 from webhook.cluster.cache import Cache
 from webhook.cluster.client import Client
 from webhook.cluster.policy_cache import PolicyCache
-from webhook.ledger.tracked import PodCache
+from webhook.ledger.tracked import PodCache, TrackedCache
 from webhook.model.base import Key
+from webhook.model.charged import Charged, Claimed
 from webhook.model.core import Namespace
 from webhook.model.journal import Target
 from webhook.model.names import SIZES
 from webhook.model.quantity import Amounts, total
 from webhook.model.totals import Totals
+from webhook.policy.quota.storage import claimed, storage_charge
 
 
 class AccountUsage:
     def __init__(self, client: Client, policies: PolicyCache) -> None:
         self.pods = PodCache(client, charged)
+        self.claims = TrackedCache(client, kinds.VOLUME_CLAIMS, claimed)
         self._policies = policies
+        self._storage: dict[Key, Amounts] = {}
+        """By claim."""
         self._by_namespace, self._by_account, self._unsized = Totals(), Totals(), Totals()
         self._lapses: dict[str, dict[str, asyncio.TimerHandle]] = {}
         self._listeners: list[Callable[[str], None]] = []
         self.pods.listen(self._on_pod)
+        self.claims.listen(lambda key, *_: self._recharge(key))
         policies.namespaces.listen(self._on_namespace)
 
     @property
     def caches(self) -> list[Cache[Any, Any]]:
-        return [self.pods]
+        return [self.pods, self.claims]
+
+    def cache_of(self, target: Target) -> TrackedCache[Any, Any]:
+        return self.claims if target is Target.CLAIM else self.pods
+
+    async def refresh(self, namespace: str) -> None:
+        await asyncio.gather(self.pods.refresh(namespace), self.claims.refresh(namespace))
+
+    async def refresh_held(self, namespace: str) -> None:
+        """For finding room that has come free, which a namespace with no claim cannot do in storage."""
+        await (self.refresh if self.claims.keys_of(namespace) else self.pods.refresh)(namespace)
 
     def listen(self, listener: Callable[[str], None]) -> None:
         """Have `listener` called with an account's name when its usage or its namespaces change."""
@@ -41,8 +58,13 @@ class AccountUsage:
         return self._by_account[account]
 
     def charge_of(self, target: Target, key: Key) -> Amounts:
+        if target is Target.CLAIM:
+            return self._storage.get(key, {})
         found = self.pods.items.get(key) if target is Target.POD else None
         return found.amounts if found else {}
+
+    def storage_charge(self, key: Key, claim: Claimed) -> Amounts:
+        return storage_charge(key.name, claim, self.pods.get(claim.pod, key.namespace))
 
     def pods_of(self, namespace: str, workload: str) -> Iterator[tuple[Key, Charged]]:
         pods = self.pods.items
@@ -94,6 +116,19 @@ class AccountUsage:
                     self._add(account, pod.amounts, sign)
                     if unsized := {name: 1 for name in SIZES if name not in pod.amounts}:
                         self._unsized.add(key.namespace, unsized, sign)
+            self._announce(account)
+        for name, _ in (old.claims if old else ()) + (new.claims if new else ()):
+            self._recharge(Key(key.namespace, name))
+
+    def _recharge(self, key: Key) -> None:
+        claim, before = self.claims.items.get(key), self._storage.pop(key, {})
+        if after := self.storage_charge(key, claim) if claim else {}:
+            self._storage[key] = after
+        if before != after:
+            account = self._policies.account_of(key.namespace)
+            for amounts, sign in ((before, -1), (after, 1)):
+                self._by_namespace.add(key.namespace, amounts, sign)
+                self._add(account, amounts, sign)
             self._announce(account)
 
     def _lapse(self, key: Key, pod: Charged) -> None:

@@ -13,7 +13,6 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.model.base import Object
 from webhook.model.journal import JOURNAL_LABEL, JOURNAL_PREFIX, Intent, journal_annotations
-from webhook.model.names import SYSTEM_NAMESPACE
 from webhook.policy.ledger import has_journal_room
 from webhook.runtime.metrics import LEDGER_WRITES
 from webhook.runtime.waiting import signalled
@@ -116,7 +115,7 @@ class JournalWriter:
 
     async def _write(self) -> None:
         if self._version is None:
-            stored = await self._client.get(JOURNALS, self.name, SYSTEM_NAMESPACE)
+            stored = await self._client.get(JOURNALS, self.name, self._client.system_namespace)
             self._version = stored.version if stored else 0
         self._serial += 1
         self._unwritten, self._is_due, self._is_untidy = 0, False, False
@@ -124,7 +123,7 @@ class JournalWriter:
         withdrawn = set(self._withdrawn)
         metadata = {
             "name": self.name,
-            "namespace": SYSTEM_NAMESPACE,
+            "namespace": self._client.system_namespace,
             # So that a write which timed out cannot land after a later one. A missing Lease is created.
             "resourceVersion": str(self._version or ""),
             "labels": {JOURNAL_LABEL: self._topic},

@@ -40,11 +40,19 @@ def _merged(base: M, overrides: M) -> M:
     return base.but(**changes)
 
 
+class Surge(Model):
+    """Room for replacements, beyond the totals."""
+
+    pods: int = Field(default=0, ge=0, le=32)
+    seconds: int = Field(default=600, ge=1, le=86_400)
+
+
 class PlanSpec(Model):
     per_container: dict[str, Size] = {}
     total: dict[str, Size] = {}
     defaults: dict[str, Size] = {}
     helper_defaults: dict[str, Size] = {}
+    surge: Surge = Surge()
     max_priority: int | None = Field(default=None, ge=-(2**31), lt=2**31)
     weight: int | None = Field(default=None, ge=1, le=MAX_WEIGHT)
     prices: Prices = Prices()

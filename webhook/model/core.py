@@ -9,6 +9,7 @@ from webhook.model.base import Model, Object, OwnerReference
 from webhook.model.labels import LabelSelector
 from webhook.model.names import ACCOUNT_LABEL, EXEMPT_NAMESPACES
 from webhook.model.pod import ClaimSpec
+from webhook.model.quantity import Quantity
 
 
 class Namespace(Object):
@@ -26,8 +27,13 @@ class Secret(Object):
     data: dict[str, str] = {}
 
 
+class ClaimStatus(Model):
+    allocated_resources: dict[str, Quantity] = Field(default_factory=dict)
+
+
 class VolumeClaim(Object):
     spec: ClaimSpec = ClaimSpec()
+    status: ClaimStatus = ClaimStatus()
 
 
 class PriorityClass(Object):

@@ -20,11 +20,12 @@ _INTENTS, _WITHDRAWN, _SEAL = "berth.mcp/intents", "berth.mcp/withdrawn", "berth
 
 class Target(StrEnum):
     POD = "pod"
+    CLAIM = "claim"
     ACCOUNT = "account"
 
 
 class Intent(NamedTuple):
-    """A write that Berth is about to allow: a create, a resize, a bind, or a change to an Account."""
+    """A write that Berth is about to allow: a new or larger pod or claim, a bind, or an Account's change."""
 
     id: str
     scope: str

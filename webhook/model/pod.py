@@ -170,6 +170,10 @@ def _cron_job_of(job: str, pod_created: datetime | None) -> str | None:
     return match[1] if -60 <= minutes_late <= 366 * 24 * 60 else None
 
 
+# By the label that holds the suffix of their ReplicaSets' names. The second is Argo's.
+_MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
+
+
 class Pod(Object):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
@@ -181,14 +185,21 @@ class Pod(Object):
     @property
     def workload(self) -> str:
         """What a user applied to get this pod, as KIND/NAME."""
-        owner, suffix = self.controller, self.metadata.labels.get("pod-template-hash")
+        owner = self.controller
         if owner is None or owner.kind == "ConfigMap":
             return f"Pod/{self.name}"
-        if owner.kind == "ReplicaSet" and suffix:
-            return f"Deployment/{owner.name.removesuffix(f'-{suffix}')}"
+        for label, kind in _MAKERS_OF_REPLICA_SETS.items():
+            if owner.kind == "ReplicaSet" and (suffix := self.metadata.labels.get(label)):
+                return f"{kind}/{owner.name.removesuffix(f'-{suffix}')}"
         if owner.kind == "Job" and (cron_job := _cron_job_of(owner.name, self.metadata.creation_timestamp)):
             return f"CronJob/{cron_job}"
         return f"{owner.kind}/{owner.name}"
+
+    @property
+    def revision(self) -> str:
+        """It differs between a workload's pods that were made from different templates."""
+        owner = self.controller
+        return owner.uid[:64] + self.metadata.labels.get("controller-revision-hash", "") if owner else ""
 
     def with_spec(self, **changes: object) -> "Pod":
         return self.but(spec=self.spec.but(**changes))

@@ -33,3 +33,5 @@ CACHE_AGE = Gauge("berth_cache_age_seconds", "Time since a cache last heard from
 CERTIFICATE_EXPIRY = Gauge(
     "berth_certificate_expiry_timestamp_seconds", "When a certificate in use expires", ["certificate"]
 )
+REPLACEMENTS = Counter("berth_replacements_total", "Pods admitted on a plan's surge")
+SURGE_EXPIRED = Counter("berth_replacements_expired_total", "Replacements deleted at their deadline")

@@ -13,6 +13,7 @@ from webhook.model.workload import Share, Workload
 from webhook.policy.injection.inject import Injection, inject
 from webhook.policy.pod_policy import PodPolicy, Reason, Violation
 from webhook.policy.quota import caps
+from webhook.policy.quota.surge import fits_in_place_of, has_surge
 from webhook.policy.quota.verdict import Verdict, judge_create, listed, refusal_message
 from webhook.policy.scheduling.nodes import qualify
 
@@ -129,6 +130,16 @@ def _old_pods(own: Amounts, replicas: int) -> tuple[int, Amounts]:
     return replicas, {name: value * replicas // count for name, value in own.items()}
 
 
+def _last_is_replacement(
+    allowance: PlanSpec, used: Amounts, old: Amounts, old_count: int, each: Amounts, needed: int
+) -> bool:
+    """Whether all but one of the `needed` new pods fit, and that one fits in place of an old pod."""
+    one_old = {name: value // old_count for name, value in old.items()} if old_count else each
+    before = total([used, _scaled(each, needed - 1)])
+    others_fit = _room_for(allowance, used, each, needed - 1) == needed - 1
+    return others_fit and fits_in_place_of(allowance, before, one_old, each)
+
+
 def _if_running(
     workload: Workload, policy: PodPolicy, used: Amounts, own: Amounts, nodes: Sequence[Node] | None
 ) -> Forecast:
@@ -149,6 +160,12 @@ def _if_running(
     needed = replicas + 1 - old_count
     surges = admitted == replicas and _must_surge(workload, replicas)
     is_stuck = surges and _room_for(policy.allowance, total([others, old]), each, needed) < needed
+    later_stalls = surges and room == replicas
+    if (allowance := policy.allowance) and has_surge(allowance):
+        later_stalls = False
+        is_stuck = is_stuck and not _last_is_replacement(
+            allowance, total([others, old]), old, old_count, each, needed
+        )
     if is_stuck or (admitted < replicas and workload.spec.strategy.type != "Recreate"):
         held = largest([held, old])
     return Forecast(
@@ -160,7 +177,7 @@ def _if_running(
         refusal=refusal_message(verdict, policy) if admitted < replicas else None,
         charge=each,
         used_after=total([others, held]),
-        rollout_stalls=is_stuck or (surges and room == replicas),
+        rollout_stalls=is_stuck or later_stalls,
         held=held,
         violations=verdict.violations if admitted < replicas else (),
     )

@@ -15,9 +15,10 @@ from webhook.policy.injection.patch import json_patch
 from webhook.policy.pod_policy import PodPolicy, Reason, Violation
 from webhook.policy.quota import caps
 from webhook.policy.quota.priority import check_priority
+from webhook.policy.quota.refusal import worded
+from webhook.policy.quota.surge import NoSurge
 
 MAX_LISTED = 5
-MAX_VIOLATIONS = 100
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Verdict:
     """What the pod needs of its account's totals. None when that is nothing new, or cannot be known."""
     exhausted: tuple[str, ...] = ()
     """The totals that have no room for it."""
+    no_surge: NoSurge | None = None
 
     def against_totals(self, allowance: PlanSpec, before: Amounts, after: Amounts) -> "Verdict":
         short = caps.shortfalls(allowance, before, after)
@@ -106,15 +108,15 @@ def refusal_message(
 
     `terminating` names the account's pods that are on their way out, and `pending` counts its intents.
     """
-    sentences = [violation.message for violation in verdict.violations[:MAX_VIOLATIONS]]
-    if len(verdict.violations) > MAX_VIOLATIONS:
-        sentences.append(f"There are {len(verdict.violations) - MAX_VIOLATIONS} more")
+    sentences = []
     reasons = {violation.reason for violation in verdict.violations}
     if policy.allowance and reasons & {Reason.QUOTA, Reason.PER_CONTAINER}:
         if defaults := _defaults_at_fault(verdict):
             sentences.append(f"Containers without limits get the plan's defaults: {listed(defaults)}")
         if verdict.exhausted and terminating:
             sentences.append(f"Terminating pods hold their room until they are gone: {listed(terminating)}")
+        if verdict.no_surge:
+            sentences.append(verdict.no_surge.value)
         if verdict.exhausted and pending:
             sentences.append(
                 f"Room is held for requests that are in flight or failed elsewhere ({pending}), "
@@ -125,7 +127,4 @@ def refusal_message(
         )
         free = ", delete pods that the account no longer needs" if verdict.exhausted else ""
         sentences.append(f"{lower}{free}, or ask an administrator for a larger plan")
-    text = ". ".join(sentences) + "."
-    if policy.tenant is None:
-        return text
-    return f"Refused for account {policy.tenant.name!r} on plan {policy.tenant.spec.plan!r}. {text}"
+    return worded(verdict.violations, policy, sentences)

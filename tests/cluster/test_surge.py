@@ -1,0 +1,169 @@
+"""A full account can still replace its pods, and can keep no extra one that way."""
+
+import pytest
+
+from tests.harness import objects
+from tests.harness.load import at_once, codes, peak, pod_writer
+from tests.harness.objects import PARKED, manifest, pod, small, unique, workload
+from tests.harness.waiting import becomes, eventually
+
+SLOW_TO_STOP = {"sandbox.berth.mcp/deletion-delay": "600"}
+
+
+def images(cluster, namespace):
+    return sorted(each["spec"]["containers"][0]["image"] for each in cluster.list("Pod", namespace))
+
+
+def set_image(cluster, deployment, image):
+    changes = {"spec": {"template": {"spec": {"containers": [{"name": "main", "image": image}]}}}}
+    reply = cluster.patch(deployment, changes, style="strategic-merge")
+    assert reply.ok, reply.message
+    return reply
+
+
+def forged(namespace, revision, cpu="10m", label="pod-template-hash", **more):
+    """A pod that claims to be of one revision of a workload. The owner's group keeps the collector away."""
+    made = pod(namespace, small(cpu=cpu), labels={label: revision}, **(more or PARKED))
+    owner = {"kind": "ReplicaSet", "name": f"web-{revision}", "uid": revision, "controller": True}
+    made["metadata"]["ownerReferences"] = [{"apiVersion": "example.com/v1", **owner}]
+    return made
+
+
+def full(cluster, count=1, pods=1, seconds=600, **options):
+    overrides = {"total": {"cpu": f"{10 * count}m"}, "surge": {"pods": pods, "seconds": seconds}}
+    tenant = cluster.tenant("enterprise", overrides=overrides)
+    return tenant, [cluster.create(forged(tenant.namespace, "v1", **options)) for _ in range(count)]
+
+
+def admitted(cluster, made):
+    """A controller's pod is refused from the caches, and its controller tries again."""
+    return eventually(lambda: cluster.post(made).must())
+
+
+def test_a_deployment_that_fills_free_rolls_out_and_back_but_does_not_scale_up(cluster):
+    tenant = cluster.tenant("free")
+    deployment = cluster.create(workload("Deployment", tenant.namespace))
+    becomes(lambda: images(cluster, tenant.namespace), [objects.IMAGE])
+
+    with cluster.watching("Pod", tenant.namespace) as events:
+        for image in ("example.com/server:2", objects.IMAGE):
+            assert set_image(cluster, deployment, image).warnings == []
+            becomes(lambda: images(cluster, tenant.namespace), [image])
+        cluster.patch(deployment, {"spec": {"replicas": 2}}).must()
+        eventually(lambda: "exceeded quota" in str(cluster.reread(deployment)["status"]))
+
+    assert sum(each["type"] == "ADDED" for each in events) == 2
+    becomes(lambda: cluster.get("Lease", f"berth-surge-{tenant.name}", "berth-system"), None)
+
+
+def test_a_rollout_of_three_goes_on_whichever_old_pod_is_stopped(cluster):
+    tenant = cluster.tenant("pro", overrides={"total": {"cpu": "30m"}})
+
+    with cluster.watching("Pod", tenant.namespace) as events:
+        deployment = cluster.create(workload("Deployment", tenant.namespace, small(), replicas=3))
+        becomes(lambda: cluster.reread(deployment)["status"].get("readyReplicas"), 3)
+        set_image(cluster, deployment, "example.com/server:2")
+        becomes(lambda: images(cluster, tenant.namespace), ["example.com/server:2"] * 3, 60)
+
+    assert peak(events, lambda _: {"pods": 1})["pods"] == 4
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "Job"])
+def test_an_evicted_pod_that_is_slow_to_stop_is_replaced_at_once(cluster, kind):
+    tenant = cluster.tenant("free")
+    made = workload(kind, tenant.namespace)
+    made["spec"]["template"]["metadata"]["annotations"] = SLOW_TO_STOP
+    made["spec"] |= {"backoffLimit": 9} if kind == "Job" else {}
+    cluster.create(made)
+    [old] = eventually(lambda: cluster.list("Pod", tenant.namespace))
+    cluster.running(old)
+    name = old["metadata"]["name"]
+
+    eviction = manifest("policy/v1", "Eviction", name, tenant.namespace)
+    cluster.call("POST", f"/api/v1/namespaces/{tenant.namespace}/pods/{name}/eviction", eviction).must()
+
+    if kind == "Job":  # Its controller would first wait out ten seconds of back-off.
+        again = pod(tenant.namespace, **PARKED)
+        again["metadata"]["ownerReferences"] = old["metadata"]["ownerReferences"]
+        admitted(cluster, again)
+    else:
+        becomes(lambda: len(cluster.list("Pod", tenant.namespace)), 2)
+
+
+def test_a_pod_whose_grace_period_outlasts_the_surge_is_not_replaced(cluster):
+    tenant, [old] = full(cluster, seconds=60, annotations=SLOW_TO_STOP)
+    cluster.running(old)
+
+    cluster.delete(old, gracePeriodSeconds=120).must()
+    assert cluster.dry_run(forged(tenant.namespace, "v2")).code == 403
+
+    cluster.delete(old, gracePeriodSeconds=30).must()
+    assert cluster.dry_run(forged(tenant.namespace, "v1")).ok
+
+
+def test_argos_rollouts_surge_too(cluster):
+    label = "rollouts-pod-template-hash"
+    tenant, _ = full(cluster, label=label)
+
+    admitted(cluster, forged(tenant.namespace, "v2", label=label))
+
+
+def test_forged_owners_racing_over_three_replicas_get_only_the_plans_surge(cluster):
+    tenant, _ = full(cluster, count=5, pods=2)
+    user = pod_writer(cluster)
+
+    def count_after_a_burst():
+        replies = at_once(user.post, [forged(tenant.namespace, unique("v")) for _ in range(20)])
+        assert codes(replies).keys() <= {201, 403, 429}
+        return len(cluster.list("Pod", tenant.namespace))
+
+    eventually(lambda: count_after_a_burst() >= 7)
+    assert count_after_a_burst() == 7
+    assert "surge is in use" in cluster.dry_run(forged(tenant.namespace, "v9")).refusal()
+
+
+def test_a_replacement_must_fit_in_the_old_pods_place_or_be_no_larger(cluster):
+    tenant, _ = full(cluster, count=2)
+
+    assert "even in place of" in cluster.dry_run(forged(tenant.namespace, "v2", "11m")).refusal()
+    assert cluster.dry_run(forged(tenant.namespace, "v1")).code == 403
+    cluster.patch(tenant.account, {"spec": {"overrides": {"total": {"cpu": "5m"}}}}).must()
+    admitted(cluster, forged(tenant.namespace, "v2"))
+
+
+def test_a_replacement_that_outstays_its_time_is_deleted_whatever_its_tenant_does(cluster):
+    tenant, [old] = full(cluster, seconds=2)
+    stubborn = {"annotations": SLOW_TO_STOP, "terminationGracePeriodSeconds": 86_400}
+    extra = cluster.running(admitted(cluster, forged(tenant.namespace, "v2", **stubborn)))
+
+    cluster.patch(extra, {"metadata": {"ownerReferences": None, "labels": None}}).must()
+
+    becomes(lambda: cluster.reread(extra)["metadata"].get("deletionGracePeriodSeconds"), 30)
+    [event] = eventually(lambda: cluster.list("Event", tenant.namespace, fieldSelector="reason=SurgeExpired"))
+    assert "Deployment/web" in event["message"]
+    assert "surge is in use" in cluster.dry_run(forged(tenant.namespace, "v3")).refusal()
+    cluster.delete(extra, gracePeriodSeconds=0).must()
+    assert "gets no more surge" in cluster.dry_run(forged(tenant.namespace, "v2")).refusal()
+    assert cluster.dry_run(forged(tenant.namespace, "v3")).ok
+    assert "deletionTimestamp" not in cluster.reread(old)["metadata"]
+
+
+def test_a_replacement_that_has_come_to_fit_is_kept(cluster, sandbox):
+    tenant, _ = full(cluster, seconds=1)
+    with sandbox.frozen("controller"):
+        extra = admitted(cluster, forged(tenant.namespace, "v2"))
+        cluster.patch(tenant.account, {"spec": {"overrides": {"total": {"cpu": "20m"}}}}).must()
+
+    becomes(lambda: cluster.get("Lease", f"berth-surge-{tenant.name}", "berth-system"), None)
+
+    assert cluster.reread(extra)
+
+
+def test_a_plan_without_surge_has_none_and_says_that_a_rollout_would_stall(cluster):
+    plan = cluster.own(objects.plan(unique("plan"), total={"cpu": "10m"}))
+    tenant = cluster.tenant(plan["metadata"]["name"])
+    cluster.create(forged(tenant.namespace, "v1"))
+
+    assert cluster.dry_run(forged(tenant.namespace, "v2")).code == 403
+    other = cluster.tenant(plan["metadata"]["name"])
+    assert "would stall" in cluster.dry_run(workload("Deployment", other.namespace, small())).warnings[0]

@@ -1,0 +1,66 @@
+"""What a volume claim is charged."""
+
+import pytest
+
+from tests.harness import objects
+from webhook.cluster.accounts import charged
+from webhook.model.account import AccountSpec, PlanSpec
+from webhook.model.core import VolumeClaim
+from webhook.model.pod import Pod
+from webhook.policy.pod_policy import PodPolicy, Reason, Tenant
+from webhook.policy.quota.refusal import claim_refusal_message
+from webhook.policy.quota.storage import check_claim, check_leftovers, claimed, storage_charge
+
+PLAN = PlanSpec.model_validate({"total": {"storage": "10"}})
+
+
+def server(**more):
+    made = objects.pod("ns", name="server", volumes=[objects.ephemeral_volume("tmp", "4"), {"name": "other"}])
+    made["metadata"]["uid"] = "its-uid"
+    return Pod.model_validate(made | more)
+
+
+def claim(size, name="server-tmp", owner_uid="its-uid", **more):
+    made = objects.claim("ns", size, name=name)
+    owner = {"kind": "Pod", "name": "server", "uid": owner_uid, "controller": True}
+    made["metadata"]["ownerReferences"] = [owner] if owner_uid else []
+    return claimed(VolumeClaim.model_validate(made | more))
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "owner_uid", "expected"),
+    [
+        ("server-tmp", "4", "its-uid", 0),
+        ("server-tmp", "7", "its-uid", 3),
+        ("server-tmp", "4", "a namesake's", 4),
+        ("server-tmp", "4", None, 4),
+        ("server-other", "4", "its-uid", 4),
+    ],
+)
+def test_only_what_a_pod_is_charged_for_is_left_out(name, size, owner_uid, expected):
+    charge = storage_charge(name, claim(size, name, owner_uid), charged(server()))
+
+    assert charge.get("storage", 0) == 1000 * expected
+
+
+def test_a_claim_counts_in_full_once_its_pod_does_not():
+    for pod in (None, charged(server(status={"phase": "Failed"}))):
+        assert storage_charge("server-tmp", claim("4"), pod) == {"storage": 4000}
+
+
+def test_a_claim_that_has_grown_stays_charged_when_its_request_is_lowered():
+    assert claim("4", status={"allocatedResources": {"storage": "9"}}).size == 9000
+
+
+def test_an_absurd_claim_and_one_that_takes_a_pod_as_its_owner_are_refused():
+    violations = list(check_claim(claim("1e99"), claim("4", owner_uid=None)))
+
+    assert [each.reason for each in violations] == [Reason.TOO_LARGE, Reason.CONFLICT]
+    assert not list(check_claim(claim("5"), claim("4")))
+    message = claim_refusal_message(violations, PodPolicy(Tenant("acme", AccountSpec(), PLAN)))
+    assert message.endswith("on plan 'free'. For more, run: berth explain account/acme")
+
+
+def test_an_account_that_is_over_in_storage_gets_no_more_ephemeral_claims():
+    assert [each.resource for each in check_leftovers(server(), PLAN, {"storage": 10_001})] == ["storage"]
+    assert not list(check_leftovers(server(), PLAN, {"storage": 10_000}))

@@ -1,0 +1,109 @@
+"""The accounts' surge records, and what the caches say of the pods in them."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from webhook.cluster import kinds
+from webhook.cluster.cache import Cache
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError
+from webhook.cluster.policy_cache import PolicyCache
+from webhook.ledger.journals import INTENT_SECONDS
+from webhook.ledger.usage import AccountUsage
+from webhook.model.account import PlanSpec
+from webhook.model.base import Key, Object
+from webhook.model.quantity import Amounts, excess
+from webhook.model.surge import SURGE_LABEL, SURGE_PREFIX, Pair, SurgeRecord, read_surge_record
+from webhook.policy.quota import surge
+from webhook.policy.quota.surge import Newcomer, NoSurge
+
+_RECORDS = kinds.LEASES.read_as(Object)
+
+
+def is_young(pair: Pair) -> bool:
+    """For a process that hears no intents: whether the replacement may yet be stored. Clocks may differ."""
+    return time.time() < pair.admitted_at + 2 * INTENT_SECONDS
+
+
+class Replacements:
+    """A record is written conditionally, so replicas that race for an account's surge take turns."""
+
+    def __init__(self, client: Client, policies: PolicyCache, usage: AccountUsage) -> None:
+        self._client = client
+        self._policies = policies
+        self._usage = usage
+        self._namespace = client.system_namespace
+        self.records = Cache(
+            client,
+            _RECORDS,
+            read_surge_record,
+            name="surge",
+            namespace=self._namespace,
+            labelSelector=f"{SURGE_LABEL}=true",
+        )
+
+    def cached(self, account: str) -> SurgeRecord:
+        return self.records.get(SURGE_PREFIX + account, self._namespace) or SurgeRecord()
+
+    async def read(self, account: str) -> SurgeRecord:
+        lease = await self._client.get(_RECORDS, SURGE_PREFIX + account, self._namespace)
+        return read_surge_record(lease) if lease else SurgeRecord()
+
+    async def write(self, account: str, record: SurgeRecord) -> bool:
+        """False if someone else has written it since it was read."""
+        lease = _RECORDS.manifest(record.metadata(account) | {"namespace": self._namespace})
+        try:
+            if record.pairs or record.barred:
+                await (self._client.replace if record.version else self._client.create)(_RECORDS, lease)
+            else:
+                key, unchanged = Key(self._namespace, SURGE_PREFIX + account), str(record.version)
+                await self._client.delete(_RECORDS, key, preconditions={"resourceVersion": unchanged})
+        except ApiError as error:
+            if error.is_conflict:
+                return False
+            raise
+        return True
+
+    def counted(self, account: str, pairs: Iterable[Pair]) -> surge.Counted:
+        """The pods that the account is charged for, in the namespaces of these pairs."""
+        pods = self._usage.pods
+        return {
+            pod.uid: pod
+            for namespace in {pair.lineage.namespace for pair in pairs}
+            if self._policies.account_of(namespace) == account
+            for key in pods.keys_of(namespace)
+            if (pod := pods.items[key]).amounts
+        }
+
+    def settled(self, account: str, record: SurgeRecord, is_coming: Callable[[Pair], bool]) -> SurgeRecord:
+        def is_late(pair: Pair) -> bool:
+            return self._usage.pods.position_of(pair.lineage.namespace) < pair.pods_version
+
+        counted = self.counted(account, record.pairs)
+        return record.but(pairs=surge.still_open(record.pairs, counted, is_late, is_coming))
+
+    def pair_up(
+        self,
+        account: str,
+        allowance: PlanSpec,
+        newcomer: Newcomer,
+        used: Amounts,
+        record: SurgeRecord,
+        *,
+        may_stay_over: bool = True,
+    ) -> Pair | NoSurge | None:
+        """`record` is settled. None if the pod has none to replace."""
+        lineage, now = newcomer.lineage, time.time()
+        # Under a name that is taken, `used` would lack a pod that the pairs count on.
+        if not surge.has_surge(allowance) or self._usage.pods.get(newcomer.name, lineage.namespace):
+            return None
+        siblings = (pod for _, pod in self._usage.pods_of(lineage.namespace, lineage.workload))
+        if not (old := surge.replaceable(newcomer, siblings, now + allowance.surge.seconds)):
+            return None
+        used = excess(used, surge.overlap(record.pairs, self.counted(account, record.pairs)))
+        return surge.pair_up(newcomer, old, record, allowance, used, may_stay_over=may_stay_over, now=now)
+
+    def would_admit(self, account: str, allowance: PlanSpec, newcomer: Newcomer) -> bool:
+        """By the caches, for a process that grants nothing."""
+        record = self.settled(account, self.cached(account), is_young)
+        return isinstance(self.pair_up(account, allowance, newcomer, self._usage.used(account), record), Pair)

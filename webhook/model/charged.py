@@ -1,0 +1,29 @@
+"""What the servers keep of each pod and volume claim: little, since they keep every one in the cluster."""
+
+from typing import NamedTuple
+
+from webhook.model.quantity import Amounts
+
+
+class Charged(NamedTuple):
+    uid: str
+    version: int
+    amounts: Amounts
+    """Empty once the pod has stopped counting."""
+    until: float
+    """Finite for a terminating pod that still counts."""
+    workload: str
+    revision: str
+    grace_ends: float
+    """Finite for a terminating pod."""
+    claims: tuple[tuple[str, int], ...]
+    """The name and size of each ephemeral claim."""
+
+
+class Claimed(NamedTuple):
+    uid: str
+    version: int
+    size: int
+    pod: str
+    """The pod whose ephemeral claim this says it is, if any."""
+    pod_uid: str

@@ -1,0 +1,63 @@
+"""What a PersistentVolumeClaim counts for. A pod's ephemeral claims are in its `disk`, and count once."""
+
+from collections.abc import Iterator
+
+from webhook.model.account import PlanSpec
+from webhook.model.charged import Charged, Claimed
+from webhook.model.core import VolumeClaim
+from webhook.model.formats import format_limit
+from webhook.model.names import STORAGE
+from webhook.model.pod import Pod
+from webhook.model.quantity import CEILING, Amounts
+from webhook.policy.pod_policy import Reason, Violation
+
+
+def ephemeral_claims(pod: Pod) -> tuple[tuple[str, int], ...]:
+    """The claims that Kubernetes makes for the pod, with their sizes."""
+    return tuple(
+        (f"{pod.name}-{each.name}", each.ephemeral.volume_claim_template.spec.size)
+        for each in pod.spec.volumes
+        if each.ephemeral
+    )
+
+
+def claimed(claim: VolumeClaim) -> Claimed:
+    """A volume that has grown stays charged at that size, even if the request is lowered again."""
+    size, owner = max(claim.spec.size, claim.status.allocated_resources.get(STORAGE, 0)), claim.controller
+    if owner and owner.kind == "Pod" and claim.name.startswith(f"{owner.name}-"):
+        return Claimed(claim.metadata.uid, claim.version, size, owner.name, owner.uid[:64])
+    return Claimed(claim.metadata.uid, claim.version, size, "", "")
+
+
+def storage_charge(name: str, claim: Claimed, pod: Charged | None) -> dict[str, int]:
+    """`pod` is the one that the claim names. Only what that pod is charged for now is left out."""
+    is_its_own = pod and pod.amounts and pod.uid == claim.pod_uid
+    size = claim.size - (dict(pod.claims).get(name, 0) if pod and is_its_own else 0)
+    return {STORAGE: size} if size > 0 else {}
+
+
+def check_claim(claim: Claimed, old: Claimed | None) -> Iterator[Violation]:
+    if claim.size >= CEILING:
+        yield Violation(Reason.TOO_LARGE, "requests.storage is out of range: it must be below 1e30")
+    # Else it could leave `storage` for as long as that pod lives, and come back on top of a full total.
+    if old and claim.pod and (claim.pod, claim.pod_uid) != (old.pod, old.pod_uid):
+        yield Violation(
+            Reason.CONFLICT,
+            f"A claim that exists cannot become an ephemeral claim of the pod {claim.pod!r}; "
+            "leave its ownerReferences as they were",
+        )
+
+
+def check_leftovers(pod: Pod, allowance: PlanSpec, used: Amounts) -> Iterator[Violation]:
+    """An ephemeral claim that outlives its pod's charge joins `storage`, and nothing can refuse that.
+
+    So an account that is over in storage gets no more such claims, or it could pile them up.
+    """
+    cap, held = allowance.cap(STORAGE), used.get(STORAGE, 0)
+    if cap is not None and held > cap and (size := pod.spec.ephemeral_claims_size):
+        message = (
+            f"The pod has an ephemeral volume, and the account's claims take {format_limit(STORAGE, held)} "
+            f"of its {format_limit(STORAGE, cap)} of storage; "
+            "those of finished pods count until they are deleted"
+        )
+        yield Violation(Reason.QUOTA, message, STORAGE, size, 0, cap)
