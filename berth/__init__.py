@@ -1,20 +1,78 @@
 """Berth's Python API. The names here are public, and nothing under `webhook` is."""
 
+from webhook.api.access import Access, Subject
+from webhook.api.account_spec import Rule
+from webhook.api.account_writes import AccountChange
+from webhook.api.accounts import AccountDeletion, Accounts
 from webhook.api.berth import Berth
 from webhook.api.bills import AccountBill, Bill
+from webhook.api.check.checker import Checker
+from webhook.api.check.results import Check, InvalidLimit, SizeCheck, Violation, WorkloadCheck
+from webhook.api.container_usage import AccountUsage, ContainerUsage, HourlyPeak, Measure
+from webhook.api.explain.findings import Explanation, Finding
+from webhook.api.limit_format import Limit
+from webhook.api.limits import LimitDeletion, LimitPage, Limits
+from webhook.api.pools import Pool, ResourceSnapshot
+from webhook.api.quota import AccountQuota, Total
+from webhook.api.refusals import Refusal
+from webhook.api.report import AccountReport, Alert, Oversized, Report
+from webhook.api.resources import Publication, PublishedResource, Resources, Withdrawal
+from webhook.api.samples import Recording
+from webhook.api.simulation import Impact
+from webhook.api.usage import Usage
 from webhook.cluster.errors import ApiError, NoCredentials
 from webhook.model.errors import AlreadyExists, BadInput, BerthError, Incomplete, NotFound, Refused
+from webhook.policy.pod_policy import Reason
 
 __all__ = [
+    "Access",
     "AccountBill",
+    "AccountChange",
+    "AccountDeletion",
+    "AccountQuota",
+    "AccountReport",
+    "AccountUsage",
+    "Accounts",
+    "Alert",
     "AlreadyExists",
     "ApiError",
     "BadInput",
     "Berth",
     "BerthError",
     "Bill",
+    "Check",
+    "Checker",
+    "ContainerUsage",
+    "Explanation",
+    "Finding",
+    "HourlyPeak",
+    "Impact",
     "Incomplete",
+    "InvalidLimit",
+    "Limit",
+    "LimitDeletion",
+    "LimitPage",
+    "Limits",
+    "Measure",
     "NoCredentials",
     "NotFound",
+    "Oversized",
+    "Pool",
+    "Publication",
+    "PublishedResource",
+    "Reason",
+    "Recording",
+    "Refusal",
     "Refused",
+    "Report",
+    "ResourceSnapshot",
+    "Resources",
+    "Rule",
+    "SizeCheck",
+    "Subject",
+    "Total",
+    "Usage",
+    "Violation",
+    "Withdrawal",
+    "WorkloadCheck",
 ]

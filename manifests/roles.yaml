@@ -40,6 +40,8 @@ rules:
   - {apiGroups: [berth.mcp], resources: [statements], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, create, patch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
+  # To learn whether an account's tenants were granted access, when its namespaces change.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [""], resources: [pods, nodes, events, configmaps, persistentvolumeclaims], verbs: [get, list]}
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}

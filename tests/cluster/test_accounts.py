@@ -33,7 +33,6 @@ def test_create_labels_the_namespaces_and_enforces_when_they_are_empty(cluster, 
     )
 
     cluster.create(pod(new, container("main", "1", "2Gi", "10Gi"), **PARKED))
-    becomes(lambda: cluster.get("Account", name).get("status", {}).get("used", {}).get("cpu"), "1")
     shown = admin.berth("account", "get", name, "-ojson").json()
     assert {key: shown[key] for key in shown if key.startswith(("max", "used")) and key != "used"} == {
         "maxCpuPerContainer": 2000,
@@ -95,7 +94,7 @@ def test_update_changes_what_it_is_told_and_an_empty_value_removes(cluster, admi
     assert cluster.reread(tenant.account)["spec"] == {
         "plan": "pro",
         "mode": "enforce",
-        "overrides": {"total": {"cpu": "6", "pods": "3"}},
+        "overrides": {"total": {"cpu": "6", "pods": 3}},
         "resourceLimitRules": [
             {"selector": {"matchLabels": {"app": "a", "tier": "b"}}, "resourceLimit": "small"}
         ],
@@ -137,7 +136,7 @@ def test_mistakes_are_refused_with_nothing_half_done(cluster, admin, name):
     assert "total cannot cap cpus" in create("--override=total.cpus=1").failure()
     assert "'lots' is not a quantity" in create("--override=total.cpu=lots").failure(2)
     for size in ("total.memory", "defaults.disk"):
-        assert f"--override {size}: 16 is under 1Mi" in create(f"--override={size}=16").failure(2)
+        assert f"the override {size}: 16 is under 1Mi" in create(f"--override={size}=16").failure(2)
     assert (
         "give --mode enforce or --mode observe"
         in admin.berth("account", "update", other.name, "-n", free).failure()

@@ -144,7 +144,6 @@ def test_an_account_shows_what_is_charged_to_it_and_its_refusals(cluster):
     )
     cluster.create(workload("Deployment", tenant.namespace, replicas=3, pod_spec=PARKED))
     eventually(lambda: refusals(cluster, tenant.namespace))
-    eventually(lambda: cluster.used_cpu(tenant) == "500m")
 
     found = explained(cluster, f"account/{tenant.name}")
 

@@ -359,7 +359,7 @@ def test_a_tenant_sees_its_own_account_and_cannot_tell_anothers_container_from_n
         == f"error: {NOT_FOUND}\n"
     )
     assert "forbidden" in user.berth("account", "get", theirs.name).failure()
-    assert "forbidden" in user.berth("report").failure()
+    assert "forbidden" in user.berth("report", "--account", theirs.name).failure()
 
 
 def on_a_terminal(cluster, *arguments):

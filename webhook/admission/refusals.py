@@ -15,13 +15,12 @@ from webhook.cluster.events import event_manifest, write_event
 from webhook.cluster.trimming import MAX_NAME_LENGTH
 from webhook.model.base import Object
 from webhook.model.core import ObjectReference
+from webhook.model.names import REFUSAL_TOPIC, REFUSED, WOULD_REFUSE
 from webhook.policy.pod_policy import PodPolicy, Violation
 from webhook.runtime.recent import Recent
 
 log = logging.getLogger(__name__)
 
-TOPIC = "refusal"
-REFUSED, WOULD_REFUSE = "PodRefused", "PodWouldBeRefused"
 WRITES_PER_SECOND = 5
 # Beyond this many subjects in a namespace within the window, the rest share one Event.
 MAX_SUBJECTS, WINDOW_SECONDS = 10, 600
@@ -79,7 +78,7 @@ class RefusalRecorder:
             return
         subject = self._subject(namespace, request.kind.kind, request.object)
         event = event_manifest(
-            subject, WOULD_REFUSE if observed else REFUSED, message, topic=TOPIC, identity=subject.uid
+            subject, WOULD_REFUSE if observed else REFUSED, message, topic=REFUSAL_TOPIC, identity=subject.uid
         )
         pending = self._pending.setdefault(namespace, {})
         earlier = pending.get(name := event["metadata"]["name"])

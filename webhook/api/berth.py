@@ -2,49 +2,92 @@
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from os import PathLike, fspath
 
+from webhook.api.accounts import Accounts
 from webhook.api.arguments import checked, distinct_names
 from webhook.api.bills import Bill, read_bill
+from webhook.api.check.checker import Checker
+from webhook.api.explain.findings import Explanation, Reader
+from webhook.api.explain.subjects import explain
+from webhook.api.limits import Limits
+from webhook.api.refusals import Refusal, recent_refusals
+from webhook.api.report import Report, gather_report
 from webhook.api.resources import Resources
-from webhook.cluster.client import Client, connect
+from webhook.api.usage import Usage
+from webhook.cluster.client import Client
 from webhook.cluster.credentials import Target
+from webhook.cluster.listing import Listing
+from webhook.cluster.location import connect_to_berth
 from webhook.cluster.resolve import Settings
 from webhook.model.labels import check_object_name
-from webhook.model.names import SCHEDULER, SHARED_NAMESPACES
+from webhook.model.names import SCHEDULER, SYSTEM_NAMESPACE
 
 
-def _settings(shared_namespaces: Iterable[str], scheduler_name: str) -> Settings:
-    names = distinct_names(shared_namespaces, "shared_namespaces")
-    return Settings(
-        tuple(checked(check_object_name, name) for name in names), checked(check_object_name, scheduler_name)
-    )
+def settings_for(
+    client: Client | None, shared_namespaces: Iterable[str] | None, scheduler_name: str
+) -> Settings:
+    shared = None
+    if shared_namespaces is not None:
+        names = distinct_names(shared_namespaces, "shared_namespaces")
+        shared = tuple(checked(check_object_name, name) for name in names)
+    home = client.system_namespace if client else SYSTEM_NAMESPACE
+    return Settings.of(home, shared, checked(check_object_name, scheduler_name))
 
 
-class Berth:
+class Berth(Checker):
     """A connection to a cluster that has Berth. It acts with the caller's own rights, and caches nothing."""
 
     def __init__(self, client: Client, settings: Settings | None = None) -> None:
         """Not public: use `connect`."""
+        super().__init__(client, settings or settings_for(client, None, SCHEDULER))
         self._client = client
+        self.namespace = client.namespace
+        """The caller's own: that of its kubeconfig's context, or of its pod."""
+        self.accounts = Accounts(client, self._settings)
+        self.limits = Limits(client, self._settings)
         self.resources = Resources(client)
+        self.usage = Usage(client)
 
     @classmethod
     @asynccontextmanager
     async def connect(
         cls,
         *,
-        kubeconfig: str | None = None,
+        kubeconfig: str | PathLike[str] | None = None,
         context: str | None = None,
-        shared_namespaces: Iterable[str] = SHARED_NAMESPACES,
+        shared_namespaces: Iterable[str] | None = None,
         scheduler_name: str = SCHEDULER,
     ) -> AsyncIterator["Berth"]:
         """Find the cluster as kubectl does, or in a pod use its ServiceAccount.
 
         Give the last two if Berth was installed with other values, so that answers agree with admission's.
         """
-        settings = _settings(shared_namespaces, scheduler_name)
-        async with connect(Target(kubeconfig, context)) as client:
-            yield cls(client, settings)
+        async with connect_to_berth(Target(fspath(kubeconfig) if kubeconfig else None, context)) as client:
+            yield cls(client, settings_for(client, shared_namespaces, scheduler_name))
+
+    @staticmethod
+    def offline(
+        *, shared_namespaces: Iterable[str] | None = None, scheduler_name: str = SCHEDULER
+    ) -> Checker:
+        """The two checks with no cluster: the manifests and the shipped plans are all there is."""
+        return Checker(None, settings_for(None, shared_namespaces, scheduler_name))
+
+    async def explain(self, subject: str, *, namespace: str | None = None) -> Explanation:
+        """`subject` is a pod's name, or KIND/NAME such as `deploy/search` or `account/acme`."""
+        return await explain(Reader(self._client, self._settings), subject, namespace or self.namespace)
+
+    async def refusals(
+        self, *, namespace: str | None = None, all_namespaces: bool = False
+    ) -> tuple[Refusal, ...]:
+        """Recent refusals, and those that observe mode held back, oldest first."""
+        listing = Listing(self._client)
+        scope = "" if all_namespaces else namespace or self.namespace
+        return await listing.complete(await recent_refusals(listing, scope))
+
+    async def report(self, account: str | None = None) -> Report:
+        """Without a name, all accounts, or the caller's own if it may not list them."""
+        return await gather_report(self._client, account)
 
     async def bill(self, account: str | None = None, *, month: str | None = None) -> Bill:
         """One account's month, or every account's. `month` is such as "2027-01", and by default this one."""

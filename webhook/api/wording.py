@@ -1,11 +1,10 @@
 """Phrases that several results share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from webhook.model.formats import format_count
 from webhook.policy.pod_policy import PodPolicy
 from webhook.policy.quota.verdict import listed
-from webhook.policy.scheduling.nodes import Qualification
 
 
 def describe_limit(policy: PodPolicy) -> str:
@@ -15,9 +14,9 @@ def describe_limit(policy: PodPolicy) -> str:
     return f"{policy.reference.name} ({found}), named by {policy.reference.via}"
 
 
-def describe_nodes(nodes: Qualification) -> str:
-    passed = f"{len(nodes.passed)} qualify" + (f" ({listed(nodes.passed)})" if nodes.passed else "")
-    return "; ".join([passed, *(f"{count} fail: {reason}" for reason, count in nodes.failures.most_common())])
+def describe_nodes(passed: Sequence[str], failures: Mapping[str, int]) -> str:
+    qualify = f"{len(passed)} qualify" + (f" ({listed(passed)})" if passed else "")
+    return "; ".join([qualify, *(f"{count} fail: {reason}" for reason, count in failures.items())])
 
 
 def describe_pods(counts: Mapping[str, int]) -> list[str]:

@@ -11,18 +11,15 @@ from typing import Any, TypeVar
 
 import typer
 
-from webhook.api.arguments import checked
 from webhook.api.berth import Berth
-from webhook.cli.flags import AllNamespaces, Context, Kubeconfig, Namespace
+from webhook.cli.flags import Context, Kubeconfig
 from webhook.cli.output import complain
 from webhook.cluster.client import Client
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import NoCredentials
 from webhook.cluster.location import connect_to_berth
-from webhook.model.errors import BadInput, BerthError, Incomplete, Refused
+from webhook.model.errors import BadInput, BerthError, Incomplete
 from webhook.runtime.waiting import run_event_loop
-
-__all__ = ["AllNamespaces", "BadInput", "Namespace", "Refused", "checked"]
 
 R = TypeVar("R")
 
@@ -75,7 +72,7 @@ def run(work: Awaitable[None]) -> None:
         raise typer.Exit(2 if isinstance(error, BadInput | NoCredentials) else 1) from None
 
 
-def _parameter(name: str, annotation: object, **default: Any) -> inspect.Parameter:
+def parameter(name: str, annotation: object, **default: Any) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, **default)
 
 
@@ -101,9 +98,9 @@ def with_target(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     ]
     parameters = [
         *(each.replace(kind=each.KEYWORD_ONLY) for each in flat),
-        _parameter("ctx", typer.Context),
-        _parameter("kubeconfig", Kubeconfig, default=None),
-        _parameter("context", Context, default=None),
+        parameter("ctx", typer.Context),
+        parameter("kubeconfig", Kubeconfig, default=None),
+        parameter("context", Context, default=None),
     ]
     wrapper.__dict__["__signature__"] = inspect.Signature(parameters)
     wrapper.__annotations__ = {each.name: each.annotation for each in parameters}

@@ -1,188 +1,25 @@
-"""Reading manifests from files, folders and standard input, keeping each one's place for error messages."""
+"""Reading manifests from files, folders and standard input."""
 
-import codecs
-import json
-import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from contextlib import nullcontext
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import cast
 
-import yaml
-from pydantic import BaseModel, ValidationError
-
-from webhook.cli.base import BadInput
-from webhook.model.base import describe_errors
-
-M = TypeVar("M", bound=BaseModel)
+from webhook.api.documents import MAX_BYTES, Document, check_objects, parse_documents
+from webhook.api.samples import MAX_LINE_BYTES
+from webhook.model.errors import BadInput
 
 SUFFIXES = (".yaml", ".yml", ".json")
-MAX_BYTES = 32 << 20
-# A few aliases can stand for billions of values, and libyaml follows any depth on the C stack.
-MAX_VALUES, MAX_DEPTH = 2_000_000, 100
-
-
-class _Loader(yaml.CSafeLoader):
-    """As kubectl reads YAML: a date, or a lone `=`, is text."""
-
-    yaml_implicit_resolvers = {
-        first: [each for each in resolvers if not each[0].endswith((":timestamp", ":value"))]
-        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-    }
-
-
-@dataclass(frozen=True)
-class Document:
-    content: dict[str, Any]
-    file: str
-    node: yaml.Node
-
-    @property
-    def kind(self) -> tuple[str, str]:
-        return str(self.content.get("apiVersion", "")), str(self.content.get("kind", ""))
-
-    def place(self, path: Iterable[int | str] = ()) -> str:
-        """FILE:LINE of the value at `path`, or of as much of the path as exists."""
-        node = self.node
-        for step in path:
-            node = _child(node, step) or node
-        return f"{self.file}:{node.start_mark.line + 1}"
-
-    def place_of_key(self, path: Iterable[int | str], key: str) -> str:
-        """FILE:LINE of a key in the mapping at `path`. Its value may start on a later line."""
-        node = self.node
-        for step in path:
-            node = _child(node, step) or node
-        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
-        return replace(self, node=next((each for each, _ in pairs if each.value == key), node)).place()
-
-    def parse(self, model: type[M]) -> M:
-        try:
-            return model.model_validate(self.content)
-        except ValidationError as error:
-            places = (self.place(each["loc"]) for each in error.errors())
-            lines = (f"{place}: {text}" for place, text in zip(places, describe_errors(error), strict=True))
-            raise BadInput("\n".join(lines)) from None
-
-
-def _child(node: yaml.Node, step: int | str) -> yaml.Node | None:
-    if isinstance(node, yaml.MappingNode):
-        return next((value for key, value in reversed(node.value) if key.value == step), None)
-    if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
-        found: yaml.Node = node.value[step]
-        return found
-    return None
-
-
-def _check_size(content: bytes, file: str) -> None:
-    """Count values as they would be once aliases are expanded, without expanding them."""
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    count = 0
-    for event in yaml.parse(content, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, count))
-            sizes[event.anchor] = MAX_VALUES  # Until it is closed, an alias to it is a cycle.
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = opened.pop()
-            sizes[anchor] = count - start
-        count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if count > MAX_VALUES or len(opened) > MAX_DEPTH:
-            raise BadInput(f"{file}: has over {MAX_VALUES:,} values, or is nested over {MAX_DEPTH} deep")
-
-
-def _check_keys(node: yaml.Node) -> None:
-    """A top-level key that comes twice is a missing `---`. Further down the last wins, as in kubectl."""
-    seen = set()
-    for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
-        if str(key.value) in seen and key.value != "<<":
-            problem = f"the key {key.value!r} comes twice; is a --- missing?"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-        seen.add(str(key.value))
-
-
-def _without_marks(content: bytes) -> bytes:
-    """UTF-8 with no byte order mark, of which files that were joined have one each."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        with suppress(UnicodeDecodeError):  # The YAML reader says where.
-            content = content.decode("utf-16").encode()
-    return re.sub(rb"(?m)(?:^|(?<=\}))\xef\xbb\xbf", b"", content) if codecs.BOM_UTF8 in content else content
-
-
-def _stream_as_list(content: bytes) -> bytes:
-    """JSON objects in a row, as jq writes them, become one list with each on the line where it was."""
-    text, starts = content.decode("latin-1"), [0]
-    decoder, opening = json.JSONDecoder(), re.compile(r"\s*(?=\{)")
-    with suppress(ValueError, RecursionError):  # It may still be YAML, whose reader also says what is wrong.
-        found = opening.match(text)
-        while found and (found := opening.match(text, decoder.raw_decode(text, found.end())[1])):
-            starts.append(found.end())
-    if len(starts) == 1:
-        return content
-    return b"[%s\n]" % b",".join(content[start:end] for start, end in pairwise([*starts, len(content)]))
-
-
-def _json_as_yaml(content: bytes) -> bytes:
-    """JSON is YAML, but for the pairs of escapes in which it writes an emoji."""
-
-    def join(found: re.Match[bytes]) -> bytes:
-        return str(json.loads(b'"%s"' % found[0])).encode() if found[1] else found[0]
-
-    is_json = content.lstrip().startswith((b"{", b"["))
-    return re.sub(rb"(?i)\\\\|(\\ud[89ab]\w\w\\ud[c-f]\w\w)", join, content) if is_json else content
-
-
-def _without_nulls(value: Any) -> Any:
-    """To the API server, a null is a field that was left out."""
-    if isinstance(value, dict):
-        return {str(key): _without_nulls(each) for key, each in value.items() if each is not None}
-    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
-
-
-def _flatten(value: Any, node: yaml.Node, file: str) -> Iterator[Document]:
-    if isinstance(value, dict) and str(value.get("kind")).endswith("List") and "items" in value:
-        # The API's own lists say the kind once, for all of their items.
-        implied = {"apiVersion": value.get("apiVersion", ""), "kind": value["kind"].removesuffix("List")}
-        items = value["items"] if isinstance(value["items"], list) else [value["items"]]
-        value = [implied | each if isinstance(each, dict) else each for each in items]
-        node = _child(node, "items") or node
-    if isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _flatten(item, _child(node, index) or node, file)
-    elif value is not None:
-        yield Document(value if isinstance(value, dict) else {}, file, node)
-
-
-def _parse(content: bytes, file: str) -> list[Document]:
-    if len(content) > MAX_BYTES:
-        raise BadInput(f"{file}: is larger than {MAX_BYTES >> 20} MiB")
-    documents: list[Document] = []
-    try:
-        content = _json_as_yaml(_stream_as_list(_without_marks(content)))
-        _check_size(content, file)
-        for node in yaml.compose_all(content, _Loader):
-            _check_keys(node)
-            documents += _flatten(_without_nulls(_Loader("").construct_document(node)), node, file)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise BadInput(f"{file}:{line}: not valid YAML or JSON: {error.problem}") from None
-    except yaml.reader.ReaderError as error:
-        line = content[: error.position].count(b"\n") + 1
-        raise BadInput(f"{file}:{line}: not UTF-8 text: {error.reason}") from None
-    except (ValueError, LookupError, AttributeError) as error:  # How PyYAML fails on a tag such as !!bool.
-        raise BadInput(f"{file}: not valid YAML or JSON: a value does not suit its type: {error}") from None
-    return documents
 
 
 def read_file(name: str) -> list[Document]:
     try:
         if name == "-":
-            return _parse(sys.stdin.buffer.read(MAX_BYTES + 1), "<stdin>")
+            return parse_documents(sys.stdin.buffer.read(MAX_BYTES + 1), "<stdin>")
         with Path(name).open("rb") as file:
-            return _parse(file.read(MAX_BYTES + 1), name)
+            return parse_documents(file.read(MAX_BYTES + 1), name)
     except OSError as error:
         raise BadInput(f"{name}: {error.strerror}") from None
 
@@ -209,19 +46,23 @@ def read_manifests(names: Iterable[str]) -> list[Document]:
             documents += (each for file in visible for each in read_file(str(file)) if _is_manifest(each))
         else:
             documents += read_file(name)
-    if unnamed := next((each for each in documents if not all(each.kind)), None):
-        raise BadInput(f"{unnamed.place()}: not a Kubernetes object: it needs apiVersion and kind")
-    if not documents:
-        raise BadInput("the input holds no Kubernetes object")
-    return documents
+    return check_objects(documents)
 
 
-def with_text_data(document: Document) -> tuple[Document, list[str]]:
-    """A ConfigMap with its bare numbers as the text that was typed, and the keys that had them."""
-    data, node = document.content.get("data"), _child(document.node, "data")
-    if not (isinstance(data, dict) and node):
-        return document, []
-    bare = {
-        key: (_child(node, key) or node).value for key, each in data.items() if type(each) in (int, float)
-    }
-    return replace(document, content=document.content | {"data": data | bare}), list(bare)
+def _batches(stream: BufferedIOBase) -> Iterator[list[tuple[int, bytes]]]:
+    """The numbered lines that have arrived, without waiting for the end: a daemon's pipe has none."""
+    rest, count = b"", 0
+    while chunk := stream.read1(1 << 20):
+        *lines, rest = (rest + chunk).split(b"\n")
+        rest = rest[: MAX_LINE_BYTES + 1]
+        yield list(enumerate(lines, start=count + 1))
+        count += len(lines)
+    yield [(count + 1, rest)]
+
+
+def arriving_lines(file: str) -> Iterator[list[tuple[int, bytes]]]:
+    try:
+        with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream:
+            yield from _batches(cast(BufferedIOBase, stream))
+    except OSError as error:
+        raise BadInput(f"{file}: {error.strerror}") from None

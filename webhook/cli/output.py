@@ -1,6 +1,7 @@
 """Printing. Text from the cluster is never markup, and never reaches the terminal as control codes."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from typing import Annotated, Any, Protocol, TypeVar
@@ -63,3 +64,16 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         typer.echo("   ".join(map(set_cell_size, line, widths)).rstrip())
+
+
+def bar(percent: float | None) -> str:
+    """Only for a terminal: piped output is plain."""
+    if percent is None or not sys.stdout.isatty():
+        return ""
+    filled = min(10, round(percent / 10))
+    return "█" * filled + "░" * (10 - filled) + " "
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        complain(f"warning: {warning}")

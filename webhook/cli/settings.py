@@ -1,13 +1,20 @@
 """The servers' settings as flags, for `berth serve` and for commands that must judge as admission does."""
 
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
 from webhook.api.arguments import checked
+from webhook.api.berth import Berth, settings_for
+from webhook.cli.base import parameter, with_client
+from webhook.cluster.client import Client
 from webhook.cluster.resolve import Settings
 from webhook.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES, Setting
+from webhook.model.names import SCHEDULER
 
 
 def option(setting: Setting[Any]) -> Any:
@@ -29,12 +36,28 @@ def _option(setting: Setting[Any], **more: Any) -> Any:
 
 
 # These two stay text until `read_settings`.
-SharedNamespaces = Annotated[str, _option(SHARED_NAMESPACES)]
+SharedNamespaces = Annotated[str | None, _option(SHARED_NAMESPACES, show_default=False)]
 SchedulerName = Annotated[str, _option(SCHEDULER_NAME)]
-DEFAULT_SHARED = ",".join(Settings().shared_namespaces)
 
 
-def read_settings(shared_namespaces: str, scheduler_name: str) -> Settings:
-    return Settings(
-        checked(SHARED_NAMESPACES.parse, shared_namespaces), checked(SCHEDULER_NAME.parse, scheduler_name)
-    )
+def read_settings(client: Client | None, shared_namespaces: str | None, scheduler_name: str) -> Settings:
+    shared = None if shared_namespaces is None else checked(SHARED_NAMESPACES.parse, shared_namespaces)
+    return settings_for(client, shared, scheduler_name)
+
+
+def with_berth_as_installed(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """As `with_berth`, adding flags for the two settings of admission that answers depend on."""
+
+    @functools.wraps(command)
+    async def connected(
+        client: Client, shared_namespaces: str | None, scheduler_name: str, **arguments: Any
+    ) -> None:
+        await command(Berth(client, read_settings(client, shared_namespaces, scheduler_name)), **arguments)
+
+    flags = [
+        parameter("shared_namespaces", SharedNamespaces, default=None),
+        parameter("scheduler_name", SchedulerName, default=SCHEDULER),
+    ]
+    own = inspect.signature(command).parameters.values()
+    connected.__dict__["__signature__"] = inspect.Signature([*own, *flags])
+    return with_client(connected)

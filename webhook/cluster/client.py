@@ -280,12 +280,10 @@ class Client:
         path = kind.path(*key, subresource)
         return await self._object(kind, "PATCH", path, changes, content_type=content_type, **options)
 
-    async def apply(self, kind: Kind[T], body: Mapping[str, Any]) -> T:
+    async def apply(self, kind: Kind[T], body: Mapping[str, Any], *, manager: str = "berth-install") -> T:
         """Server-side apply, under a manager of its own so that what the servers set is left alone."""
         key = Key(body["metadata"].get("namespace", ""), body["metadata"]["name"])
-        return await self.patch(
-            kind, key, body, content_type=APPLY_PATCH, fieldManager="berth-install", force="true"
-        )
+        return await self.patch(kind, key, body, content_type=APPLY_PATCH, fieldManager=manager, force="true")
 
     async def delete(self, kind: Kind[T], key: Key, **delete_options: Any) -> bool:
         """Whether there was something to delete."""

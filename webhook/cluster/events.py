@@ -9,13 +9,10 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, retrying
 from webhook.model.base import Key
 from webhook.model.core import ObjectReference
+from webhook.model.formats import format_time
 from webhook.model.names import EVENT_LABEL
 
 MAX_MESSAGE_LENGTH = 2000
-
-
-def timestamp(moment: datetime) -> str:
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def pod_reference(key: Key, uid: str) -> ObjectReference:
@@ -27,7 +24,7 @@ def event_manifest(
 ) -> dict[str, Any]:
     """The name follows from `identity`, so that replicas which report the same thing write one Event."""
     digest = hashlib.sha256(f"{about.kind}/{about.name}/{reason}/{identity}".encode()).hexdigest()[:20]
-    now = timestamp(datetime.now(UTC))
+    now = format_time(datetime.now(UTC))
     return kinds.EVENTS.manifest(
         # Events about cluster-scoped objects live in `default`.
         {

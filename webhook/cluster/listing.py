@@ -23,6 +23,10 @@ class Listing:
         self.client = client
         self._unreadable: dict[tuple[Kind[Any], Key], None] = {}
 
+    @property
+    def unreadable(self) -> list[str]:
+        return [f"{kind.kind}/{key}" for kind, key in self._unreadable]
+
     def readable(self, kind: Kind[T], page: Page[T]) -> list[T]:
         self._unreadable |= {
             (kind, item.key): None for item in page.items if not isinstance(item, kind.model)
@@ -41,7 +45,7 @@ class Listing:
         """`result`, or Incomplete with `result` inside."""
         if not self._unreadable:
             return result
-        names = [f"{kind.kind}/{key}" for kind, key in self._unreadable]
+        names = self.unreadable
         lines = [f"this leaves out {len(names)} object(s) that Berth cannot read:"]
         for name, (kind, key) in zip(names[:MAX_EXPLAINED], self._unreadable, strict=False):
             lines.append(f"{name}: {await self._cause(kind, key)}")

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 from webhook.cluster import kinds
 from webhook.cluster.client import STRATEGIC_PATCH, Client
 from webhook.cluster.errors import ApiError
-from webhook.cluster.events import event_manifest, pod_reference, timestamp, write_event
+from webhook.cluster.events import event_manifest, pod_reference, write_event
 from webhook.model.base import Key
+from webhook.model.formats import format_time
 from webhook.model.names import PREEMPTED, QUEUE_TOPIC
 from webhook.policy.scheduling.contenders import MAX_GRACE_SECONDS
 from webhook.policy.scheduling.pods import PoolPod
@@ -32,7 +33,7 @@ class Eviction:
             "status": "True",
             "reason": "PreemptionByScheduler",
             "message": self._message,
-            "lastTransitionTime": timestamp(datetime.now(UTC)),
+            "lastTransitionTime": format_time(datetime.now(UTC)),
         }
         changes = {"metadata": {"uid": self.uid}, "status": {"conditions": [condition]}}
         await self._client.patch(kinds.PODS, self.key, changes, "status", content_type=STRATEGIC_PATCH)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from webhook.api.arguments import checked
-from webhook.api.simulation import Impact, Overlay, simulate_pods
+from webhook.api.overlay import Overlay
+from webhook.api.simulation import Impact, simulate_pods
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.resolve import Settings
@@ -74,7 +75,7 @@ async def check_can_move(client: Client, namespace: str) -> None:
 
 
 async def check_running_pods(client: Client, manifests: Sequence[Manifest]) -> None:
-    overlay = Overlay(client)
+    overlay = Overlay(client, in_bulk=True)
     for plan in filter(is_plan, manifests):
         if not await overlay.get(kinds.PLANS, key_of(plan).name):
             overlay.put(kinds.PLANS, Plan.model_validate(plan))

@@ -67,3 +67,12 @@ def format_age(seconds: float | None) -> str:
 
 def format_time(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def format_since(moment: datetime) -> str:
+    return format_age((datetime.now(UTC) - moment).total_seconds())
+
+
+def format_units(units: Decimal) -> str:
+    """An amount from the API, as a quantity."""
+    return format_quantity(in_thousandths(units))

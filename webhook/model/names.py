@@ -26,6 +26,8 @@ EVENT_LABEL = "berth.mcp/event"
 QUEUE_TOPIC = "queue"
 QUEUED = "Queued"
 PREEMPTED = "Preempted"
+REFUSAL_TOPIC = "refusal"
+REFUSED, WOULD_REFUSE = "PodRefused", "PodWouldBeRefused"
 RESOURCE_LIMIT_KEY = "berth.mcp/resource-limit"
 CONTAINER_ANNOTATION = "berth.mcp/container"
 KUBECTL_CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
@@ -55,3 +57,8 @@ EPHEMERAL_STORAGE = "ephemeral-storage"
 POD_LEVEL_RESOURCES = (CPU, MEMORY)
 # What a Plan calls each size, and what a container calls it.
 SIZES = {CPU: CPU, MEMORY: MEMORY, DISK: EPHEMERAL_STORAGE}
+
+
+def is_exempt(namespace: str, system_namespace: str) -> bool:
+    """Whether its pods are never sent to Berth."""
+    return namespace in ("kube-system", system_namespace)

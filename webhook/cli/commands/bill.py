@@ -7,10 +7,11 @@ import typer
 from typer import Option
 
 from webhook.api.berth import Berth
-from webhook.cli.base import BadInput, even_if_incomplete, with_berth
+from webhook.cli.base import even_if_incomplete, with_berth
 from webhook.cli.output import Format, emit, say
 from webhook.cli.render.bills import as_csv, as_page, print_bill
 from webhook.cli.render.pages import write_page
+from webhook.model.errors import BadInput
 
 
 class BillFormat(StrEnum):

@@ -13,7 +13,7 @@ from webhook.api.arguments import checked
 from webhook.cli.base import with_client, with_target
 from webhook.cli.files import read_manifests
 from webhook.cli.output import Format, Output, complain, emit, say, show
-from webhook.cli.wording import print_impacts
+from webhook.cli.render.impacts import print_impacts
 from webhook.cluster.client import Client
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import NoCredentials

@@ -1,28 +1,20 @@
 """`berth limit`."""
 
-import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any
 
-from pydantic.alias_generators import to_snake
 from typer import Argument, Option
 
-from webhook.cli.base import AllNamespaces, BadInput, Refused, group, pairs, with_client
-from webhook.cli.commands.refusals import since
-from webhook.cli.commands.serve import DEFAULT_SHARED, SharedNamespaces, read_settings
+from webhook.api.berth import Berth
+from webhook.api.limit_format import Limit
+from webhook.cli.base import group, pairs, with_berth
 from webhook.cli.files import read_file
-from webhook.cli.limit_format import Draft, response
-from webhook.cli.output import Format, Output, complain, emit, say, table
-from webhook.cluster import kinds
-from webhook.cluster.client import Client
-from webhook.cluster.errors import retrying
-from webhook.cluster.finalizers import remove_finalizer, set_finalizer
-from webhook.cluster.limits import list_limits, read_dependants
-from webhook.model.labels import check_label_key, check_label_value
+from webhook.cli.flags import AllNamespaces
+from webhook.cli.output import Format, Output, complain, emit, say, show, table, warn
+from webhook.cli.settings import with_berth_as_installed
+from webhook.model.formats import format_since
 from webhook.model.limit_schema import LimitData
-from webhook.model.names import LIMIT_FINALIZER, SCHEDULER, SYSTEM_NAMESPACE
-from webhook.model.resource_limit import Form, LimitConfigMap
 
 app = group("Manage ResourceLimits: the placement and size that pods get.")
 
@@ -34,7 +26,7 @@ class FormName(StrEnum):
 
 Name = Annotated[str, Argument(show_default=False)]
 OptionalName = Annotated[str | None, Argument(help="May come from the file instead.", show_default=False)]
-Namespace = Annotated[str | None, Option("--namespace", "-n", help=f"Unless given, {SYSTEM_NAMESPACE}.")]
+Namespace = Annotated[str | None, Option("--namespace", "-n", help="Unless given, Berth's own.")]
 File = Annotated[
     str | None, Option("--filename", "-f", help="A request body or a ConfigMap; - is standard input.")
 ]
@@ -63,8 +55,8 @@ class Flags:
     label: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="KEY- removes it.")] = None
     description: Annotated[str | None, Option(show_default=False)] = None
 
-    def applied_to(self, draft: Draft) -> Draft:
-        data = {
+    def as_options(self) -> dict[str, Any]:
+        limits: dict[str, Any] = {
             key: text for key in LimitData.model_fields if isinstance(text := getattr(self, key, None), str)
         }
         volumes = {
@@ -76,71 +68,23 @@ class Flags:
             "resources": pairs(self.resource, "--resource"),
             "volumes": volumes,
         }
-        for key, added in merged.items():
-            if added:
-                had = draft.values.get(key)
-                data[key] = json.dumps((had if isinstance(had, dict) else {}) | added)
-        description = draft.description if self.description is None else self.description
-        removals = [each for each in self.label or () if each.endswith("-") and "=" not in each]
-        labels = {key: value for key, value in (draft.labels or {}).items() if f"{key}-" not in removals}
-        labels |= pairs((each for each in self.label or () if each not in removals), "--label")
-        return replace(draft.with_data(data), description=description, labels=labels)
+        removals = [text for text in self.label or () if text.endswith("-") and "=" not in text]
+        added = pairs((text for text in self.label or () if text not in removals), "--label")
+        return {
+            "limits": limits | {key: added for key, added in merged.items() if added},
+            "labels": dict.fromkeys(text.removesuffix("-") for text in removals) | added,
+            "description": self.description,
+        }
 
 
-def _draft(name: str | None, file: str | None, namespace: str | None) -> Draft:
-    documents = read_file(file) if file else []
-    if file and len(documents) != 1:
-        raise BadInput(f"{file} must hold one ResourceLimit, not {len(documents)}")
-    draft = Draft.read(documents[0]) if documents else Draft()
-    for what, given, found in (("name", name, draft.name), ("namespace", namespace, draft.namespace)):
-        if given and found and given != found:
-            raise BadInput(f"the {what} is {given!r} on the command line and {found!r} in the file")
-    if not (name or draft.name):
-        raise BadInput("give the limit's name")
-    return replace(draft, name=name or draft.name, namespace=namespace or draft.namespace or SYSTEM_NAMESPACE)
-
-
-def _validated(draft: Draft, form: Form, *, is_orchestrators: bool = False) -> dict[str, Any]:
-    manifest = draft.manifest(form, is_orchestrators=is_orchestrators)
-    errors = LimitConfigMap.model_validate(manifest).errors()
-    for key, value in (draft.labels or {}).items():
-        try:
-            check_label_key(key)
-            check_label_value(value)
-        except ValueError as error:
-            errors.append(f"metadata.labels.{key}: {error}")
-    if errors:
-        raise Refused("\n  ".join([f"{draft.name} is not a valid ResourceLimit:", *errors]))
-    return manifest
-
-
-async def _both_forms(client: Client, name: str, namespace: str) -> list[LimitConfigMap]:
-    found = [await client.get(kinds.LIMITS, form.prefix + name, namespace) for form in Form]
-    return [each for each in found if each and each.form]
-
-
-async def _find(client: Client, name: str, namespace: str | None) -> LimitConfigMap:
-    match await _both_forms(client, name, namespace or SYSTEM_NAMESPACE):
-        case [found]:
-            return found
-        case [first, second]:
-            raise Refused(
-                f"{name} exists in both forms, as {first.key} and {second.key}; delete one with kubectl"
-            )
-    raise Refused(f"there is no ResourceLimit {name!r} in {namespace or SYSTEM_NAMESPACE}")
-
-
-def _confirm(stored: LimitConfigMap, done: str, output: Format | None) -> None:
-    if output:
-        emit(response(stored), output)
-    else:
-        say(f"ResourceLimit {stored.limit_name} {done} (ConfigMap {stored.key})")
+def _confirm(limit: Limit, done: str) -> None:
+    say(f"ResourceLimit {limit.name} {done} (ConfigMap {limit.namespace}/{limit.config_map})")
 
 
 @app.command()
-@with_client
+@with_berth
 async def create(
-    client: Client,
+    berth: Berth,
     flags: Flags,
     name: OptionalName = None,
     file: File = None,
@@ -149,17 +93,17 @@ async def create(
     output: Output = None,
 ) -> None:
     """Create a ResourceLimit from flags, a file, or both."""
-    draft = flags.applied_to(_draft(name, file, namespace))
-    manifest = _validated(draft, Form[form.name] if form else draft.form or Form.SPECIFIED)
-    if existing := await _both_forms(client, draft.name, draft.namespace):
-        raise Refused(f"{draft.name} already exists, as the ConfigMap {existing[0].key}")
-    _confirm(await client.create(kinds.LIMITS, manifest), "created", output)
+    body = read_file(file) if file else None
+    created = await berth.limits.create(
+        name, body=body, form=form.value if form else None, namespace=namespace, **flags.as_options()
+    )
+    show(created, output, lambda limit: _confirm(limit, "created"))
 
 
 @app.command()
-@with_client
+@with_berth_as_installed
 async def update(
-    client: Client,
+    berth: Berth,
     flags: Flags,
     name: OptionalName = None,
     file: File = None,
@@ -170,48 +114,27 @@ async def update(
     output: Output = None,
 ) -> None:
     """Change a ResourceLimit, for new pods only. Flags change what they name; a file has all the limits."""
-    given = _draft(name, file, namespace)
-    removed = {to_snake(each) for each in unset or ()}
-
-    async def attempt() -> LimitConfigMap:
-        stored = await _find(client, given.name, given.namespace)
-        draft = Draft.of(stored)
-        if absent := removed - LimitData.model_fields.keys() - stored.data.keys() - stored.binary_data.keys():
-            raise BadInput(f"a limit has no key {', '.join(sorted(absent))}")
-        if file:
-            labels = draft.labels if given.labels is None else given.labels
-            description = draft.description if given.description is None else given.description
-            draft = replace(given, labels=labels, description=description)
-        manifest = _validated(
-            flags.applied_to(draft.without(removed)),
-            stored.form or Form.SPECIFIED,
-            is_orchestrators=stored.is_orchestrators,
-        )
-        manifest["data"] = dict.fromkeys(stored.data) | manifest["data"]
-        manifest["binaryData"] = None
-        manifest["metadata"]["labels"] = (
-            dict.fromkeys(stored.metadata.labels) | manifest["metadata"]["labels"]
-        )
-        return await client.patch(kinds.LIMITS, stored.key, manifest, if_version=stored.version)
-
-    _confirm(await retrying(attempt), "updated", output)
+    body = read_file(file) if file else None
+    updated = await berth.limits.update(
+        name, body=body, unset=unset or (), namespace=namespace, **flags.as_options()
+    )
+    show(updated, output, lambda limit: _confirm(limit, "updated"))
 
 
 @app.command()
-@with_client
-async def get(client: Client, name: Name, namespace: Namespace = None, output: Output = None) -> None:
+@with_berth
+async def get(berth: Berth, name: Name, namespace: Namespace = None, output: Output = None) -> None:
     """Show a ResourceLimit."""
-    stored = await _find(client, name, namespace)
-    shown = response(stored)
-    emit(shown if output else {key: each for key, each in shown.items() if each}, output or Format.YAML)
-    for error in stored.errors():
-        complain(f"warning: it is invalid, and refuses its pods: {error}")
+    limit = await berth.limits.get(name, namespace=namespace)
+    shown = limit.to_json()
+    emit(shown if output else {key: value for key, value in shown.items() if value}, output or Format.YAML)
+    warn(f"it is invalid, and refuses its pods: {error}" for error in limit.errors)
 
 
 @app.command("list")
-@with_client
+@with_berth_as_installed
 async def list_them(
-    client: Client,
+    berth: Berth,
     selector: Annotated[str, Option("--selector", "-l", help="A label query, as for kubectl.")] = "",
     first: Annotated[int | None, Option(min=1, help="At most this many.", show_default=False)] = None,
     after: Annotated[str | None, Option(help="Go on from this endCursor.", show_default=False)] = None,
@@ -220,80 +143,37 @@ async def list_them(
     output: Output = None,
 ) -> None:
     """List ResourceLimits."""
-    scope = "" if all_namespaces else namespace or SYSTEM_NAMESPACE
-    found = await list_limits(client, scope, selector)
-    if after:
-        place, _, name = after.rpartition("/")
-        found = [
-            each for each in found if (each.metadata.namespace, each.limit_name) > (place or scope, name)
-        ]
-    page = found[:first]
-    has_more = len(page) < len(found)
-    cursor = page and (f"{page[-1].metadata.namespace}/" * all_namespaces + page[-1].limit_name)
+    page = await berth.limits.list(
+        namespace=namespace, all_namespaces=all_namespaces, selector=selector, first=first, after=after
+    )
     if output:
-        emit(
-            {"data": [response(each) for each in page], "endCursor": cursor or None, "hasNextPage": has_more},
-            output,
-        )
-    elif not page:
-        complain(f"No ResourceLimits found in {scope or 'any namespace'}.")
+        emit(page.to_json(), output)
+    elif not page.limits:
+        complain(f"No ResourceLimits found in {page.namespace or 'any namespace'}.")
     else:
-        table(["namespace", "name", "cpu", "memory", "state", "age", "description"], map(_row, page))
-        if has_more:
-            complain(f"There are more: add --after {cursor}")
+        table(["namespace", "name", "cpu", "memory", "state", "age", "description"], map(_row, page.limits))
+        if page.has_next_page:
+            complain(f"There are more: add --after {page.end_cursor}")
 
 
-def _row(stored: LimitConfigMap) -> list[str]:
-    draft, metadata = Draft.of(stored), stored.metadata
-    state = "Invalid" if stored.errors() else "Deleting" if metadata.deletion_timestamp else "Active"
-    sizes = [draft.values.get(each, "-") for each in ("cpu", "memory")]
-    created = since(metadata.creation_timestamp) if metadata.creation_timestamp else "-"
-    return [draft.namespace, draft.name, *sizes, state, created, draft.description or ""]
+def _row(limit: Limit) -> list[str]:
+    state = "Invalid" if limit.errors else "Deleting" if limit.deleted_at else "Active"
+    sizes = [limit.limits.get(key, "-") for key in ("cpu", "memory")]
+    age = format_since(limit.created_at) if limit.created_at else "-"
+    return [limit.namespace, limit.name, *sizes, state, age, limit.description]
 
 
 @app.command()
-@with_client
+@with_berth_as_installed
 async def delete(
-    client: Client,
+    berth: Berth,
     name: Name,
     force: Annotated[
         bool, Option("--force", help="Delete it although pods that need it will be refused.")
     ] = False,
     namespace: Namespace = None,
-    shared_namespaces: SharedNamespaces = DEFAULT_SHARED,
     output: Output = None,
 ) -> None:
     """Delete a ResourceLimit. One that is in use is only marked, and goes with its last reference."""
-    key = (await _find(client, name, namespace)).key
-    shared = read_settings(shared_namespaces, SCHEDULER).shared_namespaces
-    users = ", ".join((await read_dependants(client, shared)).get(key, ()))
-
-    async def hold() -> None:
-        stored = await _find(client, name, namespace)
-        if stored.is_orchestrators:
-            raise Refused(
-                f"{name} is the orchestrator's, and is used by {users}; delete it there, or use --force"
-            )
-        if LIMIT_FINALIZER not in stored.metadata.finalizers:
-            await set_finalizer(client, kinds.LIMITS, stored, LIMIT_FINALIZER, present=True)
-
-    # Berth holds and lets go too, but may be down, or a moment behind.
-    if users and not force:
-        await retrying(hold)
-    await client.delete(kinds.LIMITS, key)
-    if force or not users:
-        await remove_finalizer(client, kinds.LIMITS, key, LIMIT_FINALIZER)
-
-    if users and not force:
-        message = (
-            f"ResourceLimit {name} is marked for deletion, and keeps working while it is used by {users}"
-        )
-    elif left := await client.get(kinds.LIMITS, key.name, key.namespace):
-        holders = ", ".join(left.metadata.finalizers)
-        message = f"ResourceLimit {name} is marked for deletion, and waits for {holders}"
-    else:
-        message = f"ResourceLimit {name} deleted" + (f"; it was used by {users}" if users else "")
-    if output:
-        emit({"success": True, "message": message}, output)
-    else:
-        say(message)
+    deletion = await berth.limits.delete(name, namespace=namespace, force=force)
+    show(deletion, output, lambda done: say(done.message))

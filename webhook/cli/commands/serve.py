@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from webhook.cli.base import group, with_target
-from webhook.cli.settings import DEFAULT_SHARED, SchedulerName, SharedNamespaces, option, read_settings
+from webhook.cli.settings import option
 from webhook.cluster.client import Client, connect
 from webhook.cluster.credentials import Target
 from webhook.cluster.resolve import Settings
@@ -17,8 +17,6 @@ from webhook.model.errors import BadInput
 from webhook.policy.scheduling.fit import Strategy
 from webhook.runtime.logs import configure_logging
 from webhook.server import BadSettings, Listening, serve_admission, serve_controller, serve_extender
-
-__all__ = ["DEFAULT_SHARED", "SchedulerName", "SharedNamespaces", "app", "read_settings"]
 
 app = group("Run one of Berth's three servers.")
 

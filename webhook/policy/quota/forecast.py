@@ -42,6 +42,10 @@ class Forecast:
     violations: tuple[Violation, ...] = ()
     """Those behind `refusal`."""
 
+    @property
+    def is_refused(self) -> bool:
+        return self.is_invalid or (bool(self.refusal) and not self.policy.observe)
+
     def warnings(self) -> list[str]:
         title, found = self.workload.title, []
         if self.refusal and self.admitted:

@@ -1,22 +1,16 @@
-"""`berth usage record`."""
+"""Storing usage samples from a site's own daemon."""
 
 import asyncio
+import json
 import re
-import signal
-import sys
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from io import BufferedIOBase
-from pathlib import Path
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, AwareDatetime, Field, ValidationError, model_validator
-from typer import Exit, Option
 
-from webhook.cli.base import BadInput, with_client
-from webhook.cli.output import complain, say
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, retrying
@@ -70,26 +64,15 @@ class Sample(Model):
         return self
 
 
-def _batches(stream: BufferedIOBase) -> Iterator[list[tuple[int, bytes]]]:
-    """The numbered lines that have arrived, without waiting for the end: a daemon's pipe has none."""
-    rest, count = b"", 0
-    while chunk := stream.read1(1 << 20):
-        *lines, rest = (rest + chunk).split(b"\n")
-        rest = rest[: MAX_LINE_BYTES + 1]
-        yield list(enumerate(lines, start=count + 1))
-        count += len(lines)
-    yield [(count + 1, rest)]
+@dataclass(frozen=True)
+class Recording:
+    recorded: int
+    refused: Mapping[int, str]
+    """Why each of the others was refused, by its index among the samples given."""
 
 
-def _arriving(file: str) -> Iterator[list[tuple[int, bytes]]]:
-    try:
-        with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream:
-            yield from _batches(cast(BufferedIOBase, stream))
-    except OSError as error:
-        raise BadInput(f"{file}: {error.strerror}") from None
-
-
-def _parse(line: bytes) -> Sample:
+def _parse(given: Mapping[str, Any] | bytes) -> Sample:
+    line = given if isinstance(given, bytes) else json.dumps(dict(given), default=str).encode()
     if len(line) > MAX_LINE_BYTES:
         raise ValueError("it is longer than 64 KiB")
     try:
@@ -129,10 +112,10 @@ async def _store(client: Client, key: Key, samples: dict[int, Sample]) -> dict[i
     return refused
 
 
-async def _record(client: Client, lines: list[tuple[int, bytes]]) -> dict[int, str]:
+async def record_samples(client: Client, lines: Sequence[Mapping[str, Any] | bytes]) -> Recording:
     refused: dict[int, str] = {}
     by_pod: defaultdict[Key, dict[int, Sample]] = defaultdict(dict)
-    for number, line in lines:
+    for number, line in enumerate(lines):
         try:
             sample = _parse(line)
             by_pod[Key(*sample.container_id.split("/")[:2])][number] = sample
@@ -143,25 +126,4 @@ async def _record(client: Client, lines: list[tuple[int, bytes]]) -> dict[int, s
             refused |= await _store(client, key, samples)
         except ApiError as error:
             refused |= dict.fromkeys(samples, str(error))
-    return refused
-
-
-@with_client
-async def record(
-    client: Client,
-    file: Annotated[
-        str, Option("--filename", "-f", help="JSON lines; - is standard input.", show_default=False)
-    ],
-) -> None:
-    """Store samples from your own daemon. Bad lines are reported by number, and the others are kept."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's own cannot interrupt a read.
-    kept = lost = 0
-    for batch in _arriving(file):
-        lines = [(number, line) for number, line in batch if line.strip()]
-        refused = await _record(client, lines)
-        for number, cause in sorted(refused.items()):
-            complain(f"line {number}: {cause}")
-        kept, lost = kept + len(lines) - len(refused), lost + len(refused)
-    say(f"{kept} sample(s) recorded, {lost} refused")
-    if lost:
-        raise Exit(1)
+    return Recording(len(lines) - len(refused), dict(sorted(refused.items())))

@@ -1,6 +1,5 @@
 """Sorting `berth check`'s documents into workloads to judge and the objects that govern them."""
 
-import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -8,17 +7,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from webhook.api.simulation import Overlay
-from webhook.cli.base import BadInput
-from webhook.cli.fields import check_fields, hint
-from webhook.cli.files import Document, with_text_data
+from webhook.api.documents import Document, with_text_data
+from webhook.api.fields import check_fields, hint
+from webhook.api.overlay import Overlay
 from webhook.cluster import kinds
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.kinds import Kind
 from webhook.model.account import Account, Plan
 from webhook.model.base import Object
+from webhook.model.errors import BadInput
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import Form, LimitConfigMap, Template
+from webhook.model.spelling import did_you_mean
 from webhook.model.workload import Workload
 from webhook.policy.quota.caps import TOTALS
 
@@ -29,6 +29,7 @@ _CLUSTER_WIDE: list[Kind[Any]] = [
     kinds.RESOURCE_SETS,
     kinds.NODES,
 ]
+SIZE_SECTIONS = ("total", "perContainer", "defaults", "helperDefaults")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # By the key of their parent.
 _WEIGHTY_KEYS = {
@@ -76,10 +77,8 @@ def _check_spelling(document: Document, value: Any, path: tuple[int | str, ...])
     elif isinstance(value, dict):
         known = _WEIGHTY_KEYS.get(next(step for step in reversed(path) if isinstance(step, str)), ())
         for key, each in value.items():
-            if key not in known and (meant := difflib.get_close_matches(key, known, n=1, cutoff=0.9)):
-                raise BadInput(
-                    f"{document.place((*path, key))}: unknown field {key!r}; did you mean {meant[0]}?"
-                )
+            if key not in known and (question := did_you_mean(key, known, likeness=0.9)):
+                raise BadInput(f"{document.place((*path, key))}: unknown field {key!r}; {question}")
             _check_spelling(document, each, (*path, key))
 
 
@@ -99,6 +98,8 @@ def _check_sizes(document: Document, item: Object) -> None:
             (["spec"], item.spec) if isinstance(item, Plan) else (["spec", "overrides"], item.spec.overrides)
         )
         for section, sizes in spec.to_json().items():
+            if section not in SIZE_SECTIONS:
+                continue
             known = TOTALS if section == "total" else TOTALS[:3]
             allowed = "|".join([*known, r"berth\.mcp/.+"] if section == "total" else known)
             for key in sizes:

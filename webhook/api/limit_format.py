@@ -1,21 +1,25 @@
 """A ResourceLimit between its three spellings: the specified request body, and the two ConfigMap forms."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from datetime import datetime
+from typing import Any, Literal, Self, TypeAlias
 
 import yaml
 from pydantic.alias_generators import to_camel, to_snake
 
-from webhook.cli.base import BadInput
-from webhook.cli.fields import check_fields
-from webhook.cli.files import Document, with_text_data
+from webhook.api.documents import Document, with_text_data
+from webhook.api.fields import check_fields
 from webhook.cluster import kinds
-from webhook.cluster.events import timestamp
 from webhook.model.base import Model
+from webhook.model.errors import BadInput
+from webhook.model.formats import format_time
 from webhook.model.limit_values import STRUCTURED_KEYS, decode_data
 from webhook.model.names import DESCRIPTION_ANNOTATION, MANAGED_BY_LABEL, MANAGED_LABEL, ORCHESTRATOR
 from webhook.model.resource_limit import BERTHS_ANNOTATION, LIMIT_TYPE, Form, LimitConfigMap
+
+FormName: TypeAlias = Literal["specified", "orchestrator"]
 
 # The orchestrator fails on a ConfigMap that lacks any of these.
 _ORCHESTRATOR_UNSET: dict[str, Any] = dict.fromkeys(
@@ -35,7 +39,7 @@ class _Body(Model):
     created_at: str = ""  # So that the output of `get` can be edited and given back.
     deleted_at: str = ""
     namespace: str = ""
-    form: Literal["specified", "orchestrator"] | None = None
+    form: FormName | None = None
 
 
 def _as_typed(node: yaml.Node) -> Any:
@@ -179,19 +183,51 @@ class Draft:
         )
 
 
-def response(stored: LimitConfigMap) -> dict[str, Any]:
-    """The specified ResourceLimitResponse, in protobuf's JSON spelling, with where and how it is stored."""
-    draft, metadata = Draft.of(stored), stored.metadata
-    limits = {to_camel(key): each for key, each in (draft.values | draft.unreadable).items()}
-    if "volumes" in limits:
-        limits["volumes"] = _respelt(limits["volumes"], to_camel)
-    return {
-        "name": draft.name,
-        "namespace": draft.namespace,
-        "form": draft.form and draft.form.name.lower(),
-        "description": draft.description or "",
-        "limits": limits,
-        "labels": draft.labels,
-        "createdAt": metadata.creation_timestamp and timestamp(metadata.creation_timestamp),
-        "deletedAt": metadata.deletion_timestamp and timestamp(metadata.deletion_timestamp),
-    }
+@dataclass(frozen=True)
+class Limit:
+    """A stored ResourceLimit."""
+
+    name: str
+    namespace: str
+    form: FormName
+    description: str
+    limits: Mapping[str, Any]
+    """As in a request body: `cpu`, `memoryLimit`, `nodeSelector` and so on."""
+    labels: Mapping[str, str]
+    created_at: datetime | None
+    deleted_at: datetime | None
+    config_map: str
+    errors: tuple[str, ...]
+    """Why it is invalid, and refuses its pods."""
+
+    @classmethod
+    def of(cls, stored: LimitConfigMap) -> Self:
+        draft, metadata = Draft.of(stored), stored.metadata
+        limits = {to_camel(key): value for key, value in (draft.values | draft.unreadable).items()}
+        if "volumes" in limits:
+            limits["volumes"] = _respelt(limits["volumes"], to_camel)
+        return cls(
+            name=draft.name,
+            namespace=draft.namespace,
+            form="orchestrator" if stored.form is Form.ORCHESTRATOR else "specified",
+            description=draft.description or "",
+            limits=limits,
+            labels=metadata.labels,
+            created_at=metadata.creation_timestamp,
+            deleted_at=metadata.deletion_timestamp,
+            config_map=stored.name,
+            errors=tuple(stored.errors()),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """The specified ResourceLimitResponse, in protobuf's JSON spelling, and how it is stored."""
+        return {
+            "name": self.name,
+            "namespace": self.namespace,
+            "form": self.form,
+            "description": self.description,
+            "limits": dict(self.limits),
+            "labels": dict(self.labels),
+            "createdAt": self.created_at and format_time(self.created_at),
+            "deletedAt": self.deleted_at and format_time(self.deleted_at),
+        }

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
 
+from webhook.api.container_usage import ContainerUsage, Measure
 from webhook.api.pools import Pool
-from webhook.cli.quota_view import quota_rows
-from webhook.cli.report_data import IDLE_SHARE, AccountReport, Report
-from webhook.cli.usage_view import ContainerView, Measure
-from webhook.model.formats import format_age, format_count, format_limit, format_usage
+from webhook.api.quota import Total
+from webhook.api.report import IDLE_SHARE, AccountReport, Report
+from webhook.model.formats import format_age, format_count, format_limit, format_usage, in_thousandths
 from webhook.model.names import SIZES
 
 _TITLES = {"cpu": "CPU", "memory": "Memory", "disk": "Disk", "pods": "Pods"}
@@ -31,9 +31,8 @@ def tag(name: str, *children: object, **attributes: object) -> Markup:
 def _table(headers: Sequence[str], rows: Sequence[Iterable[object]]) -> Markup:
     body = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows[:MAX_ROWS])
     table = tag("table", tag("thead", tag("tr", *(tag("th", each) for each in headers))), tag("tbody", *body))
-    more = [_quiet(f"and {len(rows) - MAX_ROWS} more, which berth report -o json lists")] * (
-        len(rows) > MAX_ROWS
-    )
+    hidden = len(rows) - MAX_ROWS
+    more = [_quiet(f"and {hidden} more, which berth report -o json lists")] if hidden > 0 else []
     return tag("div", table, *more, class_="scroll")
 
 
@@ -70,7 +69,7 @@ def _chart(resource: str, peaks: Sequence[int | None], limit: int) -> Markup:
     )
 
 
-def _measure(view: ContainerView, resource: str, measure: Measure) -> Markup:
+def _measure(view: ContainerUsage, resource: str, measure: Measure) -> Markup:
     limit = format_usage(resource, measure.limit) if measure.limit else "no limit"
     if measure.used is None:
         figure = tag("span", f"unknown: {measure.unknown}", class_="quiet")
@@ -83,26 +82,24 @@ def _measure(view: ContainerView, resource: str, measure: Measure) -> Markup:
     return tag("div", chart, figure, class_="measure high" if measure.is_alerting else "measure")
 
 
-def _allocation(report: AccountReport, name: str, used: int | None, cap: int | None) -> Markup:
-    figures = "unknown" if used is None else format_limit(name, used)
-    figures += "" if cap is None else f" of {format_limit(name, cap)}"
+def _allocation(name: str, total: Total) -> Markup:
+    figures = "unknown" if total.used is None else format_limit(name, in_thousandths(total.used))
+    figures += "" if total.cap is None else f" of {format_limit(name, in_thousandths(total.cap))}"
     meter = (
-        [_meter((100 * used / cap, "high" if name in report.account.alerts else "used"))]
-        if cap and used is not None
-        else []
+        [] if total.percent is None else [_meter((total.percent, "high" if total.is_alerting else "used"))]
     )
     return tag("div", tag("span", _TITLES.get(name, name), class_="quiet"), tag("b", figures), *meter)
 
 
 def _account(report: AccountReport) -> Markup:
-    account = report.account
-    badges = [
-        account.spec.plan,
-        *["plan missing"] * (report.plan is None),
-        *["observe mode"] * (account.spec.mode == "observe"),
-    ]
+    account = report.quota
+    badges = [account.plan]
+    if not account.plan_exists:
+        badges.append("plan missing")
+    if account.mode == "observe":
+        badges.append("observe mode")
     views = sorted(
-        report.containers, key=lambda view: -max(each.percent or 0 for each in view.measures.values())
+        report.usage.containers, key=lambda view: -max(each.percent or 0 for each in view.measures.values())
     )
     rows = [
         [
@@ -117,7 +114,7 @@ def _account(report: AccountReport) -> Markup:
         tag("h3", account.name, *(tag("span", each, class_="badge") for each in badges)),
         tag(
             "div",
-            *(_allocation(report, *row) for row in quota_rows(account, report.plan)),
+            *(_allocation(name, total) for name, total in account.totals.items()),
             class_="allocation",
         ),
         _table(["Container", *(_TITLES[each] for each in SIZES), "Age"], rows)
@@ -154,7 +151,7 @@ def render(report: Report) -> str:
             _TITLES.get(each.resource, each.resource),
             each.figures,
         ]
-        for each in report.alerts()
+        for each in report.alerts
     ]
     pools = [_pool(each) for each in sorted(report.pools, key=lambda pool: pool.type)]
     oversized = [
@@ -164,9 +161,9 @@ def render(report: Report) -> str:
             *(format_usage(each.resource, value) for value in (each.limit, each.peak)),
             each.hours,
         ]
-        for each in report.oversized()
+        for each in report.oversized
     ]
-    containers = sum(len(each.containers) for each in report.accounts)
+    containers = sum(len(each.usage.containers) for each in report.accounts)
     body = tag(
         "main",
         tag("h1", "Berth report"),

@@ -1,27 +1,33 @@
 """Refusing a field that a model does not have, with the nearest one that it does."""
 
-import difflib
 from collections.abc import Collection
+from types import NoneType
 from typing import Any, get_args
 
 from pydantic.alias_generators import to_camel
 
-from webhook.cli.base import BadInput
-from webhook.cli.files import Document
+from webhook.api.documents import Document
 from webhook.model.base import Model, Object
+from webhook.model.errors import BadInput
+from webhook.model.spelling import did_you_mean
 
 # Of these, the models hold only the parts that Berth reads.
 _OBJECT_FIELDS = ("apiVersion", "kind", "metadata", "status")
 
 
 def hint(key: str, known: Collection[str]) -> str:
-    by_lower = {each.lower(): each for each in known}
-    meant = difflib.get_close_matches(key.lower(), by_lower, n=1)
-    return f"did you mean {by_lower[meant[0]]}?" if meant else f"it takes {', '.join(known)}"
+    return did_you_mean(key, known) or f"it takes {', '.join(known)}"
+
+
+def without_none(annotation: Any) -> Any:
+    """`X` for `X | None`."""
+    options = get_args(annotation)
+    return options[0] if len(options) == 2 and options[1] is NoneType else annotation
 
 
 def check_fields(document: Document, value: Any, expected: Any, path: tuple[int | str, ...] = ()) -> None:
     """A model passes over a field that it does not know, so a misspelt cap would read as no cap."""
+    expected = without_none(expected)
     if isinstance(value, list):
         for index, each in enumerate(value):
             check_fields(document, each, next(iter(get_args(expected)), None), (*path, index))

@@ -1,0 +1,1 @@
+"""What would happen to manifests, or to a container of some size."""

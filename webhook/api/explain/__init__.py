@@ -1,0 +1,1 @@
+"""Why pods were changed, are refused, are waiting or are failing."""

@@ -1,0 +1,56 @@
+"""Explaining an account."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from webhook.api.explain.findings import Finding, Reader, describe_plan, refusal_finding
+from webhook.api.named_limits import limit_faults
+from webhook.api.quota import count_account, require_account
+from webhook.cluster import kinds
+from webhook.cluster.accounts import charged
+from webhook.cluster.errors import unless_forbidden
+from webhook.cluster.resolve import resolve_account
+from webhook.model.formats import format_amounts
+from webhook.model.names import CPU
+from webhook.model.pod import Pod
+from webhook.model.quantity import Amounts, total
+from webhook.policy.quota.caps import summary
+from webhook.policy.quota.verdict import MAX_LISTED
+
+
+def _largest_charges(pods: Iterable[Pod]) -> list[Finding]:
+    by_workload: defaultdict[str, Amounts] = defaultdict(dict)
+    for pod in pods:
+        title = f"{pod.metadata.namespace}/{pod.workload}"
+        by_workload[title] = total([by_workload[title], charged(pod).amounts])
+    largest = sorted(by_workload.items(), key=lambda item: -item[1].get(CPU, 0))[:MAX_LISTED]
+    return [
+        Finding("Charged", f"{title}: {format_amounts(amounts)}") for title, amounts in largest if amounts
+    ]
+
+
+async def explain_account(reader: Reader, name: str) -> list[Finding]:
+    overlay, account = reader.overlay, await require_account(reader.client, kinds.ACCOUNTS, name)
+    policy, spec = await resolve_account(overlay, name, reader.settings), account.spec
+    namespaces, used = await count_account(overlay, name)
+    shares = summary(used or {}, policy.allowance).items()
+    findings = [
+        Finding("Plan", describe_plan(policy, spec.plan)),
+        Finding("Namespaces", ", ".join(namespaces) or "none"),
+        Finding("Used", "unknown" if used is None else ", ".join(map(" ".join, shares))),
+        *(Finding("Problem", violation.message) for violation in policy.violations),
+        *(
+            Finding("Rule", f"pods that match {rule.selector} get {rule.resource_limit}")
+            for rule in spec.resource_limit_rules
+        ),
+    ]
+    if spec.default_resource_limit:
+        findings.append(Finding("Default", f"other pods that name none get {spec.default_resource_limit}"))
+    faults = await limit_faults(overlay, spec, namespaces, reader.settings)
+    findings += (Finding("Problem", fault) for fault in faults)
+    if account.metadata.deletion_timestamp:
+        findings.append(Finding("Deletion", "it goes when no namespace names it"))
+    for namespace in namespaces:
+        findings += _largest_charges(await unless_forbidden(overlay.pods(namespace)) or [])
+        findings += map(refusal_finding, (await reader.refusals(namespace))[-MAX_LISTED:])
+    return findings

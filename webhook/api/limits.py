@@ -1,0 +1,243 @@
+"""ResourceLimits: the placement and size that pods get."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic.alias_generators import to_snake
+
+from webhook.api.arguments import as_text, distinct_names
+from webhook.api.documents import Manifests, as_documents
+from webhook.api.limit_format import Draft, FormName, Limit
+from webhook.cluster import kinds
+from webhook.cluster.client import Client
+from webhook.cluster.errors import retrying
+from webhook.cluster.finalizers import remove_finalizer, set_finalizer
+from webhook.cluster.limits import list_limits, read_dependants
+from webhook.cluster.resolve import Settings
+from webhook.model.errors import AlreadyExists, BadInput, NotFound, Refused
+from webhook.model.labels import check_label_key, check_label_value
+from webhook.model.limit_schema import LimitData
+from webhook.model.names import LIMIT_FINALIZER
+from webhook.model.resource_limit import Form, LimitConfigMap
+
+_MERGED_KEYS = ("node_selector", "resources", "volumes")
+
+
+@dataclass(frozen=True)
+class LimitPage:
+    limits: tuple[Limit, ...]
+    end_cursor: str | None
+    has_next_page: bool
+    namespace: str | None
+    """Where they were looked for. None is everywhere."""
+
+    def to_json(self) -> dict[str, Any]:
+        data = [limit.to_json() for limit in self.limits]
+        return {"data": data, "endCursor": self.end_cursor, "hasNextPage": self.has_next_page}
+
+
+@dataclass(frozen=True)
+class LimitDeletion:
+    name: str
+    is_gone: bool
+    """False while it is only marked for deletion."""
+    used_by: tuple[str, ...]
+    message: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"success": True, "message": self.message}
+
+
+def _given(name: str | None, body: Manifests | None, namespace: str | None, home: str) -> Draft:
+    documents = [] if body is None else as_documents(body)
+    if body is not None and len(documents) != 1:
+        raise BadInput(f"the input must hold one ResourceLimit, not {len(documents)}")
+    draft = Draft.read(documents[0]) if documents else Draft()
+    for what, given, found in (("name", name, draft.name), ("namespace", namespace, draft.namespace)):
+        if given and found and given != found:
+            raise BadInput(f"the {what} is given as {given!r}, and is {found!r} in {documents[0].file}")
+    if not (name or draft.name):
+        raise BadInput("give the limit's name")
+    return replace(draft, name=name or draft.name, namespace=namespace or draft.namespace or home)
+
+
+def _edited(
+    draft: Draft,
+    limits: Mapping[str, Any] | None,
+    labels: Mapping[str, str | None] | None,
+    description: str | None,
+) -> Draft:
+    data = {}
+    for key, value in ((to_snake(key), value) for key, value in (limits or {}).items()):
+        had = draft.values.get(key)
+        if key in _MERGED_KEYS and isinstance(value, Mapping):
+            value = (had if isinstance(had, dict) else {}) | dict(value)
+        is_structured = value is None or isinstance(value, Mapping | list | tuple)
+        data[key] = json.dumps(value, default=as_text) if is_structured else as_text(value)
+    merged = {**(draft.labels or {}), **(labels or {})}
+    return replace(
+        draft.with_data(data),
+        description=draft.description if description is None else description,
+        labels={key: value for key, value in merged.items() if value is not None},
+    )
+
+
+def _validated(draft: Draft, form: Form, *, is_orchestrators: bool = False) -> dict[str, Any]:
+    manifest = draft.manifest(form, is_orchestrators=is_orchestrators)
+    errors = LimitConfigMap.model_validate(manifest).errors()
+    for key, value in (draft.labels or {}).items():
+        try:
+            check_label_key(key)
+            check_label_value(value)
+        except ValueError as error:
+            errors.append(f"metadata.labels.{key}: {error}")
+    if errors:
+        raise Refused("\n  ".join([f"{draft.name} is not a valid ResourceLimit:", *errors]))
+    return manifest
+
+
+class Limits:
+    """`berth.limits`. The namespace is Berth's own unless given.
+
+    `limits` has a ConfigMap's keys, such as `{"cpu": "1", "node_selector": {"gpu": "true"}}`. A `body` is a
+    whole request body or ConfigMap, and the other arguments apply on top of it.
+    """
+
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self._client = client
+        self._settings = settings
+
+    async def _both_forms(self, name: str, namespace: str) -> list[LimitConfigMap]:
+        found = [await self._client.get(kinds.LIMITS, form.prefix + name, namespace) for form in Form]
+        return [stored for stored in found if stored and stored.form]
+
+    async def _find(self, name: str, namespace: str | None) -> LimitConfigMap:
+        namespace = namespace or self._client.system_namespace
+        match await self._both_forms(name, namespace):
+            case [found]:
+                return found
+            case [first, second]:
+                raise Refused(
+                    f"{name} exists in both forms, as {first.key} and {second.key}; delete one with kubectl"
+                )
+        raise NotFound(f"there is no ResourceLimit {name!r} in {namespace}")
+
+    async def create(
+        self,
+        name: str | None = None,
+        limits: Mapping[str, Any] | None = None,
+        *,
+        body: Manifests | None = None,
+        labels: Mapping[str, str | None] | None = None,
+        description: str | None = None,
+        form: FormName | None = None,
+        namespace: str | None = None,
+    ) -> Limit:
+        draft = _edited(
+            _given(name, body, namespace, self._client.system_namespace), limits, labels, description
+        )
+        manifest = _validated(draft, Form[form.upper()] if form else draft.form or Form.SPECIFIED)
+        if existing := await self._both_forms(draft.name, draft.namespace):
+            raise AlreadyExists(f"{draft.name} already exists, as the ConfigMap {existing[0].key}")
+        return Limit.of(await self._client.create(kinds.LIMITS, manifest))
+
+    async def update(
+        self,
+        name: str | None = None,
+        limits: Mapping[str, Any] | None = None,
+        *,
+        body: Manifests | None = None,
+        unset: Iterable[str] = (),
+        labels: Mapping[str, str | None] | None = None,
+        description: str | None = None,
+        namespace: str | None = None,
+    ) -> Limit:
+        """`limits` changes the keys that it names, and a `body` replaces all. A None label is removed."""
+        given = _given(name, body, namespace, self._client.system_namespace)
+        removed = {to_snake(key) for key in distinct_names(unset, "unset")}
+
+        async def attempt() -> LimitConfigMap:
+            stored = await self._find(given.name, given.namespace)
+            draft = Draft.of(stored)
+            if absent := removed - {*LimitData.model_fields, *stored.data, *stored.binary_data}:
+                raise BadInput(f"a limit has no key {', '.join(sorted(absent))}")
+            if body is not None:
+                draft = replace(
+                    given,
+                    labels=draft.labels if given.labels is None else given.labels,
+                    description=draft.description if given.description is None else given.description,
+                )
+            manifest = _validated(
+                _edited(draft.without(removed), limits, labels, description),
+                stored.form or Form.SPECIFIED,
+                is_orchestrators=stored.is_orchestrators,
+            )
+            # In a merge patch, what is to go must be named, with null.
+            manifest["data"] = dict.fromkeys(stored.data) | manifest["data"]
+            manifest["binaryData"] = None
+            metadata = manifest["metadata"]
+            metadata["labels"] = dict.fromkeys(stored.metadata.labels) | metadata["labels"]
+            return await self._client.patch(kinds.LIMITS, stored.key, manifest, if_version=stored.version)
+
+        return Limit.of(await retrying(attempt))
+
+    async def get(self, name: str, *, namespace: str | None = None) -> Limit:
+        return Limit.of(await self._find(name, namespace))
+
+    async def delete(self, name: str, *, namespace: str | None = None, force: bool = False) -> LimitDeletion:
+        """One that is in use is only marked, and goes with its last reference, unless `force`."""
+        client, key = self._client, (await self._find(name, namespace)).key
+        used_by = tuple((await read_dependants(client, self._settings.shared_namespaces)).get(key, ()))
+        users, is_held = ", ".join(used_by), bool(used_by) and not force
+
+        async def hold() -> None:
+            stored = await self._find(name, namespace)
+            if stored.is_orchestrators:
+                raise Refused(
+                    f"{name} is the orchestrator's, and is used by {users}", "delete it there, or use {force}"
+                )
+            if LIMIT_FINALIZER not in stored.metadata.finalizers:
+                await set_finalizer(client, kinds.LIMITS, stored, LIMIT_FINALIZER, present=True)
+
+        # The controller adds and removes this finalizer too, but may be down, or a moment behind.
+        if is_held:
+            await retrying(hold)
+        await client.delete(kinds.LIMITS, key)
+        marked = f"ResourceLimit {name} is marked for deletion"
+        if is_held:
+            return LimitDeletion(
+                name, False, used_by, f"{marked}, and keeps working while it is used by {users}"
+            )
+        await remove_finalizer(client, kinds.LIMITS, key, LIMIT_FINALIZER)
+        if left := await client.get(kinds.LIMITS, key.name, key.namespace):
+            return LimitDeletion(
+                name, False, used_by, f"{marked}, and waits for {', '.join(left.metadata.finalizers)}"
+            )
+        was_used = f"; it was used by {users}" if users else ""
+        return LimitDeletion(name, True, used_by, f"ResourceLimit {name} deleted{was_used}")
+
+    async def list(
+        self,
+        *,
+        namespace: str | None = None,
+        all_namespaces: bool = False,
+        selector: str = "",
+        first: int | None = None,
+        after: str | None = None,
+    ) -> LimitPage:
+        """By namespace and name: the `first` so many `after` an earlier page's `end_cursor`."""
+        if first is not None and first < 1:
+            raise BadInput("first is at least 1")
+        scope = "" if all_namespaces else namespace or self._client.system_namespace
+        found = await list_limits(self._client, scope, selector)
+        if after:
+            place, _, name = after.rpartition("/")
+            start = (place or scope, name)
+            found = [stored for stored in found if (stored.metadata.namespace, stored.limit_name) > start]
+        page = tuple(map(Limit.of, found[:first]))
+        cursor = None
+        if page:
+            cursor = f"{page[-1].namespace}/{page[-1].name}" if all_namespaces else page[-1].name
+        return LimitPage(page, cursor, len(page) < len(found), scope or None)

@@ -1,0 +1,69 @@
+"""Accounts and their quota."""
+
+from collections.abc import Sequence
+
+from webhook.api.access import Access
+from webhook.api.account_writes import AccountChange
+from webhook.api.quota import AccountQuota, Total
+from webhook.cli.output import bar, say, table
+from webhook.cli.render.impacts import print_impacts
+from webhook.model.formats import format_units
+from webhook.model.names import PODS, SIZES
+
+_COLUMNS = (*SIZES, PODS)
+
+
+def _row(name: str, total: Total) -> list[str]:
+    share = "-" if total.percent is None else f"{bar(total.percent)}{total.percent:.0f}%"
+    caps = ("-" if cap is None else format_units(cap) for cap in (total.cap, total.per_container))
+    return [name, "unknown" if total.used is None else format_units(total.used), *caps, share]
+
+
+def print_quota(quota: AccountQuota) -> None:
+    missing = "" if quota.plan_exists else ", which does not exist"
+    observing = ", in observe mode" if quota.mode == "observe" else ""
+    say(f"Account {quota.name}, on plan {quota.plan}{missing}{observing}")
+    say(f"Namespaces: {', '.join(quota.namespaces) or 'none'}")
+    rows = (_row(name, total) for name, total in quota.totals.items())
+    table(["resource", "allocated", "total", "per container", "share"], rows)
+
+
+def _share(total: Total) -> str:
+    if total.used is None:
+        return "?"
+    return format_units(total.used) + ("" if total.cap is None else f"/{format_units(total.cap)}")
+
+
+def print_accounts(accounts: Sequence[AccountQuota]) -> None:
+    rows = (
+        [
+            account.name,
+            account.plan,
+            account.mode,
+            *(_share(account.totals[name]) for name in _COLUMNS),
+            ",".join(account.namespaces),
+        ]
+        for account in accounts
+    )
+    table(["name", "plan", "mode", *_COLUMNS, "namespaces"], rows)
+
+
+def print_change(change: AccountChange) -> None:
+    if change.impacts:
+        print_impacts(change.impacts)
+    suffix = " (dry run)" if change.dry_run else ""
+    say(f"Account {change.name} {change.outcome}: plan {change.plan}, mode {change.mode}{suffix}")
+    for name in change.labelled:
+        say(f"Namespace {name} {'created and ' if name in change.created_namespaces else ''}labelled{suffix}")
+    for name in change.released:
+        say(f"Namespace {name} released{suffix}")
+    if change.starts_observing:
+        say(
+            "It starts in observe mode, as it already has pods. To enforce: "
+            f"berth account update {change.name} --mode enforce"
+        )
+
+
+def print_access(access: Access) -> None:
+    who, where = ", ".join(map(str, access.subjects)) or "nobody", ", ".join(access.namespaces) or "none"
+    say(f"Account {access.account} and its namespaces ({where}) may be read by {who}")

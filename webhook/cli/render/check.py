@@ -1,0 +1,64 @@
+"""The verdicts of `berth check`."""
+
+import difflib
+
+import yaml
+
+from webhook.api.check.results import Check, WorkloadCheck
+from webhook.api.wording import describe_nodes
+from webhook.cli.output import say
+from webhook.model.formats import format_amounts, in_thousandths
+
+
+def _diff(workload: WorkloadCheck) -> list[str]:
+    before, after = (yaml.safe_dump(pod).splitlines() for pod in (workload.submitted, workload.pod))
+    # With all of its context, since a YAML line means little without its parents.
+    return list(difflib.unified_diff(before, after, n=len(before), lineterm=""))[3:]
+
+
+def _verdict(workload: WorkloadCheck) -> str:
+    if workload.is_invalid:
+        return "invalid"
+    if not workload.message:
+        return "admitted"
+    refused = "would be refused under enforcement" if workload.observe else "refused"
+    return f"{workload.replicas - workload.admitted} of {workload.replicas} {refused}"
+
+
+def _account(workload: WorkloadCheck) -> str:
+    if workload.account:
+        return f"{workload.account}, on plan {workload.plan}" + (", not enforced" if workload.observe else "")
+    unknown = "" if workload.namespace_is_known else ". The namespace is unknown: add it, or pass --account"
+    return f"none, so no quota{unknown}"
+
+
+def _print_workload(workload: WorkloadCheck) -> None:
+    heading = f"{workload.title} in {workload.namespace} ({workload.source}): {_verdict(workload)}"
+    say(heading, "red" if workload.message else "green")
+    if workload.message:
+        say(f"  {workload.message}")
+    say(f"  Account: {_account(workload)}")
+    if workload.resource_limit:
+        say(f"  ResourceLimit: {workload.resource_limit_origin}")
+    if workload.quota_left is not None:
+        left = format_amounts({name: in_thousandths(value) for name, value in workload.quota_left.items()})
+        say(f"  Quota left after {workload.admitted} pod(s): {left}")
+    if workload.nodes is not None:
+        say(f"  Nodes: {describe_nodes(workload.nodes, workload.node_failures)}")
+    for warning in workload.warnings:
+        say(f"  Warning: {warning}", "yellow")
+    for line in _diff(workload):
+        say(f"  {line}", {"+": "green", "-": "red"}.get(line[0]))
+    say()
+
+
+def print_check(check: Check) -> None:
+    for limit in check.invalid_limits:
+        say(f"ConfigMap/{limit.name} in {limit.namespace} ({limit.source}): not a valid ResourceLimit", "red")
+        for error in limit.errors:
+            say(f"  {error}")
+        say()
+    for workload in check.workloads:
+        _print_workload(workload)
+    refused = sum(not workload.allowed for workload in check.workloads)
+    say(f"{len(check.workloads)} workload(s) checked, {refused} refused")
