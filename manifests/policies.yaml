@@ -215,6 +215,37 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-finalizers-only}
 spec: {policyName: berth-finalizers-only, validationActions: [Deny]}
 ---
+# Whoever may change a workload's template may run anything as any ServiceAccount of its namespace.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-touch-only}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [replicasets, statefulsets, daemonsets]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [jobs]}
+  matchConditions:
+    - name: written-by-the-controller
+      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-controller'
+  variables:
+    - {name: before, expression: "dyn(oldObject.metadata).?annotations.orValue({})"}
+    - {name: after, expression: "dyn(object.metadata).?annotations.orValue({})"}
+  validations:
+    - expression: |-
+        object.spec == oldObject.spec &&
+        ['labels', 'ownerReferences', 'finalizers'].all(field,
+          dyn(object.metadata)[?field] == dyn(oldObject.metadata)[?field]) &&
+        [variables.before, variables.after].all(side, side.all(key,
+          key == 'berth.mcp/touched' || variables.before[?key] == variables.after[?key]))
+      reason: Forbidden
+      message: Berth may change only the annotation berth.mcp/touched of a workload
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-touch-only}
+spec: {policyName: berth-touch-only, validationActions: [Deny]}
+---
 # An Account that Berth opened gives way to the real one. No other may be lost that way.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

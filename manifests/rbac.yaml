@@ -110,6 +110,13 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
   - {apiGroups: [berth.mcp], resources: [accounts/status, resourcesets/status], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes/stats], verbs: [get]}
+  # For waking refused workloads. The policy berth-touch-only narrows `patch`.
+  - {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [list, watch, patch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [berth.mcp], resources: [plans], verbs: [get]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [berth.mcp], resources: [statements], verbs: [get, list, create, update, delete]}

@@ -37,6 +37,7 @@ from webhook.controller.metering.writer import Metering, StatementWriter
 from webhook.controller.status import StatusWriter
 from webhook.controller.surge import SurgeDeadlines
 from webhook.controller.usage.monitor import Monitor, Monitoring
+from webhook.controller.waking.waker import WorkloadWaker
 from webhook.extender.app import Extender
 from webhook.extender.binder import Binder
 from webhook.extender.gate import Gate
@@ -231,16 +232,18 @@ async def serve_controller(
             Observer(policies, usage.pods, usage.claims, metering.interval),
             Measurements(),
         )
+        workloads = WorkloadWaker(client, policies, usage, replacements, settings)
         # Each is cancelled when this replica loses the Lease, and called again if it wins it back.
         jobs: list[Job] = [
             Finalizers(client, policies, settings.shared_namespaces).run,
+            workloads.run,
             StatusWriter(client, policies, usage, resource_sets, pool_pods).run,
             SurgeDeadlines(client, policies, usage, replacements).run,
             Monitor(client, policies, usage, pool_pods, nodes, resource_sets, measurements, monitoring).run,
             StatementWriter(client, observer, measurements, metering.months_kept).run,
         ]
         parts = _Parts(
-            caches=[*policies.caches, *usage.caches, resource_sets, nodes, replacements.records],
+            caches=[*policies.caches, *usage.caches, *workloads.caches, resource_sets, nodes, replacements.records],
             once_ready=[
                 observer.run,
                 partial(Election(client, CONTROLLER_DEPLOYMENT).run, partial(_run_together, jobs)),

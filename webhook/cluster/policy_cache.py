@@ -84,8 +84,12 @@ class PolicyCache:
 
     @property
     def caches(self) -> list[Cache[Any, Any]]:
-        by_name = [cache for caches in self._caches.values() for cache in caches]
-        return [*by_name, self.quotas.cache, self._bounds.ranges]
+        return [self.namespaces, self.accounts, self.plans, *self.namespaced_caches]
+
+    @property
+    def namespaced_caches(self) -> list[Cache[Any, Any]]:
+        config_maps: list[Cache[Any, Any]] = [*self.limits, self.templates, *self._caches[kinds.CONFIG_MAPS]]
+        return [*config_maps, self.quotas.cache, self._bounds.ranges]
 
     async def bounds(self, namespace: str) -> Bounds:
         return await self._bounds.of(namespace)

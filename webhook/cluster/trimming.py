@@ -7,12 +7,16 @@ from webhook.model.base import Metadata, Object
 from webhook.model.core import Namespace
 from webhook.model.names import (
     ACCOUNT_LABEL,
+    CONTAINER_ANNOTATION,
+    KUBECTL_CONTAINER_ANNOTATION,
     LIMIT_FINALIZER,
     MANAGED_BY_LABEL,
     ORCHESTRATOR_TYPE_LABEL,
+    RESOURCE_LIMIT_KEY,
     RESTORED_LABEL,
 )
 from webhook.model.resource_limit import BERTHS_ANNOTATION, Form, LimitConfigMap, Template
+from webhook.model.workload import Workload
 
 T = TypeVar("T", bound=Object)
 
@@ -61,3 +65,20 @@ def trimmed_limit(limit: LimitConfigMap) -> LimitConfigMap:
 def trimmed_template(template: Template) -> Template:
     name = (template.limit_name or "")[:MAX_NAME_LENGTH]
     return trimmed(template, [ORCHESTRATOR_TYPE_LABEL]).but(data=template.data.but(resource_limit_name=name))
+
+
+def trimmed_workload(workload: Workload) -> Workload:
+    """With what decides the fate of its pods, and their name."""
+    template = workload.spec.template
+    read = [RESOURCE_LIMIT_KEY, CONTAINER_ANNOTATION, KUBECTL_CONTAINER_ANNOTATION]
+    of_pods = Metadata(
+        generate_name=f"{workload.name}-",
+        labels=template.metadata.labels,
+        annotations=_only(template.metadata.annotations, read),
+    )
+    conditions = tuple(condition.but(message="") for condition in workload.status.conditions)
+    return workload.but(
+        metadata=trimmed(workload).metadata.but(creation_timestamp=workload.metadata.creation_timestamp),
+        spec=workload.spec.but(template=template.but(metadata=of_pods)),
+        status=workload.status.but(conditions=conditions),
+    )

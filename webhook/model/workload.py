@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from webhook.model.base import Model, Object
 from webhook.model.core import VolumeClaim
@@ -35,6 +35,10 @@ class UpdateStrategy(Model):
     rolling_update: RollingUpdate = RollingUpdate()
 
 
+class Ordinals(Model):
+    start: int = 0
+
+
 class JobTemplate(Model):
     spec: "WorkloadSpec"
 
@@ -47,13 +51,26 @@ class WorkloadSpec(Model):
     strategy: UpdateStrategy = UpdateStrategy()
     update_strategy: UpdateStrategy = UpdateStrategy()
     volume_claim_templates: tuple[VolumeClaim, ...] = ()
+    pod_management_policy: str = ""
+    ordinals: Ordinals = Ordinals()
     job_template: JobTemplate | None = None
     suspend: bool = False
 
 
+def _count_if_listed(active: object) -> object:
+    """A Job counts its active pods, and a CronJob lists its active Jobs."""
+    return len(active) if isinstance(active, list) else active
+
+
 class WorkloadStatus(Model):
     conditions: tuple[Condition, ...] = ()
+    replicas: int = 0
+    ready_replicas: int = 0
     desired_number_scheduled: int = 0
+    current_number_scheduled: int = 0
+    updated_number_scheduled: int = 0
+    active: Annotated[int, BeforeValidator(_count_if_listed)] = 0
+    succeeded: int = 0
 
 
 def as_submitted(pod: Pod) -> Pod:

@@ -23,6 +23,9 @@ for _outcome in ("ok", "conflict", "error"):
 LEDGER_RECOUNTS = Counter(
     "berth_ledger_recounts_total", "Fresh reads of an account's usage, before a refusal"
 )
+WORKLOAD_WAKES = Counter(
+    "berth_workload_wakes_total", "Touches of refused workloads whose pods would now fit"
+)
 STATUS_WRITES = Counter("berth_status_writes_total", "Writes of an Account's or a ResourceSet's status")
 STATEMENT_WRITES = Counter("berth_statement_writes_total", "Writes and deletions of Statements", ["outcome"])
 for _outcome in ("ok", "conflict", "error"):

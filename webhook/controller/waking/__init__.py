@@ -1,0 +1,1 @@
+"""Having refused workloads try again as soon as their pods would fit."""

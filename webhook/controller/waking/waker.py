@@ -1,0 +1,162 @@
+"""Touching a refused workload, on which its controller tries again at once, however long its back-off was."""
+
+import asyncio
+import logging
+import math
+import time
+from datetime import UTC, datetime
+from typing import NamedTuple, NoReturn
+
+from webhook.cluster import kinds
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError
+from webhook.cluster.policy_cache import PolicyCache
+from webhook.cluster.resolve import Settings
+from webhook.controller.waking.prospects import Prospects
+from webhook.controller.waking.waiters import Waiter, Waiters
+from webhook.ledger.usage import AccountUsage
+from webhook.model.base import Key
+from webhook.model.names import TOUCHED_ANNOTATION
+from webhook.model.quantity import Amounts, total
+from webhook.model.workload import Workload
+from webhook.runtime.metrics import WORKLOAD_WAKES
+from webhook.runtime.waiting import signalled
+
+log = logging.getLogger(__name__)
+
+TRIES_PER_SECOND = 20
+# Then the next account has its turn.
+TRIES_PER_TURN = 5
+# An account rests this many times as long as its turn took, so that one with many waiters delays no other.
+REST_FACTOR, MAX_REST_SECONDS = 4, 1.0
+ERROR_SECONDS = 5.0
+
+
+class _Group(NamedTuple):
+    """The workloads that compete for the same room: an account's, or those of a namespace without one."""
+
+    name: str
+    is_account: bool
+
+
+class WorkloadWaker:
+    def __init__(
+        self, client: Client, policies: PolicyCache, usage: AccountUsage, settings: Settings
+    ) -> None:
+        self._client = client
+        self._policies = policies
+        self._shared = settings.shared_namespaces
+        self._prospects = Prospects(policies, usage, settings)
+        self._waiters = Waiters(client, self._mark_namespace)
+        self.caches = self._waiters.caches
+        self._is_running = False
+        self._due: dict[_Group, float] = {}
+        self._rests_until: dict[_Group, float] = {}
+        self._has_work = asyncio.Event()
+        usage.listen(lambda account: self._mark(_Group(account, is_account=True)))
+        policies.accounts.listen(lambda key, *_: self._mark(_Group(key.name, is_account=True)))
+        policies.namespaces.listen(lambda key, *_: self._mark_namespace(key.name))
+        policies.plans.listen(lambda *_: self._mark_all())
+        for cache in policies.namespaced_caches:
+            cache.listen(self._on_namespaced)
+
+    def _mark(self, group: _Group, at: float = 0) -> None:
+        if self._is_running and at < self._due.get(group, math.inf):
+            self._due[group] = max(at, self._rests_until.get(group, 0))
+            self._has_work.set()
+
+    def _mark_namespace(self, namespace: str) -> None:
+        account = self._policies.account_of(namespace)
+        self._mark(_Group(account or namespace, is_account=bool(account)))
+
+    def _mark_all(self) -> None:
+        for namespace in self._waiters.namespaces:
+            self._mark_namespace(namespace)
+
+    def _on_namespaced(self, key: Key, *_: object) -> None:
+        if key.namespace in (*self._shared, self._client.system_namespace):
+            self._mark_all()
+        else:
+            self._mark_namespace(key.namespace)
+
+    async def run(self) -> NoReturn:
+        self._is_running = True
+        self._mark_all()
+        try:
+            while True:
+                now = time.monotonic()
+                if group := next((group for group, at in self._due.items() if at <= now), None):
+                    await self._take_turn(group)
+                else:
+                    await signalled(self._has_work, min(self._due.values()) - now if self._due else None)
+        finally:
+            self._is_running = False
+
+    async def _take_turn(self, group: _Group) -> None:
+        del self._due[group]
+        self._rests_until.pop(group, None)
+        namespaces = self._policies.namespaces_of(group.name) if group.is_account else [group.name]
+        if not (waiters := self._waiters.oldest_first(namespaces)):
+            return
+        spent = time.process_time()
+        chosen, next_at = await self._choose(waiters)
+        rest = min(REST_FACTOR * (time.process_time() - spent), MAX_REST_SECONDS)
+        self._rests_until[group] = time.monotonic() + rest
+        for waiter in chosen:
+            began = time.monotonic()
+            await self._try(waiter)
+            await asyncio.sleep(began + 1 / TRIES_PER_SECOND - time.monotonic())
+        self._mark(group, min(0 if chosen else next_at, self._due.pop(group, math.inf)))
+
+    async def _choose(self, waiters: list[Waiter]) -> tuple[list[Waiter], float]:
+        """Those to try now, and when the next is due."""
+        chosen: list[Waiter] = []
+        next_at = math.inf
+        set_aside: Amounts = {}
+        for waiter in waiters:
+            await asyncio.sleep(0)
+            wait, now = waiter.wait, time.monotonic()
+            try:
+                prospect = await self._prospects.of(waiter.workload, set_aside)
+            except ApiError as error:
+                log.warning(
+                    "workload not judged", extra={"workload": str(waiter.workload.key), "error": str(error)}
+                )
+                next_at = min(next_at, now + ERROR_SECONDS)
+                continue
+            if prospect is None:
+                wait.does_not_fit()
+                continue
+            if (due := wait.due(prospect)) <= now:
+                wait.note_try(prospect, now)
+                chosen.append(waiter)
+                if len(chosen) == TRIES_PER_TURN:
+                    break
+            next_at = min(next_at, due)
+            if wait.keeps_room(prospect):
+                set_aside = total(
+                    [set_aside, {name: size * prospect.missing for name, size in prospect.charge.items()}]
+                )
+        return chosen, next_at
+
+    async def _try(self, waiter: Waiter) -> None:
+        workload = waiter.workload
+        try:
+            waiter.wait.is_refused = waiter.wait.is_refused or await self._was_refused(workload)
+            if waiter.wait.is_refused:
+                changes = {"metadata": {"annotations": {TOUCHED_ANNOTATION: datetime.now(UTC).isoformat()}}}
+                await self._client.patch(kinds.WORKLOADS[workload.kind], workload.key, changes)
+                WORKLOAD_WAKES.inc()
+        except ApiError as error:
+            if not error.is_missing:
+                log.warning("workload not woken", extra={"workload": str(workload.key), "error": str(error)})
+
+    async def _was_refused(self, workload: Workload) -> bool:
+        """For one that we never saw without room: Berth was down, or the room came back before we looked."""
+        selector = f"involvedObject.uid={workload.metadata.uid},reason=FailedCreate"
+        async for event in self._client.each(
+            kinds.EVENTS, workload.metadata.namespace, fieldSelector=selector
+        ):
+            if '.berth.mcp"' in event.message:  # The end of the name of each of Berth's webhooks.
+                return True
+        return False
