@@ -243,7 +243,14 @@ async def serve_controller(
             StatementWriter(client, observer, measurements, metering.months_kept).run,
         ]
         parts = _Parts(
-            caches=[*policies.caches, *usage.caches, *workloads.caches, resource_sets, nodes, replacements.records],
+            caches=[
+                *policies.caches,
+                *usage.caches,
+                *workloads.caches,
+                resource_sets,
+                nodes,
+                replacements.records,
+            ],
             once_ready=[
                 observer.run,
                 partial(Election(client, CONTROLLER_DEPLOYMENT).run, partial(_run_together, jobs)),

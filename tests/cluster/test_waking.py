@@ -34,6 +34,10 @@ def server(kind, namespace, cpu="100m", name="server", **options):
     return workload(kind, namespace, small(cpu=cpu), name=name, **{"pod_spec": PARKED, **options})
 
 
+def failing_replica_sets(cluster, namespace):
+    return [each for each in cluster.list("ReplicaSet", namespace) if each["status"].get("conditions")]
+
+
 def owners(cluster, namespace):
     pods = cluster.list("Pod", namespace)
     return sorted(owner["name"] for each in pods for owner in each["metadata"].get("ownerReferences", []))
@@ -113,9 +117,7 @@ def test_the_oldest_that_fits_is_touched_and_no_other(cluster, sandbox):
 def test_a_missing_limit_that_appears_wakes_a_deployment_outside_accounts_without_a_rollout(cluster, sandbox):
     namespace, name = cluster.namespace(), unique("limit")
     made = cluster.create(server("Deployment", namespace, labels={LIMIT: name}))
-    [replicas] = eventually(
-        lambda: [each for each in cluster.list("ReplicaSet", namespace) if each["status"].get("conditions")]
-    )
+    [replicas] = eventually(lambda: failing_replica_sets(cluster, namespace))
 
     with sandbox.frozen("kube-controller-manager"):
         cluster.own(objects.limit(name))
@@ -155,6 +157,38 @@ def test_a_full_resource_quota_holds_the_touch_back_until_it_has_room(cluster, s
     with sandbox.frozen("kube-controller-manager"):
         cluster.delete(quota).must()
         eventually(lambda: touched(cluster, made))
+
+
+def test_a_stateful_set_whose_claim_was_refused_is_touched_when_storage_returns(cluster, sandbox):
+    namespace = cluster.capped(storage="5Gi").namespace
+    holder = cluster.create(
+        manifest("v1", "PersistentVolumeClaim", "held", namespace, spec=objects.claim_spec("4Gi"))
+    )
+    templates = [{"metadata": {"name": "data"}, "spec": objects.claim_spec("2Gi")}]
+    made = refused(cluster, server("StatefulSet", namespace, volumeClaimTemplates=templates))
+    stays(lambda: touched(cluster, made), None, 1.5)
+
+    with sandbox.frozen("kube-controller-manager"):
+        cluster.delete(holder).must()
+        cluster.patch(holder, {"metadata": {"finalizers": None}}).must()
+        eventually(lambda: touched(cluster, made))
+
+    becomes(lambda: owners(cluster, namespace), ["server"])
+
+
+def test_a_rollout_is_touched_when_its_pod_would_be_admitted_as_a_replacement(cluster, sandbox):
+    tenant = cluster.tenant("free", overrides={"surge": {"pods": 0}})
+    made = cluster.create(server("Deployment", tenant.namespace, "500m"))
+    eventually(lambda: owners(cluster, tenant.namespace))
+    cluster.patch(made, {"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}}).must()
+    [new] = eventually(lambda: failing_replica_sets(cluster, tenant.namespace))
+
+    with sandbox.frozen("kube-controller-manager"):
+        assert touched(cluster, new) is None
+        cluster.patch(tenant.account, {"spec": {"overrides": None}}).must()
+        eventually(lambda: touched(cluster, new))
+
+    eventually(lambda: new["metadata"]["name"] in owners(cluster, tenant.namespace))
 
 
 @pytest.mark.parametrize("kind", ["ReplicaSet", "Job"])

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from tests.harness import objects
 from tests.harness.values import amounts
 from webhook.model.workload import Workload
-from webhook.policy.waking import Prospect, Wait, missing_pods
+from webhook.policy.waking import Prospect, Wait, is_rolling, missing_pods, next_claims, next_pod
 
 FAILED = [{"type": "ReplicaFailure", "status": "True"}]
 SURGING = {"updateStrategy": {"rollingUpdate": {"maxSurge": 1}}}
@@ -53,6 +54,38 @@ def test_missing_pods(case):
     deleted = made | {"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}
 
     assert [missing_pods(Workload.model_validate(each)) for each in (made, deleted)] == [expected, 0]
+
+
+def test_the_next_pod_belongs_to_its_workloads_deployment_and_revision():
+    made = objects.workload("ReplicaSet", "ns", name="web-abc", labels={"pod-template-hash": "abc"})
+    made["metadata"]["uid"] = "1"
+    replicas = Workload.model_validate(made)
+
+    assert (next_pod(replicas).workload, next_pod(replicas).revision) == ("Deployment/web", "1")
+    assert (is_rolling(replicas), next_claims(replicas, bool, bool)) == (True, {})
+
+
+@pytest.mark.parametrize(("updated", "expected"), [(2, True), (3, False)])
+def test_a_daemon_set_rolls_while_it_has_old_pods(updated, expected):
+    status = ON_THREE_NODES | {"updatedNumberScheduled": updated}
+
+    assert is_rolling(Workload.model_validate({"kind": "DaemonSet", "status": status})) is expected
+
+
+def test_a_stateful_set_needs_room_only_for_the_claims_that_its_next_pod_lacks():
+    templates = [
+        {"metadata": {"name": name}, "spec": objects.claim_spec(size)}
+        for name, size in (("a", "1Gi"), ("b", "2Gi"))
+    ]
+    made = objects.workload(
+        "StatefulSet", "ns", name="db", volumeClaimTemplates=templates, ordinals={"start": 5}
+    )
+
+    needed = next_claims(
+        Workload.model_validate(made), {"db-5"}.__contains__, {"a-db-6", "b-db-5"}.__contains__
+    )
+
+    assert needed == amounts(storage="2Gi")
 
 
 def tries(wait, prospect, now):

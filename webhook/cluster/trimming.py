@@ -68,11 +68,10 @@ def trimmed_template(template: Template) -> Template:
 
 
 def trimmed_workload(workload: Workload) -> Workload:
-    """With what decides the fate of its pods, and their name."""
+    """With what decides the fate of its pods."""
     template = workload.spec.template
     read = [RESOURCE_LIMIT_KEY, CONTAINER_ANNOTATION, KUBECTL_CONTAINER_ANNOTATION]
     of_pods = Metadata(
-        generate_name=f"{workload.name}-",
         labels=template.metadata.labels,
         annotations=_only(template.metadata.annotations, read),
     )

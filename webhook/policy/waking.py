@@ -1,10 +1,15 @@
 """Which workloads lack pods, and when to have their controller try again."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count, filterfalse
 
 from webhook.model.account import PlanSpec
-from webhook.model.quantity import Amounts, excess
+from webhook.model.base import OwnerReference
+from webhook.model.names import STORAGE
+from webhook.model.pod import Pod
+from webhook.model.quantity import Amounts, excess, total
 from webhook.model.workload import Workload
 
 # A replica whose cache is behind ours refuses the pod again. So does one that holds room for a create that
@@ -54,6 +59,32 @@ POD_MAKERS = tuple(_MISSING)
 def missing_pods(workload: Workload) -> int:
     """How many pods its controller would create now, by its status."""
     return 0 if workload.metadata.deletion_timestamp else max(0, _MISSING[workload.kind](workload))
+
+
+def next_pod(workload: Workload) -> Pod:
+    """As its controller would submit it."""
+    pod, metadata = workload.pod, workload.metadata
+    owner = OwnerReference(kind=workload.kind, name=workload.name, uid=metadata.uid, controller=True)
+    return pod.but(
+        metadata=pod.metadata.but(owner_references=(owner,), creation_timestamp=metadata.creation_timestamp)
+    )
+
+
+def is_rolling(workload: Workload) -> bool:
+    """Whether older pods may be waiting for its next. A DaemonSet's template names no revision."""
+    status = workload.status
+    return workload.kind == "ReplicaSet" or status.updated_number_scheduled < status.current_number_scheduled
+
+
+def next_claims(
+    workload: Workload, has_pod: Callable[[str], bool], has_claim: Callable[[str], bool]
+) -> Amounts:
+    """The charge of the claims that a StatefulSet must create before its next pod."""
+    if not (templates := workload.spec.volume_claim_templates):
+        return {}
+    names = (f"{workload.name}-{ordinal}" for ordinal in count(workload.spec.ordinals.start))
+    pod = next(filterfalse(has_pod, names))
+    return total({STORAGE: each.spec.size} for each in templates if not has_claim(f"{each.name}-{pod}"))
 
 
 @dataclass(frozen=True)

@@ -1,31 +1,70 @@
 """Whether admission would let a workload's next pod in, by the controller's caches."""
 
+from dataclasses import replace
+
+from webhook.cluster.accounts import lineage_of
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings, resolve_pod
+from webhook.ledger.replacements import Replacements
 from webhook.ledger.usage import AccountUsage
+from webhook.model.account import PlanSpec
+from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts, total
 from webhook.model.workload import Workload
-from webhook.policy.quota.forecast import forecast
+from webhook.policy.injection.inject import inject
+from webhook.policy.quota.caps import shortfalls
+from webhook.policy.quota.forecast import with_claim_templates
 from webhook.policy.quota.resource_quota import check_resource_quotas
-from webhook.policy.waking import Prospect, missing_pods
+from webhook.policy.quota.storage import check_leftovers
+from webhook.policy.quota.surge import newcomer_of
+from webhook.policy.quota.verdict import judge_create
+from webhook.policy.waking import Prospect, is_rolling, missing_pods, next_claims, next_pod
 
 
 class Prospects:
-    def __init__(self, policies: PolicyCache, usage: AccountUsage, settings: Settings) -> None:
+    def __init__(
+        self, policies: PolicyCache, usage: AccountUsage, replacements: Replacements, settings: Settings
+    ) -> None:
         self._policies = policies
         self._usage = usage
+        self._replacements = replacements
         self._settings = settings
 
     async def of(self, workload: Workload, set_aside: Amounts) -> Prospect | None:
         """None if it would be refused. `set_aside` is the room that older workloads are about to take."""
-        namespace, one = workload.metadata.namespace, workload.as_one_more()
-        policy = await resolve_pod(self._policies, one.pod, namespace, self._settings)
-        used = self._usage.used(policy.tenant.name) if policy.tenant else {}
-        result = forecast(one, policy, total([used, set_aside]), {}, None)
-        prospect = Prospect(policy.allowance, used, result.charge, missing_pods(workload))
-        if policy.observe:
-            return prospect
-        quotas = self._policies.quotas.cached(namespace) if policy.tenant else []
-        return (
-            None if result.refusal or any(check_resource_quotas(result.injection.pod, quotas)) else prospect
+        namespace, pod = workload.metadata.namespace, next_pod(workload)
+        policy = with_claim_templates(
+            workload, await resolve_pod(self._policies, pod, namespace, self._settings)
         )
+        tenant, allowance, missing = policy.tenant, policy.allowance, missing_pods(workload)
+        verdict = judge_create(inject(pod, policy).pod, policy)
+        if verdict.violations and not policy.observe:
+            return None
+        if policy.observe or tenant is None or allowance is None or verdict.charge is None:
+            return Prospect(None, {}, {}, missing)
+
+        used, pod = self._usage.used(tenant.name), verdict.pod
+        before = total([used, set_aside])
+        claims = next_claims(
+            workload,
+            lambda name: bool(self._usage.pods.get(name, namespace)),
+            lambda name: bool(self._usage.claims.get(name, namespace)),
+        )
+        if (
+            any(check_resource_quotas(pod, self._policies.quotas.cached(namespace)))
+            or any(check_leftovers(pod, allowance, used))
+            or shortfalls(allowance, before, total([before, claims]))
+        ):
+            return None
+        lacks_room = shortfalls(allowance, before, total([before, verdict.charge]))
+        if lacks_room and not self._is_replacement(workload, pod, tenant.name, allowance, verdict.charge):
+            return None
+        return Prospect(allowance, used, total([verdict.charge, claims]), missing)
+
+    def _is_replacement(
+        self, workload: Workload, pod: Pod, account: str, allowance: PlanSpec, charge: Amounts
+    ) -> bool:
+        lineage = lineage_of(pod, workload.metadata.namespace)
+        assert lineage, "the workload is its controller"
+        newcomer = replace(newcomer_of(pod, lineage, charge), rolls=is_rolling(workload))
+        return self._replacements.would_admit(account, allowance, newcomer)

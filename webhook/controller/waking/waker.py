@@ -14,10 +14,13 @@ from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings
 from webhook.controller.waking.prospects import Prospects
 from webhook.controller.waking.waiters import Waiter, Waiters
+from webhook.ledger.replacements import Replacements
 from webhook.ledger.usage import AccountUsage
 from webhook.model.base import Key
+from webhook.model.charged import Charged
 from webhook.model.names import TOUCHED_ANNOTATION
 from webhook.model.quantity import Amounts, total
+from webhook.model.surge import SURGE_PREFIX
 from webhook.model.workload import Workload
 from webhook.runtime.metrics import WORKLOAD_WAKES
 from webhook.runtime.waiting import signalled
@@ -41,20 +44,27 @@ class _Group(NamedTuple):
 
 class WorkloadWaker:
     def __init__(
-        self, client: Client, policies: PolicyCache, usage: AccountUsage, settings: Settings
+        self,
+        client: Client,
+        policies: PolicyCache,
+        usage: AccountUsage,
+        replacements: Replacements,
+        settings: Settings,
     ) -> None:
         self._client = client
         self._policies = policies
         self._shared = settings.shared_namespaces
-        self._prospects = Prospects(policies, usage, settings)
+        self._prospects = Prospects(policies, usage, replacements, settings)
         self._waiters = Waiters(client, self._mark_namespace)
         self.caches = self._waiters.caches
         self._is_running = False
         self._due: dict[_Group, float] = {}
         self._rests_until: dict[_Group, float] = {}
         self._has_work = asyncio.Event()
-        usage.listen(lambda account: self._mark(_Group(account, is_account=True)))
-        policies.accounts.listen(lambda key, *_: self._mark(_Group(key.name, is_account=True)))
+        usage.listen(self._mark_account)
+        usage.pods.listen(self._on_pod)
+        replacements.records.listen(lambda key, *_: self._mark_account(key.name.removeprefix(SURGE_PREFIX)))
+        policies.accounts.listen(lambda key, *_: self._mark_account(key.name))
         policies.namespaces.listen(lambda key, *_: self._mark_namespace(key.name))
         policies.plans.listen(lambda *_: self._mark_all())
         for cache in policies.namespaced_caches:
@@ -65,6 +75,9 @@ class WorkloadWaker:
             self._due[group] = max(at, self._rests_until.get(group, 0))
             self._has_work.set()
 
+    def _mark_account(self, account: str) -> None:
+        self._mark(_Group(account, is_account=True))
+
     def _mark_namespace(self, namespace: str) -> None:
         account = self._policies.account_of(namespace)
         self._mark(_Group(account or namespace, is_account=bool(account)))
@@ -72,6 +85,10 @@ class WorkloadWaker:
     def _mark_all(self) -> None:
         for namespace in self._waiters.namespaces:
             self._mark_namespace(namespace)
+
+    def _on_pod(self, key: Key, _: Charged | None, new: Charged | None) -> None:
+        if new and new.grace_ends < math.inf:  # It frees nothing yet, but can be replaced.
+            self._mark_namespace(key.namespace)
 
     def _on_namespaced(self, key: Key, *_: object) -> None:
         if key.namespace in (*self._shared, self._client.system_namespace):

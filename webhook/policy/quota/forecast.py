@@ -101,7 +101,7 @@ def _must_surge(workload: Workload, replicas: int) -> bool:
     return surge > 0 and unavailable == 0
 
 
-def _with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
+def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
     """A StatefulSet's claims do not exist yet, but their templates say what they will be."""
     claims: dict[str, ClaimSpec] = {each.name: each.spec for each in workload.spec.volume_claim_templates}
     return replace(policy, claims={**policy.claims, **claims})
@@ -206,7 +206,7 @@ def forecast(
     workload: Workload, policy: PodPolicy, used: Amounts, own: Amounts, nodes: Sequence[Node] | None
 ) -> Forecast:
     """`used` is the account's usage now, and `own` the part of it that this workload will replace."""
-    policy = _with_claim_templates(workload, policy)
+    policy = with_claim_templates(workload, policy)
     return _as_applied(_if_running(workload, policy, used, own, nodes), used, own)
 
 
