@@ -119,7 +119,7 @@ rules:
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
-  - {apiGroups: [berth.mcp], resources: [statements], verbs: [get, list, create, update, delete]}
+  - {apiGroups: [berth.mcp], resources: [statements, workloadusages], verbs: [get, list, create, update, delete]}
   - {apiGroups: [berth.mcp], resources: [podusages], verbs: [get, list, watch, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -22,7 +22,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: berth-tenant}
 rules:
-  - {apiGroups: [berth.mcp], resources: [podusages], verbs: [get, list, watch]}
+  - {apiGroups: [berth.mcp], resources: [podusages, workloadusages], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods, events, limitranges, resourcequotas], verbs: [get, list]}
   - {apiGroups: [""], resources: [namespaces, configmaps, persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets, daemonsets], verbs: [get, list]}
@@ -37,7 +37,7 @@ rules:
   - apiGroups: [berth.mcp]
     resources: [plans, accounts, resourcesets, podusages]
     verbs: [get, list, watch, create, update, patch, delete]
-  - {apiGroups: [berth.mcp], resources: [statements], verbs: [get, list, watch]}
+  - {apiGroups: [berth.mcp], resources: [statements, workloadusages], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, create, patch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   # To learn whether an account's tenants were granted access, when its namespaces change.

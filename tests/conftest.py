@@ -37,7 +37,7 @@ def sandbox(tmp_path_factory):
         tmp_path_factory.mktemp("sandbox"),
         "--replicas=3",
         BERTH_USAGE_INTERVAL="1h",
-        BERTH_METERING_INTERVAL="3s",
+        BERTH_METERING_INTERVAL="2s",
     ) as running:
         yield running
         for name in running.health:

@@ -258,6 +258,63 @@ def test_an_account_that_fills_its_plan_raises_one_alert(cluster, authority, san
     assert (reason, message.count("100% of its plan's")) == ("QuotaHigh", 3)
 
 
+def test_a_workloads_days_outlive_its_pods(cluster, sources):
+    tenant = cluster.tenant()
+
+    def today():
+        found = cluster.list("WorkloadUsage", tenant.namespace)
+        return found[0]["containers"]["main"]["days"].get(stamp()[:10], {}) if found else {}
+
+    def used_share():
+        bills = cluster.berth("bill", "--account", tenant.name, "-ojson").json()["accounts"]
+        return next(
+            (
+                float(line["used"]) / float(line["measured"])
+                for each in bills
+                for line in each["lines"]
+                if line["used"]
+            ),
+            0,
+        )
+
+    made = pod(tenant.namespace, container("main", "1", "2Gi", "20Gi"), nodeName=sources.node)
+    made["metadata"] = {"namespace": tenant.namespace, "generateName": "server-"}
+    first, second = (cluster.running(cluster.create(made)) for _ in range(2))
+    sources.report(first, "450m", "1Gi", GIB)
+    becomes(lambda: today().get("peaks", {}).get("cpu"), 450)
+    [status] = first["status"]["containerStatuses"]
+    ended = {"terminated": {"exitCode": 137, "reason": "OOMKilled", "finishedAt": stamp()}}
+    cluster.patch(first, {"status": {"containerStatuses": [status | {"lastState": ended}]}}, "status").must()
+    cluster.remove(first)
+    sources.report(second, "100m", "1536Mi", GIB)
+
+    becomes(lambda: today().get("peaks"), {"cpu": 450, "memory": 1.5 * GIB, "disk": GIB})
+    assert today()["killedAtLimit"] == 2 * GIB
+    assert 0.09 < eventually(used_share) < 0.6
+
+
+def test_memory_that_is_on_course_for_its_limit_is_announced_once(cluster, authority, sandbox):
+    tenant = cluster.tenant()
+    server(cluster, tenant)
+    now = datetime.now(UTC)
+    lines = [
+        sample(
+            tenant,
+            memoryUsageBytes=(6 - ago) * GIB // 4,
+            diskUsageBytes=10 * GIB,
+            timestamp=stamp(now - timedelta(hours=ago)),
+        )
+        for ago in (4, 3, 2, 1, 0)
+    ]
+    record(cluster, *lines).must()
+    message = "Container main is on course to reach its memory limit in about 2h (1.5Gi of 2Gi, rising by 256Mi an hour)"
+
+    becomes(lambda: alerts(cluster, tenant.namespace, "server"), [("UsageRising", message)])
+    record(cluster, lines[-1] | {"timestamp": stamp()}).must()
+    collections(sandbox)
+    assert alerts(cluster, tenant.namespace, "server") == [("UsageRising", message)]
+
+
 def test_pushed_samples_keep_the_good_lines_and_number_the_bad(cluster, authority):
     tenant, other = cluster.tenant(), cluster.tenant()
     server(cluster, tenant)

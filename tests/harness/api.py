@@ -19,7 +19,7 @@ KINDS = {
     "PersistentVolumeClaim",
     "apps/v1": "Deployment StatefulSet ReplicaSet DaemonSet",
     "batch/v1": "Job CronJob",
-    "berth.mcp/v1": "Plan Account ResourceSet PodUsage Statement",
+    "berth.mcp/v1": "Plan Account ResourceSet PodUsage Statement WorkloadUsage",
     "coordination.k8s.io/v1": "Lease",
     "rbac.authorization.k8s.io/v1": "Role RoleBinding ClusterRole ClusterRoleBinding",
     "admissionregistration.k8s.io/v1": "MutatingWebhookConfiguration ValidatingWebhookConfiguration "

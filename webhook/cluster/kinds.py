@@ -25,6 +25,7 @@ from webhook.model.resource_limit import LimitConfigMap, Template
 from webhook.model.resource_quota import ResourceQuota
 from webhook.model.resource_set import ResourceSet
 from webhook.model.statement import Statement
+from webhook.model.trend import WorkloadUsage
 from webhook.model.usage import PodUsage
 from webhook.model.workload import Workload
 
@@ -86,6 +87,7 @@ PLANS = Kind(API_VERSION, "Plan", "plans", Plan)
 ACCOUNTS = Kind(API_VERSION, "Account", "accounts", Account)
 RESOURCE_SETS = Kind(API_VERSION, "ResourceSet", "resourcesets", ResourceSet)
 POD_USAGES = Kind(API_VERSION, "PodUsage", "podusages", PodUsage)
+WORKLOAD_USAGES = Kind(API_VERSION, "WorkloadUsage", "workloadusages", WorkloadUsage)
 STATEMENTS = Kind(API_VERSION, "Statement", "statements", Statement)
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases", Lease)
 

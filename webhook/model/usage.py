@@ -18,6 +18,8 @@ class Gauge(Model):
     problem: str = ""
     """Why the last collection brought no sample."""
     alerting: bool = False
+    warned_at: AwareDatetime | None = None
+    """When an Event last said that it is on course for its limit."""
 
 
 class Point(Model):

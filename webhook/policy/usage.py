@@ -31,14 +31,18 @@ class Running(NamedTuple):
     """Whether Berth has had a hand in it, which makes it governed outside an account's namespace too."""
 
 
+def as_usage(amounts: Amounts) -> dict[str, int]:
+    """From thousandths to millicores and bytes."""
+    return {name: value if name == CPU else value // UNIT for name, value in amounts.items()}
+
+
+def as_amounts(usage: Mapping[str, int]) -> dict[str, int]:
+    return {name: value if name == CPU else value * UNIT for name, value in usage.items()}
+
+
 @lru_cache(maxsize=4096)
 def _limits(rows: tuple[tuple[str, tuple[int, ...]], ...]) -> Limits:
-    return {
-        name: {
-            size: value if size == CPU else value // UNIT for size, value in zip(SIZES, values, strict=True)
-        }
-        for name, values in rows
-    }
+    return {name: as_usage(dict(zip(SIZES, values, strict=True))) for name, values in rows}
 
 
 def _limits_in_force(pod: Pod, container: Container, applied: Resources | None) -> tuple[int, ...]:
@@ -109,7 +113,7 @@ def missed(resources: tuple[str, ...], problem: str) -> ContainerUsage:
 def _later_gauge(old: Gauge, new: Gauge) -> Gauge:
     if new.time is None or (old.time and new.time < old.time):
         return old.but(problem=new.problem)
-    return new.but(alerting=old.alerting)
+    return new.but(alerting=old.alerting, warned_at=old.warned_at)
 
 
 def _later_point(old: Point | None, new: Point) -> Point:

@@ -5,6 +5,7 @@ a fixed size for each running container, and nothing else.
 """
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 
 from webhook.cluster import kinds
 from webhook.cluster.cache import Cache
@@ -14,14 +15,15 @@ from webhook.controller.usage.sources import Watched
 from webhook.model.base import Key, Metadata, OwnerReference
 from webhook.model.names import SIZES
 from webhook.model.usage import ContainerUsage, PodUsage
+from webhook.policy.rightsizing.prediction import due_warnings
 
 # Longer than any that Berth writes.
 MAX_PROBLEM_LENGTH = 400
 
 
-def _trimmed_container(usage: ContainerUsage) -> ContainerUsage:
-    """Only the newest hour can still change, so the cache need not hold the other 23."""
-    newest = sorted(usage.history.items(), key=lambda item: item[1].time)[-1:]
+def _trimmed_container(usage: ContainerUsage, *, is_rising: bool) -> ContainerUsage:
+    """Only the newest hour can still change, so the other 23 are held only as grounds for a warning."""
+    newest = sorted(usage.history.items(), key=lambda item: item[1].time)[-24 if is_rising else -1 :]
     return ContainerUsage(
         latest={
             name: gauge.but(problem=gauge.problem[:MAX_PROBLEM_LENGTH])
@@ -42,8 +44,11 @@ def _trimmed(usage: PodUsage, key: Key, pod: Watched) -> PodUsage:
         resource_version=usage.version,
         owner_references=(OwnerReference(name=key.name),),
     )
+    rising = {
+        each.container for each in due_warnings(usage.containers, pod.running.limits, datetime.now(UTC))
+    }
     containers = {
-        name: _trimmed_container(each)
+        name: _trimmed_container(each, is_rising=name in rising)
         for name, each in usage.containers.items()
         if name in pod.running.limits
     }

@@ -21,6 +21,7 @@ from webhook.cluster.usage import WRITES_PER_SECOND
 from webhook.controller.metering.measurements import Measurements, Sums
 from webhook.controller.usage.gauges import ClusterGauges, Figures
 from webhook.controller.usage.sources import METRICS_SECONDS, Round, Watched
+from webhook.controller.usage.trends import Trends
 from webhook.controller.usage.writer import UsageWriter
 from webhook.ledger.usage import AccountUsage
 from webhook.model.account import Account, PlanSpec
@@ -34,6 +35,7 @@ from webhook.model.resource_set import ResourceSet
 from webhook.policy.metering.pricing import in_order
 from webhook.policy.quota.caps import TOTALS
 from webhook.policy.scheduling.pods import PoolPod
+from webhook.policy.rightsizing.trends import identity
 from webhook.policy.usage import FRESH_FOR, account_alerts, is_alerting, running, why_unknown
 from webhook.runtime.waiting import background
 
@@ -52,7 +54,7 @@ class Monitoring:
 
 def _if_running(pod: Pod) -> Watched | None:
     found = running(pod)
-    return found and Watched(pod.metadata.uid, found)
+    return found and Watched(pod.metadata.uid, found, identity(pod))
 
 
 def _allocation(resource: str, value: int, cap: int | None) -> str:
@@ -82,6 +84,7 @@ class Monitor:
         self._nodes = nodes
         self._sets = sets
         self._measurements = measurements
+        self._trends = Trends(client, usage.pods, policies.account_of, settings.interval)
         self._settings = settings
 
     def _watched(self, key: Key) -> Watched | None:
@@ -89,7 +92,8 @@ class Monitor:
         return pod if pod and (pod.running.is_marked or self._policies.account_of(key.namespace)) else None
 
     async def run(self) -> None:
-        writer, gauges = UsageWriter(self._client, self._watched, self._settings.threshold), ClusterGauges()
+        writer = UsageWriter(self._client, self._watched, self._settings.threshold, self._trends.next_write)
+        gauges = ClusterGauges()
         announced: dict[str, frozenset[str]] = {}
         REGISTRY.register(gauges)
         try:
@@ -110,6 +114,7 @@ class Monitor:
                     announced = await self._review_accounts(writer, figures, announced)
                     await self._sum_usage(writer, pods, figures)
                     await self._sum_pools(figures)
+                    await self._trends.plan_writes()
                     figures.add("usage_collected_timestamp_seconds", time.time())
                     gauges.figures = figures
                     await asyncio.sleep(started + self._settings.interval - time.monotonic())
@@ -187,6 +192,7 @@ class Monitor:
         async for key, pod in _in_slices(pods):
             account, containers = self._policies.account_of(key.namespace) or "", writer.current(key, pod)
             for name, limits in pod.running.limits.items():
+                known = {}
                 for resource in SIZES:
                     gauge = containers[name].latest.get(resource) if name in containers else None
                     is_unknown = why_unknown(gauge, now) is not None
@@ -197,11 +203,14 @@ class Monitor:
                     figures.add(
                         "account_usage", gauge.value / (UNIT if resource == CPU else 1), account, resource
                     )
+                    known[resource] = gauge.value
                     measured.add(account, resource, gauge.value, limits[resource])
                     firing = is_alerting(
                         gauge.alerting, gauge.value, limits[resource], self._settings.threshold
                     )
                     figures.add("container_alerts", firing, account, resource)
+                if known:
+                    self._trends.add(key.namespace, pod, name, known, containers[name])
         self._measurements.add(measured, 2 * self._settings.interval + METRICS_SECONDS)
         for labels in unknown:
             figures.values["account_usage"].pop(labels, None)

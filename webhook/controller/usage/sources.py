@@ -21,6 +21,7 @@ from webhook.model.core import Node
 from webhook.model.names import CPU, DISK, MEMORY
 from webhook.model.quantity import UNIT, Size
 from webhook.model.usage import ContainerUsage
+from webhook.policy.rightsizing.trends import Identity
 from webhook.policy.usage import FRESH_FOR, Running, missed, sampled, with_shared_disk
 
 AT_ONCE = 8
@@ -33,6 +34,7 @@ METRICS_BYTES, METRICS_BYTES_PER_POD = 1 << 20, 4 << 10
 class Watched(NamedTuple):
     uid: str
     running: Running
+    identity: Identity
 
 
 class _ContainerMetrics(Model):

@@ -18,8 +18,9 @@ from webhook.controller.usage.cache import UsageCache
 from webhook.controller.usage.sources import Watched
 from webhook.model.base import Key
 from webhook.model.core import ObjectReference
-from webhook.model.formats import format_usage
+from webhook.model.formats import format_age, format_usage
 from webhook.model.usage import PodUsage
+from webhook.policy.rightsizing.prediction import Forecast, due_warnings, with_warning
 from webhook.policy.usage import (
     Change,
     Containers,
@@ -28,6 +29,7 @@ from webhook.policy.usage import (
     with_change,
 )
 from webhook.runtime.recent import Recent
+from webhook.runtime.waiting import signalled
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +54,19 @@ def _pushes(usage: PodUsage | None) -> list[datetime | None]:
 
 
 class UsageWriter:
-    def __init__(self, client: Client, watched: Callable[[Key], Watched | None], threshold: float) -> None:
+    def __init__(
+        self,
+        client: Client,
+        watched: Callable[[Key], Watched | None],
+        threshold: float,
+        next_chore: Callable[[], Errand | None],
+    ) -> None:
         self.cache = UsageCache(client, watched)
         self._client = client
         self._watched = watched
         self._threshold = threshold
+        self._next_chore = next_chore
+        """Writes that can wait. They get one turn a second, and all that are spare."""
         self._unsaved: OrderedDict[Key, _Unsaved] = OrderedDict()
         self._urgent: dict[Key, None] = {}
         self._errands: deque[tuple[Errand, int]] = deque(maxlen=MAX_ERRANDS)
@@ -76,7 +86,10 @@ class UsageWriter:
         earlier = self._unsaved.get(key)
         had = earlier.containers if earlier and earlier.pod.uid == pod.uid else {}
         self._unsaved[key] = _Unsaved(pod, combined_containers(had, containers))
-        if any(alert_changes(self.current(key, pod), pod.running.limits, self._threshold, datetime.now(UTC))):
+        current, limits, now = self.current(key, pod), pod.running.limits, datetime.now(UTC)
+        if any(alert_changes(current, limits, self._threshold, now)) or any(
+            due_warnings(current, limits, now)
+        ):
             self._urgent[key] = None
         self._has_work.set()
 
@@ -99,11 +112,19 @@ class UsageWriter:
                 self.offer(pod_key, pod, {})
 
     async def run(self) -> NoReturn:
+        writes_since_chore = 0
         while True:
-            if not (self._errands or self._unsaved):
-                self._has_work.clear()
-                await self._has_work.wait()
-            wrote = await self._take_turn()
+            has_other_work = bool(self._errands or self._unsaved)
+            is_spare = not has_other_work or writes_since_chore >= WRITES_PER_SECOND - 1
+            if is_spare and (chore := self._next_chore()):
+                await self._do(chore, 1)
+                wrote, writes_since_chore = True, 0
+            elif has_other_work:
+                wrote = await self._take_turn()
+                writes_since_chore += wrote
+            else:
+                await signalled(self._has_work, 1)
+                continue
             await asyncio.sleep(1 / WRITES_PER_SECOND if wrote else 0)
 
     async def _take_turn(self) -> bool:
@@ -137,7 +158,7 @@ class UsageWriter:
             if attempts > 1 and not 400 <= error.status < 500:
                 self._errands.append((errand, attempts - 1))
             elif not error.is_conflict:
-                log.warning("alert not recorded", extra={"error": str(error)})
+                log.warning("alert or history not recorded", extra={"error": str(error)})
 
     async def _save(self, key: Key, unsaved: _Unsaved) -> bool:
         pod = self._watched(key)
@@ -145,7 +166,11 @@ class UsageWriter:
             return False
         stored = self.cache.items.get(usage_key(key, pod.uid))
         containers = combined_containers(stored.containers if stored else {}, unsaved.containers)
-        changes = list(alert_changes(containers, pod.running.limits, self._threshold, datetime.now(UTC)))
+        now = datetime.now(UTC)
+        changes = list(alert_changes(containers, pod.running.limits, self._threshold, now))
+        forecasts = list(due_warnings(containers, pod.running.limits, now))
+        for forecast in forecasts:
+            containers = with_warning(containers, forecast, now)
         for change in changes:
             containers = with_change(containers, change)
         if stored and (stored.containers, stored.threshold) == (containers, self._threshold):
@@ -163,6 +188,8 @@ class UsageWriter:
         for change in changes:
             reason = "UsageHigh" if change.is_firing else "UsageRecovered"
             self.announce(about, reason, _describe(change), is_warning=change.is_firing)
+        for forecast in forecasts:
+            self.announce(about, "UsageRising", _describe_forecast(forecast), is_warning=True)
         return True
 
 
@@ -170,3 +197,13 @@ def _describe(change: Change) -> str:
     used, limit = (format_usage(change.resource, each) for each in (change.used, change.limit))
     share = f"{100 * change.used / change.limit:.0f}%" if change.limit else "none"
     return f"Container {change.container} uses {share} of its {change.resource} limit ({used} of {limit})"
+
+
+def _describe_forecast(forecast: Forecast) -> str:
+    used, limit, rate = (
+        format_usage(forecast.resource, each) for each in (forecast.used, forecast.limit, forecast.per_hour)
+    )
+    return (
+        f"Container {forecast.container} is on course to reach its {forecast.resource} limit in about "
+        f"{format_age(forecast.time_left.total_seconds())} ({used} of {limit}, rising by {rate} an hour)"
+    )

@@ -49,6 +49,11 @@ def spec_written(item: Object) -> int:
     return _latest([item.metadata.creation_timestamp, *writes]) or 0
 
 
+def resized(pod: Pod) -> int:
+    """When a resize was last asked for; zero if none was."""
+    return _latest(write.time for write in pod.metadata.managed_fields if write.subresource == "resize") or 0
+
+
 def membership(namespace: Namespace) -> Membership | None:
     """The label was set no later than the last write of whoever owns it."""
     if namespace.account is None:
@@ -73,7 +78,6 @@ def pod_holding(pod: Pod) -> Holding | None:
         [
             metadata.creation_timestamp,
             *(each.last_transition_time for each in status.conditions if each.type == "PodScheduled"),
-            *(write.time for write in metadata.managed_fields if write.subresource == "resize"),
         ]
     )
     deadline = metadata.deletion_timestamp
@@ -81,7 +85,7 @@ def pod_holding(pod: Pod) -> Holding | None:
         uid=metadata.uid,
         namespace=sys.intern(metadata.namespace),
         amounts=_shared(tuple(charge(pod.but(status=status.but(phase="Running"))).items())),
-        since=since or 0,
+        since=max(since or 0, resized(pod)),
         until=min(ends, default=None),
         alive_at=instant(deadline) - (metadata.deletion_grace_period_seconds or 0) if deadline else 0,
     )

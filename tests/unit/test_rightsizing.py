@@ -1,0 +1,218 @@
+"""Trends, predictions, sizes and plans."""
+
+import math
+import random
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+
+from tests.harness import objects, values
+from tests.harness.values import PLANS, amounts
+from webhook.model.account import AccountSpec
+from webhook.model.trend import MAX_CONTAINERS, ContainerTrend, Day, trend_name
+from webhook.policy.quota.caps import check_containers, shortfalls
+from webhook.policy.rightsizing import plans
+from webhook.policy.rightsizing.prediction import due_warnings, with_warning
+from webhook.policy.rightsizing.sizes import Verdict, evidence, fitted_size, verdict
+from webhook.policy.rightsizing.trends import Identity, Kill, Unsaved, identity, memory_kills, with_samples
+from webhook.policy.usage import FRESH_FOR, as_amounts, combined_containers, sampled
+
+NOON = datetime(2027, 1, 20, 12, tzinfo=UTC)
+TODAY = NOON.date()
+MIB = 2**20
+LIMITS = {"cpu": 1000, "memory": 1024 * MIB, "disk": 4096 * MIB}
+
+
+def warnings(percent_at, hours, resource="memory", since=0):
+    """When a container that is sampled every five minutes is warned, as hours from its start."""
+    containers, found = {}, []
+    for minute in range(0, round(60 * hours), 5):
+        now = NOON + timedelta(minutes=minute)
+        usage = sampled({resource: round(10 * percent_at(minute / 60))}, now, FRESH_FOR)
+        containers = combined_containers(containers, {"main": usage})
+        for forecast in list(due_warnings(containers, {"main": {resource: 1000}}, now)):
+            containers = with_warning(containers, forecast, now)
+            found.append(minute / 60)
+    return [hour for hour in found if hour >= since]
+
+
+@pytest.mark.parametrize("resource", ["memory", "disk"])
+def test_steady_growth_is_announced_once_about_six_hours_ahead(resource):
+    [hour] = warnings(lambda hour: 20 + 4 * hour, 19.5, resource)  # It is full after 20 hours.
+
+    assert 14 <= hour <= 14.2
+
+
+def test_a_fast_leak_and_one_under_garbage_collection_are_announced():
+    assert 2 < warnings(lambda hour: 5 + 20 * hour, 4.7)[0] < 2.6
+    assert 8 < warnings(lambda hour: 20 + 5 * hour + 10 * (hour * 3 % 1), 14)[0] < 10
+
+
+def test_a_leak_that_was_fatal_before_is_announced_again():
+    assert len(warnings(lambda hour: 10 * (hour % 10), 20)) == 2
+
+
+NOISE = random.Random(1)
+
+
+@pytest.mark.parametrize(
+    "series",
+    [
+        pytest.param(lambda hour: 95, id="steady near the limit"),
+        pytest.param(lambda hour: 90 + NOISE.uniform(-8, 8), id="noisy"),
+        pytest.param(lambda hour: 75 * (1 - math.exp(-hour)), id="warming up"),
+        pytest.param(lambda hour: 30 if hour < 5.5 else 85, id="one step"),
+        pytest.param(lambda hour: 10 + hour, id="growing slowly"),
+        pytest.param(lambda hour: 90 - hour, id="falling"),
+        *(
+            pytest.param(lambda hour, period=period: 20 + 70 * (hour / period % 1), id=f"teeth of {period} h")
+            for period in (0.3, 1, 1.5, 2)
+        ),
+    ],
+)
+def test_what_gives_no_warning(series):
+    assert warnings(series, 36) == []
+
+
+@pytest.mark.parametrize("period", [3, 4.5, 7, 12])
+def test_a_slow_saw_tooth_gives_none_once_it_has_shown_a_tooth(period):
+    assert warnings(lambda hour: 20 + 70 * (hour / period % 1), 48, since=period) == []
+
+
+def test_cpu_is_not_predicted():
+    assert warnings(lambda hour: 5 + 20 * hour, 4.7, "cpu") == []
+
+
+def stored_after(stored, samples, day=NOON, name="main"):
+    unsaved = Unsaved(limits=LIMITS)
+    for value in samples:
+        unsaved.on(day.date()).add({"cpu": value}, day, 60)
+    trends = with_samples(stored, {name: unsaved}, max(TODAY, day.date()))
+    return {name: ContainerTrend.model_validate_json(each.model_dump_json()) for name, each in trends.items()}
+
+
+def test_the_percentile_is_within_five_percent_however_the_day_is_split_into_writes():
+    chance = random.Random(2)
+    for _ in range(20):
+        samples = [round(chance.lognormvariate(5, 1.5)) for _ in range(chance.randint(1, 600))]
+        cut = chance.randrange(len(samples))
+        day = stored_after(stored_after({}, samples[:cut]), samples[cut:])["main"].days[TODAY]
+        exact = sorted(samples)[math.ceil(0.95 * len(samples)) - 1]
+
+        assert exact <= day.p95["cpu"] <= math.ceil(1.05 * exact)
+        assert (day.peaks, day.seconds, day.hours) == ({"cpu": max(samples)}, 60 * len(samples), 1 << 12)
+
+
+def test_fourteen_days_are_kept_and_only_today_has_a_histogram():
+    stored = stored_after({}, [1], name="removed")
+    for number in range(1, 20):
+        stored = stored_after(stored, [number], NOON + timedelta(number))
+
+    assert list(stored) == ["main"]
+    assert [day.peaks["cpu"] for day in stored["main"].days.values()] == list(range(6, 20))
+    assert [bool(day.histograms) for day in stored["main"].days.values()] == [False] * 13 + [True]
+
+
+def test_late_samples_never_lower_a_closed_day():
+    yesterday = NOON - timedelta(1)
+    stored = stored_after(stored_after({}, [500], yesterday), [10], yesterday)
+
+    assert stored["main"].days[yesterday.date()].p95 == {"cpu": 500}
+
+
+def test_what_waits_to_be_stored_is_bounded():
+    unsaved = Unsaved()
+    for number in range(30):
+        unsaved.on(TODAY - timedelta(number)).add_kill(number)
+
+    assert len(unsaved.days) == 14
+    assert len(with_samples({}, {f"c{number}": unsaved for number in range(99)}, TODAY)) == MAX_CONTAINERS
+
+
+def test_which_history_a_pod_adds_to():
+    def of(**metadata):
+        return identity(values.pod(metadata=metadata))
+
+    owner = {"kind": "ConfigMap", "name": "mt-search", "controller": True}
+
+    assert of(annotations={"berth.mcp/applied": "small@abc"}) == Identity("Pod/p", "main", "small")
+    assert of(generateName="run-").workload == "Pod/run-*"
+    assert of(ownerReferences=[owner]).workload == "ConfigMap/mt-search"
+    assert trend_name("Pod/run-*") != trend_name("Pod/run")
+
+
+def test_a_kill_names_its_limit_unless_the_pod_was_resized_since():
+    killed = {"terminated": {"reason": "OOMKilled", "finishedAt": "2027-01-19T23:00:00Z"}}
+    status = {"containerStatuses": [{"name": "main", "lastState": killed, "state": {"terminated": {}}}]}
+    resize = {"managedFields": [{"subresource": "resize", "time": "2027-01-20T00:00:00Z"}]}
+    container = objects.container(memory="1Mi")
+
+    assert list(memory_kills(values.pod(container, status=status))) == [Kill("main", date(2027, 1, 19), MIB)]
+    assert next(memory_kills(values.pod(container, status=status, metadata=resize))).memory_limit == 0
+
+
+def advice(days=5, limits=LIMITS, most=None, killed=None, **used):
+    p95 = used.pop("p95", used)
+    history = {TODAY - timedelta(number): Day(peaks=used, p95=p95, hours=0b111) for number in range(days)}
+    seen = evidence([history, {TODAY: Day(killed_at_limit=killed)}])
+    size = fitted_size(limits, seen, most or {})
+    return verdict(limits, size, has_data=seen.is_enough), {
+        name: value if name == "cpu" else value // MIB
+        for name, value in size.items()
+        if value != limits[name]
+    }
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (
+            {"cpu": 900, "memory": 200 * MIB, "p95": {"cpu": 100}},
+            (Verdict.SHRINK, {"cpu": 130, "memory": 320}),
+        ),
+        ({"cpu": 0, "disk": 0}, (Verdict.SHRINK, {"cpu": 50, "disk": 256})),
+        ({"cpu": 700, "memory": 700 * MIB}, (Verdict.KEEP, {})),
+        ({"cpu": 990, "memory": 900 * MIB}, (Verdict.GROW, {"cpu": 1500, "memory": 1280})),
+        ({"cpu": 990, "most": {"cpu": 1200}}, (Verdict.GROW, {"cpu": 1200})),
+        ({"cpu": 990, "most": {"cpu": 500}}, (Verdict.KEEP, {})),
+        ({"cpu": 10, "days": 2}, (Verdict.TOO_LITTLE_DATA, {})),
+        ({"cpu": 300, "limits": dict.fromkeys(LIMITS, 0)}, (Verdict.SHRINK, {"cpu": 400})),
+        ({"cpu": 10, "memory": MIB, "killed": 1024 * MIB}, (Verdict.GROW, {"memory": 1536})),
+        ({"cpu": 10, "memory": MIB, "killed": 512 * MIB}, (Verdict.KEEP, {})),
+        ({"days": 0, "killed": 1024 * MIB}, (Verdict.GROW, {"memory": 1536})),
+    ],
+)
+def test_sizes(given, expected):
+    assert advice(**given) == expected
+
+
+def test_advice_that_is_followed_is_not_changed_again():
+    chance = random.Random(3)
+    for _ in range(300):
+        used = {"cpu": chance.randint(0, 9000), "memory": round(2 ** chance.uniform(20, 36))}
+        seen = evidence([{TODAY - timedelta(n): Day(peaks=used, p95=used, hours=0b111) for n in range(3)}])
+        size = fitted_size(LIMITS, seen, {})
+
+        assert all(size[name] >= 1.25 * value for name, value in used.items())
+        assert fitted_size(size, seen, {}) == size
+
+
+def test_a_plan_is_chosen_by_the_sentences_that_admission_writes():
+    free, used = AccountSpec(plan="free"), amounts(cpu="500m", memory="512Mi", pods=10)
+    allowance = free.allowance(PLANS["free"]).but(
+        total=amounts(cpu="500m", pods=10, **{"berth.mcp/License": 0})
+    )
+    after = amounts(cpu="1", pods=11, **{"berth.mcp/License": 2})
+    large = values.pod(objects.container(cpu="100m", memory="5Gi", disk="1Mi"))
+    messages = [
+        each.message
+        for each in (*shortfalls(allowance, used, after).values(), *check_containers(large, allowance))
+    ]
+    needed = plans.need(used, messages)
+
+    assert all(map(plans.is_about_the_plan, messages))
+    assert needed == (after | amounts(memory="5632Mi"), as_amounts({"memory": 5120 * MIB}))
+    assert plans.smallest_plan(free, plans.need(used, messages[:-1]), PLANS.values()) == "pro"
+    assert plans.smallest_plan(free, needed, PLANS.values()) == "enterprise"
+    assert plans.smallest_plan(free, plans.Need(amounts(cpu=65), {}), PLANS.values()) is None
+    assert not plans.is_about_the_plan("ResourceLimit 'x' was not found")

@@ -1,0 +1,1 @@
+"""Recommending sizes for workloads and ResourceLimits, and plans for accounts."""

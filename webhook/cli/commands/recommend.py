@@ -1,0 +1,21 @@
+"""`berth recommend`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from webhook.api.berth import Berth
+from webhook.cli.base import even_if_incomplete, with_berth
+from webhook.cli.output import Output, show
+from webhook.cli.render.recommendations import print_recommendations
+
+
+@with_berth
+async def recommend(
+    berth: Berth,
+    account: Annotated[str | None, Option(help="Only this account.", show_default=False)] = None,
+    output: Output = None,
+) -> None:
+    """Sizes that fit what workloads really used, and plans for accounts that keep being refused."""
+    async with even_if_incomplete(berth.recommend(account)) as found:
+        show(found, output, print_recommendations)

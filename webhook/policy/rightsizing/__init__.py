@@ -1,0 +1,1 @@
+"""What containers have used over time, where that is heading, and what size would fit them."""
