@@ -5,7 +5,7 @@ from webhook.api.account_spec import Rule
 from webhook.api.account_writes import AccountChange
 from webhook.api.accounts import AccountDeletion, Accounts
 from webhook.api.berth import Berth
-from webhook.api.bills import AccountBill, Bill
+from webhook.api.bills import AccountBill, Bill, BillDay, Period
 from webhook.api.check.checker import Checker
 from webhook.api.check.results import Check, InvalidLimit, SizeCheck, Violation, WorkloadCheck
 from webhook.api.container_usage import AccountUsage, ContainerUsage, HourlyPeak, Measure
@@ -15,14 +15,17 @@ from webhook.api.limits import LimitDeletion, LimitPage, Limits
 from webhook.api.pools import Pool, ResourceSnapshot
 from webhook.api.quota import AccountQuota, Total
 from webhook.api.refusals import Refusal
-from webhook.api.report import AccountReport, Alert, Oversized, Report
+from webhook.api.report import AccountReport, Alert, Oversized, Report, Rising
 from webhook.api.resources import Publication, PublishedResource, Resources, Withdrawal
+from webhook.api.rightsizing.results import PlanAdvice, Recommendations, SizeAdvice
 from webhook.api.samples import Recording
 from webhook.api.simulation import Impact
 from webhook.api.usage import Usage
 from webhook.cluster.errors import ApiError, NoCredentials
 from webhook.model.errors import AlreadyExists, BadInput, BerthError, Incomplete, NotFound, Refused
+from webhook.policy.metering.pricing import Line, MonthlyCost
 from webhook.policy.pod_policy import Reason
+from webhook.policy.rightsizing.sizes import Evidence, Verdict
 
 __all__ = [
     "Access",
@@ -40,9 +43,11 @@ __all__ = [
     "Berth",
     "BerthError",
     "Bill",
+    "BillDay",
     "Check",
     "Checker",
     "ContainerUsage",
+    "Evidence",
     "Explanation",
     "Finding",
     "HourlyPeak",
@@ -53,25 +58,33 @@ __all__ = [
     "LimitDeletion",
     "LimitPage",
     "Limits",
+    "Line",
     "Measure",
+    "MonthlyCost",
     "NoCredentials",
     "NotFound",
     "Oversized",
+    "Period",
+    "PlanAdvice",
     "Pool",
     "Publication",
     "PublishedResource",
     "Reason",
+    "Recommendations",
     "Recording",
     "Refusal",
     "Refused",
     "Report",
     "ResourceSnapshot",
     "Resources",
+    "Rising",
     "Rule",
+    "SizeAdvice",
     "SizeCheck",
     "Subject",
     "Total",
     "Usage",
+    "Verdict",
     "Violation",
     "Withdrawal",
     "WorkloadCheck",

@@ -229,7 +229,7 @@ async def serve_controller(
         replacements = Replacements(client, policies, usage)
         pool_pods = usage.pods.also(pool_pod)
         observer, measurements = (
-            Observer(policies, usage.pods, usage.claims, metering.interval),
+            Observer(policies, usage, metering.interval),
             Measurements(),
         )
         workloads = WorkloadWaker(client, policies, usage, replacements, settings)

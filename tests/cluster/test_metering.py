@@ -160,6 +160,22 @@ def test_a_tenant_reads_its_own_bill_and_no_other(cluster):
     }
 
 
+def test_check_gives_the_monthly_cost_where_there_are_prices(cluster):
+    prices = {"currency": "USD", "perHour": {"cpu": "0.03", "memory": "0.004"}}
+    priced, unpriced = cluster.tenant(overrides={"prices": prices}), cluster.tenant()
+    size = ["--cpu", "1", "--memory", "2Gi"]
+    deployment = objects.workload(
+        "Deployment", priced.namespace, objects.container("main", "1", "2Gi"), replicas=2
+    )
+
+    assert (
+        "It would cost 27.74 USD a month." in cluster.berth("check", "--account", priced.name, *size).must()
+    )
+    assert "cost" not in cluster.berth("check", "--account", unpriced.name, *size).must()
+    [found] = cluster.berth("check", "-f-", "-ojson", stdin=deployment).json()["workloads"]
+    assert found["monthlyCost"] == {"amount": "55.48", "currency": "USD"}
+
+
 def test_bad_questions_about_bills(cluster):
     assert "not a month such as 2027-01" in cluster.berth("bill", "--month", "01/2027").failure(2)
     assert "has not begun" in cluster.berth("bill", "--month", this_month().plus(1)).failure(2)

@@ -7,14 +7,23 @@ import pytest
 
 from tests.harness import objects, values
 from tests.harness.values import amounts
+from webhook.cluster.accounts import charged
 from webhook.model.account import AccountSpec, Plan
+from webhook.model.base import Key
 from webhook.model.core import Namespace, VolumeClaim
 from webhook.model.month import DAY, HOUR, Month, as_datetime
 from webhook.model.prices import Prices
 from webhook.model.statement import Gap, Statement, Terms
 from webhook.policy.metering import accrual, pricing
 from webhook.policy.metering.accrual import Measurement, advanced, following, opening
-from webhook.policy.metering.holdings import Holding, Membership, claim_holding, membership, pod_holding
+from webhook.policy.metering.holdings import (
+    Holding,
+    Membership,
+    bound_volume,
+    claim_holding,
+    membership,
+    pod_holding,
+)
 from webhook.policy.metering.recorder import Recorder
 
 JANUARY = Month(2027, 1)
@@ -88,19 +97,26 @@ def test_a_time_that_python_cannot_read_is_ignored():
     assert pod_holding(bound_pod(written)).since == START + 10
 
 
-def test_a_claim_counts_once_it_has_a_volume():
-    def claim(volume, **metadata):
-        spec = {"volumeName": volume, "resources": {"requests": {"storage": "2Gi"}}}
+def test_a_claim_counts_once_it_has_a_volume_unless_it_is_in_a_pods_disk():
+    def volume(name="pv", **metadata):
+        spec = {"volumeName": name, "resources": {"requests": {"storage": "2Gi"}}}
         writes = [
             {"time": text(5), "fieldsV1": {"f:spec": {}}},
             {"time": text(9), "fieldsV1": {"f:status": {}}},
         ]
-        return claim_holding(
-            VolumeClaim.model_validate({"metadata": {"managedFields": writes, **metadata}, "spec": spec})
-        )
+        metadata |= {"name": "p-data", "managedFields": writes}
+        return bound_volume(VolumeClaim.model_validate({"metadata": metadata, "spec": spec}))
 
-    assert claim("pv")[2:4] == (amounts(storage="2Gi"), START + 5)
-    assert claim("") is None
+    key, storage, now = Key("ns", "p-data"), amounts(storage="2Gi"), START + 60
+    owned = volume(ownerReferences=[{"kind": "Pod", "name": "p", "uid": "u", "controller": True}])
+    template = {"spec": {"resources": {"requests": {"storage": "2Gi"}}}}
+    ephemeral = [{"name": "data", "ephemeral": {"volumeClaimTemplate": template}}]
+    its_pod, another = (charged(values.pod(metadata={"uid": "u"}, volumes=each)) for each in (ephemeral, []))
+
+    assert volume("") is None
+    assert claim_holding(key, volume(), None, now)[2:4] == (storage, START + 5)
+    assert claim_holding(key, owned, its_pod, now) is None
+    assert claim_holding(key, owned, another, now)[2:4] == (storage, now)
 
 
 def test_a_label_that_nobody_owns_counts_from_when_it_is_seen():
@@ -184,8 +200,13 @@ def test_the_projection_keeps_what_is_held_until_the_end_of_the_month():
     statement = after(recorder, 2 * HOUR)
 
     assert pricing.lines(statement, pricing.projected_rows(statement), "USD")[0].amount == Decimal("74.90")
-    assert pricing.monthly_cost(amounts(cpu=1), terms(cpu="0.10").prices) == 73
-    assert pricing.monthly_cost(amounts(cpu=1), Prices()) is None
+
+
+def test_a_monthly_cost_is_of_730_hours():
+    found = pricing.monthly_cost(amounts(cpu=1), 20, terms(cpu="0.10").prices)
+
+    assert (str(found), found.to_json()) == ("1,460.00 USD", {"amount": "1460.00", "currency": "USD"})
+    assert pricing.monthly_cost(amounts(cpu=1), 1, Prices()) is None
 
 
 def test_measured_use_stands_beside_what_was_held_and_counts_once():

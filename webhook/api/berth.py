@@ -14,6 +14,8 @@ from webhook.api.limits import Limits
 from webhook.api.refusals import Refusal, recent_refusals
 from webhook.api.report import Report, gather_report
 from webhook.api.resources import Resources
+from webhook.api.rightsizing.advice import recommend
+from webhook.api.rightsizing.results import Recommendations
 from webhook.api.usage import Usage
 from webhook.cluster.client import Client
 from webhook.cluster.credentials import Target
@@ -92,3 +94,7 @@ class Berth(Checker):
     async def bill(self, account: str | None = None, *, month: str | None = None) -> Bill:
         """One account's month, or every account's. `month` is such as "2027-01", and by default this one."""
         return await read_bill(self._client, account, month)
+
+    async def recommend(self, account: str | None = None) -> Recommendations:
+        """Without a name, for the whole cluster, or for the caller's own account if it may not list them."""
+        return await recommend(self._client, self._settings, account)

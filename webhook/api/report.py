@@ -1,25 +1,28 @@
 """What a report says, however it is then shown."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
 from webhook.api.container_usage import AccountUsage, usage_of_pods
-from webhook.api.overlay import Overlay
+from webhook.api.inventory import take_inventory
 from webhook.api.pools import Pool, describe_snapshot
-from webhook.api.quota import AccountQuota, Count, describe_quota, namespaces_of, own_account, require_account
+from webhook.api.quota import AccountQuota, describe_quota
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.listing import Listing
 from webhook.cluster.pools import read_pools
+from webhook.cluster.usage import usage_key
 from webhook.model.account import Account
+from webhook.model.base import Key
 from webhook.model.formats import format_limit, format_time, format_usage, in_thousandths
-from webhook.model.names import ACCOUNT_LABEL
 from webhook.model.pod import Pod
+from webhook.model.usage import PodUsage
+from webhook.policy.rightsizing.prediction import on_course
+from webhook.policy.usage import container_limits
 
 # A limit is far above real use when no hour reached this share of it, over at least this many hours.
 IDLE_SHARE, IDLE_HOURS = 0.25, 3
@@ -43,23 +46,60 @@ class Oversized:
 
 
 @dataclass(frozen=True)
+class Rising:
+    """Memory or disk that is on course to reach its limit."""
+
+    container: str
+    resource: str
+    seconds_left: int
+    figures: str
+
+
+@dataclass(frozen=True)
 class AccountReport:
     quota: AccountQuota
     usage: AccountUsage
+    refusals: int
+    """Of pods and claims, by the Events that the cluster still has. Those that observe mode let in count."""
+    last_refusal: str | None
+    rising: tuple[Rising, ...]
 
 
-def _alerts(account: AccountReport) -> Iterator[Alert]:
+def _rising(pod: Pod, stored: Mapping[Key, PodUsage], now: datetime) -> Iterator[Rising]:
+    usage = stored.get(usage_key(pod.key, pod.metadata.uid))
+    if usage and not pod.is_finished:
+        for forecast in on_course(usage.containers, container_limits(pod), now):
+            seconds = round(forecast.time_left.total_seconds())
+            yield Rising(f"{pod.key}/{forecast.container}", forecast.resource, seconds, forecast.figures)
+
+
+def _by_urgency(account: AccountReport) -> tuple[object, ...]:
+    troubled = len(account.rising) + len(list(_container_alerts(account)))
+    return (-account.refusals, account.quota.plan_exists, -troubled, account.quota.name)
+
+
+def _container_alerts(account: AccountReport) -> Iterator[Alert]:
     for container in account.usage.containers:
         for name, measure in container.measures.items():
             if measure.is_alerting and measure.percent and measure.used:
                 figures = f"uses {format_usage(name, measure.used)} of {format_usage(name, measure.limit)}"
                 yield Alert(container.id, name, measure.percent, figures)
+
+
+def _account_alert(account: AccountReport) -> Alert | None:
+    """One for all of its totals, under the name of the fullest."""
+    percents, figures = {}, []
     for name, total in account.quota.totals.items():
         if total.is_alerting and total.percent and total.used and total.cap:
             used, cap = (format_limit(name, in_thousandths(value)) for value in (total.used, total.cap))
-            yield Alert(
-                f"account {account.quota.name}", name, total.percent, f"has allocated {used} of {cap}"
-            )
+            percents[name] = total.percent
+            figures.append(f"{used} of {cap} {name}")
+    if not percents:
+        return None
+    fullest = max(percents, key=percents.__getitem__)
+    return Alert(
+        f"account {account.quota.name}", fullest, percents[fullest], f"has allocated {', '.join(figures)}"
+    )
 
 
 def _oversized(account: AccountReport) -> Iterator[Oversized]:
@@ -74,13 +114,28 @@ def _oversized(account: AccountReport) -> Iterator[Oversized]:
 class Report:
     time: datetime
     accounts: tuple[AccountReport, ...]
+    """The most refused first."""
     pools: tuple[Pool, ...]
     """Empty for a caller that may not list ResourceSets."""
 
     @cached_property
-    def alerts(self) -> tuple[Alert, ...]:
-        found = (alert for account in self.accounts for alert in _alerts(account))
+    def container_alerts(self) -> tuple[Alert, ...]:
+        found = (alert for account in self.accounts for alert in _container_alerts(account))
         return tuple(sorted(found, key=lambda alert: -alert.percent))
+
+    @cached_property
+    def account_alerts(self) -> tuple[Alert, ...]:
+        return tuple(filter(None, map(_account_alert, self.accounts)))
+
+    @property
+    def alerts(self) -> tuple[Alert, ...]:
+        """A full account is normal, so those come last."""
+        return self.container_alerts + self.account_alerts
+
+    @cached_property
+    def rising(self) -> tuple[Rising, ...]:
+        found = (each for account in self.accounts for each in account.rising)
+        return tuple(sorted(found, key=lambda each: each.seconds_left))
 
     @cached_property
     def oversized(self) -> tuple[Oversized, ...]:
@@ -91,44 +146,40 @@ class Report:
         return {
             "timestamp": format_time(self.time),
             "alerts": [asdict(alert) for alert in self.alerts],
-            "accounts": [account.quota.to_json() | account.usage.to_json() for account in self.accounts],
+            "rising": [
+                {
+                    "container": each.container,
+                    "resource": each.resource,
+                    "secondsLeft": each.seconds_left,
+                    "figures": each.figures,
+                }
+                for each in self.rising
+            ],
+            "accounts": [
+                account.quota.to_json() | account.usage.to_json() | {"refusals": account.refusals}
+                for account in self.accounts
+            ],
             "pools": [pool.to_json() for pool in self.pools],
             "oversized": [asdict(limit) for limit in self.oversized],
         }
 
 
-async def _members(listing: Listing) -> dict[str, list[str]]:
-    members = defaultdict(list)
-    async for namespace in listing.each(kinds.NAMESPACES, labelSelector=ACCOUNT_LABEL):
-        if namespace.account:
-            members[namespace.account].append(namespace.name)
-    return members
-
-
 async def gather_report(client: Client, only: str | None) -> Report:
-    """All accounts take one list of each kind. A caller that may not list them gets its own."""
-    listing = Listing(client)
-    accounts = None if only else await unless_forbidden(listing.all(kinds.ACCOUNTS))
-    if accounts is None:
-        account = await require_account(client, kinds.ACCOUNTS, only or await own_account(client))
-        accounts, members = [account], {account.name: await namespaces_of(Overlay(client), account.name)}
-        scopes = members[account.name]
-        plans = {account.spec.plan: await client.get(kinds.PLANS, account.spec.plan)}
-    else:
-        members, scopes = await _members(listing), [""]
-        plans = {plan.name: plan for plan in await listing.all(kinds.PLANS)}
-    stored = {usage.key: usage for scope in scopes async for usage in listing.each(kinds.POD_USAGES, scope)}
-    pods: defaultdict[str, list[Pod]] = defaultdict(list)
-    for scope in scopes:
-        async for pod in listing.each(kinds.PODS, scope):
-            pods[pod.metadata.namespace].append(pod)
+    listing, now = Listing(client), datetime.now(UTC)
+    inventory = await take_inventory(listing, only)
+    stored = {usage.key: usage async for usage in inventory.each(kinds.POD_USAGES)}
+    refusals = await inventory.refusals()
 
     def report_on(account: Account) -> AccountReport:
-        namespaces = members.get(account.name, [])
-        own = [pod for namespace in namespaces for pod in pods[namespace]]
-        quota = describe_quota(account, plans.get(account.spec.plan), Count.of_pods(namespaces, own))
-        return AccountReport(quota, AccountUsage(account.name, usage_of_pods(own, account.name, stored)))
+        pods, refused = inventory.pods_of(account), refusals.get(account.name, [])
+        return AccountReport(
+            quota=describe_quota(account, inventory.plans.get(account.spec.plan), inventory.count(account)),
+            usage=AccountUsage(account.name, usage_of_pods(pods, account.name, stored)),
+            refusals=sum(refusal.count for refusal in refused),
+            last_refusal=refused[-1].message if refused else None,
+            rising=tuple(each for pod in pods for each in _rising(pod, stored, now)),
+        )
 
+    accounts = tuple(sorted(map(report_on, inventory.accounts), key=_by_urgency))
     pools = await unless_forbidden(read_pools(listing))
-    described = describe_snapshot(pools).pools if pools else ()
-    return await listing.complete(Report(datetime.now(UTC), tuple(map(report_on, accounts)), described))
+    return await listing.complete(Report(now, accounts, describe_snapshot(pools).pools if pools else ()))

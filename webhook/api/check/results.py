@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from webhook.model.formats import format_units, in_units
 from webhook.policy import pod_policy
+from webhook.policy.metering.pricing import MonthlyCost
 from webhook.policy.pod_policy import Reason
 
 
@@ -45,9 +46,13 @@ class SizeCheck:
     """In observe mode there may be some although it is allowed."""
     quota_left: Mapping[str, Decimal]
     warnings: tuple[str, ...]
+    monthly_cost: MonthlyCost | None
+    """None unless the plan has prices."""
 
     def to_json(self) -> dict[str, Any]:
-        data = {"allowed": self.allowed, "message": self.message}
+        data: dict[str, Any] = {"allowed": self.allowed, "message": self.message}
+        if self.monthly_cost:
+            data["monthlyCost"] = self.monthly_cost.to_json()
         violations = [violation.to_json() for violation in self.violations]
         return data | {"violations": violations} if violations else data
 
@@ -84,6 +89,8 @@ class WorkloadCheck:
     nodes: tuple[str, ...] | None
     """Those that qualify. None when the nodes are not known."""
     node_failures: Mapping[str, int]
+    monthly_cost: MonthlyCost | None
+    """If all `replicas` ran throughout. None unless the plan has prices."""
 
     def to_json(self) -> dict[str, Any]:
         left = self.quota_left
@@ -108,6 +115,7 @@ class WorkloadCheck:
             if left is None
             else {name: format_units(value) for name, value in left.items()},
             "nodes": None if self.nodes is None else list(self.nodes),
+            "monthlyCost": self.monthly_cost and self.monthly_cost.to_json(),
         }
 
 

@@ -13,6 +13,7 @@ from webhook.model.names import CPU, SIZES
 from webhook.model.pod import Container, Pod, PodSpec, Resources
 from webhook.model.quantity import parse_size
 from webhook.model.workload import Workload
+from webhook.policy.metering.pricing import monthly_cost
 from webhook.policy.quota.caps import remaining
 from webhook.policy.quota.forecast import forecast
 
@@ -41,4 +42,5 @@ async def check_size(
         violations=tuple(map(Violation.of, result.violations)),
         quota_left={name: in_units(value) for name, value in left.items()},
         warnings=tuple(warnings),
+        monthly_cost=policy.allowance and monthly_cost(result.charge, 1, policy.allowance.prices),
     )

@@ -19,6 +19,7 @@ from webhook.model.formats import in_units
 from webhook.model.pod import Pod
 from webhook.policy.charge import demand
 from webhook.policy.injection.patch import json_patch
+from webhook.policy.metering.pricing import monthly_cost
 from webhook.policy.quota.caps import remaining
 from webhook.policy.quota.forecast import Forecast
 from webhook.policy.scheduling.fit import Snapshot
@@ -67,6 +68,8 @@ def _describe(result: Forecast, source: str, nodes: Qualification | None, *, is_
         quota_left=None if left is None else {name: in_units(value) for name, value in left.items()},
         nodes=tuple(nodes.passed) if nodes else None,
         node_failures=dict(nodes.failures.most_common()) if nodes else {},
+        monthly_cost=policy.allowance
+        and monthly_cost(result.charge, result.replicas, policy.allowance.prices),
     )
 
 

@@ -10,8 +10,8 @@ from webhook.api.check.results import Check, SizeCheck
 from webhook.cli.base import with_target
 from webhook.cli.files import read_manifests
 from webhook.cli.flags import Namespace
-from webhook.cli.output import Output, say, show, warn
-from webhook.cli.render.check import print_check
+from webhook.cli.output import Output, show, warn
+from webhook.cli.render.check import print_check, print_size_check
 from webhook.cli.settings import SchedulerName, SharedNamespaces, read_settings
 from webhook.cluster.credentials import Target
 from webhook.cluster.location import connect_to_berth
@@ -56,7 +56,7 @@ async def check(
         checker = Checker(client, read_settings(client, shared_namespaces, scheduler_name))
         if account and is_sized:
             answer = await checker.check_size(account, cpu=cpu, memory=memory, disk=disk, manifests=documents)
-            show(answer, output, lambda size: say(size.message))
+            show(answer, output, print_size_check)
         else:
             answer = await checker.check(documents or [], namespace=namespace, account=account or None)
             show(answer, output, print_check)

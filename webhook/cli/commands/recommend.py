@@ -5,12 +5,13 @@ from typing import Annotated
 from typer import Option
 
 from webhook.api.berth import Berth
-from webhook.cli.base import even_if_incomplete, with_berth
+from webhook.cli.base import even_if_incomplete
 from webhook.cli.output import Output, show
 from webhook.cli.render.recommendations import print_recommendations
+from webhook.cli.settings import with_berth_as_installed
 
 
-@with_berth
+@with_berth_as_installed
 async def recommend(
     berth: Berth,
     account: Annotated[str | None, Option(help="Only this account.", show_default=False)] = None,

@@ -9,7 +9,7 @@ from webhook.cli.base import even_if_incomplete
 from webhook.cli.output import Output, emit, say
 from webhook.cli.render.pages import write_page
 from webhook.cli.render.report import print_report
-from webhook.cli.render.report_page import render
+from webhook.cli.render.report_page import as_page
 from webhook.cli.settings import with_berth_as_installed
 from webhook.model.errors import BadInput
 
@@ -28,7 +28,7 @@ async def report(
         raise BadInput("--html - and -o would both write to standard output")
     async with even_if_incomplete(berth.report(account)) as found:
         if html:
-            write_page(render(found), html)
+            write_page(as_page(found), html)
         if output:
             emit(found.to_json(), output)
         elif not html:

@@ -4,7 +4,7 @@ import difflib
 
 import yaml
 
-from webhook.api.check.results import Check, WorkloadCheck
+from webhook.api.check.results import Check, SizeCheck, WorkloadCheck
 from webhook.api.wording import describe_nodes
 from webhook.cli.output import say
 from webhook.model.formats import format_amounts, in_thousandths
@@ -43,6 +43,8 @@ def _print_workload(workload: WorkloadCheck) -> None:
     if workload.quota_left is not None:
         left = format_amounts({name: in_thousandths(value) for name, value in workload.quota_left.items()})
         say(f"  Quota left after {workload.admitted} pod(s): {left}")
+    if workload.monthly_cost:
+        say(f"  Cost: {workload.monthly_cost} a month, if {workload.replicas} pod(s) run throughout")
     if workload.nodes is not None:
         say(f"  Nodes: {describe_nodes(workload.nodes, workload.node_failures)}")
     for warning in workload.warnings:
@@ -62,3 +64,9 @@ def print_check(check: Check) -> None:
         _print_workload(workload)
     refused = sum(not workload.allowed for workload in check.workloads)
     say(f"{len(check.workloads)} workload(s) checked, {refused} refused")
+
+
+def print_size_check(check: SizeCheck) -> None:
+    say(check.message)
+    if check.monthly_cost:
+        say(f"It would cost {check.monthly_cost} a month.")

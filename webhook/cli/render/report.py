@@ -5,13 +5,37 @@ from webhook.cli.output import say, table
 from webhook.cli.render.accounts import print_quota
 from webhook.cli.render.resources import print_pools
 from webhook.cli.render.usage import print_containers
-from webhook.model.formats import format_usage
+from webhook.model.formats import format_age, format_usage
+
+MAX_LINES = 20
+
+
+def _print_list(heading: str, lines: list[str]) -> None:
+    say(f"{len(lines)} {heading}", "red" if lines else "green")
+    for line in lines[:MAX_LINES]:
+        say(f"  {line}")
+    if len(lines) > MAX_LINES:
+        say(f"  and {len(lines) - MAX_LINES} more, which -o json lists")
 
 
 def print_report(report: Report) -> None:
-    say(f"{len(report.alerts)} alert(s)", "red" if report.alerts else "green")
-    for alert in report.alerts:
-        say(f"  {alert.subject}: {alert.resource} at {alert.percent:.0f}%, {alert.figures}")
+    refused = [
+        f"{each.quota.name}: {each.refusals} time(s). {each.last_refusal}"
+        for each in report.accounts
+        if each.refusals
+    ]
+    rising = [
+        f"{each.container}: {each.resource} in {format_age(each.seconds_left)}, {each.figures}"
+        for each in report.rising
+    ]
+    if refused:
+        _print_list("account(s) refused lately", refused)
+    if rising:
+        _print_list("on course for a limit", rising)
+    _print_list(
+        "alert(s)",
+        [f"{each.subject}: {each.resource} at {each.percent:.0f}%, {each.figures}" for each in report.alerts],
+    )
     for account in report.accounts:
         say()
         print_quota(account.quota)

@@ -10,15 +10,18 @@ from typing import Any, NamedTuple, NoReturn
 from webhook.cluster.cache import Cache, Store
 from webhook.cluster.errors import ApiError
 from webhook.cluster.policy_cache import PolicyCache
+from webhook.ledger.usage import AccountUsage
 from webhook.model.account import Account, Plan, PlanSpec
 from webhook.model.base import Key
+from webhook.model.charged import Charged
 from webhook.model.core import VolumeClaim
 from webhook.model.month import HOUR, read_instant
-from webhook.model.pod import Pod
 from webhook.model.statement import Terms
 from webhook.policy.metering.holdings import (
     Holding,
     Membership,
+    Volume,
+    bound_volume,
     claim_holding,
     membership,
     pod_holding,
@@ -64,17 +67,15 @@ def _now() -> int:
 
 
 class Observer:
-    def __init__(
-        self, policies: PolicyCache, pods: Cache[Pod, Any], claims: Cache[VolumeClaim, Any], interval: float
-    ) -> None:
+    def __init__(self, policies: PolicyCache, usage: AccountUsage, interval: float) -> None:
         self.recorder = Recorder()
         self.accounts: dict[str, Lifetime] = {}
         """Those that exist, and those that went too recently to be sure that their Statements are final."""
         self.is_confirmed = asyncio.Event()
         self._interval = interval
         self._caches: list[Cache[Any, Any]] = [
-            pods,
-            claims,
+            usage.pods,
+            usage.claims,
             policies.namespaces,
             policies.accounts,
             policies.plans,
@@ -83,9 +84,22 @@ class Observer:
         self._plans: Store[Plan, _Priced] = policies.plans.also(_priced)
         self._marks: deque[int] = deque(maxlen=MEMORY_SECONDS // FORGET_EVERY_SECONDS)
         policies.namespaces.also(membership).listen(self._on_namespace)
-        stores: list[Store[Any, Holding]] = [pods.also(pod_holding), claims.also(claim_holding)]
+        self._pods = usage.pods
+        self._volumes: Store[VolumeClaim, Volume] = usage.claims.also(bound_volume)
+        self._claims: Store[VolumeClaim, Holding] = Store(lambda _: None)
+        stores: list[Store[Any, Holding]] = [usage.pods.also(pod_holding), self._claims]
         for store in stores:
             store.listen(partial(self._on_holding, store))
+
+    def _on_volume(self, key: Key, *_: object) -> None:
+        volume = self._volumes.items.get(key)
+        pod = self._pods.get(volume.claimed.pod, key.namespace) if volume else None
+        self._claims.put(key, volume and claim_holding(key, volume, pod, _now()))
+
+    def _on_pod(self, key: Key, old: Charged | None, new: Charged | None) -> None:
+        for pod in filter(None, (old, new)):
+            for name, _ in pod.claims:
+                self._on_volume(Key(key.namespace, name))
 
     def _on_holding(
         self, store: Store[Any, Holding], key: Key, old: Holding | None, new: Holding | None
@@ -132,9 +146,13 @@ class Observer:
         return [cache.listed_at for cache in self._caches]
 
     async def run(self) -> NoReturn:
-        """Call it once the caches are full."""
+        """Call it once the caches are full, since what two of them decide together is reported only then."""
         for key, account in self._accounts.items.items():
             self._on_account(key, None, account)
+        for key in self._volumes.items:
+            self._on_volume(key)
+        self._volumes.listen(self._on_volume)
+        self._pods.listen(self._on_pod)
         self._accounts.listen(self._on_account)
         self._plans.listen(self._on_plan)
         self.recorder.settle(_now(), was_blind=True)

@@ -34,8 +34,8 @@ from webhook.model.quantity import UNIT, Amounts
 from webhook.model.resource_set import ResourceSet
 from webhook.policy.metering.pricing import in_order
 from webhook.policy.quota.caps import TOTALS
-from webhook.policy.scheduling.pods import PoolPod
 from webhook.policy.rightsizing.trends import identity
+from webhook.policy.scheduling.pods import PoolPod
 from webhook.policy.usage import FRESH_FOR, account_alerts, is_alerting, running, why_unknown
 from webhook.runtime.waiting import background
 

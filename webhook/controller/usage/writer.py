@@ -200,10 +200,7 @@ def _describe(change: Change) -> str:
 
 
 def _describe_forecast(forecast: Forecast) -> str:
-    used, limit, rate = (
-        format_usage(forecast.resource, each) for each in (forecast.used, forecast.limit, forecast.per_hour)
-    )
     return (
         f"Container {forecast.container} is on course to reach its {forecast.resource} limit in about "
-        f"{format_age(forecast.time_left.total_seconds())} ({used} of {limit}, rising by {rate} an hour)"
+        f"{format_age(forecast.time_left.total_seconds())} ({forecast.figures})"
     )

@@ -6,13 +6,14 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from webhook.model.base import Object
+from webhook.model.base import Key, Object
+from webhook.model.charged import Charged, Claimed
 from webhook.model.core import Namespace, VolumeClaim
 from webhook.model.month import instant, read_instant
-from webhook.model.names import STORAGE
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts
 from webhook.policy.charge import charge, charged_until
+from webhook.policy.quota.storage import claimed, storage_charge
 
 
 class Holding(NamedTuple):
@@ -91,11 +92,18 @@ def pod_holding(pod: Pod) -> Holding | None:
     )
 
 
-def claim_holding(claim: VolumeClaim) -> Holding | None:
-    """Nothing for a claim that waits for a volume, or for a pod's ephemeral claim, which is in its disk."""
-    owner = claim.controller
-    if not claim.spec.volume_name or (owner and owner.kind == "Pod"):
-        return None
-    return Holding(
-        claim.metadata.uid, claim.metadata.namespace, {STORAGE: claim.spec.size}, spec_written(claim)
-    )
+class Volume(NamedTuple):
+    claimed: Claimed
+    since: int
+
+
+def bound_volume(claim: VolumeClaim) -> Volume | None:
+    """A claim that waits for a volume costs nothing."""
+    return Volume(claimed(claim)._replace(version=0), spec_written(claim)) if claim.spec.volume_name else None
+
+
+def claim_holding(key: Key, volume: Volume, pod: Charged | None, now: int) -> Holding | None:
+    """`pod` is the one that the claim names. Nothing says since when the claim has outlived it."""
+    amounts = storage_charge(key.name, volume.claimed, pod)
+    since = now if volume.claimed.pod else volume.since
+    return Holding(volume.claimed.uid, key.namespace, amounts, since) if amounts else None

@@ -73,10 +73,24 @@ def times(amounts: Amounts, seconds: int) -> Amounts:
     return {name: value * seconds for name, value in amounts.items()}
 
 
-def monthly_cost(amounts: Amounts, prices: Prices) -> Decimal | None:
+class MonthlyCost(NamedTuple):
+    amount: Decimal
+    currency: str | None
+
+    def __str__(self) -> str:
+        return f"{self.amount:,f} {self.currency or ''}".rstrip()
+
+    def to_json(self) -> dict[str, str | None]:
+        return {"amount": f"{self.amount:f}", "currency": self.currency}
+
+
+def monthly_cost(amounts: Amounts, pods: int, prices: Prices) -> MonthlyCost | None:
+    """Of that many pods that run throughout."""
     if not prices.per_hour:
         return None
-    return money(cost(times(amounts, HOURS_A_MONTH * HOUR), prices), prices.currency)
+    return MonthlyCost(
+        money(cost(times(amounts, pods * HOURS_A_MONTH * HOUR), prices), prices.currency), prices.currency
+    )
 
 
 def in_order(resources: Iterable[str]) -> list[str]:

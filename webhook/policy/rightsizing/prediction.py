@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
+from webhook.model.formats import format_usage
 from webhook.model.names import DISK, MEMORY
 from webhook.model.usage import ContainerUsage, Point
 from webhook.policy.usage import Containers, Limits, hour_of, last_day, why_unknown
@@ -30,6 +31,13 @@ class Forecast(NamedTuple):
     @property
     def time_left(self) -> timedelta:
         return HOUR * max(0, self.limit - self.used) / self.per_hour
+
+    @property
+    def figures(self) -> str:
+        used, limit, rate = (
+            format_usage(self.resource, each) for each in (self.used, self.limit, self.per_hour)
+        )
+        return f"{used} of {limit}, rising by {rate} an hour"
 
 
 def _steady_rise(points: list[Point], resource: str, limit: int) -> int:
