@@ -4,6 +4,7 @@ from webhook.controller.usage.cache import UsageCache
 from webhook.controller.usage.sources import Watched
 from webhook.model.base import Key
 from webhook.model.usage import PodUsage
+from webhook.policy.rightsizing.trends import Identity
 from webhook.policy.usage import Running
 
 LONG = "x" * 1000
@@ -19,7 +20,8 @@ def bloated(name, owner):
 
 
 def test_only_a_small_record_of_each_running_container_is_kept():
-    pods = {Key("ns", "p"): Watched("12345678-9", Running("node", {"main": {}}, is_marked=False))}
+    running = Running("node", {"main": {}}, is_marked=False)
+    pods = {Key("ns", "p"): Watched("12345678-9", running, Identity("Pod/p", "main", ""))}
     cache = UsageCache(None, pods.get)
 
     for usage in (bloated("p-12345678", "p"), bloated("p-00000000", "p"), bloated("q-12345678", "q")):
