@@ -307,7 +307,10 @@ def test_memory_that_is_on_course_for_its_limit_is_announced_once(cluster, autho
         for ago in (4, 3, 2, 1, 0)
     ]
     record(cluster, *lines).must()
-    message = "Container main is on course to reach its memory limit in about 2h (1.5Gi of 2Gi, rising by 256Mi an hour)"
+    message = (
+        "Container main is on course to reach its memory limit in about 2h "
+        "(1.5Gi of 2Gi, rising by 256Mi an hour)"
+    )
 
     becomes(lambda: alerts(cluster, tenant.namespace, "server"), [("UsageRising", message)])
     record(cluster, lines[-1] | {"timestamp": stamp()}).must()

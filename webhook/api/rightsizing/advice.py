@@ -22,7 +22,15 @@ from webhook.model.resource_limit import ResourceLimit
 from webhook.policy.metering import pricing
 from webhook.policy.pod_policy import Reference
 from webhook.policy.rightsizing import plans
-from webhook.policy.rightsizing.sizes import MIN_DAYS, Evidence, Verdict, evidence, fitted_size, verdict
+from webhook.policy.rightsizing.sizes import (
+    MIN_DAYS,
+    MIN_HOURS,
+    Evidence,
+    Verdict,
+    evidence,
+    fitted_size,
+    verdict,
+)
 from webhook.policy.usage import as_amounts, as_usage
 
 # A controller retries within seconds, so a pod that stays refused soon has this many.
@@ -59,7 +67,10 @@ def _notes(seen: Evidence, size: Mapping[str, int], unbounded: Mapping[str, int]
     if seen.killed_at_limit is not None:
         yield "It was OOM-killed, so nothing of it is shrunk."
     if not seen.is_enough:
-        yield f"Too little data: samples from {seen.hours} hour(s) on {seen.days} of the {MIN_DAYS} days needed."
+        yield (
+            f"Too little data: samples from {seen.hours} hour(s) on {seen.days} day(s). "
+            f"Advice takes {MIN_HOURS} hours on {MIN_DAYS} days."
+        )
     if capped := _changes(size, unbounded):
         yield f"It needs more {' and '.join(capped)} than the plan allows one container."
 
