@@ -42,5 +42,5 @@ async def check_size(
         violations=tuple(map(Violation.of, result.violations)),
         quota_left={name: in_units(value) for name, value in left.items()},
         warnings=tuple(warnings),
-        monthly_cost=policy.allowance and monthly_cost(result.charge, 1, policy.allowance.prices),
+        monthly_cost=monthly_cost(result.charge, 1, policy.allowance.prices) if policy.allowance else None,
     )

@@ -68,8 +68,9 @@ def _describe(result: Forecast, source: str, nodes: Qualification | None, *, is_
         quota_left=None if left is None else {name: in_units(value) for name, value in left.items()},
         nodes=tuple(nodes.passed) if nodes else None,
         node_failures=dict(nodes.failures.most_common()) if nodes else {},
-        monthly_cost=policy.allowance
-        and monthly_cost(result.charge, result.replicas, policy.allowance.prices),
+        monthly_cost=monthly_cost(result.charge, result.replicas, policy.allowance.prices)
+        if policy.allowance
+        else None,
     )
 
 
