@@ -151,6 +151,18 @@ def test_a_file_as_people_save_it_gives_the_same_result(content):
             "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30)),
             "has over 2,000,000 values",
         ),
+        (
+            "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(1200)),
+            "nested over 100 deep",
+        ),
+        (
+            "a0: &a0 {}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: *a{n}}}\n" for n in range(1200)),
+            "nested over 100 deep",
+        ),
+        (
+            f"a: &a {'x' * 100_000}\nb: [{'*a,' * 100_000}]",
+            "is larger than 32 MiB once its aliases are expanded",
+        ),
     ],
     ids=[
         "type",
@@ -171,6 +183,9 @@ def test_a_file_as_people_save_it_gives_the_same_result(content):
         "deep",
         "cycle",
         "aliases",
+        "a chain of aliases",
+        "a chain of merges",
+        "a large aliased scalar",
     ],
 )
 def test_a_broken_file_gets_its_name_and_line(content, message):
@@ -276,3 +291,11 @@ def test_a_daemon_set_with_no_nodes_says_that_it_is_judged_as_one_pod():
 
     assert "Warning: No Nodes are known, so DaemonSet/server is judged as one pod" in check(daemons).must()
     assert outcome(check([daemons, node], "-ojson"))["warnings"] == []
+
+
+def test_a_plans_other_fields_are_not_taken_for_sizes():
+    plan = objects.plan("p", maxPriority=5, weight=2, surge={"pods": 1}, total={"cpu": "1", "storage": "1Gi"})
+
+    said = check([plan, objects.account("acme", "p", overrides={"weight": 3})], "--account=acme", "--cpu=1")
+
+    assert said.must().startswith("It fits")
