@@ -13,6 +13,7 @@ from webhook.api.explain.findings import Explanation, Finding
 from webhook.api.limit_format import Limit
 from webhook.api.limits import LimitDeletion, LimitPage, Limits
 from webhook.api.pools import Pool, ResourceSnapshot
+from webhook.api.queue import ResourceQueue, Waiter
 from webhook.api.quota import AccountQuota, Total
 from webhook.api.refusals import Refusal
 from webhook.api.report import AccountReport, Alert, Oversized, Report, Rising
@@ -75,6 +76,7 @@ __all__ = [
     "Refusal",
     "Refused",
     "Report",
+    "ResourceQueue",
     "ResourceSnapshot",
     "Resources",
     "Rising",
@@ -86,6 +88,7 @@ __all__ = [
     "Usage",
     "Verdict",
     "Violation",
+    "Waiter",
     "Withdrawal",
     "WorkloadCheck",
 ]

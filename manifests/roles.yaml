@@ -16,15 +16,15 @@ rules:
   - {apiGroups: [berth.mcp], resources: [podusages], verbs: [get, create, patch]}
   - {apiGroups: [""], resources: [pods, namespaces], verbs: [get]}
 ---
-# Bind it with a RoleBinding in each of a tenant's namespaces. An Account is cluster-scoped, so reading one
-# takes a small ClusterRole of its own: see examples/tenant-access.yaml.
+# `berth account grant` binds it in each of a tenant's namespaces, and makes a small ClusterRole for reading
+# the Account. examples/tenant-access.yaml has the same as manifests.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: berth-tenant}
 rules:
   - {apiGroups: [berth.mcp], resources: [podusages, workloadusages], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [pods, events, limitranges, resourcequotas], verbs: [get, list]}
-  - {apiGroups: [""], resources: [namespaces, configmaps, persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [pods, events, persistentvolumeclaims, limitranges, resourcequotas], verbs: [get, list]}
+  - {apiGroups: [""], resources: [namespaces, configmaps], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets, daemonsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
 ---

@@ -1,12 +1,15 @@
 """What is shipped, used from outside the checkout."""
 
 import asyncio
+import contextlib
 import os
 import sys
 
 import pytest
 
 from tests.harness.cluster import EXAMPLES, ROOT, run
+from tests.harness.docs import expected_output, python_examples
+from tests.harness.objects import account, unique
 from tests.harness.sandbox import started
 from webhook.sandbox.binaries import fetch_packages
 
@@ -48,6 +51,21 @@ def test_installed_from_elsewhere_it_does_the_main_job(outside, sandbox, tmp_pat
 
         assert own.cluster.bound("acme") == ["solver-2", "vision"]
         assert "license_x" in page.read_text(encoding="utf-8")
+
+
+def test_the_first_example_of_the_api_runs_and_type_checks_from_a_wheel(outside, cluster, tmp_path):
+    pip, python, script = outside / "bin" / "pip", outside / "bin" / "python", tmp_path / "backend.py"
+    run([pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT]).must()
+    run([pip, "install", "--no-deps", "--force-reinstall", *tmp_path.glob("*.whl")]).must()
+    script.write_text(
+        python_examples("backend.md", cluster.adopt(account(unique("acme")))["metadata"]["name"])[0]
+    )
+
+    printed = run([python, "-I", script], cluster.kubeconfig).must()
+
+    assert printed.splitlines() == expected_output(script.read_text())
+    with contextlib.chdir(tmp_path):
+        run([sys.executable, "-m", "mypy", "--strict", "--python-executable", python, script]).must()
 
 
 def test_kind_tests_selection_passes_on_a_cluster_named_by_its_kubeconfig(sandbox):

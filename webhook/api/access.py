@@ -150,6 +150,12 @@ async def change_access(
         for namespace in namespaces:
             await _bind_in(client, account, namespace, subjects)
         copied, subjects = subjects, await _granted(client, account.name)
+    # A namespace that was unlabelled by hand still has its binding, which a revocation would miss.
+    bindings = client.list(_BINDINGS, labelSelector=f"{ACCOUNT_LABEL}={account.name}")
+    for binding in await unless_forbidden(bindings) or ():
+        namespace = binding.metadata.namespace
+        if binding.key == _tenant_binding(account.name, namespace) and namespace not in namespaces:
+            await client.delete(_BINDINGS, binding.key)
     return Access(account.name, subjects, tuple(namespaces))
 
 

@@ -13,12 +13,12 @@ from webhook.model.account import PlanSpec
 from webhook.model.base import Model, Object
 from webhook.model.errors import BadInput
 from webhook.model.limit_schema import check_bytes
-from webhook.model.names import DISK, MEMORY
+from webhook.model.names import DISK, MEMORY, STORAGE
 from webhook.model.quantity import parse_size
 
 Mode: TypeAlias = Literal["enforce", "observe"]
 
-_IN_BYTES = (MEMORY, DISK, "storage")
+_IN_BYTES = (MEMORY, DISK, STORAGE)
 
 
 class StoredAccount(Object):

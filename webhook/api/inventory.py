@@ -14,6 +14,7 @@ from webhook.cluster.kinds import Kind
 from webhook.cluster.listing import Listing
 from webhook.model.account import Account, Plan, PlanSpec
 from webhook.model.base import Object
+from webhook.model.core import VolumeClaim
 from webhook.model.names import ACCOUNT_LABEL
 from webhook.model.pod import Pod
 
@@ -28,7 +29,8 @@ class Inventory:
     members: Mapping[str, Sequence[str]]
     is_whole_cluster: bool
     pods: defaultdict[str, list[Pod]]
-    """By namespace."""
+    claims: defaultdict[str, list[VolumeClaim]]
+    """These two are by namespace."""
 
     @property
     def _scopes(self) -> Sequence[str]:
@@ -51,7 +53,9 @@ class Inventory:
         return [pod for namespace in self.members.get(account.name, ()) for pod in self.pods[namespace]]
 
     def count(self, account: Account) -> Count:
-        return Count.of_pods(self.members.get(account.name, ()), self.pods_of(account))
+        namespaces = self.members.get(account.name, ())
+        claims = (claim for namespace in namespaces for claim in self.claims[namespace])
+        return Count.of_objects(namespaces, self.pods_of(account), claims)
 
     async def refusals(self) -> dict[str, list[Refusal]]:
         """By account. None for a caller that may not list Events."""
@@ -79,7 +83,11 @@ async def take_inventory(listing: Listing, only: str | None) -> Inventory:
             if namespace.account:
                 members[namespace.account].append(namespace.name)
     by_name = {plan.name: plan for plan in plans or ()}
-    inventory = Inventory(listing, accounts, by_name, members, is_whole_cluster, defaultdict(list))
+    inventory = Inventory(
+        listing, accounts, by_name, members, is_whole_cluster, defaultdict(list), defaultdict(list)
+    )
     async for pod in inventory.each(kinds.PODS):
         inventory.pods[pod.metadata.namespace].append(pod)
+    async for claim in inventory.each(kinds.VOLUME_CLAIMS):
+        inventory.claims[claim.metadata.namespace].append(claim)
     return inventory

@@ -9,7 +9,7 @@ from webhook.cluster.errors import ApiError, unless_forbidden
 from webhook.cluster.kinds import Kind
 from webhook.model.base import Key, Metadata, Object
 from webhook.model.bounds import Bounds, quota_bounds, tightest
-from webhook.model.core import Namespace
+from webhook.model.core import Namespace, VolumeClaim
 from webhook.model.names import ACCOUNT_LABEL, SYSTEM_NAMESPACE
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import TEMPLATE_SELECTOR, Form
@@ -44,6 +44,7 @@ class Overlay:
         self._to_list = set(_IN_BULK) if in_bulk else set()
         self._listed: dict[Kind[Any], dict[Key, Object]] = {}
         self._pods: dict[str, list[Pod]] = {}
+        self._claims: dict[str, list[VolumeClaim]] = {}
         self._in_bulk = in_bulk
         self._by_namespace: dict[tuple[Kind[Any], str], dict[str, list[Object]]] = {}
 
@@ -108,6 +109,14 @@ class Overlay:
         if namespace not in self._pods:
             self._pods[namespace] = await self.every(kinds.PODS, namespace)
         return self._pods[namespace]
+
+    async def claims(self, namespace: str) -> list[VolumeClaim]:
+        """The cluster's own, whatever is given."""
+        if namespace not in self._claims:
+            self._claims[namespace] = (
+                await self.client.list(kinds.VOLUME_CLAIMS, namespace) if self.client else []
+            )
+        return self._claims[namespace]
 
     async def within(self, kind: Kind[T], namespace: str) -> list[T]:
         """A namespace's objects of one kind, as far as the caller may list them."""

@@ -12,7 +12,8 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.kinds import Kind
 from webhook.model.account import Account, Plan, PlanSpec
-from webhook.model.base import Object
+from webhook.model.base import Key, Object
+from webhook.model.core import VolumeClaim
 from webhook.model.errors import BadInput, NotFound
 from webhook.model.formats import format_units, in_thousandths, in_units, specified_unit
 from webhook.model.labels import is_label_name
@@ -20,6 +21,7 @@ from webhook.model.names import ACCOUNT_LABEL, CPU, SIZES
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts, total
 from webhook.policy.quota.caps import room, totals_of
+from webhook.policy.quota.storage import claimed, storage_charge
 
 T = TypeVar("T", bound=Object)
 
@@ -29,7 +31,7 @@ class Total:
     """One total of an account, in cores, bytes or units."""
 
     used: Decimal | None
-    """What its pods are charged. None until Berth has counted."""
+    """What its pods and claims are charged. None until Berth has counted."""
     cap: Decimal | None
     available: Decimal | None
     per_container: Decimal | None
@@ -50,6 +52,9 @@ class AccountQuota:
     totals: Mapping[str, Total]
     hard: Mapping[str, Decimal]
     """The plan's totals with the overrides applied, wildcards included."""
+    surge_pods: int
+    surge_seconds: int
+    """How many replacements may be over the plan at a time, and for how long."""
 
     def to_json(self) -> dict[str, Any]:
         def figure(resource: str, value: Decimal | None) -> float | None:
@@ -73,6 +78,7 @@ class AccountQuota:
             **figures,
             "used": {name: format_units(found.used) for name, found in totals if found.used is not None},
             "total": {name: format_units(cap) for name, cap in self.hard.items()},
+            "surge": {"pods": self.surge_pods, "seconds": self.surge_seconds},
             "alerts": {
                 name: found.is_alerting for name, found in totals if name in SIZES or found.is_alerting
             },
@@ -84,8 +90,17 @@ class Count(NamedTuple):
     used: Amounts | None
 
     @classmethod
-    def of_pods(cls, namespaces: Sequence[str], pods: Iterable[Pod]) -> "Count":
-        return cls(namespaces, total(charged(pod).amounts for pod in pods))
+    def of_objects(
+        cls, namespaces: Sequence[str], pods: Iterable[Pod], claims: Iterable[VolumeClaim]
+    ) -> "Count":
+        charges = {pod.key: charged(pod) for pod in pods}
+        parts = [pod.amounts for pod in charges.values()]
+        for claim in claims:
+            found = claimed(claim)
+            parts.append(
+                storage_charge(claim.name, found, charges.get(Key(claim.metadata.namespace, found.pod)))
+            )
+        return cls(namespaces, total(parts))
 
     @classmethod
     def of_status(cls, account: Account) -> "Count":
@@ -112,13 +127,16 @@ async def namespaces_of(overlay: Overlay, account: str) -> list[str]:
 
 
 async def count_account(overlay: Overlay, account: str) -> Count:
-    """From the pods as they are now, or from the Account's status for a caller that may not list them all."""
+    """From its pods and claims as they are now, or from its status if the caller may not list them."""
     namespaces = await namespaces_of(overlay, account)
 
-    async def from_pods() -> Count:
-        return Count.of_pods(namespaces, [pod for name in namespaces for pod in await overlay.pods(name)])
+    async def from_objects() -> Count:
+        pods = [pod for name in namespaces for pod in await overlay.pods(name)]
+        return Count.of_objects(
+            namespaces, pods, [claim for name in namespaces for claim in await overlay.claims(name)]
+        )
 
-    if counted := await unless_forbidden(from_pods()):
+    if counted := await unless_forbidden(from_objects()):
         return counted
     stored = await overlay.stored(kinds.ACCOUNTS, account)
     return Count(namespaces, Count.of_status(stored).used if stored else None)
@@ -147,6 +165,8 @@ def describe_quota(account: Account, plan: Plan | None, count: Count) -> Account
         namespaces=tuple(count.namespaces),
         totals=totals,
         hard={name: in_units(cap) for name, cap in allowance.total.items()},
+        surge_pods=allowance.surge.pods,
+        surge_seconds=allowance.surge.seconds,
     )
 
 

@@ -21,3 +21,7 @@ def describe_nodes(passed: Sequence[str], failures: Mapping[str, int]) -> str:
 
 def describe_pods(counts: Mapping[str, int]) -> list[str]:
     return [name if count == 1 else f"{name} ({format_count(count)})" for name, count in counts.items()]
+
+
+def describe_surge(pods: int, seconds: int) -> str:
+    return f"{pods} replacement pod(s) over the plan, for up to {seconds} s each" if pods else "none"

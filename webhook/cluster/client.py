@@ -22,7 +22,7 @@ from webhook.cluster.kinds import Kind
 from webhook.model.base import Key, Model, Object, Version, describe_errors
 from webhook.model.names import API_VERSION, SYSTEM_NAMESPACE
 from webhook.model.wire import parse_json
-from webhook.runtime.http import is_loopback_host
+from webhook.runtime.hosts import is_loopback_host
 
 log = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ from webhook.model.account import Plan
 from webhook.model.base import Key
 from webhook.model.errors import Refused
 from webhook.model.names import ADMISSION_SERVICE, WEBHOOK_CONFIGURATION
-from webhook.runtime.http import is_loopback_host
+from webhook.runtime.hosts import is_loopback_host
 
 
 class PodsWouldBeRefused(Refused):

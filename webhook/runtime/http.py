@@ -1,7 +1,6 @@
 """Serving HTTP: bounded bodies, and stopping without failing a call."""
 
 import asyncio
-import ipaddress
 import os
 import socket
 import ssl
@@ -18,6 +17,7 @@ from pydantic_core import to_json
 
 from webhook.model.base import describe_errors
 from webhook.model.wire import parse_json
+from webhook.runtime.hosts import is_loopback_host
 from webhook.runtime.metrics import REQUEST_SECONDS
 
 UPLOAD_SECONDS = 3
@@ -55,13 +55,6 @@ def is_loopback(address: str) -> bool:
         with socket.socket(fileno=os.dup(port)) as inherited:
             host = inherited.getsockname()[0]
     return is_loopback_host(host)
-
-
-def is_loopback_host(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def caller_address(request: web.Request) -> str:

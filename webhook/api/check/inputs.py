@@ -15,12 +15,13 @@ from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.kinds import Kind
 from webhook.model.account import Account, Plan
 from webhook.model.base import Object
+from webhook.model.devices import is_device, is_wildcard
 from webhook.model.errors import BadInput
+from webhook.model.names import PODS, RESOURCE_CLAIMS, SIZES, STORAGE
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import Form, LimitConfigMap, Template
 from webhook.model.spelling import did_you_mean
 from webhook.model.workload import Workload
-from webhook.policy.quota.caps import TOTALS
 
 _CLUSTER_WIDE: list[Kind[Any]] = [
     kinds.NAMESPACES,
@@ -29,7 +30,10 @@ _CLUSTER_WIDE: list[Kind[Any]] = [
     kinds.RESOURCE_SETS,
     kinds.NODES,
 ]
-SIZE_SECTIONS = ("total", "perContainer", "defaults", "helperDefaults")
+_SIZE_KEYS = {
+    "total": (*SIZES, PODS, STORAGE, RESOURCE_CLAIMS),
+    **dict.fromkeys(("perContainer", "defaults", "helperDefaults"), tuple(SIZES)),
+}
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # By the key of their parent.
 _WEIGHTY_KEYS = {
@@ -93,20 +97,19 @@ def _workload(document: Document) -> Workload:
 
 def _check_sizes(document: Document, item: Object) -> None:
     """The API server refuses these keys. Taken quietly, a misspelt one would read as no cap."""
-    if isinstance(item, Plan | Account):
-        path, spec = (
-            (["spec"], item.spec) if isinstance(item, Plan) else (["spec", "overrides"], item.spec.overrides)
-        )
-        for section, sizes in spec.to_json().items():
-            if section not in SIZE_SECTIONS:
-                continue
-            known = TOTALS if section == "total" else TOTALS[:3]
-            allowed = "|".join([*known, r"berth\.mcp/.+"] if section == "total" else known)
-            for key in sizes:
-                if not re.fullmatch(allowed, key):
-                    place = document.place([*path, section, key])
-                    meant = hint(key, [*known, "berth.mcp/NAME"] if section == "total" else known)
-                    raise BadInput(f"{place}: {section} cannot hold {key!r}; {meant}")
+    if not isinstance(item, Plan | Account):
+        return
+    path, spec = (
+        (["spec"], item.spec) if isinstance(item, Plan) else (["spec", "overrides"], item.spec.overrides)
+    )
+    sections = spec.to_json()
+    for section, known in _SIZE_KEYS.items():
+        for key in sections.get(section, ()):
+            if key not in known and not (section == "total" and (is_device(key) or is_wildcard(key))):
+                meant = hint(key, [*known, "DOMAIN/NAME"] if section == "total" else known)
+                raise BadInput(
+                    f"{document.place([*path, section, key])}: {section} cannot hold {key!r}; {meant}"
+                )
 
 
 def _add_config_map(document: Document, overlay: Overlay, namespace: str, inputs: Inputs) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from webhook.api.access import Access
 from webhook.api.account_writes import AccountChange
 from webhook.api.quota import AccountQuota, Total
+from webhook.api.wording import describe_surge
 from webhook.cli.output import bar, say, table
 from webhook.cli.render.impacts import print_impacts
 from webhook.model.formats import format_units
@@ -24,6 +25,7 @@ def print_quota(quota: AccountQuota) -> None:
     observing = ", in observe mode" if quota.mode == "observe" else ""
     say(f"Account {quota.name}, on plan {quota.plan}{missing}{observing}")
     say(f"Namespaces: {', '.join(quota.namespaces) or 'none'}")
+    say(f"Surge: {describe_surge(quota.surge_pods, quota.surge_seconds)}")
     rows = (_row(name, total) for name, total in quota.totals.items())
     table(["resource", "allocated", "total", "per container", "share"], rows)
 
