@@ -123,6 +123,38 @@ def test_the_bill_is_right_although_the_controller_is_killed(sandbox, cluster):
     assert cluster.reread(kept)
 
 
+def test_a_volume_is_billed_as_storage_unless_a_pod_that_is_billed_has_it_as_disk(cluster):
+    forged, waiting, running = (cluster.tenant(overrides={"prices": PRICES}) for _ in range(3))
+    volumes = [objects.ephemeral_volume("tmp", "1Gi")]
+    owner = cluster.create(objects.pod(forged.namespace, objects.small(), name="p"))
+    pretender = objects.claim(forged.namespace, "1Gi", name="p-tmp")
+    pretender["metadata"] |= objects.owned_by(owner)
+    cluster.create(pretender)
+    # Another pod could mount the volume of one that waits for ever.
+    cluster.create(objects.pod(waiting.namespace, objects.small(), volumes=volumes, **objects.PARKED))
+    late = cluster.create(objects.pod(running.namespace, objects.small(), volumes=volumes, **objects.PARKED))
+    for tenant in (forged, waiting, running):
+        eventually(
+            lambda tenant=tenant: any(
+                each["spec"].get("volumeName")
+                for each in cluster.list("PersistentVolumeClaim", tenant.namespace)
+            )
+        )
+    binding = manifest(
+        "v1", "Binding", late["metadata"]["name"], running.namespace, target={"name": "node001"}
+    )
+    cluster.post(binding).must()
+    all_bound = time.time()
+
+    def storage_a_second(tenant):
+        first = bill_through(cluster, tenant, all_bound + 1)
+        second = bill_through(cluster, tenant, seconds(first["through"]) + 1)
+        elapsed = seconds(second["through"]) - seconds(first["through"])
+        return (amount(second, "storage") - amount(first, "storage")) / elapsed
+
+    assert list(map(storage_a_second, (forged, waiting, running))) == [1, 1, 0]
+
+
 def test_a_namespace_that_moves_is_billed_once_and_the_statement_outlives_its_account(cluster):
     first, second = (cluster.tenant("enterprise", count, overrides={"prices": PRICES}) for count in (1, 0))
     pod = cluster.running(cluster.create(objects.pod(first.namespace, objects.small(cpu="1"))))

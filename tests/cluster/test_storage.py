@@ -10,6 +10,7 @@ from tests.harness.objects import (
     claim,
     ephemeral_volume,
     manifest,
+    owned_by,
     pod,
     small,
     unique,
@@ -28,11 +29,6 @@ def with_ephemeral_claim(cluster, tenant, size):
     made = cluster.create(pod(tenant.namespace, small(), volumes=[ephemeral_volume("tmp", size)], **PARKED))
     name = f"{made['metadata']['name']}-tmp"
     return made, eventually(lambda: cluster.get("PersistentVolumeClaim", name, tenant.namespace))
-
-
-def owned_by(made):
-    owner = {key: made["metadata"][key] for key in ("name", "uid")}
-    return {"ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "controller": True, **owner}]}
 
 
 @pytest.fixture

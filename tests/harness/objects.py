@@ -152,6 +152,11 @@ def ephemeral_volume(name, size, storage_class=None):
     return {"name": name, "ephemeral": {"volumeClaimTemplate": {"spec": claim_spec(size, storage_class)}}}
 
 
+def owned_by(made):
+    owner = {key: made["metadata"][key] for key in ("name", "uid")}
+    return {"ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "controller": True, **owner}]}
+
+
 def unwritable():
     """Annotations so full that no other can be added."""
     return {"x": "x" * (256 * 1024 - 1)}

@@ -16,6 +16,7 @@ from webhook.model.base import Key
 from webhook.model.charged import Charged
 from webhook.model.core import VolumeClaim
 from webhook.model.month import HOUR, read_instant
+from webhook.model.pod import Pod
 from webhook.model.statement import Terms
 from webhook.policy.metering.holdings import (
     Holding,
@@ -87,19 +88,25 @@ class Observer:
         self._pods = usage.pods
         self._volumes: Store[VolumeClaim, Volume] = usage.claims.also(bound_volume)
         self._claims: Store[VolumeClaim, Holding] = Store(lambda _: None)
-        stores: list[Store[Any, Holding]] = [usage.pods.also(pod_holding), self._claims]
+        self._billed_pods: Store[Pod, Holding] = usage.pods.also(pod_holding)
+        stores: list[Store[Any, Holding]] = [self._billed_pods, self._claims]
         for store in stores:
             store.listen(partial(self._on_holding, store))
 
     def _on_volume(self, key: Key, *_: object) -> None:
         volume = self._volumes.items.get(key)
-        pod = self._pods.get(volume.claimed.pod, key.namespace) if volume else None
+        owner = Key(key.namespace, volume.claimed.pod if volume else "")
+        # A pod that waits is charged to the plan but not billed, and another pod can mount its volume.
+        pod = self._pods.items.get(owner) if owner in self._billed_pods.items else None
         self._claims.put(key, volume and claim_holding(key, volume, pod, _now()))
 
     def _on_pod(self, key: Key, old: Charged | None, new: Charged | None) -> None:
         for pod in filter(None, (old, new)):
             for name, _ in pod.claims:
                 self._on_volume(Key(key.namespace, name))
+
+    def _on_billed_pod(self, key: Key, *_: object) -> None:
+        self._on_pod(key, None, self._pods.items.get(key))
 
     def _on_holding(
         self, store: Store[Any, Holding], key: Key, old: Holding | None, new: Holding | None
@@ -153,6 +160,7 @@ class Observer:
             self._on_volume(key)
         self._volumes.listen(self._on_volume)
         self._pods.listen(self._on_pod)
+        self._billed_pods.listen(self._on_billed_pod)
         self._accounts.listen(self._on_account)
         self._plans.listen(self._on_plan)
         self.recorder.settle(_now(), was_blind=True)

@@ -103,7 +103,7 @@ def bound_volume(claim: VolumeClaim) -> Volume | None:
 
 
 def claim_holding(key: Key, volume: Volume, pod: Charged | None, now: int) -> Holding | None:
-    """`pod` is the one that the claim names. Nothing says since when the claim has outlived it."""
+    """`pod` is the one that the claim names, if that is billed. Nothing says since when it has not been."""
     amounts = storage_charge(key.name, volume.claimed, pod)
     since = now if volume.claimed.pod else volume.since
     return Holding(volume.claimed.uid, key.namespace, amounts, since) if amounts else None
