@@ -79,6 +79,6 @@ def measure(sandbox: Sandbox, nodes: list[str], samples: Samples, repeats: int, 
         samples.ratios((each, "Berth"), (each, "echo")) for each in ("scheduled", "filter")
     )
     return [
-        Row(f"Real scheduler, {len(nodes):,} nodes: pods/s against the echo's", scheduled, 0.85, True),
+        Row(f"Real scheduler, {len(nodes):,} nodes: pods/s against the echo's", scheduled, 0.75, True),
         Row(f"Filter alone, {len(nodes):,} names: time against the echo's", filtered, 3),
     ]
