@@ -10,8 +10,8 @@ WORKERS ?= 2
 PARALLEL := --numprocesses=$(WORKERS) --dist=loadfile
 OLDEST := 1.31
 # What can differ between Kubernetes versions: CEL, defaulting, the charging formula and the scheduler.
-VERSIONED := $(addprefix tests/cluster/test_,accounting.py extender.py guards.py injection.py plans.py scheduling.py status.py)
-VERSIONED += tests/faults/test_scheduling_faults.py
+VERSIONED := $(addprefix tests/cluster/test_,accounting.py extender.py guards.py injection.py plans.py preemption.py queue.py scheduling.py status.py)
+VERSIONED += tests/faults/test_scheduling_faults.py tests/faults/test_queue_faults.py
 
 export BERTH_SANDBOX_KUBERNETES := $(KUBERNETES)
 # The tests start hundreds of processes, and without bytecode each would compile all that it imports.

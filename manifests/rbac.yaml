@@ -53,7 +53,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [berth.mcp], resources: [resourcesets], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes, persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [berth.mcp], resources: [accounts, plans], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
   # For preemption, as kube-scheduler has them. The policy berth-preemption-only narrows `delete`.

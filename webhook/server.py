@@ -41,6 +41,7 @@ from webhook.controller.waking.waker import WorkloadWaker
 from webhook.extender.app import Extender
 from webhook.extender.binder import Binder
 from webhook.extender.gate import Gate
+from webhook.extender.nodes import NodeChanges
 from webhook.extender.notices import Notices
 from webhook.extender.preemptor import Preemptor
 from webhook.extender.record import Recorder
@@ -202,13 +203,21 @@ async def serve_extender(
         state = QueueState(client, pools, volume_seconds)
         volumes, recorder, waker = Volumes(client, state.turns), Recorder(client, state), Waker(state)
         gate, preemptor = Gate(state, volumes), Preemptor(client, state, waker)
+        nodes = NodeChanges(client, state, waker)
         parts = _Parts(
             app=Extender(state, gate, Binder(client, state, gate), strategy).app(),
-            caches=[*pools.caches, *state.caches, volumes.cache, recorder.cache, preemptor.budgets],
+            caches=[
+                *pools.caches,
+                *state.caches,
+                volumes.cache,
+                nodes.cache,
+                recorder.cache,
+                preemptor.budgets,
+            ],
             tenants=TenantAddresses(pools.pods, state.namespaces),
             tls=ServerTls(listening.client_ca) if listening.tls_dir else None,
             before_ready=[pools.run],
-            once_ready=[recorder.run, waker.run, preemptor.run, Notices(client, state).run],
+            once_ready=[recorder.run, waker.run, nodes.run, preemptor.run, Notices(client, state).run],
         )
         await _run(parts, listening, tasks, private=True)
 

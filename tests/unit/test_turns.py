@@ -234,6 +234,16 @@ def test_only_a_parked_pod_whose_turn_it_is_gets_woken_and_not_while_the_schedul
     assert line.wake_time(A) == math.inf
 
 
+def test_waiters_that_were_kept_off_nodes_are_asked_about_once_after_a_node_changes():
+    line, anywhere = two_waiters(GPUS), Key("ns", "anywhere")
+    line.add(anywhere)
+    line.change(B, attempt=Attempt.NO_NODE)
+    line.turns.offer(A, ("n1",), NOW + 1)
+
+    assert line.turns.take_outdated(NOW, 9, NOW + 2) == []
+    assert [line.turns.take_outdated(NOW + 2, 1, NOW + 3) for _ in range(3)] == [[B], [A], []]
+
+
 def said(reason, message=""):
     return {"conditions": [{"type": "PodScheduled", "reason": reason, "message": message}]}
 

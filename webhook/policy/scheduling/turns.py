@@ -1,5 +1,6 @@
 """Following each waiter through the scheduler: where it can go, and whether it uses its turn."""
 
+import heapq
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ class Progress:
     """When the scheduler offered `nodes`. None if it has not, or has found no node since."""
     by_eviction: bool = False
     """Whether the scheduler would first have to make room on some of `nodes`."""
+    rechecked_at: float = 0
     wake_after: float = 0
     """Infinite once it has been woken, until the scheduler comes for it."""
     starting_on: Collection[str] = _NOWHERE
@@ -160,6 +162,20 @@ class Turns:
         if (known := self.pending.get(key)) and not known.keeps_place:
             known.keeps_place = True
             self.revision += 1
+
+    def take_outdated(self, nodes_changed_at: float, most: int, now: float) -> list[Key]:
+        """Some of the waiters that were kept off nodes before that time, longest ago first. Each comes once."""
+        outdated = [
+            (checked_at, key)
+            for key, known in self.pending.items()
+            if (checked_at := max(known.judged_at, known.rechecked_at)) < nodes_changed_at
+            and known.pod.is_waiting
+            and self._known_nodes(known) is not None
+        ]
+        keys = [key for _, key in heapq.nsmallest(most, outdated)]
+        for key in keys:
+            self.pending[key].rechecked_at = now
+        return keys
 
     def wake_time(self, entry: Entry, now: float, delay: float = 0) -> float:
         """When to send a waiter back to the scheduler: for its turn, or to learn where it can go."""
