@@ -1,6 +1,5 @@
 """The ways round quota that a tenant has, and requests that are not what they should be."""
 
-import http.client
 import json
 import ssl
 from contextlib import closing
@@ -12,7 +11,7 @@ from tests.harness.api import path_of
 from tests.harness.direct import HOST, Direct, review
 from tests.harness.load import at_once
 from tests.harness.objects import ACCOUNT, LIMIT, PARKED, container, expression, manifest, pod, small, term
-from tests.harness.sandbox import is_ready
+from tests.harness.sandbox import get_from, is_ready
 from tests.harness.servers import Authority, served
 from tests.harness.waiting import becomes, eventually, stays
 
@@ -66,12 +65,7 @@ def test_a_tenants_pod_cannot_take_or_read_quota_by_calling_berth(cluster, sandb
     looking = review(pod(victim.namespace, small(cpu="500m")), dryRun=True)
 
     def metrics_status(replica, caller):
-        port = int(sandbox.health[replica].rpartition(":")[2])
-        with closing(
-            http.client.HTTPConnection("127.0.0.1", port, source_address=(caller["status"]["podIP"], 0))
-        ) as call:
-            call.request("GET", "/metrics")
-            return call.getresponse().status
+        return get_from(caller["status"]["podIP"], f"{sandbox.health[replica]}/metrics")[0]
 
     becomes(lambda: {metrics_status(each, intruder) for each in sandbox.health}, {403})
     for body in (forged, looking):

@@ -16,6 +16,7 @@ from tests.harness.queues import (
     waiting,
     with_a_slow_volume,
 )
+from tests.harness.sandbox import get_from, samples
 from tests.harness.waiting import becomes, eventually, stays
 from webhook.policy.scheduling import contenders
 
@@ -25,6 +26,9 @@ def test_waiters_go_by_priority_then_by_share_for_their_weight_then_by_age(clust
     seat, urgent = cluster.licence(1), {"priorityClassName": priority_class(cluster, 10)}
     holding(cluster, cluster.namespace(), **{seat: 1})
     pods = [waiting(cluster, light, {"name": name}, **{seat: 1}) for name in "abc"]
+    # Within one second the namespaces' names, which are random, would decide who is older.
+    next_second = datetime.fromisoformat(pods[-1]["metadata"]["creationTimestamp"]).timestamp() + 1
+    eventually(lambda: time.time() >= next_second)
     pods += [waiting(cluster, heavy, {"name": name}, **{seat: 1}) for name in "def"]
     pods.append(waiting(cluster, light, {"name": "g"} | urgent, **{seat: 1}))
     by_name, expected = {name_of(each): each for each in pods}, "gdeafbc"
@@ -178,6 +182,28 @@ def test_a_tenant_sees_its_own_place_and_nothing_of_others(cluster):
     assert header.split() == ["RESOURCE", "PLACE", "POD", "ACCOUNT", "PRIORITY", "NEED", "WAIT", "REASON"]
     assert row.split()[:6] == [seat, "2", f"{ours.namespace}/mine", ours.name, "0", "1"]
     assert "nobody publishes mistyped" in cluster.berth("resource", "queue", "mistyped").failure()
+
+
+def test_the_extenders_metrics_refuse_tenants_and_name_none(cluster, sandbox):
+    ours, theirs, seat, made_up = cluster.tenant(), cluster.tenant(), cluster.licence(1), unique("made-up")
+    cluster.patch(resource_set(seat), {"spec": {"preemption": "LowerPriority"}}).must()
+    urgent = priority_class(cluster, 10)
+    victim = holding(cluster, theirs.namespace, **{seat: 1})
+    holder = cluster.running(holding(cluster, ours.namespace, {"priorityClassName": urgent}, **{seat: 1}))
+    waiters = [waiting(cluster, theirs.namespace, **{name: 1}) for name in (seat, made_up)]
+    becomes(lambda: sandbox.metric("berth_queue_wait_seconds_count", "extender", resource=seat), 2)
+
+    refusal = (403, "pods in an account's namespace may not call Berth")
+    for url in (sandbox.health["extender"], sandbox.addresses["extender"]):
+        becomes(lambda url=url: get_from(holder["status"]["podIP"], f"{url}/metrics"), refusal)
+
+    # A tenant behind address translation would pass for an operator, so the page itself must tell nothing.
+    status, page = get_from("127.0.0.1", f"{sandbox.health['extender']}/metrics")
+    private = [ours.name, ours.namespace, theirs.name, theirs.namespace, made_up, urgent]
+    private += [each["metadata"][key] for each in (victim, holder, *waiters) for key in ("name", "uid")]
+    assert (status, [word for word in private if word in page]) == (200, [])
+    labels = {name for sample in samples(sandbox.health["extender"]) for name in sample.labels}
+    assert labels.isdisjoint({"account", "namespace", "pod"})
 
 
 def test_explain_names_a_holder_that_is_stuck_and_the_command_that_releases_it(cluster, monkeypatch):

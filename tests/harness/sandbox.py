@@ -1,10 +1,12 @@
 """`berth sandbox` as a user runs it, and control over its processes."""
 
+import http.client
 import json
 import os
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
 
 import requests
 from prometheus_client.parser import text_string_to_metric_families
@@ -17,6 +19,15 @@ def get(url, timeout=10):
     with requests.Session() as session:
         session.trust_env = False
         return session.get(url, timeout=timeout)
+
+
+def get_from(address, url):
+    """The status and text that a caller at this loopback address gets."""
+    target = urlsplit(url)
+    with closing(http.client.HTTPConnection(target.netloc, timeout=10, source_address=(address, 0))) as call:
+        call.request("GET", target.path)
+        reply = call.getresponse()
+        return reply.status, reply.read().decode()
 
 
 def is_ready(health_url):

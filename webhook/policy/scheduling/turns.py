@@ -164,7 +164,7 @@ class Turns:
             self.revision += 1
 
     def take_outdated(self, nodes_changed_at: float, most: int, now: float) -> list[Key]:
-        """Some of the waiters that were kept off nodes before that time, longest ago first. Each comes once."""
+        """Waiters that were kept off nodes before that time, longest ago first. Each comes once."""
         outdated = [
             (checked_at, key)
             for key, known in self.pending.items()
