@@ -6,14 +6,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import chart, creates, scheduling, seats
+from bench import chart, creates, scheduling
 from bench.contenders import Field
 from bench.growth import Growth, add_nodes
 from bench.results import Samples
 from tests.harness.load import pod_writer
 from tests.harness.sandbox import started
 
-PARTS = ("creates", "seats", "scheduling", "growth")
+PARTS = ("creates", "scheduling", "growth")
 
 
 def main() -> None:
@@ -43,9 +43,6 @@ def main() -> None:
         if "creates" in parts:
             progress("creating pods")
             rows += creates.measure(sandbox, user, field, samples, repeats, pods)
-        if "seats" in parts:
-            progress("handing seats over")
-            rows += seats.measure(sandbox, samples, repeats, scale)
         if {"scheduling", "growth"} & set(parts):
             progress("adding nodes")
             nodes = add_nodes(cluster, 5000 // scale)

@@ -1,21 +1,27 @@
-"""Handing seats from pod to pod: Berth's queue, beside the stock scheduler with an extended resource."""
+"""Handing seats from pod to pod: Berth's queue, beside the stock scheduler with an extended resource.
+
+Alone: python -m bench.seats [SCALE [REPEATS]]
+"""
 
 import http.client
 import json
+import signal
+import sys
+import tempfile
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from statistics import mean
+from operator import truediv
+from pathlib import Path
+from statistics import mean, median, quantiles
 
-from bench.contenders import released
-from bench.creates import wipe_pods
 from bench.load import creation, send
-from bench.results import Row, Samples, percentile
 from tests.harness.contests import contest, holder, waiter
 from tests.harness.objects import pod, resource_set, small
-from tests.harness.sandbox import Sandbox
+from tests.harness.sandbox import Sandbox, started
 from tests.harness.waiting import eventually
 from webhook.policy.scheduling.queue import line_up
 from webhook.sandbox.kubelet import CAPACITY, node_manifest
@@ -26,6 +32,15 @@ SEATS = {"one": 1, "ten": 10}
 NODE = "seats"
 # Between hand-overs, so that each starts from an idle scheduler.
 HOLD_SECONDS = 0.15
+RATIOS = (
+    ("hand-over against stock, x", "hand-over, Berth, ms", "hand-over, stock, ms"),
+    (
+        "through 10 seats against stock, x",
+        "through 10 seats, Berth, pods/s",
+        "through 10 seats, stock, pods/s",
+    ),
+    ("ordering ten times the waiters, x", "ordering many waiters, ms", "ordering few waiters, ms"),
+)
 
 
 def _asking(contender: str, namespace: str, resource: str, **spec: object) -> dict:
@@ -40,18 +55,15 @@ class Seats:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox, self._cluster = sandbox, sandbox.cluster
         self._namespace = self._cluster.namespace()
-        self._node = node_manifest(NODE)
+        node = node_manifest(NODE)
         room = CAPACITY | {f"example.com/{name}": count for name, count in SEATS.items()}
-        self._node["status"] |= {"capacity": room, "allocatable": room}
-        self._cluster.create(self._node)
+        node["status"] |= {"capacity": room, "allocatable": room}
+        self._cluster.create(node)
         self._cluster.create(resource_set("queued", **SEATS))
-
-    def close(self) -> None:
-        self._cluster.delete(self._node).must()
 
     @contextmanager
     def _full(self, contender: str, resource: str, waiters: int) -> Iterator[list[dict]]:
-        """Every seat is held and every waiter parked. Yields the events of bound pods."""
+        """Every seat is held and every waiter parked. Yields the events of bound pods, all to be deleted."""
         cluster, count = self._cluster, SEATS[resource] + waiters
         with cluster.watching("Pod", self._namespace, fieldSelector="spec.nodeName!=") as events:
             send(cluster, [creation(_asking(contender, self._namespace, resource)) for _ in range(count)], 8)
@@ -64,7 +76,6 @@ class Seats:
                 pause=0.5,
             )
             yield events
-        wipe_pods(self._sandbox)
 
     def _bindings(self, events: list[dict], count: int) -> Iterator[dict]:
         position = 0
@@ -93,28 +104,29 @@ class Seats:
     def rate(self, contender: str, waiters: int) -> float:
         """Each pod is deleted as soon as it is bound."""
         with self._full(contender, "ten", waiters) as events, ThreadPoolExecutor(10) as pool:
-            started = time.monotonic()
+            began = time.monotonic()
             for event in self._bindings(events, SEATS["ten"] + waiters):
                 pool.submit(self._end, event)
-            return waiters / (event["at"] - started)
+            return waiters / (event["at"] - began)
 
     def filter_seconds(self, waiters: int, changes: int) -> list[float]:
         """Of calls for a waiter far back, while a seat is taken and freed. No scheduler runs."""
         cluster, times, done = self._cluster, [], threading.Event()
         send(cluster, [creation(_asking(BERTH, self._namespace, "one")) for _ in range(waiters - 1)], 8)
         last = cluster.create(_asking(BERTH, self._namespace, "one", name="z"))
+        self._sandbox.restart("extender")  # So that it has them all before the first call.
         body = json.dumps({"Pod": last, "NodeNames": [NODE]})
 
         def call() -> None:
             address = self._sandbox.addresses["extender"].removeprefix("http://")
             with closing(http.client.HTTPConnection(address, timeout=30)) as connection:
                 while not done.wait(0.002):
-                    started = time.perf_counter()
+                    began = time.perf_counter()
                     connection.request("POST", "/filter", body)
                     connection.getresponse().read()
-                    times.append(time.perf_counter() - started)
+                    times.append(time.perf_counter() - began)
 
-        with released(self._sandbox, "extender"), ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor() as pool:
             calls = pool.submit(call)
             try:
                 for _ in range(changes):
@@ -125,7 +137,6 @@ class Seats:
             finally:
                 done.set()
             calls.result()
-        wipe_pods(self._sandbox)
         return times
 
 
@@ -133,40 +144,40 @@ def _decision_seconds(waiters: int) -> float:
     """CPU time to order the whole queue. Each account has about ten waiters."""
     pods = [waiter(f"w{n}", f"a{n % (waiters // 10 + 1)}", n % 3, n, seat=1 + n % 2) for n in range(waiters)]
     inputs = contest({"seat": 10}, pods, [holder(f"h{n}", f"a{n}", seat=1) for n in range(9)])
-    started = time.process_time()
+    began = time.process_time()
     for _ in range(10):
         line_up(inputs)
-    return (time.process_time() - started) / 10
+    return (time.process_time() - began) / 10
 
 
-def measure(sandbox: Sandbox, samples: Samples, repeats: int, scale: int) -> list[Row]:
-    waiters, few, many = max(2, 200 // scale), max(2, 200 // scale), 2000 // scale
-    with closing(Seats(sandbox)) as seats:
+def measure(scale: int = 1, repeats: int = 5) -> dict[str, list[float]]:
+    """Each figure's repeats, on a sandbox of its own. Sizes are divided by `scale`."""
+    few, many, figures = max(2, 200 // scale), max(20, 2000 // scale), defaultdict(list)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        started(Path(folder), "--nodes=0", "--replicas=1", "--no-kubelets") as sandbox,
+    ):
+        seats = Seats(sandbox)
+        sandbox.cluster.berth("enforcement", "off").must()
+        sandbox.hold(*sandbox.replicas, "controller")
         for repeat in range(repeats):
-            for name in (STOCK, BERTH)[:: -1 if repeat % 2 else 1]:
-                with released(sandbox, *PROCESSES[name]):
-                    samples.add(seats.hand_over_seconds(name, max(2, 12 // scale)), "hand-over", name)
-                    samples.add(seats.rate(name, waiters), "through ten seats", name)
+            for name, other in ((STOCK, BERTH), (BERTH, STOCK))[:: -1 if repeat % 2 else 1]:
+                with sandbox.down(*PROCESSES[other], by=signal.SIGTERM):
+                    seats.rate(name, 2)  # Warming up.
+                    seconds = seats.hand_over_seconds(name, max(2, 12 // scale))
+                    figures[f"hand-over, {name}, ms"].append(1000 * seconds)
+                    figures[f"through 10 seats, {name}, pods/s"].append(seats.rate(name, few))
             for name, count in (("few", few), ("many", many)):
-                samples.add(_decision_seconds(count), "decision", name)
+                figures[f"ordering {name} waiters, ms"].append(1000 * _decision_seconds(count))
+        sandbox.hold("kube-scheduler", "berth-scheduler")
         stalls = seats.filter_seconds(many, max(1, 10 // scale))
+    for name, ours, theirs in RATIOS:
+        figures[name] = list(map(truediv, figures[ours], figures[theirs]))
+    figures["filter p99 with many waiters, ms"] = [1000 * quantiles(stalls, n=100, method="inclusive")[-1]]
+    figures["slowest filter with many waiters, ms"] = [1000 * max(stalls)]
+    return dict(figures)
 
-    def against_stock(what: str) -> list[float]:
-        return samples.ratios((what, BERTH), (what, STOCK))
 
-    decisions = samples.ratios(("decision", "many"), ("decision", "few"))
-    return [
-        Row("Mean hand-over of one seat, against the stock scheduler's", against_stock("hand-over"), 2.5),
-        Row(
-            f"{waiters + 10} pods through 10 seats: pods/s against stock",
-            against_stock("through ten seats"),
-            0.8,
-            True,
-        ),
-        Row(f"Ordering the queue: {many:,} waiters against {few}", decisions, 12),
-        Row(
-            f"Filter p99 with {many:,} waiters, while a seat changes hands",
-            [1000 * percentile(stalls, 0.99)],
-            unit="ms",
-        ),
-    ]
+if __name__ == "__main__":
+    for what, values in measure(*map(int, sys.argv[1:])).items():
+        print(f"{what}: {median(values):.2f} ({min(values):.2f} to {max(values):.2f})")

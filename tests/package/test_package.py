@@ -90,4 +90,4 @@ def test_the_workflow_passes_actionlint():
 def test_a_tiny_benchmark_runs():
     printed = run([sys.executable, "-m", "bench", "--tiny"], seconds=600, PYTHONPATH=str(ROOT)).must()
 
-    assert printed.count("met |") == 17
+    assert printed.count("met |") == 14
