@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 from contextlib import closing, contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import requests
@@ -35,6 +36,11 @@ def is_ready(health_url):
         return get(f"{health_url}/readyz", timeout=1).ok
     except requests.RequestException:
         return False
+
+
+def peak_mib(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
 
 
 def samples(health_url):
