@@ -47,6 +47,11 @@ class World:
         self.processes, self.tasks, self.failures, self.grants = [], set(), [], 0
         self.numbers = itertools.count()
         self.no_start_before = 0
+        self.promised = []
+        """Each granted write that has not been made, with the time until which it may be."""
+        self.delay = 0.005
+        """From a grant to its write, in good weather."""
+        self.ending = self.dice.choice([3, 25])
         self.storage.after_write = self.check
 
     def require(self, condition, promise):
@@ -55,14 +60,16 @@ class World:
 
     def spawn(self, work, owner=None):
         task = asyncio.ensure_future(work)
-        for each in filter(None.__ne__, (self.tasks, owner)):
-            each.add(task)
+        self.tasks.add(task)
+        if owner is not None:
+            owner.add(task)
         return task
 
     async def start_process(self):
         await asyncio.sleep(self.no_start_before - time.monotonic())
-        process = self.build(Network(self.storage, self.dice, self.weather))
-        process.tasks, process.is_ready = set(), False
+        network = Network(self.storage, self.dice, self.weather)
+        process = self.build(network)
+        process.network, process.tasks, process.is_ready = network, set(), False
         self.processes.append(process)
         for job in (process.ledger.run, *(cache.run for cache in process.caches)):
             self.spawn(job(), process.tasks)
@@ -70,24 +77,32 @@ class World:
             await self.spawn(cache.synced.wait(), process.tasks)
         process.is_ready = True
 
-    async def call(self, work):
-        """On some process that is ready. None if it gave no answer."""
+    async def call(self, work, process=None):
+        """On some process that is ready, unless one is named. None if it gave no answer."""
         if ready := [each for each in self.processes if each.is_ready]:
-            process = self.dice.choice(ready)
+            process = process or self.dice.choice(ready)
             task = self.spawn(asyncio.wait_for(work(process), 19), process.tasks)
             await asyncio.wait([task])
             with suppress(ApiError, Busy, TimeoutError, asyncio.CancelledError):
                 return task.result()
         return None
 
-    async def until_stored(self, since, latest=34):
+    async def until_stored(self, write, since, latest=34):
         """Whether a granted write goes on to be tried. The API server gives up after `latest` seconds."""
-        await asyncio.sleep(self.dice.choice([0.005, 0.005, 0.005, 0.5, 5, latest - 4]))
-        return time.monotonic() - since < latest and self.dice.random() > 0.03
+        self.promised.append(promise := (write, since + latest))
+        self.check()
+        is_bad = self.weather.is_bad
+        await asyncio.sleep(self.dice.choice([*[0.005] * 8, 0.5, 5, latest - 4]) if is_bad else self.delay)
+        self.promised.remove(promise)
+        return time.monotonic() - since < latest and not (is_bad and self.dice.random() < 0.03)
+
+    def may_land(self):
+        """The promises must hold even if all of these landed at once, so that no luck hides a fault."""
+        return [write for write, until in self.promised if time.monotonic() < until]
 
     def some_pod(self):
-        pods = self.storage.all("pods")
-        return self.dice.choice(list(pods.items())) if pods else (None, None)
+        pods = [each for each in self.storage.all("pods").items() if self.is_holder(each[1])]
+        return self.dice.choice(pods or list(self.storage.all("pods").items()) or [(None, None)])
 
     async def end_pod(self):
         key, pod = self.some_pod()
@@ -96,10 +111,17 @@ class World:
             await asyncio.sleep(1)
         self.storage.delete("pods", key)
 
+    def is_holder(self, pod):
+        return True
+
+    def kill(self, process):
+        self.processes.remove(process)
+        for task in process.tasks:
+            task.cancel()
+
     async def crash(self):
         if self.processes:
-            for task in self.processes.pop(self.dice.randrange(len(self.processes))).tasks:
-                task.cancel()
+            self.kill(self.dice.choice(self.processes))
             await self.start_process()
 
     def journals(self):
@@ -113,13 +135,24 @@ class World:
             self.no_start_before = time.monotonic() + 45
             self.storage.delete("leases", key)
         elif lease:
-            edited = copy.deepcopy(lease)
-            edited["metadata"]["annotations"]["berth.mcp/intents"] = self.dice.choice(["", "junk"])
-            self.storage.put("leases", edited)
+            self.overwrite(lease, self.dice.choice(["", "junk"]))
 
-    async def play(self):
+    def overwrite(self, journal, text):
+        edited = copy.deepcopy(journal)
+        edited["metadata"]["annotations"]["berth.mcp/intents"] = text
+        self.storage.put("leases", edited)
+
+    async def play(self, race):
         self.set_up()
+        self.weather.is_bad = race is None
         await asyncio.gather(*(self.start_process() for _ in range(3)))
+        await (race(self, *self.processes) if race else self.storm())
+        for task in self.tasks:
+            if task.done() and not task.cancelled():
+                with suppress(ApiError, Busy, TimeoutError):
+                    task.result()
+
+    async def storm(self):
         faults = {self.crash: self.dice.choice([0, 1, 3]), self.damage_journal: self.dice.choice([0, 0, 1])}
         actions, end = self.actions() | faults, time.monotonic() + STORMY_SECONDS
         while time.monotonic() < end and not self.failures:
@@ -131,22 +164,23 @@ class World:
             await asyncio.sleep(CALM_SECONDS + 45)
             self.require(len(self.journals()) == 3, "dead processes leave no journal")
             await self.check_calm()
-        for task in self.tasks:
-            if task.done() and not task.cancelled():
-                with suppress(ApiError, Busy, TimeoutError):
-                    task.result()
 
-    def run(self):
+    def run(self, race=None):
+        """A storm, or a scripted race in good weather."""
         random.seed(self.dice.random())
         logging.disable()
         try:
             with virtual_loop() as runner:
-                runner.run(self.play())
+                runner.run(self.play(race))
         finally:
             logging.disable(logging.NOTSET)
         if self.failures:
             raise Broken(self.failures[0])
         return self
+
+
+def key_of(pod):
+    return Key(pod["metadata"]["namespace"], pod["metadata"]["name"])
 
 
 def cores(pod):
@@ -178,13 +212,27 @@ class AccountWorld(World):
         return SimpleNamespace(policies=policies, ledger=ledger, caches=caches)
 
     def actions(self):
-        return {self.create: 45, self.resize: 10, self.end_pod: 25, self.move: 4, self.lower_cap: 0.5}
+        return {
+            self.create: 45,
+            self.resize: 10,
+            self.end_pod: self.ending,
+            self.move: 4,
+            self.lower_cap: 0.5,
+        }
 
-    def owed(self, granted_before=float("inf")):
+    def pods_to_be(self):
+        stored, pods = self.storage.all("pods"), {}
+        for pod in self.may_land():
+            old = stored.get(key_of(pod))
+            if pod["metadata"].get("resourceVersion") == (old and old["metadata"]["resourceVersion"]):
+                pods[key_of(pod)] = pod
+        return stored | pods
+
+    def owed(self, pods, granted_before=float("inf")):
         """What account `a` has granted. A namespace that joins brings pods that it did not."""
         return sum(
             cores(pod)
-            for key, pod in self.storage.all("pods").items()
+            for key, pod in pods.items()
             for epoch, when in [self.granted[pod["metadata"]["uid"]]]
             if self.accounts[key.namespace] == "a"
             and epoch == self.epochs[key.namespace]
@@ -192,7 +240,7 @@ class AccountWorld(World):
         )
 
     def check(self):
-        self.require(self.owed() <= CAP, "an account never grows past its plan")
+        self.require(self.owed(self.pods_to_be()) <= CAP, "an account never grows past its plan")
 
     async def move(self):
         guests = [name for name, account in self.accounts.items() if account == "a" and name != "home"]
@@ -200,7 +248,7 @@ class AccountWorld(World):
         self.accounts[name], self.epochs[name] = account, next(self.numbers)
         self.storage.put("namespaces", objects.namespace(name, account))
 
-    async def lower_cap(self):
+    async def lower_cap(self, process=None):
         old = self.storage.all("accounts")[Key("", "a")]
 
         async def announce(process):
@@ -208,7 +256,11 @@ class AccountWorld(World):
             return True
 
         # The webhook fails open, and the promise holds only if it answered.
-        if await self.call(announce) and self.cap > 3 and self.storage.all("accounts")[Key("", "a")] is old:
+        if (
+            await self.call(announce, process)
+            and self.cap > 3
+            and self.storage.all("accounts")[Key("", "a")] is old
+        ):
             self.cap -= 2
             self.storage.put(
                 "accounts", old | {"spec": {"plan": "p", "overrides": {"total": {"cpu": self.cap}}}}
@@ -252,17 +304,22 @@ class AccountWorld(World):
     async def create(self):
         namespace = self.dice.choice([name for name in self.accounts if self.accounts[name] == "a"])
         name = self.dice.choice(["same", f"pod-{next(self.numbers)}", f"pod-{next(self.numbers)}"])
-        pod = self.new_pod(namespace, name, self.dice.choice([1, 2, 3]))
+        await self.submit(self.new_pod(namespace, name, self.dice.choice([1, 2, 3])))
+
+    async def take_all(self, process, namespace="home"):
+        await self.submit(self.new_pod(namespace, f"pod-{next(self.numbers)}", CAP), process)
+
+    async def submit(self, pod, process=None):
+        namespace = pod["metadata"]["namespace"]
         since, epoch, cap = time.monotonic(), self.epochs[namespace], self.cap
-        account = await self.call(lambda process: self.admit(process, pod))
+        account = await self.call(lambda process: self.admit(process, pod), process)
         self.granted[pod["metadata"]["uid"]] = (epoch if account == "a" else None, time.monotonic())
-        if (
-            account
-            and await self.until_stored(since)
-            and Key(namespace, name) not in self.storage.all("pods")
-        ):
+        stored = self.storage.all("pods")
+        if account and await self.until_stored(pod, since) and key_of(pod) not in stored:
             if account == "a" and epoch == self.epochs[namespace] and not self.resized_since(since):
-                self.require(self.owed(since) + cores(pod) <= cap, "a change to the Account binds at once")
+                self.require(
+                    self.owed(stored, since) + cores(pod) <= cap, "a change to the Account binds at once"
+                )
             self.grants += 1
             self.storage.put("pods", pod)
 
@@ -280,7 +337,7 @@ class AccountWorld(World):
         account = await self.call(
             lambda process: self.admit(process, pod, self.storage.parsed(kinds.PODS, old))
         )
-        if account and await self.until_stored(since) and self.storage.all("pods").get(key) is old:
+        if account and await self.until_stored(pod, since) and self.storage.all("pods").get(key) is old:
             if account != "a" or epoch != self.epochs[key.namespace]:
                 self.granted[pod["metadata"]["uid"]] = (None, since)
             self.last_resize = time.monotonic()
@@ -308,13 +365,23 @@ class PoolWorld(World):
         return SimpleNamespace(ledger=ledger, caches=ledger.caches)
 
     def actions(self):
-        return {self.bind: 50, self.end_pod: 25}
+        return {self.bind: 50, self.end_pod: self.ending}
+
+    def is_holder(self, pod):
+        return "nodeName" in pod["spec"]
 
     def held(self, resource, nodes):
+        stored = self.storage.all("pods")
+        holders = {key: pod for key, pod in stored.items() if pod["spec"].get("nodeName") in nodes}
+        holders |= {
+            key_of(pod): pod
+            for pod, node in self.may_land()
+            if node in nodes and stored.get(key_of(pod)) is pod
+        }
         return sum(
             pod["spec"]["containers"][0]["resources"]["limits"].get(f"berth.mcp/{resource}", 0)
-            for pod in self.storage.all("pods").values()
-            if pod["spec"].get("nodeName") in nodes and "status" not in pod
+            for pod in holders.values()
+            if "status" not in pod
         )
 
     def check(self):
@@ -337,11 +404,17 @@ class PoolWorld(World):
             if not ("nodeName" in pod["spec"] or "status" in pod)
         ]
         asks = self.dice.choice([{"seat": 1}, {"seat": 2}, {"gpu": 1}, {"seat": 1, "gpu": 2}])
-        pod = self.dice.choice(unbound) if len(unbound) > 3 else self.waiter(**asks)
+        pod = self.dice.choice(unbound) if unbound and self.dice.random() < 0.3 else self.waiter(**asks)
+        await self.submit(pod)
+
+    async def take_all(self, process):
+        await self.submit(self.waiter(seat=SEATS), process)
+
+    async def submit(self, pod, process=None):
         node, since = self.dice.choice(NODES), time.monotonic()
-        is_granted = await self.call(lambda process: self.reserve(process, pod, node))
-        is_tried = is_granted and await self.until_stored(since, 70)
-        if is_tried and self.storage.all("pods").get(Key("ns", pod["metadata"]["name"])) is pod:
+        is_granted = await self.call(lambda process: self.reserve(process, pod, node), process)
+        is_tried = is_granted and await self.until_stored((pod, node), since, 70)
+        if is_tried and self.storage.all("pods").get(key_of(pod)) is pod:
             self.grants += 1
             self.storage.put("pods", pod | {"spec": pod["spec"] | {"nodeName": node}})
 

@@ -90,6 +90,8 @@ class Network:
 
     def __init__(self, storage, dice, weather):
         self._storage, self._dice, self._weather = storage, dice, weather
+        self.stalls, self.cuts = {}, set()
+        """Watches that hang for so long before their next event, and those that then break."""
 
     def _happens(self, chance):
         return self._weather.is_bad and self._dice.random() < chance
@@ -124,12 +126,18 @@ class Network:
 
     async def watch(self, kind, after, namespace="", **query):
         history = self._storage.history.setdefault(kind.plural, [])
+        name = query.get("labelSelector", "").partition("=")[0] or kind.plural
         for index in itertools.count():
             while index == len(history):
                 await self._storage.changed(kind.plural)
             event, item = history[index]
             if item["metadata"]["resourceVersion"] <= after or not _is_selected(item, namespace, query):
                 continue
+            if seconds := self.stalls.pop(name, 0):
+                await asyncio.sleep(seconds)
+            if name in self.cuts:
+                self.cuts.remove(name)
+                raise ApiError(410, "broken")
             if self._happens(self._weather.lag[kind.plural]):
                 await asyncio.sleep(self._dice.choice([0.1, 1, 5, 30, 70]))
             if self._happens(self._weather.breaks):

@@ -37,7 +37,7 @@ class SurgeWorld(AccountWorld):
         return {self.roll: 60, self.end_pod: 12}
 
     def held(self):
-        return sorted(filter(None, map(cores, self.storage.all("pods").values())))
+        return sorted(filter(None, map(cores, self.pods_to_be().values())))
 
     def check(self):
         self.require(
@@ -45,13 +45,18 @@ class SurgeWorld(AccountWorld):
         )
 
     async def roll(self):
-        pod = self.new_pod("home", f"pod-{next(self.numbers)}", self.dice.choice(self.sizes))
-        if self.dice.random() < 0.85:
-            revision = f"v{self.dice.randrange(4)}"
+        revision = f"v{self.dice.randrange(4)}" if self.dice.random() < 0.85 else None
+        await self.add(revision, self.dice.choice(self.sizes))
+
+    async def add(self, revision, size, process=None):
+        pod = self.new_pod("home", f"pod-{next(self.numbers)}", size)
+        if revision:
             owner = {"kind": "ReplicaSet", "name": f"web-{revision}", "uid": revision, "controller": True}
             pod["metadata"] |= {"labels": {"pod-template-hash": revision}, "ownerReferences": [owner]}
         since = time.monotonic()
-        if await self.call(lambda process: self.admit(process, pod)) and await self.until_stored(since):
+        if await self.call(lambda process: self.admit(process, pod), process) and await self.until_stored(
+            pod, since
+        ):
             self.grants += 1
             self.storage.put("pods", pod)
 

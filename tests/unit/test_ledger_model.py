@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.harness import races
 from tests.harness.ledger_world import AccountWorld, Broken, PoolWorld
 from tests.harness.surge_world import SurgeWorld
 from webhook.ledger import driver, journals
@@ -13,12 +14,13 @@ from webhook.ledger.replacements import Replacements
 from webhook.policy.quota import surge
 
 # A missing rule shows within a few seeds. The bound is for when it does not.
-MOST_SEEDS = 120
+MOST_SEEDS = 200
+PROMISES = "never grows|binds at once|granted twice"
 
 
 @pytest.mark.parametrize("world", [AccountWorld, PoolWorld, SurgeWorld])
 def test_the_rules_keep_both_promises(world):
-    assert sum(world(seed).run().grants for seed in range(25)) > 200
+    assert sum(world(seed).run().grants for seed in range(20)) > 200
 
 
 async def do_nothing(*_):
@@ -124,31 +126,45 @@ def replacing_a_pod_twice(patch):
 
 
 @pytest.mark.parametrize(
+    ("world", "race", "mistake"),
+    [
+        (AccountWorld, races.a_pod_cache_is_late, forgetting_what_a_journal_drops),
+        (AccountWorld, races.a_pod_cache_is_late, expiring_without_a_read),
+        (AccountWorld, races.an_intent_comes_and_goes_during_a_break, not_reading_pods_after_a_break),
+        (AccountWorld, races.a_namespace_joins_unseen, ignoring_the_namespaces_version),
+        (AccountWorld, races.all_crash_and_their_journals_are_emptied, taking_a_damaged_journal_for_empty),
+        (AccountWorld, races.a_cap_is_lowered_unseen, not_announcing_changes_to_accounts),
+        (SurgeWorld, races.the_surge_record_is_late, writing_the_surge_record_blindly),
+        (SurgeWorld, races.one_old_pod_ends_while_two_are_being_replaced, replacing_a_pod_twice),
+        (PoolWorld, races.a_pod_cache_is_late, expiring_without_a_read),
+        (PoolWorld, races.an_intent_comes_and_goes_during_a_break, not_reading_pods_after_a_break),
+    ],
+)
+def test_a_race_is_lost_without_its_rule(monkeypatch, world, race, mistake):
+    assert world(0).run(race).grants
+
+    mistake(monkeypatch.setattr)
+    with pytest.raises(Broken, match=PROMISES):
+        world(0).run(race)
+
+
+@pytest.mark.parametrize(
     ("world", "mistake"),
     [
         (AccountWorld, deciding_before_the_echo),
-        (AccountWorld, forgetting_what_a_journal_drops),
         (AccountWorld, expiring_early),
-        (AccountWorld, expiring_without_a_read),
-        (AccountWorld, not_reading_pods_after_a_break),
-        (AccountWorld, ignoring_the_namespaces_version),
         (AccountWorld, deleting_journals_that_are_still_needed),
-        (AccountWorld, taking_a_damaged_journal_for_empty),
-        (AccountWorld, not_announcing_changes_to_accounts),
-        (SurgeWorld, writing_the_surge_record_blindly),
         (SurgeWorld, closing_a_pair_whose_replacement_is_on_its_way),
-        (SurgeWorld, replacing_a_pod_twice),
         (PoolWorld, deciding_before_the_echo),
-        (PoolWorld, not_reading_pods_after_a_break),
         (PoolWorld, expiring_a_bind_that_can_still_land),
     ],
 )
-def test_each_rule_is_needed(monkeypatch, world, mistake):
+def test_a_storm_finds_a_missing_rule(monkeypatch, world, mistake):
     mistake(monkeypatch.setattr)
 
     def run_all():
         for seed in range(MOST_SEEDS):
             world(seed).run()
 
-    with pytest.raises(Broken, match=r"never grows|binds at once|granted twice"):
+    with pytest.raises(Broken, match=PROMISES):
         run_all()
