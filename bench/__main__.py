@@ -1,19 +1,17 @@
-"""Run the benchmark on a sandbox, and print its tables as Markdown."""
+"""Run the benchmark on sandboxes, and print its tables as Markdown."""
 
 import argparse
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from bench import chart, creates, scheduling
-from bench.contenders import Field
-from bench.growth import Growth, add_nodes
-from bench.results import Samples
-from tests.harness.load import pod_writer
-from tests.harness.sandbox import started
+from bench import chart, creates, growth, headline, neighbours, scheduling
+from bench.results import Row, Samples
 
-PARTS = ("creates", "scheduling", "growth")
+PARTS = {
+    each.__name__.removeprefix("bench."): each.measure
+    for each in (headline, creates, neighbours, scheduling, growth)
+}
 
 
 def main() -> None:
@@ -22,53 +20,23 @@ def main() -> None:
         "--tiny", action="store_true", help="only show that it works; the figures mean nothing"
     )
     parser.add_argument("--only", choices=PARTS, action="append", help="run this part alone")
-    parser.add_argument("--chart", type=Path, help="write the creates chart to this SVG file")
+    parser.add_argument("--chart", type=Path, help="write the rates to this SVG file")
     options = parser.parse_args()
-    parts, begun = options.only or PARTS, time.monotonic()
-    scale = 100 if options.tiny else 1
-    repeats, pods = (1, 40) if options.tiny else (3, 300)
+    samples, begun = Samples(), time.monotonic()
 
-    def progress(text: str) -> None:
-        print(f"[{time.monotonic() - begun:3.0f} s] {text}", file=sys.stderr)
+    for name in options.only or PARTS:
+        results = PARTS[name](lambda usual, tiny: tiny if options.tiny else usual, samples)
+        rows = [str(each) for each in results if isinstance(each, Row)]
+        targets = "\n".join(["| What | Median (range) | Target | |", "| --- | --- | --- | --- |", *rows])
+        tables = [each for each in results if isinstance(each, str)]
+        print(f"## {name.capitalize()}", targets, *tables, "", sep="\n\n", end="", flush=True)
+        print(f"[{time.monotonic() - begun:4.0f} s] {name} done", file=sys.stderr)
 
-    samples, rows = Samples(), []
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        started(Path(folder), "--nodes=0", "--replicas=3", "--no-kubelets") as sandbox,
-    ):
-        cluster = sandbox.cluster
-        cluster.berth("enforcement", "off").must()
-        sandbox.hold(*sandbox.replicas, "extender", "controller", "berth-scheduler", "kube-scheduler")
-        user, field = pod_writer(cluster), Field(sandbox, max(3, 100 // scale))
-        if "creates" in parts:
-            progress("creating pods")
-            rows += creates.measure(sandbox, user, field, samples, repeats, pods)
-        if {"scheduling", "growth"} & set(parts):
-            progress("adding nodes")
-            nodes = add_nodes(cluster, 5000 // scale)
-        if "scheduling" in parts:
-            progress("scheduling")
-            rows += scheduling.measure(sandbox, nodes, samples, repeats, pods // 4)
-        if "growth" in parts:
-            progress("filling the cluster")
-            sizes = (2000 // scale, 10_000 // scale, 20_000 // scale)
-            growth = Growth(sandbox, user, field, nodes, samples, repeats, pods)
-            rows += growth.measure(sizes, 150_000 // scale, 1 if options.tiny else 6)
-    progress("done")
-
-    if "creates" in parts:
-        names = [each.name for each in field.contenders]
-        print(f"| pods/s | {' | '.join(names)} |\n|{' --- |' * (len(names) + 1)}")
-        for scenario in creates.SCENARIOS:
-            rates = (f"{samples.median('rate', scenario, each):.0f}" for each in names)
-            print(f"| {scenario} | {' | '.join(rates)} |")
-        print()
-        if options.chart:
-            options.chart.write_text(chart.svg(samples, names))
-    print("| What | Median (range) | Target | |\n| --- | --- | --- | --- |", *rows, sep="\n")
-    print("\nMedians behind the ratios (seconds, pods/s, MiB):", file=sys.stderr)
+    if options.chart:
+        options.chart.write_text(chart.svg(samples))
+    print("Medians behind the ratios (seconds, pods/s, MiB):", file=sys.stderr)
     for key in samples.values:
-        if key[0] not in ("rate", "admission"):
+        if key[0] != "cpu":
             print(f"  {', '.join(key)}: {samples.median(*key):.4g}", file=sys.stderr)
 
 

@@ -6,12 +6,12 @@ import os
 import sys
 import uuid
 from collections.abc import AsyncIterator
-from pathlib import Path
 
-import webhook.cli.main  # noqa: F401 - a replica has all of this loaded
-from webhook.cluster.accounts import AccountBook
+import webhook.server  # noqa: F401 - a replica has all of this loaded
+from tests.harness.sandbox import peak_mib
 from webhook.cluster.client import PAGE_SIZE, Page
 from webhook.cluster.policy_cache import PolicyCache
+from webhook.ledger.usage import AccountUsage
 from webhook.model.pod import Pod
 
 
@@ -34,11 +34,6 @@ def server_pod(namespace: str, number: int, node: str) -> dict:
     }
 
 
-def peak_mib(pid: int) -> float:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
-
-
 def _as_stored(number: int) -> dict:
     made = server_pod(f"tenant-{number // 150}", number, f"host-{number % 5000}")
     owner = {"kind": "ReplicaSet", "name": made["metadata"]["name"].rpartition("-")[0], "controller": True}
@@ -52,6 +47,8 @@ def _as_stored(number: int) -> dict:
 
 
 class _Feeder:
+    system_namespace = "berth-system"
+
     def __init__(self, count: int) -> None:
         self._count = count
 
@@ -65,10 +62,10 @@ class _Feeder:
 
 async def _main(count: int) -> None:
     feeder = _Feeder(count)
-    book = AccountBook(feeder, PolicyCache(feeder), asyncio.TaskGroup())
+    usage = AccountUsage(feeder, PolicyCache(feeder))
     for _ in range(2):  # The second is a relist, which holds the old cache while it builds the new.
-        await book.pods.fill()
-    assert len(book.pods.items) == count
+        await usage.pods.fill()
+    assert len(usage.pods.items) == count
     print(peak_mib(os.getpid()))
 
 

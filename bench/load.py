@@ -4,11 +4,15 @@ import asyncio
 import json
 import ssl
 import time
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from itertools import count
 
 import aiohttp
 
+from bench.results import percentile
 from tests.harness.api import Api, path
 
 Call = tuple[str, str, bytes]
@@ -18,6 +22,7 @@ Call = tuple[str, str, bytes]
 class Run:
     seconds: float
     latencies: list[float]
+    codes: Counter[int]
 
     @property
     def rate(self) -> float:
@@ -29,46 +34,96 @@ def creation(item: dict) -> Call:
     return "POST", url, json.dumps(item).encode()
 
 
-async def send_async(
-    user: Api, calls: Iterable[Call], clients: int, *, pace: float = 0, until: Callable[[], bool] = bool
-) -> Run:
-    """With `pace`, at that many calls a second. Any failure ends the benchmark."""
+@dataclass(frozen=True)
+class _Connections:
+    session: aiohttp.ClientSession
+    url: str
+
+    async def call(self, method: str, url: str, body: bytes | None, *, may_refuse: bool = False) -> int:
+        headers = {
+            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"
+        }
+        while True:
+            async with self.session.request(method, self.url + url, data=body, headers=headers) as reply:
+                text = await reply.read()
+            if reply.ok or (may_refuse and reply.status == 403 and b"exceeded quota" in text):
+                return reply.status
+            if reply.status != 429:
+                raise RuntimeError(f"{method} {url}: {text[:500]!r}")
+            await asyncio.sleep(1)
+
+    async def send(
+        self,
+        calls: Iterable[Call],
+        clients: int,
+        *,
+        pace: float = 0,
+        until: Callable[[], bool] = bool,
+        may_refuse: bool = False,
+    ) -> Run:
+        """With `pace`, at that many calls a second. Any failure ends the benchmark."""
+        queue, latencies, codes, started = enumerate(calls), [], Counter(), time.perf_counter()
+
+        async def work() -> None:
+            for number, each in queue:
+                if until():
+                    return
+                if pace:
+                    await asyncio.sleep(started + number / pace - time.perf_counter())
+                sent = time.perf_counter()
+                code = await self.call(*each, may_refuse=may_refuse)
+                codes[code] += 1
+                latencies.append(time.perf_counter() - sent)
+
+        await asyncio.gather(*(work() for _ in range(clients)))
+        return Run(time.perf_counter() - started, latencies, codes)
+
+
+@asynccontextmanager
+async def _connections(user: Api, number: int) -> AsyncIterator[_Connections]:
     tls = ssl.create_default_context(cafile=user.session.verify)
     if user.session.cert:
         tls.load_cert_chain(*user.session.cert)
     token = {key: value for key, value in user.session.headers.items() if key == "Authorization"}
-    queue, latencies = enumerate(calls), []
+    connector = aiohttp.TCPConnector(ssl=tls, keepalive_timeout=3600)
+    async with aiohttp.ClientSession(connector=connector, headers=token) as session:
+        connections = _Connections(session, user.url)
+        await connections.send([("GET", "/version", b"")] * number, number)  # Handshakes are not timed.
+        yield connections
 
-    async def call(method: str, url: str, body: bytes | None) -> None:
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        async with session.request(
-            method, user.url + url, data=body, headers={"Content-Type": kind}
-        ) as reply:
-            text = await reply.read()
-        if reply.status == 429:
-            await asyncio.sleep(1)
-            await call(method, url, body)
-        elif not reply.ok:
-            raise RuntimeError(f"{method} {url}: {text[:500]!r}")
 
-    async def work() -> None:
-        for number, each in queue:
-            if until():
-                return
-            if pace:
-                await asyncio.sleep(started + number / pace - time.perf_counter())
-            sent = time.perf_counter()
-            await call(*each)
-            latencies.append(time.perf_counter() - sent)
+@contextmanager
+def connected(user: Api, number: int) -> Iterator[Callable[..., Run]]:
+    """`send`, on connections that stay open from one burst to the next."""
+    with asyncio.Runner() as runner:
+        opening = _connections(user, number)
+        connections = runner.run(opening.__aenter__())
+        try:
+            yield lambda calls, clients, **how: runner.run(connections.send(list(calls), clients, **how))
+        finally:
+            runner.run(opening.__aexit__(None, None, None))
 
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls), headers=token) as session:
-        await asyncio.gather(
-            *(call("GET", "/version", None) for _ in range(clients))
-        )  # Handshakes are not timed.
-        started = time.perf_counter()
-        await asyncio.gather(*(work() for _ in range(clients)))
-        return Run(time.perf_counter() - started, latencies)
+
+async def send_async(user: Api, calls: Iterable[Call], clients: int, **how: object) -> Run:
+    async with _connections(user, clients) as connections:
+        return await connections.send(calls, clients, **how)
 
 
 def send(user: Api, calls: Iterable[Call], clients: int) -> Run:
     return asyncio.run(send_async(user, calls, clients))
+
+
+def create_all(user: Api, items: Iterable[dict]) -> None:
+    send(user, map(creation, items), 16)
+
+
+def p99_while(user: Api, build: Callable[[], dict], background: Coroutine) -> float:
+    """Of creates at a steady 40 a second."""
+
+    async def both() -> float:
+        other = asyncio.create_task(background)
+        measured = await send_async(user, (creation(build()) for _ in count()), 4, pace=40, until=other.done)
+        await other
+        return percentile(measured.latencies, 0.99)
+
+    return asyncio.run(both())

@@ -1,8 +1,17 @@
 """Samples from interleaved repeats, and the ratios between them."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import Any
+
+Size = Callable[[Any, Any], Any]
+"""Picks its first argument, or its second in a tiny run."""
+
+
+def table(heads: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(each)} |" for each in (heads, ["---"] * len(heads), *lines))
 
 
 def percentile(values: list[float], share: float) -> float:

@@ -8,16 +8,27 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from statistics import median
 
-from bench.contenders import child, floor_process, released
-from bench.creates import wipe_pods
-from bench.load import creation, send
-from bench.results import Row, Samples
+from bench.clusters import SCHEDULING, in_turns, released, wipe_pods, with_berth
+from bench.load import create_all, creation, send
+from bench.peers import child, floor_process
+from bench.results import Row, Samples, Size
+from tests.harness.api import Api
 from tests.harness.cluster import BERTH
-from tests.harness.objects import pod, small
+from tests.harness.objects import pod, resource_set, small
 from tests.harness.sandbox import Sandbox
 from tests.harness.waiting import eventually
+from webhook.sandbox.kubelet import node_manifest
 
 SCHEDULER = "berth-scheduler"
+
+
+def add_nodes(cluster: Api, number: int) -> list[str]:
+    nodes = [f"host-{each:04}.compute.example.com" for each in range(number)]
+    create_all(cluster, map(node_manifest, nodes))
+    create_all(
+        cluster, [resource_set("seats", seat=100_000), *(resource_set(each, "Host", gpu=4) for each in nodes)]
+    )
+    return nodes
 
 
 def _asking(namespace: str) -> dict:
@@ -46,7 +57,7 @@ def _schedule(sandbox: Sandbox, namespace: str, count: int) -> float:
     return count / (bound[count - 1]["at"] - started)
 
 
-def measure(sandbox: Sandbox, nodes: list[str], samples: Samples, repeats: int, pods: int) -> list[Row]:
+def _compare(sandbox: Sandbox, nodes: list[str], samples: Samples, repeats: int, pods: int) -> list[Row]:
     namespace, state = sandbox.cluster.namespace(), sandbox.folder / "state"
     kubeconfig = state / f"{SCHEDULER}.kubeconfig"
 
@@ -67,13 +78,12 @@ def measure(sandbox: Sandbox, nodes: list[str], samples: Samples, repeats: int, 
         (state / "scheduler.json").write_text(json.dumps(config | {"leaderElection": {"leaderElect": False}}))
         extenders = [("echo", lambda: floor_process("extender", listener, kubeconfig)), ("Berth", berth)]
         with released(sandbox, SCHEDULER):
-            for repeat in range(repeats):
-                for name, running in extenders[:: -1 if repeat % 2 else 1]:
-                    with running():
-                        samples.add(_filter_seconds(port, nodes), "filter", name)
-                        _schedule(sandbox, namespace, 5)  # Warming up.
-                        samples.add(_schedule(sandbox, namespace, pods), "scheduled", name)
-                    wipe_pods(sandbox)
+            for name, running in in_turns(extenders, repeats):
+                with running():
+                    samples.add(_filter_seconds(port, nodes), "filter", name)
+                    _schedule(sandbox, namespace, 5)  # Warming up.
+                    samples.add(_schedule(sandbox, namespace, pods), "scheduled", name)
+                wipe_pods(sandbox)
 
     scheduled, filtered = (
         samples.ratios((each, "Berth"), (each, "echo")) for each in ("scheduled", "filter")
@@ -82,3 +92,11 @@ def measure(sandbox: Sandbox, nodes: list[str], samples: Samples, repeats: int, 
         Row(f"Real scheduler, {len(nodes):,} nodes: pods/s against the echo's", scheduled, 0.75, True),
         Row(f"Filter alone, {len(nodes):,} names: time against the echo's", filtered, 3),
     ]
+
+
+def measure(size: Size, samples: Samples) -> list[Row]:
+    with with_berth(without=(*SCHEDULING, "controller")) as sandbox:
+        nodes = add_nodes(sandbox.cluster, size(5000, 20))
+        sandbox.cluster.berth("enforcement", "off").must()
+        sandbox.hold(*sandbox.replicas)
+        return _compare(sandbox, nodes, samples, size(4, 1), size(60, 5))

@@ -23,7 +23,7 @@ KINDS = {
     "coordination.k8s.io/v1": "Lease",
     "rbac.authorization.k8s.io/v1": "Role RoleBinding ClusterRole ClusterRoleBinding",
     "admissionregistration.k8s.io/v1": "MutatingWebhookConfiguration ValidatingWebhookConfiguration "
-    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
     "apiextensions.k8s.io/v1": "CustomResourceDefinition",
 }
 VERSIONS = {kind: version for version, kinds in KINDS.items() for kind in kinds.split()}

@@ -1,0 +1,89 @@
+"""Control planes side by side, of which one runs at a time, so that none pays for another's work."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from tests.harness.cluster import run
+from tests.harness.sandbox import Sandbox, started
+from tests.harness.waiting import eventually
+
+T = TypeVar("T")
+
+SCHEDULING = ("extender", "berth-scheduler", "kube-scheduler")
+
+
+@contextmanager
+def with_berth(replicas: int = 1, *, without: Sequence[str] = SCHEDULING) -> Iterator[Sandbox]:
+    """With no nodes and no kubelets."""
+    flags = ("--nodes=0", "--no-kubelets", f"--replicas={replicas}")
+    with tempfile.TemporaryDirectory() as folder, started(Path(folder), *flags) as sandbox:
+        sandbox.hold(*without)
+        yield sandbox
+
+
+@contextmanager
+def without_berth() -> Iterator[Sandbox]:
+    with with_berth(without=(*SCHEDULING, "controller", "berth-0")) as sandbox:
+        cluster = sandbox.cluster
+        for kind in (
+            "MutatingWebhookConfiguration",
+            "ValidatingWebhookConfiguration",
+            "ValidatingAdmissionPolicyBinding",
+            "ValidatingAdmissionPolicy",
+        ):
+            for each in cluster.list(kind):
+                cluster.delete(each).must()
+        yield sandbox
+
+
+@contextmanager
+def released(sandbox: Sandbox, *names: str) -> Iterator[None]:
+    """Run processes that the benchmark otherwise holds down."""
+    sandbox.release(*names)
+    try:
+        yield
+    finally:
+        sandbox.hold(*names)
+
+
+def processes(sandbox: Sandbox) -> dict[str, int]:
+    return {each.stem: int(each.read_text()) for each in sandbox.folder.glob("*.pid")}
+
+
+@contextmanager
+def only(running: Sandbox, among: Sequence[Sandbox]) -> Iterator[None]:
+    """The others are frozen, so what one has put off is done in its own next turn."""
+    with ExitStack() as stack:
+        for each in set(among) - {running}:
+            stack.enter_context(each.frozen(*processes(each)))
+        yield
+
+
+def in_turns(contenders: Sequence[T], rounds: int) -> Iterator[T]:
+    """Forwards and then backwards, so that drift favours nobody."""
+    for number in range(rounds):
+        yield from contenders[:: -1 if number % 2 else 1]
+
+
+def cpu_seconds(pids: dict[str, int]) -> Counter[str]:
+    def spent(pid: int) -> float:
+        user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    return Counter({name: spent(pid) for name, pid in pids.items()})
+
+
+def wipe_pods(sandbox: Sandbox) -> None:
+    """In the sandbox's etcd: through the API server, deleting would take longer than all the measuring."""
+    program, *flags = Path(f"/proc/{sandbox.pid('etcd')}/cmdline").read_text().split("\0")
+    url = dict(each.partition("=")[::2] for each in flags)["--advertise-client-urls"]
+    files = {"cacert": "ca.crt", "cert": "server.crt", "key": "server.key"}
+    tls = [f"--{flag}={sandbox.folder / 'state' / name}" for flag, name in files.items()]
+    etcdctl = Path(program).with_name("etcdctl")
+    run([etcdctl, f"--endpoints={url}", *tls, "del", "--prefix", "/registry/pods/"]).must()
+    eventually(lambda: not sandbox.cluster.list("Pod"))
