@@ -5,12 +5,12 @@ import sys
 import time
 from pathlib import Path
 
-from bench import chart, creates, growth, headline, neighbours, scheduling
+from bench import chart, creates, growth, headline, neighbours, scheduling, seats
 from bench.results import Row, Samples
 
 PARTS = {
     each.__name__.removeprefix("bench."): each.measure
-    for each in (headline, creates, neighbours, scheduling, growth)
+    for each in (headline, creates, neighbours, scheduling, seats, growth)
 }
 
 
@@ -40,4 +40,5 @@ def main() -> None:
             print(f"  {', '.join(key)}: {samples.median(*key):.4g}", file=sys.stderr)
 
 
-main()
+if __name__ == "__main__":
+    main()

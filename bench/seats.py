@@ -1,27 +1,21 @@
-"""Handing seats from pod to pod: Berth's queue, beside the stock scheduler with an extended resource.
-
-Alone: python -m bench.seats [SCALE [REPEATS]]
-"""
+"""Handing seats from pod to pod: Berth's queue, beside the stock scheduler with an extended resource."""
 
 import http.client
 import json
 import signal
-import sys
-import tempfile
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from operator import truediv
-from pathlib import Path
-from statistics import mean, median, quantiles
+from statistics import mean
 
+from bench.clusters import in_turns, with_berth
 from bench.load import creation, send
+from bench.results import Row, Samples, Size, percentile
 from tests.harness.contests import contest, holder, waiter
 from tests.harness.objects import pod, resource_set, small
-from tests.harness.sandbox import Sandbox, started
+from tests.harness.sandbox import Sandbox
 from tests.harness.waiting import eventually
 from webhook.policy.scheduling.queue import line_up
 from webhook.sandbox.kubelet import CAPACITY, node_manifest
@@ -32,15 +26,6 @@ SEATS = {"one": 1, "ten": 10}
 NODE = "seats"
 # Between hand-overs, so that each starts from an idle scheduler.
 HOLD_SECONDS = 0.15
-RATIOS = (
-    ("hand-over against stock, x", "hand-over, Berth, ms", "hand-over, stock, ms"),
-    (
-        "through 10 seats against stock, x",
-        "through 10 seats, Berth, pods/s",
-        "through 10 seats, stock, pods/s",
-    ),
-    ("ordering ten times the waiters, x", "ordering many waiters, ms", "ordering few waiters, ms"),
-)
 
 
 def _asking(contender: str, namespace: str, resource: str, **spec: object) -> dict:
@@ -150,34 +135,35 @@ def _decision_seconds(waiters: int) -> float:
     return (time.process_time() - began) / 10
 
 
-def measure(scale: int = 1, repeats: int = 5) -> dict[str, list[float]]:
-    """Each figure's repeats, on a sandbox of its own. Sizes are divided by `scale`."""
-    few, many, figures = max(2, 200 // scale), max(20, 2000 // scale), defaultdict(list)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        started(Path(folder), "--nodes=0", "--replicas=1", "--no-kubelets") as sandbox,
-    ):
+def measure(size: Size, samples: Samples) -> list[Row]:
+    few, many = size(200, 2), size(2000, 20)
+    with with_berth(without=["controller"]) as sandbox:
         seats = Seats(sandbox)
         sandbox.cluster.berth("enforcement", "off").must()
-        sandbox.hold(*sandbox.replicas, "controller")
-        for repeat in range(repeats):
-            for name, other in ((STOCK, BERTH), (BERTH, STOCK))[:: -1 if repeat % 2 else 1]:
-                with sandbox.down(*PROCESSES[other], by=signal.SIGTERM):
-                    seats.rate(name, 2)  # Warming up.
-                    seconds = seats.hand_over_seconds(name, max(2, 12 // scale))
-                    figures[f"hand-over, {name}, ms"].append(1000 * seconds)
-                    figures[f"through 10 seats, {name}, pods/s"].append(seats.rate(name, few))
-            for name, count in (("few", few), ("many", many)):
-                figures[f"ordering {name} waiters, ms"].append(1000 * _decision_seconds(count))
+        sandbox.hold(*sandbox.replicas)
+        for name, other in in_turns([(STOCK, BERTH), (BERTH, STOCK)], size(4, 1)):
+            with sandbox.down(*PROCESSES[other], by=signal.SIGTERM):
+                seats.rate(name, 2)  # Warming up.
+                samples.add(seats.hand_over_seconds(name, size(12, 2)), "hand-over", name)
+                samples.add(seats.rate(name, few), "through ten seats", name)
+            for label, count in (("few", few), ("many", many)):
+                samples.add(_decision_seconds(count), "ordering", label)
         sandbox.hold("kube-scheduler", "berth-scheduler")
-        stalls = seats.filter_seconds(many, max(1, 10 // scale))
-    for name, ours, theirs in RATIOS:
-        figures[name] = list(map(truediv, figures[ours], figures[theirs]))
-    figures["filter p99 with many waiters, ms"] = [1000 * quantiles(stalls, n=100, method="inclusive")[-1]]
-    figures["slowest filter with many waiters, ms"] = [1000 * max(stalls)]
-    return dict(figures)
+        stalls = seats.filter_seconds(many, size(10, 1))
 
+    def against_stock(what: str) -> list[float]:
+        return samples.ratios((what, BERTH), (what, STOCK))
 
-if __name__ == "__main__":
-    for what, values in measure(*map(int, sys.argv[1:])).items():
-        print(f"{what}: {median(values):.2f} ({min(values):.2f} to {max(values):.2f})")
+    orderings = samples.ratios(("ordering", "many"), ("ordering", "few"))
+    return [
+        Row("Mean hand-over of one seat, against the stock scheduler's", against_stock("hand-over"), 2.5),
+        Row(
+            f"{few + 10} pods through 10 seats: against stock", against_stock("through ten seats"), 0.8, True
+        ),
+        Row(f"Ordering the queue: {many:,} waiters against {few}", orderings, 12),
+        Row(
+            f"Filter p99 with {many:,} waiters, during hand-overs",
+            [1000 * percentile(stalls, 0.99)],
+            unit="ms",
+        ),
+    ]

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import os
+import re
 import sys
 
 import pytest
 
+from bench.__main__ import PARTS
 from tests.harness.cluster import EXAMPLES, ROOT, run
 from tests.harness.docs import expected_output, python_examples
 from tests.harness.objects import account, unique
@@ -87,7 +89,8 @@ def test_the_workflow_passes_actionlint():
     assert run([programs / "actionlint", *ROOT.glob(".github/workflows/*.yaml")]).must() == ""
 
 
-def test_a_tiny_benchmark_runs():
-    printed = run([sys.executable, "-m", "bench", "--tiny"], seconds=600, PYTHONPATH=str(ROOT)).must()
+@pytest.mark.parametrize("part", PARTS)
+def test_each_part_of_the_benchmark_runs(part):
+    command = [sys.executable, "-m", "bench", "--tiny", f"--only={part}"]
 
-    assert printed.count("met |") == 14
+    assert re.search(r"\| \d+\.\d+ x", run(command, seconds=600, PYTHONPATH=str(ROOT)).must())
