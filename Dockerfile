@@ -2,6 +2,8 @@ FROM python:3.13-slim AS build
 RUN python -m venv --without-pip /opt/berth
 COPY requirements.lock /src/
 RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-compile --no-deps --only-binary :all: -r /src/requirements.lock
+# Berth parses objects itself, and so never loads the client's generated classes, which are most of the image.
+RUN find /opt/berth -regex '.*/kubernetes/\(aio/\)?client/\(api\|models\)/[^_][^/]*' -delete
 COPY pyproject.toml README.md /src/
 COPY manifests /src/manifests
 COPY berth /src/berth

@@ -1,6 +1,6 @@
 PYTHON ?= python3
 KUBERNETES ?= 1.34
-IMAGE ?= mcp-berth:0.1.0
+IMAGE ?= mcp-berth:0.2.0
 # Never KUBECONFIG: the tests must not reach your current cluster by accident.
 TEST_CLUSTER := .kind/kubeconfig
 BIN := .venv/bin
@@ -17,7 +17,7 @@ export BERTH_SANDBOX_KUBERNETES := $(KUBERNETES)
 # The tests start hundreds of processes, and without bytecode each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup run test test-unit test-faults test-package test-oldest coverage lint format bench image push kind-up kind-test kind-down
+.PHONY: help setup run test test-unit test-faults test-package test-oldest coverage lint format generate bench image push kind-up kind-test kind-down
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -66,6 +66,9 @@ lint: setup ## Check style, types and import layers
 format: setup ## Fix style
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
+
+generate: setup ## Remake the Helm chart from manifests/, and the command reference from the commands
+	$(BIN)/python -m tools
 
 bench: setup ## Measure Berth beside its peers, in under 15 minutes
 	$(BIN)/python -m bench $(ARGS)

@@ -45,7 +45,7 @@ def test_install_and_kustomize_give_the_same_objects_and_the_same_bytes_each_tim
     def by_name(text):
         return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text)}
 
-    command = ["install", "--image=mcp-berth:0.1.0", "--dry-run", "-oyaml"]
+    command = ["install", "--image=mcp-berth:0.2.0", "--dry-run", "-oyaml"]
     printed = berth(*command).must()
 
     assert by_name(printed) == by_name(cluster.kubectl("kustomize", ROOT / "manifests").must())

@@ -1,0 +1,62 @@
+{{/* Made by `make generate` from manifests/plans.yaml. Do not edit. */}}
+{{- if and .Values.plans.enabled (not (include "berth.planExists" "free")) }}
+---
+apiVersion: berth.mcp/v1
+kind: Plan
+metadata:
+  name: free
+  annotations:
+    helm.sh/hook: post-install,post-upgrade
+    helm.sh/hook-delete-policy: hook-failed
+spec:
+  perContainer:
+    cpu: 500m
+    memory: 512Mi
+    disk: 5Gi
+  total:
+    cpu: 500m
+    memory: 512Mi
+    disk: 5Gi
+    berth.mcp/*: '0'
+  maxPriority: 0
+{{- end }}
+{{- if and .Values.plans.enabled (not (include "berth.planExists" "pro")) }}
+---
+apiVersion: berth.mcp/v1
+kind: Plan
+metadata:
+  name: pro
+  annotations:
+    helm.sh/hook: post-install,post-upgrade
+    helm.sh/hook-delete-policy: hook-failed
+spec:
+  perContainer:
+    cpu: '2'
+    memory: 4Gi
+    disk: 50Gi
+  total:
+    cpu: '4'
+    memory: 8Gi
+    disk: 100Gi
+  maxPriority: 1000
+{{- end }}
+{{- if and .Values.plans.enabled (not (include "berth.planExists" "enterprise")) }}
+---
+apiVersion: berth.mcp/v1
+kind: Plan
+metadata:
+  name: enterprise
+  annotations:
+    helm.sh/hook: post-install,post-upgrade
+    helm.sh/hook-delete-policy: hook-failed
+spec:
+  perContainer:
+    cpu: '8'
+    memory: 32Gi
+    disk: 500Gi
+  total:
+    cpu: '64'
+    memory: 256Gi
+    disk: 5000Gi
+  maxPriority: 1000000
+{{- end }}

@@ -1,0 +1,281 @@
+{{/* Made by `make generate` from manifests/policies.yaml. Do not edit. */}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-account-label
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - namespaces
+      - namespaces/status
+      - namespaces/finalize
+  validations:
+  - expression: |-
+      object.metadata.?labels[?'berth.mcp/account'] == oldObject.metadata.?labels[?'berth.mcp/account'] ||
+      ['update', 'patch'].exists(verb, authorizer.group('').resource('namespaces').check(verb).allowed())
+    reason: Forbidden
+    message: only someone who may update every namespace may change the label berth.mcp/account
+  - expression: |-
+      !oldObject.metadata.?labels[?'berth.mcp/account'].hasValue() ||
+      object.spec.?finalizers == oldObject.spec.?finalizers ||
+      authorizer.group('').resource('namespaces').subresource('finalize').check('update').allowed()
+    reason: Forbidden
+    message: only someone who may finalize every namespace may finalize an account's
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-account-label
+spec:
+  policyName: berth-account-label
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-pod-binding
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: berth.mcp/account
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods/binding
+      - bindings
+  validations:
+  - expression: |-
+      authorizer.group('').resource('pods').subresource('binding').check('create').allowed() ||
+      authorizer.group('').resource('bindings').check('create').allowed()
+    reason: Forbidden
+    message: only a scheduler may bind a pod in an account's namespace
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-pod-binding
+spec:
+  policyName: berth-pod-binding
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-pod-status
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: berth.mcp/account
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods/status
+  matchConditions:
+  - name: not-a-kubelet
+    expression: '!(''system:nodes'' in request.userInfo.groups)'
+  validations:
+  - expression: |-
+      ['phase', 'podIP', 'podIPs', 'containerStatuses', 'initContainerStatuses'].all(field,
+        dyn(object.status)[?field] == dyn(oldObject.status)[?field]) ||
+      ['update', 'patch'].exists(verb,
+        authorizer.group('').resource('pods').subresource('status').check(verb).allowed())
+    reason: Forbidden
+    message: only a kubelet or a cluster-wide controller may change this part of the status of an account's pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-pod-status
+spec:
+  policyName: berth-pod-status
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-plan-totals
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - berth.mcp
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - plans
+      - accounts
+  variables:
+  - name: unknown
+    expression: |-
+      dyn(object.spec).?overrides.orValue(dyn(object.spec)).?total.orValue({}).filter(key, !key.matches(
+        '^(cpu|memory|disk|pods|berth[.]mcp/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$'))
+  validations:
+  - expression: size(variables.unknown) == 0
+    messageExpression: '''total cannot cap '' + string(variables.unknown[0]) + '': use cpu, memory, disk, pods, berth.mcp/NAME or berth.mcp/*'''
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-plan-totals
+spec:
+  policyName: berth-plan-totals
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-plan-prices
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - berth.mcp
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - plans
+      - accounts
+  variables:
+  - name: unknown
+    expression: |-
+      dyn(object.spec).?overrides.orValue(dyn(object.spec)).?prices.?perHour.orValue({}).filter(key,
+        !key.matches('^(cpu|memory|disk|storage|pods|resourceclaims|hugepages-[0-9]+([KMGT]i|[kMGT])?)$') &&
+        !key.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?)$'))
+  validations:
+  - expression: size(variables.unknown) == 0
+    messageExpression: '''perHour cannot price '' + string(variables.unknown[0]) + '': use cpu, memory, disk, storage, pods, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*'''
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-plan-prices
+spec:
+  policyName: berth-plan-prices
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-finalizers-only
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - configmaps
+    - apiGroups:
+      - berth.mcp
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - accounts
+  matchConditions:
+  - name: written-by-berth
+    expression: |-
+      ['berth-controller', 'berth-admission'].exists(name,
+        request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:' + name)
+  validations:
+  - expression: |-
+      ['data', 'binaryData', 'immutable', 'spec'].all(field, dyn(object)[?field] == dyn(oldObject)[?field]) &&
+      ['labels', 'ownerReferences'].all(field, dyn(object.metadata)[?field] == dyn(oldObject.metadata)[?field]) &&
+      (request.kind.kind == 'Account' ||
+        dyn(object.metadata)[?'annotations'] == dyn(oldObject.metadata)[?'annotations'])
+    reason: Forbidden
+    message: Berth may change only the finalizers of a ConfigMap, and the finalizers and annotations of an Account
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-finalizers-only
+spec:
+  policyName: berth-finalizers-only
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-own-leases
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: '{{ .Release.Namespace }}'
+    objectSelector:
+      matchExpressions:
+      - key: berth.mcp/journal
+        operator: DoesNotExist
+    resourceRules:
+    - apiGroups:
+      - coordination.k8s.io
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - leases
+  validations:
+  - expression: |-
+      !request.userInfo.username.startsWith('system:serviceaccount:{{ .Release.Namespace }}:berth-') ||
+      request.userInfo.username.endsWith(':' + request.name) ||
+      request.name.startsWith('berth-journal-')
+    reason: Forbidden
+    message: a server of Berth may write only its own Lease and the journals
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-own-leases
+spec:
+  policyName: berth-own-leases
+  validationActions:
+  - Deny

@@ -1,0 +1,88 @@
+{{/* Made by `make generate` from examples/monitoring/rules.yaml. Do not edit. */}}
+{{- if .Values.monitoring.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: berth
+  namespace: '{{ .Release.Namespace }}'
+  {{- with .Values.monitoring.labels }}
+  labels: {{ toJson . }}
+  {{- end }}
+spec:
+  groups:
+  - name: berth
+    rules:
+    - alert: BerthAdmissionDown
+      expr: absent(up{job="berth-admission"} == 1)
+      for: 1m
+      labels:
+        severity: critical
+      annotations:
+        summary: No admission replica answers, so no governed pod can be created.
+        description: Run `berth status`. To let pods through meanwhile, `berth enforcement off`.
+    - alert: BerthAdmissionSlow
+      expr: histogram_quantile(0.99, sum by (le) (rate(berth_request_seconds_bucket{handler=~".*-pods"}[5m]))) > 3
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: Admission takes seconds. Look at the API server's and etcd's latency first.
+    - alert: BerthLedgerWritesFailing
+      expr: sum(rate(berth_ledger_writes_total{outcome="error"}[5m])) > 0
+      for: 10m
+      labels:
+        severity: critical
+      annotations:
+        summary: Grants cannot be recorded, so pods are told to try again.
+    - alert: BerthCacheStale
+      expr: max by (cache) (berth_cache_age_seconds) > 120
+      for: 2m
+      labels:
+        severity: warning
+      annotations:
+        summary: 'The cache {{ "{{" }} $labels.cache }} has not heard from the API server for minutes.'
+    - alert: BerthCertificateExpiring
+      expr: min by (certificate) (berth_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+      for: 1h
+      labels:
+        severity: warning
+      annotations:
+        summary: 'The {{ "{{" }} $labels.certificate }} certificate expires within 14 days, so renewal is failing.'
+    - alert: BerthNotCollecting
+      expr: absent(time() - berth_usage_collected_timestamp_seconds < 300)
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: The controller has not collected usage for five minutes, so the alerts below are blind.
+        description: Run `berth status`, and check that the pods of `berth-controller` are scraped.
+    - alert: BerthAccountNearQuota
+      expr: max by (account, resource) (berth_account_allocated) / (max by (account, resource) (berth_account_quota) > 0) > 0.8
+      for: 15m
+      labels:
+        severity: info
+      annotations:
+        summary: 'The account {{ "{{" }} $labels.account }} has allocated over 80% of its {{ "{{" }} $labels.resource }}.'
+    - alert: BerthContainersNearLimit
+      expr: max by (account, resource) (berth_container_alerts) > 0
+      for: 15m
+      labels:
+        severity: info
+      annotations:
+        summary: 'Containers of {{ "{{" }} $labels.account }} are close to their {{ "{{" }} $labels.resource }} limit.'
+    - alert: BerthPoolExhausted
+      expr: max by (resource) (berth_pool_waiters) > 0 and max by (resource) (berth_pool_free) < 1
+      for: 30m
+      labels:
+        severity: warning
+      annotations:
+        summary: 'Pods wait for {{ "{{" }} $labels.resource }}, of which none is free.'
+    - alert: BerthPoolStale
+      expr: max by (resource) (berth_pool_stale_sets) > 0
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: 'A collector of {{ "{{" }} $labels.resource }} has stopped reporting, so its set grants nothing new.'
+{{- end }}

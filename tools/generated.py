@@ -1,0 +1,29 @@
+"""Every generated file, with what it should hold."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from tools import chart, relocation, values_schema
+from tools.sources import ROOT
+
+__all__ = ["ROOT", "generated_files", "stale_files"]
+
+CHART = ROOT / "manifests" / "chart"
+TEMPLATES = CHART / "templates" / "generated"
+
+
+def generated_files() -> dict[Path, str]:
+    return {
+        **{TEMPLATES / name: text for name, text in chart.templates().items()},
+        CHART / "values.schema.json": values_schema.render(),
+        ROOT / "manifests" / "relocate" / "replacements.yaml": relocation.render(),
+    }
+
+
+def stale_files(files: Mapping[Path, str]) -> list[Path]:
+    """Those that differ, are missing, or no longer have a source."""
+    return [
+        path
+        for path in sorted({*files, *TEMPLATES.glob("*")})
+        if not path.exists() or path.read_text(encoding="utf-8") != files.get(path)
+    ]
