@@ -8,9 +8,10 @@ permissions:
 jobs:
   sandbox:
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
+        with: {fetch-depth: 0} # The upgrade test installs the previous release.
       - uses: actions/setup-python@v6
         with: {python-version: "3.11"}
       - run: .ci/run

@@ -23,6 +23,9 @@ from webhook.model.names import API_VERSION, TLS_SECRET
 
 Located = tuple[Kind[Object], Manifest]
 
+# Release 0.1 grants by writing these, and knows no journal. It and a new replica would grant the same room.
+_GRANTING_RIGHTS = frozenset({"accounts/status", "resourcesets/status"})
+
 
 def is_plan(manifest: Manifest) -> bool:
     """A Plan is created if it is missing. From then on, it is the operator's."""
@@ -40,7 +43,11 @@ async def _locate(discovery: Discovery, manifest: Manifest) -> Located:
 
 async def _with_earlier_rules(client: Client, kind: Kind[Object], role: Manifest) -> Manifest:
     earlier = await read_manifest(client, kind, key_of(role)) or {}
-    dropped = [rule for rule in earlier.get("rules") or () if rule not in role["rules"]]
+    dropped = [
+        rule
+        for rule in earlier.get("rules") or ()
+        if rule not in role["rules"] and _GRANTING_RIGHTS.isdisjoint(rule.get("resources", ()))
+    ]
     return role | {"rules": [*role["rules"], *dropped]}
 
 
@@ -98,7 +105,7 @@ async def apply_in_order(
     for kind, manifest in namespaces:
         await client.apply(kind, manifest)
     await add_to_inventory(client, [manifest for _, manifest in (*namespaces, *roles, *built_in, *custom)])
-    # The old replicas serve until the new ones are ready, so they lose no right before then.
+    # The old replicas serve until the new ones are ready, so they keep their other rights till then.
     for kind, role in roles:
         await client.apply(kind, await _with_earlier_rules(client, kind, role))
     for kind, manifest in built_in:

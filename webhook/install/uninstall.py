@@ -26,6 +26,7 @@ from webhook.model.names import (
     ENFORCEMENT_CONFIG_MAP,
     LIMIT_FINALIZER,
     ORCHESTRATOR_TYPE_LABEL,
+    RESOURCE_PREFIX,
     SPECIFIED_TYPE_LABEL,
     TLS_SECRET,
 )
@@ -113,7 +114,7 @@ async def remove_leftovers(client: Client) -> list[str]:
         await client.delete(kinds.CONFIG_MAPS, Key(namespace, name))
     await client.delete(kinds.SECRETS, Key(namespace, TLS_SECRET))
     for lease in await client.list(kinds.LEASES, namespace):
-        if lease.name.startswith("berth-"):
+        if lease.name in DEPLOYMENTS or any(key.startswith(RESOURCE_PREFIX) for key in lease.metadata.labels):
             await client.delete(kinds.LEASES, lease.key)
     return await _remove_finalizers(client)
 

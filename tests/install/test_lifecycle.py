@@ -245,6 +245,7 @@ def test_the_life_of_an_installation(tmp_path):
             [],
         )
         assert cluster.list("Deployment", "berth-system") == cluster.list("ValidatingAdmissionPolicy") == []
+        assert cluster.list("Lease", "berth-system") == []
         assert cluster.post(pod(namespaces[0], **PARKED)).warnings == []
         assert extras(cluster) == [False, False]
         assert cluster.get("CustomResourceDefinition", "mice.example.com")

@@ -1,0 +1,195 @@
+"""What the Helm chart and kustomize render, with no cluster."""
+
+import os
+
+import pytest
+import yaml
+
+from tests.harness.cluster import EXAMPLES, ROOT, berth, run
+from tests.harness.helm import CHART, helm
+from tests.harness.local_node import control_plane_programs
+from webhook.install.manifests import WEBHOOK_KINDS, find, name_of, pod_spec, settings_of
+from webhook.runtime.shipped import shipped
+
+DIGEST = f"sha256:{'0' * 64}"
+CA = "-----BEGIN CERTIFICATE-----\n"
+
+
+@pytest.fixture
+def template(tmp_path):
+    def call(namespace="berth-system", version="1.34.3", **values):
+        flags = ["-n", namespace, "--kube-version", version, "-f-"]
+        return helm("template", "berth", CHART, *flags, home=tmp_path, stdin=values)
+
+    return call
+
+
+@pytest.fixture
+def render(template):
+    return lambda *where, **values: list(filter(None, yaml.safe_load_all(template(*where, **values).must())))
+
+
+@pytest.fixture
+def kustomize(tmp_path):
+    def build(base, **fields):
+        (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump({"resources": [here(base)], **fields}))
+        built = run([control_plane_programs() / "kubectl", "kustomize", tmp_path]).must()
+        return list(yaml.safe_load_all(built))
+
+    def here(folder):
+        return os.path.relpath(ROOT / folder, tmp_path)
+
+    build.relocated = {"namespace": "platform", "transformers": [here("manifests/relocate")]}
+    return build
+
+
+def comparable(manifests):
+    """By name, without what only one of the tools has."""
+    found = {}
+    for manifest in manifests:
+        annotations = manifest["metadata"].pop("annotations", {})
+        if manifest["kind"] == "Plan" or manifest["kind"].startswith("ValidatingAdmissionPolicy"):
+            # Kustomize does not know that these have no namespace. The API server ignores it.
+            manifest["metadata"].pop("namespace", None)
+        if manifest["kind"] != "Namespace" and manifest["metadata"]["name"] != "berth-uninstall":
+            kept = {key: value for key, value in annotations.items() if not key.startswith("helm.sh/")}
+            found[name_of(manifest)] = (manifest, kept)
+    return found
+
+
+def pods(manifests):
+    return {
+        each["metadata"]["name"]: pod_spec(each)
+        for each in manifests
+        if each["kind"] in ("Deployment", "Job")
+    }
+
+
+@pytest.mark.parametrize("namespace", ["berth-system", "platform", "123"])
+def test_by_default_the_chart_is_the_shipped_manifests(render, namespace):
+    assert comparable(render(namespace)) == comparable(shipped(namespace))
+
+
+def test_kustomize_moves_every_mention_of_the_namespace(kustomize):
+    assert comparable(kustomize("manifests", **kustomize.relocated)) == comparable(shipped("platform"))
+
+
+def test_install_refuses_a_kustomization_that_moved_only_the_objects(kustomize):
+    half_moved = kustomize("manifests", namespace="platform")
+
+    assert "needs `transformers:" in berth("install", "-f-", "--dry-run", stdin=half_moved).failure(2)
+
+
+def test_with_cert_manager_the_chart_is_the_certs_kustomization(render, kustomize):
+    built = kustomize("certs", **kustomize.relocated)
+    rendered = render("platform", certificates={"source": "cert-manager"})
+
+    # Kustomize puts the items that a patch adds first.
+    for spec in (pods(built)["berth-admission"], pods(rendered)["berth-admission"]):
+        for items in (spec["volumes"], spec["containers"][0]["env"], spec["containers"][0]["volumeMounts"]):
+            items.sort(key=lambda item: item["name"])
+    assert comparable(rendered) == comparable(built)
+
+
+def test_a_render_is_stable_and_holds_no_key(template):
+    first = template().must()
+
+    assert first == template().must()
+    assert "kind: Secret" not in first
+    assert "caBundle" not in first
+
+
+def test_images_placement_and_openshift_reach_every_pod(render):
+    placement = {
+        "nodeSelector": {"pool": "infra"},
+        "tolerations": [{"operator": "Exists"}],
+        "affinity": {"nodeAffinity": {}},
+    }
+    sized = placement | {"replicas": 3, "resources": {"limits": {"memory": "2Gi"}}}
+    rendered = render(
+        "berth-system",
+        "v1.31.4-eks-2d5f260",
+        image={"repository": "mirror:5000/berth", "digest": DIGEST},
+        imagePullSecrets=[{"name": "mirror"}],
+        openshift=True,
+        **dict.fromkeys(("admission", "scheduler", "controller"), sized),
+    )
+
+    assert len(pods(rendered)) == 4
+    for spec in pods(rendered).values():
+        assert spec["containers"][-1]["image"] == f"mirror:5000/berth@{DIGEST}"
+        assert spec["containers"][0]["resources"]["limits"] == {"memory": "2Gi"}
+        assert spec["imagePullSecrets"] == [{"name": "mirror"}]
+        assert spec["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "infra"}
+        assert (spec["tolerations"], spec["affinity"]) == (placement["tolerations"], placement["affinity"])
+        assert spec["securityContext"].keys() == {"runAsNonRoot", "seccompProfile"}
+    assert [each["spec"]["replicas"] for each in rendered if each["kind"] == "Deployment"] == [3, 3, 3]
+    assert (
+        pods(rendered)["berth-scheduler"]["containers"][0]["image"]
+        == "registry.k8s.io/kube-scheduler:v1.31.4"
+    )
+
+
+def test_host_networking_settings_and_a_certificate_of_ones_own(render):
+    rendered = render(
+        admission={"hostNetwork": True, "port": 9443, "healthPort": 9080},
+        controller={"kubeletCaConfigMap": "kubelets"},
+        settings={"alertThreshold": 90, "usageInterval": "5m"},
+        certificates={"source": "secret", "secretName": "mine", "ca": CA},
+    )
+
+    admission, controller = pods(rendered)["berth-admission"], pods(rendered)["berth-controller"]
+    assert (admission["hostNetwork"], admission["dnsPolicy"]) == (True, "ClusterFirstWithHostNet")
+    assert [port["containerPort"] for port in admission["containers"][0]["ports"]] == [9443, 9080]
+    assert settings_of(admission["containers"][0]) == {
+        "BERTH_NAMESPACE": "berth-system",
+        "BERTH_LOG_LEVEL": "info",
+        "BERTH_ALERT_THRESHOLD": "90",
+        "BERTH_USAGE_INTERVAL": "5m",
+        "BERTH_LISTEN": ":9443",
+        "BERTH_HEALTH_LISTEN": ":9080",
+        "BERTH_TLS_DIR": "/etc/berth/tls",
+    }
+    assert {"name": "tls", "secret": {"secretName": "mine"}} in admission["volumes"]
+    assert controller["volumes"] == [{"name": "kubelet-ca", "configMap": {"name": "kubelets"}}]
+    assert settings_of(controller["containers"][0])["BERTH_KUBELET_CA"] == "/etc/berth/kubelet/ca.crt"
+    for kind in WEBHOOK_KINDS:
+        assert all(hook["clientConfig"]["caBundle"] for hook in find(rendered, kind, "berth")["webhooks"])
+
+
+def test_parts_can_be_left_out_and_monitoring_added(render):
+    off = {"enabled": False}
+    rendered = render(
+        scheduler=off, plans=off, networkPolicy=off, monitoring={"enabled": True, "labels": {"a": "b"}}
+    )
+
+    names = set(map(name_of, rendered))
+    assert (
+        not {
+            "Deployment/berth-scheduler",
+            "ClusterRoleBinding/berth-extender",
+            "Plan/free",
+            "NetworkPolicy/berth",
+        }
+        & names
+    )
+    rules = find(rendered, "PrometheusRule", "berth")
+    assert rules["spec"] == yaml.safe_load((EXAMPLES / "monitoring" / "rules.yaml").read_bytes())
+    assert (
+        rules["metadata"]["labels"]
+        == find(rendered, "PodMonitor", "berth")["metadata"]["labels"]
+        == {"a": "b"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"admision": {}}, "admision"),
+        ({"settings": {"strategy": "tight"}}, "strategy"),
+        ({"image": {"digest": "abc"}}, "digest"),
+        ({"certificates": {"source": "secret", "ca": CA}}, "secretName"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(template, values, cause):
+    assert cause in template(**values).failure()

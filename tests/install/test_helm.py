@@ -1,0 +1,125 @@
+"""Installing, upgrading and uninstalling with the real Helm, in a namespace that is not the default."""
+
+import pytest
+
+from tests.harness import objects
+from tests.harness.cluster import ROOT, berth
+from tests.harness.helm import CHART, helm
+from tests.harness.local_node import empty_cluster
+from tests.harness.objects import LIMIT, PARKED, pod, small
+from tests.harness.waiting import becomes, eventually
+from webhook.install import install
+from webhook.runtime.shipped import shipped
+from webhook.sandbox.control_plane import free_ports
+
+pytestmark = pytest.mark.faults
+
+IMAGES = {"berth:1": ROOT, "berth:2": ROOT}
+WEBHOOK_KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+
+
+@pytest.fixture
+def node(tmp_path):
+    with empty_cluster(tmp_path, IMAGES) as node:
+        yield node
+        assert "Traceback" not in node.logs()
+
+
+def until_healthy(cluster):
+    return eventually(lambda: cluster.berth("status").must(), 90, pause=0.5)
+
+
+def use_berth(cluster):
+    """Commands and servers must agree on where shared limits are, and a tenant's commands too."""
+    cluster.berth("limit", "create", "small", "--cpu=100m", "--memory=64Mi").must()
+    cluster.berth("account", "create", "acme", "--plan=pro", "--namespace=acme").must()
+    cluster.patch(objects.account("acme"), {"spec": {"defaultResourceLimit": "small"}}).must()
+    eventually(lambda: cluster.get("ServiceAccount", "default", "acme"))
+    limit = cluster.get("ConfigMap", "resource-limit-small", "platform")
+    wanted = pod("acme", labels={LIMIT: "small"}, **PARKED)
+    cluster.berth("check", "-f-", stdin=wanted).must()
+    assert cluster.create(wanted)["spec"]["containers"][0]["resources"]["limits"]["cpu"] == "100m"
+    assert "platform" in cluster.berth("account", "create", "own", "--namespace=platform").failure(2)
+    kept = [limit, objects.account("acme")]
+    eventually(lambda: all(cluster.reread(each)["metadata"].get("finalizers") for each in kept))
+    return kept
+
+
+def assert_nothing_is_left(cluster, kept):
+    assert [cluster.reread(each)["metadata"].get("finalizers") for each in kept] == [None] * len(kept)
+    for kind in (*WEBHOOK_KINDS, "ValidatingAdmissionPolicy", "Deployment", "Secret"):
+        assert cluster.list(kind) == []
+    assert cluster.list("Lease", "platform") == []
+    assert not [each for each in cluster.list("ClusterRole") if "berth" in each["metadata"]["name"]]
+
+
+def test_the_life_of_a_release(node, tmp_path):
+    cluster = node.cluster
+    values = {
+        "image": {"repository": "berth", "tag": "1"},
+        "startInObserveMode": True,
+        # Only root could listen on 443.
+        "admission": {"replicas": 1, "servicePort": free_ports(1)[0]},
+        "scheduler": {"replicas": 1},
+        "controller": {"replicas": 1},
+    }
+
+    def release(*arguments):
+        flags = ("-n", "platform", "--timeout=2m")
+        return helm(*arguments, *flags, home=tmp_path, kubeconfig=cluster.kubeconfig, stdin=values).must()
+
+    release("install", "berth", CHART, "--create-namespace", "-f-")
+    assert "enforcement: observe" in until_healthy(cluster)
+    cluster.berth("enforcement", "on").must()
+    kept = use_berth(cluster)
+    cluster.create(objects.resource_set("licences", seat=1))
+    cluster.placed(cluster.create(pod("acme", small(asks={"seat": 1}))))
+    for command in ("install --image=berth:2", "uninstall"):
+        assert "Helm manages this installation" in cluster.berth(*command.split()).failure()
+    assert "still installed" in cluster.berth("uninstall", "--leftovers").failure()
+
+    # An upgrade brings the CRDs up to date, and keeps edited Plans, certificates and the mode.
+    free = cluster.patch(objects.plan("free"), {"spec": {"total": {"cpu": "9"}}}).must()
+    cluster.remove(objects.plan("enterprise"))
+    definition = cluster.get("CustomResourceDefinition", "plans.berth.mcp")
+    cluster.patch(definition, [{"op": "remove", "path": "/spec/names/categories"}], style="json").must()
+    secret = cluster.get("Secret", "berth-admission-tls", "platform")
+    values |= {"image": {"repository": "berth", "tag": "2"}, "scheduler": {"enabled": False}}
+    release("upgrade", "berth", CHART, "-f-", "--wait")
+    status = until_healthy(cluster)
+    assert "enforcement: on" in status
+    assert "scheduler: is not installed" in status
+    assert cluster.reread(definition)["spec"] == definition["spec"]
+    assert (cluster.reread(free), cluster.reread(secret)) == (free, secret)
+    assert cluster.get("Plan", "enterprise")
+
+    release("uninstall", "berth")
+    assert_nothing_is_left(cluster, [*kept, free])
+    assert cluster.post(pod("acme", **PARKED)).ok
+
+
+def test_berth_install_joins_a_namespace_and_leaves_it_as_it_was(node, monkeypatch):
+    cluster, port = node.cluster, free_ports(1)[0]
+    monkeypatch.setattr(install, "shipped", lambda namespace: node.adapted(shipped(namespace), port))
+    namespace = cluster.create(objects.namespace("platform"))
+    cluster.create(objects.namespace("tenants", "someone"))
+    assert (
+        "belongs to the account someone"
+        in cluster.berth("install", "--image=berth:1", "-n", "tenants").failure()
+    )
+    assert "cannot be Berth's namespace" in berth("install", "--image=berth:1", "-n", "a.b").failure(2)
+
+    cluster.berth("install", "--image=berth:1", "-n", "platform").must()
+
+    cluster.berth("status").must()
+    kept = use_berth(cluster)
+    assert cluster.berth("install", "--image=berth:1", "-ojson").json()["namespace"] == "platform"
+    assert (
+        "Berth is installed in platform"
+        in cluster.berth("install", "--image=berth:1", "-n", "other").failure()
+    )
+    cluster.berth("uninstall").must()
+    assert_nothing_is_left(cluster, kept)
+    cluster.berth("uninstall", "--purge").must()
+    becomes(lambda: cluster.list("CustomResourceDefinition"), [])
+    assert cluster.reread(namespace) == namespace

@@ -1,0 +1,194 @@
+"""Upgrading from the previous release while it is in use."""
+
+import json
+import shlex
+import sys
+
+import pytest
+import yaml
+from kubernetes.utils import parse_quantity
+
+from tests.harness import objects
+from tests.harness.cluster import ROOT, run
+from tests.harness.load import Churn, peak
+from tests.harness.local_node import empty_cluster
+from tests.harness.objects import LIMIT, PARKED, pod, small
+from tests.harness.waiting import becomes, eventually
+from webhook.install import install
+from webhook.install.manifests import pod_spec, settings_of
+from webhook.runtime.shipped import shipped
+from webhook.sandbox.control_plane import free_ports
+
+pytestmark = pytest.mark.faults
+
+PREVIOUS_RELEASE = "fb27386"
+# CHANGELOG.md has the upgrade step.
+MOVED_FLAGS = {f"serve admission --{flag}" for flag in ("usage-interval", "alert-threshold", "kubelet-ca")}
+LIST_FLAGS = """
+import typer
+from webhook.cli.main import app
+
+def walk(command, words):
+    for parameter in command.params:
+        for flag in (*parameter.opts, *parameter.secondary_opts):
+            if flag.startswith("-"):
+                print(*words, flag)
+    for name in list(getattr(command, "commands", ())):
+        walk(command.resolve_command(typer.Context(command), [name])[1], [*words, name])
+
+walk(typer.main.get_command(app), [])
+"""
+# The commands in the previous release's docs that have JSON output, and those that do not.
+QUERIES = """
+account list
+account get acme
+check --account acme --cpu 1 --memory 2Gi --disk 10Gi
+check -f {folder}/deployment.yaml
+check --offline -f {folder}/setup.yaml -f {folder}/deployment.yaml
+explain server -n acme
+explain account/acme
+limit get small
+limit list
+refusals -A
+report --account acme
+resource snapshot --holders --waiters
+status
+usage history server -n acme
+usage show server -n acme -c main
+usage show --account acme
+"""
+CHANGES = """
+account create other --plan pro --namespace other-prod --namespace other-test
+account update acme --override total.cpu=6
+account update acme --mode enforce --dry-run
+limit create gpu --cpu 2 --memory 4Gi --node-selector gpu=true --resource seat=1
+limit update gpu --cpu 1
+limit delete gpu
+resource set --floating licences seat=10,outside=4 --ttl 5m
+resource set --host node001 gpu=4 swap=16Gi
+report --html {folder}/report.html
+enforcement observe
+enforcement off
+enforcement on
+uninstall
+"""
+
+
+@pytest.fixture(scope="module")
+def previous(tmp_path_factory):
+    """Its checkout."""
+    folder = tmp_path_factory.mktemp("previous")
+    run(["git", "-C", ROOT, "archive", "--output", folder / "source.tar", PREVIOUS_RELEASE]).must()
+    run(["tar", "-xf", folder / "source.tar", "-C", folder]).must()
+    return folder
+
+
+def python(checkout, *arguments, **options):
+    return run([sys.executable, "-P", *arguments], PYTHONPATH=str(checkout), **options)
+
+
+def lines(commands, folder):
+    return [
+        shlex.split(line.format(folder=shlex.quote(str(folder)))) for line in commands.strip().splitlines()
+    ]
+
+
+def fields(value, path=""):
+    """Every field of a JSON answer that has a value."""
+    if isinstance(value, dict):
+        return {found for key, item in value.items() for found in fields(item, f"{path}.{key}")}
+    if isinstance(value, list):
+        return {found for item in value for found in fields(item, f"{path}[]")}
+    return set() if value is None else {path}
+
+
+def stored(cluster):
+    """What users made, and the certificates, without what servers write beside it."""
+    kinds = [("Plan",), ("Account",), ("ResourceSet",), ("PodUsage",), ("Secret", "berth-system")]
+    items = [item for kind in kinds for item in cluster.list(*kind)]
+    items += [cluster.get("ConfigMap", name, "berth-system") for name in ("resource-limit-small", "rl-old")]
+    return {
+        item["metadata"]["uid"]: {key: item[key] for key in item.keys() - {"metadata", "status"}}
+        for item in items
+    }
+
+
+def cpu(pod):
+    return {"cpu": parse_quantity(pod["spec"]["containers"][0]["resources"]["limits"]["cpu"])}
+
+
+def test_every_command_and_flag_is_still_there(previous):
+    before, now = (set(python(each, "-c", LIST_FLAGS).must().splitlines()) for each in (previous, ROOT))
+
+    assert "limit create --cpu" in before
+    assert before - now == MOVED_FLAGS
+
+
+def fill(cluster, old_berth, folder):
+    """One of each thing that the previous release stores, made through it."""
+    team = objects.plan("team", total={"cpu": "4", "berth.mcp/*": 0, "berth.mcp/seat": 2, "pods": 20})
+    cluster.create(team)
+    cluster.create(objects.orchestrator_limit("old"))
+    old_berth("limit", "create", "small", "--cpu=250m", "--memory=256Mi").must()
+    old_berth("account", "create", "acme", "--plan=team", "--namespace=acme", "--override=total.cpu=5").must()
+    old_berth("resource", "set", "--floating=licences", "seat=1").must()
+    old_berth("resource", "set", "--host=node001", "gpu=2").must()
+    eventually(lambda: cluster.get("ServiceAccount", "default", "acme"))
+    asking = objects.container(asks={"seat": 1})
+    holder = cluster.running(cluster.create(pod("acme", asking, name="server", labels={LIMIT: "small"})))
+    waiter = cluster.create(pod("acme", small(asks={"seat": 1})))
+    cluster.parked(waiter)
+    old_berth("usage", "record", "server", "-n", "acme", "-c", "main", "--cpu=100m", "--memory=64Mi").must()
+    (folder / "setup.yaml").write_text(
+        yaml.safe_dump_all([team, objects.account("acme", "team"), objects.namespace("acme", "acme")])
+    )
+    (folder / "deployment.yaml").write_text(json.dumps(objects.workload("Deployment", "acme", small())))
+    return holder, waiter
+
+
+def test_an_installation_in_use_is_upgraded(previous, tmp_path, monkeypatch):
+    with empty_cluster(tmp_path, {"berth:old": previous, "berth:new": ROOT}) as node:
+        cluster, port = node.cluster, free_ports(1)[0]
+        monkeypatch.setattr(install, "shipped", lambda namespace: node.adapted(shipped(namespace), port))
+        for file in set((previous / "manifests").glob("*.yaml")) - {
+            previous / "manifests" / "kustomization.yaml"
+        }:
+            file.write_text(
+                yaml.safe_dump_all(node.adapted(list(yaml.safe_load_all(file.read_text())), port))
+            )
+
+        def old_berth(*arguments):
+            return python(previous, "-m", "webhook", *arguments, kubeconfig=cluster.kubeconfig)
+
+        settings = {"BERTH_USAGE_INTERVAL": "1h", "BERTH_ALERT_THRESHOLD": "90"}
+        old_berth(
+            "install", "--image=berth:old", *(f"--set={key}={value}" for key, value in settings.items())
+        ).must()
+        holder, waiter = fill(cluster, old_berth, tmp_path)
+        busy = cluster.capped(cpu="200m")
+        queries = lines(QUERIES, tmp_path)
+        answers = [old_berth(*query, "-ojson").json() for query in queries]
+        before = stored(cluster)
+
+        churn = Churn(cluster, busy.namespaces)
+        with cluster.watching("Pod", busy.namespace) as events, churn.running(workers=2):
+            said = cluster.berth("install", "--image=berth:new", "--timeout=2m").must()
+
+        assert set(churn.codes) <= {201, 403, 429}, churn.failures[-3:]
+        assert peak(events, cpu)["cpu"] <= parse_quantity("200m")
+        assert stored(cluster) == before
+        assert "Note: the Plan free lacks " in said
+        [controller] = pod_spec(cluster.get("Deployment", "berth-controller", "berth-system"))["containers"]
+        assert settings.items() <= settings_of(controller).items()
+        for query, answer in zip(queries, answers, strict=True):
+            assert fields(answer) - fields(cluster.berth(*query, "-ojson").json()) == set(), query
+            cluster.berth(*query).must()
+
+        # The seat that the previous release granted is still held, and is handed on.
+        assert cluster.node_of(waiter) is None
+        cluster.remove(holder)
+        cluster.placed(waiter)
+        becomes(lambda: cluster.get("Account", "acme")["status"]["used"].get("pods"), "1")
+        assert "Insufficient CPU" in cluster.post(pod("acme", small(cpu="5"), **PARKED)).refusal()
+        for command in lines(CHANGES, tmp_path):
+            cluster.berth(*command).must()
