@@ -84,10 +84,12 @@ kind-up: setup image ## Create the three-node kind cluster `berth`, and install 
 	mkdir -p .kind
 	kind get clusters | grep -qx berth || kind create cluster --name berth --config tests/kind.yaml --kubeconfig .kind/kubeconfig --wait 5m
 	kind export kubeconfig --name berth --kubeconfig .kind/kubeconfig
-	kind load docker-image --name berth $(IMAGE)
+	kubectl --kubeconfig .kind/kubeconfig get csr -o name | xargs -r kubectl --kubeconfig .kind/kubeconfig certificate approve
+	docker build --tag berth-test-mcp:1 tests/kubelet/mcp
+	kind load docker-image --name berth $(IMAGE) berth-test-mcp:1
 	$(BIN)/berth install --kubeconfig .kind/kubeconfig --image $(IMAGE)
 
-kind-test: setup ## Run the portable tests on that cluster, or on TEST_CLUSTER=KUBECONFIG_FILE
+kind-test: setup ## Run the portable and real-kubelet tests on that cluster, or on TEST_CLUSTER=KUBECONFIG_FILE
 	@test -f '$(TEST_CLUSTER)' || { echo 'No $(TEST_CLUSTER): run make kind-up, or name a kubeconfig in TEST_CLUSTER' >&2; exit 2; }
 	$(BIN)/pytest '--test-cluster=$(TEST_CLUSTER)' $(ARGS)
 

@@ -24,11 +24,13 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """The other tests control processes, add fake nodes, or change settings for the whole cluster."""
+    """Tests that are not portable control processes, add fake nodes, or change the whole cluster."""
     if config.getoption("--test-cluster"):
         others = [each for each in items if not each.get_closest_marker("portable")]
-        config.hook.pytest_deselected(items=others)
-        items[:] = [each for each in items if each.get_closest_marker("portable")]
+    else:
+        others = [each for each in items if each.get_closest_marker("kubelet")]
+    config.hook.pytest_deselected(items=others)
+    items[:] = [each for each in items if each not in others]
 
 
 @pytest.fixture(scope="session")

@@ -4,3 +4,8 @@ nodes:
   - role: control-plane
   - role: worker
   - role: worker
+# Kubelets get certificates from the cluster's CA, without which Berth does not read their disk use.
+kubeadmConfigPatches:
+  - |
+    kind: KubeletConfiguration
+    serverTLSBootstrap: true

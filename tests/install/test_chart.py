@@ -48,7 +48,7 @@ def comparable(manifests):
     found = {}
     for manifest in manifests:
         annotations = manifest["metadata"].pop("annotations", {})
-        if manifest["kind"] == "Plan" or manifest["kind"].startswith("ValidatingAdmissionPolicy"):
+        if manifest["kind"].startswith(("Plan", "ValidatingAdmissionPolicy", "FlowSchema", "PriorityLevel")):
             # Kustomize does not know that these have no namespace. The API server ignores it.
             manifest["metadata"].pop("namespace", None)
         if manifest["kind"] != "Namespace" and manifest["metadata"]["name"] != "berth-uninstall":

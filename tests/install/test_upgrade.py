@@ -66,6 +66,7 @@ limit update gpu --cpu 1
 limit delete gpu
 resource set --floating licences seat=10,outside=4 --ttl 5m
 resource set --host node001 gpu=4 swap=16Gi
+usage record -f {folder}/sample.json
 report --html {folder}/report.html
 enforcement observe
 enforcement off
@@ -138,7 +139,9 @@ def fill(cluster, old_berth, folder):
     holder = cluster.running(cluster.create(pod("acme", asking, name="server", labels={LIMIT: "small"})))
     waiter = cluster.create(pod("acme", small(asks={"seat": 1})))
     cluster.parked(waiter)
-    old_berth("usage", "record", "server", "-n", "acme", "-c", "main", "--cpu=100m", "--memory=64Mi").must()
+    sample = {"containerId": "acme/server/main", "cpuUsageMilicores": 100, "memoryUsageBytes": 1 << 26}
+    (folder / "sample.json").write_text(json.dumps(sample | {"accountId": "acme"}))
+    old_berth("usage", "record", "-f", folder / "sample.json").must()
     (folder / "setup.yaml").write_text(
         yaml.safe_dump_all([team, objects.account("acme", "team"), objects.namespace("acme", "acme")])
     )

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
+import shlex
 import sys
 
 import pytest
@@ -33,6 +34,9 @@ def outside(tmp_path_factory):
             ROOT / "requirements.lock",
         ]
     ).must()
+    [pruning] = re.findall(r"^RUN find /opt/berth (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    run(["find", folder, *shlex.split(pruning)]).must()
+    assert not list(folder.rglob("v1_pod.py"))
     return folder
 
 

@@ -78,7 +78,7 @@ async def check_running_pods(client: Client, manifests: Sequence[Manifest]) -> N
     overlay = Overlay(client, in_bulk=True)
     for plan in filter(is_plan, manifests):
         if not await overlay.get(kinds.PLANS, key_of(plan).name):
-            overlay.put(kinds.PLANS, Plan.model_validate(plan))
+            overlay.put(kinds.PLANS, Plan.model_validate(plan | {"metadata": {"name": key_of(plan).name}}))
     variables = admission_settings(manifests)
     shared = checked(SHARED_NAMESPACES.read, variables) or None
     settings = Settings.of(client.system_namespace, shared, checked(SCHEDULER_NAME.read, variables))
