@@ -32,7 +32,8 @@ def peak(events, weigh):
     for event in events:
         uid = event["object"]["metadata"]["uid"]
         totals.subtract(held.pop(uid, {}))
-        if event["type"] != "DELETED":
+        # A pod with no grace period stops counting when it is marked, a moment before it is removed.
+        if event["type"] != "DELETED" and event["object"]["metadata"].get("deletionGracePeriodSeconds") != 0:
             held[uid] = weigh(event["object"])
             totals.update(held[uid])
         highest |= totals

@@ -20,12 +20,14 @@ import requests
 import yaml
 
 from tests.harness.cluster import ROOT, Cluster, environment
-from tests.harness.sandbox import is_ready
+from tests.harness.sandbox import answers
 from tests.harness.waiting import eventually
 from webhook.sandbox.binaries import check_folder, fetch_control_plane
 from webhook.sandbox.control_plane import ControlPlane
 from webhook.sandbox.kubelet import node_manifest
 from webhook.sandbox.processes import loopback_socket, port_of
+
+READY = ("Running", True, True)
 
 
 def control_plane_programs():
@@ -60,6 +62,7 @@ class _Pod:
         self.reported, self.is_stopping = None, False
         metadata, spec = pod["metadata"], pod["spec"]
         self.labels, self.log = metadata.get("labels", {}), node.folder / f"{metadata['name']}.log"
+        self.is_berths = self.labels.get("app.kubernetes.io/part-of") == "berth"
         for container in spec["containers"]:
             if source := node.images.get(container["image"]):
                 kubeconfig = node.cluster.kubeconfig_for(spec["serviceAccountName"], metadata["namespace"])
@@ -100,12 +103,16 @@ class _Pod:
         self.processes.append(_start(command, self.log))
 
     def state(self):
-        """Its phase, and whether it is ready."""
+        """Its phase, and whether it has started and is ready."""
         codes = [process.poll() for process in self.processes]
         if codes and None not in codes:
-            return "Failed" if any(codes) else "Succeeded", False
-        was_ready = self.reported == ("Running", True)
-        return "Running", was_ready or not self.health or is_ready(self.health)
+            return "Failed" if any(codes) else "Succeeded", False, False
+        if self.reported == READY or not (self.health or self.is_berths):
+            return READY
+        if not self.health:
+            return "Pending", False, False  # As when an image cannot be pulled.
+        has_started = (self.reported and self.reported[1]) or answers(f"{self.health}/healthz")
+        return "Running", has_started, has_started and answers(f"{self.health}/readyz")
 
     def stop(self):
         """Whether it has stopped."""
@@ -146,9 +153,14 @@ class LocalNode:
         if uid not in self._pods:
             self._pods[uid] = _Pod(self, pod)
         local = self._pods[uid]
-        phase, ready = state = local.state()
+        phase, started, ready = state = local.state()
         conditions = [{"type": "Ready", "status": str(ready)}]
-        status = {"status": {"phase": phase, "conditions": conditions}}
+        containers = [
+            {"name": each["name"], "image": each["image"], "imageID": "", "restartCount": 0}
+            | {"started": started, "ready": ready}
+            for each in pod["spec"]["containers"]
+        ]
+        status = {"status": {"phase": phase, "conditions": conditions, "containerStatuses": containers}}
         if state != local.reported and self.cluster.patch(pod, status, "status", "strategic-merge").ok:
             local.reported = state
 
@@ -157,9 +169,7 @@ class LocalNode:
         ports = [
             pod.port
             for pod in list(self._pods.values())
-            if selector.items() <= pod.labels.items()
-            and pod.reported == ("Running", True)
-            and not pod.is_stopping
+            if selector.items() <= pod.labels.items() and pod.reported == READY and not pod.is_stopping
         ]
         with caller, suppress(OSError):
             if ports:

@@ -31,9 +31,9 @@ def get_from(address, url):
         return reply.status, reply.read().decode()
 
 
-def is_ready(health_url):
+def answers(url):
     try:
-        return get(f"{health_url}/readyz", timeout=1).ok
+        return get(url, timeout=1).ok
     except requests.RequestException:
         return False
 
@@ -41,6 +41,10 @@ def is_ready(health_url):
 def peak_mib(pid):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
+
+
+def is_ready(health_url):
+    return answers(f"{health_url}/readyz")
 
 
 def samples(health_url):

@@ -105,7 +105,7 @@ def fields(value, path=""):
 
 def stored(cluster):
     """What users made, and the certificates, without what servers write beside it."""
-    kinds = [("Plan",), ("Account",), ("ResourceSet",), ("PodUsage",), ("Secret", "berth-system")]
+    kinds = [("Plan",), ("Account",), ("ResourceSet",), ("Secret", "berth-system")]
     items = [item for kind in kinds for item in cluster.list(*kind)]
     items += [cluster.get("ConfigMap", name, "berth-system") for name in ("resource-limit-small", "rl-old")]
     return {
@@ -173,6 +173,11 @@ def test_an_installation_in_use_is_upgraded(previous, tmp_path, monkeypatch):
         answers = [old_berth(*query, "-ojson").json() for query in queries]
         before = stored(cluster)
 
+        # An image that does not start leaves the previous release serving.
+        stuck = cluster.berth("install", "--image=berth:mistyped", "--timeout=2s").failure()
+        assert "The earlier release is still serving" in stuck
+        cluster.remove(cluster.create(pod(busy.namespace, small(), **PARKED)))
+
         churn = Churn(cluster, busy.namespaces)
         with cluster.watching("Pod", busy.namespace) as events, churn.running(workers=2):
             said = cluster.berth("install", "--image=berth:new", "--timeout=2m").must()
@@ -184,7 +189,10 @@ def test_an_installation_in_use_is_upgraded(previous, tmp_path, monkeypatch):
         [controller] = pod_spec(cluster.get("Deployment", "berth-controller", "berth-system"))["containers"]
         assert settings.items() <= settings_of(controller).items()
         for query, answer in zip(queries, answers, strict=True):
-            assert fields(answer) - fields(cluster.berth(*query, "-ojson").json()) == set(), query
+            now = cluster.berth(*query, "-ojson").json()
+            assert fields(answer) - fields(now) == set(), query
+            if query[:2] in (["usage", "history"], ["limit", "get"]):
+                assert now == answer
             cluster.berth(*query).must()
 
         # The seat that the previous release granted is still held, and is handed on.

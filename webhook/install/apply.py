@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import Any
 
 from webhook.admission.certificates import read_certificates
 from webhook.cluster import kinds
@@ -11,6 +12,7 @@ from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import Kind
 from webhook.install.discovery import Discovery
 from webhook.install.enforcement import Enforcement, store_mode, switch_webhooks
+from webhook.install.handover import grants_by_status, successor_fault
 from webhook.install.inventory import add_to_inventory
 from webhook.install.live import definition_fault, read_manifest, until_clear
 from webhook.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, admission_settings, key_of, name_of
@@ -22,9 +24,6 @@ from webhook.model.errors import Refused
 from webhook.model.names import API_VERSION, TLS_SECRET
 
 Located = tuple[Kind[Object], Manifest]
-
-# Release 0.1 grants by writing these, and knows no journal. It and a new replica would grant the same room.
-_GRANTING_RIGHTS = frozenset({"accounts/status", "resourcesets/status"})
 
 
 def is_plan(manifest: Manifest) -> bool:
@@ -41,14 +40,20 @@ async def _locate(discovery: Discovery, manifest: Manifest) -> Located:
     )
 
 
-async def _with_earlier_rules(client: Client, kind: Kind[Object], role: Manifest) -> Manifest:
+async def _earlier_rules(client: Client, kind: Kind[Object], role: Manifest) -> list[dict[str, Any]]:
     earlier = await read_manifest(client, kind, key_of(role)) or {}
-    dropped = [
-        rule
-        for rule in earlier.get("rules") or ()
-        if rule not in role["rules"] and _GRANTING_RIGHTS.isdisjoint(rule.get("resources", ()))
-    ]
-    return role | {"rules": [*role["rules"], *dropped]}
+    return earlier.get("rules") or []
+
+
+async def _widen_roles(client: Client, roles: Sequence[Located]) -> None:
+    """The old replicas serve until the new ones are ready, so they keep their rights until then.
+
+    ClusterRoles go first: they take the old way of granting away before a Role gives the new one.
+    """
+    for kind, role in sorted(roles, key=lambda located: located[0].kind):
+        earlier = await _earlier_rules(client, kind, role)
+        kept = [rule for rule in earlier if rule not in role["rules"] and not grants_by_status(rule)]
+        await client.apply(kind, role | {"rules": [*role["rules"], *kept]})
 
 
 async def _apply(client: Client, kind: Kind[Object], manifest: Manifest) -> None:
@@ -105,9 +110,9 @@ async def apply_in_order(
     for kind, manifest in namespaces:
         await client.apply(kind, manifest)
     await add_to_inventory(client, [manifest for _, manifest in (*namespaces, *roles, *built_in, *custom)])
-    # The old replicas serve until the new ones are ready, so they keep their other rights till then.
-    for kind, role in roles:
-        await client.apply(kind, await _with_earlier_rules(client, kind, role))
+    is_handover = any([any(map(grants_by_status, await _earlier_rules(client, *role))) for role in roles])
+    if not is_handover:
+        await _widen_roles(client, roles)
     for kind, manifest in built_in:
         await client.apply(kind, manifest)
     for manifest in manifests:
@@ -118,6 +123,9 @@ async def apply_in_order(
     await store_mode(client, mode)
 
     progress("Waiting for Berth to be ready")
+    if is_handover:
+        await until_clear("the new release", partial(successor_fault, client), seconds)
+        await _widen_roles(client, roles)
     await start()
     for kind, role in roles:
         await client.apply(kind, role)

@@ -139,7 +139,7 @@ async def uninstall(client: Client, progress: Callable[[str], None], *, purge: b
     released = await remove_leftovers(client)
 
     if purge:
-        progress("Removing Plans, Accounts, ResourceSets, usage and the namespace")
+        progress("Removing Plans, Accounts, ResourceSets, Statements, usage and the namespace")
         # A namespace or a volume that came with the operator's manifests may hold what is none of Berth's.
         names = set(map(name_of, own))
         others = [each for each in data if each["kind"] in _CONTAINERS and name_of(each) not in names]

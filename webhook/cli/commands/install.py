@@ -130,7 +130,9 @@ def _print_installation(result: installer.Installation) -> None:
 
 def _print_uninstallation(result: uninstaller.Uninstallation) -> None:
     if not result.purged:
-        say("Berth is uninstalled; your Plans, Accounts, ResourceSets and ResourceLimits are kept")
+        say(
+            "Berth is uninstalled; your Plans, Accounts, ResourceSets, ResourceLimits and Statements are kept"
+        )
     elif result.kept:
         say(f"Berth is uninstalled; from your own manifests, these are kept: {', '.join(result.kept)}")
     else:
@@ -146,7 +148,7 @@ async def uninstall(
         bool,
         Option(
             "--purge",
-            help="Also delete Plans, Accounts, ResourceSets, usage, and the namespace if Berth made it.",
+            help="Also delete Berth's CRDs with their objects, and the namespace if Berth made it.",
         ),
     ] = False,
     leftovers: Annotated[
@@ -158,7 +160,7 @@ async def uninstall(
     ] = False,
     output: Output = None,
 ) -> None:
-    """Remove Berth. Your Plans, Accounts, ResourceSets and ResourceLimits stay, unless --purge."""
+    """Remove Berth. Your Plans, Accounts, ResourceSets, ResourceLimits and Statements stay, unless --purge."""
     if purge and leftovers:
         raise BadInput("give --purge or --leftovers, not both")
     with _progress_aside(output):
