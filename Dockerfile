@@ -9,13 +9,15 @@ COPY manifests /src/manifests
 COPY berth /src/berth
 COPY webhook /src/webhook
 RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-compile --no-deps /src
+# A read-only root cannot keep bytecode, so without this each start would compile all that it imports.
+# Bytecode that is checked by file times goes stale when a builder or a registry rewrites them.
+RUN python -m compileall -q --invalidation-mode unchecked-hash -x '/tests?/' /opt/berth/lib
 
 FROM python:3.13-slim
+# The base image has none for the standard library either.
+RUN python -m compileall -q -f --invalidation-mode unchecked-hash -x '/(tests?|site-packages)/' \
+    "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/berth /opt/berth
-# The base image has no bytecode, and a read-only root cannot keep any, so each start would compile all that it
-# imports. Bytecode that is checked by file times goes stale when a builder or a registry rewrites them.
-RUN python -m compileall -q -f --invalidation-mode unchecked-hash -x '/tests?/' \
-    "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" /opt/berth/lib
 ENV PATH=/opt/berth/bin:$PATH PYTHONUNBUFFERED=1
 # A number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532

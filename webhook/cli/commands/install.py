@@ -160,7 +160,7 @@ async def uninstall(
     ] = False,
     output: Output = None,
 ) -> None:
-    """Remove Berth. Your Plans, Accounts, ResourceSets, ResourceLimits and Statements stay, unless --purge."""
+    """Remove Berth. Without --purge, Plans, Accounts, ResourceSets, ResourceLimits and Statements stay."""
     if purge and leftovers:
         raise BadInput("give --purge or --leftovers, not both")
     with _progress_aside(output):
