@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from tools import chart, relocation, values_schema
+from tools import chart, commands, relocation, values_schema
 from tools.sources import ROOT
 
 __all__ = ["ROOT", "generated_files", "stale_files"]
@@ -16,6 +16,7 @@ def generated_files() -> dict[Path, str]:
     return {
         **{TEMPLATES / name: text for name, text in chart.templates().items()},
         CHART / "values.schema.json": values_schema.render(),
+        ROOT / "docs" / "commands.md": commands.render(),
         ROOT / "manifests" / "relocate" / "replacements.yaml": relocation.render(),
     }
 

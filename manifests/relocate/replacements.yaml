@@ -30,13 +30,25 @@ replacements:
     fieldPaths: [spec.rules.0.subjects.1.serviceAccount.namespace]
   - select: {kind: FlowSchema, name: berth}
     fieldPaths: [spec.rules.0.subjects.2.serviceAccount.namespace]
+  - select: {kind: ValidatingAdmissionPolicy, name: berth-replacements-only}
+    fieldPaths: [spec.matchConditions.0.expression]
+    options: {delimiter: ':', index: 2}
+  - select: {kind: ValidatingAdmissionPolicy, name: berth-replacements-only}
+    fieldPaths: [spec.validations.0.expression]
+    options: {delimiter: '''', index: 5}
   - select: {kind: ValidatingAdmissionPolicy, name: berth-finalizers-only}
+    fieldPaths: [spec.matchConditions.0.expression]
+    options: {delimiter: ':', index: 2}
+  - select: {kind: ValidatingAdmissionPolicy, name: berth-opened-accounts-only}
     fieldPaths: [spec.matchConditions.0.expression]
     options: {delimiter: ':', index: 2}
   - select: {kind: ValidatingAdmissionPolicy, name: berth-own-leases}
     fieldPaths: ['spec.matchConstraints.namespaceSelector.matchLabels.[kubernetes.io/metadata.name]']
   - select: {kind: ValidatingAdmissionPolicy, name: berth-own-leases}
     fieldPaths: [spec.validations.0.expression]
+    options: {delimiter: ':', index: 2}
+  - select: {kind: ValidatingAdmissionPolicy, name: berth-preemption-only}
+    fieldPaths: [spec.matchConditions.0.expression]
     options: {delimiter: ':', index: 2}
   - select: {kind: Deployment, name: berth-admission}
     fieldPaths: ['spec.template.spec.containers.[name=admission].env.[name=BERTH_NAMESPACE].value']
@@ -63,6 +75,10 @@ replacements:
     fieldPaths: ['webhooks.[name=other-pods.berth.mcp].clientConfig.service.namespace']
   - select: {kind: ValidatingWebhookConfiguration, name: berth}
     fieldPaths: ['webhooks.[name=other-pods.berth.mcp].namespaceSelector.matchExpressions.1.values.1']
+  - select: {kind: ValidatingWebhookConfiguration, name: berth}
+    fieldPaths: ['webhooks.[name=account-claims.berth.mcp].clientConfig.service.namespace']
+  - select: {kind: ValidatingWebhookConfiguration, name: berth}
+    fieldPaths: ['webhooks.[name=account-claims.berth.mcp].namespaceSelector.matchExpressions.1.values.1']
   - select: {kind: ValidatingWebhookConfiguration, name: berth}
     fieldPaths: ['webhooks.[name=resource-sets.berth.mcp].clientConfig.service.namespace']
   - select: {kind: ValidatingWebhookConfiguration, name: berth}

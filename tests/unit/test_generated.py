@@ -4,6 +4,7 @@ import tomllib
 
 import yaml
 
+from tools.commands import commands
 from tools.generated import CHART, ROOT, generated_files, stale_files
 from webhook.install.manifests import SERVERS, find, server_container
 from webhook.runtime.shipped import shipped
@@ -11,6 +12,12 @@ from webhook.runtime.shipped import shipped
 
 def test_generated_files_match_their_sources():
     assert stale_files(generated_files()) == [], "run make generate"
+
+
+def test_every_flag_and_argument_has_help():
+    assert [
+        f"{words} {parameter.name}" for words, command in commands() for parameter in command.params if not parameter.help
+    ] == []
 
 
 def test_the_package_the_chart_and_the_images_have_one_version():

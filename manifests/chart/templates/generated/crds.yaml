@@ -87,7 +87,7 @@ spec:
                       - true
                       - false
               total:
-                description: 'Caps on the sum over an account''s pods: cpu, memory, disk, pods, berth.mcp/NAME, and berth.mcp/* for each name not listed. What is left out has no cap.'
+                description: 'Caps on the sum over an account''s pods and claims: cpu, memory, disk, storage, pods, berth.mcp/NAME, and berth.mcp/* for each name not listed. What is left out has no cap.'
                 type: object
                 maxProperties: 256
                 additionalProperties:
@@ -189,6 +189,20 @@ spec:
                       enum:
                       - true
                       - false
+              surge:
+                description: Room beyond the totals, for pods that replace a terminating pod or one of an earlier revision.
+                type: object
+                properties:
+                  pods:
+                    description: How many replacements may be over the plan at a time. Unless given, none.
+                    type: integer
+                    minimum: 0
+                    maximum: 32
+                  seconds:
+                    description: How long each may be, before Berth deletes it. Unless given, 600.
+                    type: integer
+                    minimum: 1
+                    maximum: 86400
               maxPriority:
                 description: The highest priority that a pod may have. The cluster's default PriorityClass is always allowed.
                 type: integer
@@ -347,7 +361,7 @@ spec:
                           - true
                           - false
                   total:
-                    description: 'Caps on the sum over an account''s pods: cpu, memory, disk, pods, berth.mcp/NAME, and berth.mcp/* for each name not listed. What is left out has no cap.'
+                    description: 'Caps on the sum over an account''s pods and claims: cpu, memory, disk, storage, pods, berth.mcp/NAME, and berth.mcp/* for each name not listed. What is left out has no cap.'
                     type: object
                     maxProperties: 256
                     additionalProperties:
@@ -449,6 +463,20 @@ spec:
                           enum:
                           - true
                           - false
+                  surge:
+                    description: Room beyond the totals, for pods that replace a terminating pod or one of an earlier revision.
+                    type: object
+                    properties:
+                      pods:
+                        description: How many replacements may be over the plan at a time. Unless given, none.
+                        type: integer
+                        minimum: 0
+                        maximum: 32
+                      seconds:
+                        description: How long each may be, before Berth deletes it. Unless given, 600.
+                        type: integer
+                        minimum: 1
+                        maximum: 86400
                   maxPriority:
                     description: The highest priority that a pod may have. The cluster's default PriorityClass is always allowed.
                     type: integer

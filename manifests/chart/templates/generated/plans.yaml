@@ -17,7 +17,11 @@ spec:
     cpu: 500m
     memory: 512Mi
     disk: 5Gi
+    storage: 5Gi
     berth.mcp/*: '0'
+  surge:
+    pods: 1
+    seconds: 600
   maxPriority: 0
 {{- end }}
 {{- if and .Values.plans.enabled (not (include "berth.planExists" "pro")) }}
@@ -38,6 +42,10 @@ spec:
     cpu: '4'
     memory: 8Gi
     disk: 100Gi
+    storage: 100Gi
+  surge:
+    pods: 1
+    seconds: 600
   maxPriority: 1000
 {{- end }}
 {{- if and .Values.plans.enabled (not (include "berth.planExists" "enterprise")) }}
@@ -58,5 +66,9 @@ spec:
     cpu: '64'
     memory: 256Gi
     disk: 5000Gi
+    storage: 5000Gi
+  surge:
+    pods: 4
+    seconds: 600
   maxPriority: 1000000
 {{- end }}

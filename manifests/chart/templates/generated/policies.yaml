@@ -102,7 +102,7 @@ spec:
     expression: '!(''system:nodes'' in request.userInfo.groups)'
   validations:
   - expression: |-
-      ['phase', 'podIP', 'podIPs', 'containerStatuses', 'initContainerStatuses'].all(field,
+      ['phase', 'podIP', 'podIPs', 'resources', 'containerStatuses', 'initContainerStatuses'].all(field,
         dyn(object.status)[?field] == dyn(oldObject.status)[?field]) ||
       ['update', 'patch'].exists(verb,
         authorizer.group('').resource('pods').subresource('status').check(verb).allowed())
@@ -115,6 +115,83 @@ metadata:
   name: berth-pod-status
 spec:
   policyName: berth-pod-status
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-claim-status
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: berth.mcp/account
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - persistentvolumeclaims/status
+  matchConditions:
+  - name: not-a-kubelet
+    expression: '!(''system:nodes'' in request.userInfo.groups)'
+  validations:
+  - expression: |-
+      ['phase', 'capacity', 'allocatedResources'].all(field,
+        dyn(object.status)[?field] == dyn(oldObject.status)[?field]) ||
+      ['update', 'patch'].exists(verb,
+        authorizer.group('').resource('persistentvolumeclaims').subresource('status').check(verb).allowed())
+    reason: Forbidden
+    message: only a kubelet or a cluster-wide controller may change this part of the status of an account's claim
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-claim-status
+spec:
+  policyName: berth-claim-status
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-replacements-only
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - DELETE
+      resources:
+      - pods
+  matchConditions:
+  - name: deleted-by-the-controller
+    expression: 'request.userInfo.username == ''system:serviceaccount:{{ .Release.Namespace }}:berth-controller'''
+  validations:
+  - expression: |-
+      namespaceObject.metadata.?labels[?'berth.mcp/account'].hasValue() &&
+      !(request.namespace in ['kube-system', '{{ .Release.Namespace }}']) &&
+      dyn(request.options).?preconditions.?uid.hasValue()
+    reason: Forbidden
+    message: Berth's controller may delete only a pod of an account, named by its UID
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-replacements-only
+spec:
+  policyName: berth-replacements-only
   validationActions:
   - Deny
 ---
@@ -140,10 +217,10 @@ spec:
   - name: unknown
     expression: |-
       dyn(object.spec).?overrides.orValue(dyn(object.spec)).?total.orValue({}).filter(key, !key.matches(
-        '^(cpu|memory|disk|pods|berth[.]mcp/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$'))
+        '^(cpu|memory|disk|storage|pods|berth[.]mcp/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$'))
   validations:
   - expression: size(variables.unknown) == 0
-    messageExpression: '''total cannot cap '' + string(variables.unknown[0]) + '': use cpu, memory, disk, pods, berth.mcp/NAME or berth.mcp/*'''
+    messageExpression: '''total cannot cap '' + string(variables.unknown[0]) + '': use cpu, memory, disk, storage, pods, berth.mcp/NAME or berth.mcp/*'''
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -241,6 +318,41 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: berth-opened-accounts-only
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - berth.mcp
+      apiVersions:
+      - v1
+      operations:
+      - DELETE
+      resources:
+      - accounts
+  matchConditions:
+  - name: deleted-by-admission
+    expression: 'request.userInfo.username == ''system:serviceaccount:{{ .Release.Namespace }}:berth-admission'''
+  validations:
+  - expression: |-
+      oldObject.metadata.?annotations[?'berth.mcp/opened'].hasValue() && oldObject.metadata.generation == 1 &&
+      dyn(oldObject.spec) == {'plan': 'free', 'mode': 'enforce'}
+    reason: Forbidden
+    message: Berth may delete only an Account that it opened, and that nobody has changed
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-opened-accounts-only
+spec:
+  policyName: berth-opened-accounts-only
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: berth-own-leases
 spec:
   failurePolicy: Fail
@@ -267,9 +379,10 @@ spec:
   - expression: |-
       !request.userInfo.username.startsWith('system:serviceaccount:{{ .Release.Namespace }}:berth-') ||
       request.userInfo.username.endsWith(':' + request.name) ||
-      request.name.startsWith('berth-journal-')
+      request.name.startsWith('berth-journal-') ||
+      request.name.startsWith('berth-surge-') && !request.userInfo.username.endsWith(':berth-scheduler')
     reason: Forbidden
-    message: a server of Berth may write only its own Lease and the journals
+    message: a server of Berth may write only its own Lease, the journals and the surge records
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -277,5 +390,43 @@ metadata:
   name: berth-own-leases
 spec:
   policyName: berth-own-leases
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-preemption-only
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - DELETE
+      resources:
+      - pods
+  matchConditions:
+  - name: deleted-by-berths-scheduler
+    expression: 'request.userInfo.username == ''system:serviceaccount:{{ .Release.Namespace }}:berth-scheduler'''
+  validations:
+  - expression: oldObject.spec.?priority.orValue(0) < 1000000000
+    reason: Forbidden
+    message: Berth's scheduler may not delete a pod of Berth's own priority or above
+  - expression: |-
+      oldObject.status.?conditions.orValue([]).exists(condition,
+        condition.type == 'DisruptionTarget' && condition.status == 'True')
+    reason: Forbidden
+    message: Berth's scheduler may delete only a pod that is marked as a DisruptionTarget
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-preemption-only
+spec:
+  policyName: berth-preemption-only
   validationActions:
   - Deny

@@ -16,6 +16,7 @@ rules:
   resources:
   - pods
   - nodes
+  - limitranges
   - resourcequotas
   verbs:
   - list
@@ -43,6 +44,8 @@ rules:
   - persistentvolumeclaims
   verbs:
   - get
+  - list
+  - watch
 - apiGroups:
   - berth.mcp
   resources:
@@ -67,6 +70,7 @@ rules:
   - list
   - watch
   - create
+  - delete
 - apiGroups:
   - admissionregistration.k8s.io
   resources:
@@ -181,6 +185,42 @@ rules:
   - ''
   resources:
   - namespaces
+  - persistentvolumeclaims
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - berth.mcp
+  resources:
+  - accounts
+  - plans
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - get
+  - create
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - delete
+- apiGroups:
+  - ''
+  resources:
+  - pods/status
+  verbs:
+  - patch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
   verbs:
   - list
   - watch
@@ -238,6 +278,16 @@ metadata:
   namespace: '{{ .Release.Namespace }}'
 rules:
 - apiGroups:
+  - ''
+  resources:
+  - configmaps
+  resourceNames:
+  - berth-queue
+  verbs:
+  - list
+  - watch
+  - patch
+- apiGroups:
   - coordination.k8s.io
   resources:
   - leases
@@ -283,9 +333,18 @@ rules:
   - pods
   - nodes
   - namespaces
+  - limitranges
+  - resourcequotas
   verbs:
   - list
   - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - get
+  - delete
 - apiGroups:
   - berth.mcp
   resources:
@@ -340,6 +399,23 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - ''
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - berth.mcp
+  resources:
+  - statements
+  verbs:
+  - get
+  - list
+  - create
+  - update
+  - delete
+- apiGroups:
   - berth.mcp
   resources:
   - podusages
@@ -374,16 +450,13 @@ rules:
   resources:
   - leases
   verbs:
-  - create
-- apiGroups:
-  - coordination.k8s.io
-  resources:
-  - leases
-  resourceNames:
-  - berth-controller
-  verbs:
   - get
+  - list
+  - watch
+  - create
+  - update
   - patch
+  - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -61,6 +61,8 @@ rules:
   resources:
   - pods
   - events
+  - limitranges
+  - resourcequotas
   verbs:
   - get
   - list
@@ -112,6 +114,14 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - berth.mcp
+  resources:
+  - statements
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - ''
   resources:
   - namespaces
@@ -124,6 +134,12 @@ rules:
   - scheduling.k8s.io
   resources:
   - priorityclasses
+  verbs:
+  - get
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterrolebindings
   verbs:
   - get
 - apiGroups:
@@ -144,6 +160,13 @@ rules:
   - get
   - list
 - apiGroups:
+  - ''
+  resources:
+  - limitranges
+  - resourcequotas
+  verbs:
+  - list
+- apiGroups:
   - apps
   resources:
   - deployments
@@ -161,6 +184,20 @@ rules:
   verbs:
   - get
   - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-billing
+rules:
+- apiGroups:
+  - berth.mcp
+  resources:
+  - statements
+  verbs:
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

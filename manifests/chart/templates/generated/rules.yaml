@@ -57,13 +57,20 @@ spec:
       annotations:
         summary: The controller has not collected usage for five minutes, so the alerts below are blind.
         description: Run `berth status`, and check that the pods of `berth-controller` are scraped.
+    - alert: BerthBillsBehind
+      expr: time() - min(berth_statement_through_timestamp_seconds) > 7200 or sum(rate(berth_statement_writes_total{outcome="error"}[5m])) > 0
+      for: 15m
+      labels:
+        severity: warning
+      annotations:
+        summary: Statements are not being written. Pods that end meanwhile may go unbilled.
     - alert: BerthAccountNearQuota
-      expr: max by (account, resource) (berth_account_allocated) / (max by (account, resource) (berth_account_quota) > 0) > 0.8
+      expr: max by (account) (berth_account_allocated / (berth_account_quota > 0)) > 0.8
       for: 15m
       labels:
         severity: info
       annotations:
-        summary: 'The account {{ "{{" }} $labels.account }} has allocated over 80% of its {{ "{{" }} $labels.resource }}.'
+        summary: 'The account {{ "{{" }} $labels.account }} has allocated over 80% of one of its totals.'
     - alert: BerthContainersNearLimit
       expr: max by (account, resource) (berth_container_alerts) > 0
       for: 15m

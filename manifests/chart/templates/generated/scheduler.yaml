@@ -32,6 +32,12 @@ data:
         nodeCacheCapable: true
         ignorable: false # Otherwise a refused bind would be made by the default binder.
 {{- end }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: berth-queue
+  namespace: '{{ .Release.Namespace }}'
 {{- if .Values.scheduler.enabled }}
 ---
 apiVersion: apps/v1

@@ -194,6 +194,51 @@ webhooks:
     resources:
     - pods
     scope: Namespaced
+- name: account-claims.berth.mcp
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: '{{ .Release.Namespace }}'
+      name: berth-admission
+      path: /validate/account-claims
+      {{- if ne (int .Values.admission.servicePort) 443 }}
+      port: {{ .Values.admission.servicePort }}
+      {{- end }}
+    {{- if eq .Values.certificates.source "secret" }}
+    caBundle: {{ b64enc .Values.certificates.ca }}
+    {{- end }}
+  failurePolicy: Fail
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 20
+  namespaceSelector:
+    matchExpressions:
+    - key: berth.mcp/account
+      operator: Exists
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - '{{ .Release.Namespace }}'
+  matchConditions:
+  - name: is-not-made-for-a-pod
+    expression: request.userInfo.username != 'system:serviceaccount:kube-system:ephemeral-volume-controller'
+  - name: changes-the-size-or-the-owning-pod
+    expression: |-
+      oldObject == null || object.spec.?resources != oldObject.spec.?resources ||
+      object.metadata.?ownerReferences.orValue([]).filter(o, o.kind == 'Pod' && request.name.startsWith(o.name + '-')) !=
+        oldObject.metadata.?ownerReferences.orValue([]).filter(o, o.kind == 'Pod' && request.name.startsWith(o.name + '-'))
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - persistentvolumeclaims
+    scope: Namespaced
 - name: resource-sets.berth.mcp
   admissionReviewVersions:
   - v1
@@ -245,14 +290,15 @@ webhooks:
   sideEffects: NoneOnDryRun
   timeoutSeconds: 3
   matchConditions:
-  - name: changes-the-spec
-    expression: object.spec != oldObject.spec
+  - name: is-new-or-changes-the-spec
+    expression: oldObject == null || object.spec != oldObject.spec
   rules:
   - apiGroups:
     - berth.mcp
     apiVersions:
     - v1
     operations:
+    - CREATE
     - UPDATE
     resources:
     - accounts
