@@ -17,7 +17,7 @@ export BERTH_SANDBOX_KUBERNETES := $(KUBERNETES)
 # The tests start hundreds of processes, and without bytecode each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup run test test-unit test-faults test-package test-oldest coverage lint format generate bench image push kind-up kind-test kind-down
+.PHONY: help setup run test test-unit test-faults test-package test-oldest coverage lint format generate generate-json bench image push kind-up kind-test kind-down
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -69,6 +69,9 @@ format: setup ## Fix style
 
 generate: setup ## Remake the Helm chart from manifests/, and the command reference from the commands
 	$(BIN)/python -m tools
+
+generate-json: setup ## Remake docs/json.md from what the commands print on a sandbox
+	$(BIN)/pytest --quiet tests/install/test_manual.py --rewrite-json-page
 
 bench: setup ## Measure Berth beside its peers, in under 15 minutes
 	$(BIN)/python -m bench $(ARGS)

@@ -21,6 +21,7 @@ def pytest_addoption(parser):
         metavar="KUBECONFIG",
         help="run the portable tests against this cluster, which has Berth installed, instead of a sandbox",
     )
+    parser.addoption("--rewrite-json-page", action="store_true", help="as `make generate-json` does")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -13,8 +13,8 @@ _EVERYWHERE = ("kubeconfig", "context")
 _INTRODUCTION = """\
 # Commands
 
-`kubectl berth` is the same program as `berth`. Commands find the cluster as kubectl does, through `KUBECONFIG`, \
-`--kubeconfig` and `--context`, and act with your own credentials. `berth --version` prints the version.
+`kubectl berth` is the same program as `berth`. Commands find the cluster as kubectl does, through \
+`KUBECONFIG`, `--kubeconfig` and `--context`, and act with your own credentials.
 
 | Exit code | Meaning |
 | --- | --- |
@@ -42,6 +42,10 @@ def _cell(text: str) -> str:
 
 def _row(parameter: Any, context: typer.Context) -> str:
     written, meaning = parameter.get_help_record(context)
+    # The help names Python types, such as <list[str]>.
+    written = (
+        written.replace("<list[str]>", "TEXT...").replace("<str>", "TEXT").replace("<", "").replace(">", "")
+    )
     return f"| `{_cell(written)}` | {_cell(meaning).replace('<', '&lt;')} |\n"
 
 
@@ -49,7 +53,9 @@ def _section(words: str, command: Any) -> str:
     context = typer.Context(command, info_name=words)
     usage = " ".join([words, *command.collect_usage_pieces(context)])
     text = f"\n## {words}\n\n{inspect.cleandoc(command.help)}\n\n```\n{usage}\n```\n"
-    if rows := [_row(parameter, context) for parameter in command.params if parameter.name not in _EVERYWHERE]:
+    if rows := [
+        _row(parameter, context) for parameter in command.params if parameter.name not in _EVERYWHERE
+    ]:
         text += "\n| Argument or flag | Meaning |\n| --- | --- |\n" + "".join(rows)
     return text
 
@@ -57,7 +63,7 @@ def _section(words: str, command: Any) -> str:
 def render() -> str:
     found = dict(commands())
     index = [
-        f"| [`{words}`](#{words.replace(' ', '-')}) | {_cell(inspect.cleandoc(command.help).splitlines()[0])} |\n"
+        f"| [`{words}`](#{words.replace(' ', '-')}) | {_cell(command.help.splitlines()[0])} |\n"
         for words, command in found.items()
     ]
     return "".join(

@@ -16,7 +16,10 @@ def test_generated_files_match_their_sources():
 
 def test_every_flag_and_argument_has_help():
     assert [
-        f"{words} {parameter.name}" for words, command in commands() for parameter in command.params if not parameter.help
+        f"{words} {parameter.name}"
+        for words, command in commands()
+        for parameter in command.params
+        if not parameter.help
     ] == []
 
 

@@ -19,14 +19,14 @@ from webhook.model.limit_values import STRUCTURED_KEYS, decode_data
 from webhook.model.names import DESCRIPTION_ANNOTATION, MANAGED_BY_LABEL, MANAGED_LABEL, ORCHESTRATOR
 from webhook.model.resource_limit import BERTHS_ANNOTATION, LIMIT_TYPE, Form, LimitConfigMap
 
-FormName: TypeAlias = Literal["specified", "orchestrator"]
+FormName: TypeAlias = Literal["plain", "specified", "orchestrator"]
 
 # The orchestrator fails on a ConfigMap that lacks any of these.
 _ORCHESTRATOR_UNSET: dict[str, Any] = dict.fromkeys(
     ("cpu_limit", "memory_limit", "ephemeral_storage", "node_affinity")
 ) | {"volumes": {}, "node_selector": {}}
 _OWN_LABELS = {
-    Form.SPECIFIED: {Form.SPECIFIED.label: LIMIT_TYPE, MANAGED_LABEL: "true"},
+    Form.PLAIN: {Form.PLAIN.label: LIMIT_TYPE, MANAGED_LABEL: "true"},
     Form.ORCHESTRATOR: {Form.ORCHESTRATOR.label: LIMIT_TYPE, MANAGED_BY_LABEL: ORCHESTRATOR},
 }
 
@@ -129,7 +129,7 @@ class Draft:
         if document.kind == (kinds.LIMITS.api_version, kinds.LIMITS.kind):
             stored = with_text_data(document)[0].parse(LimitConfigMap)
             if stored.form is None:
-                cause = stored.errors() or [f"it needs the label {Form.SPECIFIED.selector}"]
+                cause = stored.errors() or [f"it needs the label {Form.PLAIN.selector}"]
                 raise BadInput(f"{document.place()}: not a ResourceLimit: {cause[0]}")
             return cls.of(stored)
         typed = _given(_as_typed(document.node)) if document.content else {}
@@ -159,7 +159,7 @@ class Draft:
         values = _ORCHESTRATOR_UNSET | self.values if form is Form.ORCHESTRATOR else self.values
         data = {
             key: each
-            if form is Form.SPECIFIED and key not in STRUCTURED_KEYS
+            if form is Form.PLAIN and key not in STRUCTURED_KEYS
             else json.dumps(each, separators=(",", ":"))
             for key, each in values.items()
         }

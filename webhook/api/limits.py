@@ -138,7 +138,7 @@ class Limits:
         draft = _edited(
             _given(name, body, namespace, self._client.system_namespace), limits, labels, description
         )
-        manifest = _validated(draft, Form[form.upper()] if form else draft.form or Form.SPECIFIED)
+        manifest = _validated(draft, Form[form.upper()] if form else draft.form or Form.PLAIN)
         if existing := await self._both_forms(draft.name, draft.namespace):
             raise AlreadyExists(f"{draft.name} already exists, as the ConfigMap {existing[0].key}")
         return Limit.of(await self._client.create(kinds.LIMITS, manifest))
@@ -171,7 +171,7 @@ class Limits:
                 )
             manifest = _validated(
                 _edited(draft.without(removed), limits, labels, description),
-                stored.form or Form.SPECIFIED,
+                stored.form or Form.PLAIN,
                 is_orchestrators=stored.is_orchestrators,
             )
             # In a merge patch, what is to go must be named, with null.

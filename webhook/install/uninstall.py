@@ -26,8 +26,8 @@ from webhook.model.names import (
     ENFORCEMENT_CONFIG_MAP,
     LIMIT_FINALIZER,
     ORCHESTRATOR_TYPE_LABEL,
+    PLAIN_TYPE_LABEL,
     RESOURCE_PREFIX,
-    SPECIFIED_TYPE_LABEL,
     TLS_SECRET,
 )
 from webhook.runtime.shipped import shipped
@@ -51,7 +51,7 @@ class Uninstallation:
 
 def _holds_users_data(manifest: Manifest) -> bool:
     labels = manifest["metadata"].get("labels", {})
-    is_limit = SPECIFIED_TYPE_LABEL in labels or ORCHESTRATOR_TYPE_LABEL in labels
+    is_limit = PLAIN_TYPE_LABEL in labels or ORCHESTRATOR_TYPE_LABEL in labels
     return is_limit or manifest["kind"] in _CONTAINERS or manifest["apiVersion"] == API_VERSION
 
 

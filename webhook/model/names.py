@@ -41,7 +41,7 @@ SANDBOX_ANNOTATION = "berth.mcp/sandbox"
 TOUCHED_ANNOTATION = "berth.mcp/touched"
 RESTORED_LABEL = "velero.io/restore-name"
 
-SPECIFIED_TYPE_LABEL = "mcp-orchestrator.egoavara.net/type"
+PLAIN_TYPE_LABEL = "mcp-orchestrator.egoavara.net/type"
 ORCHESTRATOR_TYPE_LABEL = "mcp-orchestrator.egoavara.net/type-of"
 MANAGED_LABEL = "mcp-orchestrator.egoavara.net/managed"
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"

@@ -29,7 +29,7 @@ from webhook.model.names import (
     MEMORY,
     ORCHESTRATOR,
     ORCHESTRATOR_TYPE_LABEL,
-    SPECIFIED_TYPE_LABEL,
+    PLAIN_TYPE_LABEL,
 )
 from webhook.model.quantity import Amounts
 
@@ -42,7 +42,8 @@ BERTHS_ANNOTATION = "berth.mcp/managed"
 
 
 class Form(Enum):
-    SPECIFIED = (SPECIFIED_TYPE_LABEL, "resource-limit-")
+    PLAIN = (PLAIN_TYPE_LABEL, "resource-limit-")
+    SPECIFIED = PLAIN  # Its name in JSON.
     ORCHESTRATOR = (ORCHESTRATOR_TYPE_LABEL, "rl-")
 
     def __init__(self, label: str, prefix: str) -> None:

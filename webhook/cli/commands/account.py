@@ -24,7 +24,7 @@ class Mode(StrEnum):
     OBSERVE = "observe"
 
 
-Name = Annotated[str, Argument(show_default=False)]
+Name = Annotated[str, Argument(help="The Account.", show_default=False)]
 Leaving = Annotated[list[str] | None, Option(help="Take the label off this namespace.")]
 
 
@@ -39,7 +39,9 @@ class Flags:
         list[str] | None, Option("--namespace", "-n", help="Label this namespace, making it if need be.")
     ] = None
     move: Annotated[bool, Option("--move", help="Take namespaces that belong to another account.")] = False
-    mode: Annotated[Mode | None, Option(show_default=False)] = None
+    mode: Annotated[
+        Mode | None, Option(help="Under observe, pods only get warnings.", show_default=False)
+    ] = None
     override: Annotated[
         list[str] | None,
         Option(metavar="PATH=VALUE", help="Such as total.cpu=6 or weight=2. No value removes it."),
@@ -157,9 +159,13 @@ async def delete(
 
 @dataclass(frozen=True)
 class Subjects:
-    group: Annotated[list[str] | None, Option(metavar="NAME", show_default=False)] = None
-    user: Annotated[list[str] | None, Option(metavar="NAME", show_default=False)] = None
-    service_account: Annotated[list[str] | None, Option(metavar="NAMESPACE/NAME", show_default=False)] = None
+    group: Annotated[list[str] | None, Option(metavar="NAME", help="A group of users.")] = None
+    user: Annotated[list[str] | None, Option(metavar="NAME", help="One user, as the cluster knows them.")] = (
+        None
+    )
+    service_account: Annotated[
+        list[str] | None, Option(metavar="NAMESPACE/NAME", help="A ServiceAccount.")
+    ] = None
 
     def as_options(self) -> dict[str, list[str]]:
         return {

@@ -26,7 +26,14 @@ Size = Annotated[
 @with_target
 async def check(
     target: Target,
-    more: Annotated[list[str] | None, Argument(metavar="[FILE]...", show_default=False)] = None,
+    more: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[FILE]...",
+            help="More files, as a shell pattern after -f gives them.",
+            show_default=False,
+        ),
+    ] = None,
     files: Annotated[
         list[str] | None, Option("--filename", "-f", help="A file, a folder, or - for standard input.")
     ] = None,

@@ -20,7 +20,14 @@ def _print(explanation: Explanation) -> None:
 @with_berth_as_installed
 async def explain(
     berth: Berth,
-    subject: Annotated[str, Argument(metavar="POD | KIND/NAME", show_default=False)],
+    subject: Annotated[
+        str,
+        Argument(
+            metavar="POD | KIND/NAME",
+            help="A pod, a workload such as deploy/web, or account/NAME.",
+            show_default=False,
+        ),
+    ],
     namespace: Namespace = None,
     output: Output = None,
 ) -> None:

@@ -20,40 +20,49 @@ app = group("Manage ResourceLimits: the placement and size that pods get.")
 
 
 class FormName(StrEnum):
-    SPECIFIED = "specified"
+    PLAIN = "plain"
     ORCHESTRATOR = "orchestrator"
+    SPECIFIED = "specified"
 
 
-Name = Annotated[str, Argument(show_default=False)]
+Name = Annotated[str, Argument(help="The ResourceLimit.", show_default=False)]
 OptionalName = Annotated[str | None, Argument(help="May come from the file instead.", show_default=False)]
 Namespace = Annotated[str | None, Option("--namespace", "-n", help="Unless given, Berth's own.")]
 File = Annotated[
     str | None, Option("--filename", "-f", help="A request body or a ConfigMap; - is standard input.")
 ]
-Size = Annotated[str | None, Option(metavar="QUANTITY", show_default=False)]
-Pairs = Annotated[list[str] | None, Option(metavar="KEY=VALUE", show_default=False)]
-Structured = Annotated[str | None, Option(metavar="JSON|YAML", show_default=False)]
+
+
+def _size(meaning: str) -> Any:
+    return Option(metavar="QUANTITY", help=meaning)
 
 
 @dataclass(frozen=True)
 class Flags:
     """What `create` and `update` both take."""
 
-    cpu: Size = None
-    memory: Size = None
-    cpu_limit: Size = None
-    memory_limit: Size = None
-    ephemeral_storage: Size = None
-    ephemeral_storage_limit: Size = None
-    node_selector: Pairs = None
-    node_affinity: Structured = None
-    tolerations: Structured = None
-    volume: Annotated[list[str] | None, Option(metavar="NAME=SIZE[:CLASS]", show_default=False)] = None
+    cpu: Annotated[str | None, _size("The server container's CPU request, such as 500m.")] = None
+    memory: Annotated[str | None, _size("Its memory request, such as 512Mi.")] = None
+    cpu_limit: Annotated[str | None, _size("Its CPU limit. Unless given, the request.")] = None
+    memory_limit: Annotated[str | None, _size("Its memory limit. Unless given, the request.")] = None
+    ephemeral_storage: Annotated[str | None, _size("Its request for the node's disk.")] = None
+    ephemeral_storage_limit: Annotated[str | None, _size("Its limit on the node's disk.")] = None
+    node_selector: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A label that the node must have.")
+    ] = None
+    node_affinity: Annotated[str | None, Option(metavar="JSON|YAML", help="A pod's nodeAffinity.")] = None
+    tolerations: Annotated[
+        str | None, Option(metavar="JSON|YAML", help="A list of tolerations, as in a pod.")
+    ] = None
+    volume: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=SIZE[:CLASS]", help="The size and class of the pod's volume NAME."),
+    ] = None
     resource: Annotated[
         list[str] | None, Option(metavar="NAME=COUNT", help="A host or floating resource.")
     ] = None
     label: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="KEY- removes it.")] = None
-    description: Annotated[str | None, Option(show_default=False)] = None
+    description: Annotated[str | None, Option(help="What it is for, for people to read.")] = None
 
     def as_options(self) -> dict[str, Any]:
         limits: dict[str, Any] = {
@@ -88,7 +97,10 @@ async def create(
     flags: Flags,
     name: OptionalName = None,
     file: File = None,
-    form: Annotated[FormName | None, Option(help="Unless given, the file's, or specified.")] = None,
+    form: Annotated[
+        FormName | None,
+        Option(help="How to store it. Unless given, as in the file, or plain, which JSON calls specified."),
+    ] = None,
     namespace: Namespace = None,
     output: Output = None,
 ) -> None:

@@ -34,7 +34,14 @@ Ttl = Annotated[
 @with_berth
 async def set_values(
     berth: Berth,
-    values: Annotated[list[str], Argument(metavar="NAME=VALUE[,outside=USED]...", show_default=False)],
+    values: Annotated[
+        list[str],
+        Argument(
+            metavar="NAME=VALUE[,outside=USED]...",
+            help="Each resource's capacity, and how much of it is used outside the cluster.",
+            show_default=False,
+        ),
+    ],
     host: Host = None,
     floating: Floating = None,
     version: Annotated[
@@ -62,7 +69,14 @@ async def set_values(
 @with_client
 async def collect(
     client: Client,
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...", show_default=False)],
+    command: Annotated[
+        list[str],
+        Argument(
+            metavar="-- COMMAND...",
+            help="The program that prints the figures, and its arguments.",
+            show_default=False,
+        ),
+    ],
     host: Host = None,
     floating: Floating = None,
     interval: Annotated[str, Option(help="How often to run the command.")] = "30s",

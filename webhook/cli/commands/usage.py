@@ -18,7 +18,7 @@ app = group("See what containers really use, and record samples.")
 
 POD = "POD | NAMESPACE/POD[/CONTAINER]"
 Container = Annotated[str | None, Option("--container", "-c", help="Unless given, the server container.")]
-AccountName = Annotated[str | None, Option("--account", show_default=False)]
+AccountName = Annotated[str | None, Option("--account", help="The account that the pods belong to.")]
 
 
 async def _find(
@@ -66,7 +66,9 @@ async def record(
 @with_berth
 async def show(
     berth: Berth,
-    subject: Annotated[str | None, Argument(metavar=f"[{POD}]", show_default=False)] = None,
+    subject: Annotated[
+        str | None, Argument(metavar=f"[{POD}]", help="The pod or container to show.", show_default=False)
+    ] = None,
     account: AccountName = None,
     container: Container = None,
     namespace: Namespace = None,
@@ -101,7 +103,7 @@ async def show(
 @with_berth
 async def history(
     berth: Berth,
-    subject: Annotated[str, Argument(metavar=POD, show_default=False)],
+    subject: Annotated[str, Argument(metavar=POD, help="The pod or container to show.", show_default=False)],
     account: AccountName = None,
     container: Container = None,
     namespace: Namespace = None,
