@@ -39,7 +39,7 @@ def use_berth(cluster):
     wanted = pod("acme", labels={LIMIT: "small"}, **PARKED)
     cluster.berth("check", "-f-", stdin=wanted).must()
     assert cluster.create(wanted)["spec"]["containers"][0]["resources"]["limits"]["cpu"] == "100m"
-    assert "platform" in cluster.berth("account", "create", "own", "--namespace=platform").failure(2)
+    assert "platform" in cluster.berth("account", "create", "own", "--namespace=platform").failure()
     kept = [limit, objects.account("acme")]
     eventually(lambda: all(cluster.reread(each)["metadata"].get("finalizers") for each in kept))
     return kept

@@ -64,12 +64,17 @@ class Overlay:
         return cast(T, given) if given else await self.stored(kind, name, namespace)
 
     async def _list_whole(self, client: Client, kind: Kind[Any]) -> None:
-        self._listed[kind] = {
-            item.key: item
-            for selector in _IN_BULK[kind]
-            async for page in client.pages(kind, labelSelector=selector)
-            for item in page.items
-        }
+        try:
+            self._listed[kind] = {
+                item.key: item
+                for selector in _IN_BULK[kind]
+                async for page in client.pages(kind, labelSelector=selector)
+                for item in page.items
+            }
+        except ApiError as error:
+            if not error.is_missing:
+                raise
+            self._listed[kind] = {}  # Before an install, the cluster has no Accounts.
 
     async def stored(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
         """The cluster's own object, whatever is given."""
