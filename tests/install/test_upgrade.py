@@ -171,20 +171,27 @@ def test_an_installation_in_use_is_upgraded(previous, tmp_path, monkeypatch):
         busy = cluster.capped(cpu="200m")
         queries = lines(QUERIES, tmp_path)
         answers = [old_berth(*query, "-ojson").json() for query in queries]
+        cluster.remove(objects.plan("pro"))
         before = stored(cluster)
-
-        # An image that does not start leaves the previous release serving.
-        stuck = cluster.berth("install", "--image=berth:mistyped", "--timeout=2s").failure()
-        assert "The earlier release is still serving" in stuck
-        cluster.remove(cluster.create(pod(busy.namespace, small(), **PARKED)))
+        definition = cluster.get("CustomResourceDefinition", "accounts.berth.mcp")
 
         churn = Churn(cluster, busy.namespaces)
-        with cluster.watching("Pod", busy.namespace) as events, churn.running(workers=2):
+        with cluster.watching("Pod", busy.namespace) as events, churn.running(workers=4):
+            # An image that does not start leaves the previous release serving, with the CRDs that it needs.
+            stuck = cluster.berth("install", "--image=berth:mistyped", "--timeout=2s").failure()
+            assert "The earlier release is still serving" in stuck
+            churn.go_on()
+            assert churn.failures == []
+            assert cluster.reread(definition) == definition
+
             said = cluster.berth("install", "--image=berth:new", "--timeout=2m").must()
 
         assert set(churn.codes) <= {201, 403, 429}, churn.failures[-3:]
         assert peak(events, cpu)["cpu"] <= parse_quantity("200m")
-        assert stored(cluster) == before
+        restored = cluster.get("Plan", "pro")
+        assert restored["spec"]["surge"]["pods"] == 1
+        assert stored(cluster).keys() - before.keys() == {restored["metadata"]["uid"]}
+        assert stored(cluster).items() >= before.items()
         assert "Note: the Plan free lacks " in said
         [controller] = pod_spec(cluster.get("Deployment", "berth-controller", "berth-system"))["containers"]
         assert settings.items() <= settings_of(controller).items()

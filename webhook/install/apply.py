@@ -8,11 +8,10 @@ from typing import Any
 from webhook.admission.certificates import read_certificates
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
-from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import Kind
 from webhook.install.discovery import Discovery
 from webhook.install.enforcement import Enforcement, store_mode, switch_webhooks
-from webhook.install.handover import grants_by_status, successor_fault
+from webhook.install.handover import grants_by_status, predecessor_fault, successor_fault
 from webhook.install.inventory import add_to_inventory
 from webhook.install.live import definition_fault, read_manifest, until_clear
 from webhook.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, admission_settings, key_of, name_of
@@ -46,25 +45,40 @@ async def _earlier_rules(client: Client, kind: Kind[Object], role: Manifest) -> 
 
 
 async def _widen_roles(client: Client, roles: Sequence[Located]) -> None:
-    """The old replicas serve until the new ones are ready, so they keep their rights until then.
-
-    ClusterRoles go first: they take the old way of granting away before a Role gives the new one.
-    """
-    for kind, role in sorted(roles, key=lambda located: located[0].kind):
+    """The old replicas serve until the new ones are ready, so they keep their rights until then."""
+    for kind, role in roles:
         earlier = await _earlier_rules(client, kind, role)
         kept = [rule for rule in earlier if rule not in role["rules"] and not grants_by_status(rule)]
         await client.apply(kind, role | {"rules": [*role["rules"], *kept]})
 
 
-async def _apply(client: Client, kind: Kind[Object], manifest: Manifest) -> None:
-    if not is_plan(manifest):
+async def _create_if_missing(client: Client, kind: Kind[Object], plan: Manifest) -> None:
+    if await read_manifest(client, kind, key_of(plan)) is None:
+        await client.create(kind, plan, fieldValidation="Strict")
+
+
+async def _apply_custom(client: Client, objects: Sequence[Located]) -> None:
+    for kind, manifest in objects:
+        if is_plan(manifest):
+            # For a moment, the API server still judges by the schema and the policies that were replaced.
+            await until_clear(name_of(manifest), partial(_create_if_missing, client, kind, manifest), 10)
+        else:
+            await client.apply(kind, manifest)
+
+
+async def _define(client: Client, definitions: Sequence[Located], seconds: float) -> None:
+    for kind, manifest in definitions:
         await client.apply(kind, manifest)
-        return
-    try:
-        await client.create(kind, manifest)
-    except ApiError as error:
-        if not error.is_conflict:
-            raise
+    for _, manifest in definitions:
+        await until_clear("the CRDs", partial(definition_fault, client, key_of(manifest).name), seconds)
+
+
+async def _take_over(client: Client, roles: Sequence[Located], seconds: float) -> None:
+    """ClusterRoles take the old way of granting away, and only then does a Role give the new one."""
+    await until_clear("the new release", partial(successor_fault, client), seconds)
+    await _widen_roles(client, [role for role in roles if role[0].kind == "ClusterRole"])
+    await until_clear("the earlier release to stop granting", partial(predecessor_fault, client), seconds)
+    await _widen_roles(client, [role for role in roles if role[0].kind == "Role"])
 
 
 async def _register(client: Client, configurations: Sequence[Located], *, mounts_certificates: bool) -> None:
@@ -91,6 +105,7 @@ async def apply_in_order(
     """Install or upgrade. `start` returns once the servers are ready."""
     discovery = Discovery(client, manifests)
     namespaces: list[Located] = []
+    definitions: list[Located] = []
     roles: list[Located] = []
     built_in: list[Located] = []
     custom: list[Located] = []
@@ -98,6 +113,8 @@ async def apply_in_order(
     for manifest in manifests:
         if manifest["kind"] == "Namespace":
             group = namespaces
+        elif manifest["kind"] == DEFINITION:
+            group = definitions
         elif manifest["kind"] in WEBHOOK_KINDS:
             group = webhooks
         elif manifest["kind"] in ("Role", "ClusterRole") and manifest.get("rules"):
@@ -109,23 +126,21 @@ async def apply_in_order(
     progress("Applying definitions, roles and workloads")
     for kind, manifest in namespaces:
         await client.apply(kind, manifest)
-    await add_to_inventory(client, [manifest for _, manifest in (*namespaces, *roles, *built_in, *custom)])
+    applied = (*namespaces, *definitions, *roles, *built_in, *custom)
+    await add_to_inventory(client, [manifest for _, manifest in applied])
     is_handover = any([any(map(grants_by_status, await _earlier_rules(client, *role))) for role in roles])
     if not is_handover:
+        await _define(client, definitions, seconds)
         await _widen_roles(client, roles)
     for kind, manifest in built_in:
         await client.apply(kind, manifest)
-    for manifest in manifests:
-        if manifest["kind"] == DEFINITION:
-            await until_clear("the CRDs", partial(definition_fault, client, key_of(manifest).name), seconds)
-    for kind, manifest in custom:
-        await _apply(client, kind, manifest)
     await store_mode(client, mode)
 
     progress("Waiting for Berth to be ready")
     if is_handover:
-        await until_clear("the new release", partial(successor_fault, client), seconds)
-        await _widen_roles(client, roles)
+        await _take_over(client, roles, seconds)
+        await _define(client, definitions, seconds)
+    await _apply_custom(client, custom)
     await start()
     for kind, role in roles:
         await client.apply(kind, role)

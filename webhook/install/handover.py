@@ -2,7 +2,8 @@
 
 An old and a new replica would give away the same room. So the new ones start without their new rights, which
 keeps them from becoming ready, and the roles change only once one runs. An image that cannot start then costs
-nothing, and creates are held up for no longer than a replica takes to fill its caches.
+nothing, and creates are held up for no longer than a replica takes to fill its caches. The CRDs change after
+the roles: the new ones drop the fields in which an old replica keeps its grants.
 """
 
 import json
@@ -10,14 +11,22 @@ from typing import Any
 
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
-from webhook.install.live import read_deployment
+from webhook.install.live import is_allowed, read_deployment
 from webhook.install.manifests import Manifest
-from webhook.model.names import ADMISSION_SERVICE
+from webhook.model.names import ADMISSION_SERVICE, SCHEDULER_DEPLOYMENT
 
 
 def grants_by_status(rule: dict[str, Any]) -> bool:
     resources = {"accounts/status", "resourcesets/status"}
     return "update" in rule["verbs"] and not resources.isdisjoint(rule.get("resources", ()))
+
+
+async def predecessor_fault(client: Client) -> str | None:
+    for server, resource in ((ADMISSION_SERVICE, "accounts"), (SCHEDULER_DEPLOYMENT, "resourcesets")):
+        right = {"group": "berth.mcp", "resource": resource, "subresource": "status", "verb": "update"}
+        if await is_allowed(client, server, right):
+            return f"a binding still lets {server} update {resource}/status"
+    return None
 
 
 async def successor_fault(client: Client) -> str | None:

@@ -64,6 +64,18 @@ async def is_foreign_namespace(client: Client) -> bool:
     return found.metadata.labels.get(PART_OF_LABEL) != "berth"
 
 
+async def is_allowed(client: Client, server: str, right: dict[str, str]) -> bool:
+    """As the authorizer sees it, whose cache follows a change of roles a moment later."""
+    review = {
+        "user": f"system:serviceaccount:{client.system_namespace}:{server}",
+        "resourceAttributes": right,
+    }
+    reply = await client.request(
+        "POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": review}
+    )
+    return bool(json.loads(reply)["status"]["allowed"])
+
+
 async def rollout_fault(client: Client, name: str) -> str | None:
     deployment = await read_deployment(client, name)
     if deployment is None:

@@ -1,6 +1,5 @@
 """Taking Berth out, in an order that blocks nothing and strands nothing."""
 
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -13,7 +12,7 @@ from webhook.cluster.finalizers import remove_finalizer
 from webhook.install.discovery import Discovery
 from webhook.install.enforcement import is_registered
 from webhook.install.inventory import INVENTORY, read_inventory, without_repeats
-from webhook.install.live import is_foreign_namespace, until_clear
+from webhook.install.live import is_allowed, is_foreign_namespace, until_clear
 from webhook.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, key_of, name_of
 from webhook.install.preflight import check_not_helms
 from webhook.model.base import Key, Object
@@ -82,7 +81,7 @@ async def _remove_finalizers(client: Client) -> list[str]:
 
 
 async def _still_allowed(client: Client) -> str | None:
-    """The authorizer has a cache. Each server's own Lease, and the controller's finalizers, stand for all."""
+    """Each server's own Lease, and the controller's finalizers, stand for all."""
     lease = {
         "group": "coordination.k8s.io",
         "resource": "leases",
@@ -91,14 +90,7 @@ async def _still_allowed(client: Client) -> str | None:
     }
     accounts = {"group": "berth.mcp", "resource": "accounts", "verb": "patch"}
     for server, right in [*((name, lease) for name in DEPLOYMENTS), (CONTROLLER_DEPLOYMENT, accounts)]:
-        review = {
-            "user": f"system:serviceaccount:{client.system_namespace}:{server}",
-            "resourceAttributes": right,
-        }
-        reply = await client.request(
-            "POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": review}
-        )
-        if json.loads(reply)["status"]["allowed"]:
+        if await is_allowed(client, server, right):
             return f"a binding still lets {server} {right['verb']} {right['resource']}"
     return None
 
