@@ -39,6 +39,9 @@ replacements:
   - select: {kind: ValidatingAdmissionPolicy, name: berth-finalizers-only}
     fieldPaths: [spec.matchConditions.0.expression]
     options: {delimiter: ':', index: 2}
+  - select: {kind: ValidatingAdmissionPolicy, name: berth-touch-only}
+    fieldPaths: [spec.matchConditions.0.expression]
+    options: {delimiter: ':', index: 2}
   - select: {kind: ValidatingAdmissionPolicy, name: berth-opened-accounts-only}
     fieldPaths: [spec.matchConditions.0.expression]
     options: {delimiter: ':', index: 2}
@@ -91,6 +94,9 @@ replacements:
     fieldPaths: ['webhooks.[name=workloads.berth.mcp].clientConfig.service.namespace']
   - select: {kind: ValidatingWebhookConfiguration, name: berth}
     fieldPaths: ['webhooks.[name=workloads.berth.mcp].namespaceSelector.matchExpressions.1.values.1']
+  - select: {kind: ValidatingWebhookConfiguration, name: berth}
+    fieldPaths: ['webhooks.[name=workloads.berth.mcp].matchConditions.0.expression']
+    options: {delimiter: ':', index: 5}
   - select: {kind: Certificate, name: berth-admission}
     fieldPaths: [spec.dnsNames.0]
     options: {delimiter: ., index: 1}

@@ -791,6 +791,10 @@ spec:
                         description: Why the last collection brought no sample.
                       alerting:
                         type: boolean
+                      warnedAt:
+                        type: string
+                        format: date-time
+                        description: When it was last said to be rising.
                 history:
                   description: By hour of the day in UTC, from "00" to "23".
                   type: object
@@ -923,3 +927,98 @@ spec:
                 ids:
                   type: string
                   description: The first 8 characters of each UID.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workloadusages.berth.mcp
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: berth.mcp
+  scope: Namespaced
+  names:
+    kind: WorkloadUsage
+    plural: workloadusages
+    singular: workloadusage
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Workload
+      type: string
+      jsonPath: .workload
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: 14 days of one workload's use, in millicores and bytes. Read it with `berth recommend`.
+        type: object
+        required:
+        - workload
+        properties:
+          workload:
+            type: string
+            maxLength: 320
+            description: KIND/NAME.
+          containers:
+            type: object
+            maxProperties: 32
+            additionalProperties:
+              type: object
+              properties:
+                limits:
+                  type: object
+                  maxProperties: 3
+                  additionalProperties:
+                    type: integer
+                    format: int64
+                    minimum: 0
+                resourceLimit:
+                  type: string
+                  maxLength: 253
+                  description: The one that sized it.
+                days:
+                  description: By date in UTC, over all of the workload's pods.
+                  type: object
+                  maxProperties: 14
+                  additionalProperties:
+                    type: object
+                    properties:
+                      peaks:
+                        type: object
+                        maxProperties: 3
+                        additionalProperties:
+                          type: integer
+                          format: int64
+                          minimum: 0
+                      p95:
+                        type: object
+                        maxProperties: 3
+                        additionalProperties:
+                          type: integer
+                          format: int64
+                          minimum: 0
+                      hours:
+                        type: integer
+                        minimum: 0
+                        description: A bit for each hour that has a sample.
+                      seconds:
+                        type: integer
+                        minimum: 0
+                        description: How long it was sampled, summed over the pods.
+                      killedAtLimit:
+                        type: integer
+                        format: int64
+                        minimum: 0
+                        description: The memory limit under which it was OOM-killed.
+                      histograms:
+                        description: Until the day is over, as BUCKET:COUNT... Bucket N ends at 1.05 to the power N.
+                        type: object
+                        maxProperties: 3
+                        additionalProperties:
+                          type: string
+                          maxLength: 16384
+                          pattern: ^([0-9]{1,3}:[1-9][0-9]{0,11} ?)+$

@@ -318,6 +318,59 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: berth-touch-only
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - replicasets
+      - statefulsets
+      - daemonsets
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - jobs
+  matchConditions:
+  - name: written-by-the-controller
+    expression: 'request.userInfo.username == ''system:serviceaccount:{{ .Release.Namespace }}:berth-controller'''
+  variables:
+  - name: before
+    expression: dyn(oldObject.metadata).?annotations.orValue({})
+  - name: after
+    expression: dyn(object.metadata).?annotations.orValue({})
+  validations:
+  - expression: |-
+      object.spec == oldObject.spec &&
+      ['labels', 'ownerReferences', 'finalizers'].all(field,
+        dyn(object.metadata)[?field] == dyn(oldObject.metadata)[?field]) &&
+      [variables.before, variables.after].all(side, side.all(key,
+        key == 'berth.mcp/touched' || variables.before[?key] == variables.after[?key]))
+    reason: Forbidden
+    message: Berth may change only the annotation berth.mcp/touched of a workload
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-touch-only
+spec:
+  policyName: berth-touch-only
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: berth-opened-accounts-only
 spec:
   failurePolicy: Fail

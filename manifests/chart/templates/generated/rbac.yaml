@@ -185,6 +185,7 @@ rules:
   - ''
   resources:
   - namespaces
+  - nodes
   - persistentvolumeclaims
   verbs:
   - list
@@ -393,6 +394,49 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - apps
+  resources:
+  - replicasets
+  - statefulsets
+  - daemonsets
+  verbs:
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - list
+- apiGroups:
+  - ''
+  resources:
+  - namespaces
+  - persistentvolumeclaims
+  verbs:
+  - get
+- apiGroups:
+  - berth.mcp
+  resources:
+  - plans
+  verbs:
+  - get
+- apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - priorityclasses
+  verbs:
+  - get
+- apiGroups:
   - metrics.k8s.io
   resources:
   - pods
@@ -409,6 +453,7 @@ rules:
   - berth.mcp
   resources:
   - statements
+  - workloadusages
   verbs:
   - get
   - list

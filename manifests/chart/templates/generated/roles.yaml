@@ -52,6 +52,7 @@ rules:
   - berth.mcp
   resources:
   - podusages
+  - workloadusages
   verbs:
   - get
   - list
@@ -61,6 +62,7 @@ rules:
   resources:
   - pods
   - events
+  - persistentvolumeclaims
   - limitranges
   - resourcequotas
   verbs:
@@ -71,7 +73,6 @@ rules:
   resources:
   - namespaces
   - configmaps
-  - persistentvolumeclaims
   verbs:
   - get
 - apiGroups:
@@ -117,6 +118,7 @@ rules:
   - berth.mcp
   resources:
   - statements
+  - workloadusages
   verbs:
   - get
   - list

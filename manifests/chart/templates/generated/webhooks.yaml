@@ -409,6 +409,7 @@ webhooks:
   - name: somebody-will-read-the-warning
     expression: |-
       !request.userInfo.username.startsWith('system:serviceaccount:kube-system:') &&
+      request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:berth-controller' &&
       !object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in ['Deployment', 'CronJob'])
   rules:
   - apiGroups:
