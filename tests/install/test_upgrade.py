@@ -208,5 +208,6 @@ def test_an_installation_in_use_is_upgraded(previous, tmp_path, monkeypatch):
         cluster.placed(waiter)
         becomes(lambda: cluster.get("Account", "acme")["status"]["used"].get("pods"), "1")
         assert "Insufficient CPU" in cluster.post(pod("acme", small(cpu="5"), **PARKED)).refusal()
+        cluster.running(cluster.create(pod("acme", small(), name="server")))
         for command in lines(CHANGES, tmp_path):
             cluster.berth(*command).must()
