@@ -15,6 +15,8 @@ spec:
         - {name: CPU, type: string, jsonPath: .spec.total.cpu}
         - {name: Memory, type: string, jsonPath: .spec.total.memory}
         - {name: Disk, type: string, jsonPath: .spec.total.disk}
+        - {name: Pods, type: string, jsonPath: .spec.total.pods}
+        - {name: Storage, type: string, jsonPath: .spec.total.storage}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -45,8 +47,9 @@ spec:
                     disk: *quantity
                 total:
                   description: >-
-                    Caps on the sum over an account's pods and claims: cpu, memory, disk, storage, pods, berth.mcp/NAME, and
-                    berth.mcp/* for each name not listed. What is left out has no cap.
+                    Caps on the sum over an account's pods and claims: cpu, memory, disk, storage, pods,
+                    persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME, and DOMAIN/* for each
+                    name not listed. What is left out has no cap.
                   type: object
                   maxProperties: 256
                   additionalProperties: *quantity
@@ -127,6 +130,8 @@ spec:
         - {name: Memory, type: string, jsonPath: .status.summary.memory}
         - {name: Disk, type: string, jsonPath: .status.summary.disk}
         - {name: Pods, type: string, jsonPath: .status.summary.pods}
+        - {name: Storage, type: string, jsonPath: .status.summary.storage}
+        - {name: Devices, type: string, jsonPath: .status.summary.devices}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -176,8 +181,9 @@ spec:
                         disk: *quantity
                     total:
                       description: >-
-                        Caps on the sum over an account's pods and claims: cpu, memory, disk, storage, pods, berth.mcp/NAME, and
-                        berth.mcp/* for each name not listed. What is left out has no cap.
+                        Caps on the sum over an account's pods and claims: cpu, memory, disk, storage, pods,
+                        persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME, and DOMAIN/* for each
+                        name not listed. What is left out has no cap.
                       type: object
                       maxProperties: 256
                       additionalProperties: *quantity
@@ -276,7 +282,7 @@ spec:
               x-kubernetes-map-type: atomic # Tracking an owner for each field slows every write.
               properties:
                 used:
-                  description: The sum over the account's pods.
+                  description: The sum over the account's pods and claims.
                   type: object
                   additionalProperties: {type: string}
                 hard:

@@ -4,7 +4,26 @@ metadata:
   name: free
 spec:
   perContainer: {cpu: 500m, memory: 512Mi, disk: 5Gi}
-  total: {cpu: 500m, memory: 512Mi, disk: 5Gi, storage: 5Gi, berth.mcp/*: "0"}
+  total:
+    cpu: 500m
+    memory: 512Mi
+    disk: 5Gi
+    storage: 5Gi
+    pods: "10"
+    persistentvolumeclaims: "20"
+    berth.mcp/*: "0"
+    # Accelerators, by their vendors' domains. Cloud add-ons inject other extended resources into ordinary pods.
+    amd.com/*: "0"
+    aws.amazon.com/*: "0"
+    google.com/*: "0"
+    gpu.intel.com/*: "0"
+    habana.ai/*: "0"
+    huawei.com/*: "0"
+    nvidia.com/*: "0"
+    xilinx.com/*: "0"
+    # The two ways to ask DRA for a device.
+    resourceclaims: "0"
+    deviceclass.resource.kubernetes.io/*: "0"
   surge: {pods: 1, seconds: 600}
   maxPriority: 0
 ---
@@ -14,7 +33,7 @@ metadata:
   name: pro
 spec:
   perContainer: {cpu: "2", memory: 4Gi, disk: 50Gi}
-  total: {cpu: "4", memory: 8Gi, disk: 100Gi, storage: 100Gi}
+  total: {cpu: "4", memory: 8Gi, disk: 100Gi, storage: 100Gi, pods: "100", persistentvolumeclaims: "200"}
   surge: {pods: 1, seconds: 600}
   maxPriority: 1000
 ---
@@ -24,6 +43,6 @@ metadata:
   name: enterprise
 spec:
   perContainer: {cpu: "8", memory: 32Gi, disk: 500Gi}
-  total: {cpu: "64", memory: 256Gi, disk: 5000Gi, storage: 5000Gi}
+  total: {cpu: "64", memory: 256Gi, disk: 5000Gi, storage: 5000Gi, persistentvolumeclaims: "10000"}
   surge: {pods: 4, seconds: 600}
   maxPriority: 1000000

@@ -140,7 +140,8 @@ def test_would_this_fit(cluster):
     asked = ["check", "--account", tenant.name, "--cpu=1", "--memory=2Gi", "--disk=10Gi", "-ojson"]
     assert cluster.berth(*asked).json() == {
         "allowed": True,
-        "message": "It fits, and would leave cpu 150m, memory 6Gi, disk 90Gi, storage 100Gi.",
+        "message": "It fits, and would leave cpu 150m, memory 6Gi, disk 90Gi, pods 99, storage 100Gi, "
+        "persistentvolumeclaims 200.",
     }
 
     cluster.create(pod(tenant.namespace, small(cpu="1"), **PARKED))

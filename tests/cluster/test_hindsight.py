@@ -148,7 +148,10 @@ def test_an_account_shows_what_is_charged_to_it_and_its_refusals(cluster):
     found = explained(cluster, f"account/{tenant.name}")
 
     assert (found["Plan"], found["Namespaces"]) == ("free", tenant.namespace)
-    assert found["Used"] == "cpu 500m/500m, memory 128Mi/512Mi, disk 2Gi/5Gi, pods 2"
+    assert found["Used"] == (
+        "cpu 500m/500m, memory 128Mi/512Mi, disk 2Gi/5Gi, pods 2/10, storage 0/5Gi, "
+        "persistentvolumeclaims 0/20"
+    )
     assert (
         found["Charged"] == f"{tenant.namespace}/Deployment/server: cpu 500m, memory 128Mi, disk 2Gi, pods 2"
     )

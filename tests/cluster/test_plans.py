@@ -96,8 +96,8 @@ def test_the_first_pod_opens_a_free_account(cluster):
     assert cluster.get("Account", name)["spec"] == {"plan": "free", "mode": "enforce"}
     becomes(lambda: cluster.used(tenant), {"cpu": "500m", "memory": "512Mi", "disk": "5Gi", "pods": "1"})
     header, row = cluster.kubectl("get", "accounts", name).must().splitlines()
-    assert header.split()[:6] == ["NAME", "PLAN", "MODE", "CPU", "MEMORY", "DISK"]
-    assert row.split()[:6] == [name, "free", "enforce", "500m/500m", "512Mi/512Mi", "5Gi/5Gi"]
+    assert " ".join(header.split()) == "NAME PLAN MODE CPU MEMORY DISK PODS STORAGE DEVICES AGE"
+    assert " ".join(row.split()[1:-1]) == "free enforce 500m/500m 512Mi/512Mi 5Gi/5Gi 1/10 0/5Gi none"
 
 
 def test_a_deleted_pod_frees_its_room(cluster):
@@ -196,6 +196,10 @@ def test_a_missing_plan_or_an_impossible_account_name_is_named(cluster):
     ("spec", "cause"),
     [
         ({"total": {"memroy": "1Gi"}}, "total cannot cap memroy"),
+        ({"total": {"*": 0}}, "total cannot cap *"),
+        ({"total": {"*.com/gpu": 0}}, "total cannot cap *.com/gpu"),
+        ({"total": {"nvidia.com/mig-*": 0}}, "total cannot cap nvidia.com/mig-*"),
+        ({"total": {"hugepages": 0}}, "total cannot cap hugepages"),
         ({"total": {"cpu": "1 core"}}, "spec.total.cpu"),
         ({"total": {"cpu": "1e999999999"}}, "spec.total.cpu"),
         ({"total": {"cpu": -1}}, "spec.total.cpu"),

@@ -76,6 +76,19 @@ def test_of_40_claims_racing_over_two_namespaces_exactly_the_10_that_fit_exist(c
     becomes(lambda: storage(cluster, tenant), "10Gi")
 
 
+def test_tiny_claims_are_bounded_by_number_and_an_ephemeral_one_counts_once(cluster):
+    tenant = cluster.tenant("free")
+    with_ephemeral_claim(cluster, tenant, "1")
+
+    replies = at_once(cluster.post, [claim(tenant.namespace, "1") for _ in range(22)])
+
+    assert codes(replies) == {201: 19, 403: 3}
+    another = pod(tenant.namespace, small(), volumes=[ephemeral_volume("tmp", "1")])
+    assert (
+        cluster.post(another).refusal().startswith("Insufficient persistentvolumeclaims quota. Available: 0")
+    )
+
+
 def test_of_two_expansions_that_each_fit_alone_one_wins(cluster, growing):
     tenant = cluster.capped(storage="3Gi")
     claims = [growing(tenant.namespace, "1Gi") for _ in range(2)]

@@ -63,7 +63,14 @@ def test_it_needs_no_cluster_and_knows_the_shipped_plans():
         "small",
         None,
     )
-    assert found["quotaLeft"] == {"cpu": "0", "memory": "128Mi", "disk": "2Gi", "storage": "5Gi"}
+    assert found["quotaLeft"] == {
+        "cpu": "0",
+        "memory": "128Mi",
+        "disk": "2Gi",
+        "pods": "8",
+        "storage": "5Gi",
+        "persistentvolumeclaims": "20",
+    }
     assert found["warnings"] == []
 
 

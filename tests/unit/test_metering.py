@@ -107,7 +107,7 @@ def test_a_claim_counts_once_it_has_a_volume_unless_it_is_in_a_pods_disk():
         metadata |= {"name": "p-data", "managedFields": writes}
         return bound_volume(VolumeClaim.model_validate({"metadata": metadata, "spec": spec}))
 
-    key, storage, now = Key("ns", "p-data"), amounts(storage="2Gi"), START + 60
+    key, storage, now = Key("ns", "p-data"), amounts(storage="2Gi", persistentvolumeclaims=1), START + 60
     owned = volume(ownerReferences=[{"kind": "Pod", "name": "p", "uid": "u", "controller": True}])
     template = {"spec": {"resources": {"requests": {"storage": "2Gi"}}}}
     ephemeral = [{"name": "data", "ephemeral": {"volumeClaimTemplate": template}}]
@@ -170,7 +170,7 @@ def test_money_is_rounded_once_on_the_line():
 
 
 def test_units_wildcards_and_pods():
-    sizes = {"nvidia.com/gpu": 2, "hugepages-2Mi": "512Mi", "pods": 1}
+    sizes = {"nvidia.com/gpu": 2, "hugepages-2Mi": "512Mi", "pods": 1, "persistentvolumeclaims": 1}
     free = after(watching(held(**sizes), under=terms(**{"nvidia.com/*": "1.5"})), HOUR)
     with_fee = after(watching(held(**sizes), under=terms(pods="0.25")), HOUR)
 

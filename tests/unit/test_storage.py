@@ -3,6 +3,7 @@
 import pytest
 
 from tests.harness import objects
+from tests.harness.values import amounts
 from webhook.cluster.accounts import charged
 from webhook.model.account import AccountSpec, PlanSpec
 from webhook.model.core import VolumeClaim
@@ -12,6 +13,7 @@ from webhook.policy.quota.refusal import claim_refusal_message
 from webhook.policy.quota.storage import check_claim, check_leftovers, claimed, storage_charge
 
 PLAN = PlanSpec.model_validate({"total": {"storage": "10"}})
+WHOLE = amounts(storage=4, persistentvolumeclaims=1)
 
 
 def server(**more):
@@ -30,22 +32,22 @@ def claim(size, name="server-tmp", owner_uid="its-uid", **more):
 @pytest.mark.parametrize(
     ("name", "size", "owner_uid", "expected"),
     [
-        ("server-tmp", "4", "its-uid", 0),
-        ("server-tmp", "7", "its-uid", 3),
-        ("server-tmp", "4", "a namesake's", 4),
-        ("server-tmp", "4", None, 4),
-        ("server-other", "4", "its-uid", 4),
+        ("server-tmp", "4", "its-uid", {}),
+        ("server-tmp", "7", "its-uid", amounts(storage=3)),
+        ("server-tmp", "4", "a namesake's", WHOLE),
+        ("server-tmp", "4", None, WHOLE),
+        ("server-other", "4", "its-uid", WHOLE),
     ],
 )
 def test_only_what_a_pod_is_charged_for_is_left_out(name, size, owner_uid, expected):
     charge = storage_charge(name, claim(size, name, owner_uid), charged(server()))
 
-    assert charge.get("storage", 0) == 1000 * expected
+    assert charge == expected
 
 
 def test_a_claim_counts_in_full_once_its_pod_does_not():
     for pod in (None, charged(server(status={"phase": "Failed"}))):
-        assert storage_charge("server-tmp", claim("4"), pod) == {"storage": 4000}
+        assert storage_charge("server-tmp", claim("4"), pod) == WHOLE
 
 
 def test_a_claim_that_has_grown_stays_charged_when_its_request_is_lowered():

@@ -66,10 +66,22 @@ def test_an_alert_fires_above_the_threshold_and_recovers_five_points_lower():
 
 
 def test_account_alerts_go_by_allocation():
-    allowance, used = values.policy("pro").allowance, values.amounts(cpu="3100m", memory="7Gi", pods=999)
+    allowance, used = (
+        values.policy("pro").allowance,
+        values.amounts(cpu="3100m", memory="7Gi", resourceclaims=999),
+    )
 
     assert usage.account_alerts(frozenset(), used, allowance, 80) == {"memory"}
     assert usage.account_alerts(frozenset({"cpu", "disk"}), used, allowance, 80) == {"cpu", "memory"}
+
+
+def test_names_under_a_wildcard_raise_few_alerts_and_hide_no_other():
+    allowance = values.policy("pro", {"total": {"a.example/*": 1}}).allowance
+    used = values.amounts(storage="99Gi", **{f"a.example/n{number}": 1 for number in range(99)})
+
+    alerts = usage.account_alerts(frozenset(), used, allowance, 80)
+
+    assert (len(alerts), "storage" in alerts) == (usage.MAX_UNLISTED + 1, True)
 
 
 def test_only_containers_that_keep_running_are_watched():

@@ -56,7 +56,7 @@ def test_disk_includes_ephemeral_claims_and_counted_resources_are_charged():
         volumes=[objects.ephemeral_volume("v", "2Gi"), {"name": "w", "emptyDir": {}}],
     )
 
-    assert charge(made) == amounts(disk="3Gi", pods=1, **{"berth.mcp/seat": 2})
+    assert charge(made) == amounts(disk="3Gi", pods=1, persistentvolumeclaims=1, **{"berth.mcp/seat": 2})
     assert demand(made) == {"berth.mcp/seat": 2000}
 
 
@@ -158,11 +158,17 @@ def test_a_refusal_names_its_causes_and_its_remedy():
 def test_figures_for_people():
     allowance, used = policy("free").allowance, amounts(cpu="600m", memory="12Mi", pods=1)
 
-    assert remaining(allowance, used) == amounts(cpu=0, memory="500Mi", disk="5Gi", storage="5Gi")
-    assert summary(used, allowance) == {
+    assert remaining(allowance, used) == amounts(
+        cpu=0, memory="500Mi", disk="5Gi", pods=9, storage="5Gi", persistentvolumeclaims=20
+    )
+    assert summary(allowance, used) == {
         "cpu": "600m/500m",
         "memory": "12Mi/512Mi",
         "disk": "0/5Gi",
-        "pods": "1",
+        "pods": "1/10",
+        "storage": "0/5Gi",
+        "devices": "none",
     }
+    held = amounts(resourceclaims=1, **{"amd.com/gpu": 2, "hugepages-2Mi": "2Mi", "x.example/a": 1})
+    assert summary(allowance, held)["devices"] == "amd.com/gpu=2/0,hugepages-2Mi=2Mi,resourceclaims=1/0,+1"
     assert listed(list("abcdefg")) == "a, b, c, d, e and 2 more"

@@ -6,16 +6,15 @@ from typing import Literal, TypeVar
 from pydantic import Field
 
 from webhook.model.base import Model, Object
+from webhook.model.devices import wildcard_for
 from webhook.model.labels import LabelSelector
 from webhook.model.names import (
     ALERTS_ANNOTATION,
-    ANY_RESOURCE,
     CPU,
     DEFAULT_PLAN,
     DISK,
     MEMORY,
     OPENED_ANNOTATION,
-    RESOURCE_PREFIX,
 )
 from webhook.model.prices import Prices
 from webhook.model.quantity import Size
@@ -62,8 +61,7 @@ class PlanSpec(Model):
 
     def cap(self, resource: str) -> int | None:
         """The most of `resource` that an account may hold, if there is a most."""
-        fallback = self.total.get(ANY_RESOURCE) if resource.startswith(RESOURCE_PREFIX) else None
-        return self.total.get(resource, fallback)
+        return self.total.get(resource, self.total.get(wildcard_for(resource) or resource))
 
 
 _UNLESS_STATED = PlanSpec.model_validate(

@@ -1,11 +1,13 @@
 """The other built-in kinds that Berth reads."""
 
 from datetime import datetime
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from webhook.model.affinity import Taint
 from webhook.model.base import Model, Object, OwnerReference
+from webhook.model.devices import is_device
 from webhook.model.labels import LabelSelector
 from webhook.model.names import ACCOUNT_LABEL, EXEMPT_NAMESPACES
 from webhook.model.pod import ClaimSpec
@@ -68,7 +70,13 @@ class DaemonEndpoints(Model):
     kubelet_endpoint: Endpoint = Endpoint()
 
 
+def _device_names(allocatable: object) -> object:
+    return sorted(filter(is_device, map(str, allocatable))) if isinstance(allocatable, dict) else allocatable
+
+
 class NodeStatus(Model):
+    allocatable: Annotated[tuple[str, ...], BeforeValidator(_device_names)] = ()
+    """Only the names of its extended resources and huge pages."""
     addresses: tuple[NodeAddress, ...] = ()
     daemon_endpoints: DaemonEndpoints = DaemonEndpoints()
 

@@ -54,6 +54,7 @@ DISK = "disk"
 STORAGE = "storage"
 PODS = "pods"
 RESOURCE_CLAIMS = "resourceclaims"
+VOLUME_CLAIMS = "persistentvolumeclaims"
 EPHEMERAL_STORAGE = "ephemeral-storage"
 POD_LEVEL_RESOURCES = (CPU, MEMORY)
 # What a Plan calls each size, and what a container calls it.

@@ -13,6 +13,7 @@ from webhook.model.names import (
     PODS,
     RESOURCE_CLAIMS,
     RESOURCE_PREFIX,
+    VOLUME_CLAIMS,
 )
 from webhook.model.pod import Pod, Resources
 from webhook.model.quantity import UNIT, Amounts, largest, total
@@ -70,6 +71,7 @@ def charge(pod: Pod) -> dict[str, int]:
         DISK: limits.get(EPHEMERAL_STORAGE, 0) + spec.ephemeral_claims_size,
         PODS: UNIT,
         RESOURCE_CLAIMS: len(spec.resource_claims) * UNIT,
+        VOLUME_CLAIMS: sum(UNIT for volume in spec.volumes if volume.ephemeral),
     }
     # Only a pod that admission did not hold to a plan can have more names than this.
     return total([sizes, dict(sorted(devices(pod).items())[:MAX_DEVICE_NAMES])])

@@ -16,6 +16,8 @@ from webhook.model.usage import ContainerUsage, Gauge, Point
 RECOVERY_POINTS = 5
 FRESH_FOR = timedelta(minutes=5)
 HISTORY = timedelta(hours=24)
+# Alerts are kept in an annotation, and under a wildcard cap the tenant chooses the names.
+MAX_UNLISTED = 16
 
 Limits: TypeAlias = Mapping[str, Mapping[str, int]]
 """By container, then by resource, in the units of usage. Zero is no limit."""
@@ -187,12 +189,13 @@ def with_change(containers: Containers, change: Change) -> dict[str, ContainerUs
 def account_alerts(
     firing: frozenset[str], used: Amounts, allowance: PlanSpec, threshold: float
 ) -> frozenset[str]:
-    """The totals of which the account's pods are allocated more than the threshold."""
-    return frozenset(
+    """The totals of which the account is allocated more than the threshold."""
+    high = {
         name
         for name, value in used.items()
         if is_alerting(name in firing, value, allowance.cap(name) or 0, threshold)
-    )
+    }
+    return frozenset([*high & allowance.total.keys(), *sorted(high - allowance.total.keys())[:MAX_UNLISTED]])
 
 
 def last_day(usage: ContainerUsage | None, now: datetime) -> list[Point]:

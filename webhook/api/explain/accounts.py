@@ -10,11 +10,12 @@ from webhook.cluster import kinds
 from webhook.cluster.accounts import charged
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.resolve import resolve_account
+from webhook.model.account import PlanSpec
 from webhook.model.formats import format_amounts
 from webhook.model.names import CPU
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts, total
-from webhook.policy.quota.caps import summary
+from webhook.policy.quota.caps import open_totals, share
 from webhook.policy.quota.verdict import MAX_LISTED
 
 
@@ -29,15 +30,18 @@ def _largest_charges(pods: Iterable[Pod]) -> list[Finding]:
     ]
 
 
+def _shares(allowance: PlanSpec, used: Amounts) -> str:
+    return ", ".join(f"{name} {share(allowance, used, name)}" for name in open_totals(allowance, used))
+
+
 async def explain_account(reader: Reader, name: str) -> list[Finding]:
     overlay, account = reader.overlay, await require_account(reader.client, kinds.ACCOUNTS, name)
     policy, spec = await resolve_account(overlay, name, reader.settings), account.spec
     namespaces, used = await count_account(overlay, name)
-    shares = summary(used or {}, policy.allowance).items()
     findings = [
         Finding("Plan", describe_plan(policy, spec.plan)),
         Finding("Namespaces", ", ".join(namespaces) or "none"),
-        Finding("Used", "unknown" if used is None else ", ".join(map(" ".join, shares))),
+        Finding("Used", "unknown" if used is None else _shares(policy.allowance or PlanSpec(), used)),
         *(Finding("Problem", violation.message) for violation in policy.violations),
         *(
             Finding("Rule", f"pods that match {rule.selector} get {rule.resource_limit}")

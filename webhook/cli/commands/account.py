@@ -12,7 +12,7 @@ from webhook.api.accounts import AccountOptions
 from webhook.api.berth import Berth
 from webhook.cli.base import even_if_incomplete, group, pairs, with_berth
 from webhook.cli.output import Format, Output, complain, emit, say, show, warn
-from webhook.cli.render.accounts import print_access, print_accounts, print_change, print_quota
+from webhook.cli.render.accounts import print_access, print_account, print_accounts, print_change
 from webhook.cli.settings import with_berth_as_installed
 from webhook.model.errors import BadInput
 
@@ -121,7 +121,7 @@ async def get(
     output: Output = None,
 ) -> None:
     """Show an account's quota and what it uses of it."""
-    show(await berth.accounts.get(name), output, print_quota)
+    show(await berth.accounts.get(name), output, print_account)
 
 
 @app.command("list")

@@ -8,10 +8,11 @@ from webhook.api.quota import AccountQuota, Total
 from webhook.api.wording import describe_surge
 from webhook.cli.output import bar, say, table
 from webhook.cli.render.impacts import print_impacts
+from webhook.model.devices import is_wildcard
 from webhook.model.formats import format_units
-from webhook.model.names import PODS, SIZES
+from webhook.model.names import PODS, SIZES, STORAGE
 
-_COLUMNS = (*SIZES, PODS)
+_COLUMNS = (*SIZES, PODS, STORAGE)
 
 
 def _row(name: str, total: Total) -> list[str]:
@@ -28,6 +29,16 @@ def print_quota(quota: AccountQuota) -> None:
     say(f"Surge: {describe_surge(quota.surge_pods, quota.surge_seconds)}")
     rows = (_row(name, total) for name, total in quota.totals.items())
     table(["resource", "allocated", "total", "per container", "share"], rows)
+
+
+def print_account(quota: AccountQuota) -> None:
+    print_quota(quota)
+    domains = {name: cap for name, cap in sorted(quota.hard.items()) if is_wildcard(name)}
+    for name, cap in domains.items():
+        if cap:
+            say(f"Each name of {name}: {format_units(cap)}")
+    if barred := [name for name, cap in domains.items() if not cap]:
+        say(f"None, unless listed, of: {', '.join(barred)}")
 
 
 def _share(total: Total) -> str:

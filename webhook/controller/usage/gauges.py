@@ -6,7 +6,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 _FAMILIES = {
-    "account_allocated": ("Limits of an account's pods, in cores, bytes or units", ("account", "resource")),
+    "account_allocated": ("What an account is charged, in cores, bytes or units", ("account", "resource")),
     "account_quota": ("An account's cap, in cores, bytes or units", ("account", "resource")),
     "account_usage": (
         "What an account's containers use; absent while any is unknown",

@@ -28,12 +28,12 @@ from webhook.model.account import Account, PlanSpec
 from webhook.model.base import Key
 from webhook.model.core import Node, ObjectReference
 from webhook.model.formats import format_limit
-from webhook.model.names import ALERTS_ANNOTATION, ANY_RESOURCE, CPU, RESOURCE_PREFIX, SIZES
+from webhook.model.names import ALERTS_ANNOTATION, CPU, RESOURCE_CLAIMS, RESOURCE_PREFIX, SIZES, VOLUME_CLAIMS
 from webhook.model.pod import Pod
 from webhook.model.quantity import UNIT, Amounts
 from webhook.model.resource_set import ResourceSet
 from webhook.policy.metering.pricing import in_order
-from webhook.policy.quota.caps import TOTALS
+from webhook.policy.quota.caps import totals_of
 from webhook.policy.rightsizing.trends import identity
 from webhook.policy.scheduling.pods import PoolPod
 from webhook.policy.usage import FRESH_FOR, account_alerts, is_alerting, running, why_unknown
@@ -140,14 +140,17 @@ class Monitor:
     ) -> dict[str, frozenset[str]]:
         """Returns each account's alerts, which its annotation may not show until the budget allows."""
         alerts = {}
+        offered = {RESOURCE_CLAIMS, VOLUME_CLAIMS}
+        async for _, node in _in_slices(self._nodes.items):
+            offered.update(node.status.allocatable)
         async for _, account in _in_slices(self._policies.accounts.items):
             plan = self._policies.plans.get(account.spec.plan)
             allowance, used = (
                 account.spec.allowance(plan) if plan else PlanSpec(),
                 self._usage.used(account.name),
             )
-            # Only names that an administrator chose become labels.
-            for resource in {*TOTALS, *allowance.total} - {ANY_RESOURCE}:
+            # Only names that an administrator chose, or that a node offers, become labels.
+            for resource in totals_of(allowance, {name: used[name] for name in used.keys() & offered}):
                 figures.add("account_allocated", used.get(resource, 0) / UNIT, account.name, resource)
                 if (cap := allowance.cap(resource)) is not None:
                     figures.add("account_quota", cap / UNIT, account.name, resource)

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from webhook.model.month import DAY, Month
-from webhook.model.names import PODS, SIZES, STORAGE
+from webhook.model.names import PODS, SIZES, STORAGE, VOLUME_CLAIMS
 from webhook.model.quantity import Amounts, total
 from webhook.model.statement import Gap, Row, SizeGroup, Statement, Terms
 from webhook.policy.metering.history import History, Span, smaller
@@ -97,7 +97,7 @@ class _Rows:
 
     def metered(self, amounts: Amounts, terms: Terms) -> dict[str, int]:
         """A tenant can make up any number of device names. Pods are counted only where they have a price."""
-        for name in amounts.keys() - self._names - {PODS}:
+        for name in amounts.keys() - self._names - {PODS, VOLUME_CLAIMS}:
             if len(self._names) < MAX_UNPRICED_NAMES:
                 self._names.add(name)
         always = {*SIZES, STORAGE, *terms.prices.per_hour}

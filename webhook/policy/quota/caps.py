@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 
 from webhook.model.account import PlanSpec
+from webhook.model.devices import is_device, is_wildcard
 from webhook.model.formats import format_limit
-from webhook.model.names import ANY_RESOURCE, CPU, DISK, MEMORY, PODS, SIZES
+from webhook.model.names import CPU, DISK, MEMORY, PODS, RESOURCE_CLAIMS, SIZES, STORAGE
 from webhook.model.pod import Container, Pod
 from webhook.model.quantity import Amounts, excess, format_quantity
+from webhook.policy.charge import MAX_DEVICE_NAMES, devices
 from webhook.policy.pod_policy import Reason, Violation
 
-_NOUNS = {CPU: "CPU", MEMORY: "memory", DISK: "disk", PODS: "pod"}
+_NOUNS = {CPU: "CPU", MEMORY: "memory", DISK: "disk", PODS: "pod", STORAGE: "storage"}
 TOTALS = tuple(_NOUNS)
 _TITLES = {CPU: "CPU", MEMORY: "Memory", DISK: "Disk"}
+DEVICES_IN_COLUMN = 3
 
 
 def room(allowance: PlanSpec, used: Amounts, resource: str) -> int | None:
@@ -22,7 +25,13 @@ def room(allowance: PlanSpec, used: Amounts, resource: str) -> int | None:
 
 def totals_of(allowance: PlanSpec, used: Amounts) -> list[str]:
     """The totals to show for an account: the usual ones, and any that it has a cap for or uses."""
-    return [name for name in dict.fromkeys([*TOTALS, *allowance.total, *used]) if name != ANY_RESOURCE]
+    return [name for name in dict.fromkeys([*TOTALS, *allowance.total, *used]) if not is_wildcard(name)]
+
+
+def open_totals(allowance: PlanSpec, used: Amounts) -> list[str]:
+    """Less those that the plan rules out altogether, which would only be noise."""
+    names = totals_of(allowance, used)
+    return [name for name in names if name in TOTALS or name in used or allowance.cap(name)]
 
 
 def effective_limit(pod: Pod, container: Container, resource: str) -> int:
@@ -58,6 +67,16 @@ def check_containers(pod: Pod, allowance: PlanSpec, before: Pod | None = None) -
                 )
 
 
+def check_device_names(pod: Pod) -> Iterator[Violation]:
+    """A charge holds only so many names, and the rest must not escape their caps."""
+    if (count := len(devices(pod))) > MAX_DEVICE_NAMES:
+        yield Violation(
+            Reason.TOO_LARGE,
+            f"The pod asks for {count} kinds of extended resources and huge pages, "
+            f"but may ask for {MAX_DEVICE_NAMES}",
+        )
+
+
 def _shortfall(resource: str, requested: int, available: int, cap: int | None) -> Violation:
     message = (
         f"Insufficient {_NOUNS.get(resource, resource)} quota. "
@@ -89,16 +108,22 @@ def estimate_unsized(counts: Amounts, submitted: Amounts, injected: Amounts, all
     }
 
 
-def summary(used: Amounts, allowance: PlanSpec | None) -> dict[str, str]:
-    """`used/total` for each of kubectl's columns."""
-    caps = allowance.total if allowance else {}
-    return {
-        name: format_quantity(used.get(name, 0)) + (f"/{format_quantity(caps[name])}" if name in caps else "")
-        for name in _NOUNS
-    }
+def share(allowance: PlanSpec, used: Amounts, resource: str) -> str:
+    """`used/total`, or `used` where there is no cap."""
+    figures = (used.get(resource, 0), allowance.cap(resource))
+    return "/".join(format_quantity(figure) for figure in figures if figure is not None)
+
+
+def summary(allowance: PlanSpec, used: Amounts) -> dict[str, str]:
+    """Each of kubectl's columns. None has a space or is empty, since scripts split the rows."""
+    held = sorted(name for name in used if is_device(name) or name == RESOURCE_CLAIMS)
+    shown = [f"{name}={share(allowance, used, name)}" for name in held[:DEVICES_IN_COLUMN]]
+    if len(held) > len(shown):
+        shown.append(f"+{len(held) - len(shown)}")
+    return {name: share(allowance, used, name) for name in TOTALS} | {"devices": ",".join(shown) or "none"}
 
 
 def remaining(allowance: PlanSpec, used: Amounts) -> dict[str, int]:
     """What is left of each total that has a cap."""
-    rooms = {name: room(allowance, used, name) for name in totals_of(allowance, used)}
+    rooms = {name: room(allowance, used, name) for name in open_totals(allowance, used)}
     return {name: left for name, left in rooms.items() if left is not None}

@@ -2,24 +2,27 @@
 
 from collections.abc import Collection
 
-from webhook.model.account import Account, Plan
+from webhook.model.account import Account, Plan, PlanSpec
+from webhook.model.names import PODS, RESOURCE_CLAIMS, SIZES, STORAGE, VOLUME_CLAIMS
 from webhook.model.quantity import Amounts
 from webhook.model.resource_set import ResourceSet
 from webhook.model.status import Status
-from webhook.policy.quota.caps import TOTALS, summary
+from webhook.policy.quota.caps import summary
 
 # Of the names that have no cap of their own, which tenants choose.
 MAX_UNCAPPED = 64
+_OF_EVERY_POD = (*SIZES, PODS)
 
 
 def account_status(account: Account, plan: Plan | None, namespaces: Collection[str], used: Amounts) -> Status:
-    allowance = account.spec.allowance(plan) if plan else None
-    hard = allowance.total if allowance else {}
-    uncapped = sorted(used.keys() - {*TOTALS, *hard})[:MAX_UNCAPPED]
-    # An absent figure would read as unknown.
-    shown = {name: used.get(name, 0) for name in (*TOTALS, *sorted(hard.keys() & used.keys()), *uncapped)}
+    allowance = account.spec.allowance(plan) if plan else PlanSpec()
+    hard = allowance.total
+    chosen = used.keys() & {*hard, STORAGE, VOLUME_CLAIMS, RESOURCE_CLAIMS}
+    uncapped = sorted(used.keys() - {*_OF_EVERY_POD, *chosen})[:MAX_UNCAPPED]
+    # An empty map would read as unknown.
+    shown = {name: used.get(name, 0) for name in (*_OF_EVERY_POD, *sorted(chosen), *uncapped)}
     return Status().but(
-        used=shown, hard=hard, scope=tuple(sorted(namespaces)), summary=summary(used, allowance)
+        used=shown, hard=hard, scope=tuple(sorted(namespaces)), summary=summary(allowance, used)
     )
 
 

@@ -6,9 +6,9 @@ from webhook.model.account import PlanSpec
 from webhook.model.charged import Charged, Claimed
 from webhook.model.core import VolumeClaim
 from webhook.model.formats import format_limit
-from webhook.model.names import STORAGE
+from webhook.model.names import STORAGE, VOLUME_CLAIMS
 from webhook.model.pod import Pod
-from webhook.model.quantity import CEILING, Amounts
+from webhook.model.quantity import CEILING, UNIT, Amounts, excess, total
 from webhook.policy.pod_policy import Reason, Violation
 
 
@@ -29,11 +29,15 @@ def claimed(claim: VolumeClaim) -> Claimed:
     return Claimed(claim.metadata.uid, claim.version, size, "", "")
 
 
+def whole_claim(size: int) -> dict[str, int]:
+    """Claims are counted too: many tiny ones would fill Berth's caches, and providers round each one up."""
+    return total([{STORAGE: size, VOLUME_CLAIMS: UNIT}])
+
+
 def storage_charge(name: str, claim: Claimed, pod: Charged | None) -> dict[str, int]:
     """`pod` is the one that the claim names. Only what that pod is charged for now is left out."""
-    is_its_own = pod and pod.amounts and pod.uid == claim.pod_uid
-    size = claim.size - (dict(pod.claims).get(name, 0) if pod and is_its_own else 0)
-    return {STORAGE: size} if size > 0 else {}
+    paid = dict(pod.claims).get(name) if pod and pod.amounts and pod.uid == claim.pod_uid else None
+    return whole_claim(claim.size) if paid is None else excess({STORAGE: claim.size}, {STORAGE: paid})
 
 
 def check_claim(claim: Claimed, old: Claimed | None) -> Iterator[Violation]:

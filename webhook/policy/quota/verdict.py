@@ -73,6 +73,7 @@ def judge_create(pod: Pod, policy: PodPolicy) -> Verdict:
     if policy.allowance is None or policy.violations:
         return Verdict(pod, tuple(violations))
     violations += caps.check_containers(pod, policy.allowance)
+    violations += caps.check_device_names(pod)
     violations += check_priority(pod, policy.allowance, policy.priority_class)
     return Verdict(pod, tuple(violations), charge(pod))
 
