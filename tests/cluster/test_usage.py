@@ -580,12 +580,9 @@ def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sour
             ("BerthPoolStale", stale),
         }
         eventually(lambda: firing() >= expected)
-        assert not {name for name, _ in firing()} & {
-            "BerthAdmissionDown",
-            "BerthCacheStale",
-            "BerthCertificateExpiring",
-            "BerthNotCollecting",
-        }
+        # A rule that ran before the first scrape is pending until it runs again.
+        faults = {"BerthAdmissionDown", "BerthCacheStale", "BerthCertificateExpiring", "BerthNotCollecting"}
+        becomes(lambda: {name for name, _ in firing()} & faults, set())
 
         def without_data():
             cluster.post(pod(tenant.namespace, small(cpu="1")))
