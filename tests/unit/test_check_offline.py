@@ -306,3 +306,9 @@ def test_a_plans_other_fields_are_not_taken_for_sizes():
     said = check([plan, objects.account("acme", "p", overrides={"weight": 3})], "--account=acme", "--cpu=1")
 
     assert said.must().startswith("It fits")
+
+
+def test_the_shipped_plans_can_be_among_the_files():
+    plans = (EXAMPLES.parent / "manifests" / "plans.yaml").read_text()
+
+    assert outcome(check(f"{plans}---\n{CLEAN}", "-ojson"))["allowed"]

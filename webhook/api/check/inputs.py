@@ -17,7 +17,7 @@ from webhook.model.account import Account, Plan
 from webhook.model.base import Object
 from webhook.model.devices import is_device, is_wildcard
 from webhook.model.errors import BadInput
-from webhook.model.names import PODS, RESOURCE_CLAIMS, SIZES, STORAGE
+from webhook.model.names import PODS, RESOURCE_CLAIMS, SIZES, STORAGE, VOLUME_CLAIMS
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import Form, LimitConfigMap, Template
 from webhook.model.spelling import did_you_mean
@@ -31,7 +31,7 @@ _CLUSTER_WIDE: list[Kind[Any]] = [
     kinds.NODES,
 ]
 _SIZE_KEYS = {
-    "total": (*SIZES, PODS, STORAGE, RESOURCE_CLAIMS),
+    "total": (*SIZES, PODS, STORAGE, VOLUME_CLAIMS, RESOURCE_CLAIMS),
     **dict.fromkeys(("perContainer", "defaults", "helperDefaults"), tuple(SIZES)),
 }
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

@@ -30,6 +30,12 @@ spec:
     - name: Disk
       type: string
       jsonPath: .spec.total.disk
+    - name: Pods
+      type: string
+      jsonPath: .spec.total.pods
+    - name: Storage
+      type: string
+      jsonPath: .spec.total.storage
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -87,7 +93,7 @@ spec:
                       - true
                       - false
               total:
-                description: 'Caps on the sum over an account''s pods and claims: cpu, memory, disk, storage, pods, berth.mcp/NAME, and berth.mcp/* for each name not listed. What is left out has no cap.'
+                description: 'Caps on the sum over an account''s pods and claims: cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME, and DOMAIN/* for each name not listed. What is left out has no cap.'
                 type: object
                 maxProperties: 256
                 additionalProperties:
@@ -282,6 +288,12 @@ spec:
     - name: Pods
       type: string
       jsonPath: .status.summary.pods
+    - name: Storage
+      type: string
+      jsonPath: .status.summary.storage
+    - name: Devices
+      type: string
+      jsonPath: .status.summary.devices
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -361,7 +373,7 @@ spec:
                           - true
                           - false
                   total:
-                    description: 'Caps on the sum over an account''s pods and claims: cpu, memory, disk, storage, pods, berth.mcp/NAME, and berth.mcp/* for each name not listed. What is left out has no cap.'
+                    description: 'Caps on the sum over an account''s pods and claims: cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME, and DOMAIN/* for each name not listed. What is left out has no cap.'
                     type: object
                     maxProperties: 256
                     additionalProperties:
@@ -578,7 +590,7 @@ spec:
             x-kubernetes-map-type: atomic
             properties:
               used:
-                description: The sum over the account's pods.
+                description: The sum over the account's pods and claims.
                 type: object
                 additionalProperties:
                   type: string

@@ -18,7 +18,19 @@ spec:
     memory: 512Mi
     disk: 5Gi
     storage: 5Gi
+    pods: '10'
+    persistentvolumeclaims: '20'
     berth.mcp/*: '0'
+    amd.com/*: '0'
+    aws.amazon.com/*: '0'
+    google.com/*: '0'
+    gpu.intel.com/*: '0'
+    habana.ai/*: '0'
+    huawei.com/*: '0'
+    nvidia.com/*: '0'
+    xilinx.com/*: '0'
+    resourceclaims: '0'
+    deviceclass.resource.kubernetes.io/*: '0'
   surge:
     pods: 1
     seconds: 600
@@ -43,6 +55,8 @@ spec:
     memory: 8Gi
     disk: 100Gi
     storage: 100Gi
+    pods: '100'
+    persistentvolumeclaims: '200'
   surge:
     pods: 1
     seconds: 600
@@ -67,6 +81,7 @@ spec:
     memory: 256Gi
     disk: 5000Gi
     storage: 5000Gi
+    persistentvolumeclaims: '10000'
   surge:
     pods: 4
     seconds: 600

@@ -216,11 +216,13 @@ spec:
   variables:
   - name: unknown
     expression: |-
-      dyn(object.spec).?overrides.orValue(dyn(object.spec)).?total.orValue({}).filter(key, !key.matches(
-        '^(cpu|memory|disk|storage|pods|berth[.]mcp/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$'))
+      dyn(object.spec).?overrides.orValue(dyn(object.spec)).?total.orValue({}).filter(key,
+        !(key in ['cpu', 'memory', 'disk', 'storage', 'pods', 'persistentvolumeclaims', 'resourceclaims']) &&
+        !key.matches('^hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?$') &&
+        !key.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?)$'))
   validations:
   - expression: size(variables.unknown) == 0
-    messageExpression: '''total cannot cap '' + string(variables.unknown[0]) + '': use cpu, memory, disk, storage, pods, berth.mcp/NAME or berth.mcp/*'''
+    messageExpression: '''total cannot cap '' + string(variables.unknown[0]) + '': use cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*'''
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
