@@ -201,9 +201,10 @@ async def serve_extender(
     async with background() as tasks:
         pools = PoolLedger(client)
         state = QueueState(client, pools, volume_seconds)
-        volumes, recorder, waker = Volumes(client, state.turns), Recorder(client, state), Waker(state)
-        gate, preemptor = Gate(state, volumes), Preemptor(client, state, waker)
-        nodes = NodeChanges(client, state, waker)
+        volumes, recorder = Volumes(client, state.turns), Recorder(client, state)
+        gate = Gate(state, volumes)
+        waker = Waker(state, gate)
+        preemptor, nodes = Preemptor(client, state, waker), NodeChanges(client, state, waker)
         parts = _Parts(
             app=Extender(state, gate, Binder(client, state, gate), strategy).app(),
             caches=[

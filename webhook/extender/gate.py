@@ -35,7 +35,8 @@ class Gate:
     async def admit(self, pod: Pod, nodes: Sequence[str], *, by_eviction: bool = False) -> Verdict:
         """With `by_eviction`, the scheduler has yet to make room on `nodes`."""
         self._state.is_active = True
-        await self._until_chosen(pod.key)
+        if self._choosing != pod.key and not await self.until_chosen():
+            self._choosing = None
         now = time.time()
         if (known := self._state.hear_of(pod, now)) is None:
             asked = demand(pod)
@@ -77,13 +78,17 @@ class Gate:
             self._choosing = None
             self._has_chosen.set()
 
-    async def _until_chosen(self, key: Key) -> None:
-        """Until the last pod's node is known, its units are set aside on every node that it passed on."""
-        if self._choosing not in (None, key):
+    async def until_chosen(self) -> bool:
+        """Until the last pod's node is known, its units are set aside on every node that it passed on.
+
+        The queue is then slow to compute, and about to change. False if the wait was given up.
+        """
+        if self._choosing is not None:
             try:
                 await asyncio.wait_for(self._has_chosen.wait(), CHOICE_SECONDS)
             except TimeoutError:
-                self._choosing = None
+                return False
+        return True
 
     def _judge(self, key: Key, nodes: Sequence[str], now: float) -> Verdict:
         asked = self._turns.pending[key].pod.demand

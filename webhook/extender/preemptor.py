@@ -63,7 +63,7 @@ class Preemptor:
         self._asked = {
             key: at for key, at in self._asked.items() if key in pending and pending[key].judged_at < at
         }
-        if not (pending and preemptible(self._state.current(time.time()).contest)):
+        if not preemptible(self._state.pools.snapshot(), (known.pod.demand for known in pending.values())):
             return None
         for found in searches(self._queue()):
             if found:

@@ -9,6 +9,7 @@ import math
 import time
 from typing import NoReturn
 
+from webhook.extender.gate import Gate
 from webhook.extender.state import REST, TICK_SECONDS, QueueState
 from webhook.ledger.pools import Touch
 from webhook.model.base import Key
@@ -23,12 +24,14 @@ STANDBY_SECONDS = 2
 
 
 class Waker:
-    def __init__(self, state: QueueState) -> None:
+    def __init__(self, state: QueueState, gate: Gate) -> None:
         self._state = state
+        self._gate = gate
         self._turns = state.turns
 
     async def run(self) -> NoReturn:
         while True:
+            await self._gate.until_chosen()
             began = time.process_time()
             queue = self._state.review(time.time())
             cost = time.process_time() - began

@@ -43,6 +43,9 @@ class Snapshot:
     floating: Index
     """By resource, then by set. More than one set is a mistake, and grants nothing."""
 
+    def pools(self, resource: str) -> Mapping[str, Pool]:
+        return self.floating.get(resource) or self.hosts.get(resource, {})
+
 
 def pools(resource_set: ResourceSet, held: Amounts) -> dict[str, Pool]:
     return {

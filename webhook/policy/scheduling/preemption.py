@@ -1,14 +1,15 @@
 """Which holders to evict, so that a waiter can run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from webhook.model.base import Key
+from webhook.model.quantity import Amounts
 from webhook.policy.scheduling.contenders import Contest, Holder, Standing, Waiter
+from webhook.policy.scheduling.fit import Snapshot
 from webhook.policy.scheduling.queue import Allocation, Queue, Why
-from webhook.policy.scheduling.room import Room
 
 # Each trial is a pass down the whole queue.
 MAX_TRIALS = 8
@@ -225,11 +226,12 @@ def is_worthwhile(contest: Contest, found: Preemption) -> bool:
     )
 
 
-def preemptible(contest: Contest) -> set[str]:
-    """The resources that are waited for, and that some ResourceSet lets be taken from their holders."""
-    pools = Room(contest).pools
-    asked = {resource for waiter in contest.waiters for resource in waiter.demand}
-    return {name for name in asked if any(pool.preemption != "Never" for pool in pools(name).values())}
+def preemptible(snapshot: Snapshot, demands: Iterable[Amounts]) -> set[str]:
+    """The resources that are asked for, and that some ResourceSet lets be taken from their holders."""
+    asked = {resource for demand in demands for resource in demand}
+    return {
+        name for name in asked if any(pool.preemption != "Never" for pool in snapshot.pools(name).values())
+    }
 
 
 def searches(queue: Queue) -> Iterator[Preemption | None]:
@@ -239,7 +241,8 @@ def searches(queue: Queue) -> Iterator[Preemption | None]:
     leaving count as gone. So once the victims are terminating, the next waiter is found.
     """
     contest = queue.contest
-    resources, leaving = preemptible(contest), _leaving(contest)
+    resources = preemptible(contest.snapshot, (waiter.demand for waiter in contest.waiters))
+    leaving = _leaving(contest)
     evictable = [
         holder
         for holder in contest.holders

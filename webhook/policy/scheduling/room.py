@@ -3,11 +3,10 @@
 import math
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 
 from webhook.model.quantity import Amounts
 from webhook.policy.scheduling.contenders import Contest, Holder
-from webhook.policy.scheduling.fit import Pool
 
 # For a pod that can use fewer nodes than this, trying each is quicker than searching all hosts for them.
 FEW_NODES = 64
@@ -18,6 +17,7 @@ class Room:
 
     def __init__(self, contest: Contest, gone: Iterable[Holder] = ()) -> None:
         self._snapshot = contest.snapshot
+        self.pools = contest.snapshot.pools
         self._now = contest.now
         self._free: dict[str, dict[str, int]] = {}
         self._ranked: dict[str, list[str]] = {}
@@ -31,9 +31,6 @@ class Room:
         for holder in gone:
             for resource, amount in holder.demand.items():
                 self.take(resource, self.owner(resource, holder.node), -amount)
-
-    def pools(self, resource: str) -> Mapping[str, Pool]:
-        return self._snapshot.floating.get(resource) or self._snapshot.hosts.get(resource, {})
 
     def owner(self, resource: str, host: str) -> str:
         """The pool from which a pod on `host` draws."""
