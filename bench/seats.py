@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from statistics import mean
+from timeit import timeit
 
 from bench.clusters import in_turns, with_berth
 from bench.load import creation, send
@@ -125,14 +126,11 @@ class Seats:
         return times
 
 
-def _decision_seconds(waiters: int) -> float:
+def _decision_seconds(waiters: int, times: int) -> float:
     """CPU time to order the whole queue. Each account has about ten waiters."""
     pods = [waiter(f"w{n}", f"a{n % (waiters // 10 + 1)}", n % 3, n, seat=1 + n % 2) for n in range(waiters)]
     inputs = contest({"seat": 10}, pods, [holder(f"h{n}", f"a{n}", seat=1) for n in range(9)])
-    began = time.process_time()
-    for _ in range(10):
-        line_up(inputs)
-    return (time.process_time() - began) / 10
+    return timeit(lambda: line_up(inputs), timer=time.process_time, number=times) / times
 
 
 def measure(size: Size, samples: Samples) -> list[Row]:
@@ -146,10 +144,10 @@ def measure(size: Size, samples: Samples) -> list[Row]:
                 seats.rate(name, 2)  # Warming up.
                 samples.add(seats.hand_over_seconds(name, size(12, 2)), "hand-over", name)
                 samples.add(seats.rate(name, few), "through ten seats", name)
-            for label, count in (("few", few), ("many", many)):
-                samples.add(_decision_seconds(count), "ordering", label)
         sandbox.hold("kube-scheduler", "berth-scheduler")
         stalls = seats.filter_seconds(many, size(10, 1))
+    for label, count, times in in_turns([("few", few, 20), ("many", many, 2)], size(40, 1)):
+        samples.add(_decision_seconds(count, times), "ordering", label)
 
     def against_stock(what: str) -> list[float]:
         return samples.ratios((what, BERTH), (what, STOCK))
