@@ -146,7 +146,11 @@ def test_a_pod_without_containers_is_left_to_the_api_server():
     ("spec", "remedy"),
     [
         ({"nodeName": "n"}, "remove spec.nodeName"),
-        ({"schedulerName": "x"}, "remove spec.schedulerName ('x')"),
+        (
+            {"schedulerName": "x"},
+            "if the manifest has it, remove spec.schedulerName ('x'); if not, another mutating webhook "
+            "set it, so ask an administrator to exempt this pod from it",
+        ),
     ],
 )
 def test_a_pod_that_asks_cannot_avoid_the_scheduler(spec, remedy):

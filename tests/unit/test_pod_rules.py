@@ -81,7 +81,12 @@ def test_a_charge_holds_a_bounded_number_of_names_and_a_pod_with_more_is_refused
             "berth",
             "ask for berth.mcp/seat in another pod",
         ),
-        (pod(resourceClaims=CLAIMS, schedulerName="berth"), "berth", "remove spec.schedulerName"),
+        (
+            pod(resourceClaims=CLAIMS, schedulerName="berth"),
+            "berth",
+            "if the manifest has it, remove spec.schedulerName ('berth'); if not, another mutating webhook "
+            "set it, so ask an administrator to exempt this pod from it",
+        ),
         (pod(resourceClaims=CLAIMS), "berth", None),
         (pod(small(asks={"seat": 1}), resourceClaims=CLAIMS), "default-scheduler", None),
     ],

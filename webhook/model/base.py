@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from webhook.model.names import ACCOUNT_LABEL
+from webhook.model.names import ACCOUNT_LABEL, CONTAINER_ANNOTATION
 
 
 class Model(BaseModel):
@@ -65,13 +65,24 @@ def at(*path: str) -> Any:
     return Field(default=None, validation_alias=AliasPath(*path), exclude=True)
 
 
+class OwnedSpec(Model):
+    """Of a pod's spec, the fields that a refusal may blame."""
+
+    node_name: Model | None = at("f:nodeName")
+    node_selector: Model | None = at("f:nodeSelector")
+    resources: Model | None = at("f:resources")
+    containers: dict[str, Model] | None = at("f:containers")
+    init_containers: dict[str, Model] | None = at("f:initContainers")
+
+
 class ManagedFields(Model):
     """The last write by one client, and whether it owns certain fields."""
 
     time: str | None = None
     """Left as text, like every time that a tenant can set: Go has years that Python lacks."""
     subresource: str = ""
-    spec: Model | None = at("fieldsV1", "f:spec")
+    spec: OwnedSpec | None = at("fieldsV1", "f:spec")
+    server_note: Model | None = at("fieldsV1", "f:metadata", "f:annotations", f"f:{CONTAINER_ANNOTATION}")
     account_label: Model | None = at("fieldsV1", "f:metadata", "f:labels", f"f:{ACCOUNT_LABEL}")
 
 

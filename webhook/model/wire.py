@@ -28,7 +28,7 @@ def _without_managed_fields(body: bytes) -> bytes:
 def parse_json(model: type[M], body: bytes) -> M:
     """Anyone who may write an object can nest its `managedFields` deeper than the parser follows.
 
-    Berth never reads them, so one tenant's object must not make a whole list unreadable.
+    No verdict depends on them, and one tenant's object must not make a whole list unreadable.
     """
     try:
         return model.model_validate_json(body)

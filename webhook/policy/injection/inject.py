@@ -12,6 +12,7 @@ from webhook.model.names import (
 from webhook.model.pod import Pod
 from webhook.policy.charge import demand
 from webhook.policy.injection import sizing
+from webhook.policy.injection.authorship import blame_webhook, is_changed_after_berth, is_foreign_field
 from webhook.policy.injection.defaults import apply_defaults, choose_defaults, warn_of_small_defaults
 from webhook.policy.injection.defaults_record import Record, encode_record, without_defaults
 from webhook.policy.injection.placement import place
@@ -51,12 +52,20 @@ def _apply_limit(pod: Pod, policy: PodPolicy) -> Injection:
     return Injection(pod, (*misplaced, *sizing.check_pod_level(pod, limit), *oversized), tuple(warnings))
 
 
+def _scheduler_remedy(pod: Pod) -> str:
+    """This field has a default, so managedFields always has it, and an earlier webhook leaves no trace."""
+    field = f"spec.schedulerName ({pod.spec.scheduler_name[:260]!r})"
+    if is_changed_after_berth(pod):
+        return blame_webhook(field)
+    return f"if the manifest has it, remove {field}; if not, {blame_webhook('it')}"
+
+
 def _check_resource_claims(pod: Pod, scheduler_name: str, asked: str) -> tuple[Violation, ...]:
     """Each scheduler allocates devices from its own cache, so two of them can hand out the same one."""
     is_second = pod.spec.scheduler_name == scheduler_name != DEFAULT_SCHEDULER
     if not (pod.spec.resource_claims and is_second):
         return ()
-    remedy = f"ask for {asked} in another pod" if asked else "remove spec.schedulerName"
+    remedy = f"ask for {asked} in another pod" if asked else _scheduler_remedy(pod)
     message = (
         f"The scheduler {scheduler_name!r} takes no pod with spec.resourceClaims, because it and the default "
         f"scheduler could allocate the same device; {remedy}"
@@ -69,9 +78,10 @@ def route(pod: Pod, scheduler_name: str) -> Injection:
     if asked := ", ".join(sorted(demand(pod))):
         faults = []
         if pod.spec.node_name:
-            faults.append("remove spec.nodeName")
+            is_foreign = is_foreign_field(pod, "node_name")
+            faults.append(blame_webhook("spec.nodeName") if is_foreign else "remove spec.nodeName")
         if pod.spec.scheduler_name not in (DEFAULT_SCHEDULER, scheduler_name):
-            faults.append(f"remove spec.schedulerName ({pod.spec.scheduler_name[:260]!r})")
+            faults.append(_scheduler_remedy(pod))
         if faults:
             message = f"Only the scheduler {scheduler_name!r} can grant {asked}; {' and '.join(faults)}"
             return Injection(pod, (Violation(Reason.SCHEDULER, message),))

@@ -7,6 +7,7 @@ from webhook.model.affinity import NodeSelector, Term
 from webhook.model.labels import Requirement
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import ResourceLimit
+from webhook.policy.injection.authorship import blame_webhook, is_foreign_field
 from webhook.policy.pod_policy import Reason, Violation
 
 MAX_TERMS = 1000
@@ -73,7 +74,8 @@ def place(pod: Pod, limit: ResourceLimit) -> tuple[Pod, list[Violation]]:
         Violation(
             Reason.CONFLICT,
             f"nodeSelector {key} is {spec.node_selector[key]!r} in the pod and {value!r} in "
-            f"ResourceLimit {limit.name!r}; remove it from the pod",
+            f"ResourceLimit {limit.name!r}; "
+            + (blame_webhook("it") if is_foreign_field(pod, "node_selector") else "remove it from the pod"),
         )
         for key, value in sorted(limit.node_selector.items())
         if spec.node_selector.get(key, value) != value

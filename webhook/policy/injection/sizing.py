@@ -4,6 +4,7 @@ from webhook.model.names import POD_LEVEL_RESOURCES
 from webhook.model.pod import Pod
 from webhook.model.quantity import format_quantity
 from webhook.model.resource_limit import ResourceLimit
+from webhook.policy.injection.authorship import blame_webhook, is_foreign_field
 from webhook.policy.injection.server import server_name
 from webhook.policy.pod_policy import Reason, Violation
 
@@ -48,7 +49,12 @@ def check_pod_level(pod: Pod, limit: ResourceLimit) -> list[Violation]:
         Violation(
             Reason.CONFLICT,
             f"With ResourceLimit {limit.name!r} the containers need {format_quantity(need)} of {resource}, "
-            f"above the pod-level {kind} ({format_quantity(bounds[resource])}); " + _POD_LEVEL_REMEDIES[kind],
+            f"above the pod-level {kind} ({format_quantity(bounds[resource])}); "
+            + (
+                blame_webhook("its sizes")
+                if is_foreign_field(pod, "resources")
+                else _POD_LEVEL_REMEDIES[kind]
+            ),
         )
         for resource in POD_LEVEL_RESOURCES
         for kind, bounds, need in (

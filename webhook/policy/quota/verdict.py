@@ -9,6 +9,7 @@ from webhook.model.names import SIZES
 from webhook.model.pod import Pod
 from webhook.model.quantity import CEILING, Amounts, excess
 from webhook.policy.charge import charge
+from webhook.policy.injection.authorship import foreign_containers
 from webhook.policy.injection.defaults_record import read_record
 from webhook.policy.injection.inject import impose, inject
 from webhook.policy.injection.patch import json_patch
@@ -114,6 +115,11 @@ def refusal_message(
     if policy.allowance and reasons & {Reason.QUOTA, Reason.PER_CONTAINER}:
         if defaults := _defaults_at_fault(verdict):
             sentences.append(f"Containers without limits get the plan's defaults: {listed(defaults)}")
+        if added := foreign_containers(verdict.pod):
+            names = listed([repr(name[:70]) for name in added])
+            sentences.append(
+                f"Another mutating webhook added the container {names}, so that size is set there"
+            )
         if verdict.exhausted and terminating:
             sentences.append(f"Terminating pods hold their room until they are gone: {listed(terminating)}")
         if verdict.no_surge:
