@@ -7,11 +7,19 @@ from webhook.api.accounts import AccountDeletion, Accounts
 from webhook.api.berth import Berth
 from webhook.api.bills import AccountBill, Bill, BillDay, Period
 from webhook.api.check.checker import Checker
-from webhook.api.check.results import Check, InvalidLimit, SizeCheck, Violation, WorkloadCheck
+from webhook.api.check.results import (
+    Check,
+    ClaimCheck,
+    InvalidLimit,
+    NotJudged,
+    SizeCheck,
+    Violation,
+    WorkloadCheck,
+)
 from webhook.api.container_usage import AccountUsage, ContainerUsage, HourlyPeak, Measure
 from webhook.api.explain.findings import Explanation, Finding
 from webhook.api.limit_format import Limit
-from webhook.api.limits import LimitDeletion, LimitPage, Limits
+from webhook.api.limits import LimitDeletion, LimitPage, Limits, LimitUpdate
 from webhook.api.pools import Pool, ResourceSnapshot
 from webhook.api.queue import ResourceQueue, Waiter
 from webhook.api.quota import AccountQuota, Total
@@ -19,8 +27,12 @@ from webhook.api.refusals import Refusal
 from webhook.api.report import AccountReport, Alert, Oversized, Report, Rising
 from webhook.api.resources import Publication, PublishedResource, Resources, Withdrawal
 from webhook.api.rightsizing.results import PlanAdvice, Recommendations, SizeAdvice
+from webhook.api.rollout.effects import LimitEffect
+from webhook.api.rollout.plan import SyncStep
+from webhook.api.rollout.sync import LimitSync
 from webhook.api.samples import Recording
 from webhook.api.simulation import Impact
+from webhook.api.surge import Replacement, SurgeUse
 from webhook.api.usage import Usage
 from webhook.cluster.errors import ApiError, NoCredentials
 from webhook.model.errors import AlreadyExists, BadInput, BerthError, Incomplete, NotFound, Refused
@@ -47,6 +59,7 @@ __all__ = [
     "BillDay",
     "Check",
     "Checker",
+    "ClaimCheck",
     "ContainerUsage",
     "Evidence",
     "Explanation",
@@ -57,13 +70,17 @@ __all__ = [
     "InvalidLimit",
     "Limit",
     "LimitDeletion",
+    "LimitEffect",
     "LimitPage",
+    "LimitSync",
+    "LimitUpdate",
     "Limits",
     "Line",
     "Measure",
     "MonthlyCost",
     "NoCredentials",
     "NotFound",
+    "NotJudged",
     "Oversized",
     "Period",
     "PlanAdvice",
@@ -75,6 +92,7 @@ __all__ = [
     "Recording",
     "Refusal",
     "Refused",
+    "Replacement",
     "Report",
     "ResourceQueue",
     "ResourceSnapshot",
@@ -84,6 +102,8 @@ __all__ = [
     "SizeAdvice",
     "SizeCheck",
     "Subject",
+    "SurgeUse",
+    "SyncStep",
     "Total",
     "Usage",
     "Verdict",

@@ -5,6 +5,7 @@ metadata: {name: berth-account-acme}
 rules:
   - {apiGroups: [berth.mcp], resources: [accounts], resourceNames: [acme], verbs: [get]}
   - {apiGroups: [berth.mcp], resources: [plans], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-surge-acme], verbs: [get]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

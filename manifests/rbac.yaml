@@ -13,6 +13,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
   - {apiGroups: [berth.mcp], resources: [plans, resourcesets], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [get]} # An autoscaler's target.
   # The policy berth-opened-accounts-only narrows `delete`.
   - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, create, delete]}
   - apiGroups: [admissionregistration.k8s.io]

@@ -27,6 +27,7 @@ rules:
   - {apiGroups: [""], resources: [namespaces, configmaps], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets, daemonsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
 ---
 # For `berth account`, `resource`, `usage`, `report`, `check`, `explain` and `refusals` across the cluster.
 # Writing ResourceLimits also takes berth-limit-editor, bound in the namespaces that hold them.
@@ -42,11 +43,13 @@ rules:
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   # To learn whether an account's tenants were granted access, when its namespaces change.
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]} # The surge records.
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [""], resources: [pods, nodes, events, configmaps, persistentvolumeclaims], verbs: [get, list]}
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets, daemonsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
 ---
 # For `berth bill`, and nothing else: for whoever sends the invoices.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -201,3 +201,16 @@ webhooks:
         resources: [deployments, statefulsets, replicasets, daemonsets]
         scope: Namespaced
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs], scope: Namespaced}
+  - name: autoscalers.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /validate/autoscalers}
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    namespaceSelector:
+      matchExpressions:
+        - {key: berth.mcp/account, operator: Exists}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+    rules:
+      - {apiGroups: [autoscaling], apiVersions: [v2], operations: [CREATE, UPDATE], resources: [horizontalpodautoscalers], scope: Namespaced}

@@ -18,6 +18,7 @@ from webhook.admission.advice import WorkloadAdvice
 from webhook.admission.app import admission_app
 from webhook.admission.certificates import CertificateManager
 from webhook.admission.claims import ClaimAdmission
+from webhook.admission.limits import LimitAdmission
 from webhook.admission.mutation import PodMutation
 from webhook.admission.pods import PodAdmission
 from webhook.admission.refusals import RefusalRecorder
@@ -171,7 +172,8 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
                 ClaimAdmission(policies, ledger, recorder, settings),
                 AccountAdmission(client, ledger),
                 resource_sets,
-                WorkloadAdvice(policies, usage, nodes, settings),
+                LimitAdmission(policies, usage, nodes, resource_sets.published, settings),
+                WorkloadAdvice(client, policies, ledger, nodes, resource_sets.published, settings),
             ),
             caches=[
                 *ledger.caches,

@@ -97,6 +97,10 @@ replacements:
   - select: {kind: ValidatingWebhookConfiguration, name: berth}
     fieldPaths: ['webhooks.[name=workloads.berth.mcp].matchConditions.0.expression']
     options: {delimiter: ':', index: 5}
+  - select: {kind: ValidatingWebhookConfiguration, name: berth}
+    fieldPaths: ['webhooks.[name=autoscalers.berth.mcp].clientConfig.service.namespace']
+  - select: {kind: ValidatingWebhookConfiguration, name: berth}
+    fieldPaths: ['webhooks.[name=autoscalers.berth.mcp].namespaceSelector.matchExpressions.1.values.1']
   - select: {kind: Certificate, name: berth-admission}
     fieldPaths: [spec.dnsNames.0]
     options: {delimiter: ., index: 1}

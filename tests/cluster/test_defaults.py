@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.harness import objects, strategies
 from tests.harness.cluster import amounts
-from tests.harness.objects import PARKED, container, manifest, pod, workload
+from tests.harness.objects import PARKED, container, limit_range, manifest, pod, workload
 from tests.harness.servers import other_webhook
 from tests.harness.waiting import becomes, eventually
 
@@ -20,10 +20,6 @@ def sizes(made, side="limits"):
 
 def adding_first(added):
     return lambda _: [{"op": "add", "path": "/spec/containers/0", "value": added}]
-
-
-def limit_range(namespace, *items, name="range"):
-    return manifest("v1", "LimitRange", name, namespace, spec={"limits": list(items)})
 
 
 def test_a_server_and_a_sidecar_without_limits_fit_free_whenever_the_sidecar_is_added(cluster):

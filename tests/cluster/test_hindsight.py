@@ -68,7 +68,7 @@ def test_a_running_pod_names_its_limit_its_reference_and_its_charge(cluster):
     )
     cluster.patch(objects.limit(name), {"data": {"cpu": "1"}}).must()
     assert explained(cluster, "pod/p", tenant.namespace)["ResourceLimit"].endswith(
-        "it has changed since this pod was made"
+        f"it has changed since this pod was made. See: berth limit sync {name} --dry-run"
     )
     assert "there is no pod 'absent'" in cluster.berth("explain", "absent").failure()
     assert "cannot explain a 'service'" in cluster.berth("explain", "service/x").failure(2)

@@ -18,6 +18,7 @@ KINDS = {
     "v1": "Pod Node Namespace ConfigMap Secret Service ServiceAccount ResourceQuota LimitRange Event "
     "PersistentVolumeClaim",
     "apps/v1": "Deployment StatefulSet ReplicaSet DaemonSet",
+    "autoscaling/v2": "HorizontalPodAutoscaler",
     "batch/v1": "Job CronJob",
     "berth.mcp/v1": "Plan Account ResourceSet PodUsage Statement WorkloadUsage",
     "coordination.k8s.io/v1": "Lease",

@@ -63,6 +63,20 @@ def workload(kind, namespace, *containers, name="server", labels=None, pod_spec=
     return manifest("apps/v1", kind, name, namespace, spec=spec)
 
 
+def autoscaler(namespace, least, most, kind="Deployment", name="server"):
+    target = {"apiVersion": "apps/v1", "kind": kind, "name": name}
+    spec = {"scaleTargetRef": target, "minReplicas": least, "maxReplicas": most}
+    return manifest("autoscaling/v2", "HorizontalPodAutoscaler", name, namespace, spec=spec)
+
+
+def limit_range(namespace, *limits, name="range"):
+    return manifest("v1", "LimitRange", name, namespace, spec={"limits": list(limits)})
+
+
+def resource_quota(namespace, hard, **spec):
+    return manifest("v1", "ResourceQuota", "quota", namespace, spec={"hard": hard, **spec})
+
+
 def namespace(name, account=None):
     return manifest("v1", "Namespace", name, labels=account and {ACCOUNT: account})
 

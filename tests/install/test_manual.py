@@ -44,7 +44,9 @@ check -f {folder}/deployment.json
 explain search -n acme-prod
 explain account/acme
 limit create spare --cpu 1 --memory 1Gi
-limit update spare --cpu 2
+limit update small --cpu 300m --dry-run
+limit update small --memory 200Mi
+limit sync small --dry-run
 limit get small
 limit list
 limit delete spare

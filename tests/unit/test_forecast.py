@@ -152,7 +152,12 @@ def test_how_many_replicas_fit():
     assert admitted("Deployment", "200m", amounts(cpu="400m"), amounts(cpu="200m"), replicas=3) == (1, 3)
     assert admitted("Deployment", "1", replicas=0) == (0, 0)
     assert admitted("CronJob", "200m", parallelism=5, completions=2) == (2, 2)
-    assert admitted("DaemonSet", "200m", nodes=[node("a"), node("b"), node("c", unschedulable=True)])[0] == 2
+    nodes = [
+        node("a"),
+        node("b", unschedulable=True),
+        node("c", taints=[{"key": "x", "effect": "NoSchedule"}]),
+    ]
+    assert admitted("DaemonSet", "100m", nodes=nodes) == (2, 2)
     assert admitted("Deployment", "9", given=policy(), replicas=99) == (99, 99)
     assert (
         outlook("Job", "200m", parallelism=3)

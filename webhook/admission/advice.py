@@ -1,42 +1,69 @@
-"""Checks made when a limit or a workload is written, so that its author hears before any pod is refused."""
+"""Warnings on a workload or an autoscaler, so that its author hears before any pod is refused or waits."""
 
-from webhook.admission.review import Request, Response, allowed, invalid
+from webhook.admission.review import Request, Response, allowed
+from webhook.cluster import kinds
 from webhook.cluster.cache import Cache
+from webhook.cluster.client import Client
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings, resolve_pod
 from webhook.cluster.source import Source
-from webhook.ledger.usage import AccountUsage
+from webhook.ledger.accounts import AccountLedger
+from webhook.model.autoscaler import Autoscaler
 from webhook.model.core import Node
-from webhook.model.resource_limit import LimitConfigMap
 from webhook.model.workload import Workload
-from webhook.policy.quota.forecast import forecast
-
-
-async def validate_limit(request: Request[LimitConfigMap]) -> Response:
-    if errors := request.object.errors():
-        return invalid(f"{request.object.name} is not a valid ResourceLimit: {'; '.join(errors)}")
-    return allowed()
+from webhook.policy.quota.forecast import Forecast, Surroundings, autoscaler_warnings, forecast
+from webhook.policy.quota.surge import BARRED
+from webhook.policy.scheduling.dead_ends import Offers
 
 
 class WorkloadAdvice:
+    """It never blocks: the pods may fit by the time that they are made."""
+
     def __init__(
-        self, policies: PolicyCache, usage: AccountUsage, nodes: Cache[Node, Node], settings: Settings
+        self,
+        client: Client,
+        policies: PolicyCache,
+        ledger: AccountLedger,
+        nodes: Cache[Node, Node],
+        offers: Offers,
+        settings: Settings,
     ) -> None:
+        self._client = client
         self._policies = policies
-        self._usage = usage
+        self._ledger = ledger
         self._nodes = nodes
+        self._offers = offers
         self._settings = settings
 
     async def warn(self, request: Request[Workload]) -> Response:
-        """Never blocks: its pods may fit by the time that they are made."""
-        late = self._policies.account_of(request.namespace) is None
-        if late or await self._warnings(self._policies, request):
-            return allowed(await self._warnings(self._policies.live, request))
-        return allowed()
-
-    async def _warnings(self, source: Source, request: Request[Workload]) -> list[str]:
         workload, namespace = request.object.but(kind=request.kind.kind), request.namespace
-        policy = await resolve_pod(source, workload.pod, namespace, self._settings)
-        used = self._usage.used(policy.tenant.name) if policy.tenant else {}
-        own = self._usage.used_by(namespace, workload.title)
-        return forecast(workload, policy, used, own, list(self._nodes.items.values())).warnings()
+        account = self._policies.account_of(namespace)
+        warnings = []
+        if account is None or (await self._forecast(self._policies, workload, namespace)).warnings():
+            warnings = (await self._forecast(self._policies.live, workload, namespace)).warnings()
+        barred = self._ledger.surge_record(account).barred if account else ()
+        old = request.old_object
+        is_barred = any(
+            (lineage.namespace, lineage.workload) == (namespace, workload.title) for lineage in barred
+        )
+        if is_barred and old and old.spec.template == workload.spec.template:
+            warnings.append(f"{workload.title}: {BARRED}")
+        return allowed(warnings)
+
+    async def warn_of_autoscaler(self, request: Request[Autoscaler]) -> Response:
+        autoscaler, target = request.object, request.object.spec.scale_target_ref
+        kind = kinds.SCALABLE.get(target.kind)
+        workload = await self._client.get(kind, target.name, request.namespace) if kind else None
+        if workload is None:
+            return allowed()
+        largest = workload.but(kind=target.kind).scaled_to(autoscaler.spec.max_replicas)
+        result = await self._forecast(self._policies.live, largest, request.namespace)
+        return allowed(autoscaler_warnings(autoscaler, result))
+
+    async def _forecast(self, source: Source, workload: Workload, namespace: str) -> Forecast:
+        policy, usage = await resolve_pod(source, workload.pod, namespace, self._settings), self._ledger.usage
+        used = usage.used(policy.tenant.name) if policy.tenant else {}
+        claims = [key.name for key in usage.claims.keys_of(namespace)]
+        around = Surroundings(self._offers, claims=claims, is_hurried=True)
+        own, nodes = usage.used_by(namespace, workload.title), list(self._nodes.items.values())
+        return forecast(workload, policy, used, own, nodes, around)

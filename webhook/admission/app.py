@@ -5,14 +5,16 @@ from functools import partial
 from aiohttp import web
 
 from webhook.admission.accounts import AccountAdmission
-from webhook.admission.advice import WorkloadAdvice, validate_limit
+from webhook.admission.advice import WorkloadAdvice
 from webhook.admission.claims import ClaimAdmission
+from webhook.admission.limits import LimitAdmission
 from webhook.admission.mutation import PodMutation
 from webhook.admission.pods import PodAdmission
 from webhook.admission.resource_sets import ResourceSetAdmission
 from webhook.admission.review import MAX_BODY_BYTES, endpoint
 from webhook.cluster.kinds import WORKLOADS
 from webhook.model.account import Account
+from webhook.model.autoscaler import Autoscaler
 from webhook.model.core import VolumeClaim
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import LimitConfigMap
@@ -27,6 +29,7 @@ def admission_app(
     claims: ClaimAdmission,
     accounts: AccountAdmission,
     resource_sets: ResourceSetAdmission,
+    limits: LimitAdmission,
     workloads: WorkloadAdvice,
 ) -> web.Application:
     # One path for each webhook entry, so that a late namespace cache never reads as "no quota".
@@ -40,8 +43,11 @@ def admission_app(
         ResourceSet, ["ResourceSet"], resource_sets.validate, advisory=True
     )
     handlers["validate/accounts"] = endpoint(Account, ["Account"], accounts.validate, advisory=True)
-    handlers["validate/limits"] = endpoint(LimitConfigMap, ["ConfigMap"], validate_limit, advisory=True)
+    handlers["validate/limits"] = endpoint(LimitConfigMap, ["ConfigMap"], limits.validate, advisory=True)
     handlers["validate/workloads"] = endpoint(Workload, list(WORKLOADS), workloads.warn, advisory=True)
+    handlers["validate/autoscalers"] = endpoint(
+        Autoscaler, ["HorizontalPodAutoscaler"], workloads.warn_of_autoscaler, advisory=True
+    )
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     app.add_routes(web.post(f"/{path}", timed(path, handler)) for path, handler in handlers.items())
     return app

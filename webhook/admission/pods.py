@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from webhook.admission.outcomes import ATTEMPTS, CHANGING, Undecided, answer_undecided, attempt, note
@@ -29,6 +29,7 @@ from webhook.policy.quota.resource_quota import check_resource_quotas
 from webhook.policy.quota.storage import check_leftovers
 from webhook.policy.quota.surge import has_surge, newcomer_of
 from webhook.policy.quota.verdict import Verdict, judge_create, judge_resize, refusal_message
+from webhook.policy.scheduling.dead_ends import Offers, unservable
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ class PodAdmission:
         policies: PolicyCache,
         ledger: AccountLedger,
         quotas: NamespaceQuotas,
-        published: Collection[str],
+        published: Offers,
         recorder: RefusalRecorder,
         settings: Settings,
     ) -> None:
@@ -186,7 +187,7 @@ class PodAdmission:
             response = self.deny(request, policy, verdict, decision.in_flight)
         else:
             note(request, policy, "allowed")
-            response = allowed(self._unpublished(request, verdict.pod))
+            response = allowed([] if request.old_object else unservable(demand(verdict.pod), self._published))
         if response.is_allowed and policy.tenant:
             await self._open_account(request, policy.tenant.name)
         return response
@@ -197,15 +198,6 @@ class PodAdmission:
         terminating = self._ledger.usage.terminating(policy.tenant.name) if policy.tenant else []
         message = refusal_message(verdict, policy, terminating, in_flight)
         return self._recorder.refuse(request, policy, verdict.violations, message)
-
-    def _unpublished(self, request: Request[Pod], pod: Pod) -> list[str]:
-        if request.old_object:
-            return []
-        return [
-            f"Nobody publishes {name}, so the pod will wait until a ResourceSet does"
-            for name in sorted(demand(pod))
-            if name not in self._published
-        ]
 
     async def _open_account(self, request: Request[Pod], name: str) -> None:
         policies = self._policies

@@ -1,7 +1,5 @@
 """Admitting ResourceSets: the rule about names spans objects, which a CRD's schema cannot."""
 
-from collections import Counter
-
 from webhook.admission.review import Request, Response, allowed, invalid
 from webhook.cluster import kinds
 from webhook.cluster.cache import Cache
@@ -9,6 +7,7 @@ from webhook.cluster.client import Client
 from webhook.cluster.trimming import without_last_applied
 from webhook.model.base import Key
 from webhook.model.resource_set import ResourceSet
+from webhook.policy.scheduling.dead_ends import Offer, offers_in
 from webhook.policy.scheduling.fit import name_conflicts
 
 
@@ -16,13 +15,18 @@ class ResourceSetAdmission:
     def __init__(self, client: Client) -> None:
         self._client = client
         self.cache = Cache(client, kinds.RESOURCE_SETS, without_last_applied)
-        self.published: Counter[str] = Counter()
-        """How many sets publish each resource."""
+        self.published: dict[str, dict[str, Offer]] = {}
+        """By resource, then by set."""
         self.cache.listen(self._count)
 
-    def _count(self, _: Key, old: ResourceSet | None, new: ResourceSet | None) -> None:
-        self.published += Counter(list(new.entries) if new else ())
-        self.published -= Counter(list(old.entries) if old else ())
+    def _count(self, key: Key, old: ResourceSet | None, new: ResourceSet | None) -> None:
+        offers = offers_in(new) if new else {}
+        for name, offer in offers.items():
+            self.published.setdefault(name, {})[key.name] = offer
+        for name in (old.entries.keys() if old else set()) - offers.keys():
+            del self.published[name][key.name]
+            if not self.published[name]:
+                del self.published[name]
 
     async def validate(self, request: Request[ResourceSet]) -> Response:
         candidate, old = request.object, request.old_object

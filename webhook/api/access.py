@@ -15,6 +15,7 @@ from webhook.model.labels import check_object_name
 from webhook.model.month import Month
 from webhook.model.names import ACCOUNT_LABEL, API_VERSION
 from webhook.model.statement import readable_statements
+from webhook.model.surge import SURGE_PREFIX
 
 _RBAC = "rbac.authorization.k8s.io"
 
@@ -128,6 +129,12 @@ async def change_access(
             "verbs": ["get"],
         },
         {"apiGroups": ["berth.mcp"], "resources": ["plans"], "verbs": ["get"]},
+        {
+            "apiGroups": ["coordination.k8s.io"],
+            "resources": ["leases"],
+            "resourceNames": [SURGE_PREFIX + account.name],
+            "verbs": ["get"],
+        },
         {"apiGroups": ["scheduling.k8s.io"], "resources": ["priorityclasses"], "verbs": ["get"]},
     ]
     await _apply(client, _ROLES, _ROLES.manifest(_metadata(account, Key("", name)), rules=rules))

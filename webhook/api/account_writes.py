@@ -109,7 +109,7 @@ async def _replace_spec(client: Client, stored: StoredAccount, spec: dict[str, A
         await client.request("PATCH", path, operations, content_type="application/json-patch+json", **options)
     except ApiError as error:
         # A failed test has the same status as an invalid spec.
-        now = await client.get(STORED_ACCOUNTS, stored.name) if error.status == 422 else None
+        now = await client.get(STORED_ACCOUNTS, stored.name) if error.is_invalid else None
         if now and now.metadata.generation != stored.metadata.generation:
             raise ApiError(409, f"somebody else keeps changing the Account {stored.name!r}") from None
         raise

@@ -1,7 +1,7 @@
 """Accounts: a tenant, its plan and its namespaces."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypedDict, Unpack
 
 from webhook.api.access import Access, change_access, subjects_of
@@ -17,6 +17,7 @@ from webhook.api.arguments import checked, distinct_names
 from webhook.api.fields import hint
 from webhook.api.overlay import Overlay
 from webhook.api.quota import AccountQuota, Count, count_account, describe_quota, own_account, require_account
+from webhook.api.surge import read_surge_use
 from webhook.cluster import kinds
 from webhook.cluster.accounts import namespaces_naming
 from webhook.cluster.client import Client
@@ -121,7 +122,9 @@ class Accounts:
         overlay = Overlay(self._client)
         account = await require_account(self._client, kinds.ACCOUNTS, name or await own_account(self._client))
         plan = await overlay.get(kinds.PLANS, account.spec.plan)
-        return describe_quota(account, plan, await count_account(overlay, account.name))
+        surge_use = await read_surge_use(overlay, account.name)
+        quota = describe_quota(account, plan, await count_account(overlay, account.name))
+        return replace(quota, surge_use=surge_use)
 
     async def list(self) -> tuple[AccountQuota, ...]:
         """With the usage that their status shows, which follows the pods within a few seconds."""

@@ -89,7 +89,7 @@ class Berth(Checker):
 
     async def report(self, account: str | None = None) -> Report:
         """Without a name, all accounts, or the caller's own if it may not list them."""
-        return await gather_report(self._client, account)
+        return await gather_report(self._client, self._settings, account)
 
     async def bill(self, account: str | None = None, *, month: str | None = None) -> Bill:
         """One account's month, or every account's. `month` is such as "2027-01", and by default this one."""

@@ -1,8 +1,9 @@
 """ResourceLimits: the placement and size that pods get."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic.alias_generators import to_snake
@@ -10,9 +11,13 @@ from pydantic.alias_generators import to_snake
 from webhook.api.arguments import as_text, distinct_names
 from webhook.api.documents import Manifests, as_documents
 from webhook.api.limit_format import Draft, FormName, Limit
+from webhook.api.rollout.effects import LimitEffect, effects_of
+from webhook.api.rollout.outdated import count_outdated, reach_of
+from webhook.api.rollout.plan import SyncStep, plan_sync
+from webhook.api.rollout.sync import LimitSync, Syncer
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
-from webhook.cluster.errors import retrying
+from webhook.cluster.errors import retrying, unless_forbidden
 from webhook.cluster.finalizers import remove_finalizer, set_finalizer
 from webhook.cluster.limits import list_limits, read_dependants
 from webhook.cluster.resolve import Settings
@@ -20,7 +25,8 @@ from webhook.model.errors import AlreadyExists, BadInput, NotFound, Refused
 from webhook.model.labels import check_label_key, check_label_value
 from webhook.model.limit_schema import LimitData
 from webhook.model.names import LIMIT_FINALIZER
-from webhook.model.resource_limit import Form, LimitConfigMap
+from webhook.model.resource_limit import Form, LimitConfigMap, ResourceLimit
+from webhook.policy.quota.verdict import MAX_LISTED
 
 _MERGED_KEYS = ("node_selector", "resources", "volumes")
 
@@ -32,10 +38,40 @@ class LimitPage:
     has_next_page: bool
     namespace: str | None
     """Where they were looked for. None is everywhere."""
+    outdated_pods: Mapping[str, int] | None
+    """By NAMESPACE/NAME, the running pods with an earlier version. None if the caller may not see them."""
 
     def to_json(self) -> dict[str, Any]:
         data = [limit.to_json() for limit in self.limits]
-        return {"data": data, "endCursor": self.end_cursor, "hasNextPage": self.has_next_page}
+        page = {"data": data, "endCursor": self.end_cursor, "hasNextPage": self.has_next_page}
+        return page | {"outdatedPods": self.outdated_pods} if self.outdated_pods else page
+
+
+@dataclass(frozen=True)
+class LimitUpdate:
+    limit: Limit
+    effects: tuple[LimitEffect, ...] | None
+    """One for each workload that gets the changed limit. None if the caller may not see them."""
+    dry_run: bool
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.effects is None:
+            return [
+                "you may not list the pods and workloads that get it, so its effect on them is not checked"
+            ]
+        found = [
+            f"{each.namespace}/{each.workload}: {text}" for each in self.effects for text in each.problems
+        ]
+        more = len(found) - MAX_LISTED
+        return [*found[:MAX_LISTED], f"and {more} more, which a dry run lists"] if more > 0 else found
+
+    def to_json(self) -> dict[str, Any]:
+        """Unless it is a dry run, just the limit, which can be edited and given back."""
+        if not self.dry_run:
+            return self.limit.to_json()
+        effects = None if self.effects is None else [effect.to_json() for effect in self.effects]
+        return self.limit.to_json() | {"dryRun": True, "effects": effects}
 
 
 @dataclass(frozen=True)
@@ -153,12 +189,13 @@ class Limits:
         labels: Mapping[str, str | None] | None = None,
         description: str | None = None,
         namespace: str | None = None,
-    ) -> Limit:
+        dry_run: bool = False,
+    ) -> LimitUpdate:
         """`limits` changes the keys that it names, and a `body` replaces all. A None label is removed."""
         given = _given(name, body, namespace, self._client.system_namespace)
         removed = {to_snake(key) for key in distinct_names(unset, "unset")}
 
-        async def attempt() -> LimitConfigMap:
+        async def attempt() -> LimitUpdate:
             stored = await self._find(given.name, given.namespace)
             draft = Draft.of(stored)
             if absent := removed - {*LimitData.model_fields, *stored.data, *stored.binary_data}:
@@ -179,9 +216,40 @@ class Limits:
             manifest["binaryData"] = None
             metadata = manifest["metadata"]
             metadata["labels"] = dict.fromkeys(stored.metadata.labels) | metadata["labels"]
-            return await self._client.patch(kinds.LIMITS, stored.key, manifest, if_version=stored.version)
+            write = partial(self._client.patch, kinds.LIMITS, stored.key, manifest, if_version=stored.version)
+            changed = await write(dryRun="All")
+            effects: tuple[LimitEffect, ...] | None = ()
+            if dry_run or changed.limit != stored.limit:
+                effects = await unless_forbidden(effects_of(self._client, self._settings, stored, changed))
+            return LimitUpdate(Limit.of(changed if dry_run else await write()), effects, dry_run)
 
-        return Limit.of(await retrying(attempt))
+        return await retrying(attempt)
+
+    async def sync(
+        self,
+        name: str,
+        *,
+        namespace: str | None = None,
+        dry_run: bool = False,
+        parallel: int = 3,
+        timeout_seconds: float = 300,
+        keep_going: bool = False,
+        on_step: Callable[[SyncStep], None] = lambda _: None,
+    ) -> LimitSync:
+        """Bring running pods up to date. The time is for each pod or rollout.
+
+        No step starts once one has failed, unless `keep_going`. `on_step` hears of each as it ends.
+        """
+        if parallel < 1 or not timeout_seconds > 0:
+            raise BadInput("parallel is at least 1, and the timeout is above 0")
+        stored = await self._find(name, namespace)
+        if not isinstance(stored.limit, ResourceLimit):
+            raise Refused(f"{name} is not a valid ResourceLimit: {'; '.join(stored.errors())}")
+        tasks = await plan_sync(self._client, self._settings, stored, stored.limit)
+        if dry_run:
+            return LimitSync(name, tuple(task.step for task in tasks), True)
+        syncer = Syncer(self._client, stored.limit, timeout_seconds, on_step)
+        return LimitSync(name, await syncer.run(tasks, parallel, keep_going=keep_going), False)
 
     async def get(self, name: str, *, namespace: str | None = None) -> Limit:
         return Limit.of(await self._find(name, namespace))
@@ -240,4 +308,15 @@ class Limits:
         cursor = None
         if page:
             cursor = f"{page[-1].namespace}/{page[-1].name}" if all_namespaces else page[-1].name
-        return LimitPage(page, cursor, len(page) < len(found), scope or None)
+        reach = reach_of(scope, self._settings)
+        counts = await unless_forbidden(count_outdated(self._client, self._settings, reach)) if page else {}
+        outdated = (
+            None
+            if counts is None
+            else {
+                f"{stored.metadata.namespace}/{stored.limit_name}": counts[stored.key]
+                for stored in found[:first]
+                if stored.key in counts
+            }
+        )
+        return LimitPage(page, cursor, len(page) < len(found), scope or None, outdated)

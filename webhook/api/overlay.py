@@ -7,6 +7,7 @@ from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, unless_forbidden
 from webhook.cluster.kinds import Kind
+from webhook.cluster.listing import Listing
 from webhook.model.base import Key, Metadata, Object
 from webhook.model.bounds import Bounds, quota_bounds, tightest
 from webhook.model.core import Namespace, VolumeClaim
@@ -35,18 +36,20 @@ class Overlay:
     def __init__(self, client: Client | None, *, in_bulk: bool = False) -> None:
         self.client = client
         self.system_namespace = client.system_namespace if client else SYSTEM_NAMESPACE
+        self.listing = Listing(client) if client else None
+        """It knows which objects were left out of lists because Berth cannot read them."""
         self.hidden: set[str] = set()
         """Namespaces in which the caller may not look for a ResourceLimit."""
         self.unlisted: set[str] = set()
-        """The kinds that `within` was asked for, and that the caller may not list."""
+        """The kinds that `within` or `visible` was asked for, and that the caller may not list."""
         self._given: defaultdict[Kind[Any], dict[Key, Object]] = defaultdict(dict)
         self._read: dict[tuple[Kind[Any], Key], Object | None] = {}
         self._to_list = set(_IN_BULK) if in_bulk else set()
         self._listed: dict[Kind[Any], dict[Key, Object]] = {}
-        self._pods: dict[str, list[Pod]] = {}
-        self._claims: dict[str, list[VolumeClaim]] = {}
+        self._visible: dict[Kind[Any], list[Any] | None] = {}
+        self._members: dict[str, dict[str | None, list[str]]] = {}
         self._in_bulk = in_bulk
-        self._by_namespace: dict[tuple[Kind[Any], str], dict[str, list[Object]]] = {}
+        self._by_namespace: dict[tuple[Kind[Any], str], dict[str, list[Any]]] = {}
 
     def put(self, kind: Kind[T], item: T) -> None:
         self._given[kind][item.key] = item
@@ -101,41 +104,56 @@ class Overlay:
         return cast(T | None, self._read[kind, key])
 
     async def every(self, kind: Kind[T], namespace: str = "", **query: str) -> list[T]:
-        stored = await self.client.list(kind, namespace, **query) if self.client else []
+        stored = await self.listing.all(kind, namespace, **query) if self.listing else []
         given = (item for item in self.given(kind) if namespace in ("", item.metadata.namespace))
         return list({item.key: item for item in (*stored, *given)}.values())
 
     async def visible(self, kind: Kind[T]) -> list[T] | None:
         """All objects of a kind, or None if that cannot be known."""
-        found = await unless_forbidden(self.every(kind))
-        return found if found or self.client else None
+        if kind not in self._visible:
+            found = await unless_forbidden(self.every(kind))
+            if found is None:
+                self.unlisted.add(kind.kind)
+            self._visible[kind] = found if found or self.client else None
+        return self._visible[kind]
+
+    async def _grouped(self, kind: Kind[T], namespace: str) -> dict[str, list[T]]:
+        """The cluster's own by namespace: of this one, or in bulk of all."""
+        scope = "" if self._in_bulk else namespace
+        if (kind, scope) not in self._by_namespace:
+            grouped: dict[str, list[T]] = {}
+            for item in await self.listing.all(kind, scope) if self.listing else ():
+                grouped.setdefault(item.metadata.namespace, []).append(item)
+            self._by_namespace[kind, scope] = grouped
+        return self._by_namespace[kind, scope]
 
     async def pods(self, namespace: str) -> list[Pod]:
-        if namespace not in self._pods:
-            self._pods[namespace] = await self.every(kinds.PODS, namespace)
-        return self._pods[namespace]
+        """Of one namespace, or of all if it is empty."""
+        grouped = await self._grouped(kinds.PODS, namespace)
+        return grouped.get(namespace, []) if namespace else [pod for pods in grouped.values() for pod in pods]
 
     async def claims(self, namespace: str) -> list[VolumeClaim]:
         """The cluster's own, whatever is given."""
-        if namespace not in self._claims:
-            self._claims[namespace] = (
-                await self.client.list(kinds.VOLUME_CLAIMS, namespace) if self.client else []
-            )
-        return self._claims[namespace]
+        return (await self._grouped(kinds.VOLUME_CLAIMS, namespace)).get(namespace, [])
+
+    async def members(self, account: str) -> list[str]:
+        """The namespaces that belong to an account."""
+        selector = ACCOUNT_LABEL if self._in_bulk else f"{ACCOUNT_LABEL}={account}"
+        if selector not in self._members:
+            by_account: dict[str | None, list[str]] = {}
+            for namespace in await self.every(kinds.NAMESPACES, labelSelector=selector):
+                by_account.setdefault(namespace.account, []).append(namespace.name)
+            self._members[selector] = by_account
+        return sorted(self._members[selector].get(account, ()))
 
     async def within(self, kind: Kind[T], namespace: str) -> list[T]:
         """A namespace's objects of one kind, as far as the caller may list them."""
-        scope = "" if self._in_bulk else namespace
-        if self.client and (kind, scope) not in self._by_namespace:
-            found = await unless_forbidden(self.client.list(kind, scope))
-            if found is None:
-                self.unlisted.add(kind.kind)
-            grouped = self._by_namespace[kind, scope] = {}
-            for item in found or ():
-                grouped.setdefault(item.metadata.namespace, []).append(item)
-        stored = cast(list[T], self._by_namespace.get((kind, scope), {}).get(namespace, []))
+        grouped = await unless_forbidden(self._grouped(kind, namespace))
+        if grouped is None:
+            self.unlisted.add(kind.kind)
+            grouped = self._by_namespace[kind, "" if self._in_bulk else namespace] = {}
         given = (item for item in self.given(kind) if item.metadata.namespace == namespace)
-        return list({item.name: item for item in (*stored, *given)}.values())
+        return list({item.name: item for item in (*grouped.get(namespace, ()), *given)}.values())
 
     async def bounds(self, namespace: str) -> Bounds:
         ranges = await self.within(kinds.LIMIT_RANGES, namespace)

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from webhook.api.overlay import Overlay
+from webhook.api.surge import SurgeUse
 from webhook.cluster import kinds
 from webhook.cluster.accounts import charged
 from webhook.cluster.client import Client
@@ -17,7 +18,7 @@ from webhook.model.core import VolumeClaim
 from webhook.model.errors import BadInput, NotFound
 from webhook.model.formats import format_units, in_thousandths, in_units, specified_unit
 from webhook.model.labels import is_label_name
-from webhook.model.names import ACCOUNT_LABEL, CPU, SIZES
+from webhook.model.names import CPU, SIZES
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts, total
 from webhook.policy.quota.caps import room, totals_of
@@ -55,6 +56,8 @@ class AccountQuota:
     surge_pods: int
     surge_seconds: int
     """How many replacements may be over the plan at a time, and for how long."""
+    surge_use: SurgeUse | None = None
+    """Only `get` reads it, and only for a caller that may."""
 
     def to_json(self) -> dict[str, Any]:
         def figure(resource: str, value: Decimal | None) -> float | None:
@@ -78,7 +81,8 @@ class AccountQuota:
             **figures,
             "used": {name: format_units(found.used) for name, found in totals if found.used is not None},
             "total": {name: format_units(cap) for name, cap in self.hard.items()},
-            "surge": {"pods": self.surge_pods, "seconds": self.surge_seconds},
+            "surge": {"pods": self.surge_pods, "seconds": self.surge_seconds}
+            | (self.surge_use.to_json() if self.surge_use else {}),
             "alerts": {
                 name: found.is_alerting for name, found in totals if name in SIZES or found.is_alerting
             },
@@ -112,11 +116,8 @@ async def namespaces_of(overlay: Overlay, account: str) -> list[str]:
     """A tenant cannot list namespaces, so it gets those that its Account's status names, and its own."""
     if not is_label_name(account):
         return []
-    found = await unless_forbidden(
-        overlay.every(kinds.NAMESPACES, labelSelector=f"{ACCOUNT_LABEL}={account}")
-    )
-    if found is not None:
-        return sorted(namespace.name for namespace in found if namespace.account == account)
+    if (found := await unless_forbidden(overlay.members(account))) is not None:
+        return found
     stored = await overlay.stored(kinds.ACCOUNTS, account)
     names = set(stored.status.scope if stored else ())
     if overlay.client:

@@ -8,19 +8,23 @@ from typing import Any
 
 from webhook.api.container_usage import AccountUsage, usage_of_pods
 from webhook.api.inventory import take_inventory
+from webhook.api.overlay import Overlay
 from webhook.api.pools import Pool, describe_snapshot
 from webhook.api.quota import AccountQuota, describe_quota
+from webhook.api.rollout.outdated import outdated_among
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.listing import Listing
 from webhook.cluster.pools import read_pools
+from webhook.cluster.resolve import Settings
 from webhook.cluster.usage import usage_key
 from webhook.model.account import Account
 from webhook.model.base import Key
 from webhook.model.formats import format_limit, format_time, format_usage, in_thousandths
 from webhook.model.pod import Pod
 from webhook.model.usage import PodUsage
+from webhook.policy.injection.applied import applied_limit
 from webhook.policy.rightsizing.prediction import on_course
 from webhook.policy.usage import container_limits
 
@@ -117,6 +121,8 @@ class Report:
     """The most refused first."""
     pools: tuple[Pool, ...]
     """Empty for a caller that may not list ResourceSets."""
+    outdated_pods: Mapping[str, int]
+    """By a ResourceLimit's NAMESPACE/NAME, the running pods that have an earlier version of it."""
 
     @cached_property
     def container_alerts(self) -> tuple[Alert, ...]:
@@ -160,11 +166,12 @@ class Report:
                 for account in self.accounts
             ],
             "pools": [pool.to_json() for pool in self.pools],
+            "outdatedPods": dict(self.outdated_pods),
             "oversized": [asdict(limit) for limit in self.oversized],
         }
 
 
-async def gather_report(client: Client, only: str | None) -> Report:
+async def gather_report(client: Client, settings: Settings, only: str | None) -> Report:
     listing, now = Listing(client), datetime.now(UTC)
     inventory = await take_inventory(listing, only)
     stored = {usage.key: usage async for usage in inventory.each(kinds.POD_USAGES)}
@@ -182,4 +189,11 @@ async def gather_report(client: Client, only: str | None) -> Report:
 
     accounts = tuple(sorted(map(report_on, inventory.accounts), key=_by_urgency))
     pools = await unless_forbidden(read_pools(listing))
-    return await listing.complete(Report(now, accounts, describe_snapshot(pools).pools if pools else ()))
+    running = (pod for pods in inventory.pods.values() for pod in pods if not pod.is_finished)
+    overlay = Overlay(client, in_bulk=inventory.is_whole_cluster)
+    outdated = {
+        f"{source.namespace}/{applied_limit(pods[0]).name}": len(pods)
+        for source, pods in sorted((await outdated_among(overlay, settings, running)).items())
+    }
+    described = describe_snapshot(pools).pools if pools else ()
+    return await listing.complete(Report(now, accounts, described, outdated))

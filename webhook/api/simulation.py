@@ -1,20 +1,62 @@
 """Trying things out: admission's decisions on a cluster as it would be, with nothing written."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
 from webhook.api.overlay import Overlay
 from webhook.api.quota import count_account
+from webhook.cluster import kinds
 from webhook.cluster.accounts import charged
-from webhook.cluster.resolve import Settings, resolve_pod
-from webhook.model.core import Node
+from webhook.cluster.errors import unless_forbidden
+from webhook.cluster.resolve import Settings, resolve_namespace, resolve_pod
+from webhook.model.autoscaler import Autoscaler
+from webhook.model.core import Node, VolumeClaim
 from webhook.model.names import is_exempt
 from webhook.model.pod import Pod, PodStatus
 from webhook.model.quantity import Amounts, excess, total
+from webhook.model.resource_quota import ResourceQuota
 from webhook.model.workload import Workload
+from webhook.policy.charge import demand
 from webhook.policy.injection.patch import changed_paths
-from webhook.policy.quota.forecast import Forecast, forecast, forecast_exempt
+from webhook.policy.pod_policy import PodPolicy, Violation
+from webhook.policy.quota.caps import shortfalls
+from webhook.policy.quota.forecast import (
+    Forecast,
+    Surroundings,
+    autoscaler_warnings,
+    forecast,
+    forecast_exempt,
+)
+from webhook.policy.quota.replica_claims import claim_names
+from webhook.policy.quota.resource_quota import with_pods
+from webhook.policy.quota.storage import check_claim, claimed, whole_claim
+from webhook.policy.scheduling.dead_ends import Offers, offers_of
+
+# Of one StatefulSet. Any more are charged again if it is judged a second time.
+_MAX_REMEMBERED_CLAIMS = 1000
+
+
+@dataclass(frozen=True)
+class _Present:
+    """The pods of one workload."""
+
+    charge: Amounts
+    pods: Sequence[tuple[Pod, int]]
+    """Each with the number that are like it."""
+
+
+_ABSENT = _Present({}, ())
+
+
+@dataclass
+class _Namespace:
+    workloads: dict[str, _Present]
+    """By title: a pod is under its own and under each of its owners'."""
+    claims: dict[str, Amounts]
+    quotas: list[ResourceQuota]
 
 
 class Simulation:
@@ -27,19 +69,36 @@ class Simulation:
         self._from_empty = from_empty
         self._settings = settings
         self._nodes = nodes
+        self._offers: Offers | None = None
         self._used: dict[str, Amounts] = {}
-        self._by_workload: dict[str, dict[str, Amounts]] = {}
+        self._namespaces: dict[str, _Namespace] = {}
 
-    async def _charges_in(self, namespace: str) -> dict[str, Amounts]:
-        """By title: a pod's charge is under its own and under each of its owners'."""
-        if namespace not in self._by_workload:
-            found: dict[str, Amounts] = {}
-            for pod in [] if self._from_empty else await self._overlay.pods(namespace):
-                alone, amounts = Workload.of_pod(pod), charged(pod).amounts
-                for title in (alone.title, *alone.owners):
-                    found[title] = total([found.get(title, {}), amounts])
-            self._by_workload[namespace] = found
-        return self._by_workload[namespace]
+    async def _read_namespace(self, name: str) -> _Namespace:
+        overlay, by_title = self._overlay, defaultdict[str, list[Pod]](list)
+        live = [pod for pod in await unless_forbidden(overlay.pods(name)) or () if charged(pod).amounts]
+        for pod in live:
+            alone = Workload.of_pod(pod)
+            for title in {alone.title, pod.workload, *alone.owners}:
+                by_title[title].append(pod)
+        workloads = {
+            title: _Present(total(charged(pod).amounts for pod in pods), [(pod, 1) for pod in pods])
+            for title, pods in by_title.items()
+        }
+        claims = await unless_forbidden(overlay.claims(name)) or ()
+        # Counted from the pods, since a quota from the files has no status.
+        empty = [
+            quota.but(status=quota.status.but(hard=quota.spec.hard, used=dict.fromkeys(quota.spec.hard, 0)))
+            for quota in await overlay.within(kinds.RESOURCE_QUOTAS, name)
+        ]
+        sizes: dict[str, Amounts] = {claim.name: whole_claim(claimed(claim).size) for claim in claims}
+        return _Namespace(workloads, sizes, with_pods(empty, [(pod, 1) for pod in live]))
+
+    async def _namespace(self, name: str) -> _Namespace:
+        if name not in self._namespaces:
+            self._namespaces[name] = (
+                _Namespace({}, {}, []) if self._from_empty else await self._read_namespace(name)
+            )
+        return self._namespaces[name]
 
     async def used(self, account: str) -> Amounts:
         if account not in self._used:
@@ -47,22 +106,101 @@ class Simulation:
             self._used[account] = counted or {}
         return self._used[account]
 
-    async def forecast(self, workload: Workload, namespace: str) -> Forecast:
+    async def is_running(self, workload: Workload) -> bool:
+        return workload.title in (await self._namespace(workload.metadata.namespace)).workloads
+
+    async def _offers_for(self, pod: Pod, policy: PodPolicy) -> Offers | None:
+        """Read only once some pod needs them, since there may be a ResourceSet for each node."""
+        names = (*demand(pod), *(policy.limit.limits if policy.limit else ()))
+        if self._offers is None and not self._from_empty and any("/" in name for name in names):
+            sets = await self._overlay.visible(kinds.RESOURCE_SETS)
+            self._offers = None if sets is None else offers_of(sets)
+        return self._offers
+
+    async def forecast(
+        self, workload: Workload, namespace: str, *, stays: bool = True, replaces: bool = True
+    ) -> Forecast:
+        """If it `stays`, it takes room from later ones. If it `replaces`, its present pods give theirs up."""
         if is_exempt(namespace, self._overlay.system_namespace):
             return forecast_exempt(workload)
         policy = await resolve_pod(self._overlay, workload.pod, namespace, self._settings)
-        if policy.tenant is None:
-            return forecast(workload, policy, {}, {}, self._nodes)
-        used, present = await self.used(policy.tenant.name), await self._charges_in(namespace)
-        # Applying a workload again replaces its pods. One with a generated name never comes again.
-        own = present.get(workload.title, {}) if workload.name else {}
-        if own and workload.kind == "Pod":  # Its node is the scheduler's choice, not a way round it.
+        if policy.allowance is None:
+            policy = replace(policy, bounds=await self._overlay.bounds(namespace))
+        state, used = (
+            await self._namespace(namespace),
+            await self.used(policy.tenant.name) if policy.tenant else {},
+        )
+        # One with a generated name never comes again.
+        own = state.workloads.get(workload.title, _ABSENT) if workload.name and replaces else _ABSENT
+        if own.pods and workload.kind == "Pod":  # Its node is the scheduler's choice, not a way round it.
             workload = Workload.of_pod(workload.pod.with_spec(node_name=""))
-        result = forecast(workload, policy, used, own, self._nodes)
-        self._used[policy.tenant.name] = result.used_after
-        for title in (workload.title, *workload.owners):
-            present[title] = total([excess(present.get(title, {}), own), result.held])
+        quotas = with_pods(state.quotas, own.pods, -1)
+        around = Surroundings(await self._offers_for(workload.pod, policy), quotas, state.claims.keys())
+        result = forecast(workload, policy, used, own.charge if policy.tenant else {}, self._nodes, around)
+        if stays:
+            self._keep(result, state, own, quotas)
         return result
+
+    def _keep(self, result: Forecast, state: _Namespace, own: _Present, quotas: list[ResourceQuota]) -> None:
+        workload, made = result.workload, [(result.pod, result.admitted)]
+        if result.policy.tenant:
+            self._used[result.policy.tenant.name] = result.used_after
+        pods = own.pods if result.refusal and not result.admitted else made
+        state.quotas = with_pods(quotas, pods)
+        for name in claim_names(workload, min(result.admitted, _MAX_REMEMBERED_CLAIMS)):
+            state.claims.setdefault(name, {})
+        for title in (workload.title, *workload.owners):
+            present = state.workloads.get(title, _ABSENT)
+            others = [] if present is own else present.pods
+            state.workloads[title] = _Present(
+                total([excess(present.charge, own.charge), result.held]), [*others, *pods]
+            )
+
+    async def without(self, workloads: Iterable[Workload]) -> "Simulation":
+        """A copy in which these have been deleted."""
+        other = copy(self)
+        other._used = dict(self._used)
+        other._namespaces = {
+            name: replace(state, workloads=dict(state.workloads)) for name, state in self._namespaces.items()
+        }
+        for workload in workloads:
+            state = await other._namespace(workload.metadata.namespace)
+            gone = state.workloads.pop(workload.title, _ABSENT)
+            state.quotas = with_pods(state.quotas, gone.pods, -1)
+            policy = await resolve_namespace(self._overlay, workload.metadata.namespace, self._settings)
+            if policy.tenant:
+                other._used[policy.tenant.name] = excess(await other.used(policy.tenant.name), gone.charge)
+        return other
+
+    async def autoscale(self, workload: Workload, autoscaler: Autoscaler) -> list[str]:
+        largest = workload.scaled_to(autoscaler.spec.max_replicas)
+        return autoscaler_warnings(
+            autoscaler, await self.forecast(largest, workload.metadata.namespace, stays=False)
+        )
+
+    async def claim(self, claim: VolumeClaim) -> tuple[PodPolicy, list[Violation]]:
+        """A claim that exists answers only for what it grows."""
+        namespace = claim.metadata.namespace
+        if is_exempt(namespace, self._overlay.system_namespace):
+            return PodPolicy(), []
+        policy, state = (
+            await resolve_namespace(self._overlay, namespace, self._settings),
+            await self._namespace(namespace),
+        )
+        needed = whole_claim(claimed(claim).size)
+        growth = excess(needed, state.claims.get(claim.name, {}))
+        if policy.tenant is None or not growth:
+            return policy, []
+        if policy.allowance is None:
+            return policy, list(policy.violations)
+        before = await self.used(policy.tenant.name)
+        after = total([before, growth])
+        violations = [*check_claim(claimed(claim), None)] or [
+            *shortfalls(policy.allowance, before, after).values()
+        ]
+        if not violations:
+            self._used[policy.tenant.name], state.claims[claim.name] = after, needed
+        return policy, violations
 
 
 @dataclass(frozen=True)

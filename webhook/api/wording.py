@@ -1,9 +1,12 @@
 """Phrases that several results share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from webhook.model.formats import format_count
+from webhook.api.surge import SurgeUse
+from webhook.model.formats import format_age, format_count
+from webhook.model.resource_limit import ResourceLimit
 from webhook.policy.pod_policy import PodPolicy
+from webhook.policy.quota.surge import BARRED
 from webhook.policy.quota.verdict import listed
 
 
@@ -25,3 +28,31 @@ def describe_pods(counts: Mapping[str, int]) -> list[str]:
 
 def describe_surge(pods: int, seconds: int) -> str:
     return f"{pods} replacement pod(s) over the plan, for up to {seconds} s each" if pods else "none"
+
+
+def describe_surge_use(use: SurgeUse, now: float, only: str | None = None) -> list[str]:
+    """`only` is one workload, as NAMESPACE/KIND/NAME."""
+    replacements = [
+        f"{pod.namespace}/{pod.pod} is over the plan to replace a pod of {pod.workload}. Berth deletes it in "
+        f"{format_age(pod.deadline.timestamp() - now)}, unless that pod has ended or the account has room"
+        for pod in use.replacements
+        if only in (None, f"{pod.namespace}/{pod.workload}")
+    ]
+    barred = [f"{workload}: {BARRED}" for workload in use.barred if only in (None, workload)]
+    return replacements + barred
+
+
+def sync_command(limit: ResourceLimit, system_namespace: str) -> str:
+    place = "" if limit.source.namespace == system_namespace else f" -n {limit.source.namespace}"
+    return f"berth limit sync {limit.name}{place} --dry-run"
+
+
+def describe_unlisted(kinds: Collection[str]) -> str:
+    """Admission has the rights that a tenant lacks, and gives its warnings to anyone who applies."""
+    names = ", ".join(f"{kind}s" for kind in sorted(kinds))
+    elsewhere = "; kubectl apply --dry-run=server warns of waits that cannot end" if "Node" in kinds else ""
+    return f"you may not list {names}, so what depends on them is not checked{elsewhere}"
+
+
+def describe_unreadable(objects: Sequence[str]) -> str:
+    return f"Berth cannot read {listed(objects)}, which this leaves out"

@@ -33,7 +33,7 @@ def charged(pod: Pod) -> Charged:
     return Charged(
         uid=pod.metadata.uid,
         version=pod.version,
-        amounts=_shared(tuple(amounts.items())),
+        amounts=shared_amounts(tuple(amounts.items())),
         until=until if amounts else math.inf,
         workload=sys.intern(pod.workload[:MAX_NAME_LENGTH]) if pod.controller else "",
         revision=sys.intern(pod.revision),
@@ -43,7 +43,7 @@ def charged(pod: Pod) -> Charged:
 
 
 @lru_cache(maxsize=4096)
-def _shared(amounts: tuple[tuple[str, int], ...]) -> Amounts:
+def shared_amounts(amounts: tuple[tuple[str, int], ...]) -> Amounts:
     """Pods come in few sizes, so the cache holds each size once."""
     return dict(amounts)
 

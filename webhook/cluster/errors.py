@@ -26,6 +26,11 @@ class ApiError(BerthError):
         return self.status == 403
 
     @property
+    def is_invalid(self) -> bool:
+        """The API server cannot take the request's object, or Berth cannot read the answer's."""
+        return self.status == 422
+
+    @property
     def is_missing(self) -> bool:
         return self.status == 404
 

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from webhook.model.account import Account, Plan
+from webhook.model.autoscaler import Autoscaler
 from webhook.model.base import Object
 from webhook.model.bounds import LimitRange
 from webhook.model.core import (
@@ -21,6 +22,7 @@ from webhook.model.core import (
 )
 from webhook.model.names import API_VERSION
 from webhook.model.pod import Pod
+from webhook.model.reported_pod import ReportedPod
 from webhook.model.resource_limit import LimitConfigMap, Template
 from webhook.model.resource_quota import ResourceQuota
 from webhook.model.resource_set import ResourceSet
@@ -62,6 +64,7 @@ class Kind(Generic[T_co]):
 
 
 PODS = Kind("v1", "Pod", "pods", Pod)
+REPORTED_PODS = PODS.read_as(ReportedPod)
 NODES = Kind("v1", "Node", "nodes", Node)
 NAMESPACES = Kind("v1", "Namespace", "namespaces", Namespace)
 SECRETS = Kind("v1", "Secret", "secrets", Secret)
@@ -74,6 +77,7 @@ RESOURCE_QUOTAS = Kind("v1", "ResourceQuota", "resourcequotas", ResourceQuota)
 EVENTS = Kind("v1", "Event", "events", ClusterEvent)
 PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", PriorityClass)
 DISRUPTION_BUDGETS = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", DisruptionBudget)
+AUTOSCALERS = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", Autoscaler)
 WORKLOADS = {
     kind: Kind(api_version, kind, f"{kind.lower()}s", Workload)
     for api_version, names in (
@@ -82,6 +86,7 @@ WORKLOADS = {
     )
     for kind in names
 }
+SCALABLE = {name: WORKLOADS[name] for name in ("Deployment", "StatefulSet", "ReplicaSet")}
 
 PLANS = Kind(API_VERSION, "Plan", "plans", Plan)
 ACCOUNTS = Kind(API_VERSION, "Account", "accounts", Account)
@@ -89,6 +94,7 @@ RESOURCE_SETS = Kind(API_VERSION, "ResourceSet", "resourcesets", ResourceSet)
 POD_USAGES = Kind(API_VERSION, "PodUsage", "podusages", PodUsage)
 WORKLOAD_USAGES = Kind(API_VERSION, "WorkloadUsage", "workloadusages", WorkloadUsage)
 STATEMENTS = Kind(API_VERSION, "Statement", "statements", Statement)
+BERTHS = (PLANS, ACCOUNTS, RESOURCE_SETS, POD_USAGES, WORKLOAD_USAGES, STATEMENTS)
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases", Lease)
 
 _REGISTRATION = "admissionregistration.k8s.io/v1"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from webhook.cluster import kinds
-from webhook.cluster.errors import unless_forbidden
+from webhook.cluster.errors import ApiError, unless_forbidden
 from webhook.cluster.source import Objects, Source
 from webhook.model.account import AccountSpec
 from webhook.model.labels import is_object_name
@@ -85,6 +85,21 @@ async def find_limit(
 ) -> ResourceLimit | Violation:
     path = references.search_path(namespace, settings.shared_namespaces, account)
     return references.choose_limit(reference, account, path, await _find_limits(source, reference.name, path))
+
+
+async def limit_in_force(
+    source: Source, name: str, namespace: str, settings: Settings
+) -> ResourceLimit | None:
+    """The limit that a new pod in this namespace would be given, if it were to get one of that name."""
+    try:
+        policy = await resolve_namespace(source, namespace, settings)
+    except ApiError as error:
+        if not error.is_invalid:
+            raise
+        return None  # Its Account or Plan is unreadable, which must not end the work for all others.
+    account = policy.tenant.spec if policy.tenant else None
+    found = await find_limit(source, Reference(name, ""), namespace, account, settings)
+    return None if policy.observe or isinstance(found, Violation) else found
 
 
 async def _with_limit(

@@ -14,6 +14,7 @@ from webhook.cluster.resolve import Settings, resolve_account
 from webhook.ledger.replacements import Replacements, is_young
 from webhook.ledger.usage import AccountUsage
 from webhook.model.core import ObjectReference
+from webhook.model.names import SURGE_EXPIRED_REASON
 from webhook.model.surge import SURGE_PREFIX, Pair, SurgeRecord
 from webhook.policy.quota import surge
 from webhook.runtime.metrics import SURGE_EXPIRED
@@ -26,7 +27,6 @@ TICK_SECONDS = 0.5
 # The longest grace period that a replacement gets when it is deleted.
 GRACE_SECONDS = 30
 RETRY_SECONDS = 5.0
-REASON = "SurgeExpired"
 
 
 class SurgeDeadlines:
@@ -123,5 +123,6 @@ class SurgeDeadlines:
             "This revision gets no more surge. Mend the workload and roll it out again, or make room"
         )
         await write_event(
-            self._client, event_manifest(about, REASON, message, topic="surge", identity=pair.uid)
+            self._client,
+            event_manifest(about, SURGE_EXPIRED_REASON, message, topic="surge", identity=pair.uid),
         )

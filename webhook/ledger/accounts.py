@@ -100,6 +100,9 @@ class AccountLedger:
         usage.claims.review_with(self._ledger.review)
         policies.accounts.listen(lambda key, *_: self._ledger.review(key))
 
+    def surge_record(self, account: str) -> SurgeRecord:
+        return self._replacements.cached(account)
+
     @property
     def caches(self) -> list[Cache[Any, Any]]:
         return [self._ledger.journals, self._replacements.records]

@@ -32,6 +32,9 @@ class ResourceBounds(Model):
     pod: Range = Range()
     quota_requests: int = CEILING
     quota_limits: int = CEILING
+    default_request: int = 0
+    default_limit: int = 0
+    """What the API server gives a container that has none. Of several LimitRanges, the first decides."""
 
     def intersect(self, other: "ResourceBounds") -> "ResourceBounds":
         return ResourceBounds(
@@ -39,6 +42,8 @@ class ResourceBounds(Model):
             pod=self.pod.intersect(other.pod),
             quota_requests=min(self.quota_requests, other.quota_requests),
             quota_limits=min(self.quota_limits, other.quota_limits),
+            default_request=self.default_request or other.default_request,
+            default_limit=self.default_limit or other.default_limit,
         )
 
 
@@ -84,6 +89,14 @@ class _LimitRangeItem(Model):
     min: _Sizes = _Sizes()
     max: _Sizes = _Sizes()
     max_limit_request_ratio: _Sizes = _Sizes()
+    default: _Sizes = _Sizes()
+    default_request: _Sizes = _Sizes()
+
+    def for_containers(self, resource: str) -> ResourceBounds:
+        """With the defaults that the API server fills in when it stores a LimitRange."""
+        limit = self.default.get(resource, self.max.get(resource, 0))
+        request = self.default_request.get(resource, limit or self.min.get(resource, 0))
+        return ResourceBounds(container=self.range_of(resource), default_request=request, default_limit=limit)
 
     def range_of(self, resource: str) -> Range:
         return Range(
@@ -107,7 +120,7 @@ class LimitRange(Object):
     def _parts(self) -> Iterator[tuple[str, ResourceBounds]]:
         for item in self.spec.limits:
             if item.type == "Container":
-                yield from ((name, ResourceBounds(container=item.range_of(name))) for name in SIZES.values())
+                yield from ((name, item.for_containers(name)) for name in SIZES.values())
             elif item.type == "Pod":
                 yield from ((name, ResourceBounds(pod=item.range_of(name))) for name in SIZES.values())
 

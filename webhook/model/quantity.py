@@ -103,6 +103,10 @@ def total(parts: Iterable[Amounts]) -> dict[str, int]:
     return result if all(result.values()) else {name: value for name, value in result.items() if value}
 
 
+def scaled(amounts: Amounts, count: int) -> dict[str, int]:
+    return {name: value * count for name, value in amounts.items()}
+
+
 def largest(parts: Iterable[Amounts]) -> dict[str, int]:
     """The maximum per resource, without zeros."""
     result: dict[str, int] = {}

@@ -28,6 +28,7 @@ Share = Annotated[int | str, AfterValidator(_count_or_percentage)]
 class RollingUpdate(Model):
     max_surge: Share | None = None
     max_unavailable: Share | None = None
+    partition: int = 0
 
 
 class UpdateStrategy(Model):
@@ -55,6 +56,7 @@ class WorkloadSpec(Model):
     ordinals: Ordinals = Ordinals()
     job_template: JobTemplate | None = None
     suspend: bool = False
+    paused: bool = False
 
 
 def _count_if_listed(active: object) -> object:
@@ -99,6 +101,8 @@ class Workload(Object):
     kind: str = ""
     spec: WorkloadSpec = Field(default_factory=WorkloadSpec)
     status: WorkloadStatus = WorkloadStatus()
+    is_further_template: bool = Field(default=False, exclude=True)
+    """It is the second or a later pod template of one custom object."""
 
     @classmethod
     def of_pod(cls, pod: Pod) -> "Workload":
@@ -109,6 +113,9 @@ class Workload(Object):
         return self.but(
             kind="Pod", metadata=self.metadata.but(name=""), spec=self._running_spec.but(replicas=1)
         )
+
+    def scaled_to(self, replicas: int) -> "Workload":
+        return self.but(spec=self.spec.but(replicas=replicas))
 
     @property
     def title(self) -> str:

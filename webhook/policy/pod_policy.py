@@ -22,6 +22,7 @@ class Reason(StrEnum):
     PRIORITY = "priority"
     QUOTA = "quota"
     RESOURCE_QUOTA = "resource-quota"
+    LIMIT_RANGE = "limit-range"
     TOO_LARGE = "too-large"
     INVALID = "invalid"
 

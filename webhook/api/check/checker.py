@@ -49,8 +49,8 @@ class Checker:
         """What would happen to the workloads. With `account`, as if their namespaces belonged to it."""
         overlay, inputs = await self._read(manifests, namespace, account)
         if account:
-            for workload, _ in inputs.workloads:
-                overlay.assign(workload.metadata.namespace, account)
+            for item, _ in (*inputs.workloads, *inputs.claims):
+                overlay.assign(item.metadata.namespace, account)
         return await check_workloads(overlay, self._settings, inputs)
 
     async def check_size(

@@ -7,6 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from webhook.api.check.custom import may_make_pods, pod_templates
+from webhook.api.check.results import NotJudged
 from webhook.api.documents import Document, with_text_data
 from webhook.api.fields import check_fields, hint
 from webhook.api.overlay import Overlay
@@ -14,14 +16,16 @@ from webhook.cluster import kinds
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.kinds import Kind
 from webhook.model.account import Account, Plan
-from webhook.model.base import Object
+from webhook.model.base import Object, describe_errors
+from webhook.model.core import VolumeClaim
 from webhook.model.devices import is_device, is_wildcard
 from webhook.model.errors import BadInput
-from webhook.model.names import PODS, RESOURCE_CLAIMS, SIZES, STORAGE, VOLUME_CLAIMS
+from webhook.model.names import API_VERSION, PODS, RESOURCE_CLAIMS, SIZES, STORAGE, VOLUME_CLAIMS
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import Form, LimitConfigMap, Template
 from webhook.model.spelling import did_you_mean
 from webhook.model.workload import Workload
+from webhook.policy.quota.storage import claimed
 
 _CLUSTER_WIDE: list[Kind[Any]] = [
     kinds.NAMESPACES,
@@ -30,6 +34,7 @@ _CLUSTER_WIDE: list[Kind[Any]] = [
     kinds.RESOURCE_SETS,
     kinds.NODES,
 ]
+_NAMESPACED: list[Kind[Any]] = [kinds.LIMIT_RANGES, kinds.RESOURCE_QUOTAS]
 _SIZE_KEYS = {
     "total": (*SIZES, PODS, STORAGE, VOLUME_CLAIMS, RESOURCE_CLAIMS),
     **dict.fromkeys(("perContainer", "defaults", "helperDefaults"), tuple(SIZES)),
@@ -49,6 +54,8 @@ class Inputs:
     workloads: list[tuple[Workload, str]] = field(default_factory=list)
     """Each with its place in the files."""
     invalid_limits: list[tuple[LimitConfigMap, str]] = field(default_factory=list)
+    claims: list[tuple[VolumeClaim, str]] = field(default_factory=list)
+    not_judged: list[NotJudged] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -128,6 +135,37 @@ def _add_config_map(document: Document, overlay: Overlay, namespace: str, inputs
         ]
 
 
+def _check_own_kind(document: Document) -> None:
+    api_version, kind = document.kind
+    if api_version != API_VERSION:
+        raise BadInput(
+            f"{document.place()}: Berth's objects have the apiVersion {API_VERSION}, not {api_version}"
+        )
+    if kind == "ResourceLimit":
+        raise BadInput(f"{document.place()}: a ResourceLimit is a ConfigMap, and no kind of its own")
+    if kind not in (known := [each.kind for each in kinds.BERTHS]):
+        question = did_you_mean(kind, known) or f"it has {', '.join(known)}"
+        raise BadInput(f"{document.place()}: {API_VERSION} has no kind {kind}; {question}")
+
+
+def _add_custom(document: Document, namespace: str, inputs: Inputs) -> None:
+    """Only its controller knows its schema, so what Berth cannot read in it is no error."""
+    templates, faults = pod_templates(document), []
+    for number, (path, shaped) in enumerate(templates):
+        try:
+            workload = Workload.model_validate(_with_volume_defaults(shaped.content))
+        except ValidationError as error:
+            faults.append(f"its pod template cannot be read: {describe_errors(error)[0]}")
+        else:
+            place = document.place(path if len(templates) > 1 else ())
+            inputs.workloads.append((_within(workload.but(is_further_template=number > 0), namespace), place))
+    if not templates and may_make_pods(document):
+        faults.append("it may make pods, but has no pod template")
+    metadata = document.content.get("metadata")
+    name = str(metadata.get("name", "")) if isinstance(metadata, dict) else ""
+    inputs.not_judged += (NotJudged(document.kind[1], name, document.place(), fault) for fault in faults)
+
+
 def _drop_owned(inputs: Inputs) -> None:
     """`kubectl get all` has the same pods three times: as a Deployment, its ReplicaSet and themselves."""
     titles = {(each.metadata.namespace, each.title) for each, _ in inputs.workloads}
@@ -142,7 +180,7 @@ def _drop_owned(inputs: Inputs) -> None:
 
 
 def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: str) -> Inputs:
-    """Governing objects go into `overlay`, wherever they stand. Unrelated kinds are passed over."""
+    """Governing objects go into `overlay`, wherever they stand."""
     inputs = Inputs()
     for document in documents:
         api_version, kind = document.kind
@@ -151,7 +189,14 @@ def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: s
         elif _is(document, kinds.CONFIG_MAPS):
             _add_config_map(document, overlay, namespace, inputs)
         elif _is(document, kinds.VOLUME_CLAIMS):
-            overlay.put(kinds.VOLUME_CLAIMS, _within(document.parse(kinds.VOLUME_CLAIMS.model), namespace))
+            claim = _within(document.parse(VolumeClaim), namespace)
+            overlay.put(kinds.VOLUME_CLAIMS, claim)
+            if not claimed(claim).pod:  # A pod's ephemeral claim is part of that pod.
+                inputs.claims.append((claim, document.place()))
+        elif found := next((each for each in _NAMESPACED if _is(document, each)), None):
+            overlay.put(found, _within(document.parse(found.model), namespace))
+        elif kind == kinds.AUTOSCALERS.kind and api_version.startswith("autoscaling/"):
+            overlay.put(kinds.AUTOSCALERS, _within(document.parse(kinds.AUTOSCALERS.model), namespace))
         elif found := next((each for each in _CLUSTER_WIDE if _is(document, each)), None):
             if found in (kinds.PLANS, kinds.ACCOUNTS):
                 check_fields(document, document.content, found.model)
@@ -162,6 +207,10 @@ def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: s
             r"((apps|batch|extensions)/)?v[0-9a-z]+", api_version
         ):
             raise BadInput(f"{document.place()}: Kubernetes has no {kind} in {api_version}")
+        elif api_version.partition("/")[0] == API_VERSION.partition("/")[0]:
+            _check_own_kind(document)
+        else:
+            _add_custom(document, namespace, inputs)
     _drop_owned(inputs)
     return inputs
 

@@ -1,7 +1,7 @@
 """What a check answers. Amounts are in cores, bytes and units."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from decimal import Decimal
 from typing import Any, Self
 
@@ -132,19 +132,52 @@ class InvalidLimit:
 
 
 @dataclass(frozen=True)
+class ClaimCheck:
+    namespace: str
+    name: str
+    source: str
+    allowed: bool
+    message: str | None
+    """Its refusal. In observe mode there may be one although it is allowed."""
+    violations: tuple[Violation, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"violations": [violation.to_json() for violation in self.violations]}
+
+
+@dataclass(frozen=True)
+class NotJudged:
+    """An object that may make pods, of which the check says nothing."""
+
+    kind: str
+    name: str
+    source: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Check:
     workloads: tuple[WorkloadCheck, ...]
     invalid_limits: tuple[InvalidLimit, ...]
     warnings: tuple[str, ...]
+    claims: tuple[ClaimCheck, ...]
+    not_judged: tuple[NotJudged, ...]
 
     @property
     def allowed(self) -> bool:
-        return not self.invalid_limits and all(workload.allowed for workload in self.workloads)
+        """Also true when nothing was judged, which `warnings` then says."""
+        verdicts = (
+            *(workload.allowed for workload in self.workloads),
+            *(claim.allowed for claim in self.claims),
+        )
+        return not self.invalid_limits and all(verdicts)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "allowed": self.allowed,
             "workloads": [workload.to_json() for workload in self.workloads],
+            "claims": [claim.to_json() for claim in self.claims],
+            "notJudged": [asdict(item) for item in self.not_judged],
             "invalidLimits": [limit.to_json() for limit in self.invalid_limits],
             "warnings": list(self.warnings),
         }

@@ -1,19 +1,24 @@
 """Judging the workloads among some manifests."""
 
 import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from webhook.api.check.inputs import Inputs
-from webhook.api.check.results import Check, InvalidLimit, Violation, WorkloadCheck
+from webhook.api.check.release import forecast_release
+from webhook.api.check.results import Check, ClaimCheck, InvalidLimit, Violation, WorkloadCheck
 from webhook.api.overlay import Overlay
 from webhook.api.simulation import Simulation
-from webhook.api.wording import describe_limit
+from webhook.api.surge import read_surge_use
+from webhook.api.wording import describe_limit, describe_surge_use, describe_unlisted, describe_unreadable
 from webhook.cluster import kinds
 from webhook.cluster.errors import unless_forbidden
-from webhook.cluster.listing import Listing
 from webhook.cluster.pools import read_pools
 from webhook.cluster.resolve import Settings
 from webhook.cluster.resources import snapshot_of
+from webhook.model.base import Key
+from webhook.model.core import Node, VolumeClaim
 from webhook.model.errors import BadInput
 from webhook.model.formats import in_units
 from webhook.model.pod import Pod
@@ -22,6 +27,9 @@ from webhook.policy.injection.patch import json_patch
 from webhook.policy.metering.pricing import monthly_cost
 from webhook.policy.quota.caps import remaining
 from webhook.policy.quota.forecast import Forecast
+from webhook.policy.quota.refusal import claim_refusal_message
+from webhook.policy.quota.surge import has_surge
+from webhook.policy.scheduling.dead_ends import despite_passing_taints
 from webhook.policy.scheduling.fit import Snapshot
 from webhook.policy.scheduling.nodes import Qualification, qualify
 
@@ -43,6 +51,8 @@ def _describe(result: Forecast, source: str, nodes: Qualification | None, *, is_
         warnings.append(
             f"No Nodes are known, so {workload.title} is judged as one pod; add the Nodes to the files"
         )
+    if workload.kind not in ("Pod", *kinds.WORKLOADS):
+        warnings.append(f"A {workload.kind} is judged by its pod template; its controller may add to that")
     return WorkloadCheck(
         kind=workload.kind,
         namespace=workload.metadata.namespace,
@@ -76,37 +86,97 @@ def _describe(result: Forecast, source: str, nodes: Qualification | None, *, is_
 
 async def _snapshot(overlay: Overlay) -> Snapshot | None:
     given = overlay.given(kinds.RESOURCE_SETS)
-    found = await unless_forbidden(read_pools(Listing(overlay.client))) if overlay.client else None
+    found = await unless_forbidden(read_pools(overlay.listing)) if overlay.listing else None
     if found is None:
         return snapshot_of(given, {}, 0) if given else None
     return snapshot_of(list({each.name: each for each in (*found.sets, *given)}.values()), found.pods, 0)
 
 
-async def check_workloads(overlay: Overlay, settings: Settings, inputs: Inputs) -> Check:
-    nodes = await overlay.visible(kinds.NODES)
-    simulation = Simulation(overlay, settings, nodes)
-    results = [
-        (await simulation.forecast(workload, workload.metadata.namespace), source)
-        for workload, source in inputs.workloads
-    ]
-    asks = any(demand(result.injection.pod) for result, _ in results)
-    snapshot = await _snapshot(overlay) if nodes and asks else None
+async def _check_claim(simulation: Simulation, claim: VolumeClaim, source: str) -> ClaimCheck:
+    policy, violations = await simulation.claim(claim)
+    message = claim_refusal_message(violations, policy) if violations else None
+    allowed = policy.observe or not violations
+    return ClaimCheck(*claim.key, source, allowed, message, tuple(map(Violation.of, violations)))
+
+
+async def _with_autoscalers(
+    overlay: Overlay, simulation: Simulation, results: list[Forecast], notes: list[str]
+) -> None:
+    """An autoscaler's warning joins its target's. If only the cluster has that target, it joins `notes`."""
+    places = {
+        Key(result.workload.metadata.namespace, result.workload.title): index
+        for index, result in enumerate(results)
+    }
+    given = overlay.given(kinds.AUTOSCALERS)
+    for namespace in sorted({key.namespace for key in (*places, *(each.key for each in given))}):
+        for autoscaler in await overlay.within(kinds.AUTOSCALERS, namespace):
+            target = autoscaler.spec.scale_target_ref
+            if (index := places.get(Key(namespace, autoscaler.target))) is not None:
+                warnings = await simulation.autoscale(results[index].workload, autoscaler)
+                results[index] = replace(results[index], notes=(*results[index].notes, *warnings))
+            elif autoscaler in given and (kind := kinds.SCALABLE.get(target.kind)):
+                stored = await unless_forbidden(overlay.stored(kind, target.name, namespace))
+                notes += (
+                    await simulation.autoscale(stored.but(kind=target.kind), autoscaler) if stored else []
+                )
+
+
+async def _surge_notes(overlay: Overlay, results: Sequence[Forecast]) -> list[str]:
+    """Open replacements take room from other workloads, and a barred revision cannot start."""
+    accounts = {
+        result.policy.tenant.name
+        for result in results
+        if result.policy.tenant and has_surge(result.policy.allowance)
+    }
+    uses = [await read_surge_use(overlay, account) for account in sorted(accounts)]
+    return [line for use in uses if use for line in describe_surge_use(use, time.time())]
+
+
+def _gaps(overlay: Overlay, results: Sequence[Forecast]) -> Iterator[str]:
     if overlay.hidden:
         hidden = f"you may not read ConfigMaps in {', '.join(sorted(overlay.hidden))}"
-        if any(result.policy.reference and not result.policy.limit for result, _ in results):
+        if any(result.policy.reference and not result.policy.limit for result in results):
             raise BadInput(f"a ResourceLimit cannot be looked up: {hidden}")
-        inputs.notes.append(f"{hidden}, where a ResourceLimit of the same name would win")
+        yield f"{hidden}, where a ResourceLimit of the same name would win"
+    if results and overlay.unlisted:
+        yield describe_unlisted(overlay.unlisted)
+    if overlay.listing and overlay.listing.unreadable:
+        yield describe_unreadable(overlay.listing.unreadable)
+
+
+def _nodes_for(result: Forecast, nodes: Sequence[Node], snapshot: Snapshot | None) -> Qualification:
+    pod = result.injection.pod
+    if result.workload.replicas is None:
+        pod = despite_passing_taints(pod)
+    return qualify(pod, nodes, snapshot, time.time())
+
+
+async def check_workloads(overlay: Overlay, settings: Settings, inputs: Inputs) -> Check:
+    nodes, notes = await overlay.visible(kinds.NODES), inputs.notes
+    simulation = Simulation(overlay, settings, nodes)
+    claims = [await _check_claim(simulation, claim, source) for claim, source in inputs.claims]
+    results = await forecast_release(simulation, [workload for workload, _ in inputs.workloads])
+    await _with_autoscalers(overlay, simulation, results, notes)
+    asks = any(demand(result.injection.pod) for result in results)
+    snapshot = await _snapshot(overlay) if nodes and asks else None
+    notes += [*await _surge_notes(overlay, results), *_gaps(overlay, results)]
+    if asks and overlay.client is None and not overlay.given(kinds.RESOURCE_SETS):
+        notes.append(
+            "the files have no ResourceSets, so waits for host and floating resources are not checked"
+        )
+    if not (results or claims):
+        notes.append("nothing was judged: the input has no pod template and no volume claim")
     workloads = [
         _describe(
             result,
             source,
-            None if nodes is None else qualify(result.injection.pod, nodes, snapshot, time.time()),
+            None if nodes is None else _nodes_for(result, nodes, snapshot),
             is_known=await overlay.get(kinds.NAMESPACES, result.workload.metadata.namespace) is not None,
         )
-        for result, source in results
+        for result, (_, source) in zip(results, inputs.workloads, strict=True)
     ]
     invalid = (
         InvalidLimit(limit.name, limit.metadata.namespace, source, tuple(limit.errors()))
         for limit, source in inputs.invalid_limits
     )
-    return Check(tuple(workloads), tuple(invalid), tuple(inputs.notes))
+    return Check(tuple(workloads), tuple(invalid), tuple(notes), tuple(claims), tuple(inputs.not_judged))

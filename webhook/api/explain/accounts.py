@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from webhook.api.explain.findings import Finding, Reader, describe_plan, refusal_finding
+from webhook.api.explain.surge import expiry_findings, surge_findings
 from webhook.api.named_limits import limit_faults
 from webhook.api.quota import count_account, require_account
+from webhook.api.wording import describe_surge
 from webhook.cluster import kinds
 from webhook.cluster.accounts import charged
 from webhook.cluster.errors import unless_forbidden
@@ -48,6 +50,11 @@ async def explain_account(reader: Reader, name: str) -> list[Finding]:
             for rule in spec.resource_limit_rules
         ),
     ]
+    if policy.allowance:
+        findings.append(
+            Finding("Surge", describe_surge(policy.allowance.surge.pods, policy.allowance.surge.seconds))
+        )
+    findings += await surge_findings(reader, policy)
     if spec.default_resource_limit:
         findings.append(Finding("Default", f"other pods that name none get {spec.default_resource_limit}"))
     faults = await limit_faults(overlay, spec, namespaces, reader.settings)
@@ -57,4 +64,5 @@ async def explain_account(reader: Reader, name: str) -> list[Finding]:
     for namespace in namespaces:
         findings += _largest_charges(await unless_forbidden(overlay.pods(namespace)) or [])
         findings += map(refusal_finding, (await reader.refusals(namespace))[-MAX_LISTED:])
+        findings += await expiry_findings(reader, namespace)
     return findings

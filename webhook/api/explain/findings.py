@@ -5,6 +5,7 @@ from typing import Any
 
 from webhook.api.overlay import Overlay
 from webhook.api.refusals import Refusal, recent_refusals
+from webhook.api.wording import describe_unlisted, describe_unreadable
 from webhook.cluster.client import Client
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.listing import Listing
@@ -39,7 +40,7 @@ class Reader:
         self.client = client
         self.settings = settings
         self.overlay = Overlay(client)
-        self.listing = Listing(client)
+        self.listing = self.overlay.listing or Listing(client)
         self._notes: dict[str, None] = {}
 
     def note(self, text: str) -> None:
@@ -55,8 +56,10 @@ class Reader:
         if self.overlay.hidden:
             places = ", ".join(sorted(self.overlay.hidden))
             self.note(f"you may not read ConfigMaps in {places}, so a ResourceLimit there looks absent")
+        if self.overlay.unlisted:
+            self.note(describe_unlisted(self.overlay.unlisted))
         if self.listing.unreadable:
-            self.note(f"Berth cannot read {', '.join(self.listing.unreadable[:5])}, which this leaves out")
+            self.note(describe_unreadable(self.listing.unreadable))
         return [Finding("Note", text) for text in self._notes]
 
 

@@ -2,17 +2,29 @@
 
 import shlex
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from webhook.api.explain.findings import Finding, Reader, charge_finding, refusal_finding
+from webhook.api.explain.pods import symptom_findings
+from webhook.api.explain.surge import expiry_findings, surge_findings
 from webhook.api.explain.waiting import explain_waiting
 from webhook.api.simulation import Simulation
-from webhook.api.wording import describe_limit
+from webhook.api.wording import describe_limit, sync_command
 from webhook.cluster import kinds
+from webhook.cluster.accounts import charged
 from webhook.model.errors import NotFound
+from webhook.model.formats import format_amounts
 from webhook.model.pod import Pod
+from webhook.model.quantity import Amounts
+from webhook.model.reported_pod import ReportedPod
 from webhook.model.workload import Workload
-from webhook.policy.quota.verdict import listed
+from webhook.policy.charge import demand
+from webhook.policy.injection.applied import applied_limit
+from webhook.policy.pod_policy import PodPolicy
+from webhook.policy.quota.rollout import SURGE_FREE_UPDATE, must_surge
+from webhook.policy.quota.verdict import MAX_LISTED, listed
+from webhook.policy.symptoms import symptoms
 
 
 async def _pod_makers(reader: Reader, workload: Workload) -> Sequence[Workload]:
@@ -45,9 +57,61 @@ def _retry(maker: Workload) -> Finding:
         maker.title.lower(),
         stamp,
     ]
-    return Finding(
-        "Retry", f"the cause is gone, but the controller is backing off. Run: {shlex.join(command)}"
-    )
+    text = "the cause is gone, and berth-controller will wake it. You can also do that yourself"
+    return Finding("Retry", f"{text}. Run: {shlex.join(command)}")
+
+
+def _charges(policy: PodPolicy, pods: Sequence[Pod], new: Amounts) -> list[Finding]:
+    """Pods keep the size that they were made with, which need not be that of the next one."""
+    sizes = Counter(tuple(sorted(charged(pod).amounts.items())) for pod in pods)
+    if policy.tenant is None or sizes.keys() <= {tuple(sorted(new.items()))}:
+        return [charge_finding(policy, new, " for each pod")]
+    findings = [
+        charge_finding(policy, dict(size), f" for each of {count} pod(s)")
+        for size, count in sizes.most_common(MAX_LISTED)
+    ]
+    return [*findings, Finding("New pods", format_amounts(new))] if new else findings
+
+
+def _outdated(policy: PodPolicy, pods: Sequence[Pod], system_namespace: str) -> list[Finding]:
+    limit = policy.limit
+    count = sum(applied_limit(pod) != (limit.name, limit.digest) for pod in pods) if limit else 0
+    if limit is None or policy.observe or not count:
+        return []
+    command = sync_command(limit, system_namespace)
+    return [Finding("Outdated", f"{count} pod(s) do not have this version of the limit. See: {command}")]
+
+
+def _failures(policy: PodPolicy, pods: Sequence[ReportedPod]) -> list[Finding]:
+    """The newest pod stands for all that fail in the same way."""
+    alike: dict[tuple[str, ...], list[ReportedPod]] = {}
+    for pod in sorted(pods, key=lambda pod: str(pod.metadata.creation_timestamp), reverse=True):
+        if reasons := tuple(symptom.reason for symptom in symptoms(pod, policy)):
+            alike.setdefault(reasons, []).append(pod)
+    findings = []
+    for pod, *others in list(alike.values())[:MAX_LISTED]:
+        who = f"{pod.name} and {len(others)} more: " if others else f"{pod.name}: "
+        findings += symptom_findings(pod, symptoms(pod, policy), who)
+    return findings
+
+
+def _presence(pods: Sequence[ReportedPod], leaving: Sequence[Pod], wanted: int) -> list[Finding]:
+    findings = [Finding("Pods", f"{len(pods)} of {wanted} exist")]
+    if unready := [pod.name for pod in pods if pod.spec.node_name and not pod.condition("Ready")]:
+        findings.append(Finding("Not ready", listed(unready)))
+    if leaving:
+        findings.append(Finding("Terminating", listed([pod.name for pod in leaving])))
+    return findings
+
+
+def _waits_for_itself(workload: Workload, waiter: Pod, pods: Sequence[Pod], replicas: int) -> list[Finding]:
+    """This needs no right to read the ResourceSets, and holds when others have the remaining seats."""
+    old = (pod for pod in pods if pod.spec.node_name and pod.revision != waiter.revision)
+    held = sorted({name for pod in old for name in demand(pod).keys() & demand(waiter)})
+    if not (held and must_surge(workload, replicas)):
+        return []
+    text = f"the new pod waits for {listed(held)}, and no old pod gives any up until the new one is ready"
+    return [Finding("Update", f"{text}. {SURGE_FREE_UPDATE}")]
 
 
 async def explain_workload(reader: Reader, kind: str, name: str, namespace: str) -> list[Finding]:
@@ -56,17 +120,26 @@ async def explain_workload(reader: Reader, kind: str, name: str, namespace: str)
         raise NotFound(f"there is no {kind} {name!r} in {namespace}")
     makers = await _pod_makers(reader, workload)
     uids = {maker.metadata.uid for maker in makers}
-    owned = [pod for pod in await overlay.pods(namespace) if pod.controller and pod.controller.uid in uids]
-    pods = [pod for pod in owned if not pod.is_finished]
+    everything = await reader.listing.all(kinds.REPORTED_PODS, namespace)
+    owned = [pod for pod in everything if pod.controller and pod.controller.uid in uids]
+    leaving = [pod for pod in owned if pod.metadata.deletion_timestamp and not pod.is_finished]
+    pods = [pod for pod in owned if not (pod.is_finished or pod.metadata.deletion_timestamp)]
     nodes = await overlay.visible(kinds.NODES)
     result = await Simulation(overlay, reader.settings, nodes).forecast(workload, namespace)
+    policy = result.policy
     findings = [
-        Finding("State", "finished")
-        if workload.is_finished
-        else Finding("Pods", f"{len(pods)} of {result.replicas} exist"),
-        Finding("ResourceLimit", describe_limit(result.policy)),
-        charge_finding(result.policy, result.charge, " for each pod"),
+        *(
+            [Finding("State", "finished")]
+            if workload.is_finished
+            else _presence(pods, leaving, result.replicas)
+        ),
+        *_failures(policy, owned),
+        Finding("ResourceLimit", describe_limit(policy)),
+        *_outdated(policy, pods, overlay.system_namespace),
+        *_charges(policy, [*pods, *leaving], result.charge),
         *(Finding("Problem", warning) for warning in result.warnings()),
+        *await surge_findings(reader, policy, f"{namespace}/{workload.title}"),
+        *await expiry_findings(reader, namespace, workload=workload.title),
     ]
     refused = {
         refusal.subject_uid: refusal for refusal in await reader.refusals(namespace) if not refusal.observed
@@ -81,5 +154,6 @@ async def explain_workload(reader: Reader, kind: str, name: str, namespace: str)
                 findings.append(_retry(maker))
     if waiting := [pod for pod in pods if not pod.spec.node_name]:
         findings.append(Finding("Waiting", listed([pod.name for pod in waiting])))
+        findings += _waits_for_itself(workload, waiting[0], pods, result.replicas)
         findings += await explain_waiting(reader, waiting[0])
     return findings

@@ -1,17 +1,21 @@
 """`berth limit`."""
 
+import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from webhook.api.berth import Berth
 from webhook.api.limit_format import Limit
+from webhook.api.limits import LimitUpdate
 from webhook.cli.base import group, pairs, with_berth
 from webhook.cli.files import read_file
 from webhook.cli.flags import AllNamespaces
 from webhook.cli.output import Format, Output, complain, emit, say, show, table, warn
+from webhook.cli.render.limits import describe_step, print_effects, print_sync
 from webhook.cli.settings import with_berth_as_installed
 from webhook.model.formats import format_since
 from webhook.model.limit_schema import LimitData
@@ -122,15 +126,65 @@ async def update(
     unset: Annotated[
         list[str] | None, Option(metavar="KEY", help="Remove a key, such as node_selector.")
     ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Change nothing, and list who would be changed or refused.")
+    ] = False,
     namespace: Namespace = None,
     output: Output = None,
 ) -> None:
     """Change a ResourceLimit, for new pods only. Flags change what they name; a file has all the limits."""
     body = read_file(file) if file else None
     updated = await berth.limits.update(
-        name, body=body, unset=unset or (), namespace=namespace, **flags.as_options()
+        name, body=body, unset=unset or (), namespace=namespace, dry_run=dry_run, **flags.as_options()
     )
-    show(updated, output, lambda limit: _confirm(limit, "updated"))
+    show(updated, output, _confirm_update)
+    if not dry_run or updated.effects is None:
+        warn(updated.warnings)
+
+
+def _confirm_update(update: LimitUpdate) -> None:
+    limit = update.limit
+    if update.dry_run:
+        print_effects(update)
+    _confirm(limit, "would be updated" if update.dry_run else "updated")
+    if not update.dry_run and any(effect.pods for effect in update.effects or ()):
+        complain(
+            f"Running pods keep what they have, until: berth limit sync {limit.name} -n {limit.namespace}"
+        )
+
+
+@app.command()
+@with_berth_as_installed
+async def sync(
+    berth: Berth,
+    name: Name,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Change nothing, and list what would be done.")
+    ] = False,
+    parallel: Annotated[
+        int, Option(min=1, help="How many workloads at a time. An account's go in turn.")
+    ] = 3,
+    seconds: Annotated[
+        int, Option("--timeout", min=1, metavar="SECONDS", help="For each resize or rollout.")
+    ] = 300,
+    keep_going: Annotated[bool, Option("--keep-going", help="Go on after a workload has failed.")] = False,
+    namespace: Namespace = None,
+    output: Output = None,
+) -> None:
+    """Bring running pods up to date: in place if only their size changed, or else by a rolling restart."""
+    ended = itertools.count(1)
+    result = await berth.limits.sync(
+        name,
+        namespace=namespace,
+        dry_run=dry_run,
+        parallel=parallel,
+        timeout_seconds=seconds,
+        keep_going=keep_going,
+        on_step=lambda step: complain(f"[{next(ended)}] {describe_step(step)}"),
+    )
+    show(result, output, print_sync)
+    if not result.succeeded:
+        raise Exit(1)
 
 
 @app.command()
@@ -163,16 +217,18 @@ async def list_them(
     elif not page.limits:
         complain(f"No ResourceLimits found in {page.namespace or 'any namespace'}.")
     else:
-        table(["namespace", "name", "cpu", "memory", "state", "age", "description"], map(_row, page.limits))
+        headers = ["namespace", "name", "cpu", "memory", "state", "age", "outdated", "description"]
+        table(headers, (_row(limit, page.outdated_pods) for limit in page.limits))
         if page.has_next_page:
             complain(f"There are more: add --after {page.end_cursor}")
 
 
-def _row(limit: Limit) -> list[str]:
+def _row(limit: Limit, outdated: Mapping[str, int] | None) -> list[object]:
     state = "Invalid" if limit.errors else "Deleting" if limit.deleted_at else "Active"
     sizes = [limit.limits.get(key, "-") for key in ("cpu", "memory")]
     age = format_since(limit.created_at) if limit.created_at else "-"
-    return [limit.namespace, limit.name, *sizes, state, age, limit.description]
+    pods = "?" if outdated is None else outdated.get(f"{limit.namespace}/{limit.name}", 0)
+    return [limit.namespace, limit.name, *sizes, state, age, pods, limit.description]
 
 
 @app.command()

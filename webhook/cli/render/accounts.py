@@ -1,11 +1,12 @@
 """Accounts and their quota."""
 
+import time
 from collections.abc import Sequence
 
 from webhook.api.access import Access
 from webhook.api.account_writes import AccountChange
 from webhook.api.quota import AccountQuota, Total
-from webhook.api.wording import describe_surge
+from webhook.api.wording import describe_surge, describe_surge_use
 from webhook.cli.output import bar, say, table
 from webhook.cli.render.impacts import print_impacts
 from webhook.model.devices import is_wildcard
@@ -27,6 +28,9 @@ def print_quota(quota: AccountQuota) -> None:
     say(f"Account {quota.name}, on plan {quota.plan}{missing}{observing}")
     say(f"Namespaces: {', '.join(quota.namespaces) or 'none'}")
     say(f"Surge: {describe_surge(quota.surge_pods, quota.surge_seconds)}")
+    if quota.surge_use:
+        for line in describe_surge_use(quota.surge_use, time.time()):
+            say(f"  {line}")
     rows = (_row(name, total) for name, total in quota.totals.items())
     table(["resource", "allocated", "total", "per container", "share"], rows)
 

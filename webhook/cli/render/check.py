@@ -1,10 +1,11 @@
 """The verdicts of `berth check`."""
 
 import difflib
+from collections.abc import Sequence
 
 import yaml
 
-from webhook.api.check.results import Check, SizeCheck, WorkloadCheck
+from webhook.api.check.results import Check, ClaimCheck, SizeCheck, WorkloadCheck
 from webhook.api.wording import describe_nodes
 from webhook.cli.output import say
 from webhook.model.formats import format_amounts, in_thousandths
@@ -20,8 +21,8 @@ def _verdict(workload: WorkloadCheck) -> str:
     if workload.is_invalid:
         return "invalid"
     if not workload.message:
-        return "admitted"
-    refused = "would be refused under enforcement" if workload.observe else "refused"
+        return "admitted" if workload.replicas else "makes no pod now"
+    refused = "would be refused under enforcement" if workload.allowed else "refused"
     return f"{workload.replicas - workload.admitted} of {workload.replicas} {refused}"
 
 
@@ -54,6 +55,18 @@ def _print_workload(workload: WorkloadCheck) -> None:
     say()
 
 
+def _print_claim(claim: ClaimCheck) -> None:
+    verdict = "would be refused under enforcement" if claim.allowed else "refused"
+    heading = f"PersistentVolumeClaim/{claim.name} in {claim.namespace} ({claim.source})"
+    say(f"{heading}: {verdict if claim.message else 'admitted'}", "red" if claim.message else "green")
+    if claim.message:
+        say(f"  {claim.message}")
+
+
+def _tally(noun: str, verdicts: Sequence[WorkloadCheck | ClaimCheck]) -> str:
+    return f"{len(verdicts)} {noun} checked, {sum(not verdict.allowed for verdict in verdicts)} refused"
+
+
 def print_check(check: Check) -> None:
     for limit in check.invalid_limits:
         say(f"ConfigMap/{limit.name} in {limit.namespace} ({limit.source}): not a valid ResourceLimit", "red")
@@ -62,8 +75,20 @@ def print_check(check: Check) -> None:
         say()
     for workload in check.workloads:
         _print_workload(workload)
-    refused = sum(not workload.allowed for workload in check.workloads)
-    say(f"{len(check.workloads)} workload(s) checked, {refused} refused")
+    for claim in check.claims:
+        _print_claim(claim)
+    for item in check.not_judged:
+        say(f"{item.kind}/{item.name} ({item.source}): not judged, as {item.reason}", "yellow")
+    if check.claims or check.not_judged:
+        say()
+    if not (check.workloads or check.claims):
+        say("NOTHING WAS JUDGED: the input has no pod template and no volume claim", "red")
+    summary = [_tally("workload(s)", check.workloads)]
+    if check.claims:
+        summary.append(_tally("claim(s)", check.claims))
+    if check.not_judged:
+        summary.append(f"{len(check.not_judged)} not judged")
+    say("; ".join(summary))
 
 
 def print_size_check(check: SizeCheck) -> None:

@@ -36,6 +36,9 @@ def print_report(report: Report) -> None:
         "alert(s)",
         [f"{each.subject}: {each.resource} at {each.percent:.0f}%, {each.figures}" for each in report.alerts],
     )
+    if report.outdated_pods:
+        outdated = [f"{limit}: {count} running pod(s)" for limit, count in report.outdated_pods.items()]
+        _print_list("ResourceLimit(s) changed since pods got them; see berth limit sync", outdated)
     for account in report.accounts:
         say()
         print_quota(account.quota)

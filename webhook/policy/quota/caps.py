@@ -23,6 +23,12 @@ def room(allowance: PlanSpec, used: Amounts, resource: str) -> int | None:
     return None if cap is None else max(0, cap - used.get(resource, 0))
 
 
+def room_for(allowance: PlanSpec | None, used: Amounts, each: Amounts, wanted: int) -> int:
+    """How many things of that size fit, up to `wanted`."""
+    rooms = {name: room(allowance, used, name) for name in each} if allowance else {}
+    return min([wanted, *(left // each[name] for name, left in rooms.items() if left is not None)])
+
+
 def totals_of(allowance: PlanSpec, used: Amounts) -> list[str]:
     """The totals to show for an account: the usual ones, and any that it has a cap for or uses."""
     return [name for name in dict.fromkeys([*TOTALS, *allowance.total, *used]) if not is_wildcard(name)]

@@ -1,23 +1,52 @@
 """What would become of a workload's pods, by the very functions that admission calls."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from webhook.model.account import PlanSpec
+from webhook.model.autoscaler import Autoscaler
 from webhook.model.core import Node
 from webhook.model.names import PODS
 from webhook.model.pod import ClaimSpec, Pod
-from webhook.model.quantity import UNIT, Amounts, excess, format_quantity, largest, total
-from webhook.model.workload import Share, Workload
+from webhook.model.quantity import UNIT, Amounts, excess, format_quantity, largest, scaled, total
+from webhook.model.resource_quota import ResourceQuota
+from webhook.model.workload import Workload
 from webhook.policy.injection.inject import Injection, inject
 from webhook.policy.pod_policy import PodPolicy, Reason, Violation
-from webhook.policy.quota import caps
+from webhook.policy.quota.caps import room_for
+from webhook.policy.quota.limit_ranges import range_faults, with_range_defaults
+from webhook.policy.quota.placement import daemon_nodes, place_replicas
+from webhook.policy.quota.refusal import claim_refusal_message
+from webhook.policy.quota.replica_claims import replica_claims
+from webhook.policy.quota.resource_quota import (
+    check_required_sizes,
+    check_resource_quotas,
+    quota_room,
+    with_pods,
+)
+from webhook.policy.quota.rollout import describe_stall, must_surge
+from webhook.policy.quota.storage import check_leftovers
 from webhook.policy.quota.surge import fits_in_place_of, has_surge
 from webhook.policy.quota.verdict import Verdict, judge_create, listed, refusal_message
-from webhook.policy.scheduling.nodes import qualify
+from webhook.policy.scheduling.dead_ends import Offers, is_quick_to_match
 
-ROLLOUT_REMEDY = "Set its rollingUpdate to maxSurge: 0 and maxUnavailable: 1, or leave room for one more pod"
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a workload finds beside its account."""
+
+    offers: Offers | None = None
+    """None where the ResourceSets are not known."""
+    quotas: Sequence[ResourceQuota] = ()
+    """The namespace's, without the pods that the workload will replace."""
+    claims: Collection[str] = ()
+    """The names of the namespace's volume claims."""
+    is_hurried: bool = False
+    """In a server. The nodes then count as unknown for a pod that is slow to match against them."""
+
+
+_NOTHING_KNOWN = Surroundings()
 
 
 @dataclass(frozen=True)
@@ -36,69 +65,55 @@ class Forecast:
     held: Amounts
     """The part of `used_after` that is this workload's, with any old pods that stay."""
     is_invalid: bool = False
-    """The refusal is the API server's own, so it holds in observe mode too."""
+    is_apiservers: bool = False
+    """The refusal is the API server's own, as for one that is invalid, so it holds in observe mode too."""
     refusal_if_run: str | None = None
-    """For a workload that is suspended or has finished."""
+    """For a workload that is suspended, scaled to zero or has finished."""
     violations: tuple[Violation, ...] = ()
     """Those behind `refusal`."""
+    running: int = 0
+    """How many of the admitted pods could have a node at once."""
+    dead_ends: tuple[str, ...] = ()
+    """The waits that would not end by themselves."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def pod(self) -> Pod:
+        """As it would be stored."""
+        return (
+            with_range_defaults(self.workload.pod, self.policy.bounds)
+            if self.policy.observe
+            else self.injection.pod
+        )
 
     @property
     def is_refused(self) -> bool:
-        return self.is_invalid or (bool(self.refusal) and not self.policy.observe)
+        return bool(self.refusal) and (self.is_apiservers or not self.policy.observe)
+
+    def stall_warnings(self) -> list[str]:
+        lack, remedy = "the account has no room for both", "leave room for one more pod"
+        return [describe_stall(self.workload, lack, remedy)] if self.rollout_stalls else []
 
     def warnings(self) -> list[str]:
-        title, found = self.workload.title, []
+        workload, found = self.workload, []
         if self.refusal and self.admitted:
             found.append(
-                f"Only {self.admitted} of the {self.replicas} pods of {title} fit; "
+                f"Only {self.admitted} of the {self.replicas} pods of {workload.title} fit; "
                 "lower its replicas or make room. "
                 f"{self.refusal}"
             )
         elif self.refusal:
-            found.append(f"The pods of {title} would be refused. {self.refusal}")
+            found.append(f"The pods of {workload.title} would be refused. {self.refusal}")
         if self.refusal_if_run:
             state = (
-                "has finished. If run again" if self.workload.is_finished else "is suspended. Once resumed"
+                "is suspended. Once resumed" if workload.is_suspended else "has no replicas. Once scaled up"
             )
-            found.append(f"{title} {state}, a pod would be refused. {self.refusal_if_run}")
-        if self.rollout_stalls:
-            found.append(
-                f"A rolling update of {title} would stall: it starts a new pod before it stops an old one, "
-                f"and the account has no room for both. {ROLLOUT_REMEDY}."
-            )
-        return (
-            [f"Observe mode: {each}" for each in found]
-            if self.policy.observe and not self.is_invalid
-            else found
-        )
-
-
-def _scaled(amounts: Amounts, count: int) -> Amounts:
-    return {name: value * count for name, value in amounts.items()}
-
-
-def _room_for(allowance: PlanSpec | None, used: Amounts, each: Amounts, wanted: int) -> int:
-    """How many such pods fit, up to `wanted`."""
-    rooms = {name: caps.room(allowance, used, name) for name in each} if allowance else {}
-    return min([wanted, *(left // each[name] for name, left in rooms.items() if left is not None)])
-
-
-def _must_surge(workload: Workload, replicas: int) -> bool:
-    """Whether an update may stop no old pod until a new one is ready."""
-    is_daemon = workload.kind == "DaemonSet"
-    strategy = workload.spec.update_strategy if is_daemon else workload.spec.strategy
-    if workload.kind not in ("Deployment", "DaemonSet") or strategy.type != "RollingUpdate" or not replicas:
-        return False
-
-    def count(share: Share | None, default: Share, *, round_up: bool) -> int:
-        share = default if share is None else share
-        return share if isinstance(share, int) else (int(share[:-1]) * replicas + 99 * round_up) // 100
-
-    surge = count(strategy.rolling_update.max_surge, 0 if is_daemon else "25%", round_up=True)
-    unavailable = count(
-        strategy.rolling_update.max_unavailable, 1 if is_daemon else "25%", round_up=is_daemon
-    )
-    return surge > 0 and unavailable == 0
+            state = "has finished. If run again" if workload.is_finished else state
+            found.append(f"{workload.title} {state}, a pod would be refused. {self.refusal_if_run}")
+        found += self.stall_warnings()
+        if self.policy.observe and not self.is_apiservers:
+            found = [f"Observe mode: {warning}" for warning in found]
+        return [*found, *self.dead_ends, *self.notes]
 
 
 def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
@@ -139,61 +154,120 @@ def _last_is_replacement(
 ) -> bool:
     """Whether all but one of the `needed` new pods fit, and that one fits in place of an old pod."""
     one_old = {name: value // old_count for name, value in old.items()} if old_count else each
-    before = total([used, _scaled(each, needed - 1)])
-    others_fit = _room_for(allowance, used, each, needed - 1) == needed - 1
+    before = total([used, scaled(each, needed - 1)])
+    others_fit = room_for(allowance, used, each, needed - 1) == needed - 1
     return others_fit and fits_in_place_of(allowance, before, one_old, each)
 
 
-def _if_running(
-    workload: Workload, policy: PodPolicy, used: Amounts, own: Amounts, nodes: Sequence[Node] | None
-) -> Forecast:
-    injection = inject(workload.pod, policy)
-    verdict: Verdict = judge_create(workload.pod if injection.violations else injection.pod, policy)
-    replicas = workload.replicas
-    if replicas is None:
-        replicas = 1 if nodes is None else len(qualify(injection.pod, nodes).passed)
-    others, each = excess(used, own), verdict.charge or {}
-    room = _room_for(policy.allowance, others, each, replicas + 1)
-    admitted = 0 if verdict.violations else min(room, replicas)
-    held = _scaled(each, admitted)
-    if policy.allowance and admitted < replicas:
-        before = total([others, held])
-        verdict = verdict.against_totals(policy.allowance, before, total([before, each]))
+def _rollout(
+    allowance: PlanSpec | None, others: Amounts, own: Amounts, each: Amounts, replicas: int
+) -> tuple[bool, bool]:
+    """Whether this update stalls for lack of room, and whether the next one would."""
     # No old pod stops until there is one pod too many, and the old ones count at their own size.
     old_count, old = _old_pods(own, replicas)
-    needed = replicas + 1 - old_count
-    surges = admitted == replicas and _must_surge(workload, replicas)
-    is_stuck = surges and _room_for(policy.allowance, total([others, old]), each, needed) < needed
-    later_stalls = surges and room == replicas
-    if (allowance := policy.allowance) and has_surge(allowance):
-        later_stalls = False
-        is_stuck = is_stuck and not _last_is_replacement(
-            allowance, total([others, old]), old, old_count, each, needed
-        )
+    needed, used = replicas + 1 - old_count, total([others, old])
+    is_stuck = room_for(allowance, used, each, needed) < needed
+    if allowance and has_surge(allowance):
+        return is_stuck and not _last_is_replacement(allowance, used, old, old_count, each, needed), False
+    return is_stuck, room_for(allowance, others, each, replicas + 1) == replicas
+
+
+def _namespace_rules(
+    workload: Workload, pod: Pod, policy: PodPolicy, quotas: Sequence[ResourceQuota]
+) -> list[Violation]:
+    """What the API server holds against every such pod. A LimitRange's default may lie below its request."""
+    faults = [*range_faults(pod, policy.bounds), *(_bad_requests(pod) if workload.kind != "Pod" else ())]
+    ranges = (
+        [Violation(Reason.LIMIT_RANGE, f"The namespace's LimitRange refuses it: {listed(faults)}")]
+        if faults
+        else []
+    )
+    return [*ranges, *check_required_sizes(pod, quotas)]
+
+
+def _if_running(
+    workload: Workload,
+    policy: PodPolicy,
+    used: Amounts,
+    own: Amounts,
+    nodes: Sequence[Node] | None,
+    around: Surroundings,
+) -> Forecast:
+    submitted, allowance, quotas = (
+        with_range_defaults(workload.pod, policy.bounds),
+        policy.allowance,
+        around.quotas,
+    )
+    injection = inject(submitted, policy)
+    pod = submitted if policy.observe else injection.pod
+    verdict: Verdict = judge_create(submitted if injection.violations else injection.pod, policy)
+    if around.is_hurried and nodes and not is_quick_to_match(pod, nodes):
+        nodes = None
+    if allowance and (leftovers := list(check_leftovers(verdict.pod, allowance, used))):
+        verdict = replace(verdict, violations=(*verdict.violations, *leftovers))
+    replicas = workload.replicas
+    if replicas is None:
+        replicas = 1 if nodes is None else len(daemon_nodes(workload, nodes))
+    others, each = excess(used, own), verdict.charge or {}
+
+    broken = (
+        [] if injection.violations and not policy.observe else _namespace_rules(workload, pod, policy, quotas)
+    )
+    # Each of these three takes no more pods than the one before.
+    by_namespace = 0 if broken else quota_room(pod, quotas, replicas)
+    by_plan = 0 if verdict.violations else room_for(allowance, others, each, by_namespace)
+    claims = replica_claims(workload, by_plan, allowance, others, around.claims)
+    admitted, held = claims.replicas, scaled(each, claims.replicas)
+
+    if admitted == by_namespace < replicas and not verdict.violations:
+        broken = broken or list(check_resource_quotas(pod, with_pods(quotas, [(pod, admitted)])))
+    verdict = replace(verdict, violations=(*verdict.violations, *broken))
+    before = total([others, held, claims.charge])
+    if allowance and admitted < replicas:
+        verdict = verdict.against_totals(allowance, before, total([before, claims.refused or each]))
+    message = refusal_message(verdict, policy) if verdict.violations else None
+    if claims.refused:
+        message = claim_refusal_message(verdict.violations, policy)
+
+    is_stuck = stalls_later = False
+    running, dead_ends = 0, tuple[str, ...]()
+    if admitted or not verdict.violations:
+        running, dead_ends = place_replicas(workload, pod, admitted, nodes or (), around.offers)
+    if admitted == replicas and must_surge(workload, replicas):
+        is_stuck, stalls_later = _rollout(allowance, others, own, each, replicas)
+        if quota_room(pod, quotas, replicas + 1) == replicas:
+            dead_ends += (
+                describe_stall(workload, "the namespace's ResourceQuota has no room for both", "raise it"),
+            )
     if is_stuck or (admitted < replicas and workload.spec.strategy.type != "Recreate"):
-        held = largest([held, old])
+        held = largest([held, _old_pods(own, replicas)[1]])
     return Forecast(
         workload=workload,
         policy=policy,
         injection=injection,
         replicas=replicas,
         admitted=admitted,
-        refusal=refusal_message(verdict, policy) if admitted < replicas else None,
+        refusal=message if admitted < replicas else None,
         charge=each,
-        used_after=total([others, held]),
-        rollout_stalls=is_stuck or later_stalls,
+        used_after=total([others, held, claims.charge]),
+        rollout_stalls=is_stuck or stalls_later,
         held=held,
+        is_apiservers=bool(broken),
+        refusal_if_run=message if workload.replicas == 0 else None,
         violations=verdict.violations if admitted < replicas else (),
+        running=running,
+        dead_ends=dead_ends,
     )
 
 
 def _as_applied(result: Forecast, used: Amounts, own: Amounts) -> Forecast:
     """A workload that is invalid, suspended or finished makes no pod."""
     workload = result.workload
-    idle = replace(result, admitted=0, rollout_stalls=False, used_after=used, held=own)
-    if rejection := _rejection(workload, workload.pod if result.policy.observe else result.injection.pod):
+    idle = replace(result, admitted=0, running=0, rollout_stalls=False, used_after=used, held=own)
+    if rejection := _rejection(workload, result.pod):
+        violations = (Violation(Reason.INVALID, rejection),)
         return replace(
-            idle, refusal=rejection, is_invalid=True, violations=(Violation(Reason.INVALID, rejection),)
+            idle, refusal=rejection, is_invalid=True, is_apiservers=True, violations=violations, dead_ends=()
         )
     if not (workload.is_suspended or workload.is_finished):
         return result
@@ -203,15 +277,38 @@ def _as_applied(result: Forecast, used: Amounts, own: Amounts) -> Forecast:
 
 
 def forecast(
-    workload: Workload, policy: PodPolicy, used: Amounts, own: Amounts, nodes: Sequence[Node] | None
+    workload: Workload,
+    policy: PodPolicy,
+    used: Amounts,
+    own: Amounts,
+    nodes: Sequence[Node] | None,
+    around: Surroundings = _NOTHING_KNOWN,
 ) -> Forecast:
     """`used` is the account's usage now, and `own` the part of it that this workload will replace."""
     policy = with_claim_templates(workload, policy)
-    return _as_applied(_if_running(workload, policy, used, own, nodes), used, own)
+    return _as_applied(_if_running(workload, policy, used, own, nodes, around), used, own)
 
 
 def forecast_exempt(workload: Workload) -> Forecast:
     """In a namespace that Berth leaves alone."""
     count = 1 if workload.replicas is None else workload.replicas
     result = Forecast(workload, PodPolicy(), Injection(workload.pod), count, count, None, {}, {}, False, {})
-    return _as_applied(result, {}, {})
+    return _as_applied(replace(result, running=count), {}, {})
+
+
+def autoscaler_warnings(autoscaler: Autoscaler, at_most: Forecast) -> list[str]:
+    """`at_most` is the forecast of its target with its maxReplicas."""
+    spec, running = autoscaler.spec, at_most.running
+    if running >= spec.max_replicas or not (at_most.refusal or at_most.dead_ends):
+        return []
+    field, asked = (
+        ("minReplicas", spec.min_replicas)
+        if running < spec.min_replicas
+        else ("maxReplicas", spec.max_replicas)
+    )
+    is_plan = running == at_most.admitted
+    prefix = "Observe mode: " if is_plan and not at_most.is_refused else ""
+    return [
+        f"{prefix}HorizontalPodAutoscaler/{autoscaler.name} has {field} {asked}, but only {running} "
+        f"pod(s) of {autoscaler.target} can run. {at_most.refusal if is_plan else at_most.dead_ends[0]}"
+    ]

@@ -4,12 +4,12 @@ The API server checks those after Berth. Room that Berth had reserved for a pod 
 for nothing, and a controller that keeps trying would fill the account that way.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from webhook.model.labels import Requirement
 from webhook.model.names import POD_LEVEL_RESOURCES, SIZES
 from webhook.model.pod import Pod
-from webhook.model.quantity import UNIT, Amounts, format_quantity, total
+from webhook.model.quantity import UNIT, Amounts, format_quantity, scaled, total
 from webhook.model.resource_quota import ResourceQuota, ScopeRequirement
 from webhook.policy.pod_policy import Reason, Violation
 
@@ -63,3 +63,45 @@ def check_resource_quotas(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator
                 f"requested: {_figures(asked, over)}, used: {_figures(used, over)}, "
                 f"limited: {_figures(hard, over)}",
             )
+
+
+def with_pods(
+    quotas: Iterable[ResourceQuota], pods: Sequence[tuple[Pod, int]], sign: int = 1
+) -> list[ResourceQuota]:
+    """The quotas once these pods, each so many times, have been added or with a `sign` of -1 removed."""
+
+    def changed(quota: ResourceQuota) -> ResourceQuota:
+        added = total(scaled(quota_usage(pod), sign * count) for pod, count in pods if applies_to(quota, pod))
+        used = {name: max(0, value + added.get(name, 0)) for name, value in quota.status.used.items()}
+        return quota.but(status=quota.status.but(used=used))
+
+    return list(map(changed, quotas))
+
+
+def check_required_sizes(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator[Violation]:
+    """A quota on CPU or memory turns away a container that does not state it. Berth's defaults always do."""
+    for quota in (quota for quota in quotas if applies_to(quota, pod)):
+        for name in sorted(quota.status.hard):
+            side, _, resource = name.rpartition(".")
+            if resource in POD_LEVEL_RESOURCES and not pod.spec.resources.limits.get(resource):
+                sizes = (container.resources for container in pod.spec.all_containers)
+                if any(
+                    resource not in (each.limits if side == "limits" else each.requests) for each in sizes
+                ):
+                    message = (
+                        f"The namespace's ResourceQuota {quota.name} needs each container to specify {name}"
+                    )
+                    yield Violation(Reason.RESOURCE_QUOTA, message)
+
+
+def quota_room(pod: Pod, quotas: Sequence[ResourceQuota], wanted: int) -> int:
+    """How many such pods the quotas take, up to `wanted`."""
+    asked = quota_usage(pod) if quotas else {}
+    rooms = (
+        max(0, quota.status.hard[name] - used) // asked[name]
+        for quota in quotas
+        if applies_to(quota, pod)
+        for name, used in quota.status.used.items()
+        if name in asked
+    )
+    return min([wanted, *rooms])

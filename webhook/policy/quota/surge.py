@@ -16,6 +16,10 @@ from webhook.policy.quota.caps import shortfalls
 MAX_OLD_PODS, MAX_BARRED = 128, 32
 # Other controllers do not start a new revision beside the old: two Jobs of a CronJob are two runs.
 _ROLLING_KINDS = ("ReplicaSet", "DaemonSet")
+BARRED = (
+    "one revision gets no more surge, since a pod that it was to replace did not end in time. "
+    "Change its template, or leave room for one more pod"
+)
 
 Counted: TypeAlias = Mapping[str, Charged]
 """By UID, the pods that count."""

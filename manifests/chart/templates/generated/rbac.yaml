@@ -62,6 +62,14 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - apps
+  resources:
+  - deployments
+  - statefulsets
+  - replicasets
+  verbs:
+  - get
+- apiGroups:
   - berth.mcp
   resources:
   - accounts

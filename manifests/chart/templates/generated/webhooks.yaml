@@ -436,3 +436,40 @@ webhooks:
     - jobs
     - cronjobs
     scope: Namespaced
+- name: autoscalers.berth.mcp
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: '{{ .Release.Namespace }}'
+      name: berth-admission
+      path: /validate/autoscalers
+      {{- if ne (int .Values.admission.servicePort) 443 }}
+      port: {{ .Values.admission.servicePort }}
+      {{- end }}
+    {{- if eq .Values.certificates.source "secret" }}
+    caBundle: {{ b64enc .Values.certificates.ca }}
+    {{- end }}
+  failurePolicy: Ignore
+  sideEffects: None
+  timeoutSeconds: 3
+  namespaceSelector:
+    matchExpressions:
+    - key: berth.mcp/account
+      operator: Exists
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - '{{ .Release.Namespace }}'
+  rules:
+  - apiGroups:
+    - autoscaling
+    apiVersions:
+    - v2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - horizontalpodautoscalers
+    scope: Namespaced

@@ -1,0 +1,42 @@
+"""What `explain` says of replacements."""
+
+import time
+
+from webhook.api.explain.findings import Finding, Reader
+from webhook.api.surge import read_surge_use
+from webhook.api.wording import describe_surge_use
+from webhook.cluster import kinds
+from webhook.cluster.errors import unless_forbidden
+from webhook.model.formats import format_since
+from webhook.model.names import SURGE_EXPIRED_REASON
+from webhook.policy.pod_policy import PodPolicy
+from webhook.policy.quota.surge import has_surge
+from webhook.policy.quota.verdict import MAX_LISTED
+
+
+async def surge_findings(reader: Reader, policy: PodPolicy, only: str | None = None) -> list[Finding]:
+    """Of the whole account, or of `only` one workload, as NAMESPACE/KIND/NAME."""
+    if policy.tenant is None or not has_surge(policy.allowance):
+        return []
+    use = await read_surge_use(reader.overlay, policy.tenant.name)
+    if use is None:
+        reader.note("you may not read the account's surge record, so replacements are not shown")
+        return []
+    return [Finding("Surge", line) for line in describe_surge_use(use, time.time(), only)]
+
+
+async def expiry_findings(
+    reader: Reader, namespace: str, *, pod: str | None = None, workload: str | None = None
+) -> list[Finding]:
+    """The replacements that Berth deleted lately."""
+    listed = reader.listing.all(kinds.EVENTS, namespace, fieldSelector=f"reason={SURGE_EXPIRED_REASON}")
+    return [
+        Finding(
+            "Expired",
+            f"{event.involved_object.name}, {format_since(event.last_timestamp)} ago: {event.message}",
+        )
+        for event in await unless_forbidden(listed) or ()
+        if event.last_timestamp
+        and pod in (None, event.involved_object.name)
+        and (workload is None or f" {workload}: " in event.message)
+    ][-MAX_LISTED:]

@@ -1,0 +1,1 @@
+"""Changing a ResourceLimit that pods already have: who is affected, and bringing them up to date."""

@@ -1,0 +1,103 @@
+"""What one version of a ResourceLimit means for the workloads that get it."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+from webhook.api.overlay import Overlay
+from webhook.api.rollout.outdated import reach_of
+from webhook.api.simulation import Simulation
+from webhook.cluster import kinds
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError
+from webhook.cluster.resolve import Settings, resolve_pod
+from webhook.model.names import is_exempt
+from webhook.model.resource_limit import LimitConfigMap, ResourceLimit
+from webhook.model.workload import Workload
+from webhook.policy.injection.applied import applied_limit, before_injection
+from webhook.policy.quota.forecast import Forecast
+
+
+@dataclass(frozen=True)
+class LimitEffect:
+    """What would become of one workload's pods, or of one bare pod, if they were made again."""
+
+    namespace: str
+    workload: str
+    """KIND/NAME."""
+    account: str | None
+    pods: int
+    refusal: str | None
+    """None in observe mode, unless the API server itself would refuse."""
+    waits: tuple[str, ...]
+    """Why its pods would find no node, or its update would stall."""
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        refused = [f"Its pods would be refused. {self.refusal}"] if self.refusal else []
+        return (*refused, *self.waits)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "namespace": self.namespace,
+            "workload": self.workload,
+            "account": self.account,
+            "pods": self.pods,
+            "refusal": self.refusal,
+            "waits": list(self.waits),
+        }
+
+
+def _effect(result: Forecast) -> LimitEffect:
+    policy, workload = result.policy, result.workload
+    refusal = result.refusal or result.refusal_if_run
+    return LimitEffect(
+        namespace=workload.metadata.namespace,
+        workload=workload.title,
+        account=policy.tenant.name if policy.tenant else None,
+        pods=result.replicas,
+        refusal=refusal if result.is_refused or not policy.observe else None,
+        waits=(*result.dead_ends, *([] if policy.observe else result.stall_warnings())),
+    )
+
+
+async def _candidates(
+    client: Client, overlay: Overlay, stored: LimitConfigMap, reach: str
+) -> AsyncIterator[Workload]:
+    """Every workload, and each pod with this limit whose maker Berth does not know."""
+    known = set()
+    for name, kind in kinds.WORKLOADS.items():
+        async for item in client.each(kind, reach):
+            workload = item.but(kind=name)
+            known.add((workload.metadata.namespace, workload.title))
+            if not (workload.owners or workload.is_finished):
+                yield workload
+    for pod in await overlay.pods(reach):
+        is_live = not (pod.is_finished or pod.metadata.deletion_timestamp)
+        is_alone = (pod.metadata.namespace, pod.workload) not in known
+        if is_live and is_alone and applied_limit(pod).name == stored.limit_name:
+            old = stored.limit
+            yield Workload.of_pod(before_injection(pod, old) if isinstance(old, ResourceLimit) else pod)
+
+
+async def effects_of(
+    client: Client, settings: Settings, stored: LimitConfigMap, changed: LimitConfigMap
+) -> tuple[LimitEffect, ...]:
+    """Each account's workloads share its room, as if they were all made again in turn."""
+    reach = reach_of(stored.metadata.namespace, settings)
+    overlay = Overlay(client, in_bulk=not reach)
+    overlay.put(kinds.LIMITS, changed)
+    simulation, effects = Simulation(overlay, settings, await overlay.visible(kinds.NODES)), []
+    for workload in [each async for each in _candidates(client, overlay, stored, reach)]:
+        namespace = workload.metadata.namespace
+        if is_exempt(namespace, client.system_namespace):
+            continue
+        try:
+            limit = (await resolve_pod(overlay, workload.pod, namespace, settings)).limit
+        except ApiError as error:
+            if not error.is_invalid:
+                raise
+            continue  # An account that Berth cannot read gets no pod, whatever the limit says.
+        if limit and limit.source == stored.key:
+            effects.append(_effect(await simulation.forecast(workload, namespace)))
+    return tuple(sorted(effects, key=lambda effect: (effect.namespace, effect.workload)))
