@@ -152,6 +152,9 @@ def test_an_unreadable_account_is_named_in_lists_and_mended_with_nothing_lost(cl
         using(cluster, lambda berth: berth.accounts.list())
     assert raised.value.objects == (f"Account/{broken.name}",)
 
+    assert f"FAIL  plans: Berth cannot read Account/{broken.name}" in cluster.berth("status").out
+    assert not cluster.post(pod(broken.namespace), dry_run=True, retry=False).ok
+
     cluster.berth("account", "update", broken.name, "--override=weight=").must()
     spec = cluster.reread(broken.account)["spec"]
     assert (spec["region"], spec["overrides"]) == ("eu", {"total": {"pods": 3}})
@@ -167,6 +170,9 @@ def test_an_unreadable_resource_set_is_named_and_can_be_mended(cluster):
     for command in (["resource", "snapshot"], ["report"]):
         assert f"ResourceSet/{name}: spec.resources.{name}.observedAt" in cluster.berth(*command).failure()
 
+    asking = pod("default", small(asks={name: 1}))
+    assert f"Berth cannot read ResourceSet/{name}" in cluster.berth("check", "-f-", stdin=asking).err
+
     cluster.berth("resource", "set", "--floating", name, f"{name}=2").must()
     assert name in cluster.berth("resource", "snapshot").must()
 
@@ -178,6 +184,9 @@ def test_no_commands_requests_grow_with_the_accounts(cluster, monkeypatch):
         ["account", "list"],
         ["refusals", "-A"],
         ["limit", "list"],
+        ["limit", "update", limit, "--cpu=1", "--dry-run"],
+        ["limit", "sync", limit, "--dry-run"],
+        ["recommend"],
     ]
 
     def counted(client, method, path, query, *rest):
@@ -188,6 +197,7 @@ def test_no_commands_requests_grow_with_the_accounts(cluster, monkeypatch):
     def requests_with_more_accounts(count):
         for _ in range(count):
             cluster.create(pod(cluster.tenant().namespace, labels={LIMIT: limit}, **PARKED))
+        cluster.berth("limit", "update", limit, f"--memory={count}Gi").must()
         sent.clear()
         for command in commands:
             cluster.berth(*command).must()

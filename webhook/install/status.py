@@ -12,6 +12,7 @@ from webhook.admission.certificates import read_certificates
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
+from webhook.cluster.listing import Listing
 from webhook.install.enforcement import NOT_INSTALLED, Enforcement, is_registered, read_enforcement
 from webhook.install.inventory import read_inventory
 from webhook.install.live import (
@@ -46,6 +47,7 @@ from webhook.model.names import (
     TLS_SECRET,
     WEBHOOK_CONFIGURATION,
 )
+from webhook.policy.quota.verdict import listed
 from webhook.runtime.shipped import shipped
 
 # Berth and cert-manager both renew far earlier, so less than this means that renewal is failing.
@@ -146,13 +148,19 @@ async def _definitions(client: Client, manifests: Sequence[Manifest]) -> Finding
 
 
 async def _plans(client: Client) -> Finding:
+    listing = Listing(client)
     try:
-        plan_of = {account.name: account.spec.plan async for account in client.each(kinds.ACCOUNTS)}
+        plan_of = {account.name: account.spec.plan async for account in listing.each(kinds.ACCOUNTS)}
         plans = {plan.name for plan in await client.list(kinds.PLANS)}
     except ApiError as error:
         if not error.is_missing:
             raise
         return Finding("plans", "cannot be read without their CRDs", "mend the definitions")
+    if listing.unreadable:
+        detail = f"Berth cannot read {listed(listing.unreadable)}, and admits no pod there"
+        return Finding(
+            "plans", detail, "berth account list names the field, and berth account update mends it"
+        )
     async for namespace in client.each(kinds.NAMESPACES, labelSelector=ACCOUNT_LABEL):
         if namespace.account:
             plan_of.setdefault(namespace.account, DEFAULT_PLAN)
