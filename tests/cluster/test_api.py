@@ -141,8 +141,12 @@ def later_schema(cluster):
 
 
 def test_an_unreadable_account_is_named_in_lists_and_mended_with_nothing_lost(cluster, later_schema):
-    sound = cluster.tenant()
-    broken = cluster.tenant(region="eu", overrides={"weight": 10**7, "total": {"pods": 3}})
+    sound, broken, limit = cluster.tenant(), cluster.tenant(region="eu"), cluster.limit()
+    for tenant in (sound, broken):
+        cluster.create(pod(tenant.namespace, labels={LIMIT: limit}, **PARKED))
+    cluster.patch(broken.account, {"spec": {"overrides": {"weight": 10**7, "total": {"pods": 3}}}}).must()
+    cluster.berth("limit", "update", limit, "--cpu=200m").must()
+    assert cluster.berth("limit", "list", "-ojson").json()["outdatedPods"] == {f"berth-system/{limit}": 1}
 
     for command in (["account", "list"], ["report"]):
         result = cluster.berth(*command, "-ojson")
@@ -153,7 +157,7 @@ def test_an_unreadable_account_is_named_in_lists_and_mended_with_nothing_lost(cl
     assert raised.value.objects == (f"Account/{broken.name}",)
 
     assert f"FAIL  plans: Berth cannot read Account/{broken.name}" in cluster.berth("status").out
-    assert not cluster.post(pod(broken.namespace), dry_run=True, retry=False).ok
+    eventually(lambda: not cluster.post(pod(broken.namespace), dry_run=True, retry=False).ok)
 
     cluster.berth("account", "update", broken.name, "--override=weight=").must()
     spec = cluster.reread(broken.account)["spec"]

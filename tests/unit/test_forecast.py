@@ -7,7 +7,7 @@ from tests.harness.objects import expression, required, small, term
 from tests.harness.values import amounts, policy
 from webhook.model.core import Node
 from webhook.model.workload import Workload
-from webhook.policy.quota.forecast import forecast, forecast_exempt
+from webhook.policy.quota.forecast import Surroundings, forecast, forecast_exempt
 from webhook.policy.scheduling.fit import Snapshot
 from webhook.policy.scheduling.nodes import qualify
 
@@ -212,3 +212,22 @@ def test_each_node_fails_for_its_first_reason():
     assert qualify(values.pod(nodeName="weak"), nodes).passed == ["weak"]
     asking = qualify(values.pod(small(asks={"x": 1}), **spec), nodes, Snapshot(0, {}, {}))
     assert (asking.passed, asking.failures["nobody publishes berth.mcp/x"]) == ([], 1)
+
+
+def test_a_server_does_not_match_rules_without_bound_against_the_nodes():
+    nodes = [node(f"n{number}") for number in range(100)]
+
+    def dead_ends(rules, **options):
+        affinity = {"nodeAffinity": required(term(*(expression(f"k{n}", "Exists") for n in range(rules))))}
+        made = Workload.model_validate(objects.workload("Job", "ns", pod_spec={"affinity": affinity}))
+        return len(forecast(made, policy(), {}, {}, nodes, Surroundings(**options)).dead_ends)
+
+    assert (dead_ends(9, is_hurried=True), dead_ends(900, is_hurried=True), dead_ends(900)) == (1, 0, 1)
+
+
+def test_an_account_that_is_over_in_storage_gets_no_ephemeral_claim():
+    volumes = {"volumes": [objects.ephemeral_volume("data", "1Mi")]}
+
+    assert (
+        "has an ephemeral volume" in outlook("Job", "10m", amounts(storage="6Gi"), pod_spec=volumes).refusal
+    )
