@@ -14,7 +14,8 @@ _INTRODUCTION = """\
 # Commands
 
 `kubectl berth` is the same program as `berth`. Commands find the cluster as kubectl does, through \
-`KUBECONFIG`, `--kubeconfig` and `--context`, and act with your own credentials.
+`KUBECONFIG`, `--kubeconfig` and `--context`, and act with your own credentials. \
+`berth --version` prints the version.
 
 | Exit code | Meaning |
 | --- | --- |
