@@ -2,12 +2,12 @@
 
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
 import yaml
 
-from tests.harness.cluster import BERTH, EXAMPLES, ROOT, environment, run
+from tests.harness.cluster import BERTH, EXAMPLES, ROOT, run
+from tests.harness.collector import collecting
 from tests.harness.load import at_once
 from tests.harness.objects import pod, resource_set, small, unique
 from tests.harness.waiting import becomes, eventually
@@ -29,24 +29,6 @@ def figures(cluster, name, *keys):
     return {
         each: tuple(entry.get(key) for key in keys or ("value", "version")) for each, entry in entries.items()
     }
-
-
-@contextmanager
-def collecting(user, tmp_path, *arguments):
-    errors = tmp_path / unique("errors")
-    with errors.open("w") as sink:
-        process = subprocess.Popen(
-            [*BERTH, *map(str, arguments)],
-            env=environment(user.kubeconfig),
-            stdout=subprocess.DEVNULL,
-            stderr=sink,
-        )
-    try:
-        yield errors
-        assert process.poll() is None
-    finally:
-        process.terminate()
-    assert process.wait(20) == 0
 
 
 def collect(name, *command, interval="0.5s"):

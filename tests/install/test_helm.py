@@ -45,11 +45,23 @@ def use_berth(cluster):
     return kept
 
 
+def stall_a_rollout(cluster):
+    """In a full account, so that Berth has a surge record."""
+    cluster.berth("account", "create", "hobby", "--namespace=hobby").must()
+    eventually(lambda: cluster.get("ServiceAccount", "default", "hobby"))
+    cluster.create(objects.workload("Deployment", "hobby", pod_spec=PARKED))
+    eventually(lambda: cluster.list("Pod", "hobby"))
+    cluster.kubectl("-n", "hobby", "rollout", "restart", "deploy/server").must()
+    eventually(lambda: cluster.get("Lease", "berth-surge-hobby", "platform"))
+
+
 def assert_nothing_is_left(cluster, kept):
     assert [cluster.reread(each)["metadata"].get("finalizers") for each in kept] == [None] * len(kept)
-    for kind in (*WEBHOOK_KINDS, "ValidatingAdmissionPolicy", "Deployment", "Secret"):
+    for kind in (*WEBHOOK_KINDS, "ValidatingAdmissionPolicy", "Secret"):
         assert cluster.list(kind) == []
-    assert cluster.list("Lease", "platform") == []
+    assert cluster.list("Deployment", "platform") == cluster.list("Lease", "platform") == []
+    names = [each["metadata"]["name"] for each in cluster.list("ConfigMap", "platform")]
+    assert [name for name in names if name.startswith("berth-")] == []
     assert not [each for each in cluster.list("ClusterRole") if "berth" in each["metadata"]["name"]]
 
 
@@ -74,11 +86,13 @@ def test_the_life_of_a_release(node, tmp_path):
     kept = use_berth(cluster)
     cluster.create(objects.resource_set("licences", seat=1))
     cluster.placed(cluster.create(pod("acme", small(asks={"seat": 1}))))
+    stall_a_rollout(cluster)
     for command in ("install --image=berth:2", "uninstall"):
         assert "Helm manages this installation" in cluster.berth(*command.split()).failure()
     assert "still installed" in cluster.berth("uninstall", "--leftovers").failure()
 
     # An upgrade brings the CRDs up to date, and keeps edited Plans, certificates and the mode.
+    cluster.berth("enforcement", "off").must()
     free = cluster.patch(objects.plan("free"), {"spec": {"total": {"cpu": "9"}}}).must()
     cluster.remove(objects.plan("enterprise"))
     definition = cluster.get("CustomResourceDefinition", "plans.berth.mcp")
@@ -86,19 +100,20 @@ def test_the_life_of_a_release(node, tmp_path):
     secret = cluster.get("Secret", "berth-admission-tls", "platform")
     values |= {"image": {"repository": "berth", "tag": "2"}, "scheduler": {"enabled": False}}
     release("upgrade", "berth", CHART, "-f-", "--wait")
-    status = until_healthy(cluster)
-    assert "enforcement: on" in status
-    assert "scheduler: is not installed" in status
+    assert cluster.berth("enforcement").must() == "off\n"
+    cluster.berth("enforcement", "on").must()
+    assert "scheduler: is not installed" in until_healthy(cluster)
     assert cluster.reread(definition)["spec"] == definition["spec"]
     assert (cluster.reread(free), cluster.reread(secret)) == (free, secret)
     assert cluster.get("Plan", "enterprise")
 
+    assert cluster.get("Lease", "berth-surge-hobby", "platform")
     release("uninstall", "berth")
     assert_nothing_is_left(cluster, [*kept, free])
     assert cluster.post(pod("acme", **PARKED)).ok
 
 
-def test_berth_install_joins_a_namespace_and_leaves_it_as_it_was(node, monkeypatch):
+def test_berth_install_joins_a_namespace_and_leaves_it_as_it_was(node, monkeypatch, tmp_path):
     cluster, port = node.cluster, free_ports(1)[0]
     monkeypatch.setattr(install, "shipped", lambda namespace: node.adapted(shipped(namespace), port))
     namespace = cluster.create(objects.namespace("platform"))
@@ -113,6 +128,7 @@ def test_berth_install_joins_a_namespace_and_leaves_it_as_it_was(node, monkeypat
 
     cluster.berth("status").must()
     kept = use_berth(cluster)
+    stall_a_rollout(cluster)
     assert cluster.berth("install", "--image=berth:1", "-ojson").json()["namespace"] == "platform"
     assert (
         "Berth is installed in platform"
@@ -120,6 +136,18 @@ def test_berth_install_joins_a_namespace_and_leaves_it_as_it_was(node, monkeypat
     )
     cluster.berth("uninstall").must()
     assert_nothing_is_left(cluster, kept)
+
+    # Helm takes over what was kept. Its image never starts, so the Job that tidies up could not run either.
+    def release(*arguments):
+        return helm(*arguments, "-n", "platform", home=tmp_path, kubeconfig=cluster.kubeconfig)
+
+    installing = ("install", "berth", CHART, f"--set=admission.servicePort={port}")
+    assert "cannot be imported" in release(*installing).failure()
+    release(*installing, "--take-ownership", "--force-conflicts").must()
+    release("uninstall", "berth", "--no-hooks").must()
+    cluster.berth("uninstall", "--leftovers").must()
+    assert_nothing_is_left(cluster, kept)
+
     cluster.berth("uninstall", "--purge").must()
     becomes(lambda: cluster.list("CustomResourceDefinition"), [])
     assert cluster.reread(namespace) == namespace

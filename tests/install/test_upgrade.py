@@ -10,6 +10,7 @@ from kubernetes.utils import parse_quantity
 
 from tests.harness import objects
 from tests.harness.cluster import ROOT, run
+from tests.harness.collector import collecting
 from tests.harness.load import Churn, peak
 from tests.harness.local_node import empty_cluster
 from tests.harness.objects import LIMIT, PARKED, pod, small
@@ -38,6 +39,16 @@ def walk(command, words):
 
 walk(typer.main.get_command(app), [])
 """
+# One process for all, since each would spend a second on its imports.
+RUN_EACH = """
+import json, sys
+from typer.testing import CliRunner
+from webhook.cli.main import app
+
+results = [CliRunner().invoke(app, words, catch_exceptions=False) for words in json.load(sys.stdin)]
+assert not any(result.exit_code for result in results), [result.output for result in results]
+json.dump([result.stdout for result in results], sys.stdout)
+"""
 # The commands in the previous release's docs that have JSON output, and those that do not.
 QUERIES = """
 account list
@@ -61,6 +72,7 @@ CHANGES = """
 account create other --plan pro --namespace other-prod --namespace other-test
 account update acme --override total.cpu=6
 account update acme --mode enforce --dry-run
+explain deploy/server -n acme
 limit create gpu --cpu 2 --memory 4Gi --node-selector gpu=true --resource seat=1
 limit update gpu --cpu 1
 limit delete gpu
@@ -130,10 +142,12 @@ def fill(cluster, old_berth, folder):
     team = objects.plan("team", total={"cpu": "4", "berth.mcp/*": 0, "berth.mcp/seat": 2, "pods": 20})
     cluster.create(team)
     cluster.create(objects.orchestrator_limit("old"))
-    old_berth("limit", "create", "small", "--cpu=250m", "--memory=256Mi").must()
-    old_berth("account", "create", "acme", "--plan=team", "--namespace=acme", "--override=total.cpu=5").must()
-    old_berth("resource", "set", "--floating=licences", "seat=1").must()
-    old_berth("resource", "set", "--host=node001", "gpu=2").must()
+    old_berth("""
+        limit create small --cpu 250m --memory 256Mi
+        account create acme --plan team --namespace acme --override total.cpu=5
+        resource set --floating licences seat=1
+        resource set --host node001 gpu=2
+    """)
     eventually(lambda: cluster.get("ServiceAccount", "default", "acme"))
     asking = objects.container(asks={"seat": 1})
     holder = cluster.running(cluster.create(pod("acme", asking, name="server", labels={LIMIT: "small"})))
@@ -141,7 +155,7 @@ def fill(cluster, old_berth, folder):
     cluster.parked(waiter)
     sample = {"containerId": "acme/server/main", "cpuUsageMilicores": 100, "memoryUsageBytes": 1 << 26}
     (folder / "sample.json").write_text(json.dumps(sample | {"accountId": "acme"}))
-    old_berth("usage", "record", "-f", folder / "sample.json").must()
+    old_berth("usage record -f {folder}/sample.json")
     (folder / "setup.yaml").write_text(
         yaml.safe_dump_all([team, objects.account("acme", "team"), objects.namespace("acme", "acme")])
     )
@@ -160,17 +174,16 @@ def test_an_installation_in_use_is_upgraded(previous, tmp_path, monkeypatch):
                 yaml.safe_dump_all(node.adapted(list(yaml.safe_load_all(file.read_text())), port))
             )
 
-        def old_berth(*arguments):
-            return python(previous, "-m", "webhook", *arguments, kubeconfig=cluster.kubeconfig)
+        def old_berth(commands):
+            words = lines(commands, tmp_path)
+            return python(previous, "-c", RUN_EACH, kubeconfig=cluster.kubeconfig, stdin=words).json()
 
         settings = {"BERTH_USAGE_INTERVAL": "1h", "BERTH_ALERT_THRESHOLD": "90"}
-        old_berth(
-            "install", "--image=berth:old", *(f"--set={key}={value}" for key, value in settings.items())
-        ).must()
+        old_berth("install --image=berth:old " + " ".join(f"--set={key}={settings[key]}" for key in settings))
         holder, waiter = fill(cluster, old_berth, tmp_path)
         busy = cluster.capped(cpu="200m")
         queries = lines(QUERIES, tmp_path)
-        answers = [old_berth(*query, "-ojson").json() for query in queries]
+        answers = map(json.loads, old_berth(QUERIES.lstrip().replace("\n", " -ojson\n")))
         cluster.remove(objects.plan("pro"))
         before = stored(cluster)
         definition = cluster.get("CustomResourceDefinition", "accounts.berth.mcp")
@@ -209,5 +222,8 @@ def test_an_installation_in_use_is_upgraded(previous, tmp_path, monkeypatch):
         becomes(lambda: cluster.get("Account", "acme")["status"]["used"].get("pods"), "1")
         assert "Insufficient CPU" in cluster.post(pod("acme", small(cpu="5"), **PARKED)).refusal()
         cluster.running(cluster.create(pod("acme", small(), name="server")))
+        cluster.create(objects.workload("Deployment", "acme", small()))
+        with collecting(cluster, tmp_path, "resource", "collect", "--host=node001", "--", "echo", "1 gpu 3"):
+            becomes(lambda: cluster.get("ResourceSet", "node001")["spec"]["resources"]["gpu"]["value"], 3)
         for command in lines(CHANGES, tmp_path):
             cluster.berth(*command).must()
