@@ -30,7 +30,7 @@ def test_every_type_in_a_public_result_is_public():
             reached.update(*map(own_types, typing.get_type_hints(exported).values()))
         for name, method in inspect.getmembers(exported, inspect.iscoroutinefunction):
             if not name.startswith("_"):
-                reached.update(own_types(typing.get_type_hints(method)["return"]))
+                reached.update(own_types(typing.get_type_hints(method, localns=vars(berth))["return"]))
 
     assert berth.Violation in reached
     assert reached - public == set()
@@ -82,7 +82,10 @@ def test_a_wrong_override_names_its_fault(flat, message):
     ("arguments", "needless"),
     [
         (["--help"], {"aiohttp", "pydantic", "kubernetes", "yaml"}),
-        (["account", "list", "--help"], {"webhook.server", "webhook.admission", "aiohttp.web", "jinja2"}),
+        (
+            ["account", "list", "--help"],
+            {"webhook.server", "webhook.admission", "aiohttp.web", "jinja2", "webhook.api.report"},
+        ),
     ],
 )
 def test_a_command_imports_only_what_it_needs(arguments, needless):

@@ -1,22 +1,17 @@
-"""The entry to the API."""
+"""The entry to the API. Most use cases are imported on first use, since a command needs only one."""
+
+from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from functools import cached_property
 from os import PathLike, fspath
+from typing import TYPE_CHECKING
 
 from webhook.api.accounts import Accounts
 from webhook.api.arguments import checked, distinct_names
-from webhook.api.bills import Bill, read_bill
 from webhook.api.check.checker import Checker
-from webhook.api.explain.findings import Explanation, Reader
-from webhook.api.explain.subjects import explain
-from webhook.api.limits import Limits
 from webhook.api.refusals import Refusal, recent_refusals
-from webhook.api.report import Report, gather_report
-from webhook.api.resources import Resources
-from webhook.api.rightsizing.advice import recommend
-from webhook.api.rightsizing.results import Recommendations
-from webhook.api.usage import Usage
 from webhook.cluster.client import Client
 from webhook.cluster.credentials import Target
 from webhook.cluster.listing import Listing
@@ -24,6 +19,15 @@ from webhook.cluster.location import connect_to_berth
 from webhook.cluster.resolve import Settings
 from webhook.model.labels import check_object_name
 from webhook.model.names import SCHEDULER, SYSTEM_NAMESPACE
+
+if TYPE_CHECKING:
+    from webhook.api.bills import Bill
+    from webhook.api.explain.findings import Explanation
+    from webhook.api.limits import Limits
+    from webhook.api.report import Report
+    from webhook.api.resources import Resources
+    from webhook.api.rightsizing.results import Recommendations
+    from webhook.api.usage import Usage
 
 
 def settings_for(
@@ -47,9 +51,24 @@ class Berth(Checker):
         self.namespace = client.namespace
         """The caller's own: that of its kubeconfig's context, or of its pod."""
         self.accounts = Accounts(client, self._settings)
-        self.limits = Limits(client, self._settings)
-        self.resources = Resources(client)
-        self.usage = Usage(client)
+
+    @cached_property
+    def limits(self) -> Limits:
+        from webhook.api.limits import Limits
+
+        return Limits(self._client, self._settings)
+
+    @cached_property
+    def resources(self) -> Resources:
+        from webhook.api.resources import Resources
+
+        return Resources(self._client)
+
+    @cached_property
+    def usage(self) -> Usage:
+        from webhook.api.usage import Usage
+
+        return Usage(self._client)
 
     @classmethod
     @asynccontextmanager
@@ -60,7 +79,7 @@ class Berth(Checker):
         context: str | None = None,
         shared_namespaces: Iterable[str] | None = None,
         scheduler_name: str = SCHEDULER,
-    ) -> AsyncIterator["Berth"]:
+    ) -> AsyncIterator[Berth]:
         """Find the cluster as kubectl does, or in a pod use its ServiceAccount.
 
         Give the last two if Berth was installed with other values, so that answers agree with admission's.
@@ -77,6 +96,9 @@ class Berth(Checker):
 
     async def explain(self, subject: str, *, namespace: str | None = None) -> Explanation:
         """`subject` is a pod's name, or KIND/NAME such as `deploy/search` or `account/acme`."""
+        from webhook.api.explain.findings import Reader
+        from webhook.api.explain.subjects import explain
+
         return await explain(Reader(self._client, self._settings), subject, namespace or self.namespace)
 
     async def refusals(
@@ -89,12 +111,18 @@ class Berth(Checker):
 
     async def report(self, account: str | None = None) -> Report:
         """Without a name, all accounts, or the caller's own if it may not list them."""
+        from webhook.api.report import gather_report
+
         return await gather_report(self._client, self._settings, account)
 
     async def bill(self, account: str | None = None, *, month: str | None = None) -> Bill:
         """One account's month, or every account's. `month` is such as "2027-01", and by default this one."""
+        from webhook.api.bills import read_bill
+
         return await read_bill(self._client, account, month)
 
     async def recommend(self, account: str | None = None) -> Recommendations:
         """Without a name, for the whole cluster, or for the caller's own account if it may not list them."""
+        from webhook.api.rightsizing.advice import recommend
+
         return await recommend(self._client, self._settings, account)

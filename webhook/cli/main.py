@@ -1,7 +1,9 @@
 """The `berth` command. A subcommand's module is imported only to run it, since imports are most of a run."""
 
 import gc
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -30,14 +32,22 @@ COMMANDS = {
 }
 
 
-def _load(name: str) -> Any:
-    module, _, attribute = COMMANDS[name][0].partition(":")
-    # Imports make many objects and next to no garbage, so collecting meanwhile only costs time.
+def _import(name: str) -> ModuleType:
+    """Imports make many objects and next to no garbage. Collecting among them was a third of a short run."""
+    if name in sys.modules:
+        return sys.modules[name]
     gc.disable()
     try:
-        found = getattr(import_module(f"webhook.cli.commands.{module}"), attribute)
+        return import_module(name)
     finally:
+        gc.freeze()
+        gc.set_threshold(50_000)  # The client library is still to be imported.
         gc.enable()
+
+
+def _load(name: str) -> Any:
+    module, _, attribute = COMMANDS[name][0].partition(":")
+    found = getattr(_import(f"webhook.cli.commands.{module}"), attribute)
     parent = typer.Typer(add_completion=False, rich_markup_mode=None)
     if isinstance(found, typer.Typer):
         parent.add_typer(found, name=name)
