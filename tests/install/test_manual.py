@@ -50,6 +50,7 @@ limit sync small --dry-run
 limit get small
 limit list
 limit delete spare
+recommend
 refusals -A
 resource set --host node001 gpu=2
 resource snapshot --holders --waiters
