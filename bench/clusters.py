@@ -78,6 +78,18 @@ def cpu_seconds(pids: dict[str, int]) -> Counter[str]:
     return Counter({name: spent(pid) for name, pid in pids.items()})
 
 
+def until_idle(sandbox: Sandbox) -> None:
+    """Until Berth's controller has written what setting up gave it to write."""
+    if pid := sandbox.pid("controller"):
+        spent = [-1.0]
+
+        def is_idle() -> bool:
+            spent.append(cpu_seconds({"controller": pid}).total())
+            return spent[-1] - spent[-2] < 0.015
+
+        eventually(is_idle, 300, pause=1.5)
+
+
 def wipe_pods(sandbox: Sandbox) -> None:
     """In the sandbox's etcd: through the API server, deleting would take longer than all the measuring."""
     program, *flags = Path(f"/proc/{sandbox.pid('etcd')}/cmdline").read_text().split("\0")

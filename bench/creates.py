@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from itertools import cycle, islice
 
 from bench.bursts import CLIENTS, Contender, clients_of, cpu_table, take_turns
-from bench.clusters import with_berth, without_berth
+from bench.clusters import until_idle, with_berth, without_berth
 from bench.floors import LIMITS, REQUESTS
 from bench.load import create_all
 from bench.peers import Webhooks, add_namespaces, add_quotas, limit_range
@@ -57,6 +57,7 @@ def _peers(stack: ExitStack, accounts: int) -> Iterator[Contender]:
 def _berth(stack: ExitStack, name: str, replicas: int, accounts: int) -> Contender:
     sandbox = stack.enter_context(with_berth(replicas))
     names = roomy_accounts(sandbox.cluster, accounts)
+    until_idle(sandbox)
     return Contender(name, sandbox, stack.enter_context(clients_of(sandbox)), names)
 
 

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 
 import webhook.server  # noqa: F401 - a replica has all of this loaded
 from tests.harness.sandbox import peak_mib
+from webhook.cluster.addresses import TenantAddresses
 from webhook.cluster.client import PAGE_SIZE, Page
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.ledger.usage import AccountUsage
@@ -62,7 +63,9 @@ class _Feeder:
 
 async def _main(count: int) -> None:
     feeder = _Feeder(count)
-    usage = AccountUsage(feeder, PolicyCache(feeder))
+    policies = PolicyCache(feeder)
+    usage = AccountUsage(feeder, policies)
+    TenantAddresses(usage.pods, policies.namespaces)
     for _ in range(2):  # The second is a relist, which holds the old cache while it builds the new.
         await usage.pods.fill()
     assert len(usage.pods.items) == count

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from itertools import count, islice
 
 from bench.bursts import CLIENTS, Contender, clients_of, cpu_table, take_turns
-from bench.clusters import with_berth, without_berth
+from bench.clusters import until_idle, with_berth, without_berth
 from bench.creates import BERTH, BUILT_IN
 from bench.load import create_all
 from bench.peers import add_namespaces, add_quotas, limit_range
@@ -91,6 +91,7 @@ def measure(size: Size, samples: Samples) -> list[Row | str]:
             # It would collect the pods, whose ReplicaSets do not exist.
             sandbox.hold("kube-controller-manager")
 
+        until_idle(sandbox)
         arrivals = {each.name: _arrivals(names) for each in field}
         codes = take_turns(
             field,

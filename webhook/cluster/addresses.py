@@ -1,5 +1,6 @@
 """Which addresses belong to tenants' pods."""
 
+from functools import lru_cache
 from typing import Any
 
 from webhook.cluster.cache import Cache
@@ -13,6 +14,11 @@ def _own_addresses(pod: Pod) -> str | None:
     if pod.spec.host_network or pod.is_finished:
         return None
     return " ".join(each.ip for each in pod.status.pod_ips) or None
+
+
+@lru_cache(maxsize=4096)
+def _shared(*namespaces: str) -> tuple[str, ...]:
+    return namespaces
 
 
 class TenantAddresses:
@@ -33,4 +39,4 @@ class TenantAddresses:
             if others:
                 self._by_address[address] = tuple(others)
         for address in (new or "").split():
-            self._by_address[address] = (*self._by_address.get(address, ()), key.namespace)
+            self._by_address[address] = _shared(*self._by_address.get(address, ()), key.namespace)

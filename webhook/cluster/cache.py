@@ -68,7 +68,7 @@ class Store(Generic[T, V]):
             listed[key] = old if old is not None and value == old else value  # So that it is not held twice.
 
     def end_list(self, listed: dict[Key, V]) -> None:
-        for key in self.items.keys() - listed.keys():
+        for key in [key for key in self.items if key not in listed]:  # Subtracting would copy every key.
             self.put(key, None)
         for key, value in listed.items():
             self.put(key, value)
