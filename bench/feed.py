@@ -13,6 +13,7 @@ from webhook.cluster.addresses import TenantAddresses
 from webhook.cluster.client import PAGE_SIZE, Page
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.ledger.usage import AccountUsage
+from webhook.model.names import APPLIED_ANNOTATION
 from webhook.model.pod import Pod
 
 
@@ -42,6 +43,7 @@ def _as_stored(number: int) -> dict:
         "uid": str(uuid.UUID(int=number)),
         "resourceVersion": str(10**8 + number),
         "ownerReferences": [owner],
+        "annotations": {APPLIED_ANNOTATION: "small@0123456789ab"},
     }
     address = f"10.{number >> 16}.{number >> 8 & 255}.{number & 255}"
     return made | {"status": {"phase": "Running", "podIPs": [{"ip": address}]}}

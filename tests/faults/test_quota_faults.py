@@ -104,7 +104,7 @@ def test_the_api_server_restarts(cluster, sandbox):
     first = int(listed()["metadata"]["resourceVersion"])
     with Churn(pod_writer(cluster), tenant.namespaces).running():
         sandbox.restart("kube-apiserver", by=signal.SIGKILL)
-        eventually(is_up, 60)
+        eventually(is_up, 60, outage=True)
 
     # No watch survives the restart, so every version is read back from etcd's history.
     versions = range(first, int(listed()["metadata"]["resourceVersion"]) + 1)

@@ -1,40 +1,19 @@
 """Admitting a ResourceLimit: it must be valid, and whoever changes one hears whose pods it would stop."""
 
 import asyncio
-import sys
 from collections import defaultdict
-from typing import NamedTuple
 
 from webhook.admission.review import Request, Response, allowed, invalid
-from webhook.cluster.accounts import shared_amounts
 from webhook.cluster.cache import Cache
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings, limit_in_force, resolve_account
-from webhook.cluster.trimming import MAX_NAME_LENGTH
 from webhook.ledger.usage import AccountUsage
 from webhook.model.core import Node
-from webhook.model.names import SIZES
-from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts
 from webhook.model.resource_limit import LimitConfigMap, ResourceLimit
-from webhook.policy.injection.applied import applied_limit, server_of
 from webhook.policy.quota.limit_change import limit_dead_ends, limit_violations
 from webhook.policy.quota.verdict import MAX_LISTED
 from webhook.policy.scheduling.dead_ends import Offers
-
-
-class _Sized(NamedTuple):
-    limit: str
-    server: Amounts
-
-
-def _sized(pod: Pod) -> _Sized | None:
-    name = applied_limit(pod).name
-    if not name or pod.is_finished or pod.metadata.deletion_timestamp:
-        return None
-    limits = server_of(pod).resources.limits
-    sizes = tuple((resource, limits.get(resource, 0)) for resource in SIZES.values())
-    return _Sized(sys.intern(name[:MAX_NAME_LENGTH]), shared_amounts(sizes))
 
 
 class LimitAdmission:
@@ -48,7 +27,6 @@ class LimitAdmission:
     ) -> None:
         self._policies = policies
         self._usage = usage
-        self._sized = usage.pods.also(_sized)
         self._nodes = nodes
         self._offers = offers
         self._settings = settings
@@ -66,7 +44,7 @@ class LimitAdmission:
         home, found = limit.source.namespace, defaultdict[str | None, list[Amounts]](list)
         is_shared = home in self._settings.shared_namespaces
         for namespace in [key.name for key in self._policies.namespaces.items] if is_shared else [home]:
-            pods = (self._sized.items.get(key) for key in self._usage.pods.keys_of(namespace))
+            pods = (self._usage.pods.items[key].sized for key in self._usage.pods.keys_of(namespace))
             if servers := [pod.server for pod in pods if pod and pod.limit == limit.name]:
                 current = await limit_in_force(self._policies, limit.name, namespace, self._settings)
                 if current and current.source == limit.source:

@@ -9,12 +9,13 @@ from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, retrying
 from webhook.cluster.trimming import MAX_NAME_LENGTH
-from webhook.model.charged import Charged
-from webhook.model.names import ACCOUNT_LABEL, DEFAULT_PLAN, OPENED_ANNOTATION
+from webhook.model.charged import Charged, Sized
+from webhook.model.names import ACCOUNT_LABEL, DEFAULT_PLAN, OPENED_ANNOTATION, SIZES
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts
 from webhook.model.surge import Lineage
 from webhook.policy.charge import charge, charged_until
+from webhook.policy.injection.applied import applied_limit, server_of
 from webhook.policy.quota.storage import ephemeral_claims
 
 # Of one pod. Any more are charged as storage too.
@@ -33,17 +34,30 @@ def charged(pod: Pod) -> Charged:
     return Charged(
         uid=pod.metadata.uid,
         version=pod.version,
-        amounts=shared_amounts(tuple(amounts.items())),
+        amounts=_shared(tuple(amounts.items())),
         until=until if amounts else math.inf,
         workload=sys.intern(pod.workload[:MAX_NAME_LENGTH]) if pod.controller else "",
         revision=sys.intern(pod.revision),
         grace_ends=deadline.timestamp() if deadline and until < math.inf else math.inf,
         claims=ephemeral_claims(pod)[:MAX_EPHEMERAL_CLAIMS],
+        sized=_sized(pod),
     )
 
 
+def _sized(pod: Pod) -> Sized | None:
+    if not (name := applied_limit(pod).name) or pod.metadata.deletion_timestamp:
+        return None
+    limits = server_of(pod).resources.limits
+    return _shared_sized(name[:MAX_NAME_LENGTH], *(limits.get(each, 0) for each in SIZES.values()))
+
+
 @lru_cache(maxsize=4096)
-def shared_amounts(amounts: tuple[tuple[str, int], ...]) -> Amounts:
+def _shared_sized(limit: str, *sizes: int) -> Sized:
+    return Sized(limit, dict(zip(SIZES.values(), sizes, strict=True)))
+
+
+@lru_cache(maxsize=4096)
+def _shared(amounts: tuple[tuple[str, int], ...]) -> Amounts:
     """Pods come in few sizes, so the cache holds each size once."""
     return dict(amounts)
 

@@ -5,6 +5,13 @@ from typing import NamedTuple
 from webhook.model.quantity import Amounts
 
 
+class Sized(NamedTuple):
+    """The ResourceLimit that a pod was given, and its server's limits."""
+
+    limit: str
+    server: Amounts
+
+
 class Charged(NamedTuple):
     uid: str
     version: int
@@ -18,6 +25,7 @@ class Charged(NamedTuple):
     """Finite for a terminating pod."""
     claims: tuple[tuple[str, int], ...]
     """The name and size of each ephemeral claim."""
+    sized: Sized | None = None
 
 
 class Claimed(NamedTuple):
