@@ -176,6 +176,18 @@ def test_an_affinity_product_is_bounded(own, cause):
     assert f"gives {cause}" in message
 
 
+def test_a_volume_keeps_its_own_class_and_an_empty_dir_becomes_a_claim():
+    bounded = limit(volumes={name: {"size": "1Gi", "storage_class": "fast"} for name in ("own", "scratch")})
+    made = pod(volumes=[objects.ephemeral_volume("own", "1Gi", "fast"), {"name": "scratch", "emptyDir": {}}])
+
+    patch = json_patch(made, inject(made, policy(limit=bounded)).pod)
+
+    assert [(each["op"], each["path"]) for each in patch if "volumes" in each["path"]] == [
+        ("remove", "/spec/volumes/1/emptyDir"),
+        ("add", "/spec/volumes/1/ephemeral"),
+    ]
+
+
 def test_existing_claims_are_checked_by_volume_name():
     bounded = limit(
         volumes={

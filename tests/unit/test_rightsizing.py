@@ -12,7 +12,7 @@ from webhook.model.account import AccountSpec
 from webhook.model.trend import MAX_CONTAINERS, ContainerTrend, Day, trend_name
 from webhook.policy.quota.caps import check_containers, shortfalls
 from webhook.policy.rightsizing import plans
-from webhook.policy.rightsizing.prediction import due_warnings, with_warning
+from webhook.policy.rightsizing.prediction import Forecast, due_warnings, with_warning
 from webhook.policy.rightsizing.sizes import Verdict, evidence, fitted_size, verdict
 from webhook.policy.rightsizing.trends import Identity, Kill, Unsaved, identity, memory_kills, with_samples
 from webhook.policy.usage import FRESH_FOR, as_amounts, combined_containers, sampled
@@ -41,6 +41,12 @@ def test_steady_growth_is_announced_once_about_six_hours_ahead(resource):
     [hour] = warnings(lambda hour: 20 + 4 * hour, 19.5, resource)  # It is full after 20 hours.
 
     assert 14 <= hour <= 14.2
+
+
+def test_a_forecast_gives_its_figures_rounded():
+    forecast = Forecast("main", "memory", 800 * MIB + 1, 1024 * MIB, 40.26 * MIB)
+
+    assert forecast.figures == "800Mi of 1Gi, rising by 40.3Mi an hour"
 
 
 def test_a_fast_leak_and_one_under_garbage_collection_are_announced():

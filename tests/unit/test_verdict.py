@@ -12,7 +12,8 @@ from webhook.policy.charge import charge, charged_until, demand
 from webhook.policy.injection.inject import inject
 from webhook.policy.pod_policy import Reason, Violation
 from webhook.policy.quota.caps import estimate_unsized, remaining, summary
-from webhook.policy.quota.verdict import judge_create, judge_resize, listed, refusal_message
+from webhook.policy.quota.surge import NoSurge
+from webhook.policy.quota.verdict import Verdict, judge_create, judge_resize, listed, refusal_message
 
 
 def running_at(cpu):
@@ -153,6 +154,18 @@ def test_a_refusal_names_its_causes_and_its_remedy():
         "or ask an administrator for a larger plan",
         "For more, run: berth explain account/acme",
     ]
+
+
+def test_a_refusal_says_why_there_is_no_surge():
+    verdict = Verdict(pod(), (Violation(Reason.QUOTA, "No room"),), no_surge=NoSurge.IN_USE)
+
+    assert "surge is in use" in refusal_message(verdict, policy("free"))
+
+
+def test_a_refusal_lists_at_most_a_hundred_violations():
+    verdict = Verdict(pod(), (Violation(Reason.CONFLICT, "Wrong"),) * 103)
+
+    assert refusal_message(verdict, policy()) == "Wrong. " * 100 + "There are 3 more."
 
 
 def test_figures_for_people():
