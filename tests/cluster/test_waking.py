@@ -159,8 +159,21 @@ def test_a_full_resource_quota_holds_the_touch_back_until_it_has_room(cluster, s
         eventually(lambda: touched(cluster, made))
 
 
-def test_a_stateful_set_whose_claim_was_refused_is_touched_when_storage_returns(cluster, sandbox):
-    namespace = cluster.capped(storage="5Gi").namespace
+def test_a_pod_is_judged_at_the_size_that_its_limit_range_gives_it(cluster, sandbox):
+    namespace = cluster.capped(cpu="500m").namespace
+    limits = [{"type": "Container", "default": {"cpu": "100m"}}]
+    cluster.create(manifest("v1", "LimitRange", "defaults", namespace, spec={"limits": limits}))
+    _, holder = (cluster.create(pod(namespace, small(cpu=cpu), **PARKED)) for cpu in ("400m", "100m"))
+    made = refused(cluster, server("ReplicaSet", namespace, cpu=None))
+
+    with sandbox.frozen("kube-controller-manager"):
+        cluster.remove(holder)
+        eventually(lambda: touched(cluster, made))
+
+
+@pytest.mark.parametrize("total", [{"storage": "5Gi"}, {"persistentvolumeclaims": 1}], ids=min)
+def test_a_stateful_set_whose_claim_was_refused_is_touched_when_room_returns(cluster, sandbox, total):
+    namespace = cluster.capped(**total).namespace
     holder = cluster.create(
         manifest("v1", "PersistentVolumeClaim", "held", namespace, spec=objects.claim_spec("4Gi"))
     )

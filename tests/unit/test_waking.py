@@ -85,7 +85,7 @@ def test_a_stateful_set_needs_room_only_for_the_claims_that_its_next_pod_lacks()
         Workload.model_validate(made), {"db-5"}.__contains__, {"a-db-6", "b-db-5"}.__contains__
     )
 
-    assert needed == amounts(storage="2Gi")
+    assert needed == amounts(storage="2Gi", persistentvolumeclaims=1)
 
 
 def tries(wait, prospect, now):

@@ -7,10 +7,10 @@ from itertools import count, filterfalse
 
 from webhook.model.account import PlanSpec
 from webhook.model.base import OwnerReference
-from webhook.model.names import STORAGE
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts, excess, total
 from webhook.model.workload import Workload
+from webhook.policy.quota.storage import whole_claim
 
 # A replica whose cache is behind ours refuses the pod again. So does one that holds room for a create that
 # failed elsewhere, which can last 45 s.
@@ -84,7 +84,7 @@ def next_claims(
         return {}
     names = (f"{workload.name}-{ordinal}" for ordinal in count(workload.spec.ordinals.start))
     pod = next(filterfalse(has_pod, names))
-    return total({STORAGE: each.spec.size} for each in templates if not has_claim(f"{each.name}-{pod}"))
+    return total(whole_claim(each.spec.size) for each in templates if not has_claim(f"{each.name}-{pod}"))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from webhook.model.workload import Workload
 from webhook.policy.injection.inject import inject
 from webhook.policy.quota.caps import shortfalls
 from webhook.policy.quota.forecast import with_claim_templates
+from webhook.policy.quota.limit_ranges import with_range_defaults
 from webhook.policy.quota.resource_quota import check_resource_quotas
 from webhook.policy.quota.storage import check_leftovers
 from webhook.policy.quota.surge import newcomer_of
@@ -37,7 +38,7 @@ class Prospects:
             workload, await resolve_pod(self._policies, pod, namespace, self._settings)
         )
         tenant, allowance, missing = policy.tenant, policy.allowance, missing_pods(workload)
-        verdict = judge_create(inject(pod, policy).pod, policy)
+        verdict = judge_create(inject(with_range_defaults(pod, policy.bounds), policy).pod, policy)
         if verdict.violations and not policy.observe:
             return None
         if policy.observe or tenant is None or allowance is None or verdict.charge is None:
@@ -56,10 +57,11 @@ class Prospects:
             or shortfalls(allowance, before, total([before, claims]))
         ):
             return None
-        lacks_room = shortfalls(allowance, before, total([before, verdict.charge]))
+        needed = total([verdict.charge, claims])
+        lacks_room = shortfalls(allowance, before, total([before, needed]))
         if lacks_room and not self._is_replacement(workload, pod, tenant.name, allowance, verdict.charge):
             return None
-        return Prospect(allowance, used, total([verdict.charge, claims]), missing)
+        return Prospect(allowance, used, needed, missing)
 
     def _is_replacement(
         self, workload: Workload, pod: Pod, account: str, allowance: PlanSpec, charge: Amounts
