@@ -1,7 +1,5 @@
 """Plans cap extended resources, huge pages and DRA claims, and every view shows the totals."""
 
-import json
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -150,9 +148,13 @@ def test_every_view_shows_devices_and_storage(cluster, sandbox):
         lambda: cluster.kubectl("get", "account", tenant.name, "--no-headers").must().split()[6:-1],
         ["1/10", "4608Mi/5Gi", "nvidia.com/gpu=2/2,nvidia.com/made-up=1/2"],
     )
-    assert "nvidia.com/gpu 2/2" in printed("explain", f"account/{tenant.name}")
+    explained = printed("explain", f"account/{tenant.name}")
+    assert all(part in explained for part in ("nvidia.com/gpu 2/2", "storage 4608Mi/5Gi"))
     shown = printed("account", "get", tenant.name)
-    assert all(part in shown for part in ("nvidia.com/gpu 2 2", "Each name of nvidia.com/*: 2", "amd.com/*"))
+    assert all(part in shown for part in ("nvidia.com/gpu 2 2", "storage 4608Mi 5Gi"))
+    assert all(part in shown for part in ("Each name of nvidia.com/*: 2", "amd.com/*"))
+    checked = cluster.berth("check", "-f-", stdin=claim(tenant.namespace, "1Gi"))
+    assert (checked.code, "Available: 512Mi, Requested: 1Gi" in checked.out) == (1, True)
     another = workload("Deployment", tenant.namespace, asking({GPU: 1}))
     assert "Insufficient nvidia.com/gpu quota" in cluster.dry_run(another).warnings[0]
     assert "Insufficient nvidia.com/gpu quota" in cluster.berth("check", "-f-", stdin=another).out
@@ -173,5 +175,5 @@ def test_every_view_shows_devices_and_storage(cluster, sandbox):
             lambda: cluster.reread(tenant.account)["metadata"].get("annotations"),
             {"berth.mcp/alerts": f"{GPU},storage"},
         )
-    alerts = json.loads(printed("report", "--account", tenant.name, "-ojson"))["alerts"]
-    assert GPU in [each["resource"] for each in alerts]
+    [alert] = cluster.berth("report", "--account", tenant.name, "-ojson").json()["alerts"]
+    assert alert["figures"] == f"has allocated 4608Mi of 5Gi storage, 2 of 2 {GPU}"
