@@ -125,7 +125,7 @@ def advanced(statement: Statement, recorder: Recorder, measurements: Iterable[Me
         return statement
     history = recorder.history(statement.account, start)
     rows = _Rows(statement, _terms_in_force(statement, history), end)
-    for span in (*history.spans(end), *_before_resizes(statement, history)):
+    for span in (*history.spans(start, end), *_before_resizes(statement, history)):
         rows.add(span, "held")
     for measurement in measurements:
         rows.add(Span(measurement.start, measurement.end, measurement.used), "used")

@@ -1,6 +1,6 @@
 """What one process knows of one account's recent past."""
 
-from collections.abc import Iterator
+from bisect import bisect_left, insort
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,19 +41,33 @@ class History:
     """By how much the account's total changed at each instant. However many pods come, a second has one."""
     terms: list[tuple[int, Terms]] = field(default_factory=list)
     found: list[Found] = field(default_factory=list)
+    _times: list[int] = field(default_factory=list)
+    """The keys of `steps`, in order."""
+    _level: Amounts = field(default_factory=dict)
+    """The sum of `steps`."""
 
     def change(self, time: int, amounts: Amounts) -> None:
+        if time not in self.steps:
+            insort(self._times, time)
         self.steps[time] = total([self.steps.get(time, {}), amounts])
+        self._level = total([self._level, amounts])
 
-    def spans(self, end: int) -> Iterator[Span]:
-        level: Amounts = {}
-        times = sorted(self.steps)
-        for start, stop in zip(times, [*times[1:], end], strict=False):
-            level = total([level, self.steps[start]])
-            yield Span(start, stop, level)
+    def spans(self, start: int, end: int) -> list[Span]:
+        """From the one that holds `start`. Worked out backwards, so that the hours before it cost nothing."""
+        spans, level = [], self._level
+        for time in reversed(self._times):
+            spans.append(Span(time, end, level))
+            if time <= start:
+                break
+            end, level = time, total([level, negative(self.steps[time])])
+        return spans[::-1]
 
     def forget_before(self, horizon: int) -> None:
-        self.change(horizon, total([self.steps.pop(time) for time in list(self.steps) if time < horizon]))
+        old = bisect_left(self._times, horizon)
+        folded = total(map(self.steps.pop, self._times[:old]))
+        del self._times[:old]
+        self._level = total([self._level, negative(folded)])
+        self.change(horizon, folded)
         while len(self.terms) > 1 and self.terms[1][0] <= horizon:
             del self.terms[0]
         self.found = []
