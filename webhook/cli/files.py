@@ -1,6 +1,8 @@
 """Reading manifests from files, folders and standard input."""
 
+import select
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from io import BufferedIOBase
@@ -12,6 +14,9 @@ from webhook.api.samples import MAX_LINE_BYTES
 from webhook.model.errors import BadInput
 
 SUFFIXES = (".yaml", ".yml", ".json")
+# About 50,000 samples, which take some 60 MiB once they are parsed.
+MAX_BATCH_BYTES = 8 << 20
+QUIET_SECONDS, MAX_BATCH_SECONDS = 0.2, 2
 
 
 def read_file(name: str) -> list[Document]:
@@ -49,10 +54,26 @@ def read_manifests(names: Iterable[str]) -> list[Document]:
     return check_objects(documents)
 
 
+def _arrived(stream: BufferedIOBase) -> bytes:
+    """Wait for some bytes, and take what follows them closely.
+
+    A batch costs a write for each of its pods, and one read of a pipe gives only a few hundred lines.
+    """
+    chunks = [stream.read1(MAX_BATCH_BYTES)]
+    room, deadline = MAX_BATCH_BYTES - len(chunks[0]), time.monotonic() + MAX_BATCH_SECONDS
+    is_pipe = not (stream.seekable() or stream.isatty())
+    while is_pipe and chunks[-1] and room and time.monotonic() < deadline:
+        if not select.select([stream], [], [], QUIET_SECONDS)[0]:
+            break
+        chunks.append(stream.read1(room))
+        room -= len(chunks[-1])
+    return b"".join(chunks)
+
+
 def _batches(stream: BufferedIOBase) -> Iterator[list[tuple[int, bytes]]]:
     """The numbered lines that have arrived, without waiting for the end: a daemon's pipe has none."""
     rest, count = b"", 0
-    while chunk := stream.read1(1 << 20):
+    while chunk := _arrived(stream):
         *lines, rest = (rest + chunk).split(b"\n")
         rest = rest[: MAX_LINE_BYTES + 1]
         yield list(enumerate(lines, start=count + 1))
