@@ -311,6 +311,7 @@ spec:
       served: true
       storage: true
       subresources: {status: {}}
+      selectableFields: [{jsonPath: .spec.type}]
       additionalPrinterColumns:
         - {name: Type, type: string, jsonPath: .spec.type}
         - {name: Held, type: string, jsonPath: .status.used}

@@ -50,6 +50,18 @@ def test_the_api_server_refuses_a_change_whose_version_did_not_rise(cluster, nam
     assert change(value=1, version=0).ok
 
 
+def test_a_hosts_first_report_is_checked_against_floating_names(cluster, collector, name):
+    node = cluster.node()
+    cluster.adopt(resource_set(node))
+    cluster.create(resource_set(name, **{name: 1}))
+    eventually(lambda: name in str(cluster.list("ResourceSet", resourceVersion="0")))
+
+    refusal = collector.berth("resource", "set", "--host", node, f"{name}=1").failure()
+
+    assert f"{name} is already a floating resource" in refusal
+    assert "admission webhook" not in refusal  # That one lets a name through while Berth is down.
+
+
 @pytest.mark.portable
 def test_the_api_server_refuses_what_could_never_work(cluster, name):
     cluster.create(resource_set(name, **{name: 1}))

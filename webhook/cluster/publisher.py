@@ -72,7 +72,10 @@ def _stored_form(entry: Entry) -> dict[str, Any]:
 async def _check_new_names(client: Client, destination: Destination, added: Mapping[str, Entry]) -> None:
     spec = ResourceSetSpec(type=destination.type, resources=dict(added))
     candidate = ResourceSet(metadata=Metadata(name=destination.name), spec=spec)
-    if conflicts := name_conflicts(candidate, await client.list(STORED_SETS)):
+    # Hosts share names freely, and thousands of them may each make their first report at once.
+    # Version 0 is the API server's cache. Otherwise it would read every set from etcd to apply the selector.
+    rivals = {} if candidate.is_floating else {"fieldSelector": "spec.type=Floating", "resourceVersion": 0}
+    if conflicts := name_conflicts(candidate, await client.list(STORED_SETS, **rivals)):
         raise Refused("; ".join(conflicts))
 
 

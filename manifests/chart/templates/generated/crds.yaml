@@ -631,6 +631,8 @@ spec:
     storage: true
     subresources:
       status: {}
+    selectableFields:
+    - jsonPath: .spec.type
     additionalPrinterColumns:
     - name: Type
       type: string
