@@ -85,6 +85,15 @@ def test_a_slow_saw_tooth_gives_none_once_it_has_shown_a_tooth(period):
     assert warnings(lambda hour: 20 + 70 * (hour / period % 1), 48, since=period) == []
 
 
+def test_a_forecast_gives_its_figures_and_the_time_left():
+    forecast = Forecast("main", "memory", 1536 << 20, 2 << 30, 256 << 20)
+
+    assert (forecast.figures, forecast.time_left) == (
+        "1.5Gi of 2Gi, rising by 256Mi an hour",
+        timedelta(hours=2),
+    )
+
+
 def test_cpu_is_not_predicted():
     assert warnings(lambda hour: 5 + 20 * hour, 4.7, "cpu") == []
 
