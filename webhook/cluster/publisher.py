@@ -74,7 +74,7 @@ async def _check_new_names(client: Client, destination: Destination, added: Mapp
     candidate = ResourceSet(metadata=Metadata(name=destination.name), spec=spec)
     # Hosts share names freely, and thousands of them may each make their first report at once.
     # Version 0 is the API server's cache. Otherwise it would read every set from etcd to apply the selector.
-    rivals = {} if candidate.is_floating else {"fieldSelector": "spec.type=Floating", "resourceVersion": 0}
+    rivals = {} if candidate.is_floating else {"fieldSelector": "spec.type=Floating", "resourceVersion": "0"}
     if conflicts := name_conflicts(candidate, await client.list(STORED_SETS, **rivals)):
         raise Refused("; ".join(conflicts))
 
