@@ -139,7 +139,7 @@ def test_a_resize_reaches_the_cgroup_and_frees_room_once_it_has(cluster, resizab
 
 def test_a_pod_that_is_killed_for_its_memory_gives_back_its_room(cluster):
     tenant = cluster.capped(pods=1)
-    hungry = shell("exec tail /dev/zero", cpu="1", memory="32Mi")
+    hungry = shell("exec tail /dev/zero", cpu="250m", memory="32Mi")
 
     killed = until_phase(
         cluster, cluster.create(pod(tenant.namespace, hungry, restartPolicy="Never")), "Failed"
@@ -152,7 +152,10 @@ def test_a_pod_that_is_killed_for_its_memory_gives_back_its_room(cluster):
 def test_files_in_an_empty_dir_count_as_disk_use(cluster):
     namespace, mounts = cluster.tenant().namespace, [{"name": "data", "mountPath": "/data"}]
     writer = shell(
-        "dd if=/dev/zero of=/data/file bs=1M count=45; sleep 3600", cpu="1", disk="50Mi", volumeMounts=mounts
+        "dd if=/dev/zero of=/data/file bs=1M count=45; sleep 3600",
+        cpu="250m",
+        disk="50Mi",
+        volumeMounts=mounts,
     )
     made = cluster.create(pod(namespace, writer, name="writer", volumes=[{"name": "data", "emptyDir": {}}]))
     until_phase(cluster, made, "Running")

@@ -20,7 +20,7 @@ def until_explained(cluster, made, expected):
 
 def test_a_loop_of_kills_under_the_plans_default_memory(cluster):
     namespace = cluster.tenant(overrides={"defaults": {"memory": "32Mi"}}).namespace
-    made = cluster.create(pod(namespace, shell("exec tail /dev/zero", cpu="1", memory=None)))
+    made = cluster.create(pod(namespace, shell("exec tail /dev/zero", cpu="250m", memory=None)))
 
     said = until_explained(cluster, made, "and has restarted")
 
@@ -29,7 +29,7 @@ def test_a_loop_of_kills_under_the_plans_default_memory(cluster):
 
 def test_an_eviction_for_disk(cluster):
     limit, mounts = (
-        cluster.limit(cpu="1", ephemeral_storage_limit="10Mi"),
+        cluster.limit(cpu="250m", ephemeral_storage_limit="10Mi"),
         [{"name": "data", "mountPath": "/data"}],
     )
     writer = shell("dd if=/dev/zero of=/data/file bs=1M count=20; sleep 3600", volumeMounts=mounts)
