@@ -121,6 +121,13 @@ def test_a_budget_outweighs_priority_and_number(allowed, expected):
     assert found == expected
 
 
+def test_a_victim_that_later_ones_make_needless_is_spared():
+    holders = [holder("both", seat=2, token=2), holder("seats", seat=3), holder("tokens", token=3)]
+    pod = waiter("w", priority=1, seat=3, token=3)
+
+    assert victims({"seat": 5, "token": 5}, [pod], holders) == ["seats", "tokens"]
+
+
 def test_a_budget_is_broken_when_there_is_no_other_way():
     assert victims({"seat": 1}, [waiter("w", priority=1, seat=1)], [holder("h", budgets=["b"], seat=1)]) == [
         "h"
