@@ -48,8 +48,8 @@ class SurgeWorld(AccountWorld):
         revision = f"v{self.dice.randrange(4)}" if self.dice.random() < 0.85 else None
         await self.add(revision, self.dice.choice(self.sizes))
 
-    async def add(self, revision, size, process=None):
-        pod = self.new_pod("home", f"pod-{next(self.numbers)}", size)
+    async def add(self, revision, size, process=None, name=None):
+        pod = self.new_pod("home", name or f"pod-{next(self.numbers)}", size)
         if revision:
             owner = {"kind": "ReplicaSet", "name": f"web-{revision}", "uid": revision, "controller": True}
             pod["metadata"] |= {"labels": {"pod-template-hash": revision}, "ownerReferences": [owner]}

@@ -37,7 +37,7 @@ class SurgeDeadlines:
         self._policies = policies
         self._usage = usage
         self._replacements = replacements
-        self._failed = Recent(RETRY_SECONDS)
+        self._postponed = Recent(RETRY_SECONDS)
 
     async def run(self) -> NoReturn:
         while True:
@@ -49,7 +49,9 @@ class SurgeDeadlines:
         record = self._replacements.cached(account)
         tidy = self._tidied(account, record)
         is_empty = not (tidy.pairs or tidy.barred)
-        return account not in self._failed and bool(is_empty or tidy != record or self._overdue(tidy))
+        return account not in self._postponed and bool(
+            is_empty or tidy != record or self._overdue(account, tidy)
+        )
 
     def _tidied(self, account: str, record: SurgeRecord) -> SurgeRecord:
         """A revision stays barred for as long as its workload has a pod."""
@@ -58,13 +60,15 @@ class SurgeDeadlines:
         )
         return self._replacements.settled(account, record, is_young).but(barred=barred)
 
-    def _overdue(self, record: SurgeRecord) -> list[Pair]:
+    def _overdue(self, account: str, record: SurgeRecord) -> list[Pair]:
         """Its tenant may have deleted a replacement already, but with a grace period of days."""
         now = time.time()
+        late = [pair for pair in record.pairs if pair.deadline <= now]
+        counted = self._replacements.counted(account, late)
         return [
             pair
-            for pair in record.pairs
-            if pair.deadline <= now
+            for pair in late
+            if surge.due_at(pair, counted) <= now
             and (pod := self._usage.pods.items.get(pair.key))
             and pod.uid == pair.uid
             and pod.grace_ends > now + GRACE_SECONDS + RETRY_SECONDS
@@ -75,23 +79,28 @@ class SurgeDeadlines:
             await self._tend_afresh(account)
         except ApiError as error:
             log.warning("surge record not tended", extra={"account": account, "error": str(error)})
-            self._failed.add(account)
+            self._postponed.add(account)
 
     async def _tend_afresh(self, account: str) -> None:
         """Neither closing a pair nor deleting a pod may rest on a late cache."""
         record = await self._replacements.read(account)
         namespaces = {each.namespace for each in (*record.barred, *(pair.lineage for pair in record.pairs))}
-        if self._overdue(record):
+        if self._overdue(account, record):
             namespaces |= self._usage.charged_namespaces(account)
         await a_few_at_a_time(self._policies.namespaces.refresh, namespaces)
         await a_few_at_a_time(self._usage.pods.refresh, namespaces)
         tidy, expired = self._tidied(account, record), []
-        for pair in self._overdue(tidy):
+        counted = self._replacements.counted(account, tidy.pairs)
+        # One that is not stored yet is missing from the sum, and was admitted on what the others give back.
+        is_all_stored = all(pair.uid in counted for pair in tidy.pairs)
+        for pair in self._overdue(account, tidy):
             if await self._is_over_plan(account, pair, tidy):
                 tidy = surge.barring(tidy, pair.lineage)
                 expired.append(pair)
-            else:
+            elif is_all_stored:
                 tidy = tidy.but(pairs=tuple(each for each in tidy.pairs if each != pair))
+            else:
+                self._postponed.add(account)
         is_stored = tidy == record and (tidy.pairs or tidy.barred)
         # The bar comes first, since a controller replaces a deleted pod at once.
         if is_stored or not record.version or await self._replacements.write(account, tidy):

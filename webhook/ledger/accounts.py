@@ -21,7 +21,7 @@ from webhook.model.quantity import Amounts, largest, total
 from webhook.model.surge import Pair, SurgeRecord
 from webhook.policy import ledger as rules
 from webhook.policy.quota.caps import shortfalls
-from webhook.policy.quota.surge import Newcomer, NoSurge
+from webhook.policy.quota.surge import Newcomer, NoSurge, unless_repaid
 from webhook.runtime.clock import moment
 from webhook.runtime.metrics import LEDGER_RECOUNTS, REPLACEMENTS
 from webhook.runtime.shared_calls import SharedCalls
@@ -192,6 +192,8 @@ class AccountLedger:
             return heard_to < pair.journals_version or any(each.uid == pair.uid for each in intents)
 
         record = self._replacements.settled(demand.account, record, is_coming)
+        if record.pairs and all(heard_to >= each.journals_version for each in record.pairs):
+            record = unless_repaid(record, demand.allowance, self._held_beside(demand))
         pair = self._replacements.pair_up(
             demand.account,
             demand.allowance,
@@ -204,6 +206,11 @@ class AccountLedger:
             return replace(outcome, no_surge=pair)
         pairs = (*record.pairs, pair.but(journals_version=heard_to))
         return Granted(outcome.before, outcome.after, record.but(pairs=pairs))
+
+    def _held_beside(self, demand: Demand) -> Amounts:
+        """With later intents too, and those of the demand's own name, which may be stored in its place."""
+        others = (each for each in self._ledger.in_force(demand.account) if each.uid != demand.uid)
+        return rules.held_by_others(self.usage.used(demand.account), self._charge_in(demand.account), others)
 
     def _judge(self, demand: Demand, intents: Collection[Intent]) -> Outcome:
         stored = self._policies.accounts.get(demand.account)

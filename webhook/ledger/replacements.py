@@ -105,5 +105,6 @@ class Replacements:
 
     def would_admit(self, account: str, allowance: PlanSpec, newcomer: Newcomer) -> bool:
         """By the caches, for a process that grants nothing."""
-        record = self.settled(account, self.cached(account), is_young)
-        return isinstance(self.pair_up(account, allowance, newcomer, self._usage.used(account), record), Pair)
+        used = self._usage.used(account)
+        record = surge.unless_repaid(self.settled(account, self.cached(account), is_young), allowance, used)
+        return isinstance(self.pair_up(account, allowance, newcomer, used, record), Pair)

@@ -34,7 +34,7 @@ def is_fulfilled(intent: Intent, seen: Seen | None, gone: Container[str]) -> boo
 
 
 def held_by_others(
-    used: Amounts, charge_of: ChargeOf, intents: Iterable[Intent], own: tuple[Target, Key]
+    used: Amounts, charge_of: ChargeOf, intents: Iterable[Intent], own: tuple[Target, Key] | None = None
 ) -> dict[str, int]:
     """What an account holds or may come to hold, under every name but `own`.
 
@@ -43,10 +43,10 @@ def held_by_others(
     """
     wanted: dict[tuple[Target, Key], list[Amounts]] = {}
     for each in intents:
-        wanted.setdefault((each.target, each.key), []).append(each.amounts)
-    wanted.pop(own, None)
+        if (name := (each.target, each.key)) != own:
+            wanted.setdefault(name, []).append(each.amounts)
     growth = (excess(largest(amounts), charge_of(*name)) for name, amounts in wanted.items())
-    return total([excess(used, charge_of(*own)), *growth])
+    return total([excess(used, charge_of(*own) if own else {}), *growth])
 
 
 def being_bound(intents: Iterable[Intent], node: str | None) -> dict[str, int]:

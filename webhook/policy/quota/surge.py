@@ -14,6 +14,8 @@ from webhook.policy.quota.caps import shortfalls
 
 # With at most 32 pairs, these keep a record inside a Lease's annotations.
 MAX_OLD_PODS, MAX_BARRED = 128, 32
+# Twice the usual grace period, after which a pod has stopped counting whatever its kubelet does.
+STOPPING_SECONDS = 60
 # Other controllers do not start a new revision beside the old: two Jobs of a CronJob are two runs.
 _ROLLING_KINDS = ("ReplicaSet", "DaemonSet")
 BARRED = (
@@ -141,6 +143,21 @@ def pair_up(
         admitted_at=now,
         deadline=now + allowance.surge.seconds,
     )
+
+
+def unless_repaid(record: SurgeRecord, allowance: PlanSpec, held: Amounts) -> SurgeRecord:
+    """An account that has room for all it holds owes nothing, although no pair may have closed.
+
+    Its plan has grown, or the pods that ended were others than the pairs name, as beyond MAX_OLD_PODS.
+    """
+    return record if shortfalls(allowance, {}, held) else record.but(pairs=())
+
+
+def due_at(pair: Pair, counted: Counted) -> float:
+    """To delete the replacement of a pod that is about to end would leave its workload with neither."""
+    latest = pair.deadline + STOPPING_SECONDS
+    is_ending = any(uid in counted and counted[uid].grace_ends <= latest for uid in pair.old_uids)
+    return latest if is_ending else pair.deadline
 
 
 def is_over_plan(
