@@ -1,7 +1,9 @@
 """Races that a storm seldom hits on. Each is given a world and its three processes."""
 
 import asyncio
+from contextlib import suppress
 
+from webhook.ledger.driver import Busy
 from webhook.model.journal import JOURNAL_LABEL
 from webhook.model.surge import SURGE_LABEL
 
@@ -38,6 +40,14 @@ async def a_cap_is_lowered_unseen(world, a, b, _):
     await world.lower_cap(a)
     await world.take_all(b)
     await world.submit(world.new_pod("home", "fits", world.cap), b)
+
+
+async def a_cap_is_lowered_behind_a_full_share(world, a, *_):
+    await world.submit(world.new_pod("home", "a", 1), a)
+    with suppress(Busy):
+        while await world.admit(a, world.new_pod("home", "a", 1)):  # The API server finds that it exists.
+            pass
+    await world.lower_cap(a)
 
 
 async def a_namespace_joins_unseen(world, a, b, _):

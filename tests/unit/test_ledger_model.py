@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import races
-from tests.harness.ledger_world import AccountWorld, Broken, PoolWorld
+from tests.harness.ledger_world import CAP, AccountWorld, Broken, PoolWorld
 from tests.harness.surge_world import SurgeWorld
 from webhook.ledger import driver, journals
 from webhook.ledger.accounts import AccountLedger
@@ -21,6 +21,10 @@ PROMISES = "never grows|binds at once|granted twice"
 @pytest.mark.parametrize("world", [AccountWorld, PoolWorld, SurgeWorld])
 def test_the_rules_keep_both_promises(world):
     assert sum(world(seed).run().grants for seed in range(20)) > 200
+
+
+def test_a_tenant_cannot_keep_a_change_to_its_account_from_being_announced():
+    assert AccountWorld(0).run(races.a_cap_is_lowered_behind_a_full_share).cap < CAP
 
 
 async def do_nothing(*_):

@@ -14,7 +14,7 @@ from webhook.cluster.errors import ApiError
 from webhook.ledger.journals import INTENT_SECONDS, Journals
 from webhook.ledger.writer import JournalWriter
 from webhook.model.base import Key
-from webhook.model.journal import Intent, JournalVersion, read_intent
+from webhook.model.journal import Intent, JournalVersion, Target, read_intent
 from webhook.runtime.clock import moment
 from webhook.runtime.waiting import a_few_at_a_time, first
 
@@ -94,10 +94,11 @@ class Ledger:
         return key in self._by_key
 
     @asynccontextmanager
-    async def proposing(self, intent: Intent, *, may_wait: bool = True) -> AsyncIterator[Proposal]:
+    async def proposing(self, intent: Intent) -> AsyncIterator[Proposal]:
         """Write `intent` and hear it back. Unless the block then sets `is_granted`, it is withdrawn."""
         line = intent.to_line()
-        await self._until_room(intent.scope, line, may_wait)
+        # An administrator's change does not depend on what the tenant has left of its share.
+        await self._until_room("" if intent.target is Target.ACCOUNT else intent.scope, line)
         heard: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._unheard[line] = (intent, heard)
         self._writer.add(intent, line)
@@ -112,11 +113,11 @@ class Ledger:
                 self._forget(intent.id)
                 self._writer.withdraw(intent.id)
 
-    async def _until_room(self, scope: str, line: str, may_wait: bool) -> None:
+    async def _until_room(self, scope: str, line: str) -> None:
         while not self._writer.has_room(scope, line):
             latest = next(reversed(self._by_scope.get(scope, {}).values()), None)
             is_moving = self._unheard or (latest and time.monotonic() - latest.heard_at < YOUNG_SECONDS)
-            if not (may_wait and is_moving):
+            if not is_moving:
                 raise Busy("too many requests are in flight, or were admitted and then failed elsewhere")
             self._progress = self._progress or asyncio.get_running_loop().create_future()
             await asyncio.wait([self._progress], timeout=YOUNG_SECONDS)
