@@ -40,6 +40,16 @@ def admitted(cluster, made):
     return eventually(lambda: cluster.post(made).must())
 
 
+def test_a_pod_that_may_take_longer_to_stop_than_the_surge_lasts_is_not_replaced(cluster):
+    tenant, _ = full(cluster, terminationGracePeriodSeconds=601, **PARKED)
+    slow = workload(
+        "Deployment", cluster.tenant("free").namespace, pod_spec={"terminationGracePeriodSeconds": 601}
+    )
+
+    eventually(lambda: "grace period is longer" in cluster.post(forged(tenant.namespace, "v2")).message)
+    assert "terminationGracePeriodSeconds" in " ".join(cluster.dry_run(slow).warnings)
+
+
 def test_a_deployment_that_fills_free_rolls_out_and_back_but_does_not_scale_up(cluster):
     tenant = cluster.tenant("free")
     deployment = cluster.create(workload("Deployment", tenant.namespace))

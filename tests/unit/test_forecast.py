@@ -81,6 +81,14 @@ def test_a_plans_surge_lets_an_update_start_its_last_pod(old_cpu, cpu, replicas,
     assert result.rollout_stalls == stalls
 
 
+def test_a_pod_that_is_slow_to_stop_is_told_that_it_gets_no_surge():
+    slow = {"terminationGracePeriodSeconds": 601}
+
+    [warning] = outlook("Deployment", "500m", given=policy("free"), pod_spec=slow).stall_warnings()
+
+    assert "nor surge for a terminationGracePeriodSeconds" in warning
+
+
 def test_recreate_frees_the_old_pods_room_even_if_the_new_are_refused():
     own = amounts(cpu="400m", pods="1")
 

@@ -110,3 +110,11 @@ def test_the_largest_record_fits_in_a_lease():
     record = SurgeRecord(pairs=[one] * 32, barred=[longest] * surge.MAX_BARRED)
 
     assert len(record.model_dump_json()) < 256 << 10
+
+
+def test_a_running_pod_is_replaced_only_if_it_would_stop_within_the_surge():
+    slow = held("slow")._replace(grace_seconds=61)
+
+    assert pair_up([slow]) is NoSurge.SLOW
+    assert pair_up([slow, held("quick")._replace(grace_seconds=60)]).old_uids == ("quick",)
+    assert pair_up([slow._replace(grace_ends=30)]).old_uids == ("slow",)

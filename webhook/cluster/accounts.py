@@ -40,6 +40,7 @@ def charged(pod: Pod) -> Charged:
         revision=sys.intern(pod.revision),
         grace_ends=deadline.timestamp() if deadline and until < math.inf else math.inf,
         claims=ephemeral_claims(pod)[:MAX_EPHEMERAL_CLAIMS],
+        grace_seconds=pod.spec.termination_grace_period_seconds,
         sized=_sized(pod),
     )
 

@@ -116,8 +116,10 @@ class Ledger:
     async def _until_room(self, scope: str, line: str) -> None:
         while not self._writer.has_room(scope, line):
             latest = next(reversed(self._by_scope.get(scope, {}).values()), None)
-            is_moving = self._unheard or (latest and time.monotonic() - latest.heard_at < YOUNG_SECONDS)
-            if not is_moving:
+            is_young = latest and time.monotonic() - latest.heard_at < YOUNG_SECONDS
+            # What others have in flight gives no hope to a scope that is full of its own failures.
+            unheard = (each for each, _ in self._unheard.values() if latest is None or each.scope == scope)
+            if not (is_young or any(unheard)):
                 raise Busy("too many requests are in flight, or were admitted and then failed elsewhere")
             self._progress = self._progress or asyncio.get_running_loop().create_future()
             await asyncio.wait([self._progress], timeout=YOUNG_SECONDS)

@@ -57,9 +57,6 @@ class JournalWriter:
     def has_room(self, scope: str, line: str) -> bool:
         return has_journal_room(len(line) + 1, self._bytes[scope], OWN_BYTES - self._total_bytes)
 
-    def holds(self, scope: str) -> bool:
-        return scope in self._bytes
-
     def add(self, intent: Intent, line: str) -> None:
         if intent.id in self._lines or self._total_bytes + len(line) > MOST_BYTES:
             return

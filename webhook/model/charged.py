@@ -25,6 +25,7 @@ class Charged(NamedTuple):
     """Finite for a terminating pod."""
     claims: tuple[tuple[str, int], ...]
     """The name and size of each ephemeral claim."""
+    grace_seconds: int = 0
     sized: Sized | None = None
 
 

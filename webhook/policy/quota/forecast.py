@@ -27,7 +27,7 @@ from webhook.policy.quota.resource_quota import (
 )
 from webhook.policy.quota.rollout import describe_stall, must_surge
 from webhook.policy.quota.storage import check_leftovers
-from webhook.policy.quota.surge import fits_in_place_of, has_surge
+from webhook.policy.quota.surge import fits_in_place_of, has_surge, stops_in_time
 from webhook.policy.quota.verdict import Verdict, judge_create, listed, refusal_message
 from webhook.policy.scheduling.dead_ends import Offers, is_quick_to_match
 
@@ -92,6 +92,9 @@ class Forecast:
 
     def stall_warnings(self) -> list[str]:
         lack, remedy = "the account has no room for both", "leave room for one more pod"
+        allowance, grace = self.policy.allowance, self.injection.pod.spec.termination_grace_period_seconds
+        if allowance and has_surge(allowance) and not stops_in_time(allowance, grace):
+            lack += ", nor surge for a terminationGracePeriodSeconds above the plan's surge.seconds"
         return [describe_stall(self.workload, lack, remedy)] if self.rollout_stalls else []
 
     def warnings(self) -> list[str]:
@@ -160,14 +163,14 @@ def _last_is_replacement(
 
 
 def _rollout(
-    allowance: PlanSpec | None, others: Amounts, own: Amounts, each: Amounts, replicas: int
+    allowance: PlanSpec | None, others: Amounts, own: Amounts, each: Amounts, replicas: int, grace: int
 ) -> tuple[bool, bool]:
     """Whether this update stalls for lack of room, and whether the next one would."""
     # No old pod stops until there is one pod too many, and the old ones count at their own size.
     old_count, old = _old_pods(own, replicas)
     needed, used = replicas + 1 - old_count, total([others, old])
     is_stuck = room_for(allowance, used, each, needed) < needed
-    if allowance and has_surge(allowance):
+    if allowance and has_surge(allowance) and stops_in_time(allowance, grace):
         return is_stuck and not _last_is_replacement(allowance, used, old, old_count, each, needed), False
     return is_stuck, room_for(allowance, others, each, replicas + 1) == replicas
 
@@ -234,7 +237,8 @@ def _if_running(
     if admitted or not verdict.violations:
         running, dead_ends = place_replicas(workload, pod, admitted, nodes or (), around.offers)
     if admitted == replicas and must_surge(workload, replicas):
-        is_stuck, stalls_later = _rollout(allowance, others, own, each, replicas)
+        grace = pod.spec.termination_grace_period_seconds
+        is_stuck, stalls_later = _rollout(allowance, others, own, each, replicas, grace)
         if quota_room(pod, quotas, replicas + 1) == replicas:
             dead_ends += (
                 describe_stall(workload, "the namespace's ResourceQuota has no room for both", "raise it"),

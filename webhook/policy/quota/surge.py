@@ -1,5 +1,6 @@
 """Replacements: pods that are admitted over the plan because a pod of their own workload is about to go."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -33,6 +34,7 @@ class NoSurge(Enum):
     IN_USE = "The plan's surge is in use until another pod has been replaced"
     BARRED = "This revision gets no more surge, since a pod that it was to replace did not end in time"
     TOO_LARGE = "It would not fit even in place of the pod that it replaces"
+    SLOW = "It gets no surge, since the old pod's grace period is longer than the plan's surge lasts"
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,11 @@ def newcomer_of(pod: Pod, lineage: Lineage, amounts: Amounts) -> Newcomer:
 
 def has_surge(allowance: PlanSpec | None) -> bool:
     return allowance is not None and allowance.surge.pods > 0
+
+
+def stops_in_time(allowance: PlanSpec, grace_seconds: int) -> bool:
+    """A rollout stops the old pod. If that outlasted the surge, the workload would lose the new one too."""
+    return grace_seconds <= max(allowance.surge.seconds, STOPPING_SECONDS)
 
 
 def fits_in_place_of(
@@ -100,7 +107,7 @@ def replaceable(newcomer: Newcomer, siblings: Iterable[Charged], deadline: float
     """Of the workload's pods, those that are expected to end by `deadline`. The terminating come first."""
 
     def will_go(pod: Charged) -> bool:
-        if pod.grace_ends < float("inf"):
+        if pod.grace_ends < math.inf:
             return pod.grace_ends <= deadline
         return newcomer.rolls and pod.revision != newcomer.lineage.revision
 
@@ -122,6 +129,9 @@ def pair_up(
         return NoSurge.BARRED
     if len(record.pairs) >= allowance.surge.pods:
         return NoSurge.IN_USE
+    old = [pod for pod in old if pod.grace_ends < math.inf or stops_in_time(allowance, pod.grace_seconds)]
+    if not old:
+        return NoSurge.SLOW
     fitting = [
         pod
         for pod in old
