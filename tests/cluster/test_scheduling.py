@@ -10,7 +10,7 @@ import pytest
 from tests.harness import objects
 from tests.harness.api import path, path_of
 from tests.harness.load import at_once
-from tests.harness.objects import LIMIT, container, manifest, pod, resource_set, unique
+from tests.harness.objects import LIMIT, container, manifest, pod, resource_set, small, unique
 from tests.harness.queues import asking, publish
 from tests.harness.waiting import becomes, eventually, quiet, stays
 
@@ -30,11 +30,18 @@ def settle(sandbox):
     quiet(lambda: sandbox.metric("berth_request_seconds_count", "extender"), 2.1)
 
 
+def has_ended(event):
+    """A real kubelet reports a deleted pod as finished before it removes it."""
+    return event["type"] == "DELETED" or event["object"]["status"]["phase"] in ("Succeeded", "Failed")
+
+
 @pytest.mark.portable
 def test_two_licences_bind_two_of_five_pods_and_a_third_when_one_goes(cluster):
     namespace, licence = cluster.tenant().namespace, cluster.licence(2)
     cluster.until_sets_are_heard()
-    pods = at_once(cluster.create, [asking(namespace, **{licence: 1}) for _ in range(5)])
+    # A real runtime sets a pod up under the pod's own CPU limit, and cannot delete it meanwhile.
+    server = small(cpu="500m", requests={"cpu": "10m"}, asks={licence: 1})
+    pods = at_once(cluster.create, [pod(namespace, server) for _ in range(5)])
     becomes(lambda: len(cluster.bound(namespace)), 2)
     holders = cluster.bound(namespace)
     for each in pods:
@@ -45,7 +52,7 @@ def test_two_licences_bind_two_of_five_pods_and_a_third_when_one_goes(cluster):
     with cluster.watching("Pod", namespace) as events:
         cluster.remove(cluster.get("Pod", holders[0], namespace))
         bound = first_binding(events, lambda event: event["object"]["metadata"]["name"] not in holders)
-        gone = eventually(lambda: next((each["at"] for each in events if each["type"] == "DELETED"), None))
+        gone = eventually(lambda: next((each["at"] for each in events if has_ended(each)), None))
 
     # The alternative is the scheduler's own retry, after five minutes.
     assert 0 <= bound - gone < 2
