@@ -5,8 +5,9 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Coroutine
 from dataclasses import dataclass
-from functools import partial
+from itertools import cycle
 
 from bench.clusters import SCHEDULING, cpu_seconds, released, with_berth
 from bench.creates import new_pod, roomy_accounts
@@ -29,7 +30,7 @@ class Growth:
     filled: int = 0
 
     def fill_to(self, pods: int) -> None:
-        """Half go into the one account whose creates are timed."""
+        """Half go into the first account."""
         places = [*self.namespaces, *self.namespaces[:1] * len(self.namespaces)]
         made = (server_pod(places[n % len(places)], n, f"host-{n % 500}") for n in range(self.filled, pods))
         create_all(self.sandbox.cluster, made)
@@ -60,10 +61,15 @@ class Growth:
                 while '"msg": "cache listed", "cache": "pods"' not in lines.read():  # noqa: ASYNC110
                     await asyncio.sleep(0.1)
 
-        build = partial(new_pod, self.namespaces[0])
-        for _ in range(self.size(5, 1)):
-            for name, disturbance in (("quiet", asyncio.sleep(self.size(4, 0.5))), ("relist", relist())):
-                self.samples.add(p99_while(self.sandbox.cluster, build, disturbance), "p99", name)
+        def p99(namespaces: list[str], disturbance: Coroutine) -> float:
+            places = cycle(namespaces)
+            return p99_while(self.sandbox.cluster, lambda: new_pod(next(places)), disturbance)
+
+        large, *small = self.namespaces
+        for _ in range(self.size(4, 1)):
+            self.samples.add(p99(small, asyncio.sleep(self.size(4, 0.5))), "p99", "quiet")
+            self.samples.add(p99(small, relist()), "p99", "relist", "small")
+            self.samples.add(p99([large], relist()), "p99", "relist", "large")
 
 
 def measure(size: Size, samples: Samples) -> list[Row | str]:
@@ -103,9 +109,12 @@ def measure(size: Size, samples: Samples) -> list[Row | str]:
             1.2,
         ),
         Row(f"A replica's peak memory with {fed:,} pods", [peak], 220, unit="MiB"),
-        Row(
-            f"Create p99 while relisting {large:,} pods, against quiet",
-            samples.ratios(("p99", "relist"), ("p99", "quiet")),
-            3,
+        *(
+            Row(
+                f"Create p99 while relisting {large:,} pods, against quiet: {where}",
+                samples.ratios(("p99", "relist", label), ("p99", "quiet")),
+                3,
+            )
+            for label, where in (("small", "in small accounts"), ("large", "in the account that has half"))
         ),
     ]
