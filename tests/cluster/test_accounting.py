@@ -27,7 +27,7 @@ def test_totals_equal_those_of_a_resource_quota(cluster):
 
     def ours():
         used = amounts(cluster.used(tenant))
-        return {f"limits.{name}": used[name] for name in ("cpu", "memory")}
+        return {f"limits.{name}": used.get(name) for name in ("cpu", "memory")}
 
     def agree():
         eventually(lambda: ours() == amounts(cluster.reread(quota)["status"]["used"]), 10)

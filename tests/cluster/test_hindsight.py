@@ -168,7 +168,7 @@ def test_an_account_shows_what_is_charged_to_it_and_its_refusals(cluster):
 def test_observe_mode_sees_that_pods_without_limits_would_not_all_fit(cluster):
     tenant = cluster.tenant("free", mode="observe")
     cluster.create(pod(tenant.namespace, name="first", **PARKED))
-    becomes(lambda: (cluster.used(tenant) or {}).get("pods"), "1")
+    becomes(lambda: cluster.used(tenant).get("pods"), "1")
 
     cluster.create(pod(tenant.namespace, name="second", **PARKED))
 

@@ -339,7 +339,7 @@ def test_volumes_get_the_limits_size_and_class(cluster):
     claims = [each["ephemeral"]["volumeClaimTemplate"]["spec"] for each in volumes[:2]]
     sizes = [(each["resources"]["requests"]["storage"], each["storageClassName"]) for each in claims]
     assert (sizes, volumes[2:4]) == ([("2Gi", "fast"), ("1Gi", "fast")], [ram, other])
-    becomes(lambda: (cluster.used(tenant) or {}).get("disk"), "3073Mi")
+    becomes(lambda: cluster.used(tenant).get("disk"), "3073Mi")
 
     assert (
         "volume 'own' claims 3Gi, but may have 2Gi"

@@ -102,7 +102,10 @@ def test_demand_follows_the_formula_for_init_containers_and_sidecars(cluster):
 
     cluster.placed(cluster.create(pod(namespace, container(asks={licence: 2}), initContainers=inits)))
 
-    becomes(lambda: cluster.get("ResourceSet", licence)["status"]["used"], {f"berth.mcp/{licence}": "4"})
+    becomes(
+        lambda: cluster.get("ResourceSet", licence).get("status", {}).get("used"),
+        {f"berth.mcp/{licence}": "4"},
+    )
 
 
 def test_a_pod_that_needs_several_resources_gets_all_or_none(cluster):

@@ -22,7 +22,7 @@ HELD = {"metadata": {"finalizers": ["example.com/hold"]}}
 
 
 def storage(cluster, tenant):
-    return (cluster.used(tenant) or {}).get("storage", "0")
+    return cluster.used(tenant).get("storage", "0")
 
 
 def with_ephemeral_claim(cluster, tenant, size):
@@ -138,7 +138,7 @@ def test_an_ephemeral_claim_counts_once_as_disk_and_as_storage_when_it_outlives_
 
     made, its_claim = with_ephemeral_claim(cluster, tenant, "2Gi")
 
-    becomes(lambda: ((cluster.used(tenant) or {}).get("disk"), storage(cluster, tenant)), ("2049Mi", "1Gi"))
+    becomes(lambda: (cluster.used(tenant).get("disk"), storage(cluster, tenant)), ("2049Mi", "1Gi"))
     assert (
         "Insufficient storage" in cluster.patch(its_claim, {"metadata": {"ownerReferences": None}}).refusal()
     )

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import objects
-from tests.harness.load import at_once, codes, peak, pod_writer
+from tests.harness.load import at_once, codes, is_charged, peak, pod_writer
 from tests.harness.objects import PARKED, manifest, pod, small, unique, workload
 from tests.harness.waiting import becomes, eventually
 
@@ -75,7 +75,7 @@ def test_a_rollout_of_three_goes_on_whichever_old_pod_is_stopped(cluster):
         set_image(cluster, deployment, "example.com/server:2")
         becomes(lambda: images(cluster, tenant.namespace), ["example.com/server:2"] * 3, 60)
 
-    assert peak(events, lambda _: {"pods": 1})["pods"] == 4
+    assert peak(events, lambda each: {"pods": int(is_charged(each))})["pods"] == 4
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "Job"])

@@ -16,7 +16,7 @@ from kubernetes.utils import parse_quantity
 from tests.harness import objects
 from tests.harness.api import path
 from tests.harness.direct import HOST, Direct, review
-from tests.harness.load import Churn, peak, pod_writer
+from tests.harness.load import Churn, is_charged, peak, pod_writer, running_totals
 from tests.harness.objects import ACCOUNT, LIMIT, PARKED, pod, small
 from tests.harness.proxy import faulty_network
 from tests.harness.sandbox import get, is_ready
@@ -29,13 +29,14 @@ CAP = 600
 
 
 def millicores(item):
-    return int(1000 * parse_quantity(item["spec"]["containers"][0]["resources"]["limits"]["cpu"]))
+    cores = parse_quantity(item["spec"]["containers"][0]["resources"]["limits"]["cpu"])
+    return int(1000 * cores) if is_charged(item) else 0
 
 
 def assert_exact(cluster, tenant, seconds=30):
     def difference():
         pods = [each for namespace in tenant.namespaces for each in cluster.list("Pod", namespace)]
-        used = cluster.reread(tenant.account)["status"]["used"]
+        used = {"cpu": "0", "pods": "0"} | cluster.used(tenant)
         return 1000 * parse_quantity(used["cpu"]) - sum(map(millicores, pods)), int(used["pods"]) - len(pods)
 
     becomes(difference, (0, 0), seconds)
@@ -162,7 +163,7 @@ def test_a_namespace_with_pods_joins_the_account(cluster):
     with cluster.watching("Pod") as events, churn.running():
         brought = cluster.create(pod(joining, small(cpu="200m"), **PARKED))
         cluster.label(objects.namespace(joining), {ACCOUNT: tenant.name}).must()
-        eventually(lambda: joining in cluster.reread(tenant.account)["status"]["scope"])
+        eventually(lambda: joining in cluster.reread(tenant.account).get("status", {}).get("scope", ()))
         # What was granted before the label may still land. From here on, nothing that was.
         granted_before = {each.uid for each in cluster.intents(tenant)}
         joined = int(cluster.call("GET", path("Pod"), limit=1).must()["metadata"]["resourceVersion"])
@@ -176,16 +177,15 @@ def test_a_namespace_with_pods_joins_the_account(cluster):
         )["cpu"]
         <= CAP
     )
-    total, checked = 0, 0
-    for event in events:
+    checked = 0
+    for event, totals in running_totals(events, weigh):
         metadata = event["object"]["metadata"]
-        total += {"ADDED": 1, "DELETED": -1}.get(event["type"], 0) * weigh(event["object"]).get("cpu", 0)
         if (
             event["type"] == "ADDED"
             and int(metadata["resourceVersion"]) > joined
             and metadata["uid"] not in granted_before
         ):
-            assert total <= CAP
+            assert totals["cpu"] <= CAP
             checked += 1
     assert checked > 100
     assert_exact(cluster, tenant)

@@ -243,7 +243,7 @@ class Cluster(Api):
         return file
 
     def used(self, tenant):
-        return self.get("Account", tenant.name).get("status", {}).get("used")
+        return self.get("Account", tenant.name).get("status", {}).get("used", {})
 
     def journals(self, topic="accounts"):
         return self.list("Lease", "berth-system", labelSelector=f"berth.mcp/journal={topic}")
@@ -252,7 +252,7 @@ class Cluster(Api):
         return [each for lease in self.journals() for each in intents_in(lease) if each.scope == tenant.name]
 
     def used_cpu(self, tenant):
-        return (self.used(tenant) or {}).get("cpu")
+        return self.used(tenant).get("cpu")
 
     def node_of(self, pod):
         return self.reread(pod)["spec"].get("nodeName")

@@ -26,16 +26,27 @@ def pod_writer(cluster):
     return cluster.user(cluster.namespace(), cluster_roles=["system:controller:replicaset-controller"])
 
 
-def peak(events, weigh):
-    """The most that was held at any position of the watch, for each key that `weigh(pod)` gives."""
-    held, totals, highest = {}, Counter(), Counter()
+def is_charged(pod):
+    """A deletion with no grace is two writes. As in a ResourceQuota, the pod stops counting at the first."""
+    return pod["metadata"].get("deletionGracePeriodSeconds") != 0
+
+
+def running_totals(events, weigh):
+    """Each event, with what was held just after it for each key that `weigh(pod)` gives."""
+    held, totals = {}, Counter()
     for event in events:
         uid = event["object"]["metadata"]["uid"]
         totals.subtract(held.pop(uid, {}))
-        # A pod with no grace period stops counting when it is marked, a moment before it is removed.
-        if event["type"] != "DELETED" and event["object"]["metadata"].get("deletionGracePeriodSeconds") != 0:
+        if event["type"] != "DELETED":
             held[uid] = weigh(event["object"])
             totals.update(held[uid])
+        yield event, totals
+
+
+def peak(events, weigh):
+    """The most that was held at any position of the watch."""
+    highest = Counter()
+    for _, totals in running_totals(events, weigh):
         highest |= totals
     return highest
 

@@ -126,7 +126,7 @@ def test_the_json_page_has_every_field_that_commands_print(played, request):
     )
     sample = {"containerId": "acme-prod/search/search", "accountId": "acme", "cpuUsageMillicores": 390}
     (folder / "sample.json").write_text(json.dumps(sample | {"memoryUsageBytes": 1, "diskUsageBytes": 1}))
-    cluster.parked(cluster.create(objects.pod("default", objects.small(asks={"solver": 1}))))
+    cluster.parked(cluster.create(objects.pod("default", objects.small(asks={"solver": 1}), name="next")))
 
     shapes = {}
     for example in EXAMPLES.strip().splitlines():

@@ -11,7 +11,7 @@ from kubernetes.utils import parse_quantity
 from tests.harness import objects
 from tests.harness.cluster import ROOT, run
 from tests.harness.collector import collecting
-from tests.harness.load import Churn, peak
+from tests.harness.load import Churn, is_charged, peak
 from tests.harness.local_node import empty_cluster
 from tests.harness.objects import LIMIT, PARKED, pod, small
 from tests.harness.waiting import becomes, eventually
@@ -127,7 +127,8 @@ def stored(cluster):
 
 
 def cpu(pod):
-    return {"cpu": parse_quantity(pod["spec"]["containers"][0]["resources"]["limits"]["cpu"])}
+    limit = pod["spec"]["containers"][0]["resources"]["limits"]["cpu"]
+    return {"cpu": parse_quantity(limit)} if is_charged(pod) else {}
 
 
 def test_every_command_and_flag_is_still_there(previous):
