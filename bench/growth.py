@@ -70,6 +70,7 @@ class Growth:
             self.samples.add(p99(small, asyncio.sleep(self.size(4, 0.5))), "p99", "quiet")
             self.samples.add(p99(small, relist()), "p99", "relist", "small")
             self.samples.add(p99([large], relist()), "p99", "relist", "large")
+            p99(small, asyncio.sleep(self.size(2, 0.1)))  # The replica is still catching up.
 
 
 def measure(size: Size, samples: Samples) -> list[Row | str]:

@@ -186,7 +186,7 @@ class Cache(Store[T, V]):
     async def _follow(self) -> NoReturn:
         if self.starts_after:
             await self.starts_after.wait()
-        pause = 0.1
+        pause = 0.0
         while True:
             started = time.monotonic()
             try:
@@ -195,5 +195,7 @@ class Cache(Store[T, V]):
             except ApiError as error:
                 # Any break leads to a list, not only 410: the server may be back with a restored etcd.
                 log.warning("cache interrupted", extra={"cache": self.name, "error": str(error)})
-            pause = 0.1 if time.monotonic() - started > 10 else min(pause * 2, MAX_PAUSE_SECONDS)
+            # Grants wait while the journals are not watched, so only repeated failures back off.
+            is_lone = self._relist.is_set() or time.monotonic() - started > 10
+            pause = 0 if is_lone else min(max(0.1, 2 * pause), MAX_PAUSE_SECONDS)
             await asyncio.sleep(pause * random.uniform(0.5, 1))
