@@ -35,8 +35,8 @@ def _asking(namespace: str) -> dict:
     return pod(namespace, small(asks={"gpu": 1, "seat": 1}), schedulerName="berth")
 
 
-def _filter_seconds(port: int, nodes: list[str]) -> float:
-    body, times = json.dumps({"Pod": _asking("default"), "NodeNames": nodes}), []
+def _filter_seconds(port: int, nodes: list[str], asking: dict) -> float:
+    body, times = json.dumps({"Pod": asking, "NodeNames": nodes}), []
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
         for _ in range(60):
             started = time.perf_counter()
@@ -80,9 +80,11 @@ def _compare(sandbox: Sandbox, nodes: list[str], samples: Samples, repeats: int,
         with released(sandbox, SCHEDULER):
             for name, running in in_turns(extenders, repeats):
                 with running():
-                    samples.add(_filter_seconds(port, nodes), "filter", name)
+                    _filter_seconds(port, nodes, pod("default"))  # Until the extender is up.
                     _schedule(sandbox, namespace, 5)  # Warming up.
                     samples.add(_schedule(sandbox, namespace, pods), "scheduled", name)
+                    # Last, since units stay set aside on every node for a pod that passes and is not bound.
+                    samples.add(_filter_seconds(port, nodes, _asking("default")), "filter", name)
                 wipe_pods(sandbox)
 
     scheduled, filtered = (

@@ -30,6 +30,10 @@ class Pool:
     def is_stale(self, now: float) -> bool:
         return not self.fresh_from <= now <= self.fresh_until
 
+    def less(self, units: int) -> "Pool":
+        """Called for each of thousands of hosts, where `dataclasses.replace` is too slow."""
+        return Pool(self.capacity, self.free - units, self.fresh_until, self.fresh_from, self.preemption)
+
 
 Index: TypeAlias = Mapping[str, Mapping[str, Pool]]
 

@@ -1,7 +1,6 @@
 """Where the queue lets one waiter go, in the words that the scheduler is given."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
 from webhook.policy.scheduling.contenders import Waiter
 from webhook.policy.scheduling.fit import Index, Snapshot, shortage
@@ -17,7 +16,7 @@ def less_starting(snapshot: Snapshot, starting: Collection[Waiter]) -> Snapshot:
             for resource in waiter.demand.keys() & index.keys():
                 pools, need = result[resource], waiter.demand[resource]
                 owners = pools.keys() if is_floating else pools.keys() & (waiter.nodes or ())
-                taken = {owner: replace(pools[owner], free=pools[owner].free - need) for owner in owners}
+                taken = {owner: pools[owner].less(need) for owner in owners}
                 result[resource] = {**pools, **taken}
         return result
 
