@@ -81,7 +81,7 @@ generate: setup ## Remake the Helm chart from manifests/, and the command refere
 generate-json: setup ## Remake docs/json.md from what the commands print on a sandbox
 	$(BIN)/pytest --quiet tests/install/test_manual.py --rewrite-json-page
 
-bench: setup ## Measure Berth beside its peers, in under 15 minutes
+bench: setup ## Measure Berth beside its peers, in under 20 minutes
 	$(BIN)/python -m bench $(ARGS)
 
 image: ## Build IMAGE for this machine
