@@ -30,7 +30,7 @@ def test_totals_equal_those_of_a_resource_quota(cluster):
         return {f"limits.{name}": used.get(name) for name in ("cpu", "memory")}
 
     def agree():
-        eventually(lambda: ours() == amounts(cluster.reread(quota)["status"]["used"]), 10)
+        eventually(lambda: ours() == amounts(cluster.reread(quota)["status"]["used"]))
 
     @strategies.on_a_cluster(120)
     @given(strategies.pod_specs())

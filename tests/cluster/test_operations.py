@@ -231,6 +231,7 @@ def test_a_background_task_that_dies_takes_the_health_check_with_it(cluster, san
 
     with sandbox.down("controller", by=signal.SIGTERM):
         result = run(command, cluster.kubeconfig_for("berth-controller", "berth-system"))
+        assert not cluster.get("Lease", "berth-controller", "berth-system")["spec"].get("holderIdentity")
 
     last = json.loads(result.err.splitlines()[-1])
     assert (result.code, last["msg"]) == (1, "a background task died")

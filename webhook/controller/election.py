@@ -42,7 +42,7 @@ class Election:
                     async with background() as tasks:
                         tasks.create_task(job())
                         await self._keep_holding(started)
-                except asyncio.CancelledError:
+                except BaseException:
                     await self._release()
                     raise
                 log.warning("lease lost", extra={"lease": self._name})
@@ -81,7 +81,7 @@ class Election:
         return True
 
     async def _release(self) -> None:
-        """So that on an orderly stop the next owner need not wait."""
+        """So that after a stop or a failed job the next owner need not wait."""
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(1):
                 lease = await self._read()
