@@ -266,13 +266,14 @@ def test_a_workloads_days_outlive_its_pods(cluster, sources):
         return found[0]["containers"]["main"]["days"].get(stamp()[:10], {}) if found else {}
 
     def used_share():
+        """Of CPU. A first round may have seen only the disk, which comes from another source."""
         bills = cluster.berth("bill", "--account", tenant.name, "-ojson").json()["accounts"]
         return next(
             (
                 float(line["used"]) / float(line["measured"])
                 for each in bills
                 for line in each["lines"]
-                if line["used"]
+                if line["resource"] == "cpu" and line["used"]
             ),
             0,
         )
