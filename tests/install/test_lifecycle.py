@@ -53,6 +53,10 @@ def version(item):
     return int(item["metadata"]["resourceVersion"])
 
 
+def is_held(item):
+    return bool(item["metadata"].get("finalizers"))
+
+
 def mount_new_tokens(sandbox):
     """What a kubelet does for a new pod."""
     for account in ("berth-admission", "berth-scheduler", "berth-controller"):
@@ -185,6 +189,9 @@ def test_the_life_of_an_installation(tmp_path):
             cluster.watching("Deployment", "berth-system") as deployments,
         ):
             result = cluster.berth("install", "-f", manifests, "-ojson").json()
+            lost = eventually(
+                lambda: [each for each in roles if each["object"].get("rules") == role["rules"]]
+            )
         assert (result["upgraded"], result["enforcement"], result["image"]) == (
             True,
             "observe",
@@ -192,8 +199,7 @@ def test_the_life_of_an_installation(tmp_path):
         )
         cluster.berth("status").must()
         assert cluster.reread(role)["rules"] == role["rules"]
-        lost = next(each["object"] for each in roles if each["object"].get("rules") == role["rules"])
-        assert version(lost) > max(version(each["object"]) for each in deployments)
+        assert version(lost[0]["object"]) > max(version(each["object"]) for each in deployments)
         controller = cluster.get("Deployment", "berth-controller", "berth-system")
         assert {"name": "BERTH_STRATEGY", "value": "pack"} in controller["spec"]["template"]["spec"][
             "containers"
@@ -221,14 +227,19 @@ def test_the_life_of_an_installation(tmp_path):
         # Uninstalling strands nothing, and keeps users' data.
         limit = cluster.create(objects.limit("kept"))
         cluster.patch(objects.account("tenant-0"), {"spec": {"defaultResourceLimit": "kept"}}).must()
-        eventually(lambda: cluster.reread(limit)["metadata"].get("finalizers"))
         marked = cluster.create(objects.limit("marked"))
         cluster.patch(objects.account("tenant-1"), {"spec": {"defaultResourceLimit": "marked"}}).must()
+        in_use = (limit, marked, objects.account("tenant-0"), objects.account("tenant-1"))
+        eventually(lambda: all(is_held(cluster.reread(each)) for each in in_use))
         cluster.berth("limit", "delete", "marked").must()
-        with cluster.watching(WEBHOOKS) as webhooks, cluster.watching("Account") as accounts:
+        with (
+            cluster.watching(WEBHOOKS) as webhooks,
+            cluster.watching("Account", fieldSelector="metadata.name=tenant-1") as accounts,
+        ):
             said = cluster.berth("uninstall").must()
-            eventually(lambda: webhooks and accounts)
-        assert version(webhooks[0]["object"]) < version(accounts[0]["object"])
+            released = eventually(lambda: [each for each in accounts if not is_held(each["object"])])
+            removed = eventually(lambda: [each for each in webhooks if each["type"] == "DELETED"])
+        assert version(removed[0]["object"]) < version(released[0]["object"])
         assert said.endswith("and so not kept: ConfigMap berth-system/resource-limit-marked\n")
         assert cluster.reread(marked) is None
         for command in ("enforcement", "enforcement off"):
@@ -236,14 +247,7 @@ def test_the_life_of_an_installation(tmp_path):
         assert cluster.berth("status").out.startswith("FAIL  enforcement: Berth is not installed")
         kept = [cluster.reread(limit), *cluster.list("Account")]
         assert (len(kept), cluster.reread(free)) == (41, edited)
-        stays(
-            lambda: [
-                each
-                for each in [cluster.reread(limit), *cluster.list("Account")]
-                if each["metadata"].get("finalizers")
-            ],
-            [],
-        )
+        stays(lambda: list(filter(is_held, [cluster.reread(limit), *cluster.list("Account")])), [])
         assert cluster.list("Deployment", "berth-system") == cluster.list("ValidatingAdmissionPolicy") == []
         assert cluster.list("Lease", "berth-system") == []
         assert cluster.post(pod(namespaces[0], **PARKED)).warnings == []

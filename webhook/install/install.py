@@ -1,6 +1,5 @@
 """Installing or upgrading Berth, and saying what that would do."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -37,7 +36,6 @@ from webhook.model.names import (
     WEBHOOK_CONFIGURATION,
 )
 from webhook.runtime.shipped import shipped
-from webhook.runtime.waiting import background
 
 
 def _check_one_namespace(manifests: list[Manifest], given: str | None) -> None:
@@ -166,9 +164,7 @@ async def _manifests_for(client: Client, choices: Choices, version: str) -> list
 async def _until_ready(client: Client, seconds: float) -> None:
     for name in DEPLOYMENTS:
         await until_clear(name, partial(rollout_fault, client, name), seconds)
-    async with background() as tasks:
-        elected = (SCHEDULER_DEPLOYMENT, CONTROLLER_DEPLOYMENT)
-        await asyncio.wait([tasks.create_task(until_led(client, name, seconds)) for name in elected])
+    await until_led(client, (SCHEDULER_DEPLOYMENT, CONTROLLER_DEPLOYMENT), seconds)
 
 
 async def install(

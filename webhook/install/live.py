@@ -4,7 +4,8 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 from webhook.cluster import kinds
@@ -99,17 +100,20 @@ async def definition_fault(client: Client, name: str) -> str | None:
     return None if conditions.get("Established") == "True" else f"{name} is not established"
 
 
-async def until_led(client: Client, name: str, seconds: float) -> None:
-    """Wait to see the Lease renewed. A holder's name alone may be that of a replica that has gone."""
-    before = await client.get(kinds.LEASES, name, client.system_namespace)
+async def until_led(client: Client, names: Sequence[str], seconds: float) -> None:
+    """Wait to see each Lease renewed. A holder's name alone may be that of a replica that has gone."""
+    namespace = client.system_namespace
+    leases = [await client.get(kinds.LEASES, name, namespace) for name in names]
+    before = {lease.name: lease.version for lease in leases if lease}
 
-    async def fault() -> str | None:
-        lease = await client.get(kinds.LEASES, name, client.system_namespace)
-        if lease and lease.spec.holder_identity and (before is None or lease.version != before.version):
+    async def fault(name: str) -> str | None:
+        lease = await client.get(kinds.LEASES, name, namespace)
+        if lease and lease.spec.holder_identity and lease.version != before.get(name):
             return None
-        return f"it has no leader; see kubectl -n {client.system_namespace} logs deploy/{name}"
+        return f"it has no leader; see kubectl -n {namespace} logs deploy/{name}"
 
-    await until_clear(name, fault, seconds)
+    for name in names:
+        await until_clear(name, partial(fault, name), seconds)
 
 
 async def server_version(client: Client) -> str:
