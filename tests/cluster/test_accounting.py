@@ -1,6 +1,8 @@
 """What is charged, as pods and namespaces change."""
 
+import itertools
 import time
+from datetime import datetime
 
 import pytest
 from hypothesis import assume, given
@@ -13,6 +15,11 @@ from tests.harness.waiting import becomes, eventually, stays
 from webhook.model.quantity import parse_quantity
 
 
+def until_held(cluster, tenant):
+    """The controller adds an Account's finalizer and writes its status in no fixed order."""
+    eventually(lambda: cluster.reread(tenant.account)["metadata"].get("finalizers"))
+
+
 def test_totals_equal_those_of_a_resource_quota(cluster):
     tenant = cluster.capped(cpu="10000", memory="1Pi", disk="1Pi")
     hard = {"limits.cpu": "10000", "limits.memory": "1Pi"}
@@ -23,14 +30,19 @@ def test_totals_equal_those_of_a_resource_quota(cluster):
         manifest("node.k8s.io/v1", "RuntimeClass", unique("vm"), handler="vm", overhead=overhead)
     )
     eventually(lambda: cluster.dry_run(pod("default", runtimeClassName=runtime["metadata"]["name"])).ok)
-    made = []
+    made, caps = [], itertools.count(1025)
 
     def ours():
         used = amounts(cluster.used(tenant))
         return {f"limits.{name}": used.get(name) for name in ("cpu", "memory")}
 
+    def theirs():
+        """Kubernetes' periodic recount misses a pod that is being stored. A new cap makes it count again."""
+        changed = cluster.patch(quota, {"spec": {"hard": {"limits.memory": f"{next(caps)}Ti"}}})
+        return amounts(changed.must()["status"]["used"])
+
     def agree():
-        eventually(lambda: ours() == amounts(cluster.reread(quota)["status"]["used"]))
+        eventually(lambda: ours() == theirs(), pause=0.2)
 
     @strategies.on_a_cluster(120)
     @given(strategies.pod_specs())
@@ -65,13 +77,13 @@ def test_a_terminating_pod_counts_until_twice_its_grace_period_is_over(cluster):
     stuck = cluster.running(cluster.create(pod(tenant.namespace, name="stuck", annotations=slow)))
     becomes(lambda: cluster.used_cpu(tenant), "500m")
 
-    cluster.delete(stuck, gracePeriodSeconds=2).must()
-    deleted = time.monotonic()
+    grace = 4
+    deadline = cluster.delete(stuck, gracePeriodSeconds=grace).must()["metadata"]["deletionTimestamp"]
 
     refusal = cluster.post(pod(tenant.namespace)).refusal()
     assert f"Terminating pods hold their room until they are gone: {tenant.namespace}/stuck" in refusal
     becomes(lambda: cluster.used_cpu(tenant), "0")
-    assert time.monotonic() - deleted > 2.5  # Four seconds, less the one that timestamps drop.
+    assert time.time() >= datetime.fromisoformat(deadline).timestamp() + grace
     assert cluster.reread(stuck)
     assert cluster.post(pod(tenant.namespace)).ok
 
@@ -155,6 +167,7 @@ def test_an_account_restored_with_its_old_status_recounts_by_itself(cluster):
     tenant = cluster.tenant("free")
     old = cluster.create(pod(tenant.namespace, small(cpu="100m"), **PARKED))
     becomes(lambda: cluster.used_cpu(tenant), "100m")
+    until_held(cluster, tenant)
     backup = cluster.reread(tenant.account)
     cluster.remove(old)
     cluster.create(pod(tenant.namespace, small(cpu="400m"), **PARKED))
@@ -164,7 +177,7 @@ def test_an_account_restored_with_its_old_status_recounts_by_itself(cluster):
     restored = cluster.create(objects.account(tenant.name, "free"))
     cluster.patch(restored, {"status": backup["status"]}, "status").must()
 
-    becomes(lambda: cluster.used_cpu(tenant), "400m", 10)
+    becomes(lambda: cluster.used_cpu(tenant), "400m")
     assert cluster.post(pod(tenant.namespace, small(cpu="101m"))).code == 403
     assert cluster.post(pod(tenant.namespace, small(cpu="100m"))).ok
 
@@ -173,6 +186,7 @@ def test_a_settled_status_is_left_alone(cluster):
     tenant = cluster.tenant()
     server = cluster.running(cluster.create(pod(tenant.namespace)))
     becomes(lambda: cluster.used_cpu(tenant), "500m")
+    until_held(cluster, tenant)
     settled = cluster.reread(tenant.account)
 
     cluster.label(server, {"changed": "yes"}).must()

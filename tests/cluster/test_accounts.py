@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness import objects
 from tests.harness.objects import ACCOUNT, PARKED, container, pod, small, unique
-from tests.harness.waiting import becomes
+from tests.harness.waiting import becomes, eventually
 
 
 @pytest.fixture
@@ -32,6 +32,7 @@ def test_create_labels_the_namespaces_and_enforces_when_they_are_empty(cluster, 
         f"Namespace {new} created and labelled\n"
     )
 
+    eventually(lambda: cluster.get("ServiceAccount", "default", new))
     cluster.create(pod(new, container("main", "1", "2Gi", "10Gi"), **PARKED))
     shown = admin.berth("account", "get", name, "-ojson").json()
     assert {key: shown[key] for key in shown if key.startswith(("max", "used")) and key != "used"} == {

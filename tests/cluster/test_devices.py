@@ -1,5 +1,7 @@
 """Plans cap extended resources, huge pages and DRA claims, and every view shows the totals."""
 
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -117,9 +119,16 @@ def test_devices_are_charged_as_by_a_resource_quota(cluster):
 
     create()
 
-    theirs = amounts(cluster.reread(quota)["status"]["used"])
-    assert all(theirs.values())
-    becomes(lambda: {f"requests.{name}": amounts(cluster.used(tenant)).get(name) for name in names}, theirs)
+    caps = itertools.count(1025)
+
+    def agree():
+        """Kubernetes' periodic recount misses a pod that is being stored. A new cap makes it count again."""
+        changed = cluster.patch(quota, {"spec": {"hard": {f"requests.{PAGES}": f"{next(caps)}Ti"}}})
+        theirs, ours = amounts(changed.must()["status"]["used"]), amounts(cluster.used(tenant))
+        assert {f"requests.{name}": ours.get(name) for name in names} == theirs
+        return theirs
+
+    assert all(eventually(agree, pause=0.2).values())
 
 
 def test_a_limit_names_devices_and_the_default_scheduler_places_the_pod(cluster):

@@ -193,7 +193,7 @@ def test_an_absurd_pod_elsewhere_does_not_stop_the_caches(cluster):
 
     cluster.create(pod(tenant.namespace, **PARKED))
 
-    becomes(lambda: cluster.used_cpu(tenant), "500m", 10)
+    becomes(lambda: cluster.used_cpu(tenant), "500m")
 
 
 @pytest.mark.portable

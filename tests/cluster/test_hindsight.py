@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import time
 
 import pytest
 
@@ -41,7 +42,7 @@ def test_refusals_are_listed_with_those_that_observe_mode_held_back(cluster):
 
 
 def test_a_flood_of_refusals_is_counted_in_few_events_and_few_writes(cluster):
-    namespace = cluster.tenant("free").namespace
+    namespace, began = cluster.tenant("free").namespace, time.monotonic()
 
     with cluster.watching("Event", namespace) as writes:
         at_once(cluster.post, [pod(namespace, small(cpu="1")) for _ in range(300)], workers=30)
@@ -49,7 +50,8 @@ def test_a_flood_of_refusals_is_counted_in_few_events_and_few_writes(cluster):
 
     # Ten subjects for each of three replicas, and one Event for the rest.
     assert len(refusals(cluster, namespace)) <= 31
-    assert len(writes) < 100
+    # Each replica writes at most five times a second, however long the flood takes.
+    assert len(writes) <= 3 * (1 + 5 * (time.monotonic() - began))
 
 
 def test_a_running_pod_names_its_limit_its_reference_and_its_charge(cluster):
@@ -143,6 +145,8 @@ def test_an_account_shows_what_is_charged_to_it_and_its_refusals(cluster):
         "free", defaultResourceLimit=cluster.limit(cpu="250m", ephemeral_storage_limit="1Gi")
     )
     cluster.create(workload("Deployment", tenant.namespace, replicas=3, pod_spec=PARKED))
+    # The second and third pods are sent together, so the refusal may be recorded before either is stored.
+    becomes(lambda: len(cluster.list("Pod", tenant.namespace)), 2)
     eventually(lambda: refusals(cluster, tenant.namespace))
 
     found = explained(cluster, f"account/{tenant.name}")

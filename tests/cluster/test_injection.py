@@ -68,6 +68,11 @@ def test_the_use_cases_land_on_the_right_nodes_and_no_others(cluster, case, form
     for name, labels in NODES.items():
         cluster.node(labels, name)
     namespace, labels = cluster.tenant("enterprise").namespace, {LIMIT: cluster.limit(form, **data)}
+    # The scheduler gives another reason for a node that it has not heard of, and may never revise it.
+    # Once it places a pod by this last write, it has heard of them all.
+    marker = {"marker": unique("marker")}
+    cluster.label(cluster.get("Node", "plain-east"), marker).must()
+    cluster.placed(cluster.create(pod(namespace, small(), nodeSelector=marker)))
 
     def pinned_to(node):
         own = required({"matchFields": [expression("metadata.name", "In", node)]})

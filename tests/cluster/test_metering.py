@@ -16,6 +16,7 @@ from webhook.model.statement import readable_statements
 
 # So that a core-second costs 1.00.
 PRICES = {"currency": "USD", "perHour": {"cpu": 3600, "storage": "3600"}}
+LONGEST_TEST_SECONDS = 600
 
 
 def seconds(text):
@@ -35,7 +36,8 @@ def bill_through(cluster, tenant, instant):
         found = cluster.berth("bill", "--account", tenant.name, "-o", "json").json()["accounts"]
         return found and seconds(found[0]["through"]) >= instant and found[0]
 
-    return eventually(read, 90, pause=0.3)
+    # Statements are written in turn, 2.5 a second, and the Accounts of earlier tests have their turns too.
+    return eventually(read, 90 + len(cluster.list("Account")), pause=0.3)
 
 
 def amount(bill, resource):
@@ -67,6 +69,12 @@ def this_month():
     return Month.of(int(time.time()))
 
 
+@pytest.fixture(autouse=True)
+def within_one_month():
+    """A bill covers one month, so a test that could run into the next waits for it."""
+    eventually(lambda: this_month().end - time.time() > LONGEST_TEST_SECONDS, LONGEST_TEST_SECONDS + 30)
+
+
 def test_the_bill_is_right_although_the_controller_is_killed(sandbox, cluster):
     tenant = cluster.tenant("enterprise", overrides={"prices": PRICES})
     expired = cluster.own(statement(unique("old"), this_month().plus(-14), []))
@@ -83,6 +91,7 @@ def test_the_bill_is_right_although_the_controller_is_killed(sandbox, cluster):
     claim = cluster.create(manifest("v1", "PersistentVolumeClaim", "data", tenant.namespace, spec=spec))
     eventually(lambda: time.time() >= bound_at(brief) + 2)
     finish(cluster, brief, brief_end := int(time.time()))
+    eventually(lambda: cluster.reread(claim)["status"].get("phase") == "Bound")
     bill_through(cluster, tenant, brief_end + 1)
 
     with sandbox.down("controller"):
@@ -116,8 +125,11 @@ def test_the_bill_is_right_although_the_controller_is_killed(sandbox, cluster):
     assert Decimal(bill["projection"]["total"]) == Decimal(bill["total"]) + (3 + 1) * (
         this_month().end - through
     )
-    assert sandbox.metric("berth_account_cost", "controller", account=tenant.name, currency="USD") >= float(
-        bill["total"]
+    eventually(
+        lambda: (
+            sandbox.metric("berth_account_cost", "controller", account=tenant.name, currency="USD")
+            >= float(bill["total"])
+        )
     )
     eventually(lambda: cluster.reread(expired) is None)
     assert cluster.reread(kept)
@@ -144,10 +156,12 @@ def test_a_volume_is_billed_as_storage_unless_a_pod_that_is_billed_has_it_as_dis
         "v1", "Binding", late["metadata"]["name"], running.namespace, target={"name": "node001"}
     )
     cluster.post(binding).must()
-    all_bound = time.time()
+    # These claims start and stop counting when the controller sees the change, which a later bill proves.
+    bill_through(cluster, running, time.time())
+    all_seen = time.time()
 
     def storage_a_second(tenant):
-        first = bill_through(cluster, tenant, all_bound + 1)
+        first = bill_through(cluster, tenant, all_seen)
         second = bill_through(cluster, tenant, seconds(first["through"]) + 1)
         elapsed = seconds(second["through"]) - seconds(first["through"])
         return (amount(second, "storage") - amount(first, "storage")) / elapsed
