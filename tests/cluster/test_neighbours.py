@@ -8,7 +8,7 @@ from tests.harness import objects
 from tests.harness.cluster import intents_in
 from tests.harness.load import at_once, codes, pod_writer
 from tests.harness.objects import PARKED, manifest, pod, small, unique, workload
-from tests.harness.waiting import becomes, eventually
+from tests.harness.waiting import becomes, eventually, quiet
 
 
 @contextmanager
@@ -26,6 +26,12 @@ def journal_events(cluster):
     return cluster.watching("Lease", "berth-system", labelSelector="berth.mcp/journal=accounts")
 
 
+def until_no_intent_is_left(cluster, sandbox):
+    """Each replica ends an intent with a read of pods, and an earlier test's may last for 90 s."""
+    becomes(lambda: [each for lease in cluster.journals() for each in intents_in(lease)], [], 120)
+    quiet(lambda: sandbox.metric("berth_cache_refreshes_total", cache="pods"), 1.5)
+
+
 def deployments(namespace, count):
     return [workload("Deployment", namespace, small(), name=f"server-{each}") for each in range(count)]
 
@@ -33,7 +39,7 @@ def deployments(namespace, count):
 def test_deployments_over_their_plan_are_refused_with_no_read_and_no_write(cluster, sandbox):
     tenant = cluster.capped(cpu="10m")
     cluster.create(pod(tenant.namespace, small(), **PARKED))
-    becomes(lambda: cluster.intents(tenant), [])
+    until_no_intent_is_left(cluster, sandbox)
 
     with (
         journal_events(cluster) as events,
@@ -67,15 +73,19 @@ def test_a_status_that_changes_goes_ahead_of_those_that_a_plans_edit_outdated(cl
         for _ in range(40)
     }
 
-    def caps():
-        found = (each for each in cluster.list("Account") if each["metadata"]["name"] in names)
-        return {each.get("status", {}).get("hard", {}).get("cpu") for each in found}
+    def accounts(*wanted):
+        return [each for each in cluster.list("Account") if each["metadata"]["name"] in wanted]
 
-    becomes(caps, {"1"})
+    def with_cap(cpu, found):
+        capped = (each for each in found if each.get("status", {}).get("hard", {}).get("cpu") == cpu)
+        return {each["metadata"]["name"] for each in capped}
+
+    becomes(lambda: with_cap("1", accounts(*names)), names)
+    eventually(lambda: all(each["metadata"].get("finalizers") for each in accounts(*names, other.name)))
     with cluster.watching("Account") as events:
         cluster.patch(plan, {"spec": {"total": {"cpu": "2"}}}).must()
         cluster.create(pod(other.namespace, **PARKED))
-        becomes(caps, {"2"})
+        eventually(lambda: with_cap("2", [each["object"] for each in events]) >= names)
 
     written = [each["object"]["metadata"]["name"] for each in events]
     assert written.index(other.name) < len(written) - 1
@@ -85,7 +95,7 @@ def test_a_status_that_changes_goes_ahead_of_those_that_a_plans_edit_outdated(cl
 def test_a_refusal_reads_only_the_namespaces_that_hold_pods(cluster, sandbox):
     tenant = cluster.capped(namespaces=25, cpu="10m")
     cluster.create(pod(tenant.namespace, small(), **PARKED))
-    becomes(lambda: cluster.intents(tenant), [])
+    until_no_intent_is_left(cluster, sandbox)
 
     with counting(sandbox, "berth_cache_refreshes_total", cache="pods") as reads:
         assert cluster.post(pod(tenant.namespaces[-1], small())).code == 403
@@ -144,4 +154,5 @@ def test_a_damaged_journal_frees_no_room_and_is_written_again(cluster, damage):
         cluster.patch(journal, {"metadata": {"annotations": {"berth.mcp/intents": text}}}).must()
 
     assert codes(at_once(cluster.post, [pod(tenant.namespace, small()) for _ in range(9)])) == {403: 9}
+    eventually(lambda: held.id in str(cluster.reread(journal)))
     assert held in intents_in(cluster.reread(journal))

@@ -116,6 +116,7 @@ def test_a_dry_run_gives_the_same_answer_and_changes_nothing(cluster):
     elsewhere = cluster.namespace(unopened)
     cluster.create(pod(tenant.namespace, small(cpu="300m"), **PARKED))
     becomes(lambda: cluster.used_cpu(tenant), "300m")
+    eventually(lambda: cluster.reread(tenant.account)["metadata"].get("finalizers"))
     fits, too_large = (
         pod(tenant.namespace, small(cpu=cpu), automountServiceAccountToken=False) for cpu in ("200m", "201m")
     )
@@ -241,7 +242,9 @@ def test_one_file_with_everything_works_the_first_time(cluster):
             cluster.adopt(objects.namespace(name, name)),
             cluster.adopt(objects.account(name, "pro", defaultResourceLimit="large")),
             objects.limit("large", name, cpu="2"),
-            pod(name, name="p", **PARKED),
+            # The API server waits only a second or two for the namespace's default one to be made.
+            objects.manifest("v1", "ServiceAccount", "server", name),
+            pod(name, name="p", serviceAccountName="server", **PARKED),
         ]
         cluster.kubectl("apply", "-f-", stdin=yaml.safe_dump_all(items)).must()
 

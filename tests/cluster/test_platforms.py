@@ -6,7 +6,7 @@ import yaml
 from tests.harness import objects
 from tests.harness.cluster import EXAMPLES
 from tests.harness.objects import container, workload
-from tests.harness.waiting import becomes
+from tests.harness.waiting import becomes, eventually
 
 
 def orchestrator(cluster, namespace):
@@ -68,6 +68,7 @@ def test_one_whole_server_runs_on_the_free_plan(cluster, file, server, limits):
     items = {each["kind"]: cluster.adopt(each) for each in yaml.safe_load_all(example.read_bytes())}
     cluster.kubectl("apply", "-f", example).must()
     namespace = items["Namespace"]["metadata"]["name"]
+    eventually(lambda: cluster.get("ServiceAccount", "default", namespace))
 
     for each in server(cluster, namespace):
         cluster.create(each)

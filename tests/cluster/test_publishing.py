@@ -159,7 +159,7 @@ def test_a_reader_never_sees_half_of_an_update(cluster, collector, name, tmp_pat
         return tuple(each["capacity"] for each in rows if each["set"] == name)
 
     with (
-        cluster.watching("ResourceSet") as events,
+        cluster.watching("ResourceSet", fieldSelector=f"metadata.name={name}") as events,
         collecting(collector, tmp_path, *collect(name, "sh", "-c", counter, interval="5s")),
     ):
         eventually(lambda: figures(cluster, name))
@@ -243,7 +243,17 @@ def test_collect_feeds_scheduling_and_its_death_ends_new_grants(cluster, collect
     ],
     ids=["fails", "hangs", "rubbish", "floods", "silent"],
 )
-def test_a_bad_script_publishes_nothing_and_is_reported(cluster, collector, name, tmp_path, script, cause):
+def test_a_bad_script_publishes_nothing_and_is_reported(
+    cluster, collector, name, tmp_path, monkeypatch, script, cause
+):
+    # On a busy machine a script may repeat a name so late that it would pass for one that keeps running.
+    patient = (
+        "import webhook.__main__ as m, webhook.collector.script as s\n"
+        "s.SETTLED_SECONDS += 30\n"
+        "m.main('berth')"
+    )
+    monkeypatch.setattr("tests.harness.collector.BERTH", [sys.executable, "-c", patient])
+
     with collecting(collector, tmp_path, *collect(name, "sh", "-c", script.replace("NAME", name))) as errors:
         eventually(lambda: f"nothing new published: sh failed: {cause}" in errors.read_text())
 

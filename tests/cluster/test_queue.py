@@ -101,6 +101,7 @@ def test_a_waiter_that_cannot_run_holds_up_nobody_and_gets_its_turn_when_it_can(
     cluster.node(pool)
     eventually(lambda: "not enough" in cluster.parked(homeless))
     publish(cluster, seat, seat, value=2)
+    cluster.until_sets_are_heard()
     for leaving, coming in ((holder, large), (large, gated), (gated, homeless)):
         end(cluster, leaving)
         cluster.placed(coming)

@@ -1,7 +1,7 @@
 """`berth sandbox` itself, and the tour that `make run` plays."""
 
-import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from tests.harness.cluster import BERTH, EXAMPLES, run
@@ -23,10 +23,10 @@ def is_running(pid):
 
 def listening_addresses(pid):
     """As /proc spells them, where 0100007F is 127.0.0.1."""
-    sockets = {
-        os.path.realpath(each).rpartition("socket:[")[2].rstrip("]")
-        for each in Path(f"/proc/{pid}/fd").iterdir()
-    }
+    sockets = set()
+    for each in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # It has been closed meanwhile.
+            sockets.add(str(each.readlink()).rpartition("socket:[")[2].rstrip("]"))
     rows = [
         line.split()
         for table in ("tcp", "tcp6")

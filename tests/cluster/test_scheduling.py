@@ -170,12 +170,16 @@ def test_a_waiter_in_a_quiet_cluster_binds_within_two_seconds(cluster, sandbox, 
     assert ("is stale" in reason) == (change == "fresh data")
     settle(sandbox)
 
-    with cluster.watching("Pod", namespace) as events, cluster.watching("ResourceSet") as reports:
+    with (
+        cluster.watching("Pod", namespace) as events,
+        cluster.watching("ResourceSet", fieldSelector=f"metadata.name={licence}") as reports,
+    ):
         if change == "a first report":
             cluster.own(resource_set(licence, **{licence: 1}))
         else:
             publish(cluster, licence, licence, value=1, **observed(0, 30))
         bound = first_binding(events, bool)
+        eventually(lambda: reports)
 
     assert bound - reports[0]["at"] < 2
 
@@ -185,6 +189,7 @@ def test_stale_or_lowered_figures_grant_nothing_and_evict_nothing(cluster):
     holder = cluster.running(cluster.create(asking(namespace, **{licence: 2})))
 
     publish(cluster, licence, licence, value=5, **observed(60, 30))
+    cluster.until_sets_are_heard()
     waiter = cluster.create(asking(namespace, **{licence: 1}))
     assert "is stale" in cluster.parked(waiter)
     publish(cluster, licence, licence, value=1, **observed(0, 600))

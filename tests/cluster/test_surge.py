@@ -141,12 +141,13 @@ def test_a_replacement_must_fit_in_the_old_pods_place_or_be_no_larger(cluster):
     admitted(cluster, forged(tenant.namespace, "v2"))
 
 
-def test_a_replacement_that_outstays_its_time_is_deleted_whatever_its_tenant_does(cluster):
+def test_a_replacement_that_outstays_its_time_is_deleted_whatever_its_tenant_does(cluster, sandbox):
     tenant, [old] = full(cluster, seconds=2)
     stubborn = {"annotations": SLOW_TO_STOP, "terminationGracePeriodSeconds": 86_400}
-    extra = cluster.running(admitted(cluster, forged(tenant.namespace, "v2", **stubborn)))
 
-    cluster.patch(extra, {"metadata": {"ownerReferences": None, "labels": None}}).must()
+    with sandbox.frozen("controller"):  # Or the pod's time might be up before it runs.
+        extra = cluster.running(admitted(cluster, forged(tenant.namespace, "v2", **stubborn)))
+        cluster.patch(extra, {"metadata": {"ownerReferences": None, "labels": None}}).must()
 
     becomes(lambda: cluster.reread(extra)["metadata"].get("deletionGracePeriodSeconds"), 30)
     [event] = eventually(lambda: cluster.list("Event", tenant.namespace, fieldSelector="reason=SurgeExpired"))

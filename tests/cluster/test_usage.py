@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from html.parser import HTMLParser
 
@@ -78,6 +79,11 @@ def collections(sandbox, count=2):
         eventually(
             lambda last=last: sandbox.metric("berth_usage_collected_timestamp_seconds", "controller") > last
         )
+
+
+def clear_of_the_turn(period, seconds):
+    """If the hour or the day in UTC ends within `seconds`, wait for the next."""
+    eventually(lambda: -time.time() % period.total_seconds() > seconds, seconds + 30)
 
 
 def test_collected_usage_is_shown_in_the_specified_fields(cluster, sources):
@@ -259,6 +265,7 @@ def test_an_account_that_fills_its_plan_raises_one_alert(cluster, authority, san
 
 
 def test_a_workloads_days_outlive_its_pods(cluster, sources):
+    clear_of_the_turn(timedelta(days=1), 120)
     tenant = cluster.tenant()
 
     def today():
@@ -356,6 +363,7 @@ def test_pushed_samples_keep_the_good_lines_and_number_the_bad(cluster, authorit
 
 
 def test_a_day_of_hourly_peaks_is_kept_and_goes_with_its_pod(cluster):
+    clear_of_the_turn(timedelta(hours=1), 30)
     tenant, now = cluster.tenant(), datetime.now(UTC)
     made = server(cluster, tenant)
     hours = [now - timedelta(hours=back) for back in range(23, -1, -1)]
@@ -426,11 +434,13 @@ def test_a_tenant_sees_its_own_account_and_cannot_tell_anothers_container_from_n
 def on_a_terminal(cluster, *arguments):
     ours, theirs = pty.openpty()
     subprocess.run([*BERTH, *arguments], stdout=theirs, env=environment(cluster.kubeconfig), check=True)
-    try:
-        return os.read(ours, 65536).decode()
-    finally:
-        os.close(ours)
-        os.close(theirs)
+    os.close(theirs)
+    printed = b""
+    with suppress(OSError):  # It comes in pieces, and Linux marks the end with EIO.
+        while piece := os.read(ours, 65536):
+            printed += piece
+    os.close(ours)
+    return printed.decode()
 
 
 class Page(HTMLParser):
@@ -498,18 +508,15 @@ def test_the_report_in_the_terminal_as_json_and_as_a_page(cluster, sandbox, tmp_
         assert page.tags.count("rect") == 10
 
 
-def test_writes_stay_in_budget_and_an_alert_jumps_the_queue(cluster, sources):
+def test_writes_stay_in_budget_and_an_alert_jumps_the_queue(cluster, sources, sandbox):
     tenant = cluster.tenant("enterprise")
 
     with cluster.watching("PodUsage", tenant.namespace) as writes:
-        started = time.monotonic()
-        pods = at_once(
-            cluster.create,
-            [pod(tenant.namespace, small(), nodeName=sources.node) for _ in range(60)],
-            workers=4,
-        )
-        for each in pods:
-            sources.report(each, "1m")
+        with sandbox.frozen("controller"):  # Or it might write them as fast as a busy machine makes them.
+            pods = [pod(tenant.namespace, small(), nodeName=sources.node) for _ in range(60)]
+            for each in at_once(cluster.create, pods, workers=4):
+                sources.report(cluster.running(each), "1m")
+            started = time.monotonic()
         eventually(lambda: len(writes) >= 10)
         # The one that was written last has the longest to wait for its next turn.
         name = writes[-1]["object"]["metadata"]["ownerReferences"][0]["name"]
@@ -564,8 +571,9 @@ def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sour
             "waiters": 1,
         }.items():
             becomes(lambda gauge=gauge: value(f'sum(berth_pool_{gauge}{{resource="{licence}"}})'), [expected])
-        assert value(f'berth_pool_account_held{{resource="{licence}",account=""}}') == [6]
-        assert value(f'berth_pool_longest_wait_seconds{{resource="{licence}"}} > bool 0') == [1]
+        # A scrape that takes over a second fails, and its series are gone until the next.
+        becomes(lambda: value(f'berth_pool_account_held{{resource="{licence}",account=""}}'), [6])
+        becomes(lambda: value(f'berth_pool_longest_wait_seconds{{resource="{licence}"}} > bool 0'), [1])
         assert query('{resource=~".*made-up"}') == []
 
         def firing():
@@ -591,7 +599,6 @@ def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sour
             return [each for each in queries("dashboard") if not query(each)]
 
         becomes(without_data, [])
-        for name in queries("metrics"):
-            assert query(name), f"a rule reads {name}, which nothing exports"
+        becomes(lambda: [name for name in queries("metrics") if not query(name)], [])
         with sandbox.frozen(*sandbox.replicas):
             eventually(lambda: ("BerthAdmissionDown", None) in firing())

@@ -93,9 +93,12 @@ def test_the_oldest_that_fits_is_touched_and_no_other(cluster, sandbox):
     tenant = cluster.capped(namespaces=2, cpu="100m")
     one, other = tenant.namespaces
     holder = cluster.create(pod(one, small(cpu="100m"), **PARKED))
+    becomes(lambda: cluster.used_cpu(tenant), "100m")
     refused(cluster, server("ReplicaSet", one, "200m", name="large"))
     refused(cluster, server("ReplicaSet", other, name="older"))
     refused(cluster, server("ReplicaSet", one, name="younger"))
+    elsewhere = cluster.capped(cpu="50m")
+    marker = refused(cluster, server("ReplicaSet", elsewhere.namespace))
 
     with sandbox.frozen("kube-controller-manager"), cluster.watching("ReplicaSet") as events:
 
@@ -106,6 +109,10 @@ def test_the_oldest_that_fits_is_touched_and_no_other(cluster, sandbox):
                 for each in changed
                 if each["namespace"] in tenant.namespaces and "annotations" in each
             ]
+
+        # When the controller touches this last one, it has seen that the earlier ones do not fit.
+        cluster.patch(elsewhere.account, {"spec": {"overrides": {"total": {"cpu": "1"}}}}).must()
+        eventually(lambda: touched(cluster, marker))
 
         cluster.remove(holder)
         eventually(lambda: "younger" in order())
