@@ -45,6 +45,8 @@ def test_a_restart_keeps_the_order_and_what_was_set_aside(cluster, sandbox):
     )
     # By share alone this one would now be first.
     small = waiting(cluster, theirs, {"name": "small"}, **{seat: 1})
+    # A claim that outlived both its extender and its pod would hold the seat until it expired.
+    eventually(lambda: holders[1]["metadata"]["uid"] not in str(cluster.journals("pools")))
 
     with sandbox.down("extender", by=signal.SIGKILL):
         end(cluster, holders[1])
@@ -56,7 +58,8 @@ def test_a_restart_keeps_the_order_and_what_was_set_aside(cluster, sandbox):
 def test_a_volume_that_never_comes_holds_its_units_for_a_bounded_time(cluster, sandbox):
     namespace, seat = cluster.namespace(), cluster.licence(1)
 
-    with sandbox.settings("extender", BERTH_VOLUME_WAIT="3s"):
+    # Long enough for the waiter to be made, turned down, and seen to be.
+    with sandbox.settings("extender", BERTH_VOLUME_WAIT="12s"):
         with_a_slow_volume(cluster, namespace, **{seat: 1})
         waiter = waiting(cluster, namespace, **{seat: 1})
 

@@ -19,7 +19,7 @@ from tests.harness.direct import HOST, Direct, review
 from tests.harness.load import Churn, is_charged, peak, pod_writer, running_totals
 from tests.harness.objects import ACCOUNT, LIMIT, PARKED, pod, small
 from tests.harness.proxy import faulty_network
-from tests.harness.sandbox import get, is_ready
+from tests.harness.sandbox import answers, get, is_ready
 from tests.harness.servers import other_webhook, served
 from tests.harness.waiting import becomes, eventually, stays
 
@@ -116,8 +116,11 @@ def test_the_api_server_restarts(cluster, sandbox):
     assert CAP - 30 < max(totals) <= CAP
     assert_exact(cluster, tenant)
     # For the tests that follow: the other programs have caches to rebuild too.
-    cluster.running(cluster.create(pod(cluster.namespace(), small(asks={cluster.licence(1): 1}))))
-    cluster.running(cluster.create(pod(cluster.namespace())))
+    # Kubernetes' own may back off for a minute before they list again.
+    namespace = cluster.own(objects.namespace(objects.unique("ns")))["metadata"]["name"]
+    eventually(lambda: cluster.get("ServiceAccount", "default", namespace), 120)
+    cluster.running(cluster.create(pod(namespace, small(asks={cluster.licence(1): 1}))))
+    cluster.running(cluster.create(pod(namespace)))
 
 
 def test_the_pod_watches_go_silent(cluster, sandbox, network):
@@ -230,6 +233,7 @@ def test_a_replica_is_not_ready_until_it_has_heard_of_every_pod(cluster, tmp_pat
     with faulty_network(cluster, "berth-admission") as (faults, kubeconfig):
         faults.hold_request = lambda call: call == "GET /api/v1/pods"
         with served("admission", kubeconfig, tmp_path) as server:
+            eventually(lambda: answers(f"{server.health}/healthz"))
             becomes(lambda: get(f"{server.health}/readyz").text, "waiting for: pods")
             assert (
                 get(f"{server.health}/readyz").status_code,
@@ -248,7 +252,8 @@ def test_what_one_account_has_waiting_and_in_flight_is_bounded_and_leaves_room_f
         becomes(lambda each=each: cluster.used_cpu(each), "0")
 
     async def flood(direct, faults):
-        url = f"https://127.0.0.1:{direct.port}/validate/account-pods?timeout=60s"
+        # The longest that Berth reads. The first call must still be waiting when the last is made.
+        url = f"https://127.0.0.1:{direct.port}/validate/account-pods?timeout=99s"
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=direct.tls, limit=0)) as session:
 
             async def ask(tenant):
@@ -264,8 +269,8 @@ def test_what_one_account_has_waiting_and_in_flight_is_bounded_and_leaves_room_f
             turned_away = [await each for each in itertools.islice(asyncio.as_completed(asks), 50)]
             assert sum(each.done() for each in asks) == 50
             faults.hold_request = lambda _: False
-            answers = await asyncio.gather(*asks)
-            return turned_away, await ask(other), answers
+            replies = await asyncio.gather(*asks)
+            return turned_away, await ask(other), replies
 
     with (
         faulty_network(cluster, "berth-admission") as (faults, kubeconfig),
@@ -274,7 +279,7 @@ def test_what_one_account_has_waiting_and_in_flight_is_bounded_and_leaves_room_f
     ):
         eventually(lambda: is_ready(server.health))
         faults.hold_request = lambda call: call.startswith("PUT") and "/leases/" in call
-        turned_away, unaffected, answers = asyncio.run(flood(Direct(sandbox, server.port), faults))
+        turned_away, unaffected, replies = asyncio.run(flood(Direct(sandbox, server.port), faults))
 
     assert {
         (each["status"]["code"], each["status"]["details"]["retryAfterSeconds"]) for each in turned_away
@@ -282,7 +287,7 @@ def test_what_one_account_has_waiting_and_in_flight_is_bounded_and_leaves_room_f
     assert "2000 requests are already waiting" in turned_away[0]["status"]["message"]
     assert unaffected["allowed"]
     # None of these pods is ever stored, so the first fill the account's share of the journal.
-    outcomes = Counter(each["allowed"] or each["status"]["code"] for each in answers)
+    outcomes = Counter(each["allowed"] or each["status"]["code"] for each in replies)
     assert outcomes.keys() == {True, 429}
     assert 100 < outcomes[True] < 500
 

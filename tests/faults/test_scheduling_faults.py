@@ -27,7 +27,9 @@ def test_200_pods_churn_through_10_licences_and_never_exceed_a_capacity(cluster,
     for node in NODES:
         cluster.own(resource_set(node, "Host", **{gpu: 4}))
     shapes = itertools.cycle([{licence: 1}, {licence: 1, gpu: 1}, {gpu: 2}, {licence: 2, gpu: 3}])
-    pods = [pod(namespace, small(asks=next(shapes))) for _ in range(200)]
+    # These fill the licence and one host, which the churn might never do on a slow machine.
+    filling = [pod(namespace, small(asks=asks)) for asks in [{licence: 1, gpu: 4}, *[{licence: 1}] * 9]]
+    pods = [pod(namespace, small(asks=next(shapes))) for _ in range(200 - len(filling))]
     ran, stop, calls = set(), threading.Event(), itertools.count()
 
     def reap():
@@ -60,6 +62,8 @@ def test_200_pods_churn_through_10_licences_and_never_exceed_a_capacity(cluster,
         ThreadPoolExecutor() as pool,
     ):
         faults.lose_reply = lambda call: call.startswith(("POST", "PUT")) and next(calls) % 15 == 0
+        for each in at_once(cluster.create, filling, workers=8):
+            cluster.placed(each)
         at_once(cluster.create, pods, workers=8)
         reaper = pool.submit(reap)
         try:
@@ -104,7 +108,8 @@ def test_the_claim_of_an_extender_that_died_before_binding_expires(cluster, sand
     waiter = cluster.create(pod(cluster.namespace(), small(asks={licence: 1})))
 
     stays(lambda: cluster.node_of(waiter), None, 5)
-    eventually(lambda: cluster.node_of(waiter), 60)
+    # Two terms of 45 s, since a claim gets another if the write that revokes it times out.
+    eventually(lambda: cluster.node_of(waiter), 110)
     assert cluster.reread(orphan)["metadata"]["resourceVersion"] != orphan["metadata"]["resourceVersion"]
     # The other could not be revoked, so it still holds its seat, and held up nothing.
     assert "not enough" in cluster.parked(cluster.create(pod(cluster.namespace(), small(asks={licence: 1}))))

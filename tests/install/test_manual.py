@@ -68,15 +68,29 @@ uninstall
 """
 # It never ends, and prints what `resource set` does for each report.
 NO_EXAMPLE = {"berth resource collect"}
+# What happens in the background while a reader moves on, by the start of the block that needs it.
+PAUSES = {
+    "kubectl -n acme-prod run search": "kubectl -n acme-prod get serviceaccounts | grep -q default",
+    "berth refusals": "kubectl -n acme-prod get events | grep -q 'Insufficient CPU'",
+}
 TYPES = {str: "string", bool: "boolean", int: "number", float: "number", type(None): None}
+
+
+def with_pause(block):
+    awaited = (check for start, check in PAUSES.items() if block.startswith(start))
+    return (
+        "".join(f"for _ in $(seq 150); do {check} && break; sleep 0.2; done\n" for check in awaited) + block
+    )
 
 
 @pytest.fixture(scope="module")
 def played(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs" / "first-steps.md").read_text(), re.S | re.M)
-    (folder / "steps.sh").write_text("set -e\n" + "".join(blocks))
-    with started(folder / "sandbox", "--play", folder / "steps.sh", BERTH_METERING_INTERVAL="1s") as sandbox:
+    (folder / "steps.sh").write_text("set -e\n" + "".join(map(with_pause, blocks)))
+    # A second round of usage would find the seat taken, and add an alert to what commands print.
+    settings = {"BERTH_METERING_INTERVAL": "1s", "BERTH_USAGE_INTERVAL": "1h"}
+    with started(folder / "sandbox", "--play", folder / "steps.sh", **settings) as sandbox:
         yield sandbox
 
 
