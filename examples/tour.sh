@@ -11,6 +11,7 @@ await() { kubectl wait --timeout=60s "$@" > /dev/null; }
 
 step "Two tenants: acme on the plan pro, and hobby, whose first pod will open an account on free."
 run 'kubectl apply -f tenants.yaml'
+for namespace in acme hobby; do await -n "$namespace" --for=create serviceaccount/default; done
 
 step "1. A pod names a ResourceLimit, and gets its placement and size. A dry run shows it."
 run "kubectl apply -f search.yaml --dry-run=server -o jsonpath='{.spec.nodeSelector}{\"\\n\"}{.spec.containers[0].resources}{\"\\n\"}'"

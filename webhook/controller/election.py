@@ -83,7 +83,7 @@ class Election:
     async def _release(self) -> None:
         """So that after a stop or a failed job the next owner need not wait."""
         with suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(1):
+            async with asyncio.timeout(GIVE_UP_SECONDS / 2):
                 lease = await self._read()
                 if lease and lease.spec.holder_identity == self._identity:
                     changes = {"spec": {"holderIdentity": ""}}
