@@ -66,7 +66,7 @@ class _Connections:
 
         async def work() -> None:
             for number, each in queue:
-                if until():
+                if number and until():
                     return
                 if pace:
                     await asyncio.sleep(started + number / pace - time.perf_counter())
@@ -104,13 +104,9 @@ def connected(user: Api, number: int) -> Iterator[Callable[..., Run]]:
             runner.run(opening.__aexit__(None, None, None))
 
 
-async def send_async(user: Api, calls: Iterable[Call], clients: int, **how: object) -> Run:
-    async with _connections(user, clients) as connections:
-        return await connections.send(calls, clients, **how)
-
-
 def send(user: Api, calls: Iterable[Call], clients: int) -> Run:
-    return asyncio.run(send_async(user, calls, clients))
+    with connected(user, clients) as send_on_open:
+        return send_on_open(calls, clients)
 
 
 def create_all(user: Api, items: Iterable[dict]) -> None:
@@ -121,8 +117,9 @@ def p99_while(user: Api, build: Callable[[], dict], background: Coroutine) -> fl
     """Of creates at a steady 40 a second."""
 
     async def both() -> float:
-        other = asyncio.create_task(background)
-        measured = await send_async(user, (creation(build()) for _ in count()), 4, pace=40, until=other.done)
+        async with _connections(user, 4) as connections:
+            other, calls = asyncio.create_task(background), (creation(build()) for _ in count())
+            measured = await connections.send(calls, 4, pace=40, until=other.done)
         await other
         return percentile(measured.latencies, 0.99)
 
