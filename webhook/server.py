@@ -50,6 +50,7 @@ from webhook.extender.state import QueueState
 from webhook.extender.volumes import Volumes
 from webhook.extender.waker import Waker
 from webhook.ledger.accounts import AccountLedger
+from webhook.ledger.journals import Journals
 from webhook.ledger.pools import PoolLedger
 from webhook.ledger.replacements import Replacements
 from webhook.ledger.usage import AccountUsage
@@ -106,7 +107,8 @@ async def _run(
     stopping = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
-    for_relisting = [cache.relist for cache in parts.caches]
+    # The journals notice a fault by themselves, and listing them has each account read again.
+    for_relisting = [cache.relist for cache in parts.caches if not isinstance(cache, Journals)]
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, lambda: [each() for each in for_relisting])
     try:
         if private and listening.address and not listening.client_ca and not is_loopback(listening.address):

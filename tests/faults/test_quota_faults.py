@@ -5,6 +5,7 @@ import itertools
 import resource
 import signal
 import threading
+import time
 from collections import Counter
 from contextlib import contextmanager
 
@@ -143,6 +144,17 @@ def test_watches_get_410(cluster, sandbox, network):
         network.expire_watch = lambda _: next(events) % 50 == 0
         eventually(lambda: sandbox.metric("berth_cache_lists_total", cache="pods") >= lists + 6, 60)
         network.expire_watch = lambda _: False
+
+
+def test_watches_whose_connections_drop_go_on_where_they_were(cluster, sandbox, network):
+    lists = sandbox.metric("berth_cache_lists_total", cache="pods")
+
+    with under_load(cluster) as churn:
+        network.connected_since = time.monotonic()
+        churn.go_on(50)
+
+    assert "/api/v1/pods" in network.dropped
+    assert sandbox.metric("berth_cache_lists_total", cache="pods") == lists
 
 
 def test_replies_to_ledger_writes_are_lost_and_no_user_notices(cluster, network):

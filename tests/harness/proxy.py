@@ -6,6 +6,7 @@ import json
 import socket
 import ssl
 import threading
+import time
 from contextlib import contextmanager
 
 import aiohttp
@@ -20,13 +21,20 @@ class Faults:
     def __init__(self):
         self.silence_watch = self.expire_watch = self.hold_request = self.lose_reply = lambda _: False
         self.lost = 0
+        self.connected_since = 0
+        """A watch that began before this time loses its connection in place of its next event."""
+        self.dropped = []
 
 
 async def _relay_watch(request, upstream, faults):
     response = web.StreamResponse()
     await response.prepare(request)
-    is_silent = False
+    is_silent, began = False, time.monotonic()
     async for line in upstream.content:
+        if began < faults.connected_since:
+            faults.dropped.append(request.path)
+            request.transport.abort()
+            break
         is_silent |= faults.silence_watch(request.path)
         if is_silent:
             await asyncio.Event().wait()  # As a dropped route does: no data, and no end either.

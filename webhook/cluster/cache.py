@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Generic, NoReturn, TypeVar
 
-from webhook.cluster.client import PAGE_SIZE, Client, Event
+from webhook.cluster.client import PAGE_SIZE, WATCH_SECONDS, Client, Event
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import Kind
 from webhook.model.base import Key, Object
@@ -151,14 +151,22 @@ class Cache(Store[T, V]):
                 store.on_event(key, item)
 
     async def _watch(self) -> NoReturn:
+        """A connection that drops gets one quick retry, which finds any other API server that is up."""
+        has_dropped = False
         while True:
             started = time.monotonic()
-            async for event in self._client.watch(
-                self._kind, self.position, self._namespace, **self._selectors
-            ):
-                self._receive(event)
-            self._heard_at = time.monotonic()
-            await asyncio.sleep(started + MIN_WATCH_SECONDS - self._heard_at)
+            try:
+                async for event in self._client.watch(
+                    self._kind, self.position, self._namespace, **self._selectors
+                ):
+                    self._receive(event)
+            except ApiError as error:
+                if has_dropped or not error.is_unanswered or time.monotonic() - started > WATCH_SECONDS:
+                    raise
+                has_dropped = True
+            else:
+                has_dropped, self._heard_at = False, time.monotonic()
+                await asyncio.sleep(started + MIN_WATCH_SECONDS - self._heard_at)
 
     async def catch_up(self) -> None:
         """Return once the cache has every change that was made before the call.
@@ -193,7 +201,7 @@ class Cache(Store[T, V]):
                 await self.fill()
                 await first(self._watch(), self._break_on_request())
             except ApiError as error:
-                # Any break leads to a list, not only 410: the server may be back with a restored etcd.
+                # An outage leads to a list, as 410 does: the server may be back with a restored etcd.
                 log.warning("cache interrupted", extra={"cache": self.name, "error": str(error)})
             # Grants wait while the journals are not watched, so only repeated failures back off.
             is_lone = self._relist.is_set() or time.monotonic() - started > 10

@@ -18,6 +18,10 @@ class ApiError(BerthError):
         self.status = status
 
     @property
+    def is_unanswered(self) -> bool:
+        return self.status == 0
+
+    @property
     def is_conflict(self) -> bool:
         return self.status == 409
 

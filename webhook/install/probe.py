@@ -54,5 +54,5 @@ async def still_called(client: Client) -> str | None:
     try:
         answered = await client.create(kinds.PODS, _pod(client), dryRun="All", seconds=1)
     except ApiError as error:
-        return str(error) if not error.status or ".berth.mcp" in str(error) else None
+        return str(error) if error.is_unanswered or ".berth.mcp" in str(error) else None
     return "it still does" if _was_mutated(answered) else None
