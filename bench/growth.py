@@ -5,20 +5,23 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
 
 from bench.clusters import SCHEDULING, cpu_seconds, released, with_berth
 from bench.creates import new_pod, roomy_accounts
 from bench.feed import server_pod
-from bench.load import create_all, p99_while
+from bench.load import create_all, creation, p99_while, send
 from bench.results import Row, Samples, Size, table
 from tests.harness.cluster import ROOT, run
 from tests.harness.sandbox import Sandbox, peak_mib
+from tests.harness.waiting import eventually
 
 REPLICA = "berth-0"
 SERVERS = {REPLICA: "admission", "extender": "extender", "controller": "controller"}
+ACCOUNTS = {"small": "in small accounts", "large": "in the account that has half"}
 
 
 @dataclass
@@ -52,13 +55,33 @@ class Growth:
             if number:
                 self.samples.add(spent[REPLICA] / spent["kube-apiserver"], "admission", str(self.filled))
 
+    @contextmanager
+    def _listing(self, cache: str) -> Iterator[Callable[[], bool]]:
+        """Yields a check of whether the replica has listed that cache since the last check."""
+        with (self.sandbox.folder / "logs" / f"{REPLICA}.log").open() as lines:
+            lines.seek(0, os.SEEK_END)
+            yield lambda: f'"msg": "cache listed", "cache": "{cache}"' in lines.read()
+
+    def outages(self) -> None:
+        """The first create in two accounts, which the replica must read anew since it lost the journals."""
+        cluster, (large, small, *_) = self.sandbox.cluster, self.namespaces
+        for _ in range(self.size(3, 1)):
+            with self._listing("pods") as has_pods, self._listing("journals") as has_journals:
+                self.sandbox.restart("kube-apiserver", by=signal.SIGKILL)
+                eventually(has_journals, 120)
+                eventually(lambda: cluster.call("GET", "/readyz").ok, 120, outage=True)
+                for label, namespace in (("small", small), ("large", large)):
+                    self.samples.add(
+                        send(cluster, [creation(new_pod(namespace))], 1).seconds, "outage", label
+                    )
+                eventually(has_pods, 120)
+
     def relists(self) -> None:
         async def relist() -> None:
-            with (self.sandbox.folder / "logs" / f"{REPLICA}.log").open() as lines:
-                lines.seek(0, os.SEEK_END)
+            with self._listing("pods") as is_listed:
                 await asyncio.sleep(0.2)
                 os.kill(self.sandbox.pid(REPLICA), signal.SIGUSR1)
-                while '"msg": "cache listed", "cache": "pods"' not in lines.read():  # noqa: ASYNC110
+                while not is_listed():  # noqa: ASYNC110
                     await asyncio.sleep(0.1)
 
         def p99(namespaces: list[str], disturbance: Coroutine) -> float:
@@ -90,6 +113,7 @@ def measure(size: Size, samples: Samples) -> list[Row | str]:
             sandbox.cluster.berth("enforcement", "on").must()
             growth.admission()
         growth.relists()
+        growth.outages()
 
     def line(server: str) -> list[str]:
         figures = (("start-up", "{:.1f} s"), ("memory", "{:.0f} MiB"))
@@ -116,6 +140,14 @@ def measure(size: Size, samples: Samples) -> list[Row | str]:
                 samples.ratios(("p99", "relist", label), ("p99", "quiet")),
                 3,
             )
-            for label, where in (("small", "in small accounts"), ("large", "in the account that has half"))
+            for label, where in ACCOUNTS.items()
+        ),
+        *(
+            Row(
+                f"The first create after the only API server restarts: {where}",
+                [1000 * seconds for seconds in samples.values["outage", label]],
+                unit="ms",
+            )
+            for label, where in ACCOUNTS.items()
         ),
     ]
