@@ -27,6 +27,7 @@ from webhook.model.usage import PodUsage
 from webhook.policy.injection.applied import applied_limit
 from webhook.policy.rightsizing.prediction import on_course
 from webhook.policy.usage import container_limits
+from webhook.runtime.waiting import background
 
 # A limit is far above real use when no hour reached this share of it, over at least this many hours.
 IDLE_SHARE, IDLE_HOURS = 0.25, 3
@@ -174,8 +175,11 @@ class Report:
 async def gather_report(client: Client, settings: Settings, only: str | None) -> Report:
     listing, now = Listing(client), datetime.now(UTC)
     inventory = await take_inventory(listing, only)
-    stored = {usage.key: usage async for usage in inventory.each(kinds.POD_USAGES)}
-    refusals = await inventory.refusals()
+    async with background() as tasks:  # The API server works on one list while another is parsed.
+        reading_pools = tasks.create_task(unless_forbidden(read_pools(listing)))
+        reading_refusals = tasks.create_task(inventory.refusals())
+        stored = {usage.key: usage async for usage in inventory.each(kinds.POD_USAGES)}
+        refusals, pools = await reading_refusals, await reading_pools
 
     def report_on(account: Account) -> AccountReport:
         pods, refused = inventory.pods_of(account), refusals.get(account.name, [])
@@ -188,7 +192,6 @@ async def gather_report(client: Client, settings: Settings, only: str | None) ->
         )
 
     accounts = tuple(sorted(map(report_on, inventory.accounts), key=_by_urgency))
-    pools = await unless_forbidden(read_pools(listing))
     running = (pod for pods in inventory.pods.values() for pod in pods if not pod.is_finished)
     overlay = Overlay(client, in_bulk=inventory.is_whole_cluster)
     outdated = {
