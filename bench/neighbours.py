@@ -91,6 +91,12 @@ def _plan_edits(sandbox: Sandbox, size: Size, samples: Samples) -> Row:
     plan, caps = cluster.create(objects.plan("shared", total={"cpu": "1"})), count(2)
     create_all(cluster, (objects.account(f"sharing-{each}", "shared") for each in range(accounts)))
 
+    def are_held() -> bool:
+        sharing = (each for each in cluster.list("Account") if each["spec"]["plan"] == "shared")
+        return all("finalizers" in each["metadata"] for each in sharing)
+
+    eventually(are_held, 300, pause=1)  # Adding their finalizers is no part of editing a Plan.
+
     async def edit() -> None:
         await asyncio.sleep(0.2)
         (await asyncio.to_thread(cluster.patch, plan, {"spec": {"total": {"cpu": next(caps)}}})).must()
