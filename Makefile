@@ -10,14 +10,14 @@ WORKERS ?= 2
 PARALLEL := --numprocesses=$(WORKERS) --dist=loadfile
 OLDEST := 1.31
 # What can differ between Kubernetes versions: CEL, defaulting, the charging formula, the controllers and the scheduler.
-VERSIONED := $(addprefix tests/cluster/test_,accounting.py extender.py guards.py injection.py plans.py preemption.py queue.py scheduling.py status.py)
+VERSIONED := $(addprefix tests/cluster/test_,accounting.py extender.py grace.py guards.py injection.py plans.py preemption.py queue.py scheduling.py status.py)
 VERSIONED += $(addprefix tests/cluster/test_surge.py::test_,\
   a_deployment_that_fills_free_rolls_out_and_back_but_does_not_scale_up \
   an_evicted_pod_that_is_slow_to_stop_is_replaced_at_once \
   a_replacement_that_outstays_its_time_is_deleted_whatever_its_tenant_does)
 VERSIONED += $(addprefix tests/cluster/test_storage.py::test_,\
   of_two_expansions_that_each_fit_alone_one_wins \
-  an_ephemeral_claim_counts_once_as_disk_and_as_storage_when_it_outlives_its_pod \
+  an_ephemeral_claim_has_its_room_in_storage_before_it_outlives_its_pod \
   a_wildcard_role_cannot_forge_the_size_of_a_claim)
 VERSIONED += tests/faults/test_scheduling_faults.py tests/faults/test_queue_faults.py
 

@@ -61,6 +61,21 @@ spec:
                   description: Limits for other and init containers that have none. Unless given, 100m, 128Mi and 512Mi.
                   type: object
                   properties: *sizes
+                requestShare:
+                  description: The request of a container whose limit Berth chose, as a share of that limit. Unless given, 0.1, 1 and 0.1.
+                  type: object
+                  properties:
+                    cpu: &share
+                      <<: *quantity
+                      pattern: '^(0|0?\.[0-9]{1,3}|1(\.0{1,3})?)$'
+                      maximum: 1
+                    memory: *share
+                    disk: *share
+                maxGraceSeconds:
+                  description: The longest grace period. A pod's longer one is lowered to it. Unless given, 3600.
+                  type: integer
+                  minimum: 1
+                  maximum: 1000000000
                 surge:
                   description: Room beyond the totals, for pods that replace a terminating pod or one of an earlier revision.
                   type: object
@@ -95,7 +110,7 @@ spec:
                     perHour:
                       description: >-
                         The price of a core (cpu), a GiB (memory, disk, storage, hugepages-SIZE) or one unit (pods,
-                        resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
+                        persistentvolumeclaims, resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
                       type: object
                       maxProperties: 256
                       additionalProperties:
@@ -195,6 +210,21 @@ spec:
                       description: Limits for other and init containers that have none. Unless given, 100m, 128Mi and 512Mi.
                       type: object
                       properties: *sizes
+                    requestShare:
+                      description: The request of a container whose limit Berth chose, as a share of that limit. Unless given, 0.1, 1 and 0.1.
+                      type: object
+                      properties:
+                        cpu: &share
+                          <<: *quantity
+                          pattern: '^(0|0?\.[0-9]{1,3}|1(\.0{1,3})?)$'
+                          maximum: 1
+                        memory: *share
+                        disk: *share
+                    maxGraceSeconds:
+                      description: The longest grace period. A pod's longer one is lowered to it. Unless given, 3600.
+                      type: integer
+                      minimum: 1
+                      maximum: 1000000000
                     surge:
                       description: Room beyond the totals, for pods that replace a terminating pod or one of an earlier revision.
                       type: object
@@ -228,7 +258,7 @@ spec:
                         perHour:
                           description: >-
                             The price of a core (cpu), a GiB (memory, disk, storage, hugepages-SIZE) or one unit (pods,
-                            resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
+                            persistentvolumeclaims, resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
                           type: object
                           maxProperties: 256
                           additionalProperties:

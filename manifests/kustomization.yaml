@@ -10,6 +10,7 @@ resources:
   - roles.yaml
   - priority.yaml
   - policies.yaml
+  - plan-names.yaml
   - admission.yaml
   - scheduler.yaml
   - controller.yaml

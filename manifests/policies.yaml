@@ -1,7 +1,7 @@
 # These run inside the API server, so they hold while Berth is down.
 #
 # A wildcard Role in a namespace reaches that Namespace object, and its pods' bindings and status. Each of the
-# first three policies asks for the same right across the cluster, which no Role can give.
+# first five policies asks for the same right across the cluster, which no Role can give.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: berth-account-label}
@@ -70,7 +70,7 @@ spec:
       expression: "!('system:nodes' in request.userInfo.groups)"
   validations:
     - expression: |-
-        ['phase', 'podIP', 'podIPs', 'resources', 'containerStatuses', 'initContainerStatuses'].all(field,
+        ['phase', 'podIP', 'podIPs', 'resources', 'allocatedResources', 'containerStatuses', 'initContainerStatuses'].all(field,
           dyn(object.status)[?field] == dyn(oldObject.status)[?field]) ||
         ['update', 'patch'].exists(verb,
           authorizer.group('').resource('pods').subresource('status').check(verb).allowed())
@@ -81,6 +81,29 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-pod-status}
 spec: {policyName: berth-pod-status, validationActions: [Deny]}
+---
+# An eviction can shorten a grace period that has begun, and admission is not shown its pod. A delete is judged with it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-pod-eviction}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions: [{key: berth.mcp/account, operator: Exists}]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}
+  validations:
+    - expression: |-
+        !dyn(object).?deleteOptions.?gracePeriodSeconds.hasValue() || 'system:nodes' in request.userInfo.groups ||
+        authorizer.group('').resource('pods').subresource('eviction').check('create').allowed()
+      reason: Forbidden
+      message: an eviction of an account's pod takes the pod's own grace period; leave out gracePeriodSeconds, or delete the pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-pod-eviction}
+spec: {policyName: berth-pod-eviction, validationActions: [Deny]}
 ---
 # With a forged size in its status, a claim's request could be lowered below the volume that it has.
 apiVersion: admissionregistration.k8s.io/v1
@@ -129,64 +152,15 @@ spec:
         dyn(request.options).?preconditions.?uid.hasValue()
       reason: Forbidden
       message: Berth's controller may delete only a pod of an account, named by its UID
+    # The pod's tenant may have deleted it since the controller looked.
+    - expression: dyn(request.options).?gracePeriodSeconds.orValue(0) >= oldObject.metadata.?deletionGracePeriodSeconds.orValue(0)
+      reason: Forbidden
+      message: Berth's controller may not shorten a grace period that has begun
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-replacements-only}
 spec: {policyName: berth-replacements-only, validationActions: [Deny]}
----
-# A misspelt total would be no cap at all. The CRDs cannot check these keys, as their values have no one type.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: berth-plan-totals}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [plans, accounts]}
-  variables:
-    - name: unknown
-      expression: |-
-        dyn(object.spec).?overrides.orValue(dyn(object.spec)).?total.orValue({}).filter(key,
-          !(key in ['cpu', 'memory', 'disk', 'storage', 'pods', 'persistentvolumeclaims', 'resourceclaims']) &&
-          !key.matches('^hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?$') &&
-          !key.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?)$'))
-  validations:
-    - expression: size(variables.unknown) == 0
-      messageExpression: >-
-        'total cannot cap ' + string(variables.unknown[0]) +
-        ': use cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*'
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: berth-plan-totals}
-spec: {policyName: berth-plan-totals, validationActions: [Deny]}
----
-# What has a misspelt price would be free.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: berth-plan-prices}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [plans, accounts]}
-  variables:
-    - name: unknown
-      expression: |-
-        dyn(object.spec).?overrides.orValue(dyn(object.spec)).?prices.?perHour.orValue({}).filter(key,
-          !key.matches('^(cpu|memory|disk|storage|pods|resourceclaims|hugepages-[0-9]+([KMGT]i|[kMGT])?)$') &&
-          !key.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?)$'))
-  validations:
-    - expression: size(variables.unknown) == 0
-      messageExpression: >-
-        'perHour cannot price ' + string(variables.unknown[0]) +
-        ': use cpu, memory, disk, storage, pods, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*'
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: berth-plan-prices}
-spec: {policyName: berth-plan-prices, validationActions: [Deny]}
 ---
 # RBAC cannot grant a patch of finalizers alone, and some ConfigMaps are as good as cluster-admin.
 apiVersion: admissionregistration.k8s.io/v1

@@ -52,7 +52,7 @@ metadata:
   name: berth
   annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
-  # Updates and deletes are not listed, so they work while Berth is down.
+  # Updates and ordinary deletes are not listed, so they work while Berth is down.
   - name: account-pods.berth.mcp
     admissionReviewVersions: [v1]
     clientConfig:
@@ -89,7 +89,30 @@ webhooks:
             list != null && list.exists(c, c.?resources.?limits.orValue({}).exists(r, r.startsWith('berth.mcp/'))))
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
-  # Deleting, binding and labelling a claim do not come here, nor do the claims of pods' ephemeral volumes.
+  # A tenant's delete that would cut short a grace period that has begun, or outlast the pod's own.
+  - name: ending-pods.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /validate/ending-pods}
+    failurePolicy: Fail
+    sideEffects: None
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchExpressions:
+        - {key: berth.mcp/account, operator: Exists}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+    matchConditions:
+      - name: a-tenant-asks-for-an-unusual-grace-period # In one expression, so that the authorizer is rarely asked.
+        expression: |-
+          dyn(request.options).?gracePeriodSeconds.optMap(asked,
+            has(oldObject.metadata.deletionGracePeriodSeconds)
+              ? asked < oldObject.metadata.deletionGracePeriodSeconds
+              : asked > oldObject.spec.terminationGracePeriodSeconds).orValue(false) &&
+          !('system:nodes' in request.userInfo.groups) &&
+          !authorizer.group('').resource('pods').check('delete').allowed()
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods], scope: Namespaced}
+  # Deleting, binding and labelling a claim do not come here.
   - name: account-claims.berth.mcp
     admissionReviewVersions: [v1]
     clientConfig:
@@ -102,8 +125,6 @@ webhooks:
         - {key: berth.mcp/account, operator: Exists}
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
     matchConditions:
-      - name: is-not-made-for-a-pod
-        expression: request.userInfo.username != 'system:serviceaccount:kube-system:ephemeral-volume-controller'
       - name: changes-the-size-or-the-owning-pod
         expression: |-
           oldObject == null || object.spec.?resources != oldObject.spec.?resources ||

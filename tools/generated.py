@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from tools import chart, commands, relocation, values_schema
+from tools import chart, commands, plan_names, relocation, values_schema
 from tools.sources import ROOT
 
 __all__ = ["ROOT", "generated_files", "stale_files"]
@@ -14,6 +14,7 @@ TEMPLATES = CHART / "templates" / "generated"
 
 def generated_files() -> dict[Path, str]:
     return {
+        ROOT / "manifests" / "plan-names.yaml": plan_names.render(),
         **{TEMPLATES / name: text for name, text in chart.templates().items()},
         CHART / "values.schema.json": values_schema.render(),
         ROOT / "docs" / "commands.md": commands.render(),

@@ -18,6 +18,7 @@ from webhook.admission.advice import WorkloadAdvice
 from webhook.admission.app import admission_app
 from webhook.admission.certificates import CertificateManager
 from webhook.admission.claims import ClaimAdmission
+from webhook.admission.deletions import DeletionAdmission
 from webhook.admission.limits import LimitAdmission
 from webhook.admission.mutation import PodMutation
 from webhook.admission.pods import PodAdmission
@@ -172,6 +173,7 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
                 PodMutation(policies, pods, settings),
                 pods,
                 ClaimAdmission(policies, ledger, recorder, settings),
+                DeletionAdmission(policies, settings),
                 AccountAdmission(client, ledger),
                 resource_sets,
                 LimitAdmission(policies, usage, nodes, resource_sets.published, settings),

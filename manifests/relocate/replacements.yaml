@@ -79,6 +79,10 @@ replacements:
   - select: {kind: ValidatingWebhookConfiguration, name: berth}
     fieldPaths: ['webhooks.[name=other-pods.berth.mcp].namespaceSelector.matchExpressions.1.values.1']
   - select: {kind: ValidatingWebhookConfiguration, name: berth}
+    fieldPaths: ['webhooks.[name=ending-pods.berth.mcp].clientConfig.service.namespace']
+  - select: {kind: ValidatingWebhookConfiguration, name: berth}
+    fieldPaths: ['webhooks.[name=ending-pods.berth.mcp].namespaceSelector.matchExpressions.1.values.1']
+  - select: {kind: ValidatingWebhookConfiguration, name: berth}
     fieldPaths: ['webhooks.[name=account-claims.berth.mcp].clientConfig.service.namespace']
   - select: {kind: ValidatingWebhookConfiguration, name: berth}
     fieldPaths: ['webhooks.[name=account-claims.berth.mcp].namespaceSelector.matchExpressions.1.values.1']

@@ -48,6 +48,9 @@ def test_totals_equal_those_of_a_resource_quota(cluster):
     @given(strategies.pod_specs())
     def check(spec):
         spec |= {"runtimeClassName": runtime["metadata"]["name"]} if len(made) % 3 == 0 else {}
+        if spec.get("resources") == {"requests": {"cpu": "1"}}:
+            # A request above the limits is charged in their place. A default limit rises to the request.
+            spec["containers"][0]["resources"]["limits"].pop("cpu", None)
         if (reply := cluster.post(pod(tenant.namespace, **spec, **PARKED))).ok:
             made.append(reply.body["spec"])
             if len(made) % 10 == 0:  # Status is written a few times a second, and the sums accumulate.
@@ -125,6 +128,17 @@ def test_pod_level_limits_are_charged_and_get_no_default(cluster, pod_level):
     becomes(lambda: cluster.used_cpu(tenant), "1500m")
     assert "CPU limit (2100m) exceeds per-container max (2000m)" in attempt("2100m").refusal()
     assert "has no cpu limit" in attempt("0").refusal()
+
+
+def test_a_pod_level_request_above_the_containers_limits_is_charged(cluster, pod_level):
+    tenant = cluster.tenant("free")
+
+    def attempt(cpu):
+        return cluster.post(pod(tenant.namespace, small(), resources={"requests": {"cpu": cpu}}, **PARKED))
+
+    assert "Available: 500m, Requested: 95000m" in attempt("95").refusal()
+    assert attempt("400m").ok
+    becomes(lambda: cluster.used_cpu(tenant), "400m")
 
 
 def test_a_resize_up_is_judged_and_charged(cluster, resizable):

@@ -33,7 +33,7 @@ def test_a_server_and_a_sidecar_without_limits_fit_free_whenever_the_sidecar_is_
         later = cluster.create(pod(namespace, container("app"), **PARKED))
 
     assert sizes(together) == sizes(later) == expected
-    assert sizes(later, "requests") == {"app": ("40m", "38Mi", "460Mi"), "mesh": ("10m", "12Mi", "51Mi")}
+    assert sizes(later, "requests") == {"app": ("40m", "384Mi", "460Mi"), "mesh": ("10m", "128Mi", "51Mi")}
 
 
 def test_a_small_server_leaves_disk_for_a_second_pod(cluster):

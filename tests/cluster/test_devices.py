@@ -80,6 +80,16 @@ def test_dra_claims_are_counted(cluster):
     assert "exceeded quota" in cluster.post(by_class).refusal()
 
 
+def test_a_plan_that_caps_a_gpu_refuses_a_device_class_that_it_cannot_count_as_one(cluster):
+    own = "deviceclass.resource.kubernetes.io/gpu.nvidia.com"
+
+    assert (
+        "names no extended resource" in cluster.post(wanting(cluster.capped(**{GPU: 2}), {own: 8})).refusal()
+    )
+    assert cluster.post(wanting(cluster.capped(**{GPU: 2, own: 8}), {own: 8})).ok
+    assert cluster.post(wanting(cluster.capped(), {own: 8})).ok
+
+
 def test_free_has_room_for_ten_pods_however_small(cluster):
     tenant = cluster.tenant("free")
 

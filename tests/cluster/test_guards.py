@@ -51,6 +51,9 @@ def test_a_wildcard_role_cannot_bind_a_pod_or_forge_its_status(cluster):
     assert "only a scheduler may bind" in user.post(binding).refusal()
     for forged in ({"phase": "Succeeded"}, {"podIP": "127.0.0.1"}):
         assert "only a kubelet" in user.patch(waiting, {"status": forged}, "status").refusal()
+    if cluster.minor >= 35:
+        forged = {"status": {"allocatedResources": {"cpu": "95"}}}
+        assert "only a kubelet" in user.patch(waiting, forged, "status").refusal()
     gate = {"status": {"conditions": [{"type": "example.com/ready", "status": "True"}]}}
     assert user.patch(waiting, gate, "status", style="strategic-merge").ok
 

@@ -75,6 +75,22 @@ def within_one_month():
     eventually(lambda: this_month().end - time.time() > LONGEST_TEST_SECONDS, LONGEST_TEST_SECONDS + 30)
 
 
+def test_claims_can_be_priced_by_number_and_an_ephemeral_one_is_billed_as_disk_alone(cluster):
+    prices = {"currency": "USD", "perHour": {"persistentvolumeclaims": "3600"}}
+    tenant = cluster.tenant("enterprise", overrides={"prices": prices})
+    volumes = [objects.ephemeral_volume("tmp", "1Gi")]
+    made = cluster.running(cluster.create(objects.pod(tenant.namespace, objects.small(), volumes=volumes)))
+
+    bill = bill_through(cluster, tenant, bound_at(made) + 5)
+
+    quantities = {line["resource"]: Decimal(line["quantity"]) for line in bill["lines"]}
+    assert amount(bill, "persistentvolumeclaims") >= seconds(bill["through"]) - bound_at(made)
+    # Its volume is made a moment before the pod is bound, and is storage until then.
+    before_the_pod = bound_at(made) - seconds(made["metadata"]["creationTimestamp"]) + 2
+    assert quantities.get("storage", 0) * 3600 < before_the_pod + 1
+    assert quantities["disk"] * 3600 >= 5
+
+
 def test_the_bill_is_right_although_the_controller_is_killed(sandbox, cluster):
     tenant = cluster.tenant("enterprise", overrides={"prices": PRICES})
     expired = cluster.own(statement(unique("old"), this_month().plus(-14), []))

@@ -81,7 +81,7 @@ def test_containers_without_limits_get_the_defaults(cluster):
     proxy, server = (each["resources"] for each in spec["containers"])
     assert server == {
         "limits": {"cpu": "500m", "memory": "512Mi", "ephemeral-storage": "5Gi"},
-        "requests": {"cpu": "50m", "memory": "51Mi", "ephemeral-storage": "512Mi"},
+        "requests": {"cpu": "50m", "memory": "512Mi", "ephemeral-storage": "512Mi"},
     }
     assert proxy["limits"] == {"cpu": "100m", "memory": "1Gi", "ephemeral-storage": "512Mi"}
     assert spec["initContainers"][0]["resources"]["limits"] == proxy["limits"] | {"memory": "128Mi"}
@@ -201,6 +201,16 @@ def test_a_missing_plan_or_an_impossible_account_name_is_named(cluster):
         ({"total": {"*.com/gpu": 0}}, "total cannot cap *.com/gpu"),
         ({"total": {"nvidia.com/mig-*": 0}}, "total cannot cap nvidia.com/mig-*"),
         ({"total": {"hugepages": 0}}, "total cannot cap hugepages"),
+        ({"total": {"requests.nvidia.com/gpu": 1}}, "cap requests.nvidia.com/gpu: write nvidia.com/gpu"),
+        ({"total": {"count/pods": 1}}, "cap count/pods: write pods"),
+        ({"total": {"limits.ephemeral-storage": 1}}, ": write disk"),
+        ({"total": {"count/jobs.batch": 1}}, "A ResourceQuota can cap other things"),
+        ({"total": {"fast.storageclass.storage.k8s.io/requests.storage": 1}}, "A ResourceQuota can"),
+        ({"total": {"gpu.deviceclass.resource.k8s.io/devices": 1}}, "A ResourceQuota can"),
+        ({"prices": {"currency": "USD", "perHour": {"count/pods": 1}}}, "price count/pods: write pods"),
+        ({"requestShare": {"memory": "1.5"}}, "spec.requestShare.memory"),
+        ({"requestShare": {"memory": 2}}, "spec.requestShare.memory"),
+        ({"maxGraceSeconds": 0}, "spec.maxGraceSeconds"),
         ({"total": {"cpu": "1 core"}}, "spec.total.cpu"),
         ({"total": {"cpu": "1e999999999"}}, "spec.total.cpu"),
         ({"total": {"cpu": -1}}, "spec.total.cpu"),

@@ -132,25 +132,26 @@ def test_a_stateful_sets_claims_are_held_to_the_plan(cluster):
     becomes(lambda: len(cluster.list("PersistentVolumeClaim", tenant.namespace)), 1)
 
 
-def test_an_ephemeral_claim_counts_once_as_disk_and_as_storage_when_it_outlives_its_pod(cluster):
-    tenant = cluster.capped(storage="1Gi")
+def test_an_ephemeral_claim_has_its_room_in_storage_before_it_outlives_its_pod(cluster):
+    tenant = cluster.capped(storage="3Gi")
     cluster.create(claim(tenant.namespace, "1Gi"))
+    another = pod(tenant.namespace, small(), volumes=[ephemeral_volume("tmp", "1Gi")])
 
     made, its_claim = with_ephemeral_claim(cluster, tenant, "2Gi")
 
-    becomes(lambda: (cluster.used(tenant).get("disk"), storage(cluster, tenant)), ("2049Mi", "1Gi"))
+    becomes(lambda: (cluster.used(tenant).get("disk"), storage(cluster, tenant)), ("2049Mi", "3Gi"))
+    assert "Insufficient storage quota. Available: 0" in cluster.dry_run(another).refusal()
     assert (
         "Insufficient storage" in cluster.patch(its_claim, {"metadata": {"ownerReferences": None}}).refusal()
     )
     cluster.patch(made, {"status": {"phase": "Succeeded"}}, "status").must()
-    becomes(lambda: storage(cluster, tenant), "3Gi")
-    another = pod(tenant.namespace, small(), volumes=[ephemeral_volume("tmp", "1Gi")])
-    assert "claims take 3Gi of its 1Gi of storage" in cluster.dry_run(another).refusal()
+    becomes(lambda: (cluster.used(tenant).get("disk"), storage(cluster, tenant)), ("0", "3Gi"))
+    assert "Insufficient storage quota. Available: 0" in cluster.dry_run(another).refusal()
     assert cluster.dry_run(pod(tenant.namespace, small())).ok
 
 
 def test_a_tenant_cannot_pass_its_own_claim_off_as_ephemeral(cluster):
-    tenant = cluster.capped(storage="1Gi")
+    tenant = cluster.capped(storage="2Gi")
     own = cluster.create(claim(tenant.namespace, "1Gi", name="server-tmp"))
     volumes = [ephemeral_volume("tmp", "1Gi")]
     made = cluster.create(pod(tenant.namespace, small(), name="server", volumes=volumes, **PARKED))

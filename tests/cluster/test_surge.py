@@ -5,7 +5,7 @@ import pytest
 from tests.harness import objects
 from tests.harness.load import at_once, codes, is_charged, peak, pod_writer
 from tests.harness.objects import PARKED, manifest, pod, small, unique, workload
-from tests.harness.waiting import becomes, eventually
+from tests.harness.waiting import becomes, eventually, stays
 
 SLOW_TO_STOP = {"sandbox.berth.mcp/deletion-delay": "600"}
 
@@ -157,6 +157,17 @@ def test_a_replacement_that_outstays_its_time_is_deleted_whatever_its_tenant_doe
     assert "gets no more surge" in cluster.dry_run(forged(tenant.namespace, "v2")).refusal()
     assert cluster.dry_run(forged(tenant.namespace, "v3")).ok
     assert "deletionTimestamp" not in cluster.reread(old)["metadata"]
+
+
+def test_a_replacement_whose_grace_period_has_begun_stays_charged(cluster, sandbox):
+    tenant, _ = full(cluster, seconds=1)
+    with sandbox.frozen("controller"):
+        extra = cluster.running(admitted(cluster, forged(tenant.namespace, "v2", annotations=SLOW_TO_STOP)))
+        cluster.delete(extra, gracePeriodSeconds=3600).must()
+
+    eventually(lambda: "gets no more surge" in cluster.dry_run(forged(tenant.namespace, "v2")).message)
+
+    stays(lambda: cluster.reread(extra)["metadata"]["deletionGracePeriodSeconds"], 3600)
 
 
 def test_a_replacement_that_has_come_to_fit_is_kept(cluster, sandbox):

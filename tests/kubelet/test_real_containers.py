@@ -137,6 +137,23 @@ def test_a_resize_reaches_the_cgroup_and_frees_room_once_it_has(cluster, resizab
     assert execute(cluster, server, "cat", "/sys/fs/cgroup/cpu.max").must().split() == ["20000", "100000"]
 
 
+def test_a_pod_in_its_grace_period_keeps_running_and_stays_charged(cluster):
+    tenant = cluster.capped(pods=1)
+    user = cluster.user(tenant.namespace, roles=["edit"])
+    deaf = shell("trap 'touch /tmp/told' TERM; until [ -e /tmp/done ]; do sleep 1; done")
+    made = until_phase(cluster, user.create(pod(tenant.namespace, deaf)), "Running")
+    user.delete(made, gracePeriodSeconds=3600).must()
+    eventually(lambda: execute(cluster, made, "test", "-e", "/tmp/told").code == 0, PATIENCE, pause=1)
+
+    for seconds in (1, 0):
+        assert "cannot be shortened" in user.delete(made, gracePeriodSeconds=seconds).refusal()
+
+    assert "Insufficient pod quota" in user.post(pod(tenant.namespace, small(), **PARKED)).refusal()
+    execute(cluster, made, "touch", "/tmp/done")
+    becomes(lambda: cluster.reread(made), None, PATIENCE)
+    user.create(pod(tenant.namespace, small(), **PARKED))
+
+
 def test_a_pod_that_is_killed_for_its_memory_gives_back_its_room(cluster):
     tenant = cluster.capped(pods=1)
     hungry = shell("exec tail /dev/zero", cpu="250m", memory="32Mi")

@@ -41,7 +41,15 @@ def scratch(size, medium=""):
 MOUNTING = container("writer", volumeMounts=[{"name": "scratch"}])
 DISK = "ephemeral-storage"
 CASES = {
-    "a lone container": (pod(), "memory", {}, ["51Mi/512Mi"]),
+    "a lone container": (pod(), "memory", {}, ["512Mi/512Mi"]),
+    "a plan's share": (pod(), "memory", {"overrides": {"requestShare": {"memory": 0.25}}}, ["128Mi/512Mi"]),
+    "no share": (pod(), "cpu", {"overrides": {"requestShare": {"cpu": 0}}}, ["1m/500m"]),
+    "all of an uneven limit": (
+        pod(),
+        "memory",
+        {"overrides": {"defaults": {"memory": "500M"}}},
+        ["500M/500M"],
+    ),
     "an init container runs before it": (
         pod(initContainers=[container("i")]),
         "cpu",
@@ -67,7 +75,7 @@ CASES = {
         ["5m/50m", "450m/450m", "45m/450m"],
     ),
     "nothing would fit": (pod(container(cpu="1"), container("b")), "cpu", {}, ["1/1", "10m/100m"]),
-    "overhead": (pod(overhead={"memory": "100M"}), "memory", {}, ["41Mi/416Mi"]),
+    "overhead": (pod(overhead={"memory": "100M"}), "memory", {}, ["416Mi/416Mi"]),
     "an ephemeral claim": (pod(volumes=[objects.ephemeral_volume("v", "3Gi")]), DISK, {}, ["204Mi/2Gi"]),
     "the plan's maximum": (pod(), "cpu", {"overrides": {"perContainer": {"cpu": "200m"}}}, ["20m/200m"]),
     "the share of the stated limits": (pod(container(cpu="200m", memory="128Mi")), DISK, {}, ["204Mi/2Gi"]),
@@ -87,7 +95,7 @@ CASES = {
         pod(container(), MOUNTING, volumes=scratch("896Mi", "Memory")),
         "memory",
         {"plan": "pro"},
-        ["51Mi/512Mi", "102Mi/1Gi"],
+        ["512Mi/512Mi", "1Gi/1Gi"],
     ),
     "a pod-level request": (pod(resources={"requests": {"cpu": "1"}}), "cpu", {"plan": "pro"}, ["100m/1"]),
     "a small pod-level request": (pod(resources={"requests": {"cpu": "20m"}}), "cpu", {}, ["20m/500m"]),

@@ -41,11 +41,32 @@ def test_a_job_is_a_cron_jobs_only_if_its_number_is_a_recent_minute(job, workloa
 
 @pytest.mark.parametrize(("spec", "status", "charged"), [("1", "3", "3"), ("3", "1", "3"), ("1", None, "1")])
 def test_a_pod_level_resize_is_charged_its_larger_side(spec, status, charged):
-    reported = status and {"resources": {"limits": {"cpu": status, "memory": "9Gi"}}}
+    reported = status and {"resources": {"limits": {"cpu": status, "ephemeral-storage": "9Gi"}}}
 
     result = charge(pod(container(memory="1Gi"), resources={"limits": {"cpu": spec}}, status=reported))
 
     assert result == amounts(cpu=charged, memory="1Gi", pods=1)
+
+
+@pytest.mark.parametrize(
+    ("level", "status", "charged"),
+    [
+        ({"requests": {"cpu": "95"}}, {}, "95050m"),
+        ({"requests": {"cpu": "20m"}}, {}, "150m"),
+        ({"requests": {"cpu": "1"}}, {"allocatedResources": {"cpu": "2050m"}}, "2050m"),
+        ({"requests": {"cpu": "1"}}, {"resources": {"requests": {"cpu": "3050m"}}}, "3050m"),
+        ({"limits": {"cpu": "1"}}, {"resources": {"limits": {"cpu": "1050m"}}}, "1050m"),
+        ({}, {"containerStatuses": [{"name": "main", "allocatedResources": {"cpu": "2"}}]}, "2050m"),
+    ],
+)
+def test_a_pod_is_charged_what_its_node_keeps_for_it_and_its_overhead_once(level, status, charged):
+    made = pod(container(cpu="100m"), resources=level, overhead={"cpu": "50m"}, status=status)
+
+    assert charge(made) == amounts(cpu=charged, pods=1)
+
+
+def test_a_request_without_a_limit_is_charged():
+    assert charge(pod(container(requests={"cpu": "3"}))) == amounts(cpu=3, pods=1)
 
 
 def test_devices_are_charged_by_kubernetes_formula():

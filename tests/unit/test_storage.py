@@ -10,7 +10,7 @@ from webhook.model.core import VolumeClaim
 from webhook.model.pod import Pod
 from webhook.policy.pod_policy import PodPolicy, Reason, Tenant
 from webhook.policy.quota.refusal import claim_refusal_message
-from webhook.policy.quota.storage import check_claim, check_leftovers, claimed, storage_charge
+from webhook.policy.quota.storage import check_claim, claimed, storage_charge
 
 PLAN = PlanSpec.model_validate({"total": {"storage": "10"}})
 WHOLE = amounts(storage=4, persistentvolumeclaims=1)
@@ -61,8 +61,3 @@ def test_an_absurd_claim_and_one_that_takes_a_pod_as_its_owner_are_refused():
     assert not list(check_claim(claim("5"), claim("4")))
     message = claim_refusal_message(violations, PodPolicy(Tenant("acme", AccountSpec(), PLAN)))
     assert message.endswith("on plan 'free'. For more, run: berth explain account/acme")
-
-
-def test_an_account_that_is_over_in_storage_gets_no_more_ephemeral_claims():
-    assert [each.resource for each in check_leftovers(server(), PLAN, {"storage": 10_001})] == ["storage"]
-    assert not list(check_leftovers(server(), PLAN, {"storage": 10_000}))

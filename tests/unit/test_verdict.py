@@ -57,7 +57,9 @@ def test_disk_includes_ephemeral_claims_and_counted_resources_are_charged():
         volumes=[objects.ephemeral_volume("v", "2Gi"), {"name": "w", "emptyDir": {}}],
     )
 
-    assert charge(made) == amounts(disk="3Gi", pods=1, persistentvolumeclaims=1, **{"berth.mcp/seat": 2})
+    assert charge(made) == amounts(
+        disk="3Gi", storage="2Gi", pods=1, persistentvolumeclaims=1, **{"berth.mcp/seat": 2}
+    )
     assert demand(made) == {"berth.mcp/seat": 2000}
 
 

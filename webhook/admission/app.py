@@ -7,6 +7,7 @@ from aiohttp import web
 from webhook.admission.accounts import AccountAdmission
 from webhook.admission.advice import WorkloadAdvice
 from webhook.admission.claims import ClaimAdmission
+from webhook.admission.deletions import DeletionAdmission
 from webhook.admission.limits import LimitAdmission
 from webhook.admission.mutation import PodMutation
 from webhook.admission.pods import PodAdmission
@@ -27,6 +28,7 @@ def admission_app(
     mutation: PodMutation,
     pods: PodAdmission,
     claims: ClaimAdmission,
+    deletions: DeletionAdmission,
     accounts: AccountAdmission,
     resource_sets: ResourceSetAdmission,
     limits: LimitAdmission,
@@ -38,6 +40,7 @@ def admission_app(
         for verb, decide in (("mutate", mutation.mutate), ("validate", pods.validate))
         for group in ("account", "other")
     }
+    handlers["validate/ending-pods"] = endpoint(Pod | None, ["Pod"], deletions.validate)  # type: ignore[arg-type]
     handlers["validate/account-claims"] = endpoint(VolumeClaim, ["PersistentVolumeClaim"], claims.validate)
     handlers["validate/resource-sets"] = endpoint(
         ResourceSet, ["ResourceSet"], resource_sets.validate, advisory=True

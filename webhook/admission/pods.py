@@ -26,7 +26,6 @@ from webhook.policy.charge import charge, demand
 from webhook.policy.pod_policy import PodPolicy, Reason
 from webhook.policy.quota import caps
 from webhook.policy.quota.resource_quota import check_resource_quotas
-from webhook.policy.quota.storage import check_leftovers
 from webhook.policy.quota.surge import has_surge, newcomer_of
 from webhook.policy.quota.verdict import Verdict, judge_create, judge_resize, refusal_message
 from webhook.policy.scheduling.dead_ends import Offers, unservable
@@ -148,10 +147,6 @@ class PodAdmission:
             if lineage and may_replace
             else None,
         )
-        if not old and (
-            leftovers := list(check_leftovers(verdict.pod, allowance, self._ledger.usage.used(tenant.name)))
-        ):
-            verdict = replace(verdict, violations=(*verdict.violations, *leftovers))
         if verdict.violations:
             outcome = self._ledger.estimate(wanted)  # So that the refusal lists everything.
         else:

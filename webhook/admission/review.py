@@ -17,7 +17,7 @@ from yarl import URL
 
 from webhook.cluster.errors import ApiError
 from webhook.ledger.driver import Busy
-from webhook.model.base import Model, Object, describe_errors
+from webhook.model.base import Model, Object, at, describe_errors
 from webhook.model.wire import parse_json
 from webhook.policy.pod_policy import Violation
 from webhook.policy.quota.refusal import MAX_VIOLATIONS
@@ -25,7 +25,7 @@ from webhook.runtime.http import json_response, parse_body, read_body
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T", bound=Object)
+T = TypeVar("T", bound=Object | None)
 
 # A review holds up to two objects of 3 MiB, and their managedFields.
 MAX_BODY_BYTES = 8 << 20
@@ -54,6 +54,7 @@ class Request(Header, Generic[T]):
     user_info: UserInfo = UserInfo()
     object: T
     old_object: T | None = None
+    grace_seconds: int | None = at("options", "gracePeriodSeconds")
 
 
 R = TypeVar("R", bound=Header)

@@ -65,7 +65,7 @@ def _typed(value: Any, expected: Any, path: tuple[str, ...]) -> Any:
     if not (_is_section(expected) or get_origin(expected) is dict):
         text = as_text(value) if isinstance(value, Decimal) else str(value)
         try:
-            if path[-1] in _IN_BYTES and path[0] != "prices":
+            if path[-1] in _IN_BYTES and path[0] not in ("prices", "requestShare"):
                 check_bytes(parse_size(text))
             return int(text) if expected is int else text
         except ValueError as error:

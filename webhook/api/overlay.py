@@ -11,6 +11,7 @@ from webhook.cluster.listing import Listing
 from webhook.model.base import Key, Metadata, Object
 from webhook.model.bounds import Bounds, quota_bounds, tightest
 from webhook.model.core import Namespace, VolumeClaim
+from webhook.model.devices import DeviceClasses, extended_names
 from webhook.model.names import ACCOUNT_LABEL, SYSTEM_NAMESPACE
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import TEMPLATE_SELECTOR, Form
@@ -159,3 +160,15 @@ class Overlay:
         ranges = await self.within(kinds.LIMIT_RANGES, namespace)
         quotas = await self.within(kinds.RESOURCE_QUOTAS, namespace)
         return tightest([*(limit_range.bounds for limit_range in ranges), *map(quota_bounds, quotas)])
+
+    async def device_classes(self) -> DeviceClasses | None:
+        if kinds.DEVICE_CLASSES not in self._visible:
+            try:
+                found = await unless_forbidden(self.every(kinds.DEVICE_CLASSES))
+            except ApiError as error:
+                if not error.is_missing:
+                    raise
+                found = []  # Before Kubernetes 1.34.
+            self._visible[kinds.DEVICE_CLASSES] = found
+        classes = self._visible[kinds.DEVICE_CLASSES]
+        return None if classes is None else extended_names(classes)

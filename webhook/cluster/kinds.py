@@ -20,6 +20,7 @@ from webhook.model.core import (
     VolumeClaim,
     WebhookConfiguration,
 )
+from webhook.model.devices import DeviceClass
 from webhook.model.names import API_VERSION
 from webhook.model.pod import Pod
 from webhook.model.reported_pod import ReportedPod
@@ -76,6 +77,7 @@ LIMIT_RANGES = Kind("v1", "LimitRange", "limitranges", LimitRange)
 RESOURCE_QUOTAS = Kind("v1", "ResourceQuota", "resourcequotas", ResourceQuota)
 EVENTS = Kind("v1", "Event", "events", ClusterEvent)
 PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", PriorityClass)
+DEVICE_CLASSES = Kind("resource.k8s.io/v1", "DeviceClass", "deviceclasses", DeviceClass)
 DISRUPTION_BUDGETS = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", DisruptionBudget)
 AUTOSCALERS = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", Autoscaler)
 WORKLOADS = {

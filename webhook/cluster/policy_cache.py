@@ -8,6 +8,7 @@ from webhook.cluster.bounds import NamespaceBounds
 from webhook.cluster.budgeted import TENANT_BYTES, BudgetedCache
 from webhook.cluster.cache import Cache, whole
 from webhook.cluster.client import Client
+from webhook.cluster.device_classes import DeviceClassCache
 from webhook.cluster.kinds import Kind
 from webhook.cluster.quotas import NamespaceQuotas
 from webhook.cluster.refreshable import RefreshableCache
@@ -16,6 +17,7 @@ from webhook.model.account import Account
 from webhook.model.base import Key, Object
 from webhook.model.bounds import Bounds
 from webhook.model.core import Namespace
+from webhook.model.devices import DeviceClasses
 from webhook.model.names import ENFORCEMENT_CONFIG_MAP, SHARED_NAMESPACES
 from webhook.model.resource_limit import TEMPLATE_SELECTOR, Form
 from webhook.runtime.recent import Recent
@@ -57,6 +59,7 @@ class PolicyCache:
             namespace=client.system_namespace,
             fieldSelector=f"metadata.name={ENFORCEMENT_CONFIG_MAP}",
         )
+        self.classes = DeviceClassCache(client)
         self.system_namespace = client.system_namespace
         self.quotas = NamespaceQuotas(client)
         self._bounds = NamespaceBounds(client, self.quotas.cache)
@@ -84,7 +87,7 @@ class PolicyCache:
 
     @property
     def caches(self) -> list[Cache[Any, Any]]:
-        return [self.namespaces, self.accounts, self.plans, *self.namespaced_caches]
+        return [self.namespaces, self.accounts, self.plans, self.classes, *self.namespaced_caches]
 
     @property
     def namespaced_caches(self) -> list[Cache[Any, Any]]:
@@ -93,6 +96,9 @@ class PolicyCache:
 
     async def bounds(self, namespace: str) -> Bounds:
         return await self._bounds.of(namespace)
+
+    async def device_classes(self) -> DeviceClasses:
+        return self.classes.names
 
     def cached(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
         for cache in self._caches.get(kind, ()):
@@ -174,3 +180,6 @@ class _Live:
     async def bounds(self, namespace: str) -> Bounds:
         """Berth refuses nothing on these, so the cached ones do."""
         return await self._policies.bounds(namespace)
+
+    async def device_classes(self) -> DeviceClasses:
+        return self._policies.classes.names

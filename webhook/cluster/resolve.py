@@ -126,8 +126,11 @@ async def _with_limit(
 
 async def resolve_pod(source: Source, pod: Pod, namespace: str, settings: Settings) -> PodPolicy:
     policy = await resolve_namespace(source, namespace, settings)
-    if policy.allowance:
-        policy = replace(policy, bounds=await source.bounds(namespace))
+    if policy.tenant and policy.allowance:
+        classes, tenant = await source.device_classes(), policy.tenant
+        if classes:
+            tenant = replace(tenant, allowance=policy.allowance.with_classes(classes))
+        policy = replace(policy, tenant=tenant, device_classes=classes, bounds=await source.bounds(namespace))
     if name := class_to_check(pod, policy.allowance):
         # A tenant that runs `berth check` may have no right to read it.
         found = await unless_forbidden(source.get(kinds.PRIORITY_CLASSES, name))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from typing import NoReturn
 
@@ -61,7 +62,7 @@ class SurgeDeadlines:
         return self._replacements.settled(account, record, is_young).but(barred=barred)
 
     def _overdue(self, account: str, record: SurgeRecord) -> list[Pair]:
-        """Its tenant may have deleted a replacement already, but with a grace period of days."""
+        """The pairs whose replacement is past its time, and is yet to be deleted or barred."""
         now = time.time()
         late = [pair for pair in record.pairs if pair.deadline <= now]
         counted = self._replacements.counted(account, late)
@@ -71,7 +72,7 @@ class SurgeDeadlines:
             if surge.due_at(pair, counted) <= now
             and (pod := self._usage.pods.items.get(pair.key))
             and pod.uid == pair.uid
-            and pod.grace_ends > now + GRACE_SECONDS + RETRY_SECONDS
+            and (pod.grace_ends == math.inf or pair.lineage not in record.barred)
         ]
 
     async def _tend(self, account: str) -> None:
@@ -115,7 +116,8 @@ class SurgeDeadlines:
 
     async def _delete(self, pair: Pair) -> None:
         pod = await self._client.get(kinds.PODS, pair.name, pair.key.namespace)
-        if pod is None:
+        # To shorten a grace period that has begun would end the pod's charge, and not the pod.
+        if pod is None or pod.metadata.deletion_timestamp:
             return
         grace = min(GRACE_SECONDS, pod.spec.termination_grace_period_seconds)
         await self._client.delete(

@@ -1,12 +1,12 @@
 """Plans and Accounts."""
 
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from webhook.model.base import Model, Object
-from webhook.model.devices import wildcard_for
+from webhook.model.devices import DeviceClasses, for_both_names, wildcard_for
 from webhook.model.labels import LabelSelector
 from webhook.model.names import (
     ALERTS_ANNOTATION,
@@ -16,11 +16,13 @@ from webhook.model.names import (
     MEMORY,
     OPENED_ANNOTATION,
 )
+from webhook.model.plan_names import is_plan_name
 from webhook.model.prices import Prices
-from webhook.model.quantity import Size
+from webhook.model.quantity import UNIT, Size
 from webhook.model.status import WithStatus
 
 MAX_WEIGHT = 1_000_000
+MAX_GRACE_SECONDS = 10**9
 
 M = TypeVar("M", bound=Model)
 
@@ -39,6 +41,12 @@ def _merged(base: M, overrides: M) -> M:
     return base.but(**changes)
 
 
+def _at_most_one(share: int) -> int:
+    if share > UNIT:
+        raise ValueError("a share must be from 0 to 1")
+    return share
+
+
 class Surge(Model):
     """Room for replacements, beyond the totals."""
 
@@ -51,6 +59,9 @@ class PlanSpec(Model):
     total: dict[str, Size] = {}
     defaults: dict[str, Size] = {}
     helper_defaults: dict[str, Size] = {}
+    request_share: dict[str, Annotated[Size, AfterValidator(_at_most_one)]] = {}
+    """The request that goes with a limit which Berth chose, in thousandths of that limit."""
+    max_grace_seconds: int = Field(default=3600, ge=1, le=MAX_GRACE_SECONDS)
     surge: Surge = Surge()
     max_priority: int | None = Field(default=None, ge=-(2**31), lt=2**31)
     weight: int | None = Field(default=None, ge=1, le=MAX_WEIGHT)
@@ -63,11 +74,23 @@ class PlanSpec(Model):
         """The most of `resource` that an account may hold, if there is a most."""
         return self.total.get(resource, self.total.get(wildcard_for(resource) or resource))
 
+    def uncounted(self) -> list[tuple[tuple[str, ...], str]]:
+        """The caps and prices of things that Berth never counts, each as its section's path and its key."""
+        sections = {("total",): self.total.keys(), ("prices", "perHour"): self.prices.per_hour.keys()}
+        return [(path, key) for path, keys in sections.items() for key in keys if not is_plan_name(key)]
+
+    def with_classes(self, classes: DeviceClasses) -> "PlanSpec":
+        """A copy in which both names of each DeviceClass have the same cap, and the same price."""
+        prices = self.prices.but(per_hour=for_both_names(self.prices.per_hour, classes))
+        return self.but(total=for_both_names(self.total, classes), prices=prices)
+
 
 _UNLESS_STATED = PlanSpec.model_validate(
     {
         "defaults": {CPU: "500m", MEMORY: "512Mi", DISK: "5Gi"},
         "helperDefaults": {CPU: "100m", MEMORY: "128Mi", DISK: "512Mi"},
+        # A node that runs out of memory kills pods, so memory is reserved in full.
+        "requestShare": {CPU: "0.1", MEMORY: "1", DISK: "0.1"},
     }
 )
 

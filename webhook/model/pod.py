@@ -24,12 +24,18 @@ class Named(Model):
     name: str = ""
 
 
+class Probe(Model):
+    termination_grace_period_seconds: int = 0
+
+
 class Container(Model):
     name: str = ""
     resources: Resources = Resources()
     ports: tuple[Named, ...] = ()
     volume_mounts: tuple[Named, ...] = ()
     restart_policy: str = ""
+    liveness_probe: Probe = Probe()
+    startup_probe: Probe = Probe()
 
     @property
     def is_sidecar(self) -> bool:
@@ -134,6 +140,7 @@ class Termination(Model):
 class ContainerStatus(Model):
     name: str = ""
     resources: Resources = Resources()
+    allocated_resources: dict[str, Quantity] = Field(default_factory=dict)
     terminated: Termination | None = at("state", "terminated")
     last_terminated: Termination | None = at("lastState", "terminated")
 
@@ -154,6 +161,7 @@ class PodStatus(Model):
     phase: str = ""
     nominated_node_name: str = ""
     resources: Resources = Resources()
+    allocated_resources: dict[str, Quantity] = Field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
     pod_ips: tuple[PodAddress, ...] = Field(default=(), alias="podIPs")
     container_statuses: tuple[ContainerStatus, ...] = ()
@@ -203,3 +211,10 @@ class Pod(Object):
 
     def with_spec(self, **changes: object) -> "Pod":
         return self.but(spec=self.spec.but(**changes))
+
+    def with_containers(self, change: Callable[[Container], Container]) -> "Pod":
+        """A copy with `change` applied to each container and init container."""
+        return self.with_spec(
+            containers=tuple(map(change, self.spec.containers)),
+            init_containers=tuple(map(change, self.spec.init_containers)),
+        )

@@ -82,10 +82,7 @@ def as_submitted(pod: Pod) -> Pod:
         resources = container.resources
         return container.but(resources=resources.but(requests=resources.limits | resources.requests))
 
-    pod = pod.with_spec(
-        containers=tuple(map(defaulted, pod.spec.containers)),
-        init_containers=tuple(map(defaulted, pod.spec.init_containers)),
-    )
+    pod = pod.with_containers(defaulted)
     spec, level = pod.spec, pod.spec.resources
     if not level.limits:
         return pod

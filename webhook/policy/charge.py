@@ -2,6 +2,7 @@
 
 import math
 
+from webhook.model.account import MAX_GRACE_SECONDS
 from webhook.model.devices import is_device, is_huge_pages
 from webhook.model.labels import is_label_name
 from webhook.model.names import (
@@ -13,12 +14,12 @@ from webhook.model.names import (
     PODS,
     RESOURCE_CLAIMS,
     RESOURCE_PREFIX,
+    STORAGE,
     VOLUME_CLAIMS,
 )
-from webhook.model.pod import Pod, Resources
+from webhook.model.pod import Container, ContainerStatus, Pod, PodStatus, Resources
 from webhook.model.quantity import UNIT, Amounts, largest, total
 
-MAX_GRACE_SECONDS = 10**9
 # Each name is kept in every server and stored with the pod's reservation. Real pods have two or three.
 MAX_DEVICE_NAMES = 32
 
@@ -51,30 +52,51 @@ def devices(pod: Pod) -> dict[str, int]:
     return total([asked, {name: value for name, value in spec.overhead.items() if is_device(name)}])
 
 
+def _reported(status: ContainerStatus | PodStatus) -> list[Amounts]:
+    return [status.resources.limits, status.resources.requests, status.allocated_resources]
+
+
+def _sizes(pod: Pod) -> dict[str, int]:
+    """The most that the pod may use or that its node keeps for it, before and after any resize."""
+    spec, status = pod.spec, pod.status
+    reported = {
+        container.name: _reported(container)
+        for container in status.container_statuses + status.init_container_statuses
+    }
+
+    def size_of(container: Container) -> Amounts:
+        resources = container.resources
+        return largest([resources.limits, resources.requests, *reported.get(container.name, ())])
+
+    sizes = spec.peak(size_of)
+    stated = largest([spec.resources.limits, spec.resources.requests])
+    pod_level = stated.keys() & POD_LEVEL_RESOURCES
+    for name in pod_level:
+        is_limited = spec.resources.limits.get(name)
+        sizes[name] = stated[name] if is_limited else max(stated[name], sizes.get(name, 0))
+    sizes = {name: value + spec.overhead.get(name, 0) for name, value in sizes.items()}
+    for name in pod_level:  # The pod's own status has the overhead in it already.
+        sizes[name] = max(sizes[name], *(amounts.get(name, 0) for amounts in _reported(status)))
+    return sizes
+
+
 def charge(pod: Pod) -> dict[str, int]:
-    """The pod's limits under a Plan's names. While a resize is under way, the larger side counts."""
+    """What the pod counts for, under a Plan's names."""
     if pod.is_finished:
         return {}
-    spec, status = pod.spec, pod.status
-    running = {
-        each.name: each.resources.limits
-        for each in status.container_statuses + status.init_container_statuses
-    }
-    limits = spec.peak(lambda each: largest([each.resources.limits, running.get(each.name, {})]))
-    for name in POD_LEVEL_RESOURCES:
-        if pod_level := spec.resources.limits.get(name):
-            limits[name] = max(pod_level, status.resources.limits.get(name, 0))
-    limits = {name: value + spec.overhead.get(name, 0) for name, value in limits.items()}
-    sizes = {
-        CPU: limits.get(CPU, 0),
-        MEMORY: limits.get(MEMORY, 0),
-        DISK: limits.get(EPHEMERAL_STORAGE, 0) + spec.ephemeral_claims_size,
+    spec, sizes = pod.spec, _sizes(pod)
+    amounts = {
+        CPU: sizes.get(CPU, 0),
+        MEMORY: sizes.get(MEMORY, 0),
+        DISK: sizes.get(EPHEMERAL_STORAGE, 0) + spec.ephemeral_claims_size,
+        # An ephemeral claim can outlive its pod, and nothing can refuse it then. So its room is taken now.
+        STORAGE: spec.ephemeral_claims_size,
         PODS: UNIT,
         RESOURCE_CLAIMS: len(spec.resource_claims) * UNIT,
         VOLUME_CLAIMS: sum(UNIT for volume in spec.volumes if volume.ephemeral),
     }
     # Only a pod that admission did not hold to a plan can have more names than this.
-    return total([sizes, dict(sorted(devices(pod).items())[:MAX_DEVICE_NAMES])])
+    return total([amounts, dict(sorted(devices(pod).items())[:MAX_DEVICE_NAMES])])
 
 
 def charged_until(pod: Pod) -> float:

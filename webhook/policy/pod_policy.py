@@ -7,6 +7,7 @@ from enum import StrEnum
 from webhook.model.account import AccountSpec, PlanSpec
 from webhook.model.bounds import NO_BOUNDS, Bounds
 from webhook.model.core import PriorityClass
+from webhook.model.devices import DeviceClasses
 from webhook.model.names import SCHEDULER
 from webhook.model.pod import ClaimSpec
 from webhook.model.resource_limit import ResourceLimit
@@ -20,6 +21,7 @@ class Reason(StrEnum):
     NOT_APPLIED = "not-applied"
     PER_CONTAINER = "per-container"
     PRIORITY = "priority"
+    GRACE = "grace"
     QUOTA = "quota"
     RESOURCE_QUOTA = "resource-quota"
     LIMIT_RANGE = "limit-range"
@@ -62,6 +64,8 @@ class PodPolicy:
     """The existing claims behind the volumes that the limit names."""
     bounds: Bounds = NO_BOUNDS
     """What the namespace itself allows. Defaults stay within it."""
+    device_classes: DeviceClasses | None = None
+    """None outside an account, and for a caller that may not list them."""
     priority_class: PriorityClass | None = None
     """The pod's class, where the verdict depends on it."""
     violations: tuple[Violation, ...] = ()

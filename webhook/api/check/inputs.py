@@ -18,9 +18,9 @@ from webhook.cluster.kinds import Kind
 from webhook.model.account import Account, Plan
 from webhook.model.base import Object, describe_errors
 from webhook.model.core import VolumeClaim
-from webhook.model.devices import is_device, is_wildcard
 from webhook.model.errors import BadInput
-from webhook.model.names import API_VERSION, PODS, RESOURCE_CLAIMS, SIZES, STORAGE, VOLUME_CLAIMS
+from webhook.model.names import API_VERSION, SIZES
+from webhook.model.plan_names import advice
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import Form, LimitConfigMap, Template
 from webhook.model.spelling import did_you_mean
@@ -33,12 +33,10 @@ _CLUSTER_WIDE: list[Kind[Any]] = [
     kinds.ACCOUNTS,
     kinds.RESOURCE_SETS,
     kinds.NODES,
+    kinds.DEVICE_CLASSES,
 ]
 _NAMESPACED: list[Kind[Any]] = [kinds.LIMIT_RANGES, kinds.RESOURCE_QUOTAS]
-_SIZE_KEYS = {
-    "total": (*SIZES, PODS, STORAGE, VOLUME_CLAIMS, RESOURCE_CLAIMS),
-    **dict.fromkeys(("perContainer", "defaults", "helperDefaults"), tuple(SIZES)),
-}
+_SIZE_SECTIONS = ("perContainer", "defaults", "helperDefaults", "requestShare")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # By the key of their parent.
 _WEIGHTY_KEYS = {
@@ -110,13 +108,13 @@ def _check_sizes(document: Document, item: Object) -> None:
         (["spec"], item.spec) if isinstance(item, Plan) else (["spec", "overrides"], item.spec.overrides)
     )
     sections = spec.to_json()
-    for section, known in _SIZE_KEYS.items():
-        for key in sections.get(section, ()):
-            if key not in known and not (section == "total" and (is_device(key) or is_wildcard(key))):
-                meant = hint(key, [*known, "DOMAIN/NAME"] if section == "total" else known)
-                raise BadInput(
-                    f"{document.place([*path, section, key])}: {section} cannot hold {key!r}; {meant}"
-                )
+    for section in _SIZE_SECTIONS:
+        for key in sorted(sections.get(section, {}).keys() - SIZES.keys()):
+            place = document.place([*path, section, key])
+            raise BadInput(f"{place}: {section} cannot hold {key!r}; {hint(key, SIZES)}")
+    for section_path, key in spec.uncounted():
+        place = document.place([*path, *section_path, key])
+        raise BadInput(f"{place}: {section_path[-1]} cannot hold {key!r}; {advice(key)}")
 
 
 def _add_config_map(document: Document, overlay: Overlay, namespace: str, inputs: Inputs) -> None:

@@ -83,6 +83,7 @@ class Observer:
         ]
         self._accounts: Store[Account, _Priced] = policies.accounts.also(_priced)
         self._plans: Store[Plan, _Priced] = policies.plans.also(_priced)
+        self._classes = policies.classes
         self._marks: deque[int] = deque(maxlen=MEMORY_SECONDS // FORGET_EVERY_SECONDS)
         policies.namespaces.also(membership).listen(self._on_namespace)
         self._pods = usage.pods
@@ -129,13 +130,18 @@ class Observer:
             return
         self.accounts[key.name] = Lifetime(account.created)
         plan = self._plans.get(account.plan) or account
-        terms = Terms(plan=account.plan, prices=plan.spec.merged(account.spec).prices)
+        spec = plan.spec.merged(account.spec).with_classes(self._classes.names)
+        terms = Terms(plan=account.plan, prices=spec.prices)
         self.recorder.saw_terms(key.name, terms, max(account.written, plan.written), _now())
 
     def _on_plan(self, key: Key, *_: object) -> None:
         for name, account in self._accounts.items.items():
             if account.plan == key.name:
                 self._on_account(name, account, account)
+
+    def _price_all(self, *_: object) -> None:
+        for key, account in self._accounts.items.items():
+            self._on_account(key, account, account)
 
     def _forget(self) -> None:
         """The past is counted in rounds, so that what came before a long outage is still there after it."""
@@ -154,8 +160,7 @@ class Observer:
 
     async def run(self) -> NoReturn:
         """Call it once the caches are full, since what two of them decide together is reported only then."""
-        for key, account in self._accounts.items.items():
-            self._on_account(key, None, account)
+        self._price_all()
         for key in self._volumes.items:
             self._on_volume(key)
         self._volumes.listen(self._on_volume)
@@ -163,6 +168,7 @@ class Observer:
         self._billed_pods.listen(self._on_billed_pod)
         self._accounts.listen(self._on_account)
         self._plans.listen(self._on_plan)
+        self._classes.listen(self._price_all)
         self.recorder.settle(_now(), was_blind=True)
         confirmed, lists = time.time(), self._lists()
         while True:

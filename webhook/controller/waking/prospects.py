@@ -16,7 +16,6 @@ from webhook.policy.quota.caps import shortfalls
 from webhook.policy.quota.forecast import with_claim_templates
 from webhook.policy.quota.limit_ranges import with_range_defaults
 from webhook.policy.quota.resource_quota import check_resource_quotas
-from webhook.policy.quota.storage import check_leftovers
 from webhook.policy.quota.surge import newcomer_of
 from webhook.policy.quota.verdict import judge_create
 from webhook.policy.waking import Prospect, is_rolling, missing_pods, next_claims, next_pod
@@ -51,10 +50,8 @@ class Prospects:
             lambda name: bool(self._usage.pods.get(name, namespace)),
             lambda name: bool(self._usage.claims.get(name, namespace)),
         )
-        if (
-            any(check_resource_quotas(pod, self._policies.quotas.cached(namespace)))
-            or any(check_leftovers(pod, allowance, used))
-            or shortfalls(allowance, before, total([before, claims]))
+        if any(check_resource_quotas(pod, self._policies.quotas.cached(namespace))) or shortfalls(
+            allowance, before, total([before, claims])
         ):
             return None
         needed = total([verdict.charge, claims])

@@ -19,7 +19,6 @@ from webhook.policy.injection.fitting import Choice, fit, pod_total, round_down,
 from webhook.policy.injection.server import server_name
 
 MEBIBYTE = 2**20 * UNIT
-LIMIT_TO_REQUEST = 10
 
 
 def _stated_share(container: Container, allowance: PlanSpec) -> Fraction | None:
@@ -124,7 +123,8 @@ class _Sizer:
     def _request_choice(self, limit: int) -> Choice:
         allowed = self.bounds.container
         least = max(allowed.least, round_up(_request_for(limit, allowed.ratio), self.step))
-        wanted = max(self.step, round_down(limit // LIMIT_TO_REQUEST, self.step))
+        share = self.allowance.request_share[self.size]
+        wanted = limit if share == UNIT else max(self.step, round_down(limit * share // UNIT, self.step))
         return Choice(min(least, limit), wanted, limit)
 
     def _choose_requests(self, limits: Mapping[str, int]) -> dict[str, int]:
@@ -169,10 +169,7 @@ def apply_defaults(pod: Pod, record: Record) -> Pod:
             requests[resource], limits[resource] = chosen.request, chosen.limit
         return container.but(resources=container.resources.but(requests=requests, limits=limits))
 
-    return pod.with_spec(
-        containers=tuple(map(defaulted, pod.spec.containers)),
-        init_containers=tuple(map(defaulted, pod.spec.init_containers)),
-    )
+    return pod.with_containers(defaulted)
 
 
 def warn_of_small_defaults(record: Record, allowance: PlanSpec) -> Iterator[str]:

@@ -67,7 +67,4 @@ def without_defaults(pod: Pod) -> Pod:
                     requests.pop(resource, None)
         return container.but(resources=container.resources.but(requests=requests, limits=limits))
 
-    return pod.with_spec(
-        containers=tuple(map(as_stated, pod.spec.containers)),
-        init_containers=tuple(map(as_stated, pod.spec.init_containers)),
-    )
+    return pod.with_containers(as_stated)

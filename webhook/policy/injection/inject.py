@@ -15,6 +15,7 @@ from webhook.policy.injection import sizing
 from webhook.policy.injection.authorship import blame_webhook, is_changed_after_berth, is_foreign_field
 from webhook.policy.injection.defaults import apply_defaults, choose_defaults, warn_of_small_defaults
 from webhook.policy.injection.defaults_record import Record, encode_record, without_defaults
+from webhook.policy.injection.device_names import with_extended_names
 from webhook.policy.injection.placement import place
 from webhook.policy.injection.reference import template_name
 from webhook.policy.injection.server import (
@@ -25,6 +26,7 @@ from webhook.policy.injection.server import (
 )
 from webhook.policy.injection.volumes import apply_volumes
 from webhook.policy.pod_policy import PodPolicy, Reason, Violation
+from webhook.policy.quota.grace import lower_grace
 
 # The API server rejects a pod with more.
 MAX_ANNOTATION_BYTES = 256 << 10
@@ -116,6 +118,11 @@ def impose(pod: Pod, policy: PodPolicy) -> Injection:
     """The part of an injection that a final pod is held to. It finds all the violations."""
     if not pod.spec.containers:
         return Injection(pod)  # The API server rejects it, in its own words.
+    warnings: list[str] = []
+    if policy.allowance:
+        pod, warnings = lower_grace(pod, policy.allowance.max_grace_seconds)
+    if policy.device_classes:
+        pod = with_extended_names(pod, policy.device_classes)
     limited = _apply_limit(pod, policy)
     routed = route(limited.pod, policy.scheduler_name)
     violations = (
@@ -124,7 +131,7 @@ def impose(pod: Pod, policy: PodPolicy) -> Injection:
         *limited.violations,
         *routed.violations,
     )
-    return Injection(routed.pod, violations, limited.warnings)
+    return Injection(routed.pod, violations, (*warnings, *limited.warnings))
 
 
 def inject(pod: Pod, policy: PodPolicy) -> Injection:

@@ -10,6 +10,7 @@ from webhook.model.base import Key, Object
 from webhook.model.charged import Charged, Claimed
 from webhook.model.core import Namespace, VolumeClaim
 from webhook.model.month import instant, read_instant
+from webhook.model.names import STORAGE
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts
 from webhook.policy.charge import charge, charged_until
@@ -82,10 +83,12 @@ def pod_holding(pod: Pod) -> Holding | None:
         ]
     )
     deadline = metadata.deletion_timestamp
+    amounts = charge(pod.but(status=status.but(phase="Running")))
+    amounts.pop(STORAGE, None)  # Its ephemeral claims are billed once, as disk.
     return Holding(
         uid=metadata.uid,
         namespace=sys.intern(metadata.namespace),
-        amounts=_shared(tuple(charge(pod.but(status=status.but(phase="Running"))).items())),
+        amounts=_shared(tuple(amounts.items())),
         since=max(since or 0, resized(pod)),
         until=min(ends, default=None),
         alive_at=instant(deadline) - (metadata.deletion_grace_period_seconds or 0) if deadline else 0,

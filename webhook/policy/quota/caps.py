@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from webhook.model.account import PlanSpec
-from webhook.model.devices import is_device, is_wildcard
+from webhook.model.devices import CLASS_PREFIX, is_device
 from webhook.model.formats import format_limit
-from webhook.model.names import CPU, DISK, MEMORY, PODS, RESOURCE_CLAIMS, SIZES, STORAGE
+from webhook.model.names import CPU, DISK, MEMORY, PODS, RESOURCE_CLAIMS, RESOURCE_PREFIX, SIZES, STORAGE
+from webhook.model.plan_names import is_counted
 from webhook.model.pod import Container, Pod
 from webhook.model.quantity import Amounts, excess, format_quantity
 from webhook.policy.charge import MAX_DEVICE_NAMES, devices
@@ -31,7 +32,7 @@ def room_for(allowance: PlanSpec | None, used: Amounts, each: Amounts, wanted: i
 
 def totals_of(allowance: PlanSpec, used: Amounts) -> list[str]:
     """The totals to show for an account: the usual ones, and any that it has a cap for or uses."""
-    return [name for name in dict.fromkeys([*TOTALS, *allowance.total, *used]) if not is_wildcard(name)]
+    return [name for name in dict.fromkeys([*TOTALS, *allowance.total, *used]) if is_counted(name)]
 
 
 def open_totals(allowance: PlanSpec, used: Amounts) -> list[str]:
@@ -81,6 +82,24 @@ def check_device_names(pod: Pod) -> Iterator[Violation]:
             f"The pod asks for {count} kinds of extended resources and huge pages, "
             f"but may ask for {MAX_DEVICE_NAMES}",
         )
+
+
+def check_device_classes(pod: Pod, allowance: PlanSpec) -> Iterator[Violation]:
+    """Refuses a DeviceClass that the plan does not cap, if it caps another device: it may be the same one."""
+    uncapped = [
+        name for name in devices(pod) if name.startswith(CLASS_PREFIX) and allowance.cap(name) is None
+    ]
+    if uncapped and any(map(_caps_devices, allowance.total)):
+        yield Violation(
+            Reason.CONFLICT,
+            f"The plan caps devices, and the DeviceClass of {uncapped[0]} names no extended resource to "
+            "count it under; ask an administrator to list it in the plan's total",
+            resource=uncapped[0],
+        )
+
+
+def _caps_devices(key: str) -> bool:
+    return key == RESOURCE_CLAIMS or ("/" in key and not key.startswith(RESOURCE_PREFIX))
 
 
 def _shortfall(resource: str, requested: int, available: int, cap: int | None) -> Violation:

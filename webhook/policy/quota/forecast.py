@@ -26,7 +26,6 @@ from webhook.policy.quota.resource_quota import (
     with_pods,
 )
 from webhook.policy.quota.rollout import describe_stall, must_surge
-from webhook.policy.quota.storage import check_leftovers
 from webhook.policy.quota.surge import fits_in_place_of, has_surge, stops_in_time
 from webhook.policy.quota.verdict import Verdict, judge_create, listed, refusal_message
 from webhook.policy.scheduling.dead_ends import Offers, is_quick_to_match
@@ -206,8 +205,6 @@ def _if_running(
     verdict: Verdict = judge_create(submitted if injection.violations else injection.pod, policy)
     if around.is_hurried and nodes and not is_quick_to_match(pod, nodes):
         nodes = None
-    if allowance and (leftovers := list(check_leftovers(verdict.pod, allowance, used))):
-        verdict = replace(verdict, violations=(*verdict.violations, *leftovers))
     replicas = workload.replicas
     if replicas is None:
         replicas = 1 if nodes is None else len(daemon_nodes(workload, nodes))

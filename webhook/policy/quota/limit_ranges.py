@@ -19,10 +19,7 @@ def with_range_defaults(pod: Pod, bounds: Bounds) -> Pod:
         own = container.resources
         return container.but(resources=own.but(limits=limits | own.limits, requests=requests | own.requests))
 
-    return pod.with_spec(
-        containers=tuple(map(defaulted, pod.spec.containers)),
-        init_containers=tuple(map(defaulted, pod.spec.init_containers)),
-    )
+    return pod.with_containers(defaulted)
 
 
 def _outside(allowed: Range, request: int, limit: int) -> Iterator[str]:

@@ -1,14 +1,12 @@
-"""What a PersistentVolumeClaim counts for. A pod's ephemeral claims are in its `disk`, and count once."""
+"""What a PersistentVolumeClaim counts for. A pod's ephemeral claims are in the pod's own charge."""
 
 from collections.abc import Iterator
 
-from webhook.model.account import PlanSpec
 from webhook.model.charged import Charged, Claimed
 from webhook.model.core import VolumeClaim
-from webhook.model.formats import format_limit
 from webhook.model.names import STORAGE, VOLUME_CLAIMS
 from webhook.model.pod import Pod
-from webhook.model.quantity import CEILING, UNIT, Amounts, excess, total
+from webhook.model.quantity import CEILING, UNIT, excess, total
 from webhook.policy.pod_policy import Reason, Violation
 
 
@@ -50,18 +48,3 @@ def check_claim(claim: Claimed, old: Claimed | None) -> Iterator[Violation]:
             f"A claim that exists cannot become an ephemeral claim of the pod {claim.pod!r}; "
             "leave its ownerReferences as they were",
         )
-
-
-def check_leftovers(pod: Pod, allowance: PlanSpec, used: Amounts) -> Iterator[Violation]:
-    """An ephemeral claim that outlives its pod's charge joins `storage`, and nothing can refuse that.
-
-    So an account that is over in storage gets no more such claims, or it could pile them up.
-    """
-    cap, held = allowance.cap(STORAGE), used.get(STORAGE, 0)
-    if cap is not None and held > cap and (size := pod.spec.ephemeral_claims_size):
-        message = (
-            f"The pod has an ephemeral volume, and the account's claims take {format_limit(STORAGE, held)} "
-            f"of its {format_limit(STORAGE, cap)} of storage; "
-            "those of finished pods count until they are deleted"
-        )
-        yield Violation(Reason.QUOTA, message, STORAGE, size, 0, cap)

@@ -75,6 +75,8 @@ def judge_create(pod: Pod, policy: PodPolicy) -> Verdict:
         return Verdict(pod, tuple(violations))
     violations += caps.check_containers(pod, policy.allowance)
     violations += caps.check_device_names(pod)
+    if policy.device_classes is not None:
+        violations += caps.check_device_classes(pod, policy.allowance)
     violations += check_priority(pod, policy.allowance, policy.priority_class)
     return Verdict(pod, tuple(violations), charge(pod))
 

@@ -195,6 +195,54 @@ spec:
                       enum:
                       - true
                       - false
+              requestShare:
+                description: The request of a container whose limit Berth chose, as a share of that limit. Unless given, 0.1, 1 and 0.1.
+                type: object
+                properties:
+                  cpu:
+                    x-kubernetes-preserve-unknown-fields: true
+                    pattern: ^(0|0?\.[0-9]{1,3}|1(\.0{1,3})?)$
+                    minimum: 0
+                    maximum: 1
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    not:
+                      enum:
+                      - true
+                      - false
+                  memory:
+                    x-kubernetes-preserve-unknown-fields: true
+                    pattern: ^(0|0?\.[0-9]{1,3}|1(\.0{1,3})?)$
+                    minimum: 0
+                    maximum: 1
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    not:
+                      enum:
+                      - true
+                      - false
+                  disk:
+                    x-kubernetes-preserve-unknown-fields: true
+                    pattern: ^(0|0?\.[0-9]{1,3}|1(\.0{1,3})?)$
+                    minimum: 0
+                    maximum: 1
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    not:
+                      enum:
+                      - true
+                      - false
+              maxGraceSeconds:
+                description: The longest grace period. A pod's longer one is lowered to it. Unless given, 3600.
+                type: integer
+                minimum: 1
+                maximum: 1000000000
               surge:
                 description: Room beyond the totals, for pods that replace a terminating pod or one of an earlier revision.
                 type: object
@@ -231,7 +279,7 @@ spec:
                     type: string
                     pattern: ^[A-Z]{3}$
                   perHour:
-                    description: The price of a core (cpu), a GiB (memory, disk, storage, hugepages-SIZE) or one unit (pods, resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
+                    description: The price of a core (cpu), a GiB (memory, disk, storage, hugepages-SIZE) or one unit (pods, persistentvolumeclaims, resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
                     type: object
                     maxProperties: 256
                     additionalProperties:
@@ -475,6 +523,54 @@ spec:
                           enum:
                           - true
                           - false
+                  requestShare:
+                    description: The request of a container whose limit Berth chose, as a share of that limit. Unless given, 0.1, 1 and 0.1.
+                    type: object
+                    properties:
+                      cpu:
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^(0|0?\.[0-9]{1,3}|1(\.0{1,3})?)$
+                        minimum: 0
+                        maximum: 1
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        not:
+                          enum:
+                          - true
+                          - false
+                      memory:
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^(0|0?\.[0-9]{1,3}|1(\.0{1,3})?)$
+                        minimum: 0
+                        maximum: 1
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        not:
+                          enum:
+                          - true
+                          - false
+                      disk:
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^(0|0?\.[0-9]{1,3}|1(\.0{1,3})?)$
+                        minimum: 0
+                        maximum: 1
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        not:
+                          enum:
+                          - true
+                          - false
+                  maxGraceSeconds:
+                    description: The longest grace period. A pod's longer one is lowered to it. Unless given, 3600.
+                    type: integer
+                    minimum: 1
+                    maximum: 1000000000
                   surge:
                     description: Room beyond the totals, for pods that replace a terminating pod or one of an earlier revision.
                     type: object
@@ -509,7 +605,7 @@ spec:
                         type: string
                         pattern: ^[A-Z]{3}$
                       perHour:
-                        description: The price of a core (cpu), a GiB (memory, disk, storage, hugepages-SIZE) or one unit (pods, resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
+                        description: The price of a core (cpu), a GiB (memory, disk, storage, hugepages-SIZE) or one unit (pods, persistentvolumeclaims, resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
                         type: object
                         maxProperties: 256
                         additionalProperties:

@@ -62,6 +62,13 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - apps
   resources:
   - deployments
@@ -444,6 +451,13 @@ rules:
   - priorityclasses
   verbs:
   - get
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - metrics.k8s.io
   resources:

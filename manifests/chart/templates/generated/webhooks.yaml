@@ -194,6 +194,51 @@ webhooks:
     resources:
     - pods
     scope: Namespaced
+- name: ending-pods.berth.mcp
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: '{{ .Release.Namespace }}'
+      name: berth-admission
+      path: /validate/ending-pods
+      {{- if ne (int .Values.admission.servicePort) 443 }}
+      port: {{ .Values.admission.servicePort }}
+      {{- end }}
+    {{- if eq .Values.certificates.source "secret" }}
+    caBundle: {{ b64enc .Values.certificates.ca }}
+    {{- end }}
+  failurePolicy: Fail
+  sideEffects: None
+  timeoutSeconds: 10
+  namespaceSelector:
+    matchExpressions:
+    - key: berth.mcp/account
+      operator: Exists
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - '{{ .Release.Namespace }}'
+  matchConditions:
+  - name: a-tenant-asks-for-an-unusual-grace-period
+    expression: |-
+      dyn(request.options).?gracePeriodSeconds.optMap(asked,
+        has(oldObject.metadata.deletionGracePeriodSeconds)
+          ? asked < oldObject.metadata.deletionGracePeriodSeconds
+          : asked > oldObject.spec.terminationGracePeriodSeconds).orValue(false) &&
+      !('system:nodes' in request.userInfo.groups) &&
+      !authorizer.group('').resource('pods').check('delete').allowed()
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    operations:
+    - DELETE
+    resources:
+    - pods
+    scope: Namespaced
 - name: account-claims.berth.mcp
   admissionReviewVersions:
   - v1
@@ -221,8 +266,6 @@ webhooks:
       - kube-system
       - '{{ .Release.Namespace }}'
   matchConditions:
-  - name: is-not-made-for-a-pod
-    expression: request.userInfo.username != 'system:serviceaccount:kube-system:ephemeral-volume-controller'
   - name: changes-the-size-or-the-owning-pod
     expression: |-
       oldObject == null || object.spec.?resources != oldObject.spec.?resources ||

@@ -1,0 +1,95 @@
+{{/* Made by `make generate` from manifests/plan-names.yaml. Do not edit. */}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-plan-totals
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - berth.mcp
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - plans
+      - accounts
+  variables:
+  - name: stored
+    expression: 'oldObject == null ? {} : dyn(oldObject.spec).?overrides.orValue(dyn(oldObject.spec)).?total.orValue({})'
+  - name: unknown
+    expression: |-
+      dyn(object.spec).?overrides.orValue(dyn(object.spec)).?total.orValue({}).filter(key, !(key in variables.stored) &&
+        !(key.matches('^(cpu|memory|disk|storage|pods|persistentvolumeclaims|resourceclaims|hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?|[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$') &&
+        !key.matches('^(requests[.]|limits[.]|count/)|[.](storageclass[.]storage|deviceclass[.]resource)[.]k8s[.]io/')))
+  - name: meant
+    expression: |-
+      string(variables.unknown[0]).substring(size(string(variables.unknown[0]).find('^(requests[.]|limits[.]|count/)')))
+        .replace('ephemeral-storage', 'disk')
+  validations:
+  - expression: size(variables.unknown) == 0
+    messageExpression: |-
+      'total cannot cap ' + string(variables.unknown[0]) + ': ' + ((variables.meant.matches('^(cpu|memory|disk|storage|pods|persistentvolumeclaims|resourceclaims|hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?|[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$') &&
+        !variables.meant.matches('^(requests[.]|limits[.]|count/)|[.](storageclass[.]storage|deviceclass[.]resource)[.]k8s[.]io/'))
+        ? 'write ' + variables.meant
+        : 'use cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. A ResourceQuota can cap other things')
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-plan-totals
+spec:
+  policyName: berth-plan-totals
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-plan-prices
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - berth.mcp
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - plans
+      - accounts
+  variables:
+  - name: stored
+    expression: 'oldObject == null ? {} : dyn(oldObject.spec).?overrides.orValue(dyn(oldObject.spec)).?prices.?perHour.orValue({})'
+  - name: unknown
+    expression: |-
+      dyn(object.spec).?overrides.orValue(dyn(object.spec)).?prices.?perHour.orValue({}).filter(key, !(key in variables.stored) &&
+        !(key.matches('^(cpu|memory|disk|storage|pods|persistentvolumeclaims|resourceclaims|hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?|[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$') &&
+        !key.matches('^(requests[.]|limits[.]|count/)|[.](storageclass[.]storage|deviceclass[.]resource)[.]k8s[.]io/')))
+  - name: meant
+    expression: |-
+      string(variables.unknown[0]).substring(size(string(variables.unknown[0]).find('^(requests[.]|limits[.]|count/)')))
+        .replace('ephemeral-storage', 'disk')
+  validations:
+  - expression: size(variables.unknown) == 0
+    messageExpression: |-
+      'perHour cannot price ' + string(variables.unknown[0]) + ': ' + ((variables.meant.matches('^(cpu|memory|disk|storage|pods|persistentvolumeclaims|resourceclaims|hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?|[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$') &&
+        !variables.meant.matches('^(requests[.]|limits[.]|count/)|[.](storageclass[.]storage|deviceclass[.]resource)[.]k8s[.]io/'))
+        ? 'write ' + variables.meant
+        : 'use cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. A ResourceQuota can cap other things')
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-plan-prices
+spec:
+  policyName: berth-plan-prices
+  validationActions:
+  - Deny

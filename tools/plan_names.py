@@ -1,0 +1,64 @@
+"""The policies that refuse a name which a Plan cannot cap or price, from Berth's one table of names."""
+
+from tools.sources import dump, notice
+from webhook.install.manifests import Manifest
+from webhook.model import plan_names
+from webhook.model.names import DISK, EPHEMERAL_STORAGE
+
+_API_VERSION = "admissionregistration.k8s.io/v1"
+
+
+def _is_plan_name(key: str) -> str:
+    return f"({key}.matches('{plan_names.WELL_FORMED}') &&\n  !{key}.matches('{plan_names.QUOTA_SPELLING}'))"
+
+
+def _entries(version: str, path: str) -> str:
+    return f"dyn({version}.spec).?overrides.orValue(dyn({version}.spec)).{path}.orValue({{}})"
+
+
+def _policy(name: str, path: str, complaint: str) -> list[Manifest]:
+    """A name that is stored already may stay, so that its object can still be edited and deleted."""
+    first = "string(variables.unknown[0])"
+    variables = {
+        "stored": f"oldObject == null ? {{}} : {_entries('oldObject', path)}",
+        "unknown": f"{_entries('object', path)}.filter(key, !(key in variables.stored) &&\n"
+        f"  !{_is_plan_name('key')})",
+        "meant": f"{first}.substring(size({first}.find('{plan_names.QUOTA_PREFIX}')))\n"
+        f"  .replace('{EPHEMERAL_STORAGE}', '{DISK}')",
+    }
+    message = (
+        f"'{complaint} ' + {first} + ': ' + ({_is_plan_name('variables.meant')}\n"
+        f"  ? 'write ' + variables.meant\n  : '{plan_names.OTHERWISE}')"
+    )
+    rule = {
+        "apiGroups": ["berth.mcp"],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE", "UPDATE"],
+        "resources": ["plans", "accounts"],
+    }
+    specs = {
+        "ValidatingAdmissionPolicy": {
+            "failurePolicy": "Fail",
+            "matchConstraints": {"resourceRules": [rule]},
+            "variables": [{"name": key, "expression": text} for key, text in variables.items()],
+            "validations": [{"expression": "size(variables.unknown) == 0", "messageExpression": message}],
+        },
+        "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
+    }
+    return [
+        {"apiVersion": _API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
+        for kind, spec in specs.items()
+    ]
+
+
+def render() -> str:
+    documents = [
+        *_policy("berth-plan-totals", "?total", "total cannot cap"),
+        *_policy("berth-plan-prices", "?prices.?perHour", "perHour cannot price"),
+    ]
+    head = (
+        f"# {notice('webhook/model/plan_names.py')}\n"
+        "# A misspelt total would be no cap, and what has a misspelt price would be free.\n"
+        "# The CRDs cannot check these keys, as their values have no one type.\n"
+    )
+    return head + "---\n".join(map(dump, documents))
