@@ -17,12 +17,14 @@ from kubernetes.utils import parse_quantity
 from tests.harness import objects
 from tests.harness.api import path
 from tests.harness.direct import HOST, Direct, review
-from tests.harness.load import Churn, is_charged, peak, pod_writer, running_totals
-from tests.harness.objects import ACCOUNT, LIMIT, PARKED, pod, small
+from tests.harness.load import Churn, at_once, is_charged, peak, pod_writer, running_totals
+from tests.harness.objects import ACCOUNT, LIMIT, PARKED, manifest, pod, small
 from tests.harness.proxy import faulty_network
 from tests.harness.sandbox import answers, get, is_ready
 from tests.harness.servers import other_webhook, served
 from tests.harness.waiting import becomes, eventually, stays
+from webhook.model.base import Key
+from webhook.model.journal import JOURNAL_LABEL, Intent, Target, journal_annotations
 
 pytestmark = pytest.mark.faults
 
@@ -77,6 +79,26 @@ def test_all_replicas_are_killed(cluster, sandbox):
         for _ in range(2):
             sandbox.restart(*sandbox.replicas, by=signal.SIGKILL)
             churn.go_on()
+
+
+def test_a_new_replica_holds_no_room_for_a_pod_that_came_and_went_before_it(cluster, sandbox, tmp_path):
+    tenant = cluster.capped(cpu="10m")
+    stored = cluster.create(pod(tenant.namespace, small(), **PARKED))
+    # A replica that is killed leaves such a journal, but only if it dies within a second of the create.
+    key, uid = Key(tenant.namespace, stored["metadata"]["name"]), stored["metadata"]["uid"]
+    line = Intent(uid, tenant.name, Target.POD, key, uid, {"cpu": 10}).to_line()
+    labels, annotations = {JOURNAL_LABEL: "accounts"}, journal_annotations(1, [line], ())
+    name = objects.unique("dead")
+    cluster.own(manifest("coordination.k8s.io/v1", "Lease", name, "berth-system", labels, annotations))
+    cluster.remove(stored)
+
+    with (
+        faulty_network(cluster, "berth-admission") as (_, kubeconfig),
+        served("admission", kubeconfig, tmp_path) as server,
+    ):
+        eventually(lambda: is_ready(server.health))
+        direct, request = Direct(sandbox, server.port), pod(tenant.namespace, small())
+        eventually(lambda: direct.validate(review(request, dryRun=True))["allowed"], 20)
 
 
 def test_a_replica_is_frozen_and_resumes_with_its_old_view(cluster, sandbox):
@@ -302,6 +324,32 @@ def test_what_one_account_has_waiting_and_in_flight_is_bounded_and_leaves_room_f
     outcomes = Counter(each["allowed"] or each["status"]["code"] for each in replies)
     assert outcomes.keys() == {True, 429}
     assert 100 < outcomes[True] < 500
+
+
+def test_accounts_whose_creates_all_fail_leave_another_its_turn_on_exact_terms(cluster, sandbox, tmp_path):
+    crowd, bystander = [cluster.tenant() for _ in range(30)], cluster.capped(cpu="10m")
+    long_names = {f"{'.'.join(['x' * 59] * 3)}/n{number}": "1" for number in range(32)}
+    large = small()
+    large["resources"]["limits"] |= long_names
+
+    with (
+        faulty_network(cluster, "berth-admission") as (_, kubeconfig),
+        served("admission", kubeconfig, tmp_path) as server,
+    ):
+        eventually(lambda: is_ready(server.health))
+        direct = Direct(sandbox, server.port)
+
+        def fill(tenant):
+            """Only Berth is asked, so no pod is ever stored."""
+            request = pod(tenant.namespace, large, name="never-stored")
+            while (answer := direct.validate(review(request)))["allowed"]:
+                pass
+            return answer["status"]["code"]
+
+        assert set(at_once(fill, crowd, workers=30)) == {429}
+        assert direct.validate(review(pod(bystander.namespace, large)))["allowed"]
+        assert "Room is held" in cluster.post(pod(bystander.namespace, small())).refusal(403)
+        assert all(map(cluster.intents, crowd))
 
 
 @contextmanager

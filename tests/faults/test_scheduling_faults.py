@@ -108,8 +108,7 @@ def test_the_claim_of_an_extender_that_died_before_binding_expires(cluster, sand
     waiter = cluster.create(pod(cluster.namespace(), small(asks={licence: 1})))
 
     stays(lambda: cluster.node_of(waiter), None, 5)
-    # Two terms of 45 s, since a claim gets another if the write that revokes it times out.
-    eventually(lambda: cluster.node_of(waiter), 110)
+    eventually(lambda: cluster.node_of(waiter), 80)
     assert cluster.reread(orphan)["metadata"]["resourceVersion"] != orphan["metadata"]["resourceVersion"]
     # The other could not be revoked, so it still holds its seat, and held up nothing.
     assert "not enough" in cluster.parked(cluster.create(pod(cluster.namespace(), small(asks={licence: 1}))))

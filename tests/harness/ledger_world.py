@@ -8,6 +8,7 @@ import random
 import time
 from contextlib import suppress
 from types import SimpleNamespace
+from unittest import mock
 
 from tests.harness import objects
 from tests.harness.simulation import Network, Storage, virtual_loop
@@ -16,9 +17,10 @@ from webhook.cluster.accounts import lineage_of
 from webhook.cluster.errors import ApiError
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings, resolve_namespace
-from webhook.ledger import accounts, pools
+from webhook.ledger import accounts, own_journals, pools
 from webhook.ledger.driver import Busy
 from webhook.ledger.usage import AccountUsage
+from webhook.model.account import AccountSpec, PlanSpec
 from webhook.model.base import Key
 from webhook.policy.charge import charge
 from webhook.policy.quota.surge import newcomer_of
@@ -52,6 +54,8 @@ class World:
         self.delay = 0.005
         """From a grant to its write, in good weather."""
         self.ending = self.dice.choice([3, 25])
+        self.journal_bytes = own_journals.JOURNAL_BYTES if seed % 2 == 0 else 150
+        """With odd seeds a journal holds about one intent, so that spare ones open and close all the time."""
         self.storage.after_write = self.check
 
     def require(self, condition, promise):
@@ -162,7 +166,7 @@ class World:
         if not self.failures:
             self.weather.is_bad = False
             await asyncio.sleep(CALM_SECONDS + 45)
-            self.require(len(self.journals()) == 3, "dead processes leave no journal")
+            self.require(len(self.journals()) == 3, "dead processes and spare journals leave no Lease")
             await self.check_calm()
 
     def run(self, race=None):
@@ -170,7 +174,10 @@ class World:
         random.seed(self.dice.random())
         logging.disable()
         try:
-            with virtual_loop() as runner:
+            with (
+                virtual_loop() as runner,
+                mock.patch.object(own_journals, "JOURNAL_BYTES", self.journal_bytes),
+            ):
                 runner.run(self.play(race))
         finally:
             logging.disable(logging.NOTSET)
@@ -305,6 +312,12 @@ class AccountWorld(World):
         namespace = self.dice.choice([name for name in self.accounts if self.accounts[name] == "a"])
         name = self.dice.choice(["same", f"pod-{next(self.numbers)}", f"pod-{next(self.numbers)}"])
         await self.submit(self.new_pod(namespace, name, self.dice.choice([1, 2, 3])))
+
+    async def hold_room(self, process, account, amounts):
+        """Have a create granted that is never stored. The account has one namespace, of its own name."""
+        key, uid = Key(account, "exists"), f"uid-{next(self.numbers)}"
+        demand = accounts.Demand(account, AccountSpec(), PlanSpec(), key, uid, amounts)
+        return await process.ledger.reserve(demand, patient=False)
 
     async def take_all(self, process, namespace="home"):
         await self.submit(self.new_pod(namespace, f"pod-{next(self.numbers)}", CAP), process)

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from tests.harness import objects
 from webhook.ledger.driver import Busy
 from webhook.model.journal import JOURNAL_LABEL
 from webhook.model.surge import SURGE_LABEL
@@ -48,6 +49,85 @@ async def a_cap_is_lowered_behind_a_full_share(world, a, *_):
         while await world.admit(a, world.new_pod("home", "a", 1)):  # The API server finds that it exists.
             pass
     await world.lower_cap(a)
+
+
+async def require_a_grant(world, process):
+    before = world.grants
+    await world.take_all(process)
+    world.require(world.grants > before, "a pod that fits is never refused")
+
+
+async def many_accounts_fill_their_shares(world, a, b, _):
+    async def fill(account, amounts):
+        with suppress(Busy):
+            for _ in range(1000):
+                await world.hold_room(a, account, amounts)
+            world.require(False, "what one account has in flight is bounded")
+
+    crowd = [f"crowd-{number}" for number in range(2000)]
+    for account in crowd:
+        world.storage.put("namespaces", objects.namespace(account, account))
+    await asyncio.sleep(1)
+    long_names = {f"{'x' * 200}.example/{number}": 1 for number in range(5)}
+    await asyncio.gather(*(fill(account, long_names) for account in crowd[:-100]))
+    await asyncio.gather(*(fill(account, {}) for account in crowd[-100:]))
+    world.delay = 10
+    bystander = world.spawn(require_a_grant(world, a))
+    await asyncio.sleep(1)
+    await world.take_all(b)
+    await bystander
+
+
+async def a_pod_comes_and_goes_as_its_replica_dies(world, a, *_):
+    await world.take_all(a)
+    world.kill(a)
+    world.storage.delete("pods", world.some_pod()[0])
+    await asyncio.sleep(3)
+    await world.start_process()
+    await asyncio.sleep(5)
+    await require_a_grant(world, world.processes[-1])
+
+
+async def _die_before_the_write(world, process):
+    world.delay = 30
+    write = world.spawn(world.take_all(process))
+    await asyncio.sleep(1)
+    world.kill(process)
+    world.delay = 0.005
+    return write
+
+
+async def a_dead_replicas_intent_has_expired(world, a, *_):
+    (await _die_before_the_write(world, a)).cancel()
+    world.promised.clear()
+    await asyncio.sleep(60)
+    await world.start_process()
+    await asyncio.sleep(5)
+    await require_a_grant(world, world.processes[-1])
+
+
+async def a_dead_replicas_write_is_slow(world, a, b, _):
+    write = await _die_before_the_write(world, a)
+    await asyncio.sleep(10)
+    await world.take_all(b)
+    await write
+
+
+async def only_one_replica_sees_a_dead_ones_pod(world, a, b, _):
+    b.network.stalls = {"pods": 60}
+    await world.take_all(a)
+    world.kill(a)
+    await asyncio.sleep(10)
+    await world.take_all(b)
+
+
+async def a_revoke_times_out_once(world, a, b, c):
+    world.kill(c)
+    b.network.lost_patches = 1
+    (await _die_before_the_write(world, a)).cancel()
+    world.promised.clear()
+    await asyncio.sleep(50)
+    await require_a_grant(world, b)
 
 
 async def a_namespace_joins_unseen(world, a, b, _):

@@ -92,6 +92,8 @@ class Network:
         self._storage, self._dice, self._weather = storage, dice, weather
         self.stalls, self.cuts = {}, set()
         """Watches that hang for so long before their next event, and those that then break."""
+        self.lost_patches = 0
+        """How many of the next patches time out."""
 
     def _happens(self, chance):
         return self._weather.is_bad and self._dice.random() < chance
@@ -174,6 +176,9 @@ class Network:
 
     async def patch(self, kind, key, _, *, if_version, **__):
         """Only the version moves."""
+        if self.lost_patches:
+            self.lost_patches -= 1
+            raise ApiError(0, "timed out")
 
         def write():
             if not (stored := self._check(kind, key, if_version)):

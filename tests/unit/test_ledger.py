@@ -51,14 +51,19 @@ def test_a_pod_that_is_being_bound_twice_holds_one_seat_and_room_on_each_host():
     assert [ledger.being_bound(binds, node)["cpu"] for node in (None, "a", "b")] == [3, 1, 3]
 
 
-def test_ten_accounts_that_fill_their_share_of_a_journal_leave_room_for_another():
-    free = 192_000
-    for _ in range(10):
-        own = 0
-        while ledger.has_journal_room(200, own, free):
-            own, free = own + 200, free - 200
-
-    assert ledger.has_journal_room(200, 0, free)
+@pytest.mark.parametrize(
+    ("size", "own", "total", "expected"),
+    [
+        (200, 38_000, 38_000, True),
+        (200, 40_000, 40_000, False),
+        (200, 1_800, 10**8, True),
+        (200, 2_000, 10**8, False),
+        (12_000, 0, 10**8, True),
+        (200, 12_000, 10**8, False),
+    ],
+)
+def test_an_account_has_a_bounded_share_of_the_journals_which_others_cannot_take(size, own, total, expected):
+    assert ledger.has_journal_room(size, own, total) is expected
 
 
 def lease(annotations):
@@ -70,10 +75,18 @@ def lease(annotations):
 def test_a_journal_reads_back_as_it_was_written():
     written = intent("p", 500, after=7, node="n")
 
-    journal = read_journal(lease(journal_annotations(3, [written.to_line()], ["w"])))
+    journal = read_journal(lease(journal_annotations(3, [written.to_line()], ["w"], ["o"])))
 
-    assert (journal.serial, journal.withdrawn) == (3, ("w",))
+    assert (journal.serial, journal.withdrawn, journal.over) == (3, ("w",), ("o",))
     assert list(map(read_intent, journal.lines)) == [written]
+
+
+def test_a_journal_has_the_form_that_release_0_2_reads_during_an_upgrade():
+    assert journal_annotations(3, [intent("p", 500).to_line()], ["w"], ["o"]) == {
+        "berth.mcp/intents": '["id","acme","pod",["ns","p"],"u",{"cpu":500},0,0,""]',
+        "berth.mcp/withdrawn": "w ~o",
+        "berth.mcp/seal": "3 ae38c850",
+    }
 
 
 @pytest.mark.parametrize("edit", ["", "junk", intent("p", 1).to_line()])

@@ -1,16 +1,21 @@
 """The real ledger keeps its promises in a simulated cluster, and breaks one when any rule is taken away."""
 
+import asyncio
+
 import pytest
 
-from tests.harness import races
+from tests.harness import objects, races
 from tests.harness.ledger_world import CAP, AccountWorld, Broken, PoolWorld
 from tests.harness.surge_world import SurgeWorld
-from webhook.ledger import driver, journals
+from webhook.ledger import driver, journals, own_journals
 from webhook.ledger.accounts import AccountLedger
 from webhook.ledger.driver import Ledger, Proposal
 from webhook.ledger.journals import Journals
 from webhook.ledger.pools import PoolLedger
 from webhook.ledger.replacements import Replacements
+from webhook.model.base import Key
+from webhook.model.journal import read_intent
+from webhook.policy.ledger import SHARED_BYTES
 from webhook.policy.quota import surge
 
 # A missing rule shows within a few seeds. The bound is for when it does not.
@@ -25,6 +30,40 @@ def test_the_rules_keep_both_promises(world):
 
 def test_a_tenant_cannot_keep_a_change_to_its_account_from_being_announced():
     assert AccountWorld(0).run(races.a_cap_is_lowered_behind_a_full_share).cap < CAP
+
+
+def test_a_revoke_that_times_out_is_soon_tried_again():
+    assert PoolWorld(0).run(races.a_revoke_times_out_once).grants
+
+
+def test_a_revoke_that_always_fails_is_tried_ever_less_often():
+    async def race(world, a, b, c):
+        for process in (b, c):
+            world.kill(process)
+        a.network.lost_patches = 1000
+        assert await world.reserve(a, world.waiter(seat=1), "n1")
+        await asyncio.sleep(600)
+        assert a.ledger.binds_in_flight()
+        assert 10 < 1000 - a.network.lost_patches < 20
+
+    PoolWorld(0).run(race)
+
+
+def test_nothing_is_kept_of_an_account_that_is_gone():
+    async def race(world, a, b, _):
+        a.ledger._ledger.journals.relist()
+        b.network.stalls = {"namespaces": 5}
+        world.storage.put("namespaces", objects.namespace("brief", "brief"))
+        await asyncio.sleep(1)
+        await world.hold_room(a, "brief", {"cpu": 1})
+        await asyncio.sleep(1)
+        assert "brief" in a.ledger._verified_at.keys() & b.ledger._namespaces_behind.keys()
+
+        world.storage.delete("namespaces", Key("", "brief"))
+        await asyncio.sleep(10)
+        assert (a.ledger._verified_at, b.ledger._namespaces_behind) == ({}, {})
+
+    AccountWorld(0).run(race)
 
 
 async def do_nothing(*_):
@@ -106,6 +145,20 @@ def expiring_a_bind_that_can_still_land(patch):
     patch(PoolLedger, "revoke", do_nothing)
 
 
+def promising_no_account_a_share(patch):
+    patch(
+        own_journals, "has_journal_room", lambda size, own, total: own + size <= (SHARED_BYTES - total) // 4
+    )
+
+
+def not_announcing_what_is_over(patch):
+    patch(own_journals.OwnJournals, "announce_over", lambda *_: None)
+
+
+def announcing_intents_that_are_in_force(patch):
+    patch(Journals, "announced_over", lambda self: {read_intent(line).id for line in self.lines_of_others()})
+
+
 def writing_the_surge_record_blindly(patch):
     write = Replacements.write
 
@@ -138,6 +191,8 @@ def replacing_a_pod_twice(patch):
         (AccountWorld, races.a_namespace_joins_unseen, ignoring_the_namespaces_version),
         (AccountWorld, races.all_crash_and_their_journals_are_emptied, taking_a_damaged_journal_for_empty),
         (AccountWorld, races.a_cap_is_lowered_unseen, not_announcing_changes_to_accounts),
+        (AccountWorld, races.a_dead_replicas_write_is_slow, announcing_intents_that_are_in_force),
+        (AccountWorld, races.only_one_replica_sees_a_dead_ones_pod, expiring_without_a_read),
         (SurgeWorld, races.the_surge_record_is_late, writing_the_surge_record_blindly),
         (SurgeWorld, races.one_old_pod_ends_while_two_are_being_replaced, replacing_a_pod_twice),
         (PoolWorld, races.a_pod_cache_is_late, expiring_without_a_read),
@@ -149,6 +204,23 @@ def test_a_race_is_lost_without_its_rule(monkeypatch, world, race, mistake):
 
     mistake(monkeypatch.setattr)
     with pytest.raises(Broken, match=PROMISES):
+        world(0).run(race)
+
+
+@pytest.mark.parametrize(
+    ("world", "race", "mistake"),
+    [
+        (AccountWorld, races.many_accounts_fill_their_shares, promising_no_account_a_share),
+        (AccountWorld, races.a_pod_comes_and_goes_as_its_replica_dies, not_announcing_what_is_over),
+        (AccountWorld, races.a_dead_replicas_intent_has_expired, not_announcing_what_is_over),
+        (PoolWorld, races.a_pod_comes_and_goes_as_its_replica_dies, not_announcing_what_is_over),
+    ],
+)
+def test_a_pod_that_fits_is_refused_without_its_rule(monkeypatch, world, race, mistake):
+    world(0).run(race)
+
+    mistake(monkeypatch.setattr)
+    with pytest.raises(Broken, match="never refused"):
         world(0).run(race)
 
 

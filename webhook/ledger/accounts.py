@@ -16,6 +16,7 @@ from webhook.ledger.replacements import Replacements
 from webhook.ledger.usage import AccountUsage
 from webhook.model.account import Account, AccountSpec, PlanSpec
 from webhook.model.base import Key
+from webhook.model.core import Namespace
 from webhook.model.journal import Intent, Target
 from webhook.model.quantity import Amounts, largest, total
 from webhook.model.surge import Pair, SurgeRecord
@@ -99,6 +100,7 @@ class AccountLedger:
         usage.pods.review_with(self._ledger.review)
         usage.claims.review_with(self._ledger.review)
         policies.accounts.listen(lambda key, *_: self._ledger.review(key))
+        policies.namespaces.listen(self._on_namespace)
 
     def surge_record(self, account: str) -> SurgeRecord:
         return self._replacements.cached(account)
@@ -241,14 +243,24 @@ class AccountLedger:
         listed_at = min(cache.listed_at for cache in self._evidence)
         if max(listed_at, self._verified_at.get(account, 0)) < self._ledger.journals.complete_since:
             await self._verify(account)
-        if behind := dict(self._namespaces_behind.get(account, ())):
-            namespaces = self._policies.namespaces
-            late = [name for name, version in behind.items() if namespaces.position_of(name) < version]
-            await a_few_at_a_time(namespaces.refresh, late)
-            if self._namespaces_behind.get(account) == behind:
-                del self._namespaces_behind[account]
+        if late := self._late_namespaces(account):
+            await a_few_at_a_time(self._policies.namespaces.refresh, late)
         if any(each.target is Target.ACCOUNT for each in earlier):
             await self._policies.accounts.refresh(account)
+
+    def _late_namespaces(self, account: str) -> dict[str, int]:
+        """The account's namespaces that our cache is still late on. The others are forgotten."""
+        position_of, behind = self._policies.namespaces.position_of, self._namespaces_behind.pop(account, {})
+        if late := {name: version for name, version in behind.items() if position_of(name) < version}:
+            self._namespaces_behind[account] = late
+        return dict(late)
+
+    def _on_namespace(self, _: Key, old: Namespace | None, __: Namespace | None) -> None:
+        """Keep nothing about an account that may never ask again."""
+        for account in list(self._namespaces_behind):
+            self._late_namespaces(account)
+        if old and old.account and not self._policies.namespaces_of(old.account):
+            self._verified_at.pop(old.account, None)
 
     async def _read_whole_account(self, account: str) -> None:
         """After a break in the journals' watch. Listing every pod again would hold up all accounts."""
@@ -258,7 +270,8 @@ class AccountLedger:
         await a_few_at_a_time(self._policies.namespaces.refresh, moved)
         await a_few_at_a_time(self.usage.refresh, members)
         await self._policies.accounts.refresh(account)
-        self._verified_at[account] = began
+        if self._policies.namespaces_of(account):
+            self._verified_at[account] = began
 
     async def _recount(self, account: str) -> None:
         """Only namespaces that hold something can give room back."""

@@ -7,16 +7,18 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NoReturn, Protocol
+from weakref import WeakValueDictionary
 
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.ledger.journals import INTENT_SECONDS, Journals
-from webhook.ledger.writer import JournalWriter
+from webhook.ledger.own_journals import OwnJournals
 from webhook.model.base import Key
 from webhook.model.journal import Intent, JournalVersion, Target, read_intent
 from webhook.runtime.clock import moment
-from webhook.runtime.waiting import a_few_at_a_time, first
+from webhook.runtime.waiting import a_few_at_a_time, first, signalled
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,8 @@ YOUNG_SECONDS = 1.5
 TICK_SECONDS = 1.0
 # Counted in ticks and not in seconds, so that a process that was frozen first gets to read its socket.
 ECHO_TICKS = 5
+# The most intents that one process announces as over. Any more are left to expire.
+MAX_OVER = 2000
 
 
 class Busy(Exception):
@@ -57,8 +61,10 @@ class _Entry:
     line: str
     order: int = field(default_factory=moment)
     heard_at: float = field(default_factory=lambda: time.monotonic())
+    term: float = field(default_factory=lambda: INTENT_SECONDS)
+    """How long after `heard_at` it is revoked."""
     is_dropped: bool = False
-    """A journal has left it out, so its write has landed or never will. Our own cache may still lack it."""
+    """Another process forgot it, so its write has landed or never will. Our own cache may still lack it."""
     forgotten: asyncio.Future[None] | None = None
 
 
@@ -75,8 +81,8 @@ class Proposal:
 
 class Ledger:
     def __init__(self, client: Client, topic: str, evidence: Evidence) -> None:
-        self._writer = JournalWriter(client, topic)
-        self.journals = Journals(client, topic, self._writer.name, self)
+        self._own = OwnJournals(client, topic)
+        self.journals = Journals(client, topic, self._own.includes, self)
         self._evidence = evidence
         self._by_line: dict[str, _Entry] = {}
         self._by_id: dict[str, _Entry] = {}
@@ -85,7 +91,8 @@ class Ledger:
         self._unheard: dict[str, tuple[Intent, asyncio.Future[int]]] = {}
         """Our own intents, by their line, until they come back."""
         self._heard_serial = 0
-        self._progress: asyncio.Future[None] | None = None
+        self._room_freed: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        """By scope, while any request waits for room, so that one account's pods do not wake all others."""
 
     def in_force(self, scope: str, before: float = float("inf")) -> list[Intent]:
         return [each.intent for each in self._by_scope.get(scope, {}).values() if each.order < before]
@@ -98,10 +105,11 @@ class Ledger:
         """Write `intent` and hear it back. Unless the block then sets `is_granted`, it is withdrawn."""
         line = intent.to_line()
         # An administrator's change does not depend on what the tenant has left of its share.
-        await self._until_room("" if intent.target is Target.ACCOUNT else intent.scope, line)
+        if intent.target is not Target.ACCOUNT:
+            await self._until_room(intent.scope, line)
         heard: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._unheard[line] = (intent, heard)
-        self._writer.add(intent, line)
+        self._own.add(intent, line)
         proposal = None
         try:
             proposal = Proposal(self, intent.scope, await heard)
@@ -110,19 +118,16 @@ class Ledger:
         finally:
             self._unheard.pop(line, None)
             if not (proposal and proposal.is_granted):
+                self._own.withdraw(intent)
                 self._forget(intent.id)
-                self._writer.withdraw(intent.id)
 
     async def _until_room(self, scope: str, line: str) -> None:
-        while not self._writer.has_room(scope, line):
+        while not self._own.has_room(scope, line):
             latest = next(reversed(self._by_scope.get(scope, {}).values()), None)
             is_young = latest and time.monotonic() - latest.heard_at < YOUNG_SECONDS
-            # What others have in flight gives no hope to a scope that is full of its own failures.
-            unheard = (each for each, _ in self._unheard.values() if latest is None or each.scope == scope)
-            if not (is_young or any(unheard)):
+            if not (is_young or any(intent.scope == scope for intent, _ in self._unheard.values())):
                 raise Busy("too many requests are in flight, or were admitted and then failed elsewhere")
-            self._progress = self._progress or asyncio.get_running_loop().create_future()
-            await asyncio.wait([self._progress], timeout=YOUNG_SECONDS)
+            await signalled(self._room_freed.setdefault(scope, asyncio.Event()), YOUNG_SECONDS)
 
     async def wait_for_young(self, scope: str, until: float) -> bool:
         """Wait to learn what becomes of the intents that may still be in flight. False if there are none."""
@@ -139,8 +144,8 @@ class Ledger:
         return True
 
     def on_written(self, name: str, old: JournalVersion | None, new: JournalVersion) -> None:
-        if name == self._writer.name:
-            self._heard_serial = new.serial or 0
+        if self._own.includes(name):
+            self._heard_serial = max(self._heard_serial, new.serial or 0)
             for line in filter(self._unheard.__contains__, new.lines):
                 intent, heard = self._unheard.pop(line)
                 if not heard.done():
@@ -158,9 +163,8 @@ class Ledger:
     def on_damaged(self, name: str, lost: Iterable[str]) -> None:
         """Its process may be dead, so we carry its intents for any process that starts now."""
         for line in filter(self._by_line.__contains__, lost):
-            self._writer.add(self._by_line[line].intent, line)
-        if name == self._writer.name:
-            self._writer.write_soon()
+            self._own.add(self._by_line[line].intent, line)
+        self._own.mend(name)
 
     def _hear(self, intent: Intent, line: str) -> int:
         entry = self._by_line[line] = self._by_id[intent.id] = _Entry(intent, line)
@@ -188,34 +192,38 @@ class Ledger:
             del self._by_scope[intent.scope]
         if not self._by_key[intent.key]:
             del self._by_key[intent.key]
-        self._writer.remove(id_)
+        self._own.remove(intent)
         self._evidence.on_forgotten(intent)
-        for waiting in filter(None, (entry.forgotten, self._progress)):
-            waiting.set_result(None)
-        self._progress = None
+        if entry.forgotten:
+            entry.forgotten.set_result(None)
+        if room_freed := self._room_freed.pop(intent.scope, None):
+            room_freed.set()
 
     async def settle(self, scope: str) -> None:
         """Forget the scope's intents that are over, once a consistent read has shown what came of them."""
         await self._settle(self._by_scope.get(scope, {}).values(), dropped_for=0)
 
     async def _settle(self, entries: Iterable[_Entry], dropped_for: float) -> None:
-        now = time.monotonic()
+        now, over = time.monotonic(), self.journals.announced_over()
         by_namespace: dict[str, list[_Entry]] = {}
         for each in entries:
-            if now - each.heard_at >= (dropped_for if each.is_dropped else INTENT_SECONDS):
+            each.is_dropped |= each.intent.id in over
+            if now - each.heard_at >= (dropped_for if each.is_dropped else each.term):
                 by_namespace.setdefault(each.intent.key.namespace, []).append(each)
         # Those of one namespace go together, and so share one read.
         await a_few_at_a_time(lambda group: asyncio.gather(*map(self._expire, group)), by_namespace.values())
 
     async def _expire(self, entry: _Entry) -> None:
         if not (entry.is_dropped or await self._evidence.revoke(entry.intent)):
-            entry.heard_at = time.monotonic()  # It keeps its room for another term.
+            # It keeps its room. The pauses between attempts double, since a tenant can make all of them fail.
+            age = time.monotonic() - entry.heard_at
+            entry.term = age + min(age - INTENT_SECONDS, INTENT_SECONDS)
             return
         await self._evidence.refresh(entry.intent)
         self._forget(entry.intent.id)
 
     async def run(self) -> None:
-        await first(self._writer.run(), self._keep_hearing(), self._keep_tidy())
+        await first(self._own.run(), self._keep_hearing(), self._keep_announcing(), self._keep_tidy())
 
     async def _keep_hearing(self) -> NoReturn:
         """A journal that does not echo is a broken watch."""
@@ -224,10 +232,26 @@ class Ledger:
             await asyncio.sleep(TICK_SECONDS)
             self.journals.expire_damage()
             if self._heard_serial >= awaited:
-                ticks, awaited = 0, self._writer.written_serial
+                ticks, awaited = 0, self._own.written_serial
             elif (ticks := ticks + 1) % ECHO_TICKS == 0:
                 log.warning("journal did not echo")
                 self.journals.relist()
+
+    async def _keep_announcing(self) -> NoReturn:
+        """Announce the intents that we have forgotten and that another's journal goes on listing.
+
+        A dead process cannot drop them, and one that starts now would hold room for pods that came and went.
+        """
+        ids_by_line: dict[str, str] = {}
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            stale = (line for line in self.journals.lines_of_others() if line not in self._by_line)
+            earlier = ids_by_line
+            ids_by_line = {
+                line: earlier.get(line) or read_intent(line).id for line in islice(stale, MAX_OVER)
+            }
+            # A process that lives drops a line within a tick, so waiting for one saves a write.
+            self._own.announce_over([id_ for line, id_ in ids_by_line.items() if line in earlier])
 
     async def _keep_tidy(self) -> NoReturn:
         while True:

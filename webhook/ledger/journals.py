@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from webhook.cluster.cache import Cache
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 # The API server abandons a request after 34 s. The rest is margin for a slow write to etcd.
 INTENT_SECONDS = 45.0
-# A journal that has not changed for this long belongs to a dead process.
+# A journal that has not changed for this long is a dead process's, or a spare one that was closed.
 DEAD_SECONDS = 90.0
 # One that vanishes sooner than this after a change was not deleted by Berth, on any process's clock.
 ALIVE_SECONDS = 60.0
@@ -33,7 +33,7 @@ class Reader(Protocol):
 
 
 class Journals(Cache[Object, JournalVersion]):
-    def __init__(self, client: Client, topic: str, own: str, reader: Reader) -> None:
+    def __init__(self, client: Client, topic: str, is_own: Callable[[str], bool], reader: Reader) -> None:
         selector = f"{JOURNAL_LABEL}={topic}"
         super().__init__(
             client,
@@ -47,7 +47,7 @@ class Journals(Cache[Object, JournalVersion]):
         """Clear while a journal may hold intents that this process has not heard."""
         self.complete_since = 0
         """Before this `moment`, intents may have come and gone unheard. A later read finds their pods."""
-        self._own = Key(client.system_namespace, own)
+        self._is_own = is_own
         self._reader = reader
         self._changed_at: dict[Key, float] = {}
         self._unheard_since: dict[Key, float] = {}
@@ -67,7 +67,8 @@ class Journals(Cache[Object, JournalVersion]):
     def end_list(self, listed: dict[Key, JournalVersion]) -> None:
         """A list does not show what a journal held before it was damaged, as the watch would have."""
         now = time.monotonic()
-        for key in {*self.items, *listed} - {self._own}:
+        own = {key for key in {*self.items, *listed} if self._is_own(key.name)}
+        for key in {*self.items, *listed} - own:
             old, new = self.items.get(key), listed.get(key)
             was_alive = key in self._changed_at and now - self._changed_at[key] < ALIVE_SECONDS
             if was_alive if new is None else new != old and not new.follows(old):
@@ -75,8 +76,8 @@ class Journals(Cache[Object, JournalVersion]):
                     "journal damaged; waiting for its process to mend it", extra={"journal": key.name}
                 )
                 self._unheard_since[key] = now
-        if self._own in listed:
-            listed[self._own] = listed.pop(self._own)  # A list has no order, so our own intents go last.
+        for key in own & listed.keys():
+            listed[key] = listed.pop(key)  # A list has no order, so our own intents go last.
         self.is_complete.clear()
         super().end_list(listed)
         self._update_completeness()
@@ -95,13 +96,17 @@ class Journals(Cache[Object, JournalVersion]):
         now = time.monotonic()
         self._give_up_on([key for key, since in self._unheard_since.items() if now - since >= INTENT_SECONDS])
 
+    def lines_of_others(self) -> Iterator[str]:
+        for key, journal in self.items.items():
+            if not self._is_own(key.name):
+                yield from journal.lines
+
+    def announced_over(self) -> set[str]:
+        return {id_ for journal in self.items.values() for id_ in journal.over}
+
     def dead(self) -> dict[Key, JournalVersion]:
         now = time.monotonic()
-        return {
-            key: each
-            for key, each in self.items.items()
-            if key != self._own and now - self._changed_at[key] >= DEAD_SECONDS
-        }
+        return {key: each for key, each in self.items.items() if now - self._changed_at[key] >= DEAD_SECONDS}
 
     async def delete(self, key: Key, version: int) -> None:
         try:

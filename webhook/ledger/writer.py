@@ -1,27 +1,24 @@
-"""Writing this process's journal. Nobody else writes it, so no write conflicts."""
+"""Writing one of this process's journals. Nobody else writes it, so no write conflicts."""
 
 import asyncio
 import logging
-import secrets
 import socket
 import time
-from collections import Counter, deque
-from typing import NoReturn
+from collections import deque
+from collections.abc import Collection
 
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.model.base import Object
-from webhook.model.journal import JOURNAL_LABEL, JOURNAL_PREFIX, Intent, journal_annotations
-from webhook.policy.ledger import has_journal_room
+from webhook.model.journal import JOURNAL_LABEL, journal_annotations
+from webhook.runtime.clock import moment
 from webhook.runtime.metrics import LEDGER_WRITES
 from webhook.runtime.waiting import signalled
 
 log = logging.getLogger(__name__)
 
 JOURNALS = kinds.LEASES.read_as(Object)
-# A Lease's annotations hold 256 KiB. The rest is for withdrawals, and for intents from damaged journals.
-OWN_BYTES, MOST_BYTES = 192 << 10, 224 << 10
 # Only while writes fail can there be more. An intent whose withdrawal is lost is settled by a read.
 MAX_WITHDRAWN = 2000
 # An idle journal is written this often, which shows that its process lives and that the watch works.
@@ -35,18 +32,17 @@ GATHER_SHARE, GATHER_WRITES, MAX_GATHER_SECONDS = 0.5, 2, 0.05
 
 
 class JournalWriter:
-    def __init__(self, client: Client, topic: str) -> None:
-        self.name = f"{JOURNAL_PREFIX}{topic}-{secrets.token_hex(5)}"
+    def __init__(self, client: Client, topic: str, name: str, *, is_spare: bool) -> None:
+        self.name = name
+        self.size = 0
         self.written_serial = 0
         """Of the last version that the API server confirmed."""
         self._client = client
         self._topic = topic
+        self._is_spare = is_spare
         self._lines: dict[str, str] = {}
-        self._scopes: dict[str, str] = {}
-        self._bytes: Counter[str] = Counter()
-        self._total_bytes = 0
         self._withdrawn: deque[str] = deque(maxlen=MAX_WITHDRAWN)
-        self._serial = 0
+        self._over: frozenset[str] = frozenset()
         self._version: int | None = 0
         """What the next write is conditional on. None when it has to be read."""
         self._unwritten = 0
@@ -54,39 +50,34 @@ class JournalWriter:
         self._is_due = self._is_untidy = False
         self._wake = asyncio.Event()
 
-    def has_room(self, scope: str, line: str) -> bool:
-        return has_journal_room(len(line) + 1, self._bytes[scope], OWN_BYTES - self._total_bytes)
-
-    def add(self, intent: Intent, line: str) -> None:
-        if intent.id in self._lines or self._total_bytes + len(line) > MOST_BYTES:
-            return
-        self._lines[intent.id], self._scopes[intent.id] = line, intent.scope
-        self._bytes[intent.scope] += len(line) + 1
-        self._total_bytes += len(line) + 1
+    def add(self, id_: str, line: str) -> None:
+        self._lines[id_] = line
+        self.size += len(line)
         self._unwritten += 1
         if not self._is_due or self._unwritten >= self._quorum:
             self.write_soon()
 
-    def remove(self, id_: str) -> None:
-        if (line := self._lines.pop(id_, None)) is None:
-            return
-        scope = self._scopes.pop(id_)
-        self._bytes[scope] -= len(line) + 1
-        self._total_bytes -= len(line) + 1
-        if not self._bytes[scope]:
-            del self._bytes[scope]
+    def remove(self, id_: str) -> str:
+        line = self._lines.pop(id_)
+        self.size -= len(line)
         self._is_untidy = True
+        return line
 
     def withdraw(self, id_: str) -> None:
-        self.remove(id_)
         self._withdrawn.append(id_)
         self.write_soon()
+
+    def announce_over(self, ids: Collection[str]) -> None:
+        if (over := frozenset(ids)) != self._over:
+            self._over = over
+            self.write_soon()
 
     def write_soon(self) -> None:
         self._is_due = True
         self._wake.set()
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
+        """Write the journal whenever it is due. A spare one stops when it has only a heartbeat to write."""
         while True:
             began, carried = time.monotonic(), self._unwritten
             try:
@@ -99,6 +90,8 @@ class JournalWriter:
                 continue
             LEDGER_WRITES.labels("ok").inc()
             await self._until_due(carried + self._unwritten, time.monotonic() - began)
+            if self._is_spare and not (self._lines or self._withdrawn or self._is_untidy):
+                return
 
     async def _until_due(self, crowd: int, write_seconds: float) -> None:
         written = time.monotonic()
@@ -114,7 +107,7 @@ class JournalWriter:
         if self._version is None:
             stored = await self._client.get(JOURNALS, self.name, self._client.system_namespace)
             self._version = stored.version if stored else 0
-        self._serial += 1
+        serial = moment()
         self._unwritten, self._is_due, self._is_untidy = 0, False, False
         self._wake.clear()
         withdrawn = set(self._withdrawn)
@@ -124,10 +117,10 @@ class JournalWriter:
             # So that a write which timed out cannot land after a later one. A missing Lease is created.
             "resourceVersion": str(self._version or ""),
             "labels": {JOURNAL_LABEL: self._topic},
-            "annotations": journal_annotations(self._serial, self._lines.values(), withdrawn),
+            "annotations": journal_annotations(serial, self._lines.values(), withdrawn, self._over),
             "managedFields": [{}],  # This turns their tracking off, which would be a third of the cost.
         }
         lease = JOURNALS.manifest(metadata, spec={"holderIdentity": socket.gethostname()})
         stored = await self._client.replace(JOURNALS, lease, seconds=WRITE_SECONDS, fieldValidation="Ignore")
-        self._version, self.written_serial = stored.version, self._serial
+        self._version, self.written_serial = stored.version, serial
         self._withdrawn = deque((each for each in self._withdrawn if each not in withdrawn), MAX_WITHDRAWN)

@@ -1,4 +1,4 @@
-"""A journal: the Lease in which one process announces what it is about to grant."""
+"""A journal: a Lease in which one process announces what it is about to grant."""
 
 import zlib
 from collections.abc import Collection
@@ -16,6 +16,8 @@ from webhook.model.base import Key, Object
 JOURNAL_LABEL = "berth.mcp/journal"
 JOURNAL_PREFIX = "berth-journal-"
 _INTENTS, _WITHDRAWN, _SEAL = "berth.mcp/intents", "berth.mcp/withdrawn", "berth.mcp/seal"
+# IDs that are over are listed with the withdrawn ones, which the seal covers. Release 0.2 passes over them.
+_OVER_MARK = "~"
 
 
 class Target(StrEnum):
@@ -49,7 +51,7 @@ def _reader() -> TypeAdapter[Intent]:
     return TypeAdapter(Intent)
 
 
-@lru_cache(maxsize=4096)  # A line comes back in every version until its writer forgets it.
+@lru_cache(maxsize=1024)  # A line comes back in every version until its writer forgets it.
 def read_intent(line: str) -> Intent:
     return _reader().validate_json(line)
 
@@ -61,6 +63,9 @@ class JournalVersion:
     """Rises with each version that the journal's own process writes. None if someone else changed it."""
     lines: tuple[str, ...] = ()
     withdrawn: tuple[str, ...] = ()
+    """The IDs of intents that were never granted."""
+    over: tuple[str, ...] = ()
+    """The IDs of intents that other journals still list, though their writes have landed or never will."""
 
     def follows(self, earlier: "JournalVersion | None") -> bool:
         """Whether its own process wrote this, after `earlier`."""
@@ -71,18 +76,20 @@ def _seal(serial: int, intents: str, withdrawn: str) -> str:
     return f"{serial} {zlib.crc32(f'{serial} {intents} {withdrawn}'.encode()):08x}"
 
 
-def journal_annotations(serial: int, lines: Collection[str], withdrawn: Collection[str]) -> dict[str, str]:
-    intents, ids = "\n".join(lines), " ".join(withdrawn)
+def journal_annotations(
+    serial: int, lines: Collection[str], withdrawn: Collection[str], over: Collection[str] = ()
+) -> dict[str, str]:
+    intents, ids = "\n".join(lines), " ".join([*withdrawn, *(_OVER_MARK + id_ for id_ in over)])
     return {_INTENTS: intents, _WITHDRAWN: ids, _SEAL: _seal(serial, intents, ids)}
 
 
 def read_journal(lease: Object) -> JournalVersion:
     """The seal is a checksum, so that an edit that leaves well-formed lines is noticed too."""
-    intents, withdrawn, seal = (
-        lease.metadata.annotations.get(each, "") for each in (_INTENTS, _WITHDRAWN, _SEAL)
-    )
+    intents, ids, seal = (lease.metadata.annotations.get(each, "") for each in (_INTENTS, _WITHDRAWN, _SEAL))
     with suppress(ValueError):
         serial, lines = int(seal.partition(" ")[0]), tuple(intents.splitlines())
-        if seal == _seal(serial, intents, withdrawn) and all(map(read_intent, lines)):
-            return JournalVersion(lease.version, serial, lines, tuple(withdrawn.split()))
+        if seal == _seal(serial, intents, ids) and all(map(read_intent, lines)):
+            withdrawn = tuple(id_ for id_ in ids.split() if not id_.startswith(_OVER_MARK))
+            over = tuple(id_.removeprefix(_OVER_MARK) for id_ in ids.split() if id_.startswith(_OVER_MARK))
+            return JournalVersion(lease.version, serial, lines, withdrawn, over)
     return JournalVersion(lease.version)

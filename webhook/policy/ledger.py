@@ -9,6 +9,9 @@ from webhook.model.quantity import Amounts, excess, largest, total
 
 ChargeOf: TypeAlias = Callable[[Target, Key], Amounts]
 
+# Of one process's journals: what all scopes share, and what each is sure of. A pod's intent is about 200.
+SHARED_BYTES, ASSURED_BYTES = 192 << 10, 2 << 10
+
 
 class Seen(Protocol):
     """An object as a cache has it."""
@@ -54,6 +57,11 @@ def being_bound(intents: Iterable[Intent], node: str | None) -> dict[str, int]:
     return total({each.uid: each.amounts for each in intents if node in (None, each.node)}.values())
 
 
-def has_journal_room(size: int, own_bytes: int, free_bytes: int) -> bool:
-    """A scope may hold a quarter of what is free. However many fill their share, some room is left."""
-    return own_bytes + size <= free_bytes // 4
+def has_journal_room(size: int, own_bytes: int, total_bytes: int) -> bool:
+    """Whether a scope that has `own_bytes` of intents in a process's journals may add one of `size`.
+
+    It may hold a quarter of the shared room that is free. Whatever the others hold, it is sure of a small
+    share, or of one intent of any size.
+    """
+    share = max((SHARED_BYTES - total_bytes) // 4, ASSURED_BYTES)
+    return not own_bytes or own_bytes + size <= share
