@@ -14,12 +14,14 @@ from cryptography.hazmat.primitives import hashes
 
 from tests.harness.cluster import BERTH, berth, run
 from tests.harness.servers import Authority, https_server
+from webhook.cluster import kinds
 from webhook.cluster.client import connect
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kubelets import kubelets
+from webhook.model.base import Key
 from webhook.model.core import Node
-from webhook.runtime.pki import KeyPair
+from webhook.runtime.pki import KeyPair, issue
 
 SECRET = "do-not-show-me"
 EXEC_VERSION = "client.authentication.k8s.io/v1"
@@ -185,6 +187,44 @@ def test_an_exec_plugin_may_give_a_certificate(cluster, tmp_path):
     file = kubeconfig(tmp_path, cluster.cluster, plugin(tmp_path, status, interactiveMode="Never"))
 
     assert request(file, "/api/v1/namespaces/default")["kind"] == "Namespace"
+
+
+def test_a_renewed_certificate_is_used_and_breaks_no_watch(cluster, sandbox, tmp_path):
+    state = sandbox.folder / "state"
+    authority = KeyPair.from_pem((state / "ca.crt").read_bytes(), (state / "ca.key").read_bytes())
+    user = {"exec": {"apiVersion": EXEC_VERSION, "command": "cat", "args": [str(tmp_path / "answer")]}}
+    namespace = cluster.namespace()
+
+    def renew(name, lifetime):
+        pair = issue(authority, [name], datetime.now(UTC), lifetime, group="system:masters")
+        status = {
+            "clientCertificateData": pair.certificate_pem.decode(),
+            "clientKeyData": pair.key_pem.decode(),
+        }
+        (tmp_path / "answer").write_text(json.dumps({"apiVersion": EXEC_VERSION, "status": status}))
+
+    async def who(client):
+        reply = await client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+        return json.loads(reply)["status"]["userInfo"]["username"]
+
+    async def scenario():
+        renew("first", timedelta(seconds=5))
+        async with connect(Target(str(kubeconfig(tmp_path, cluster.cluster, user)))) as client:
+            events = client.watch(kinds.CONFIG_MAPS, 0, namespace)
+            await client.create(
+                kinds.CONFIG_MAPS, kinds.CONFIG_MAPS.manifest({"name": "a", "namespace": namespace})
+            )
+            await anext(events)
+            renew("second", timedelta(hours=1))
+            async with asyncio.timeout(30):
+                while await who(client) != "second":  # noqa: ASYNC110
+                    await asyncio.sleep(0.1)
+                await client.delete(kinds.CONFIG_MAPS, Key(namespace, "a"))
+                while (await anext(events)).type != "DELETED":
+                    pass
+            await events.aclose()
+
+    asyncio.run(scenario())
 
 
 def test_a_proxy_scheme_that_is_not_supported_is_named(tmp_path, echo):

@@ -123,6 +123,14 @@ def test_collected_usage_is_shown_in_the_specified_fields(cluster, sources):
     assert [berth.may("get", "", "nodes", subresource=each) for each in ("stats", "proxy")] == [True, False]
 
 
+def test_a_metrics_server_may_serve_v1_alone(cluster, authority):
+    tenant, sources = cluster.tenant(), Sources("v1")
+    with metrics_server(cluster, authority, sources):
+        sources.report(server(cluster, tenant), "450m")
+
+        becomes(lambda: shown(cluster, tenant)["cpuUsageMilicores"], 450)
+
+
 def test_a_source_that_is_absent_untrusted_or_old_is_unknown_and_never_zero(cluster, authority, sandbox):
     tenant, sources = cluster.tenant(), Sources()
 

@@ -7,10 +7,10 @@ import pytest
 
 from tests.harness import objects
 from tests.harness.load import at_once
-from tests.harness.objects import PARKED, pod, small, unique
+from tests.harness.objects import PARKED, pod, required, small, unique
 from tests.harness.sandbox import is_ready, peak_mib
 from tests.harness.servers import served
-from tests.harness.waiting import eventually
+from tests.harness.waiting import becomes, eventually
 
 pytestmark = [pytest.mark.faults, pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")]
 
@@ -55,3 +55,33 @@ def test_large_limits_and_pods_add_under_50_mib_to_any_server(cluster, sandbox, 
     growth = {name: round(peak - before[name]) for name, peak in peaks().items()}
     print(growth)
     assert max(growth.values()) < 50, growth
+
+
+def test_a_flood_of_empty_objects_takes_no_server_past_250_mib(cluster, sandbox, tmp_path):
+    tenant, empties = cluster.capped(cpu="30m"), [{}] * 400_000
+    filled = {"affinity": {"nodeAffinity": required(*empties)}, **PARKED}
+    workload = objects.workload("ReplicaSet", tenant.namespace, small(), pod_spec=filled, replicas=0)
+
+    assert "its lists and maps are too long" in cluster.post(workload).warnings[0]
+    pods = [pod(tenant.namespace, small(), **filled), pod(tenant.namespace, *empties[:100_000])]
+    for reply in at_once(cluster.dry_run, pods * 2, workers=4):
+        assert "too large for Berth to check" in reply.refusal()
+
+    running = {name: peak_mib(sandbox.pid(name)) for name in (*sandbox.replicas, "extender", "controller")}
+    peaks = running | peaks_at_start(cluster, tmp_path)
+    assert max(peaks.values()) < 250, peaks
+
+
+@pytest.mark.usefixtures("resizable")
+def test_a_pod_that_grows_too_large_to_read_is_charged_resized_and_deleted(cluster):
+    tenant = cluster.capped(cpu="30m")
+    made = cluster.create(pod(tenant.namespace, small(), **PARKED))
+    tolerations = made["spec"]["tolerations"] + [{"operator": "Exists"}] * 50_000
+    cluster.patch(made, {"spec": {"tolerations": tolerations}}).must()
+
+    assert "Available: 20m" in cluster.post(pod(tenant.namespace, small(cpu="21m"))).refusal()
+    assert "Insufficient CPU quota" in cluster.resize(made, cpu="31m").refusal()
+    cluster.resize(made, cpu="30m").must()
+    becomes(lambda: cluster.used_cpu(tenant), "30m")
+    cluster.remove(made)
+    becomes(lambda: cluster.used_cpu(tenant), "0")

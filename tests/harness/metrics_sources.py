@@ -8,15 +8,15 @@ from tests.harness.objects import manifest
 from tests.harness.servers import https_server
 from tests.harness.waiting import eventually
 
-GROUP = "metrics.k8s.io/v1beta1"
-
 
 def stamp(moment=None):
     return (moment or datetime.now(UTC)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Sources:
-    def __init__(self):
+    def __init__(self, version="v1beta1"):
+        self.version = version
+        self.group = f"metrics.k8s.io/{version}"
         self.use = {}
         self.empty_dirs = {}
         self.tokens = []
@@ -31,7 +31,7 @@ class Sources:
 
     def metrics(self, request, _):
         path = request.path.partition("?")[0]
-        if path == f"/apis/{GROUP}":
+        if path == f"/apis/{self.group}":
             resource = {
                 "name": "pods",
                 "singularName": "",
@@ -42,7 +42,7 @@ class Sources:
             return 200, {
                 "kind": "APIResourceList",
                 "apiVersion": "v1",
-                "groupVersion": GROUP,
+                "groupVersion": self.group,
                 "resources": [resource],
             }
         if not path.endswith("/pods"):
@@ -62,7 +62,7 @@ class Sources:
             for pod, cpu, memory, _ in list(self.use.values())
             if f"/namespaces/{pod['metadata']['namespace']}/" in path
         ]
-        return 200, {"kind": "PodMetricsList", "apiVersion": GROUP, "metadata": {}, "items": items}
+        return 200, {"kind": "PodMetricsList", "apiVersion": self.group, "metadata": {}, "items": items}
 
     def summary(self, request, _):
         self.tokens.append(request.headers["Authorization"])
@@ -98,17 +98,19 @@ def metrics_server(cluster, authority, sources):
         service = cluster.create(manifest("v1", "Service", "metrics-server", "kube-system", spec=local))
         spec = {
             "group": "metrics.k8s.io",
-            "version": "v1beta1",
+            "version": sources.version,
             "groupPriorityMinimum": 100,
             "versionPriority": 100,
             "caBundle": authority.encoded,
             "service": {"namespace": "kube-system", "name": "metrics-server", "port": port},
         }
         registration = cluster.create(
-            manifest("apiregistration.k8s.io/v1", "APIService", "v1beta1.metrics.k8s.io", spec=spec)
+            manifest(
+                "apiregistration.k8s.io/v1", "APIService", f"{sources.version}.metrics.k8s.io", spec=spec
+            )
         )
         try:
-            eventually(lambda: cluster.call("GET", f"/apis/{GROUP}").ok)
+            eventually(lambda: cluster.call("GET", f"/apis/{sources.group}").ok)
             yield
         finally:
             sources.is_answering.set()

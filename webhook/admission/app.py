@@ -13,6 +13,7 @@ from webhook.admission.mutation import PodMutation
 from webhook.admission.pods import PodAdmission
 from webhook.admission.resource_sets import ResourceSetAdmission
 from webhook.admission.review import MAX_BODY_BYTES, endpoint
+from webhook.admission.room import Room
 from webhook.cluster.kinds import WORKLOADS
 from webhook.model.account import Account
 from webhook.model.autoscaler import Autoscaler
@@ -34,21 +35,22 @@ def admission_app(
     limits: LimitAdmission,
     workloads: WorkloadAdvice,
 ) -> web.Application:
+    serve = partial(endpoint, Room())
     # One path for each webhook entry, so that a late namespace cache never reads as "no quota".
     handlers = {
-        f"{verb}/{group}-pods": endpoint(Pod, ["Pod"], partial(decide, in_account=group == "account"))
+        f"{verb}/{group}-pods": serve(Pod, ["Pod"], partial(decide, in_account=group == "account"))
         for verb, decide in (("mutate", mutation.mutate), ("validate", pods.validate))
         for group in ("account", "other")
     }
-    handlers["validate/ending-pods"] = endpoint(Pod | None, ["Pod"], deletions.validate)  # type: ignore[arg-type]
-    handlers["validate/account-claims"] = endpoint(VolumeClaim, ["PersistentVolumeClaim"], claims.validate)
-    handlers["validate/resource-sets"] = endpoint(
+    handlers["validate/ending-pods"] = serve(Pod | None, ["Pod"], deletions.validate)  # type: ignore[arg-type]
+    handlers["validate/account-claims"] = serve(VolumeClaim, ["PersistentVolumeClaim"], claims.validate)
+    handlers["validate/resource-sets"] = serve(
         ResourceSet, ["ResourceSet"], resource_sets.validate, advisory=True
     )
-    handlers["validate/accounts"] = endpoint(Account, ["Account"], accounts.validate, advisory=True)
-    handlers["validate/limits"] = endpoint(LimitConfigMap, ["ConfigMap"], limits.validate, advisory=True)
-    handlers["validate/workloads"] = endpoint(Workload, list(WORKLOADS), workloads.warn, advisory=True)
-    handlers["validate/autoscalers"] = endpoint(
+    handlers["validate/accounts"] = serve(Account, ["Account"], accounts.validate, advisory=True)
+    handlers["validate/limits"] = serve(LimitConfigMap, ["ConfigMap"], limits.validate, advisory=True)
+    handlers["validate/workloads"] = serve(Workload, list(WORKLOADS), workloads.warn, advisory=True)
+    handlers["validate/autoscalers"] = serve(
         Autoscaler, ["HorizontalPodAutoscaler"], workloads.warn_of_autoscaler, advisory=True
     )
     app = web.Application(client_max_size=MAX_BODY_BYTES)

@@ -15,10 +15,12 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 from yarl import URL
 
+from webhook.admission.room import LIGHT_COST, Room
 from webhook.cluster.errors import ApiError
 from webhook.ledger.driver import Busy
 from webhook.model.base import Model, Object, at, describe_errors
-from webhook.model.wire import parse_json
+from webhook.model.narrowing import TooLarge, estimated_cost, narrowed
+from webhook.model.wire import MAX_DOCUMENT_COST, parse_json
 from webhook.policy.pod_policy import Violation
 from webhook.policy.quota.refusal import MAX_VIOLATIONS
 from webhook.runtime.http import json_response, parse_body, read_body
@@ -30,6 +32,10 @@ T = TypeVar("T", bound=Object | None)
 # A review holds up to two objects of 3 MiB, and their managedFields.
 MAX_BODY_BYTES = 8 << 20
 DEFAULT_TIMEOUT_SECONDS = 10
+_TOO_LARGE = (
+    "This object is too large for Berth to check: its lists and maps hold over about 15,000 objects or "
+    "150,000 strings. Shorten the longest, such as affinity terms, tolerations or labels"
+)
 _REASONS = {400: "BadRequest", 403: "Forbidden", 422: "Invalid", 429: "TooManyRequests", 500: "InternalError"}
 
 
@@ -127,6 +133,7 @@ def _seconds_allowed(target: str) -> float:
 
 
 def endpoint(
+    room: Room,
     model: type[T],
     kinds: Collection[str],
     decide: Callable[[Request[T]], Awaitable[Response]],
@@ -139,12 +146,16 @@ def endpoint(
     def undecided(response: Response) -> Response:
         return allowed([f"not checked: {response.message}"]) if advisory else response
 
-    async def answer(request: Request[T], seconds: float) -> Response:
+    async def answer(request: Request[T], cost: int, seconds: float) -> Response:
         if request.kind.kind not in kinds:
             return bad_request(f"this endpoint reviews {', '.join(kinds)}, not {request.kind.kind[:70]!r}")
+        # What is stored already is judged by the part that was read, which has all that it is charged for.
+        if request.object and request.object.is_oversized and not request.old_object:
+            return undecided(Response(403, _TOO_LARGE))
         try:
-            async with asyncio.timeout(seconds):
-                return await decide(request)
+            with room.taken(request.namespace, cost):
+                async with asyncio.timeout(seconds):
+                    return await decide(request)
         except (ApiError, Busy, TimeoutError) as error:
             cause = str(error) or "the API server did not answer it in time"
             log.warning("undecided", extra={"namespace": request.namespace, "cause": cause})
@@ -153,17 +164,27 @@ def endpoint(
             log.exception("review failed", extra={"namespace": request.namespace})
             return undecided(Response(500, "Berth failed on this request; its log has the details"))
 
+    def unread(body: bytes, response: Response) -> web.Response:
+        uid = parse_body(body, Review[Header], "an AdmissionReview").request.uid
+        return json_response(undecided(response).to_json(uid))
+
     async def handle(http: web.Request) -> web.Response:
-        body = await read_body(http)
-        try:
-            request = parse_json(review, body).request
-        except ValidationError as error:
-            uid = parse_body(body, Review[Header], "an AdmissionReview").request.uid
-            cause = "; ".join(describe_errors(error)[:5])
-            return json_response(
-                undecided(bad_request(f"Berth cannot read this request: {cause}")).to_json(uid)
-            )
+        async with room.upload(http.content_length):
+            body = await read_body(http)
+            try:
+                await room.turn_to_parse(cost := estimated_cost(body))
+                if cost > LIGHT_COST:
+                    body, cost = narrowed(review, body, MAX_DOCUMENT_COST)
+                request = parse_json(review, body).request
+            except Busy as error:
+                return unread(body, retry_later(str(error)))
+            except TooLarge:
+                return unread(body, Response(403, _TOO_LARGE))
+            except ValidationError as error:
+                cause = "; ".join(describe_errors(error)[:5])
+                return unread(body, bad_request(f"Berth cannot read this request: {cause}"))
         del body  # It may be large, and the answer may have to wait.
-        return json_response((await answer(request, _seconds_allowed(http.raw_path))).to_json(request.uid))
+        response = await answer(request, cost, _seconds_allowed(http.raw_path))
+        return json_response(response.to_json(request.uid))
 
     return handle

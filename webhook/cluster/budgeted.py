@@ -8,18 +8,17 @@ from webhook.cluster.cache import Cache
 from webhook.cluster.client import Client
 from webhook.cluster.kinds import Kind
 from webhook.model.base import Key, Model, Object
+from webhook.model.narrowing import estimated_cost
 
 T = TypeVar("T", bound=Object)
 V = TypeVar("V", bound=Model)
 
 # Room for about fifty usual objects.
-TENANT_BYTES = 128 << 10
-# About what the Python objects around the text take.
-OVERHEAD_BYTES = 2048
+TENANT_BYTES = 192 << 10
 
 
 def _weight(value: Model | None) -> int:
-    return 0 if value is None else OVERHEAD_BYTES + len(value.model_dump_json(exclude_defaults=True))
+    return 0 if value is None else estimated_cost(value.model_dump_json(exclude_defaults=True).encode())
 
 
 class _Spending:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Generic, NoReturn, TypeVar
 
-from webhook.cluster.client import PAGE_SIZE, WATCH_SECONDS, Client, Event
+from webhook.cluster.client import PAGE_SIZE, WATCH_SECONDS, Client, Event, Page
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import Kind
 from webhook.model.base import Key, Object
@@ -129,16 +129,20 @@ class Cache(Store[T, V]):
         began, lists = moment(), [(store, store.begin_list()) for store in self._stores]
         size = RELIST_PAGE_SIZE if self.synced.is_set() else PAGE_SIZE
         async for page in self._client.pages(self._kind, self._namespace, 0, size, **self._selectors):
-            for item in filter(None, map(self.readable, page.items)):
-                key = _key_of(item)
-                for store, listed in lists:
-                    store.add_listed(listed, key, item)
+            self._add_page(page, lists)
             position = page.metadata.resource_version
+            del page  # All caches wait side by side, so none may hold what it has parsed meanwhile.
         self.position, self.listed_at, self._heard_at = position, began, time.monotonic()
         for store, listed in lists:
             store.end_list(listed)
         self.synced.set()
         log.info("cache listed", extra={"cache": self.name, "objects": len(self.items)})
+
+    def _add_page(self, page: Page[T], lists: list[tuple[Store[T, Any], dict[Key, Any]]]) -> None:
+        for item in filter(None, map(self.readable, page.items)):
+            key = _key_of(item)
+            for store, listed in lists:
+                store.add_listed(listed, key, item)
 
     def _receive(self, event: Event[T]) -> None:
         self.position, self._heard_at = event.object.version, time.monotonic()
@@ -160,6 +164,7 @@ class Cache(Store[T, V]):
                     self._kind, self.position, self._namespace, **self._selectors
                 ):
                     self._receive(event)
+                    del event  # As with a page.
             except ApiError as error:
                 if has_dropped or not error.is_unanswered or time.monotonic() - started > WATCH_SECONDS:
                     raise

@@ -21,7 +21,8 @@ from webhook.cluster.errors import ApiError, NoCredentials
 from webhook.cluster.kinds import Kind
 from webhook.model.base import Key, Model, Object, Version, describe_errors
 from webhook.model.names import API_VERSION, SYSTEM_NAMESPACE
-from webhook.model.wire import parse_json
+from webhook.model.narrowing import estimated_cost
+from webhook.model.wire import MAX_DOCUMENT_COST, parse_json
 from webhook.runtime.hosts import is_loopback_host
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ REQUEST_SECONDS = 30.0
 # Short, because its end is the only proof that a quiet watch is alive.
 WATCH_SECONDS = 30
 PAGE_SIZE = 500
-# Tenants choose how large their objects are, and parsing takes several times a page's size.
+# Tenants choose how large their objects are.
 MAX_PAGE_BYTES = 2 << 20
 THROTTLE_RETRIES = 5
 APPLY_PATCH = "application/apply-patch+yaml"
@@ -95,6 +96,14 @@ def _parsed(model: type[M], body: bytes, what: str) -> M:
         raise ApiError(422, f"cannot read {what}: {'; '.join(describe_errors(error)[:5])}") from None
 
 
+def _parsed_event(model: type[M], line: bytes) -> M:
+    try:
+        return parse_json(model, line)
+    except ValidationError:
+        # An ERROR event, such as 410 Gone, or a line that was cut short.
+        raise ApiError(410, f"the watch broke: {line[:300].decode(errors='replace')}") from None
+
+
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     """Of any length: escaping can make an object six times the size at which it is stored."""
     begun: list[bytes] = []
@@ -114,6 +123,11 @@ async def _read_up_to(response: aiohttp.ClientResponse, most: float) -> bytes | 
         if size > most:
             return None
     return b"".join(chunks)
+
+
+def _fullness(page: bytes) -> float:
+    """The share that a page takes of what one may."""
+    return max(len(page) / MAX_PAGE_BYTES, estimated_cost(page) / MAX_DOCUMENT_COST)
 
 
 def _proxy_for(server: URL) -> str | None:
@@ -139,6 +153,36 @@ def _usable_proxy(address: str | None) -> str | None:
     return address
 
 
+class _Transport:
+    """The connections that present one client certificate. The library never reads another."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self.certificate = credentials.certificate
+        self._api = ApiClient(credentials.configuration)
+        self._api.user_agent = "berth"
+        self._requests = 0
+        self._is_retired = False
+
+    @asynccontextmanager
+    async def in_use(self) -> AsyncIterator[ApiClient]:
+        self._requests += 1
+        try:
+            yield self._api
+        finally:
+            self._requests -= 1
+            if self._is_retired:
+                await self.retire()
+
+    async def retire(self) -> None:
+        """Close the connections once the requests that are under way have ended."""
+        self._is_retired = True
+        if not self._requests:
+            await self.close()
+
+    async def close(self) -> None:
+        await self._api.close()
+
+
 class Client:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
@@ -147,8 +191,7 @@ class Client:
         # The library's own proxy lookup costs a thread hand-over on every request.
         configuration.client_session_kwargs = {"trust_env": False, "read_bufsize": 1 << 16}
         configuration.proxy = _usable_proxy(configuration.proxy or _proxy_for(URL(configuration.host)))
-        self._api = ApiClient(configuration)
-        self._api.user_agent = "berth"
+        self._transport = _Transport(credentials)
         self.server: str = configuration.host
         self.namespace = credentials.namespace
         self.system_namespace = SYSTEM_NAMESPACE
@@ -161,14 +204,18 @@ class Client:
         return {"Authorization": token} if token and not self._credentials.impersonation else {}
 
     async def close(self) -> None:
-        await self._api.close()
+        await self._transport.close()
 
     async def _refresh_credentials(self) -> None:
         try:
             await self._credentials.load()
-        except NoCredentials as error:
+            if self._credentials.certificate != self._transport.certificate:
+                outdated, self._transport = self._transport, _Transport(self._credentials)
+                await outdated.retire()
+        except (NoCredentials, OSError) as error:  # OSError: the certificate is renewed, and its key not yet.
             log.warning("credentials not refreshed", extra={"error": str(error)})
 
+    @asynccontextmanager
     async def _send(
         self,
         method: str,
@@ -177,20 +224,21 @@ class Client:
         body: Any,
         formats: Mapping[str, str],
         seconds: float,
-    ) -> aiohttp.ClientResponse:
-        _, url, headers, _, _ = await self._api.param_serialize(
-            method,
-            path,
-            query_params=[(key, str(value)) for key, value in query.items() if value != ""],
-            header_params={"Accept": JSON, "Content-Type": JSON, **formats},
-            auth_settings=["BearerToken"],
-        )
-        if impersonation := self._credentials.impersonation:
-            headers = CIMultiDict([*headers.items(), *impersonation])  # type: ignore[assignment]
-        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=5)
-        reply = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
-        response: aiohttp.ClientResponse = reply.response
-        return response
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        async with self._transport.in_use() as api:
+            _, url, headers, _, _ = await api.param_serialize(
+                method,
+                path,
+                query_params=[(key, str(value)) for key, value in query.items() if value != ""],
+                header_params={"Accept": JSON, "Content-Type": JSON, **formats},
+                auth_settings=["BearerToken"],
+            )
+            if impersonation := self._credentials.impersonation:
+                headers = CIMultiDict([*headers.items(), *impersonation])  # type: ignore[assignment]
+            timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=5)
+            reply = await api.call_api(method, url, headers, body, _request_timeout=timeout)
+            async with reply.response as response:
+                yield response
 
     @asynccontextmanager
     async def _open(
@@ -206,7 +254,7 @@ class Client:
             await self._refresh_credentials()
         try:
             for attempt in range(THROTTLE_RETRIES + 1):
-                async with await self._send(method, path, query, body, formats, seconds) as response:
+                async with self._send(method, path, query, body, formats, seconds) as response:
                     if response.ok:
                         yield response
                         return
@@ -300,8 +348,8 @@ class Client:
     ) -> AsyncIterator[Page[T]]:
         """One consistent list: of now, or of exactly the version `at`.
 
-        A page that outgrows MAX_PAGE_BYTES is abandoned, and asked for again with fewer objects. A kind that
-        is read as a bare Object is sent without spec and status.
+        A page that is too long, or too costly to parse, is abandoned and asked for again with fewer objects.
+        A kind that is read as a bare Object is sent without spec and status.
         """
         start: dict[str, Any] = {"resourceVersion": at, "resourceVersionMatch": "Exact"} if at else {}
         formats, limit = {"Accept": METADATA_LIST} if kind.model is Object else {}, size
@@ -311,16 +359,17 @@ class Client:
                 "GET", kind.path(namespace), asked, None, formats, REQUEST_SECONDS
             ) as reply:
                 body = await _read_up_to(reply, MAX_PAGE_BYTES if limit > 1 else math.inf)
-            if body is None:
+            if body is None or ((fullness := _fullness(body)) > 1 and limit > 1):
                 limit = max(1, limit // 8)
                 continue
-            if len(body) < MAX_PAGE_BYTES / 3:
+            if fullness < 0.4:
                 limit = min(size, 2 * limit)
             page = _parsed(_envelopes(kind.model)[0], body, kind.plural)
-            yield page
-            if not page.metadata.next_page:
-                return
             start = {"continue": page.metadata.next_page}
+            yield page
+            del body, page  # Many lists run side by side, and none may hold a page while it waits.
+            if not start["continue"]:
+                return
 
     async def each(self, kind: Kind[T], namespace: str = "", **query: Any) -> AsyncIterator[T]:
         """For a caller that keeps less than the whole of every object."""
@@ -346,12 +395,8 @@ class Client:
         path = kind.path(namespace)
         async with self._open("GET", path, query, None, {}, seconds + 5) as response:
             async for line in _lines(response):
-                try:
-                    parsed = parse_json(event, line)
-                except ValidationError:
-                    # An ERROR event, such as 410 Gone, or a line that was cut short.
-                    raise ApiError(410, f"the watch broke: {line[:300].decode(errors='replace')}") from None
-                yield parsed
+                yield _parsed_event(event, line)
+                del line  # It may be large, and the next may be long in coming.
 
 
 @asynccontextmanager

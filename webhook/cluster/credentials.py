@@ -1,5 +1,6 @@
 """Finding the cluster as kubectl does, and keeping the credentials fresh."""
 
+import asyncio
 import os
 import time
 from dataclasses import dataclass
@@ -41,6 +42,8 @@ class Credentials:
         self.configuration.disable_strict_ssl_verification = True
         self.namespace = "default"
         self.impersonation: list[tuple[str, str]] = []
+        self.certificate = b""
+        """The client certificate, if there is one. A plugin or a tool may renew it."""
 
     async def load(self) -> None:
         """Read the credentials, again if need be: the library would keep sending an expired token."""
@@ -68,6 +71,8 @@ class Credentials:
         self._context = kubeconfig.context
         self.namespace, self.impersonation = kubeconfig.namespace, kubeconfig.impersonation
         await kubeconfig.load_and_set(self.configuration)  # type: ignore[no-untyped-call]
+        if file := self.configuration.cert_file:
+            self.certificate = await asyncio.to_thread(Path(file).read_bytes)
 
     @property
     def are_old(self) -> bool:

@@ -20,6 +20,8 @@ class _NodeName(_Message):
 class WholeNode(_Message):
     """A Node, kept whole because the scheduler takes it back as the truth."""
 
+    model_config = ConfigDict(extra="allow")  # So that narrowing leaves it alone.
+
     name: str
     content: dict[str, Any]
 
@@ -59,8 +61,18 @@ class VictimIds(_Message):
     violations: int = Field(default=0, alias="NumPDBViolations")
 
 
+class _Uid(_Message):
+    uid: str = ""
+
+
+class _Victim(_Message):
+    """A whole pod, of which a request may have thousands."""
+
+    metadata: _Uid = _Uid()
+
+
 class Victims(_Message):
-    pods: list[Pod] | None = Field(default=None, alias="Pods")
+    pods: list[_Victim] | None = Field(default=None, alias="Pods")
     violations: int = Field(default=0, alias="NumPDBViolations")
 
 

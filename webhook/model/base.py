@@ -1,7 +1,7 @@
 """What every Kubernetes object has."""
 
 from datetime import datetime
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
@@ -104,7 +104,12 @@ class Metadata(Model):
 
 
 class Object(Model):
+    never_cut: ClassVar[frozenset[str]] = frozenset()
+    """The lists, by their names in JSON, that are read whole even if the object is oversized."""
+
     metadata: Metadata = Metadata()
+    is_oversized: bool = Field(default=False, exclude=True)
+    """It is too large to read whole, so its other lists and maps of objects may lack items."""
 
     @property
     def name(self) -> str:

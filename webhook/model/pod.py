@@ -183,6 +183,12 @@ _MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-temp
 
 
 class Pod(Object):
+    # What it is charged for, and where it calls from. Only a kubelet can add to these once it is admitted.
+    never_cut = frozenset(
+        {"containers", "initContainers", "volumes", "resourceClaims"}
+        | {"containerStatuses", "initContainerStatuses", "podIPs"}
+    )
+
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 

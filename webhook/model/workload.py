@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from webhook.model.base import Model, Object
 from webhook.model.core import VolumeClaim
@@ -100,6 +100,13 @@ class Workload(Object):
     status: WorkloadStatus = WorkloadStatus()
     is_further_template: bool = Field(default=False, exclude=True)
     """It is the second or a later pod template of one custom object."""
+
+    @field_validator("is_oversized")
+    @classmethod
+    def _require_whole(cls, is_oversized: bool) -> bool:
+        if is_oversized:
+            raise ValueError("its lists and maps are too long, and a part says nothing of its pods")
+        return is_oversized
 
     @classmethod
     def of_pod(cls, pod: Pod) -> "Workload":

@@ -6,7 +6,7 @@ import socket
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -21,9 +21,6 @@ from webhook.runtime.hosts import is_loopback_host
 from webhook.runtime.metrics import REQUEST_SECONDS
 
 UPLOAD_SECONDS = 3
-# Larger bodies take turns, so that many at once wait in the sender's memory and not in ours.
-SMALL_BODY_BYTES = 256 << 10
-_large_uploads = asyncio.Semaphore(4)
 # The API server keeps its connections for good. Closing a few lets a new replica get its share of calls.
 CLOSE_EVERY_SECONDS = 1
 # Once no longer accepting: long enough for each busy connection to get one more reply, which closes it.
@@ -73,9 +70,8 @@ async def read_body(request: web.Request) -> bytes:
     try:
         if request.content.is_eof() and request.content_length is not None:
             return request.content.read_nowait()
-        is_small = (request.content_length or limit) <= SMALL_BODY_BYTES
         chunks, size = [], 0
-        async with nullcontext() if is_small else _large_uploads, asyncio.timeout(UPLOAD_SECONDS):
+        async with asyncio.timeout(UPLOAD_SECONDS):
             async for chunk in request.content.iter_any():
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit:

@@ -27,6 +27,8 @@ from webhook.policy.usage import FRESH_FOR, Running, missed, sampled, with_share
 AT_ONCE = 8
 METRICS_SECONDS = 10
 METRICS_API = "metrics.k8s.io"
+# They have the same fields, and a metrics server may register either or both.
+METRICS_VERSIONS = ("v1", "v1beta1")
 # The list has no pages, and repeats each pod's labels, whose size the tenant chooses.
 METRICS_BYTES, METRICS_BYTES_PER_POD = 1 << 20, 4 << 10
 
@@ -95,6 +97,8 @@ class Round:
         self._pods = pods
         self._fresh_for = fresh_for
         self._deliver = deliver
+        self._versions: tuple[str, ...] = METRICS_VERSIONS
+        """Those of the metrics API that have not proved missing in this round."""
 
     async def run(
         self, client: Client, kubelets: Kubelets, nodes: Callable[[str], Node | None], seconds: float
@@ -162,12 +166,20 @@ class Round:
             self._deliver(key, pod, {name: usage(key, name) for name in pod.running.limits})
             await asyncio.sleep(0)
 
-    async def _read_metrics(self, client: Client, namespace: str, pods: int) -> Found | str:
-        path = f"/apis/{METRICS_API}/v1beta1/namespaces/{namespace}/pods"
+    async def _list_metrics(self, client: Client, namespace: str, max_bytes: int) -> bytes | None:
+        versions = self._versions
+        path = f"/apis/{METRICS_API}/{versions[0]}/namespaces/{namespace}/pods"
         try:
-            body = await client.read_bounded(
-                path, METRICS_BYTES + pods * METRICS_BYTES_PER_POD, METRICS_SECONDS
-            )
+            return await client.read_bounded(path, max_bytes, METRICS_SECONDS)
+        except ApiError as error:
+            if not error.is_missing or len(versions) == 1:
+                raise
+        self._versions = versions[1:]
+        return await self._list_metrics(client, namespace, max_bytes)
+
+    async def _read_metrics(self, client: Client, namespace: str, pods: int) -> Found | str:
+        try:
+            body = await self._list_metrics(client, namespace, METRICS_BYTES + pods * METRICS_BYTES_PER_POD)
             if body is None:
                 return "sent too much for this namespace; its pods' labels may be very large"
             listed = _MetricsList.model_validate_json(body)

@@ -13,8 +13,8 @@ from webhook.model.base import Key
 from webhook.model.workload import Workload
 from webhook.policy.waking import POD_MAKERS, Wait, missing_pods
 
-# For each kind in each namespace: about 350 workloads. The rest are left to their controller's back-off.
-NAMESPACE_BYTES = 1 << 20
+# For each kind in each namespace: about 250 workloads. The rest are left to their controller's back-off.
+NAMESPACE_BYTES = 2 << 20
 
 
 @dataclass
