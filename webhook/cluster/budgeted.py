@@ -15,10 +15,14 @@ V = TypeVar("V", bound=Model)
 
 # Room for about fifty usual objects.
 TENANT_BYTES = 192 << 10
+# The least that an object counts for, since its key and its place in each index take memory too.
+MIN_BYTES = 3 << 10
 
 
 def _weight(value: Model | None) -> int:
-    return 0 if value is None else estimated_cost(value.model_dump_json(exclude_defaults=True).encode())
+    if value is None:
+        return 0
+    return max(MIN_BYTES, estimated_cost(value.model_dump_json(exclude_defaults=True).encode()))
 
 
 class _Spending:
