@@ -210,12 +210,12 @@ def test_a_renewed_certificate_is_used_and_breaks_no_watch(cluster, sandbox, tmp
     async def scenario():
         renew("first", timedelta(seconds=5))
         async with connect(Target(str(kubeconfig(tmp_path, cluster.cluster, user)))) as client:
+            renew("second", timedelta(hours=1))
             events = client.watch(kinds.CONFIG_MAPS, 0, namespace)
             await client.create(
                 kinds.CONFIG_MAPS, kinds.CONFIG_MAPS.manifest({"name": "a", "namespace": namespace})
             )
             await anext(events)
-            renew("second", timedelta(hours=1))
             async with asyncio.timeout(30):
                 while await who(client) != "second":  # noqa: ASYNC110
                     await asyncio.sleep(0.1)

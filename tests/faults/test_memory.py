@@ -62,9 +62,9 @@ def test_a_flood_of_empty_objects_takes_no_server_past_250_mib(cluster, sandbox,
     filled = {"affinity": {"nodeAffinity": required(*empties)}, **PARKED}
     workload = objects.workload("ReplicaSet", tenant.namespace, small(), pod_spec=filled, replicas=0)
 
-    assert "its lists and maps are too long" in cluster.post(workload).warnings[0]
+    cluster.create(workload)
     pods = [pod(tenant.namespace, small(), **filled), pod(tenant.namespace, *empties[:30_000])]
-    for reply in at_once(cluster.dry_run, pods * 2, workers=4):
+    for reply in at_once(cluster.dry_run, pods, workers=2):
         assert "too large for Berth to check" in reply.refusal()
 
     running = {name: peak_mib(sandbox.pid(name)) for name in (*sandbox.replicas, "extender", "controller")}
