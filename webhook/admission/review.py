@@ -150,7 +150,7 @@ def endpoint(
         if request.kind.kind not in kinds:
             return bad_request(f"this endpoint reviews {', '.join(kinds)}, not {request.kind.kind[:70]!r}")
         # What is stored already is judged by the part that was read, which has all that it is charged for.
-        if request.object and request.object.is_oversized and not request.old_object:
+        if isinstance(request.object, Object) and request.object.is_oversized and not request.old_object:
             return undecided(Response(403, _TOO_LARGE))
         try:
             with room.taken(request.namespace, cost):
