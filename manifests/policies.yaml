@@ -171,7 +171,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps]}
-      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [UPDATE], resources: [accounts]}
+      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [UPDATE], resources: [accounts, plans]}
   matchConditions:
     - name: written-by-berth
       expression: |-
@@ -184,7 +184,7 @@ spec:
         (request.kind.kind == 'Account' ||
           dyn(object.metadata)[?'annotations'] == dyn(oldObject.metadata)[?'annotations'])
       reason: Forbidden
-      message: Berth may change only the finalizers of a ConfigMap, and the finalizers and annotations of an Account
+      message: Berth may change only the finalizers of a ConfigMap or a Plan, and the finalizers and annotations of an Account
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -105,10 +105,14 @@ metadata: {name: berth-controller}
 rules:
   - {apiGroups: [""], resources: [pods, nodes, namespaces, limitranges, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, delete]} # The policy berth-replacements-only narrows this.
-  - {apiGroups: [berth.mcp], resources: [plans, resourcesets], verbs: [list, watch]}
+  - {apiGroups: [berth.mcp], resources: [resourcesets], verbs: [list, watch]}
+  - apiGroups: [admissionregistration.k8s.io] # To tell whether enforcement is off.
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [berth]
+    verbs: [list, watch]
   # The policy berth-finalizers-only narrows `patch` in these two.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, patch]}
-  - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, patch]}
+  - {apiGroups: [berth.mcp], resources: [accounts, plans], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
   - {apiGroups: [berth.mcp], resources: [accounts/status, resourcesets/status], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes/stats], verbs: [get]}
@@ -117,7 +121,6 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [get]}
-  - {apiGroups: [berth.mcp], resources: [plans], verbs: [get]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}

@@ -84,3 +84,22 @@ def test_admission_may_delete_no_other_account(cluster, opened):
     for other in (cluster.tenant("free").account, cluster.own(upgraded_then_restored)):
         assert "only an Account that it opened" in admission.delete(other).refusal()
     assert admission.delete(opened).ok
+
+
+@pytest.mark.parametrize("plan", ["enterprise", "free"])
+def test_account_create_takes_over_an_opened_account_once_and_keeps_enforcing(cluster, opened, plan):
+    command = ("account", "create", opened["metadata"]["name"], f"--plan={plan}", "-ojson")
+    cluster.berth(*command, "--dry-run").must()
+    assert cluster.reread(opened)["metadata"]["annotations"].items() >= OPENED.items()
+
+    result = cluster.berth(*command).json()
+
+    assert (result["outcome"], result["mode"]) == ("created", "enforce")
+    assert cluster.reread(opened)["spec"] == {"plan": plan, "mode": "enforce"}
+    assert "already exists" in cluster.berth(*command).failure()
+
+
+def test_account_create_leaves_an_opened_account_that_someone_changed(cluster, opened):
+    cluster.patch(opened, {"spec": {"plan": "pro"}}).must()
+
+    assert "already exists" in cluster.berth("account", "create", opened["metadata"]["name"]).failure()

@@ -7,7 +7,7 @@ from webhook.model.base import Key
 from webhook.model.core import Namespace
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import InvalidLimit, LimitConfigMap, Template
-from webhook.policy.injection.dependants import dependants
+from webhook.policy.injection.dependants import dependants, plans_in_use
 from webhook.policy.injection.reference import choose_limit, choose_reference, search_path
 from webhook.policy.pod_policy import Reference
 
@@ -77,3 +77,23 @@ def test_a_reference_holds_only_the_limit_that_it_resolves_to():
         Key("shared", "resource-limit-first"): ["Account acme", "template unknown/mt-t"],
         Key("ns", "resource-limit-second"): ["Account acme"],
     }
+
+
+def test_a_limit_in_an_accounts_namespace_is_held_for_no_other_account():
+    limits = [LimitConfigMap.model_validate(objects.limit("default", place)) for place in ("shared", "ns")]
+    account = Account.model_validate({"metadata": {"name": "acme"}}).but(spec=ACCOUNT)
+
+    def held(owner):
+        labelled = (objects.namespace("ns", "acme"), objects.namespace("shared", owner))
+        found = dependants(limits, [account], [], map(Namespace.model_validate, labelled), ["shared"])
+        return [key.namespace for key in found]
+
+    assert (held(None), held("squatter")) == (["shared"], ["ns"])
+
+
+def test_an_account_that_only_a_namespace_names_uses_the_default_plan():
+    accounts = [Account.model_validate(objects.account(name, "pro")) for name in ("acme", "empty")]
+    owners = {"a": "acme", "b": "unopened", "c": "unopened", "d": None, "kube-system": "exempt"}
+    namespaces = [Namespace.model_validate(objects.namespace(*pair)) for pair in owners.items()]
+
+    assert plans_in_use(accounts, namespaces) == {"pro": 2, "free": 1}

@@ -42,7 +42,7 @@ class LimitAdmission:
     async def _servers(self, limit: ResourceLimit) -> dict[str | None, list[Amounts]]:
         """By account. A tenant's own limit reaches one namespace, and so tells it of no other."""
         home, found = limit.source.namespace, defaultdict[str | None, list[Amounts]](list)
-        is_shared = home in self._settings.shared_namespaces
+        is_shared = self._policies.is_shared(home)
         for namespace in [key.name for key in self._policies.namespaces.items] if is_shared else [home]:
             pods = (self._usage.pods.items[key].sized for key in self._usage.pods.keys_of(namespace))
             if servers := [pod.server for pod in pods if pod and pod.limit == limit.name]:

@@ -14,13 +14,13 @@ from webhook.cluster import kinds
 from webhook.cluster.accounts import namespaces_naming
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
-from webhook.cluster.resolve import Settings
+from webhook.cluster.resolve import Settings, is_shared
 from webhook.model.account import Account
 from webhook.model.base import Key, Metadata, Object
 from webhook.model.core import Namespace
 from webhook.model.errors import NotFound, Refused
 from webhook.model.labels import check_object_name
-from webhook.model.names import ACCOUNT_LABEL, is_exempt
+from webhook.model.names import ACCOUNT_LABEL, OPENED_ANNOTATION, is_exempt
 
 STORED_ACCOUNTS = kinds.ACCOUNTS.read_as(StoredAccount)
 
@@ -67,12 +67,17 @@ class AccountRequest:
     dry_run: bool
 
 
-async def _joining(client: Client, request: AccountRequest) -> list[Namespace]:
+async def _joining(client: Client, settings: Settings, request: AccountRequest) -> list[Namespace]:
     """The namespaces to label. One that is still to be made has no UID."""
     found = []
     for name in request.joining:
         if is_exempt(checked(check_object_name, name), client.system_namespace):
             raise Refused(f"{name} cannot belong to an account: its pods are never sent to Berth")
+        if await is_shared(client, name, settings):
+            raise Refused(
+                f"{name} cannot belong to an account: its ResourceLimits are shared with every tenant. "
+                "Choose another namespace"
+            )
         namespace = await client.get(kinds.NAMESPACES, name) or Namespace(metadata=Metadata(name=name))
         if namespace.account not in (None, request.name) and not request.move:
             raise Refused(
@@ -115,12 +120,26 @@ async def _replace_spec(client: Client, stored: StoredAccount, spec: dict[str, A
         raise
 
 
+async def _take_over(client: Client, opened: StoredAccount, spec: dict[str, Any], **options: Any) -> None:
+    """In place, so that it works while admission is down. Of two that try at once, one gets a conflict."""
+    changes = {"metadata": {"annotations": {OPENED_ANNOTATION: None}}, "spec": spec}
+    await client.patch(STORED_ACCOUNTS, opened.key, changes, if_version=opened.version, **options)
+
+
+async def _check_plan(overlay: Overlay, name: str) -> list[str]:
+    """Returns warnings."""
+    found = await overlay.get(kinds.PLANS, name)
+    if found is None:
+        plans = ", ".join(plan.name for plan in await overlay.every(kinds.PLANS))
+        raise NotFound(f"there is no Plan {name!r}; the plans are {plans}")
+    if found.metadata.deletion_timestamp:
+        return [f"The Plan {name!r} is marked for deletion, and stays only while an account is on it"]
+    return []
+
+
 async def _impacts(
     overlay: Overlay, account: Account, namespaces: list[str], settings: Settings
 ) -> list[Impact]:
-    if not await overlay.get(kinds.PLANS, account.spec.plan):
-        plans = ", ".join(plan.name for plan in await overlay.every(kinds.PLANS))
-        raise NotFound(f"there is no Plan {account.spec.plan!r}; the plans are {plans}")
     overlay.put(kinds.ACCOUNTS, account)
     for name in namespaces:
         overlay.assign(name, account.name)
@@ -130,20 +149,24 @@ async def _impacts(
 
 
 async def save_account(
-    client: Client, settings: Settings, request: AccountRequest, stored: StoredAccount | None
+    client: Client, settings: Settings, request: AccountRequest, stored: StoredAccount | None, *, is_new: bool
 ) -> AccountChange:
-    """One attempt, which raises a conflict if another writer gets in between."""
+    """One attempt, which raises a conflict if another writer gets in between.
+
+    An account that `is_new` is stored only if Berth opened it. Its pods are then enforced already.
+    """
     name, spec = request.name, patched_spec(stored, request.patch)
     account = checked(Account.model_validate, {"metadata": {"name": name}, "spec": spec})
-    joining, members = await _joining(client, request), await namespaces_naming(client, name)
+    joining, members = await _joining(client, settings, request), await namespaces_naming(client, name)
     joined = [namespace.name for namespace in joining]
     leaving = [namespace for namespace in request.leaving if namespace in members]
     namespaces = [namespace for namespace in members if namespace not in leaving] + joined
 
     overlay = Overlay(client)
+    warnings = await _check_plan(overlay, account.spec.plan)
     impacts = await _impacts(overlay, account, namespaces, settings)
     faults = await limit_faults(overlay, account.spec, namespaces, settings)
-    warnings = [f"{fault}. Under enforcement, pods that get it are refused" for fault in faults]
+    warnings += [f"{fault}. Under enforcement, pods that get it are refused" for fault in faults]
     has_mode = "mode" in request.patch
     starts_observing = bool(impacts) and stored is None and not has_mode
     if starts_observing:
@@ -159,7 +182,9 @@ async def save_account(
         )
 
     async def write(**options: Any) -> Object:
-        if stored and spec != stored.spec:
+        if stored and is_new:
+            await _take_over(client, stored, spec, **options)
+        elif stored and spec != stored.spec:
             await _replace_spec(client, stored, spec, **options)
         manifest = STORED_ACCOUNTS.manifest({"name": name}, spec=spec)
         saved = stored or await client.create(STORED_ACCOUNTS, manifest, **options)
@@ -178,7 +203,7 @@ async def save_account(
     is_same = stored and spec == stored.spec and not (joining or leaving)
     return AccountChange(
         name=name,
-        outcome="unchanged" if is_same else "updated" if stored else "created",
+        outcome="created" if is_new else "unchanged" if is_same else "updated",
         plan=account.spec.plan,
         mode=mode,
         labelled=tuple(joined),

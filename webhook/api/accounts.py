@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypedDict, Unpack
 
 from webhook.api.access import Access, change_access, subjects_of
-from webhook.api.account_spec import Mode, Rule, SpecChanges
+from webhook.api.account_spec import Mode, Rule, SpecChanges, StoredAccount
 from webhook.api.account_writes import (
     STORED_ACCOUNTS,
     AccountChange,
@@ -27,7 +27,7 @@ from webhook.cluster.listing import Listing
 from webhook.cluster.resolve import Settings
 from webhook.model.errors import AlreadyExists, BadInput, NotFound, Refused
 from webhook.model.labels import check_label_name, check_object_name
-from webhook.model.names import ACCOUNT_FINALIZER
+from webhook.model.names import ACCOUNT_FINALIZER, OPENED_ANNOTATION
 
 
 class AccountOptions(TypedDict, total=False):
@@ -78,6 +78,13 @@ def _request(name: str, options: AccountOptions) -> AccountRequest:
     )
 
 
+async def _is_placeholder(client: Client, stored: StoredAccount) -> bool:
+    """Only one that Berth opened is read as an Account, since any other may not fit the model."""
+    is_opened = OPENED_ANNOTATION in stored.metadata.annotations
+    account = await client.get(kinds.ACCOUNTS, stored.name) if is_opened else None
+    return account is not None and account.is_placeholder
+
+
 class Accounts:
     """`berth.accounts`."""
 
@@ -92,13 +99,15 @@ class Accounts:
 
         async def attempt() -> AccountChange:
             stored = await client.get(STORED_ACCOUNTS, name)
-            if stored and verb == "create":
+            if stored and verb == "create" and not await _is_placeholder(client, stored):
                 raise AlreadyExists(f"the Account {name!r} already exists; update it instead")
             if stored is None and verb == "update":
                 raise NotFound(f"there is no Account {name!r}")
             if stored is None:
                 checked(check_label_name, checked(check_object_name, name))
-            return await save_account(client, self._settings, request, stored)
+            return await save_account(
+                client, self._settings, request, stored, is_new=stored is None or verb == "create"
+            )
 
         return await retrying(attempt)
 
@@ -107,7 +116,10 @@ class Accounts:
         return await self._save(_request(name, options), "apply")
 
     async def create(self, name: str, **options: Unpack[AccountOptions]) -> AccountChange:
-        """With pods already in its namespaces, and no `mode`, it starts in observe mode."""
+        """With pods already in its namespaces, and no `mode`, it starts in observe mode.
+
+        It takes over an Account that Berth opened and nobody changed, and that one stays enforced.
+        """
         return await self._save(_request(name, options), "create")
 
     async def update(self, name: str, **options: Unpack[AccountOptions]) -> AccountChange:

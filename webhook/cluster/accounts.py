@@ -3,12 +3,13 @@
 import math
 import sys
 import time
+from collections import Counter
 from functools import lru_cache
 
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, retrying
-from webhook.cluster.trimming import MAX_NAME_LENGTH
+from webhook.cluster.trimming import MAX_NAME_LENGTH, trimmed_namespace
 from webhook.model.charged import Charged, Sized
 from webhook.model.names import ACCOUNT_LABEL, DEFAULT_PLAN, OPENED_ANNOTATION, SIZES
 from webhook.model.pod import Pod
@@ -16,6 +17,7 @@ from webhook.model.quantity import Amounts
 from webhook.model.surge import Lineage
 from webhook.policy.charge import charge, charged_until
 from webhook.policy.injection.applied import applied_limit, server_of
+from webhook.policy.injection.dependants import plans_in_use
 from webhook.policy.quota.storage import ephemeral_claims
 
 # Of one pod. Any more are charged as storage too.
@@ -68,6 +70,12 @@ async def namespaces_naming(client: Client, account: str) -> list[str]:
         return []  # Too long for a label value.
     found = await client.list(kinds.NAMESPACES, labelSelector=f"{ACCOUNT_LABEL}={account}")
     return [each.name for each in found if each.account]
+
+
+async def read_plans_in_use(client: Client) -> Counter[str]:
+    namespaces = client.each(kinds.NAMESPACES, labelSelector=ACCOUNT_LABEL)
+    trimmed = [trimmed_namespace(namespace) async for namespace in namespaces]
+    return plans_in_use(await client.list(kinds.ACCOUNTS), trimmed)
 
 
 async def open_account(client: Client, name: str) -> None:

@@ -20,6 +20,7 @@ from webhook.model.core import Namespace
 from webhook.model.devices import DeviceClasses
 from webhook.model.names import ENFORCEMENT_CONFIG_MAP, SHARED_NAMESPACES
 from webhook.model.resource_limit import TEMPLATE_SELECTOR, Form
+from webhook.policy.injection.sharing import shares_limits
 from webhook.runtime.recent import Recent
 from webhook.runtime.shared_calls import SharedCalls
 
@@ -42,16 +43,17 @@ class PolicyCache:
     def __init__(self, client: Client, shared_namespaces: Collection[str] = SHARED_NAMESPACES) -> None:
         def budgeted(kind: Kind[T], name: str, selector: str) -> BudgetedCache[T, T]:
             def budget(namespace: str) -> int:
-                return SHARED_BYTES if namespace in shared_namespaces else TENANT_BYTES
+                return SHARED_BYTES if self.is_shared(namespace) else TENANT_BYTES
 
             return BudgetedCache(client, kind, _TRIM[kind], budget, name=name, labelSelector=selector)
 
+        self._shared_namespaces = shared_namespaces
         self.namespaces = RefreshableCache(client, kinds.NAMESPACES, trimming.trimmed_namespace)
         self.accounts = RefreshableCache(client, kinds.ACCOUNTS, trimming.without_last_applied)
         self.plans = RefreshableCache(client, kinds.PLANS, trimming.without_last_applied)
         self.limits = [budgeted(kinds.LIMITS, f"{form.name.lower()}-limits", form.selector) for form in Form]
         self.templates = budgeted(kinds.TEMPLATES, "templates", TEMPLATE_SELECTOR)
-        enforcement = Cache(
+        self.enforcement = Cache(
             client,
             kinds.CONFIG_MAPS,
             whole,
@@ -72,14 +74,14 @@ class PolicyCache:
             kinds.PLANS: [self.plans],
             kinds.LIMITS: self.limits,
             kinds.TEMPLATES: [self.templates],
-            kinds.CONFIG_MAPS: [enforcement],
+            kinds.CONFIG_MAPS: [self.enforcement],
         }
         self._read_shared = SharedCalls(self._read_one)
         self._members: dict[str, set[str]] = {}
         self._changed = Recent(SETTLING_SECONDS)
         self.namespaces.listen(self._on_namespace)
         self.accounts.listen(self._on_account)
-        enforcement.listen(lambda key, *_: self._changed.add(key))
+        self.enforcement.listen(lambda key, *_: self._changed.add(key))
         written_by_tenants: list[BudgetedCache[Any, Any]] = [*self.limits, self.templates]
         for cache in written_by_tenants:
             cache.listen(lambda key, *_: self._changed.add(key))
@@ -138,6 +140,9 @@ class PolicyCache:
     def account_of(self, namespace: str) -> str | None:
         found = self.namespaces.get(namespace)
         return found.account if found else None
+
+    def is_shared(self, namespace: str) -> bool:
+        return shares_limits(namespace, self.namespaces.get(namespace), self._shared_namespaces)
 
     def namespaces_of(self, account: str) -> frozenset[str]:
         return frozenset(self._members.get(account, ()))

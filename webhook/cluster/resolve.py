@@ -16,6 +16,7 @@ from webhook.model.names import (
 from webhook.model.pod import Pod
 from webhook.model.resource_limit import Form, InvalidLimit, ResourceLimit
 from webhook.policy.injection import reference as references
+from webhook.policy.injection.sharing import shares_limits
 from webhook.policy.injection.volumes import claims_to_check
 from webhook.policy.pod_policy import PodPolicy, Reason, Reference, Tenant, Violation
 from webhook.policy.quota.priority import class_to_check
@@ -24,6 +25,7 @@ from webhook.policy.quota.priority import class_to_check
 @dataclass(frozen=True)
 class Settings:
     shared_namespaces: tuple[str, ...] = SHARED_NAMESPACES
+    """As configured. `is_shared` says whether one really is."""
     scheduler_name: str = SCHEDULER
 
     @classmethod
@@ -71,20 +73,36 @@ async def resolve_namespace(source: Source, namespace: str, settings: Settings) 
     return await resolve_account(source, found.account if found else None, settings)
 
 
-async def _find_limits(source: Source, name: str, path: list[str]) -> list[ResourceLimit | InvalidLimit]:
-    """The limits called `name` in the first namespace that has any."""
-    for namespace in path if is_object_name(name) else ():
-        maps = [await source.get(kinds.LIMITS, form.prefix + name, namespace) for form in Form]
-        if found := [each.limit for each in maps if each and each.limit]:
-            return found
-    return []
+async def is_shared(source: Objects, namespace: str, settings: Settings) -> bool:
+    configured = settings.shared_namespaces
+    if namespace not in configured:
+        return False
+    # A tenant may be allowed to read the shared limits, and not their namespace.
+    stored = await unless_forbidden(source.get(kinds.NAMESPACES, namespace))
+    return shares_limits(namespace, stored, configured)
+
+
+async def _limits_in(source: Source, name: str, namespace: str) -> list[ResourceLimit | InvalidLimit]:
+    forms = Form if is_object_name(name) else ()
+    maps = [await source.get(kinds.LIMITS, form.prefix + name, namespace) for form in forms]
+    return [config_map.limit for config_map in maps if config_map and config_map.limit]
 
 
 async def find_limit(
     source: Source, reference: Reference, namespace: str, account: AccountSpec | None, settings: Settings
 ) -> ResourceLimit | Violation:
-    path = references.search_path(namespace, settings.shared_namespaces, account)
-    return references.choose_limit(reference, account, path, await _find_limits(source, reference.name, path))
+    """A namespace is read only if it has such a limit, since most of the shared ones do not exist."""
+    shared = list(settings.shared_namespaces)
+    for place in settings.shared_namespaces:
+        if found := await _limits_in(source, reference.name, place):
+            if await is_shared(source, place, settings):
+                break
+            shared.remove(place)
+    else:
+        is_searched = namespace in references.search_path(namespace, shared, account)
+        found = await _limits_in(source, reference.name, namespace) if is_searched else []
+    path = references.search_path(namespace, shared, account)
+    return references.choose_limit(reference, account, path, found)
 
 
 async def limit_in_force(
@@ -131,6 +149,13 @@ async def resolve_pod(source: Source, pod: Pod, namespace: str, settings: Settin
         if classes:
             tenant = replace(tenant, allowance=policy.allowance.with_classes(classes))
         policy = replace(policy, tenant=tenant, device_classes=classes, bounds=await source.bounds(namespace))
+    return await resolve_within(source, pod, namespace, policy, settings)
+
+
+async def resolve_within(
+    source: Source, pod: Pod, namespace: str, policy: PodPolicy, settings: Settings
+) -> PodPolicy:
+    """The namespace's `policy`, with what depends on the pod."""
     if name := class_to_check(pod, policy.allowance):
         # A tenant that runs `berth check` may have no right to read it.
         found = await unless_forbidden(source.get(kinds.PRIORITY_CLASSES, name))

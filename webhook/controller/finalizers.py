@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from webhook.cluster import kinds
-from webhook.cluster.accounts import namespaces_naming
+from webhook.cluster.accounts import namespaces_naming, read_plans_in_use
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.cluster.finalizers import set_finalizer
@@ -18,9 +18,9 @@ from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.trimming import trimmed_limit
 from webhook.model.account import Account
 from webhook.model.base import Key, Object
-from webhook.model.names import ACCOUNT_FINALIZER, LIMIT_FINALIZER
+from webhook.model.names import ACCOUNT_FINALIZER, LIMIT_FINALIZER, PLAN_FINALIZER
 from webhook.model.resource_limit import LimitConfigMap
-from webhook.policy.injection.dependants import dependants
+from webhook.policy.injection.dependants import dependants, plans_in_use
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Finalizers:
         self._changed = asyncio.Event()
         self._uncached: set[Key] = set()
         """ConfigMaps that may have our finalizer, but lost their label or have no room in the cache."""
-        for cache in (policies.namespaces, policies.templates):
+        for cache in (policies.namespaces, policies.plans, policies.templates):
             cache.listen(lambda *_: self._changed.set())
         for limits in policies.limits:
             limits.listen(self._on_limit)
@@ -69,6 +69,7 @@ class Finalizers:
             began = time.monotonic()
             try:
                 await self._keep_accounts()
+                await self._keep_plans()
                 await self._keep_limits()
             except ApiError as error:
                 log.warning("finalizers not updated", extra={"error": str(error)})
@@ -102,6 +103,18 @@ class Finalizers:
                 or await namespaces_naming(self._client, account.name)
             ):
                 await self._set(kinds.ACCOUNTS, account, ACCOUNT_FINALIZER, present=False)
+
+    async def _keep_plans(self) -> None:
+        """Without its Plan, an account gets no pod and has no prices. An unused Plan is not held."""
+        policies = self._policies
+        in_use = plans_in_use(policies.accounts.items.values(), policies.namespaces.items.values())
+        for plan in list(policies.plans.items.values()):
+            if PLAN_FINALIZER not in plan.metadata.finalizers:
+                if plan.name in in_use and not plan.metadata.deletion_timestamp:
+                    await self._set(kinds.PLANS, plan, PLAN_FINALIZER, present=True)
+            # Letting go cannot be undone, so it does not rest on caches.
+            elif plan.name not in in_use and plan.name not in await read_plans_in_use(self._client):
+                await self._set(kinds.PLANS, plan, PLAN_FINALIZER, present=False)
 
     async def _read_uncached(self) -> dict[Key, LimitConfigMap]:
         """Some of them. A key stays in the set until a read shows that its ConfigMap is no longer held."""

@@ -20,6 +20,7 @@ ANY_RESOURCE = "berth.mcp/*"
 
 ACCOUNT_LABEL = "berth.mcp/account"
 ACCOUNT_FINALIZER = "berth.mcp/account-in-use"
+PLAN_FINALIZER = "berth.mcp/plan-in-use"
 LIMIT_FINALIZER = "berth.mcp/limit-in-use"
 LAST_DAY_LABEL = "berth.mcp/last-day"
 MONTH_LABEL = "berth.mcp/month"

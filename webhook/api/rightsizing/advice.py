@@ -13,7 +13,7 @@ from webhook.api.rightsizing.containers import WorkloadContainer, workload_conta
 from webhook.api.rightsizing.results import PlanAdvice, Recommendations, SizeAdvice
 from webhook.cluster.client import Client
 from webhook.cluster.listing import Listing
-from webhook.cluster.resolve import Settings, find_limit
+from webhook.cluster.resolve import Settings, find_limit, is_shared
 from webhook.model.base import Key
 from webhook.model.month import HOUR
 from webhook.model.names import SIZES
@@ -174,7 +174,8 @@ def plan_advice(inventory: Inventory, refusals: Mapping[str, Sequence[Refusal]])
             for name, value in amounts.items()
         }
         if needs:
-            plan = plans.smallest_plan(account.spec, needed, inventory.plans.values())
+            offered = [plan for plan in inventory.plans.values() if not plan.metadata.deletion_timestamp]
+            plan = plans.smallest_plan(account.spec, needed, offered)
             command = commands.update_account(account.name, plan, needs)
             found.append(PlanAdvice(account.name, account.spec.plan, count, needs, plan, command))
     return sorted(found, key=lambda advice: -advice.refusals)
@@ -203,7 +204,9 @@ async def recommend(client: Client, settings: Settings, account: str | None) -> 
             found = await find_limit(overlay, Reference(name, ""), container.namespace, spec, settings)
             limit = found if isinstance(found, ResourceLimit) else None
         # A shared limit has users in other accounts, so one account's pods cannot size it.
-        if limit and (inventory.is_whole_cluster or limit.source.namespace not in settings.shared_namespaces):
+        if limit and (
+            inventory.is_whole_cluster or not await is_shared(overlay, limit.source.namespace, settings)
+        ):
             limits.setdefault(limit.source, (limit, []))[1].append(container)
         if container.is_in_use:
             workloads.append(_workload_advice(container, limit))

@@ -53,7 +53,6 @@ class WorkloadWaker:
     ) -> None:
         self._client = client
         self._policies = policies
-        self._shared = settings.shared_namespaces
         self._prospects = Prospects(policies, usage, replacements, settings)
         self._waiters = Waiters(client, self._mark_namespace)
         self.caches = self._waiters.caches
@@ -91,7 +90,7 @@ class WorkloadWaker:
             self._mark_namespace(key.namespace)
 
     def _on_namespaced(self, key: Key, *_: object) -> None:
-        if key.namespace in (*self._shared, self._client.system_namespace):
+        if self._policies.is_shared(key.namespace) or key.namespace == self._client.system_namespace:
             self._mark_all()
         else:
             self._mark_namespace(key.namespace)

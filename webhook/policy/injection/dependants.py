@@ -1,13 +1,21 @@
-"""Which Accounts and templates depend on which ResourceLimits."""
+"""Which Accounts and templates depend on which ResourceLimits and Plans."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from webhook.model.account import Account
 from webhook.model.base import Key
 from webhook.model.core import Namespace
+from webhook.model.names import DEFAULT_PLAN
 from webhook.model.resource_limit import LimitConfigMap, Template
 from webhook.policy.injection.reference import search_path
+from webhook.policy.injection.sharing import shares_limits
+
+
+def plans_in_use(accounts: Iterable[Account], namespaces: Iterable[Namespace]) -> Counter[str]:
+    """How many accounts are on each plan. One that only a namespace names is on the default plan."""
+    plan_of = {namespace.account: DEFAULT_PLAN for namespace in namespaces if namespace.account}
+    return Counter((plan_of | {account.name: account.spec.plan for account in accounts}).values())
 
 
 def dependants(
@@ -15,10 +23,14 @@ def dependants(
     accounts: Iterable[Account],
     templates: Iterable[Template],
     namespaces: Iterable[Namespace],
-    shared: Sequence[str],
+    configured: Sequence[str],
 ) -> dict[Key, list[str]]:
-    """By ConfigMap. A reference holds the limit that it resolves to, not every limit of that name."""
+    """By ConfigMap. A reference holds the limit that it resolves to, not every limit of that name.
+
+    `configured` are the namespaces that are set to be shared.
+    """
     places = {each.name: each for each in namespaces}
+    shared = [name for name in configured if shares_limits(name, places.get(name), configured)]
     members: defaultdict[str | None, list[str]] = defaultdict(list)
     for each in places.values():
         members[each.account].append(each.name)

@@ -258,6 +258,7 @@ spec:
       - UPDATE
       resources:
       - accounts
+      - plans
   matchConditions:
   - name: written-by-berth
     expression: |-
@@ -270,7 +271,7 @@ spec:
       (request.kind.kind == 'Account' ||
         dyn(object.metadata)[?'annotations'] == dyn(oldObject.metadata)[?'annotations'])
     reason: Forbidden
-    message: Berth may change only the finalizers of a ConfigMap, and the finalizers and annotations of an Account
+    message: Berth may change only the finalizers of a ConfigMap or a Plan, and the finalizers and annotations of an Account
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -364,8 +364,16 @@ rules:
 - apiGroups:
   - berth.mcp
   resources:
-  - plans
   - resourcesets
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - validatingwebhookconfigurations
+  resourceNames:
+  - berth
   verbs:
   - list
   - watch
@@ -382,6 +390,7 @@ rules:
   - berth.mcp
   resources:
   - accounts
+  - plans
   verbs:
   - get
   - list
@@ -437,12 +446,6 @@ rules:
   resources:
   - namespaces
   - persistentvolumeclaims
-  verbs:
-  - get
-- apiGroups:
-  - berth.mcp
-  resources:
-  - plans
   verbs:
   - get
 - apiGroups:
