@@ -202,7 +202,9 @@ def test_enforcement_off_works_while_berth_is_down_and_survives_the_manifests(cl
             for flags in ((), ("--server-side",)):
                 reapply_webhooks(cluster, *flags)
             stays(lambda: cluster.dry_run(large).ok, True, 0.5)
-        assert cluster.status().must().startswith("ok    enforcement: off: no pod is sent to Berth")
+        status = cluster.status()
+        assert (status.code, status.out.count("FAIL")) == (1, 1)
+        assert status.out.startswith("FAIL  enforcement: off: ")
 
         cluster.berth("enforcement", "observe").must()
         eventually(lambda: "Observe mode" in "".join(cluster.dry_run(large).warnings))

@@ -27,6 +27,7 @@ def test_status_of_a_healthy_installation(cluster):
         "webhooks",
         "definitions",
         "plans",
+        "pods",
         "scheduler",
         "controller",
         "version skew",

@@ -608,5 +608,12 @@ def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sour
 
         becomes(without_data, [])
         becomes(lambda: [name for name in queries("metrics") if not query(name)], [])
+        try:
+            cluster.berth("enforcement", "off").must()
+            cluster.create(pod(tenant.namespace, **PARKED))
+            eventually(lambda: ("BerthEnforcementOff", None) in firing())
+        finally:
+            cluster.berth("enforcement", "on").must()
+        becomes(lambda: {name for name, _ in firing() if "nforce" in name}, {"BerthUnenforcedPods"})
         with sandbox.frozen(*sandbox.replicas):
             eventually(lambda: ("BerthAdmissionDown", None) in firing())

@@ -69,3 +69,11 @@ def test_a_limit_that_matches_no_node_but_not_one_whose_nodes_are_tainted():
         values.limit(node_selector={"pool": "b"}, resources={"seat": 1}), nodes, {}
     )
     assert ("nodeSelector pool=b" in selector, "Nobody publishes berth.mcp/seat" in seat) == (True, True)
+
+
+def test_a_forged_digest_gets_no_resize_in_place_of_its_placement():
+    before, after = (LimitConfigMap.model_validate(objects.limit("l", cpu=cpu, **POOL)) for cpu in "12")
+    admitted = inject(values.pod(), policy("pro", limit=before.limit)).pod
+
+    assert can_resize_in_place(admitted, after, after.limit)
+    assert not can_resize_in_place(admitted.with_spec(node_selector={}), after, after.limit)

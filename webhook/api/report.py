@@ -1,6 +1,7 @@
 """What a report says, however it is then shown."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,20 +12,20 @@ from webhook.api.inventory import take_inventory
 from webhook.api.overlay import Overlay
 from webhook.api.pools import Pool, describe_snapshot
 from webhook.api.quota import AccountQuota, describe_quota
-from webhook.api.rollout.outdated import outdated_among
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.listing import Listing
 from webhook.cluster.pools import read_pools
 from webhook.cluster.resolve import Settings
+from webhook.cluster.standing import Standings
 from webhook.cluster.usage import usage_key
 from webhook.model.account import Account
 from webhook.model.base import Key
 from webhook.model.formats import format_limit, format_time, format_usage, in_thousandths
 from webhook.model.pod import Pod
 from webhook.model.usage import PodUsage
-from webhook.policy.injection.applied import applied_limit
+from webhook.policy.injection.standing import Standing
 from webhook.policy.rightsizing.prediction import on_course
 from webhook.policy.usage import container_limits
 from webhook.runtime.waiting import background
@@ -107,6 +108,16 @@ def _account_alert(account: AccountReport) -> Alert | None:
     )
 
 
+def _unenforced_alerts(standings: Iterable[tuple[Pod, Standing]]) -> Iterator[Alert]:
+    by_workload = defaultdict(list)
+    for pod, standing in standings:
+        by_workload[f"{pod.metadata.namespace}/{pod.workload}"].append(standing.lacks)
+    for workload, pods in sorted(by_workload.items()):
+        if unenforced := [lacks for lacks in pods if lacks]:
+            figures = f"{len(unenforced)} pod(s) lack {' and '.join(unenforced[0])}; see berth limit sync"
+            yield Alert(workload, "unenforced", 100 * len(unenforced) / len(pods), figures)
+
+
 def _oversized(account: AccountReport) -> Iterator[Oversized]:
     for container in account.usage.containers:
         for name, measure in container.measures.items():
@@ -123,7 +134,9 @@ class Report:
     pools: tuple[Pool, ...]
     """Empty for a caller that may not list ResourceSets."""
     outdated_pods: Mapping[str, int]
-    """By a ResourceLimit's NAMESPACE/NAME, the running pods that have an earlier version of it."""
+    """By a ResourceLimit's NAMESPACE/NAME, the running pods that lack its present version."""
+    unenforced_alerts: tuple[Alert, ...]
+    """One for each workload with pods that lack what admission gives. The percentage is of its pods."""
 
     @cached_property
     def container_alerts(self) -> tuple[Alert, ...]:
@@ -137,7 +150,7 @@ class Report:
     @property
     def alerts(self) -> tuple[Alert, ...]:
         """A full account is normal, so those come last."""
-        return self.container_alerts + self.account_alerts
+        return self.unenforced_alerts + self.container_alerts + self.account_alerts
 
     @cached_property
     def rising(self) -> tuple[Rising, ...]:
@@ -193,10 +206,12 @@ async def gather_report(client: Client, settings: Settings, only: str | None) ->
 
     accounts = tuple(sorted(map(report_on, inventory.accounts), key=_by_urgency))
     running = (pod for pods in inventory.pods.values() for pod in pods if not pod.is_finished)
-    overlay = Overlay(client, in_bulk=inventory.is_whole_cluster)
-    outdated = {
-        f"{source.namespace}/{applied_limit(pods[0]).name}": len(pods)
-        for source, pods in sorted((await outdated_among(overlay, settings, running)).items())
-    }
+    standings = Standings(Overlay(client, in_bulk=inventory.is_whole_cluster), settings)
+    judged = [(pod, await standings.of(pod)) for pod in running]
+    limits = (standing.outdated_by for _, standing in judged)
+    outdated = Counter(f"{limit.source.namespace}/{limit.name}" for limit in limits if limit)
+    unenforced = tuple(_unenforced_alerts(judged))
     described = describe_snapshot(pools).pools if pools else ()
-    return await listing.complete(Report(now, accounts, described, outdated))
+    return await listing.complete(
+        Report(now, accounts, described, dict(sorted(outdated.items())), unenforced)
+    )

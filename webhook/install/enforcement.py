@@ -6,23 +6,15 @@ from typing import Any
 
 from webhook.cluster import kinds
 from webhook.cluster.client import STRATEGIC_PATCH, Client
+from webhook.cluster.enforcement import MATCHES_NOTHING, lets_pods_by
 from webhook.cluster.resolve import enforcement_mode
 from webhook.install.live import NotReady, until_clear
 from webhook.install.probe import round_trip_fault, still_called
 from webhook.model.core import Webhook
 from webhook.model.errors import Refused
-from webhook.model.labels import LabelSelector, Requirement
 from webhook.model.names import ENFORCEMENT_CONFIG_MAP, WEBHOOK_CONFIGURATION
 
 NOT_INSTALLED = "Berth is not installed: its webhooks are not registered"
-_KEY = "berth.mcp/enforcement-is-off"
-# The manifests leave `objectSelector` out, so applying them again does not undo this.
-MATCHES_NOTHING = LabelSelector(
-    match_expressions=(
-        Requirement(key=_KEY, operator="Exists"),
-        Requirement(key=_KEY, operator="DoesNotExist"),
-    )
-)
 
 
 class Enforcement(StrEnum):
@@ -47,7 +39,7 @@ async def is_registered(client: Client) -> bool:
 async def read_enforcement(client: Client) -> Enforcement:
     for kind in kinds.WEBHOOK_CONFIGURATIONS:
         found = await client.get(kind, WEBHOOK_CONFIGURATION)
-        if found and any(each.object_selector == MATCHES_NOTHING for each in found.webhooks):
+        if found and lets_pods_by(found):
             return Enforcement.OFF
     mode = await enforcement_mode(client)
     return Enforcement(mode) if mode in list(Enforcement) else Enforcement.ON

@@ -1,7 +1,6 @@
 """Checking an installation, with what to do about each failure."""
 
 import base64
-from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -9,10 +8,12 @@ from datetime import UTC, datetime, timedelta
 from cryptography import x509
 
 from webhook.admission.certificates import read_certificates
+from webhook.api.rollout.outdated import read_standings
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
-from webhook.cluster.errors import ApiError
+from webhook.cluster.errors import ApiError, unless_forbidden
 from webhook.cluster.listing import Listing
+from webhook.cluster.resolve import Settings
 from webhook.install.enforcement import NOT_INSTALLED, Enforcement, is_registered, read_enforcement
 from webhook.install.inventory import read_inventory
 from webhook.install.live import (
@@ -40,13 +41,13 @@ from webhook.model.names import (
     ACCOUNT_LABEL,
     ADMISSION_SERVICE,
     CONTROLLER_DEPLOYMENT,
-    DEFAULT_PLAN,
     DEPLOYMENTS,
     SANDBOX_ANNOTATION,
     SCHEDULER_DEPLOYMENT,
     TLS_SECRET,
     WEBHOOK_CONFIGURATION,
 )
+from webhook.policy.injection.dependants import plans_in_use
 from webhook.policy.quota.verdict import listed
 from webhook.runtime.shipped import shipped
 
@@ -150,8 +151,8 @@ async def _definitions(client: Client, manifests: Sequence[Manifest]) -> Finding
 async def _plans(client: Client) -> Finding:
     listing = Listing(client)
     try:
-        plan_of = {account.name: account.spec.plan async for account in listing.each(kinds.ACCOUNTS)}
-        plans = {plan.name for plan in await client.list(kinds.PLANS)}
+        accounts = await listing.all(kinds.ACCOUNTS)
+        plans = {plan.name: plan for plan in await client.list(kinds.PLANS)}
     except ApiError as error:
         if not error.is_missing:
             raise
@@ -161,12 +162,15 @@ async def _plans(client: Client) -> Finding:
         return Finding(
             "plans", detail, "berth account list names the field, and berth account update mends it"
         )
-    async for namespace in client.each(kinds.NAMESPACES, labelSelector=ACCOUNT_LABEL):
-        if namespace.account:
-            plan_of.setdefault(namespace.account, DEFAULT_PLAN)
-    missing = Counter(plan for plan in plan_of.values() if plan not in plans)
+    in_use = plans_in_use(accounts, await client.list(kinds.NAMESPACES, labelSelector=ACCOUNT_LABEL))
+    missing = {plan: count for plan, count in in_use.items() if plan not in plans}
+    leaving = [
+        f"the Plan {name} is marked for deletion, and holds until its {in_use[name]} account(s) leave it"
+        for name, plan in plans.items()
+        if plan.metadata.deletion_timestamp
+    ]
     if not missing:
-        return Finding("plans", "every account's Plan exists")
+        return Finding("plans", "; ".join(leaving) or "every account's Plan exists", advice=bool(leaving))
     faults = [
         f"the Plan {plan} is missing or unreadable, so the pods of {count} account(s) are refused"
         for plan, count in sorted(missing.items())
@@ -175,6 +179,15 @@ async def _plans(client: Client) -> Finding:
         "create the Plan (berth install restores a shipped one), or berth account update NAME --plan OTHER"
     )
     return Finding("plans", "; ".join(faults), remedy)
+
+
+async def _unenforced_pods(client: Client, settings: Settings) -> Finding:
+    """Only advice, since a tenant can bring it about by changing the labels of a running pod."""
+    pods = [str(pod.key) async for pod, standing in read_standings(client, settings, "") if standing.lacks]
+    if not pods:
+        return Finding("pods", "none has come past admission")
+    detail = f"{len(pods)} lack what admission gives: {listed(pods)}. To replace them: berth limit sync"
+    return Finding("pods", detail, advice=True)
 
 
 async def _webhooks(client: Client, manifests: Sequence[Manifest]) -> Finding:
@@ -191,16 +204,18 @@ async def _webhooks(client: Client, manifests: Sequence[Manifest]) -> Finding:
     return Finding("webhooks", "are sent the requests that they were installed for")
 
 
-async def findings(client: Client) -> AsyncIterator[Finding]:
+async def findings(client: Client, settings: Settings) -> AsyncIterator[Finding]:
     mode = await read_enforcement(client)
     meaning = {
         Enforcement.ON: "on",
         Enforcement.OBSERVE: "observe: no pod is changed or refused. To enforce: berth enforcement on",
-        Enforcement.OFF: "off: no pod is sent to Berth. To enforce: berth enforcement on",
+        Enforcement.OFF: "off: new pods get no size, placement or seat, and no plan holds them back",
     }
     admission = await read_deployment(client, ADMISSION_SERVICE)
     if await is_registered(client):
-        yield Finding("enforcement", meaning[mode])
+        yield Finding(
+            "enforcement", meaning[mode], "berth enforcement on" if mode is Enforcement.OFF else None
+        )
     else:
         yield Finding("enforcement", NOT_INSTALLED, "berth install --image IMAGE")
         # An install that stopped half way has more to tell.
@@ -217,6 +232,8 @@ async def findings(client: Client) -> AsyncIterator[Finding]:
     yield await _plans(client)
     for plan in await outdated_plans(client, manifests):
         yield Finding("shipped plans", plan.describe(), advice=True)
+    if mode is Enforcement.ON and (finding := await unless_forbidden(_unenforced_pods(client, settings))):
+        yield finding
     if has_scheduler:
         yield await _leader(client, "scheduler", SCHEDULER_DEPLOYMENT, "pods that ask for a resource wait")
     else:

@@ -17,6 +17,7 @@ from webhook.model.pod import Pod
 from webhook.model.reported_pod import ReportedPod
 from webhook.policy.charge import demand
 from webhook.policy.injection.applied import applied_limit
+from webhook.policy.injection.standing import standing_of
 from webhook.policy.pod_policy import PodPolicy
 from webhook.policy.symptoms import Symptom, symptoms
 
@@ -80,6 +81,10 @@ async def explain_pod(reader: Reader, name: str, namespace: str) -> list[Finding
     ]
     if pod.is_finished:
         return [*findings, Finding("Holds", "nothing, as it has finished")]
+    if not is_exempt(namespace, home) and (lacks := standing_of(pod, policy).lacks):
+        findings.append(
+            Finding("Unenforced", f"it lacks {' and '.join(lacks)}. See: berth limit sync -n {namespace}")
+        )
     if pod.controller:
         findings += await surge_findings(reader, policy, f"{namespace}/{pod.workload}")
     if not pod.spec.node_name:

@@ -20,7 +20,7 @@ from webhook.model.quantity import Amounts
 from webhook.model.reported_pod import ReportedPod
 from webhook.model.workload import Workload
 from webhook.policy.charge import demand
-from webhook.policy.injection.applied import applied_limit
+from webhook.policy.injection.standing import standing_of
 from webhook.policy.pod_policy import PodPolicy
 from webhook.policy.quota.rollout import SURGE_FREE_UPDATE, must_surge
 from webhook.policy.quota.verdict import MAX_LISTED, listed
@@ -75,8 +75,8 @@ def _charges(policy: PodPolicy, pods: Sequence[Pod], new: Amounts) -> list[Findi
 
 def _outdated(policy: PodPolicy, pods: Sequence[Pod], system_namespace: str) -> list[Finding]:
     limit = policy.limit
-    count = sum(applied_limit(pod) != (limit.name, limit.digest) for pod in pods) if limit else 0
-    if limit is None or policy.observe or not count:
+    count = sum(standing_of(pod, policy).outdated_by is not None for pod in pods)
+    if limit is None or not count:
         return []
     command = sync_command(limit, system_namespace)
     return [Finding("Outdated", f"{count} pod(s) do not have this version of the limit. See: {command}")]

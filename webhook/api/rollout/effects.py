@@ -1,6 +1,6 @@
 """What one version of a ResourceLimit means for the workloads that get it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +61,17 @@ def _effect(result: Forecast) -> LimitEffect:
     )
 
 
+async def effects_on(
+    overlay: Overlay, settings: Settings, workloads: Iterable[Workload]
+) -> tuple[LimitEffect, ...]:
+    """Each account's workloads share its room, as if they were all made again in turn."""
+    simulation = Simulation(overlay, settings, await overlay.visible(kinds.NODES))
+    effects = [
+        _effect(await simulation.forecast(workload, workload.metadata.namespace)) for workload in workloads
+    ]
+    return tuple(sorted(effects, key=lambda effect: (effect.namespace, effect.workload)))
+
+
 async def _candidates(
     client: Client, overlay: Overlay, stored: LimitConfigMap, reach: str
 ) -> AsyncIterator[Workload]:
@@ -83,11 +94,11 @@ async def _candidates(
 async def effects_of(
     client: Client, settings: Settings, stored: LimitConfigMap, changed: LimitConfigMap
 ) -> tuple[LimitEffect, ...]:
-    """Each account's workloads share its room, as if they were all made again in turn."""
-    reach = reach_of(stored.metadata.namespace, settings)
+    """On the workloads that would get the `changed` limit."""
+    reach = await reach_of(client, stored.metadata.namespace, settings)
     overlay = Overlay(client, in_bulk=not reach)
     overlay.put(kinds.LIMITS, changed)
-    simulation, effects = Simulation(overlay, settings, await overlay.visible(kinds.NODES)), []
+    affected = []
     for workload in [each async for each in _candidates(client, overlay, stored, reach)]:
         namespace = workload.metadata.namespace
         if is_exempt(namespace, client.system_namespace):
@@ -99,5 +110,5 @@ async def effects_of(
                 raise
             continue  # An account that Berth cannot read gets no pod, whatever the limit says.
         if limit and limit.source == stored.key:
-            effects.append(_effect(await simulation.forecast(workload, namespace)))
-    return tuple(sorted(effects, key=lambda effect: (effect.namespace, effect.workload)))
+            affected.append(workload)
+    return await effects_on(overlay, settings, affected)

@@ -1,49 +1,27 @@
-"""The running pods that have an earlier version of their ResourceLimit."""
+"""The running pods that differ from what admission would make of them now."""
 
-from collections.abc import Iterable
-from typing import TypeVar
+from collections import Counter
+from collections.abc import AsyncIterator
 
 from webhook.api.overlay import Overlay
-from webhook.cluster import kinds
 from webhook.cluster.client import Client
-from webhook.cluster.kinds import Kind
-from webhook.cluster.resolve import Settings, limit_in_force
-from webhook.model.base import Key, Object
-from webhook.model.resource_limit import ResourceLimit
-from webhook.policy.injection.applied import applied_limit
-
-T = TypeVar("T", bound=Object)
-
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+from webhook.cluster.resolve import Settings, is_shared
+from webhook.cluster.standing import Standings
+from webhook.model.base import Key
+from webhook.model.pod import Pod
+from webhook.policy.injection.standing import Standing
 
 
-def reach_of(namespace: str, settings: Settings) -> str:
+async def reach_of(client: Client, namespace: str, settings: Settings) -> str:
     """Where the pods are that can get a limit of this namespace. Empty is everywhere."""
-    return "" if namespace in settings.shared_namespaces else namespace
+    return "" if await is_shared(client, namespace, settings) else namespace
 
 
-async def outdated_among(overlay: Overlay, settings: Settings, pods: Iterable[T]) -> dict[Key, list[T]]:
-    """By the limit's ConfigMap. `pods` have not finished."""
-    limits: dict[tuple[str, str], ResourceLimit | None] = {}
-    found: dict[Key, list[T]] = {}
-    for pod in pods:
-        (name, digest), namespace = applied_limit(pod), pod.metadata.namespace
-        if not name or pod.metadata.deletion_timestamp:
-            continue
-        if (namespace, name) not in limits:
-            limits[namespace, name] = await limit_in_force(overlay, name, namespace, settings)
-        if (limit := limits[namespace, name]) and limit.digest != digest:
-            found.setdefault(limit.source, []).append(pod)
-    return found
-
-
-async def read_outdated(client: Client, settings: Settings, kind: Kind[T], reach: str) -> dict[Key, list[T]]:
-    pods = [
-        pod async for pod in client.each(kind, reach, fieldSelector=_UNFINISHED) if applied_limit(pod).name
-    ]
-    return await outdated_among(Overlay(client, in_bulk=not reach), settings, pods)
+def read_standings(client: Client, settings: Settings, reach: str) -> AsyncIterator[tuple[Pod, Standing]]:
+    return Standings(Overlay(client, in_bulk=not reach), settings).read(client, reach)
 
 
 async def count_outdated(client: Client, settings: Settings, reach: str) -> dict[Key, int]:
-    found = await read_outdated(client, settings, kinds.PODS.read_as(Object), reach)
-    return {source: len(pods) for source, pods in found.items()}
+    """By the limit's ConfigMap."""
+    standings = read_standings(client, settings, reach)
+    return Counter([limit.source async for _, standing in standings if (limit := standing.outdated_by)])

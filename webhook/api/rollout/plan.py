@@ -2,11 +2,13 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from webhook.api.rollout.effects import LimitEffect, effects_of
-from webhook.api.rollout.outdated import reach_of, read_outdated
+from webhook.api.overlay import Overlay
+from webhook.api.rollout.effects import LimitEffect, effects_of, effects_on
+from webhook.api.rollout.outdated import reach_of, read_standings
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.resolve import Settings
@@ -88,33 +90,75 @@ def _task(
     return Task(step, pods, account, None if unrestartable else workload, next(iter(problems), ""))
 
 
-async def plan_sync(
-    client: Client, settings: Settings, stored: LimitConfigMap, limit: ResourceLimit
-) -> list[Task]:
-    reach = reach_of(stored.metadata.namespace, settings)
-    groups = defaultdict(list)
-    for pod in (await read_outdated(client, settings, kinds.PODS, reach)).get(stored.key, ()):
-        groups[Key(pod.metadata.namespace, pod.workload)].append(pod)
-    if not groups:
-        return []
-    workloads = {
+async def _restartable(client: Client, reach: str, wanted: Collection[Key]) -> dict[Key, Workload]:
+    """By namespace and KIND/NAME."""
+    return {
         key: workload.but(kind=kind)
         for kind in _ROLLING_KINDS
         async for workload in client.each(kinds.WORKLOADS[kind], reach)
-        if (key := Key(workload.metadata.namespace, f"{kind}/{workload.name}")) in groups
+        if (key := Key(workload.metadata.namespace, f"{kind}/{workload.name}")) in wanted
     }
-    effects = {
-        Key(each.namespace, each.workload): each
-        for each in await effects_of(client, settings, stored, stored)
-    }
-    can_resize = await _cluster_can_resize(client)
+
+
+def _by_workload(effects: Iterable[LimitEffect]) -> dict[Key, LimitEffect]:
+    return {Key(effect.namespace, effect.workload): effect for effect in effects}
+
+
+async def _effects_of_enforcing(
+    client: Client, settings: Settings, reach: str, workloads: Iterable[Workload]
+) -> dict[Key, LimitEffect]:
+    """Forecast with no overlap of old and new pods, since unenforced ones do not hold what the new need."""
+    recreated = [
+        workload.but(spec=workload.spec.but(strategy=workload.spec.strategy.but(type="Recreate")))
+        for workload in workloads
+    ]
+    if not recreated:
+        return {}
+    return _by_workload(await effects_on(Overlay(client, in_bulk=not reach), settings, recreated))
+
+
+async def plan_sync(
+    client: Client, settings: Settings, stored: LimitConfigMap, limit: ResourceLimit
+) -> list[Task]:
+    """For the pods that lack the present version of one limit."""
+    reach = await reach_of(client, stored.metadata.namespace, settings)
+    groups, unenforced = defaultdict(list), set()
+    async for pod, standing in read_standings(client, settings, reach):
+        if standing.outdated_by and standing.outdated_by.source == stored.key:
+            groups[key := Key(pod.metadata.namespace, pod.workload)].append(pod)
+            if standing.lacks:
+                unenforced.add(key)
+    if not groups:
+        return []
+    workloads = await _restartable(client, reach, groups)
+    effects = _by_workload(await effects_of(client, settings, stored, stored))
+    effects |= await _effects_of_enforcing(
+        client, settings, reach, [workload for key, workload in workloads.items() if key in unenforced]
+    )
+    resizable = groups.keys() - unenforced if await _cluster_can_resize(client) else set()
     return [
         _task(
             key.name,
             pods,
             workloads.get(key),
             effects.get(key) or effects.get(Key(key.namespace, f"Pod/{pods[0].name}")),
-            in_place=can_resize and all(can_resize_in_place(pod, stored, limit) for pod in pods),
+            in_place=key in resizable and all(can_resize_in_place(pod, stored, limit) for pod in pods),
         )
+        for key, pods in sorted(groups.items())
+    ]
+
+
+async def plan_enforcement(client: Client, settings: Settings, reach: str) -> list[Task]:
+    """For the unenforced pods, whether or not they get a limit. Only admission can mend those."""
+    groups = defaultdict(list)
+    async for pod, standing in read_standings(client, settings, reach):
+        if standing.lacks:
+            groups[Key(pod.metadata.namespace, pod.workload)].append(pod)
+    if not groups:
+        return []
+    workloads = await _restartable(client, reach, groups)
+    effects = await _effects_of_enforcing(client, settings, reach, workloads.values())
+    return [
+        _task(key.name, pods, workloads.get(key), effects.get(key), in_place=False)
         for key, pods in sorted(groups.items())
     ]

@@ -30,7 +30,8 @@ _FIRST_FAILURES = ("ErrImagePull", "Error")
 
 @dataclass(frozen=True)
 class LimitSync:
-    name: str
+    name: str | None
+    """Of the ResourceLimit. None for a sync of the unenforced pods."""
     steps: tuple[SyncStep, ...]
     dry_run: bool
 
@@ -62,7 +63,7 @@ def _sizes(resources: Resources) -> Resources:
 
 class Syncer:
     def __init__(
-        self, client: Client, limit: ResourceLimit, seconds: float, on_step: Callable[[SyncStep], None]
+        self, client: Client, limit: ResourceLimit | None, seconds: float, on_step: Callable[[SyncStep], None]
     ) -> None:
         self._client = client
         self._limit = limit
@@ -129,6 +130,7 @@ class Syncer:
         await self._client.patch(kinds.PODS, pod.key, note)
 
     async def _resize(self, pod: Pod) -> None:
+        assert self._limit, "only the sync of a limit plans a resize"
         server = server_of(size_server(pod, self._limit)[0])
         try:
             await self._set_size(pod, server, f"{self._limit.name}@{self._limit.digest}")

@@ -18,6 +18,7 @@ from webhook.cluster.client import Client
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import NoCredentials
 from webhook.cluster.location import connect_to_berth
+from webhook.cluster.resolve import Settings
 from webhook.install import install as installer
 from webhook.install import uninstall as uninstaller
 from webhook.install.enforcement import Enforcement, installed_enforcement, set_enforcement
@@ -175,7 +176,7 @@ async def uninstall(
 async def status(client: Client, output: Output = None) -> None:
     """Check the installation, and say what to do about each failure."""
     found = []
-    async for finding in findings(client):
+    async for finding in findings(client, Settings.of(client.system_namespace, None)):
         found.append(finding)
         if output:
             continue

@@ -157,7 +157,12 @@ def _confirm_update(update: LimitUpdate) -> None:
 @with_berth_as_installed
 async def sync(
     berth: Berth,
-    name: Name,
+    name: Annotated[
+        str | None,
+        Argument(
+            help="The ResourceLimit. Without one, the pods that came past admission.", show_default=False
+        ),
+    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Change nothing, and list what would be done.")
     ] = False,
@@ -168,7 +173,10 @@ async def sync(
         int, Option("--timeout", min=1, metavar="SECONDS", help="For each resize or rollout.")
     ] = 300,
     keep_going: Annotated[bool, Option("--keep-going", help="Go on after a workload has failed.")] = False,
-    namespace: Namespace = None,
+    namespace: Annotated[
+        str | None,
+        Option("--namespace", "-n", help="The limit's, or Berth's own. Without a limit, the pods', or all."),
+    ] = None,
     output: Output = None,
 ) -> None:
     """Bring running pods up to date: in place if only their size changed, or else by a rolling restart."""

@@ -49,10 +49,11 @@ def print_sync(sync: LimitSync) -> None:
     pods = Counter[str]()
     for step in sync.steps:
         pods[step.outcome] += len(step.pods)
+    standard = f"ResourceLimit {sync.name}" if sync.name else "what admission gives"
     if not sync.steps:
-        say(f"Every running pod with ResourceLimit {sync.name} is up to date")
+        say(f"Every running pod with {standard} is up to date" if sync.name else f"No pod lacks {standard}")
     elif sync.dry_run:
-        say(f"{pods.total()} pod(s) differ from ResourceLimit {sync.name} (dry run)")
+        say(f"{pods.total()} pod(s) differ from {standard} (dry run)")
     else:
         rest = {"failed": "failed", "planned": "not reached", "left": "left"}
         others = "".join(f", {pods[outcome]} {words}" for outcome, words in rest.items() if pods[outcome])

@@ -38,7 +38,9 @@ def print_report(report: Report) -> None:
     )
     if report.outdated_pods:
         outdated = [f"{limit}: {count} running pod(s)" for limit, count in report.outdated_pods.items()]
-        _print_list("ResourceLimit(s) changed since pods got them; see berth limit sync", outdated)
+        _print_list(
+            "ResourceLimit(s) that pods lack, or have an earlier version of; see berth limit sync", outdated
+        )
     for account in report.accounts:
         say()
         print_quota(account.quota)

@@ -8,8 +8,10 @@ from webhook.model.names import APPLIED_ANNOTATION, CPU, MEMORY
 from webhook.model.pod import Container, EmptyDir, Pod, PodStatus, Volume
 from webhook.model.quantity import format_quantity
 from webhook.model.resource_limit import Form, LimitConfigMap, ResourceLimit, read_limit
+from webhook.policy.injection.placement import place
 from webhook.policy.injection.server import server_name
 from webhook.policy.injection.sizing import size_server
+from webhook.policy.injection.volumes import apply_volumes
 
 
 class Applied(NamedTuple):
@@ -26,6 +28,13 @@ def applied_limit(pod: Object) -> Applied:
 def server_of(pod: Pod) -> Container:
     name = server_name(pod)
     return next(container for container in pod.spec.containers if container.name == name)
+
+
+def has_limit(pod: Pod, limit: ResourceLimit) -> bool:
+    """Whether the pod's spec has all that the limit sets, whatever its annotations say."""
+    placed, conflicts = place(pod, limit)
+    sized, _ = size_server(placed, limit)
+    return not conflicts and apply_volumes(sized, limit, {})[0].spec == pod.spec
 
 
 def _differs_only_in_size(pod: Pod, stored: LimitConfigMap, form: Form) -> bool:
@@ -53,10 +62,11 @@ def _is_guaranteed(pod: Pod) -> bool:
 
 def can_resize_in_place(pod: Pod, stored: LimitConfigMap, limit: ResourceLimit) -> bool:
     """Kubernetes changes only CPU and memory, keeps the pod's QoS class, and takes no pod-level resources."""
-    level = pod.spec.resources
+    level, (resized, _) = pod.spec.resources, size_server(pod, limit)
     return (
         not (level.requests or level.limits)
-        and _is_guaranteed(pod) == _is_guaranteed(size_server(pod, limit)[0])
+        and _is_guaranteed(pod) == _is_guaranteed(resized)
+        and has_limit(resized, limit)
         and _differs_only_in_size(pod, stored, stored.form or Form.SPECIFIED)
     )
 

@@ -21,6 +21,22 @@ spec:
       annotations:
         summary: No admission replica answers, so no governed pod can be created.
         description: Run `berth status`. To let pods through meanwhile, `berth enforcement off`.
+    - alert: BerthEnforcementOff
+      expr: max(berth_enforcement_mode{mode="off"}) == 1
+      for: 5m
+      labels:
+        severity: critical
+      annotations:
+        summary: Enforcement is off, so new pods get no size, placement or seat, and no plan holds them back.
+        description: Run `berth enforcement on`, and then `berth limit sync`.
+    - alert: BerthUnenforcedPods
+      expr: sum(berth_unenforced_pods) > 0
+      for: 15m
+      labels:
+        severity: warning
+      annotations:
+        summary: '{{ "{{" }} $value }} pod(s) lack what admission gives, and may be neither charged nor billed.'
+        description: Run `berth report` to see which, and `berth limit sync` to replace them.
     - alert: BerthAdmissionSlow
       expr: histogram_quantile(0.99, sum by (le) (rate(berth_request_seconds_bucket{handler=~".*-pods"}[5m]))) > 3
       for: 10m
