@@ -23,7 +23,10 @@ spec:
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
+          # Required, or an autoscaler packs the replicas onto one node. A lone node has no skew, and takes both.
+          whenUnsatisfiable: DoNotSchedule
+          nodeTaintsPolicy: Honor # A node that is being drained is no place to wait for.
+          matchLabelKeys: [pod-template-hash] # The pods that a rollout replaces do not count.
           labelSelector:
             matchLabels: {app.kubernetes.io/name: berth-admission}
         - maxSkew: 1

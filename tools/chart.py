@@ -13,6 +13,7 @@ from tools.sources import CERT_MANAGER, dump, manifest_files, notice, read
 from webhook.install.apply import is_plan
 from webhook.install.manifests import (
     DEFINITION,
+    EMULATION_FLAG,
     NO_SCHEDULER_ANNOTATION,
     SERVERS,
     WEBHOOK_KINDS,
@@ -56,7 +57,7 @@ def _text(manifest: Manifest) -> str:
     text = dump(_in_release_namespace(manifest))
     # A statement is a line of its own, though it was dumped as a key or as an item.
     text = re.sub(rf"(?:- )?'{_CODE}(\{{\{{-.*?\}}\}}).*", r"\1", text)
-    return re.sub(rf"'{_CODE}(.*)'", r"\1", text)
+    return re.sub(rf"'{_CODE}(.*?)'", r"\1", text)
 
 
 def _in_release_namespace(value: Any) -> Any:
@@ -73,6 +74,9 @@ def _configure_pod(deployment: Manifest, values: str) -> None:
     deployment["spec"]["replicas"] = _scalar(f"{values}.replicas")
     template, spec = deployment["spec"]["template"], pod_spec(deployment)
     template["metadata"] |= _optional("annotations", ".Values.podAnnotations")
+    template["metadata"]["labels"] |= _when(
+        "range $name, $value := .Values.podLabels", {_scalar("quote $name"): _scalar("quote $value")}
+    )
     spec["nodeSelector"] = _json(f"{values}.nodeSelector")
     spec |= _optional("tolerations", f"{values}.tolerations") | _optional("affinity", f"{values}.affinity")
     spec |= _optional("imagePullSecrets", ".Values.imagePullSecrets")
@@ -86,11 +90,13 @@ def _configure_server(container: dict[str, Any], resources: str) -> None:
     container |= _optional("imagePullPolicy", ".Values.image.pullPolicy")
     setting = {
         "name": _scalar('printf "BERTH_%s" (snakecase $name | upper)'),
-        "value": _scalar("quote $value"),
+        # `quote` alone would write a million as 1e+06.
+        "value": _scalar('ternary $value (toJson $value) (kindIs "string" $value) | quote'),
     }
     container["env"] = [
         *(variable for variable in container["env"] if variable["name"] != "BERTH_LOG_LEVEL"),
         *_items_when("range $name, $value := .Values.settings", setting),
+        *_items_when("range .Values.extraEnv", _json(".")),
     ]
 
 
@@ -136,10 +142,13 @@ def _configure_admission(deployment: Manifest) -> None:
 def _configure_scheduler(deployment: Manifest) -> None:
     _configure_pod(deployment, ".Values.scheduler")
     _configure_server(server_container(deployment, "extender"), ".Values.scheduler.extenderResources")
-    scheduler_container(deployment).update(
-        image=_scalar('include "berth.schedulerImage" . | quote'),
-        resources=_json(".Values.scheduler.resources"),
+    container = scheduler_container(deployment)
+    container["image"] = _scalar('include "berth.schedulerImage" . | quote')
+    container["resources"] = _json(".Values.scheduler.resources")
+    container["args"] += _items_when(
+        'with include "berth.emulatedVersion" .', _scalar(f'print "{EMULATION_FLAG}=" .')
     )
+    container |= _optional("env", ".Values.extraEnv")
 
 
 def _configure_controller(deployment: Manifest) -> None:

@@ -5,6 +5,8 @@ from typing import Any
 
 from tools.sources import notice
 from webhook.install import settings
+from webhook.install.manifests import PART_OF_LABEL
+from webhook.model.duration import MAX_SECONDS
 
 Schema = dict[str, Any]
 
@@ -14,7 +16,11 @@ _MAP: Schema = {"type": "object"}
 _LABELS: Schema = {"type": "object", "additionalProperties": _TEXT}
 _PORT: Schema = {"type": "integer", "minimum": 1, "maximum": 65535}
 _UNPRIVILEGED_PORT = _PORT | {"minimum": 1024}
-_NAME = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
+_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_NAME = f"{_LABEL}([.]{_LABEL})*"
+_DURATION = "([1-9][0-9]{0,4}([.][0-9]{1,9})?(ms|s|m|h)){1,4}|[1-9][0-9]{0,3}d|[1-9][0-9]{0,8}"
+_UP_TO_TEN_MINUTES = "([1-9][0-9]?|[1-5][0-9]{2}|600)s?|[1-9]m([1-5]?[0-9]s)?|10m"
+_OFFERED = (*settings.INSTALLABLE.values(), settings.SCHEDULER_NAME)
 
 
 def _fields(**properties: Schema) -> Schema:
@@ -23,6 +29,11 @@ def _fields(**properties: Schema) -> Schema:
 
 def _matching(pattern: str) -> Schema:
     return _TEXT | {"pattern": f"^({pattern})$"}
+
+
+def _number(kind: str, lowest: int, highest: int, spelling: str) -> Schema:
+    """A number in a range, or text that spells one: `--set-string` and GitOps tools give text."""
+    return _matching(spelling) | {"type": [kind, "string"], "minimum": lowest, "maximum": highest}
 
 
 def _image(**more: Schema) -> Schema:
@@ -44,21 +55,46 @@ def _deployment(**more: Schema) -> Schema:
 
 def _settings() -> Schema:
     special = {
-        settings.ALERT_THRESHOLD: {"type": "number", "minimum": settings.MIN_THRESHOLD, "maximum": 100},
-        settings.SHARED_NAMESPACES: _matching(f"{_NAME}(, ?{_NAME})*"),
-        settings.SCHEDULER_NAME: _matching(_NAME),
+        settings.ALERT_THRESHOLD: _number(
+            "number", settings.MIN_THRESHOLD, 100, "[1-9][0-9]([.][0-9]+)?|100"
+        ),
+        settings.METERING_INTERVAL: _number("number", 1, 600, _UP_TO_TEN_MINUTES),
+        settings.STATEMENT_MONTHS: _number("integer", 1, 1200, "[1-9][0-9]{0,2}|1[01][0-9]{2}|1200"),
+        settings.SHARED_NAMESPACES: _matching(f"{_LABEL}(, ?{_LABEL})*"),
+        settings.SCHEDULER_NAME: _matching(_NAME) | {"maxLength": 253},
     }
     properties = {}
-    for setting in (*settings.INSTALLABLE.values(), settings.SCHEDULER_NAME):
+    for setting in _OFFERED:
         if "|" in setting.metavar:
             schema: Schema = {"enum": setting.metavar.split("|")}
-        elif setting.metavar == "DURATION":
-            schema = _matching("([1-9][0-9]*[smh])+")
+        elif setting.metavar == "DURATION" and setting not in special:
+            schema = _number("number", 1, MAX_SECONDS, _DURATION)
         else:
-            schema = special.get(setting, _TEXT)
+            schema = special[setting]
         first, *rest = setting.name.split("-")
         properties[first + "".join(map(str.title, rest))] = schema | {"description": setting.help}
     return _fields(**properties)
+
+
+def _pod_labels() -> Schema:
+    """Any but those that Berth's selectors go by."""
+    return _LABELS | {"properties": dict.fromkeys(("app.kubernetes.io/name", PART_OF_LABEL), False)}
+
+
+def _extra_env() -> Schema:
+    """Any variables but those that the chart has values for, since a container cannot have one twice."""
+    derived = (
+        settings.NAMESPACE,
+        settings.ADMISSION_LISTEN,
+        settings.HEALTH_LISTEN,
+        settings.TLS_DIR,
+        settings.KUBELET_CA,
+    )
+    name = _TEXT | {"not": {"enum": [setting.variable for setting in (*_OFFERED, *derived)]}}
+    return {
+        "type": "array",
+        "items": _fields(name=name, value=_TEXT, valueFrom=_MAP) | {"required": ["name"]},
+    }
 
 
 def _certificates() -> Schema:
@@ -79,16 +115,20 @@ def render() -> str:
         admission=_deployment(
             hostNetwork=_FLAG, port=_UNPRIVILEGED_PORT, healthPort=_UNPRIVILEGED_PORT, servicePort=_PORT
         ),
-        scheduler=_deployment(enabled=_FLAG, image=_image(), extenderResources=_MAP),
+        scheduler=_deployment(
+            enabled=_FLAG, image=_image(), emulatedVersion=_matching("|1[.][0-9]+"), extenderResources=_MAP
+        ),
         controller=_deployment(kubeletCaConfigMap=_TEXT),
         podAnnotations=_LABELS,
+        podLabels=_pod_labels(),
+        extraEnv=_extra_env(),
         certificates=_certificates(),
         networkPolicy=_fields(enabled=_FLAG),
         monitoring=_fields(enabled=_FLAG, labels=_LABELS),
         openshift=_FLAG,
     )
-    # Helm passes this to a chart that is another's dependency.
-    values["properties"]["global"] = _MAP
+    # A chart that is another's dependency is passed the globals, and the value of its `condition`.
+    values["properties"] |= {"global": _MAP, "enabled": _FLAG}
     header = {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "$comment": notice("tools/values_schema.py"),

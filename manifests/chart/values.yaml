@@ -44,6 +44,7 @@ scheduler:
     repository: registry.k8s.io/kube-scheduler
     tag: "" # The cluster's own version, unless given.
     digest: ""
+  emulatedVersion: "" # Such as "1.33", while the API server emulates that. Helm finds it if it is connected.
   replicas: 2
   resources:
     requests: {cpu: 100m, memory: 128Mi}
@@ -66,7 +67,10 @@ controller:
   # A ConfigMap whose ca.crt is the kubelets' CA, if that is not the cluster's own.
   kubeletCaConfigMap: ""
 
+# For all of Berth's pods, and each of their containers.
 podAnnotations: {}
+podLabels: {}
+extraEnv: [] # [{name: HTTPS_PROXY, value: "http://proxy:3128"}]
 
 certificates:
   # berth: Berth makes and renews its own.

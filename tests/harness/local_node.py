@@ -223,7 +223,7 @@ def _is_up(cluster):
 
 
 @contextmanager
-def empty_cluster(folder, images):
+def empty_cluster(folder, images, emulating=None):
     """Yields its node. `images` gives, for the name of each of Berth's, the checkout that it stands for."""
     programs = control_plane_programs()
     plane = ControlPlane(folder, programs)
@@ -231,7 +231,9 @@ def empty_cluster(folder, images):
     with ExitStack() as stack:
 
         def start(program):
-            stack.callback(_kill, _start(program.command, folder / f"{program.name}.log", cwd=folder))
+            flags = [f"--emulated-version={emulating}"] if emulating and program.name != "etcd" else []
+            command = [*program.command, *flags]
+            stack.callback(_kill, _start(command, folder / f"{program.name}.log", cwd=folder))
 
         start(plane.etcd())
         start(plane.api_server())

@@ -1,6 +1,7 @@
 """What the Helm chart and kustomize render, with no cluster."""
 
 import os
+import shutil
 
 import pytest
 import yaml
@@ -9,6 +10,7 @@ from tests.harness.cluster import EXAMPLES, ROOT, berth, run
 from tests.harness.helm import CHART, helm
 from tests.harness.local_node import control_plane_programs
 from webhook.install.manifests import WEBHOOK_KINDS, find, name_of, pod_spec, settings_of
+from webhook.install.settings import INSTALLABLE
 from webhook.runtime.shipped import shipped
 
 DIGEST = f"sha256:{'0' * 64}"
@@ -157,6 +159,64 @@ def test_host_networking_settings_and_a_certificate_of_ones_own(render):
         assert all(hook["clientConfig"]["caBundle"] for hook in find(rendered, kind, "berth")["webhooks"])
 
 
+@pytest.mark.parametrize("version", ["1.34", "v1.34", "v1.34.0+k3s1"])
+def test_the_schedulers_image_always_has_a_tag(render, version):
+    scheduler = pods(render("berth-system", version))["berth-scheduler"]["containers"][0]
+
+    assert scheduler["image"] == "registry.k8s.io/kube-scheduler:v1.34.0"
+
+
+def test_the_scheduler_can_be_told_to_emulate(render):
+    scheduler = pods(render(scheduler={"emulatedVersion": "1.33"}))["berth-scheduler"]["containers"][0]
+
+    assert scheduler["args"][-1] == "--emulated-version=1.33"
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_parent_chart_switches_it_with_enabled(tmp_path, enabled):
+    parent = tmp_path / "platform"
+    shutil.copytree(CHART, parent / "charts" / "berth")
+    dependency = {"name": "berth", "version": "*", "condition": "berth.enabled"}
+    chart = {"apiVersion": "v2", "name": "platform", "version": "1.0.0", "dependencies": [dependency]}
+    (parent / "Chart.yaml").write_text(yaml.safe_dump(chart))
+
+    rendered = helm("template", parent, "-f-", home=tmp_path, stdin={"berth": {"enabled": enabled}}).must()
+
+    assert ("name: berth-admission" in rendered) == enabled
+
+
+@pytest.mark.parametrize("spell", [lambda number: number, str], ids=["number", "text"])
+def test_the_servers_read_settings_as_the_numbers_that_were_given(render, spell):
+    given = {
+        "alertThreshold": 92.5,
+        "meteringInterval": 600,
+        "statementMonths": 1200,
+        "usageInterval": 2_592_000,
+    }
+    rendered = render(settings={name: spell(number) for name, number in given.items()})
+
+    variables = settings_of(pods(rendered)["berth-controller"]["containers"][0])
+    names = ("ALERT_THRESHOLD", "METERING_INTERVAL", "STATEMENT_MONTHS", "USAGE_INTERVAL")
+    assert [INSTALLABLE[f"BERTH_{name}"].read(variables) for name in names] == list(given.values())
+
+
+def test_labels_and_variables_reach_every_pod_and_no_selector(render):
+    labels = {"example.com/team": "platform", "audited": "true"}
+    variables = [
+        {"name": "NO_PROXY", "value": "a, b"},
+        {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+    ]
+    rendered = render(podLabels=labels, extraEnv=variables)
+
+    specs = [manifest["spec"] for manifest in rendered if manifest["kind"] in ("Deployment", "Job")]
+    assert len(specs) == 4
+    for spec in specs:
+        assert spec["template"]["metadata"]["labels"].items() >= labels.items()
+        assert "audited" not in str(spec.get("selector"))
+        for container in spec["template"]["spec"]["containers"]:
+            assert [variable for variable in container["env"] if variable in variables] == variables
+
+
 def test_parts_can_be_left_out_and_monitoring_added(render):
     off = {"enabled": False}
     rendered = render(
@@ -187,6 +247,17 @@ def test_parts_can_be_left_out_and_monitoring_added(render):
     [
         ({"admision": {}}, "admision"),
         ({"settings": {"strategy": "tight"}}, "strategy"),
+        ({"settings": {"statementMonths": "many"}}, "statementMonths"),
+        ({"settings": {"statementMonths": 0}}, "statementMonths"),
+        ({"settings": {"statementMonths": "1201"}}, "statementMonths"),
+        ({"settings": {"meteringInterval": "11m"}}, "meteringInterval"),
+        ({"settings": {"meteringInterval": 601}}, "meteringInterval"),
+        ({"settings": {"usageInterval": "999999999h"}}, "usageInterval"),
+        ({"settings": {"alertThreshold": "5"}}, "alertThreshold"),
+        ({"settings": {"schedulerName": "a..b"}}, "schedulerName"),
+        ({"scheduler": {"emulatedVersion": 1.3}}, "emulatedVersion"),
+        ({"podLabels": {"app.kubernetes.io/name": "mine"}}, "podLabels"),
+        ({"extraEnv": [{"name": "BERTH_NAMESPACE", "value": "other"}]}, "extraEnv"),
         ({"image": {"digest": "abc"}}, "digest"),
         ({"certificates": {"source": "secret", "ca": CA}}, "secretName"),
     ],

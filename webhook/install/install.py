@@ -11,8 +11,17 @@ from webhook.cluster.client import Client
 from webhook.install import preflight, upgrade
 from webhook.install.apply import apply_in_order, is_plan
 from webhook.install.enforcement import Enforcement, mode_manifest, read_enforcement
-from webhook.install.live import is_foreign_namespace, read_deployment, rollout_fault, until_clear, until_led
+from webhook.install.live import (
+    emulated_minor,
+    image_minor,
+    is_foreign_namespace,
+    read_deployment,
+    rollout_fault,
+    until_clear,
+    until_led,
+)
 from webhook.install.manifests import (
+    EMULATION_FLAG,
     Manifest,
     admission_settings,
     annotate,
@@ -128,12 +137,24 @@ async def _without_foreign_namespace(
     return manifests
 
 
+async def _match_emulation(client: Client, manifests: list[Manifest]) -> None:
+    """Have the scheduler emulate what the API server does. Otherwise it waits for APIs that are not served."""
+    container = scheduler_container(find(manifests, "Deployment", SCHEDULER_DEPLOYMENT))
+    emulated, own = await emulated_minor(client), image_minor(container["image"])
+    is_stated = any(
+        EMULATION_FLAG in word for word in (*container.get("command", ()), *container.get("args", ()))
+    )
+    if emulated and not is_stated and (own is None or own > emulated):
+        container.setdefault("args", []).append(f"{EMULATION_FLAG}=1.{emulated}")
+
+
 async def dry_run(client: Client | None, choices: Choices) -> DryRun:
     """The objects depend on nothing in the cluster but its version and Berth's namespace."""
     if client:
         manifests = choices.manifests(client.system_namespace, await preflight.supported_version(client))
         client.system_namespace = namespace_of(manifests)
         manifests = await _without_foreign_namespace(client, choices, manifests)
+        await _match_emulation(client, manifests)
     else:
         manifests = choices.manifests(SYSTEM_NAMESPACE)
     if choices.enforcement:
@@ -158,6 +179,7 @@ async def _manifests_for(client: Client, choices: Choices, version: str) -> list
     upgrade.keep_settings(manifests, installed, choices.variables, is_own=is_own)
     upgrade.keep_kubelet_ca(manifests, installed, is_own=is_own)
     upgrade.keep_scheduler_image(manifests, installed, choices.scheduler_image, version, is_own=is_own)
+    await _match_emulation(client, manifests)
     return manifests
 
 

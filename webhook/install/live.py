@@ -122,6 +122,13 @@ async def server_version(client: Client) -> str:
     return re.split(r"[-+]", given)[0]
 
 
+async def emulated_minor(client: Client) -> int | None:
+    """The earlier minor version that the API server behaves as, if any, as in a two-step upgrade."""
+    info = json.loads(await client.request("GET", "/version"))
+    in_force = minor_version(f"1.{info.get('emulationMinor', info['minor'])}")
+    return None if in_force == minor_version(info["gitVersion"]) else in_force
+
+
 def minor_version(version: str) -> int | None:
     match = re.match(r"v?1\.([0-9]+)", version)
     return int(match[1]) if match else None

@@ -22,6 +22,7 @@ SERVERS = {
 }
 # On the admission Deployment of an installation that was made without Berth's scheduler on purpose.
 NO_SCHEDULER_ANNOTATION = "berth.mcp/no-scheduler"
+EMULATION_FLAG = "--emulated-version"
 PART_OF_LABEL = "app.kubernetes.io/part-of"
 # manifests/webhooks.yaml says why.
 AKS_OPT_OUT = {"admissions.enforcer/disabled": "true"}

@@ -48,6 +48,7 @@ spec:
   template:
     metadata:
       annotations: {{ toJson .Values.podAnnotations }}
+      labels: {{ toJson .Values.podLabels }}
     spec:
       serviceAccountName: berth-uninstall
       restartPolicy: Never
@@ -66,6 +67,7 @@ spec:
           imagePullPolicy: {{ . }}
           {{- end }}
           args: [uninstall, --leftovers]
+          env: {{ toJson .Values.extraEnv }}
           resources: {{ toJson .Values.controller.resources }}
           securityContext:
             allowPrivilegeEscalation: false

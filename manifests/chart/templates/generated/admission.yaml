@@ -23,6 +23,9 @@ spec:
       labels:
         app.kubernetes.io/name: berth-admission
         app.kubernetes.io/part-of: berth
+        {{- range $name, $value := .Values.podLabels }}
+        {{ quote $name }}: {{ quote $value }}
+        {{- end }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -42,7 +45,10 @@ spec:
       topologySpreadConstraints:
       - maxSkew: 1
         topologyKey: kubernetes.io/hostname
-        whenUnsatisfiable: ScheduleAnyway
+        whenUnsatisfiable: DoNotSchedule
+        nodeTaintsPolicy: Honor
+        matchLabelKeys:
+        - pod-template-hash
         labelSelector:
           matchLabels:
             app.kubernetes.io/name: berth-admission
@@ -63,7 +69,10 @@ spec:
           value: '{{ .Release.Namespace }}'
         {{- range $name, $value := .Values.settings }}
         - name: {{ printf "BERTH_%s" (snakecase $name | upper) }}
-          value: {{ quote $value }}
+          value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
+        {{- end }}
+        {{- range .Values.extraEnv }}
+        - {{ toJson . }}
         {{- end }}
         {{- if ne (int .Values.admission.port) 8443 }}
         - name: BERTH_LISTEN

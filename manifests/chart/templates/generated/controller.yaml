@@ -19,6 +19,9 @@ spec:
       labels:
         app.kubernetes.io/name: berth-controller
         app.kubernetes.io/part-of: berth
+        {{- range $name, $value := .Values.podLabels }}
+        {{ quote $name }}: {{ quote $value }}
+        {{- end }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -59,7 +62,10 @@ spec:
           value: '{{ .Release.Namespace }}'
         {{- range $name, $value := .Values.settings }}
         - name: {{ printf "BERTH_%s" (snakecase $name | upper) }}
-          value: {{ quote $value }}
+          value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
+        {{- end }}
+        {{- range .Values.extraEnv }}
+        - {{ toJson . }}
         {{- end }}
         {{- with .Values.controller.kubeletCaConfigMap }}
         - name: BERTH_KUBELET_CA

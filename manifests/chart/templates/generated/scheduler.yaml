@@ -59,6 +59,9 @@ spec:
       labels:
         app.kubernetes.io/name: berth-scheduler
         app.kubernetes.io/part-of: berth
+        {{- range $name, $value := .Values.podLabels }}
+        {{ quote $name }}: {{ quote $value }}
+        {{- end }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -96,6 +99,9 @@ spec:
         args:
         - --config=/etc/berth/config.yaml
         - --authentication-skip-lookup
+        {{- with include "berth.emulatedVersion" . }}
+        - {{ print "--emulated-version=" . }}
+        {{- end }}
         startupProbe:
           httpGet:
             path: /healthz
@@ -129,6 +135,9 @@ spec:
         - name: config
           mountPath: /etc/berth
           readOnly: true
+        {{- with .Values.extraEnv }}
+        env: {{ toJson . }}
+        {{- end }}
       - name: extender
         image: {{ include "berth.image" . | quote }}
         args:
@@ -139,7 +148,10 @@ spec:
           value: '{{ .Release.Namespace }}'
         {{- range $name, $value := .Values.settings }}
         - name: {{ printf "BERTH_%s" (snakecase $name | upper) }}
-          value: {{ quote $value }}
+          value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
+        {{- end }}
+        {{- range .Values.extraEnv }}
+        - {{ toJson . }}
         {{- end }}
         ports:
         - name: health
