@@ -35,6 +35,8 @@ rules:
   # RBAC cannot limit `create` to a name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [berth-admission-tls], verbs: [get, list, watch, patch]}
+  # Server-side apply names what it creates.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-settings], verbs: [create, patch]}
   # The journals and the surge records. The policy berth-own-leases narrows this.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
 ---

@@ -70,3 +70,16 @@ kind: ClusterRole
 metadata: {name: berth-limit-reader}
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list]}
+---
+# Bound already: every user's commands read admission's shared namespaces and scheduler name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: berth-settings-reader, namespace: berth-system}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-settings], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: berth-settings-reader, namespace: berth-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-settings-reader}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]

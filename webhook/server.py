@@ -29,6 +29,7 @@ from webhook.cluster.addresses import TenantAddresses
 from webhook.cluster.cache import Cache
 from webhook.cluster.client import Client
 from webhook.cluster.policy_cache import PolicyCache
+from webhook.cluster.published import SettingsPublisher, settings_cache
 from webhook.cluster.resolve import Settings
 from webhook.cluster.trimming import without_last_applied
 from webhook.controller.election import Election
@@ -55,7 +56,7 @@ from webhook.ledger.journals import Journals
 from webhook.ledger.pools import PoolLedger
 from webhook.ledger.replacements import Replacements
 from webhook.ledger.usage import AccountUsage
-from webhook.model.base import Metadata
+from webhook.model.base import Key, Metadata
 from webhook.model.core import Node
 from webhook.model.names import CONTROLLER_DEPLOYMENT
 from webhook.policy.scheduling.fit import Strategy
@@ -100,12 +101,15 @@ class _Parts:
     once_ready: list[Job] = field(default_factory=list)
     needs: dict[str, asyncio.Event] = field(default_factory=dict)
     """What readiness waits for, beside the caches and the certificate."""
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    outdated: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when these parts must make way for new ones in the same process."""
 
 
 async def _run(
     parts: _Parts, listening: Listening, tasks: asyncio.TaskGroup, *, private: bool = False
 ) -> None:
-    stopping = asyncio.Event()
+    stopping, outdated = parts.stopping, parts.outdated
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
     # The journals notice a fault by themselves, and listing them has each account read again.
@@ -135,8 +139,8 @@ async def _run(
 
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(serving(health_app, health_listener, stopping))
-        await first(health.until_ready(), stopping.wait())
-        if stopping.is_set():
+        await first(health.until_ready(), stopping.wait(), outdated.wait())
+        if stopping.is_set() or outdated.is_set():
             return
         # What is loaded by now stays, and a full collection over it would pause every request.
         gc.freeze()
@@ -148,7 +152,7 @@ async def _run(
                 serving(parts.app, listener, stopping, parts.tls.context if parts.tls else None)
             )
         log.info("ready")
-        await stopping.wait()
+        await first(stopping.wait(), outdated.wait())
         log.info("stopping")
         # Callers keep arriving until the Service has dropped this pod.
         await asyncio.sleep(listening.drain_seconds)
@@ -165,7 +169,7 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
         ledger = AccountLedger(client, policies, usage)
         quotas, resource_sets = policies.quotas, ResourceSetAdmission(client)
         nodes = Cache(client, kinds.NODES, _placement_and_address)
-        recorder = RefusalRecorder(client)
+        recorder, publisher = RefusalRecorder(client), SettingsPublisher(client, settings)
         pods = PodAdmission(client, policies, ledger, quotas, resource_sets.published, recorder, settings)
         tls = ServerTls(listening.client_ca)
         parts = _Parts(
@@ -184,12 +188,13 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
                 *policies.caches,
                 *usage.caches,
                 resource_sets.cache,
+                publisher.cache,
                 nodes,
             ],
             tenants=TenantAddresses(usage.pods, policies.namespaces),
             tls=tls,
             before_ready=[ledger.run],
-            once_ready=[recorder.run],
+            once_ready=[publisher.run, recorder.run],
             needs={"journal": ledger.is_complete},
         )
         if listening.tls_dir is None:
@@ -237,6 +242,32 @@ async def _run_together(jobs: Sequence[Job]) -> None:
 async def serve_controller(
     client: Client, listening: Listening, settings: Settings, monitoring: Monitoring, metering: Metering
 ) -> None:
+    """Run the controller, with `settings` until admission has published its own."""
+    stopping = asyncio.Event()
+    while not stopping.is_set():
+        settings = await _control(client, listening, settings, monitoring, metering, stopping)
+        gc.unfreeze()
+
+
+async def _control(
+    client: Client,
+    listening: Listening,
+    settings: Settings,
+    monitoring: Monitoring,
+    metering: Metering,
+    stopping: asyncio.Event,
+) -> Settings:
+    """Run the controller until it is stopped or admission publishes other settings, and return the latest."""
+    published, outdated, latest = settings_cache(client), asyncio.Event(), settings
+
+    def on_published(_key: Key, _old: Settings | None, new: Settings | None) -> None:
+        nonlocal latest
+        if new and new != latest:
+            log.info("settings changed", extra={"settings": str(new)})
+            latest = new
+            outdated.set()
+
+    published.listen(on_published)
     async with background() as tasks:
         policies = PolicyCache(client, settings.shared_namespaces)
         usage = AccountUsage(client, policies)
@@ -266,11 +297,15 @@ async def serve_controller(
                 resource_sets,
                 nodes,
                 replacements.records,
+                published,
             ],
             once_ready=[
                 observer.run,
                 partial(Election(client, CONTROLLER_DEPLOYMENT).run, partial(_run_together, jobs)),
             ],
             tenants=TenantAddresses(usage.pods, policies.namespaces),
+            stopping=stopping,
+            outdated=outdated,
         )
         await _run(parts, listening, tasks)
+    return latest

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike, fspath
 from typing import TYPE_CHECKING
@@ -16,9 +17,9 @@ from webhook.cluster.client import Client
 from webhook.cluster.credentials import Target
 from webhook.cluster.listing import Listing
 from webhook.cluster.location import connect_to_berth
+from webhook.cluster.published import published_settings
 from webhook.cluster.resolve import Settings
 from webhook.model.labels import check_object_name
-from webhook.model.names import SCHEDULER, SYSTEM_NAMESPACE
 
 if TYPE_CHECKING:
     from webhook.api.bills import Bill
@@ -30,23 +31,34 @@ if TYPE_CHECKING:
     from webhook.api.usage import Usage
 
 
-def settings_for(
-    client: Client | None, shared_namespaces: Iterable[str] | None, scheduler_name: str
+def _overridden(
+    settings: Settings, shared_namespaces: Iterable[str] | None, scheduler_name: str | None
 ) -> Settings:
-    shared = None
     if shared_namespaces is not None:
         names = distinct_names(shared_namespaces, "shared_namespaces")
         shared = tuple(checked(check_object_name, name) for name in names)
-    home = client.system_namespace if client else SYSTEM_NAMESPACE
-    return Settings.of(home, shared, checked(check_object_name, scheduler_name))
+        settings = replace(settings, shared_namespaces=shared)
+    if scheduler_name is not None:
+        settings = replace(settings, scheduler_name=checked(check_object_name, scheduler_name))
+    return settings
+
+
+async def settings_for(
+    client: Client | None, shared_namespaces: Iterable[str] | None = None, scheduler_name: str | None = None
+) -> Settings:
+    """Each setting as it is given, or else as admission has published it, or else its default."""
+    settings = Settings()
+    if client:
+        settings = await published_settings(client) or Settings.of(client.system_namespace, None)
+    return _overridden(settings, shared_namespaces, scheduler_name)
 
 
 class Berth(Checker):
     """A connection to a cluster that has Berth. It acts with the caller's own rights, and caches nothing."""
 
-    def __init__(self, client: Client, settings: Settings | None = None) -> None:
+    def __init__(self, client: Client, settings: Settings) -> None:
         """Not public: use `connect`."""
-        super().__init__(client, settings or settings_for(client, None, SCHEDULER))
+        super().__init__(client, settings)
         self._client = client
         self.namespace = client.namespace
         """The caller's own: that of its kubeconfig's context, or of its pod."""
@@ -78,21 +90,21 @@ class Berth(Checker):
         kubeconfig: str | PathLike[str] | None = None,
         context: str | None = None,
         shared_namespaces: Iterable[str] | None = None,
-        scheduler_name: str = SCHEDULER,
+        scheduler_name: str | None = None,
     ) -> AsyncIterator[Berth]:
         """Find the cluster as kubectl does, or in a pod use its ServiceAccount.
 
-        Give the last two if Berth was installed with other values, so that answers agree with admission's.
+        The last two are read from the cluster on connecting, unless they are given.
         """
         async with connect_to_berth(Target(fspath(kubeconfig) if kubeconfig else None, context)) as client:
-            yield cls(client, settings_for(client, shared_namespaces, scheduler_name))
+            yield cls(client, await settings_for(client, shared_namespaces, scheduler_name))
 
     @staticmethod
     def offline(
-        *, shared_namespaces: Iterable[str] | None = None, scheduler_name: str = SCHEDULER
+        *, shared_namespaces: Iterable[str] | None = None, scheduler_name: str | None = None
     ) -> Checker:
         """The two checks with no cluster: the manifests and the shipped plans are all there is."""
-        return Checker(None, settings_for(None, shared_namespaces, scheduler_name))
+        return Checker(None, _overridden(Settings(), shared_namespaces, scheduler_name))
 
     async def explain(self, subject: str, *, namespace: str | None = None) -> Explanation:
         """`subject` is a pod's name, or KIND/NAME such as `deploy/search` or `account/acme`."""

@@ -20,6 +20,7 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import retrying, unless_forbidden
 from webhook.cluster.finalizers import remove_finalizer, set_finalizer
 from webhook.cluster.limits import list_limits, read_dependants
+from webhook.cluster.published import published_settings
 from webhook.cluster.resolve import Settings
 from webhook.model.errors import AlreadyExists, BadInput, NotFound, Refused
 from webhook.model.labels import check_label_key, check_label_value
@@ -257,7 +258,9 @@ class Limits:
     async def delete(self, name: str, *, namespace: str | None = None, force: bool = False) -> LimitDeletion:
         """One that is in use is only marked, and goes with its last reference, unless `force`."""
         client, key = self._client, (await self._find(name, namespace)).key
-        used_by = tuple((await read_dependants(client, self._settings.shared_namespaces)).get(key, ()))
+        # Letting go cannot be undone, so it goes by admission's settings of now, whatever the caller's are.
+        settings = await published_settings(client) or self._settings
+        used_by = tuple((await read_dependants(client, settings.shared_namespaces)).get(key, ()))
         users, is_held = ", ".join(used_by), bool(used_by) and not force
 
         async def hold() -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import typer
 
-from webhook.api.berth import Berth
+from webhook.api.berth import Berth, settings_for
 from webhook.cli.flags import Context, Kubeconfig
 from webhook.cli.output import complain
 from webhook.cluster.client import Client
@@ -123,6 +123,6 @@ def with_berth(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
 
     @functools.wraps(command)
     async def connected(client: Client, **arguments: Any) -> None:
-        await command(Berth(client), **arguments)
+        await command(Berth(client, await settings_for(client)), **arguments)
 
     return with_client(connected)

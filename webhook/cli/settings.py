@@ -14,7 +14,6 @@ from webhook.cli.base import parameter, with_client
 from webhook.cluster.client import Client
 from webhook.cluster.resolve import Settings
 from webhook.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES, Setting
-from webhook.model.names import SCHEDULER
 
 
 def option(setting: Setting[Any]) -> Any:
@@ -28,35 +27,44 @@ def option(setting: Setting[Any]) -> Any:
 
     if setting.default:
         setting = replace(setting, help=f"{setting.help} Default: {setting.default}")
-    return _option(setting, parser=parse, default_factory=lambda: setting.default, show_default=False)
+    return _option(setting, parser=parse, default_factory=lambda: setting.default)
 
 
 def _option(setting: Setting[Any], **more: Any) -> Any:
-    return Option(envvar=setting.variable, metavar=setting.metavar, help=setting.help, **more)
+    return Option(
+        envvar=setting.variable, metavar=setting.metavar, help=setting.help, show_default=False, **more
+    )
 
 
-# These two stay text until `read_settings`.
-SharedNamespaces = Annotated[str | None, _option(SHARED_NAMESPACES, show_default=False)]
-SchedulerName = Annotated[str, _option(SCHEDULER_NAME)]
+def _override(setting: Setting[Any]) -> Any:
+    """For a command's flag that takes the place of what admission has published. It stays text."""
+    return _option(replace(setting, help=f"Instead of the --{setting.name} that admission runs with."))
 
 
-def read_settings(client: Client | None, shared_namespaces: str | None, scheduler_name: str) -> Settings:
+SharedNamespaces = Annotated[str | None, _override(SHARED_NAMESPACES)]
+SchedulerName = Annotated[str | None, _override(SCHEDULER_NAME)]
+
+
+async def read_settings(
+    client: Client | None, shared_namespaces: str | None, scheduler_name: str | None
+) -> Settings:
     shared = None if shared_namespaces is None else checked(SHARED_NAMESPACES.parse, shared_namespaces)
-    return settings_for(client, shared, scheduler_name)
+    return await settings_for(client, shared, scheduler_name)
 
 
 def with_berth_as_installed(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """As `with_berth`, adding flags for the two settings of admission that answers depend on."""
+    """As `with_berth`, adding flags that override the two settings of admission that answers depend on."""
 
     @functools.wraps(command)
     async def connected(
-        client: Client, shared_namespaces: str | None, scheduler_name: str, **arguments: Any
+        client: Client, shared_namespaces: str | None, scheduler_name: str | None, **arguments: Any
     ) -> None:
-        await command(Berth(client, read_settings(client, shared_namespaces, scheduler_name)), **arguments)
+        settings = await read_settings(client, shared_namespaces, scheduler_name)
+        await command(Berth(client, settings), **arguments)
 
     flags = [
         parameter("shared_namespaces", SharedNamespaces, default=None),
-        parameter("scheduler_name", SchedulerName, default=SCHEDULER),
+        parameter("scheduler_name", SchedulerName, default=None),
     ]
     own = inspect.signature(command).parameters.values()
     connected.__dict__["__signature__"] = inspect.Signature([*own, *flags])

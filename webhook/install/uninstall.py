@@ -27,6 +27,7 @@ from webhook.model.names import (
     ORCHESTRATOR_TYPE_LABEL,
     PLAIN_TYPE_LABEL,
     RESOURCE_PREFIX,
+    SETTINGS_CONFIG_MAP,
     TLS_SECRET,
 )
 from webhook.runtime.shipped import shipped
@@ -102,7 +103,7 @@ async def remove_leftovers(client: Client) -> list[str]:
     # A replica that is still stopping would put finalizers and Leases back.
     await until_clear("Berth to lose its rights", partial(_still_allowed, client), 30)
     namespace = client.system_namespace
-    for name in (ENFORCEMENT_CONFIG_MAP, INVENTORY):
+    for name in (ENFORCEMENT_CONFIG_MAP, INVENTORY, SETTINGS_CONFIG_MAP):
         await client.delete(kinds.CONFIG_MAPS, Key(namespace, name))
     await client.delete(kinds.SECRETS, Key(namespace, TLS_SECRET))
     for lease in await client.list(kinds.LEASES, namespace):

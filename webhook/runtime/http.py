@@ -40,7 +40,7 @@ def open_listener(address: str) -> socket.socket:
     """Listen on `HOST:PORT`, on every address for `:PORT`, or adopt the inherited socket `fd:NUMBER`."""
     host, port = parse_address(address)
     if host == "fd":
-        return socket.socket(fileno=port)
+        return socket.socket(fileno=os.dup(port))  # A copy, so that it can be adopted again.
     everywhere = not host and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if everywhere or ":" in host else socket.AF_INET
     return socket.create_server((host, port), family=family, dualstack_ipv6=everywhere)

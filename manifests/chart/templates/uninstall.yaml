@@ -27,7 +27,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: berth-uninstall, namespace: {{ $namespace }}, annotations: {{ $hook }} }
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-enforcement, berth-inventory], verbs: [delete]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-enforcement, berth-inventory, berth-settings], verbs: [delete]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [berth-admission-tls], verbs: [delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, delete]}
 ---

@@ -16,7 +16,6 @@ from webhook.cli.settings import SchedulerName, SharedNamespaces, read_settings
 from webhook.cluster.credentials import Target
 from webhook.cluster.location import connect_to_berth
 from webhook.model.errors import BadInput
-from webhook.model.names import SCHEDULER
 
 Size = Annotated[
     str | None, Option(help="With --account and no file: a container's limit.", show_default=False)
@@ -48,7 +47,7 @@ async def check(
     memory: Size = None,
     disk: Size = None,
     shared_namespaces: SharedNamespaces = None,
-    scheduler_name: SchedulerName = SCHEDULER,
+    scheduler_name: SchedulerName = None,
     output: Output = None,
 ) -> None:
     """Show what would happen to pods and workloads. Exits with 1 if any replica would be refused."""
@@ -60,7 +59,7 @@ async def check(
     answer: Check | SizeCheck
     async with AsyncExitStack() as stack:
         client = None if offline else await stack.enter_async_context(connect_to_berth(target))
-        checker = Checker(client, read_settings(client, shared_namespaces, scheduler_name))
+        checker = Checker(client, await read_settings(client, shared_namespaces, scheduler_name))
         if account and is_sized:
             answer = await checker.check_size(account, cpu=cpu, memory=memory, disk=disk, manifests=documents)
             show(answer, output, print_size_check)

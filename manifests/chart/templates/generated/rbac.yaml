@@ -135,6 +135,15 @@ rules:
   - watch
   - patch
 - apiGroups:
+  - ''
+  resources:
+  - configmaps
+  resourceNames:
+  - berth-settings
+  verbs:
+  - create
+  - patch
+- apiGroups:
   - coordination.k8s.io
   resources:
   - leases
