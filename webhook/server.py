@@ -224,7 +224,7 @@ async def serve_extender(
                 volumes.cache,
                 nodes.cache,
                 recorder.cache,
-                preemptor.budgets,
+                preemptor.budgets.cache,
             ],
             tenants=TenantAddresses(pools.pods, state.namespaces),
             tls=ServerTls(listening.client_ca) if listening.tls_dir else None,

@@ -55,6 +55,8 @@ replacements:
     options: {delimiter: ':', index: 2}
   - select: {kind: Deployment, name: berth-admission}
     fieldPaths: ['spec.template.spec.containers.[name=admission].env.[name=BERTH_NAMESPACE].value']
+  - select: {kind: ValidatingAdmissionPolicy, name: berth-own-namespace}
+    fieldPaths: ['spec.matchConstraints.namespaceSelector.matchLabels.[kubernetes.io/metadata.name]']
   - select: {kind: ConfigMap, name: berth-scheduler}
     fieldPaths: ['data.[config.yaml]']
     options: {delimiter: '"', index: 1}

@@ -35,6 +35,24 @@ def test_the_least_important_holder_that_breaks_no_budget_goes_and_is_told_why(c
     becomes(lambda: events_of(cluster, holders[1], "Preempted"), told)
 
 
+def test_the_last_of_a_hundred_budgets_still_guards_its_pod(cluster):
+    namespace, seat = cluster.namespace(), preempting(cluster, "LowerPriority", 2)
+    low, high = ({"priorityClassName": priority_class(cluster, value)} for value in (1, 2))
+    for number in range(100):
+        budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": f"app-{number}"}}}
+        cluster.create(
+            manifest("policy/v1", "PodDisruptionBudget", f"guard-{number:02}", namespace, spec=budget)
+        )
+    specs = {"guarded": {"labels": {"app": "app-99"}}, "low": low}
+    holders = [
+        holding(cluster, namespace, {"name": name} | spec, **{seat: 1}) for name, spec in specs.items()
+    ]
+
+    holding(cluster, namespace, high, **{seat: 1})
+
+    assert alive(cluster, holders) == ["guarded"]
+
+
 def test_nobody_is_evicted_unless_the_set_asks_its_figures_are_fresh_and_the_waiter_would_run(cluster):
     namespace, high = cluster.namespace(), {"priorityClassName": priority_class(cluster, 10)}
     never, empty = cluster.licence(1), cluster.licence(0)

@@ -40,6 +40,8 @@ def use_berth(cluster):
     cluster.berth("check", "-f-", stdin=wanted).must()
     assert cluster.create(wanted)["spec"]["containers"][0]["resources"]["limits"]["cpu"] == "100m"
     assert "platform" in cluster.berth("account", "create", "own", "--namespace=platform").failure()
+    labelled = cluster.patch(objects.namespace("platform"), objects.namespace("platform", "acme"))
+    assert "cannot belong to an account" in labelled.message
     kept = [limit, objects.account("acme")]
     eventually(lambda: all(cluster.reread(each)["metadata"].get("finalizers") for each in kept))
     return kept
@@ -124,10 +126,21 @@ def test_berth_install_joins_a_namespace_and_leaves_it_as_it_was(node, monkeypat
     )
     assert "cannot be Berth's namespace" in berth("install", "--image=berth:1", "-n", "a.b").failure(2)
 
+    # The API server would refuse this pod now, with Berth or without.
+    older = cluster.namespace()
+    cluster.create(pod(older, small(cpu="2"), **PARKED))
+    cluster.create(objects.limit_range(older, {"type": "Container", "max": {"cpu": "1"}}))
+
     cluster.berth("install", "--image=berth:1", "-n", "platform").must()
 
     cluster.berth("status").must()
     kept = use_berth(cluster)
+    # The default name means nothing once Berth is elsewhere.
+    cluster.berth("account", "create", "odd", "--namespace=berth-system").must()
+    eventually(lambda: cluster.get("ServiceAccount", "default", "berth-system"))
+    assert (
+        "exceeds per-container max" in cluster.post(pod("berth-system", small(cpu="9"), **PARKED)).refusal()
+    )
     stall_a_rollout(cluster)
     assert cluster.berth("install", "--image=berth:1", "-ojson").json()["namespace"] == "platform"
     assert (

@@ -21,7 +21,7 @@ from webhook.model.resource_quota import ResourceQuota
 from webhook.model.workload import Workload
 from webhook.policy.charge import demand
 from webhook.policy.injection.patch import changed_paths
-from webhook.policy.pod_policy import PodPolicy, Violation
+from webhook.policy.pod_policy import PodPolicy, Reason, Violation
 from webhook.policy.quota.caps import shortfalls
 from webhook.policy.quota.forecast import (
     Forecast,
@@ -222,6 +222,15 @@ class Impact:
         }
 
 
+def _berths_refusal(result: Forecast) -> str | None:
+    """The refusal, unless it is only the API server's own, and the pod would get one without Berth too."""
+    reasons = {violation.reason for violation in result.violations}
+    if result.refusal and reasons <= {Reason.LIMIT_RANGE, Reason.INVALID}:
+        ungoverned = forecast(result.workload, PodPolicy(bounds=result.policy.bounds), {}, {}, None)
+        return None if ungoverned.refusal else result.refusal
+    return result.refusal
+
+
 async def simulate_pods(overlay: Overlay, settings: Settings, pods: Iterable[Pod]) -> list[Impact]:
     """What enforcement would do to pods like these if they were made again, oldest first."""
     simulation, impacts = Simulation(overlay, settings, None, from_empty=True), []
@@ -231,5 +240,5 @@ async def simulate_pods(overlay: Overlay, settings: Settings, pods: Iterable[Pod
         again = Workload.of_pod(pod.with_spec(node_name="").but(status=PodStatus()))
         result = await simulation.forecast(again, pod.metadata.namespace)
         changes = changed_paths(again.pod, result.injection.pod)
-        impacts.append(Impact(*pod.key, tuple(changes), result.refusal))
+        impacts.append(Impact(*pod.key, tuple(changes), _berths_refusal(result)))
     return impacts

@@ -3,21 +3,17 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
 from dataclasses import replace
 from typing import NoReturn
 
-from webhook.cluster import kinds
-from webhook.cluster.budgeted import BudgetedCache
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
-from webhook.cluster.trimming import trimmed
+from webhook.extender.budgets import Budgets, Coverage
 from webhook.extender.eviction import Eviction
 from webhook.extender.state import REST, TICK_SECONDS, QueueState
 from webhook.extender.waker import Waker
 from webhook.model.base import Key
 from webhook.policy.scheduling.contenders import Holder, Holders
-from webhook.policy.scheduling.pods import covering_budgets
 from webhook.policy.scheduling.preemption import Preemption, is_worthwhile, preemptible, searches
 from webhook.policy.scheduling.queue import Queue
 from webhook.policy.scheduling.reasons import describe_preemption
@@ -35,7 +31,8 @@ RECHECK_SECONDS = 5
 
 class Preemptor:
     def __init__(self, client: Client, state: QueueState, waker: Waker) -> None:
-        self.budgets = BudgetedCache(client, kinds.DISRUPTION_BUDGETS, trimmed)
+        self.budgets = Budgets(client)
+        self._coverage = Coverage()
         self._client = client
         self._state = state
         self._pods = state.pools.pods
@@ -65,6 +62,10 @@ class Preemptor:
         }
         if not preemptible(self._state.pools.snapshot(), (known.pod.demand for known in pending.values())):
             return None
+        holders = self._state.current(time.time()).contest.holders
+        self._coverage = await self.budgets.covering(
+            {holder.key: self._pods.items[holder.key] for holder in holders}
+        )
         for found in searches(self._queue()):
             if found:
                 return found
@@ -74,17 +75,16 @@ class Preemptor:
     def _queue(self) -> Queue:
         """With what only eviction needs: budgets, our own victims, and who the scheduler never came for."""
         now = time.time()
-        queue, by_namespace = self._state.current(now), defaultdict(list)
-        for key, budget in self.budgets.items.items():
-            by_namespace[key.namespace].append(budget)
+        queue = self._state.current(now)
         self._leaving = {uid: deadline for uid, deadline in self._leaving.items() if deadline > now}
 
         def in_detail(holder: Holder) -> Holder:
-            pod = self._pods.items[holder.key]
+            # A holder that came after the budgets were read waits for the next search.
+            pod, budgets = self._pods.items[holder.key], self._coverage.by_pod.get(holder.key)
             return holder._replace(
-                budgets=covering_budgets(pod, by_namespace.get(holder.key.namespace, ())),
+                budgets=tuple(budgets or ()),
                 deadline=min(holder.deadline, self._leaving.get(pod.uid, holder.deadline)),
-                is_evictable=holder.is_evictable and pod.uid not in self._spared,
+                is_evictable=holder.is_evictable and budgets is not None and pod.uid not in self._spared,
             )
 
         silent = {key for key, at in self._asked.items() if now - at > CONFIRMED_SECONDS}
@@ -92,9 +92,7 @@ class Preemptor:
             queue.contest,
             waiters=[w._replace(may_preempt=False) if w.key in silent else w for w in queue.contest.waiters],
             holders=Holders(map(in_detail, queue.contest.holders)),
-            disruptions_allowed={
-                k: each.status.disruptions_allowed for k, each in self.budgets.items.items()
-            },
+            disruptions_allowed=self._coverage.disruptions_allowed,
         )
         return replace(queue, contest=contest)
 

@@ -138,7 +138,7 @@ async def _without_foreign_namespace(
 
 
 async def _match_emulation(client: Client, manifests: list[Manifest]) -> None:
-    """Have the scheduler emulate what the API server does. Otherwise it waits for APIs that are not served."""
+    """Have the scheduler emulate what the API server does, or it waits for APIs that are not served."""
     container = scheduler_container(find(manifests, "Deployment", SCHEDULER_DEPLOYMENT))
     emulated, own = await emulated_minor(client), image_minor(container["image"])
     is_stated = any(

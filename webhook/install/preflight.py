@@ -29,7 +29,7 @@ from webhook.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES
 from webhook.model.account import Plan
 from webhook.model.base import Key
 from webhook.model.errors import Refused
-from webhook.model.names import ADMISSION_SERVICE, WEBHOOK_CONFIGURATION
+from webhook.model.names import ACCOUNT_LABEL, ADMISSION_SERVICE, WEBHOOK_CONFIGURATION
 from webhook.runtime.hosts import is_loopback_host
 
 
@@ -70,7 +70,7 @@ async def check_can_move(client: Client, namespace: str) -> None:
     if found and found.account:
         raise Refused(
             f"nothing was changed: {namespace} belongs to the account {found.account}, whose tenant could "
-            "then change Berth. Choose another namespace"
+            f"then change Berth. Choose another namespace, or remove its label {ACCOUNT_LABEL}"
         )
 
 

@@ -9,7 +9,7 @@ from webhook.model.affinity import Taint
 from webhook.model.base import Model, Object, OwnerReference
 from webhook.model.devices import is_device
 from webhook.model.labels import LabelSelector
-from webhook.model.names import ACCOUNT_LABEL, EXEMPT_NAMESPACES
+from webhook.model.names import ACCOUNT_LABEL
 from webhook.model.pod import ClaimSpec
 from webhook.model.quantity import Quantity
 
@@ -17,7 +17,8 @@ from webhook.model.quantity import Quantity
 class Namespace(Object):
     @property
     def account(self) -> str | None:
-        return None if self.name in EXEMPT_NAMESPACES else self.metadata.labels.get(ACCOUNT_LABEL)
+        """None for kube-system, whose pods are never governed. Berth's own cannot be given the label."""
+        return None if self.name == "kube-system" else self.metadata.labels.get(ACCOUNT_LABEL)
 
 
 class ConfigMap(Object):

@@ -3,7 +3,6 @@
 API_VERSION = "berth.mcp/v1"
 SYSTEM_NAMESPACE = "berth-system"
 SHARED_NAMESPACES = (SYSTEM_NAMESPACE, "mcp-orchestrator", "mcp-servers")
-EXEMPT_NAMESPACES = ("kube-system", SYSTEM_NAMESPACE)
 SCHEDULER = "berth"
 DEFAULT_SCHEDULER = "default-scheduler"
 DEFAULT_PLAN = "free"

@@ -176,3 +176,38 @@ spec:
   - name: https
     port: {{ .Values.admission.servicePort }}
     targetPort: https
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-own-namespace
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: '{{ .Release.Namespace }}'
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - namespaces
+      - namespaces/status
+      - namespaces/finalize
+  validations:
+  - expression: '!object.metadata.?labels[''berth.mcp/account''].hasValue()'
+    reason: Forbidden
+    message: Berth's own namespace cannot belong to an account; leave out the label berth.mcp/account
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-own-namespace
+spec:
+  policyName: berth-own-namespace
+  validationActions:
+  - Deny
