@@ -130,13 +130,14 @@ class LocalNode:
         self._stop = threading.Event()
 
     @staticmethod
-    def adapted(manifests, port):
+    def adapted(manifests, port, admission_replicas=1):
         """With a Service port that needs no root, and one replica of each server, which is quicker."""
         for manifest in manifests:
             if manifest["kind"] == "Service":
                 manifest["spec"]["ports"][0]["port"] = port
             elif manifest["kind"] == "Deployment":
-                manifest["spec"]["replicas"] = 1
+                is_admission = manifest["metadata"]["name"] == "berth-admission"
+                manifest["spec"]["replicas"] = admission_replicas if is_admission else 1
             for webhook in manifest.get("webhooks", ()):
                 webhook["clientConfig"]["service"]["port"] = port
         return manifests

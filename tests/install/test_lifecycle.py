@@ -200,10 +200,6 @@ def test_the_life_of_an_installation(tmp_path):
         cluster.berth("status").must()
         assert cluster.reread(role)["rules"] == role["rules"]
         assert version(lost[0]["object"]) > max(version(each["object"]) for each in deployments)
-        controller = cluster.get("Deployment", "berth-controller", "berth-system")
-        assert {"name": "BERTH_STRATEGY", "value": "pack"} in controller["spec"]["template"]["spec"][
-            "containers"
-        ][0]["env"]
         scheduler, extender = cluster.get("Deployment", "berth-scheduler", "berth-system")["spec"][
             "template"
         ]["spec"]["containers"]

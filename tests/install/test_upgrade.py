@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from functools import partial
 
 import pytest
 import yaml
@@ -22,9 +23,9 @@ from webhook.sandbox.control_plane import free_ports
 
 pytestmark = pytest.mark.faults
 
-PREVIOUS_RELEASE = "fb27386"
-# CHANGELOG.md has the upgrade step.
-MOVED_FLAGS = {f"serve admission --{flag}" for flag in ("usage-interval", "alert-threshold", "kubelet-ca")}
+FIRST_RELEASE, PREVIOUS_RELEASE = "fb27386", "cb9243f"
+# Of the creates during an upgrade. Old and new replicas grant side by side, so none should have to wait.
+MAX_THROTTLED_SHARE = 0.01
 LIST_FLAGS = """
 import typer
 from webhook.cli.main import app
@@ -53,18 +54,24 @@ json.dump([result.stdout for result in results], sys.stdout)
 QUERIES = """
 account list
 account get acme
+account get veteran
+bill
 check --account acme --cpu 1 --memory 2Gi --disk 10Gi
 check -f {folder}/deployment.yaml
 check --offline -f {folder}/setup.yaml -f {folder}/deployment.yaml
 explain server -n acme
 explain account/acme
 limit get small
+limit get first
 limit list
+recommend
 refusals -A
 report --account acme
+resource queue seat
 resource snapshot --holders --waiters
 status
 usage history server -n acme
+usage history server -n veteran
 usage show server -n acme -c main
 usage show --account acme
 """
@@ -87,13 +94,20 @@ uninstall
 """
 
 
-@pytest.fixture(scope="module")
-def previous(tmp_path_factory):
-    """Its checkout."""
-    folder = tmp_path_factory.mktemp("previous")
-    run(["git", "-C", ROOT, "archive", "--output", folder / "source.tar", PREVIOUS_RELEASE]).must()
+def check_out(release, folder):
+    run(["git", "-C", ROOT, "archive", "--output", folder / "source.tar", release]).must()
     run(["tar", "-xf", folder / "source.tar", "-C", folder]).must()
     return folder
+
+
+@pytest.fixture(scope="module")
+def previous(tmp_path_factory):
+    return check_out(PREVIOUS_RELEASE, tmp_path_factory.mktemp("previous"))
+
+
+@pytest.fixture
+def first(tmp_path_factory):
+    return check_out(FIRST_RELEASE, tmp_path_factory.mktemp("first"))
 
 
 def python(checkout, *arguments, **options):
@@ -104,6 +118,13 @@ def lines(commands, folder):
     return [
         shlex.split(line.format(folder=shlex.quote(str(folder)))) for line in commands.strip().splitlines()
     ]
+
+
+def berth_of(checkout, cluster, folder, commands):
+    """What each of a release's commands prints."""
+    return python(
+        checkout, "-c", RUN_EACH, kubeconfig=cluster.kubeconfig, stdin=lines(commands, folder)
+    ).json()
 
 
 def fields(value, path=""):
@@ -119,7 +140,8 @@ def stored(cluster):
     """What users made, and the certificates, without what servers write beside it."""
     kinds = [("Plan",), ("Account",), ("ResourceSet",), ("Secret", "berth-system")]
     items = [item for kind in kinds for item in cluster.list(*kind)]
-    items += [cluster.get("ConfigMap", name, "berth-system") for name in ("resource-limit-small", "rl-old")]
+    limits = ("resource-limit-first", "resource-limit-small", "rl-old")
+    items += [cluster.get("ConfigMap", name, "berth-system") for name in limits]
     return {
         item["metadata"]["uid"]: {key: item[key] for key in item.keys() - {"metadata", "status"}}
         for item in items
@@ -135,7 +157,37 @@ def test_every_command_and_flag_is_still_there(previous):
     before, now = (set(python(each, "-c", LIST_FLAGS).must().splitlines()) for each in (previous, ROOT))
 
     assert "limit create --cpu" in before
-    assert before - now == MOVED_FLAGS
+    assert before - now == set()
+
+
+def write_sample(folder, account):
+    sample = {"containerId": f"{account}/server/main", "cpuUsageMilicores": 100, "memoryUsageBytes": 1 << 26}
+    (folder / "sample.json").write_text(json.dumps(sample | {"accountId": account}))
+
+
+def fill_as_the_first_release(cluster, first, folder):
+    """Its definitions, roles and plans, and one of each thing that its commands store. No server runs."""
+    for name in ("namespace", "crds", "rbac", "plans"):
+        apply = (
+            "apply",
+            "--server-side",
+            "--field-manager=berth-install",
+            "-f",
+            first / "manifests" / f"{name}.yaml",
+        )
+        eventually(lambda apply=apply: cluster.kubectl(*apply).must())
+    commands = """
+        limit create first --cpu 100m --memory 64Mi
+        account create veteran --plan free --namespace veteran --override total.cpu=2
+        resource set --floating first-licences first-seat=3
+    """
+    berth_of(first, cluster, folder, commands)
+    eventually(lambda: cluster.get("ServiceAccount", "default", "veteran"))
+    cluster.running(cluster.create(pod("veteran", small(), name="server")))
+    write_sample(folder, "veteran")
+    berth_of(first, cluster, folder, "usage record -f {folder}/sample.json")
+    ledger = {"asOf": "1", "scope": ["veteran"], "reservations": ["a veteran/late b 0 cpu=100m pods=1"]}
+    cluster.patch(objects.account("veteran"), {"status": ledger}, "status").must()
 
 
 def fill(cluster, old_berth, folder):
@@ -154,8 +206,7 @@ def fill(cluster, old_berth, folder):
     holder = cluster.running(cluster.create(pod("acme", asking, name="server", labels={LIMIT: "small"})))
     waiter = cluster.create(pod("acme", small(asks={"seat": 1})))
     cluster.parked(waiter)
-    sample = {"containerId": "acme/server/main", "cpuUsageMilicores": 100, "memoryUsageBytes": 1 << 26}
-    (folder / "sample.json").write_text(json.dumps(sample | {"accountId": "acme"}))
+    write_sample(folder, "acme")
     old_berth("usage record -f {folder}/sample.json")
     (folder / "setup.yaml").write_text(
         yaml.safe_dump_all([team, objects.account("acme", "team"), objects.namespace("acme", "acme")])
@@ -164,20 +215,24 @@ def fill(cluster, old_berth, folder):
     return holder, waiter
 
 
-def test_an_installation_in_use_is_upgraded(previous, tmp_path, monkeypatch):
+def test_an_installation_in_use_is_upgraded(first, previous, tmp_path, monkeypatch):
     with empty_cluster(tmp_path, {"berth:old": previous, "berth:new": ROOT}) as node:
         cluster, port = node.cluster, free_ports(1)[0]
-        monkeypatch.setattr(install, "shipped", lambda namespace: node.adapted(shipped(namespace), port))
-        for file in set((previous / "manifests").glob("*.yaml")) - {
-            previous / "manifests" / "kustomization.yaml"
-        }:
-            file.write_text(
-                yaml.safe_dump_all(node.adapted(list(yaml.safe_load_all(file.read_text())), port))
-            )
+        old_berth = partial(berth_of, previous, cluster, tmp_path)
 
-        def old_berth(commands):
-            words = lines(commands, tmp_path)
-            return python(previous, "-c", RUN_EACH, kubeconfig=cluster.kubeconfig, stdin=words).json()
+        def adapted(manifests):
+            return node.adapted(manifests, port, admission_replicas=2)
+
+        monkeypatch.setattr(install, "shipped", lambda namespace: adapted(shipped(namespace)))
+        for file in (previous / "manifests").glob("*.yaml"):
+            if file.name != "kustomization.yaml":
+                file.write_text(yaml.safe_dump_all(adapted(list(yaml.safe_load_all(file.read_text())))))
+
+        fill_as_the_first_release(cluster, first, tmp_path)
+        assert (
+            "release 0.2.0 first" in cluster.berth("install", "--image=berth:new", "--timeout=1s").failure()
+        )
+        assert cluster.list("Deployment", "berth-system") == []
 
         settings = {"BERTH_USAGE_INTERVAL": "1h", "BERTH_ALERT_THRESHOLD": "90"}
         old_berth("install --image=berth:old " + " ".join(f"--set={key}={settings[key]}" for key in settings))
@@ -187,20 +242,19 @@ def test_an_installation_in_use_is_upgraded(previous, tmp_path, monkeypatch):
         answers = map(json.loads, old_berth(QUERIES.lstrip().replace("\n", " -ojson\n")))
         cluster.remove(objects.plan("pro"))
         before = stored(cluster)
-        definition = cluster.get("CustomResourceDefinition", "accounts.berth.mcp")
 
         churn = Churn(cluster, busy.namespaces)
         with cluster.watching("Pod", busy.namespace) as events, churn.running(workers=4):
-            # An image that does not start leaves the previous release serving, with the CRDs that it needs.
+            # An image that does not start leaves the previous release serving.
             stuck = cluster.berth("install", "--image=berth:mistyped", "--timeout=2s").failure()
-            assert "The earlier release is still serving" in stuck
+            assert "berth-admission is rolling out" in stuck
             churn.go_on()
             assert churn.failures == []
-            assert cluster.reread(definition) == definition
 
             said = cluster.berth("install", "--image=berth:new", "--timeout=2m").must()
 
         assert set(churn.codes) <= {201, 403, 429}, churn.failures[-3:]
+        assert churn.codes[429] <= MAX_THROTTLED_SHARE * churn.codes.total(), churn.codes
         assert peak(events, cpu)["cpu"] <= parse_quantity("200m")
         restored = cluster.get("Plan", "pro")
         assert restored["spec"]["surge"]["pods"] == 1

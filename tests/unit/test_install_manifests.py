@@ -36,8 +36,8 @@ def container(manifests, server):
     return server_container(deployment(manifests, server), server)
 
 
-def installed(manifests, servers=SERVERS):
-    return {SERVERS[server]: deployment(manifests, server) for server in servers}
+def installed(manifests):
+    return {SERVERS[server]: deployment(manifests, server) for server in SERVERS}
 
 
 def dry_run(manifests):
@@ -59,14 +59,10 @@ def test_the_schedulers_tag_follows_the_cluster_unless_the_image_is_pinned(image
     assert at_version(image, "v1.34.3") == (expected or image)
 
 
-def test_renamed_containers_are_found_and_older_webhooks_opt_out_of_aks(manifests):
+def test_renamed_containers_are_found_and_the_webhooks_opt_out_of_aks(manifests):
     for server in SERVERS:
         for each in pod_spec(deployment(manifests, server))["containers"]:
             each["name"] += "-renamed"
-    for kind in WEBHOOK_KINDS:
-        assert find(manifests, kind, "berth")["metadata"].pop("annotations") == {
-            "admissions.enforcer/disabled": "true"
-        }
 
     printed = dry_run(manifests).json()["items"]
 
@@ -98,44 +94,23 @@ def test_manifests_that_lack_a_part_are_refused_by_name(manifests, spoil, cause)
     assert cause in dry_run(manifests).failure(2)
 
 
-def test_an_installation_without_a_controller_gives_it_admissions_settings(manifests):
-    earlier = configured(SHIPPED, variables={"BERTH_USAGE_INTERVAL": "5m", "BERTH_LOG_LEVEL": "debug"})
-    mount, volume = {"name": "ca", "mountPath": "/ca"}, {"name": "ca", "configMap": {"name": "kubelets"}}
-    container(earlier, "admission")["env"].append({"name": "BERTH_KUBELET_CA", "value": "/ca/ca.crt"})
-    container(earlier, "admission")["volumeMounts"].append(mount)
-    pod_spec(deployment(earlier, "admission"))["volumes"].append(volume)
-    running = installed(earlier, ["admission", "extender"])
-
-    upgrade.keep_settings(manifests, running, [], is_own=False)
-    upgrade.keep_kubelet_ca(manifests, running, is_own=False)
-
-    assert settings_of(container(manifests, "controller")) == {
-        "BERTH_NAMESPACE": "berth-system",
-        "BERTH_USAGE_INTERVAL": "5m",
-        "BERTH_LOG_LEVEL": "debug",
-        "BERTH_KUBELET_CA": "/ca/ca.crt",
-    }
-    assert container(manifests, "controller")["volumeMounts"] == [mount]
-    assert pod_spec(deployment(manifests, "controller"))["volumes"] == [volume]
-
-
-def test_the_operators_manifests_win_and_the_controller_follows_what_they_give_admission(manifests):
+def test_the_operators_manifests_win_over_earlier_settings(manifests):
     earlier = configured(SHIPPED, variables={"BERTH_SHARED_NAMESPACES": "old", "BERTH_ALERT_THRESHOLD": "90"})
     container(manifests, "admission")["env"].append({"name": "BERTH_SHARED_NAMESPACES", "value": "new"})
 
     upgrade.keep_settings(manifests, installed(earlier), [], is_own=True)
 
-    for server in ("admission", "controller"):
+    for server, shared in (("admission", "new"), ("controller", "old")):
         assert settings_of(container(manifests, server)) == {
             "BERTH_NAMESPACE": "berth-system",
             "BERTH_LOG_LEVEL": "info",
-            "BERTH_SHARED_NAMESPACES": "new",
+            "BERTH_SHARED_NAMESPACES": shared,
             "BERTH_ALERT_THRESHOLD": "90",
         }
 
 
 def test_a_chosen_scheduler_image_outlasts_upgrades_until_it_is_withdrawn():
-    # As an earlier version left it, with no record of the choice.
+    # As kubectl left it, with no record of the choice.
     running = configured(SHIPPED, scheduler_image="mirror:5000/s:v1.33.2")
 
     def install(version, given=None, is_own=False):

@@ -17,7 +17,7 @@ CATEGORY_PREFIX = "berth-in-"
 
 
 async def find_system_namespace(client: Client) -> str:
-    """The default one where Berth is not installed, or is a release that had no other."""
+    """Find Berth's namespace. Where Berth is not installed, it is the default one."""
     try:
         resources = json.loads(await client.request("GET", f"/apis/{API_VERSION}"))["resources"]
     except ApiError as error:

@@ -3,7 +3,6 @@
 import base64
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any
 
 from webhook.admission.certificates import read_certificates
 from webhook.cluster import kinds
@@ -11,7 +10,6 @@ from webhook.cluster.client import Client
 from webhook.cluster.kinds import Kind
 from webhook.install.discovery import Discovery
 from webhook.install.enforcement import Enforcement, store_mode, switch_webhooks
-from webhook.install.handover import grants_by_status, predecessor_fault, successor_fault
 from webhook.install.inventory import add_to_inventory
 from webhook.install.live import definition_fault, read_manifest, until_clear
 from webhook.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, admission_settings, key_of, name_of
@@ -39,16 +37,11 @@ async def _locate(discovery: Discovery, manifest: Manifest) -> Located:
     )
 
 
-async def _earlier_rules(client: Client, kind: Kind[Object], role: Manifest) -> list[dict[str, Any]]:
-    earlier = await read_manifest(client, kind, key_of(role)) or {}
-    return earlier.get("rules") or []
-
-
 async def _widen_roles(client: Client, roles: Sequence[Located]) -> None:
     """The old replicas serve until the new ones are ready, so they keep their rights until then."""
     for kind, role in roles:
-        earlier = await _earlier_rules(client, kind, role)
-        kept = [rule for rule in earlier if rule not in role["rules"] and not grants_by_status(rule)]
+        earlier = await read_manifest(client, kind, key_of(role)) or {}
+        kept = [rule for rule in earlier.get("rules") or () if rule not in role["rules"]]
         await client.apply(kind, role | {"rules": [*role["rules"], *kept]})
 
 
@@ -71,14 +64,6 @@ async def _define(client: Client, definitions: Sequence[Located], seconds: float
         await client.apply(kind, manifest)
     for _, manifest in definitions:
         await until_clear("the CRDs", partial(definition_fault, client, key_of(manifest).name), seconds)
-
-
-async def _take_over(client: Client, roles: Sequence[Located], seconds: float) -> None:
-    """ClusterRoles take the old way of granting away, and only then does a Role give the new one."""
-    await until_clear("the new release", partial(successor_fault, client), seconds)
-    await _widen_roles(client, [role for role in roles if role[0].kind == "ClusterRole"])
-    await until_clear("the earlier release to stop granting", partial(predecessor_fault, client), seconds)
-    await _widen_roles(client, [role for role in roles if role[0].kind == "Role"])
 
 
 async def _register(client: Client, configurations: Sequence[Located], *, mounts_certificates: bool) -> None:
@@ -128,18 +113,13 @@ async def apply_in_order(
         await client.apply(kind, manifest)
     applied = (*namespaces, *definitions, *roles, *built_in, *custom)
     await add_to_inventory(client, [manifest for _, manifest in applied])
-    is_handover = any([any(map(grants_by_status, await _earlier_rules(client, *role))) for role in roles])
-    if not is_handover:
-        await _define(client, definitions, seconds)
-        await _widen_roles(client, roles)
+    await _define(client, definitions, seconds)
+    await _widen_roles(client, roles)
     for kind, manifest in built_in:
         await client.apply(kind, manifest)
     await store_mode(client, mode)
 
     progress("Waiting for Berth to be ready")
-    if is_handover:
-        await _take_over(client, roles, seconds)
-        await _define(client, definitions, seconds)
     await _apply_custom(client, custom)
     await start()
     for kind, role in roles:

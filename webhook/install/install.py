@@ -167,6 +167,7 @@ async def dry_run(client: Client | None, choices: Choices) -> DryRun:
 async def _manifests_for(client: Client, choices: Choices, version: str) -> list[Manifest]:
     manifests = choices.manifests(client.system_namespace, version)
     await preflight.check_not_helms(client, "upgrade")
+    await preflight.check_not_too_old(client)
     await preflight.check_can_move(client, namespace_of(manifests))
     client.system_namespace = namespace_of(manifests)
     manifests = await _without_foreign_namespace(client, choices, manifests)
@@ -177,7 +178,6 @@ async def _manifests_for(client: Client, choices: Choices, version: str) -> list
     elif ADMISSION_SERVICE in installed:
         upgrade.refuse_to_undo(installed[ADMISSION_SERVICE])
     upgrade.keep_settings(manifests, installed, choices.variables, is_own=is_own)
-    upgrade.keep_kubelet_ca(manifests, installed, is_own=is_own)
     upgrade.keep_scheduler_image(manifests, installed, choices.scheduler_image, version, is_own=is_own)
     await _match_emulation(client, manifests)
     return manifests

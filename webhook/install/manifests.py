@@ -24,8 +24,6 @@ SERVERS = {
 NO_SCHEDULER_ANNOTATION = "berth.mcp/no-scheduler"
 EMULATION_FLAG = "--emulated-version"
 PART_OF_LABEL = "app.kubernetes.io/part-of"
-# manifests/webhooks.yaml says why.
-AKS_OPT_OUT = {"admissions.enforcer/disabled": "true"}
 
 
 def key_of(manifest: Manifest) -> Key:
@@ -133,7 +131,4 @@ def configured(
         if image:
             container["image"] = image
         set_variables(container, variables or {})
-    for each in manifests:
-        if each["kind"] in WEBHOOK_KINDS:
-            annotate(each, AKS_OPT_OUT)
     return manifests

@@ -27,10 +27,12 @@ from webhook.install.manifests import (
 )
 from webhook.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES
 from webhook.model.account import Plan
-from webhook.model.base import Key
+from webhook.model.base import Key, Object
 from webhook.model.errors import Refused
 from webhook.model.names import ACCOUNT_LABEL, ADMISSION_SERVICE, WEBHOOK_CONFIGURATION
 from webhook.runtime.hosts import is_loopback_host
+
+_CLUSTER_ROLES = kinds.Kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", Object)
 
 
 class PodsWouldBeRefused(Refused):
@@ -56,6 +58,16 @@ async def check_not_helms(client: Client, instead: str) -> None:
         raise Refused(
             f"nothing was changed: Helm manages this installation. Use: helm -n {client.system_namespace} "
             f"{instead} {release}"
+        )
+
+
+async def check_not_too_old(client: Client) -> None:
+    """Refuse to upgrade 0.1. Its admission grants by writing an Account's status, and would not see ours."""
+    role = await read_manifest(client, _CLUSTER_ROLES, Key("", ADMISSION_SERVICE)) or {}
+    if any("accounts/status" in rule.get("resources", ()) for rule in role.get("rules") or ()):
+        raise Refused(
+            "nothing was changed: this cluster has Berth 0.1. Upgrade it with berth install of release "
+            "0.2.0 first, and then with this one"
         )
 
 

@@ -24,21 +24,15 @@ class _Variable(_Named):
     value: str = ""
 
 
-class _Mount(_Named):
-    mount_path: str
-
-
 class _Container(_Named):
     image: str
     command: list[str] = []
     args: list[str] = []
     env: list[_Variable] = []
-    volume_mounts: list[_Mount] = []
 
 
 class _PodSpec(Model):
     containers: list[_Container]
-    volumes: list[_Named] = []
 
 
 class _Template(Model):
