@@ -32,6 +32,7 @@ from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.published import SettingsPublisher, settings_cache
 from webhook.cluster.resolve import Settings
 from webhook.cluster.trimming import without_last_applied
+from webhook.controller.audit import Audit
 from webhook.controller.election import Election
 from webhook.controller.finalizers import Finalizers
 from webhook.controller.metering.measurements import Measurements
@@ -280,10 +281,12 @@ async def _control(
             Measurements(),
         )
         workloads = WorkloadWaker(client, policies, usage, replacements, settings)
+        audit = Audit(client, policies, usage, settings)
         # Each is cancelled when this replica loses the Lease, and called again if it wins it back.
         jobs: list[Job] = [
             Finalizers(client, policies, settings.shared_namespaces).run,
             workloads.run,
+            audit.run,
             StatusWriter(client, policies, usage, resource_sets, pool_pods).run,
             SurgeDeadlines(client, policies, usage, replacements).run,
             Monitor(client, policies, usage, pool_pods, nodes, resource_sets, measurements, monitoring).run,
@@ -294,6 +297,7 @@ async def _control(
                 *policies.caches,
                 *usage.caches,
                 *workloads.caches,
+                audit.webhooks,
                 resource_sets,
                 nodes,
                 replacements.records,

@@ -81,7 +81,7 @@ def test_check_takes_the_same_container_for_the_server_as_admission(cluster):
 
 
 def test_an_autoscaler_that_keeps_berths_ratio_does_not_get_ten_times_its_request(cluster):
-    namespace = cluster.tenant().namespace
+    namespace = cluster.tenant(overrides={"requestShare": {"memory": "0.1"}}).namespace
 
     def recommend_600_mebibytes(made):
         now = {
@@ -110,7 +110,7 @@ def test_defaults_follow_the_namespaces_limit_ranges_and_quotas_however_many(clu
     cluster.create(limit_range(namespace, ratio, {"type": "Pod", "max": {"memory": "300Mi"}}))
     hard = {"limits.ephemeral-storage": "2Gi", "requests.ephemeral-storage": "100Mi"}
     cluster.create(manifest("v1", "ResourceQuota", "disk", namespace, spec={"hard": hard}))
-    becomes(chosen, (("500m", "300Mi", "2Gi"), ("250m", "30Mi", "100Mi")))
+    becomes(chosen, (("500m", "300Mi", "2Gi"), ("250m", "300Mi", "100Mi")))
 
     for number in range(70):
         cluster.create(limit_range(namespace, name=f"filler-{number}"))

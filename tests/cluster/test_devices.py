@@ -62,6 +62,8 @@ def test_a_gpu_does_not_escape_its_cap_among_many_other_names(cluster):
 
     assert "asks for 33 kinds" in cluster.post(wanting(tenant, others | {GPU: 1})).refusal()
     assert cluster.post(wanting(tenant, others)).ok
+    wordy = {f"{'a' * 63}.example/{name[10:]}": 1 for name in others}
+    assert "1024 characters in all" in cluster.post(wanting(tenant, wordy)).refusal()
 
 
 def test_dra_claims_are_counted(cluster):

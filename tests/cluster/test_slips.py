@@ -89,3 +89,22 @@ def test_the_controller_may_change_only_the_finalizers_of_a_plan(cluster):
     reply = controller.patch(plan, {"spec": {"total": {"cpu": "1"}}})
 
     assert "may change only the finalizers" in reply.refusal()
+
+
+def test_a_stored_plan_with_a_name_that_is_never_counted_opens_and_status_names_it(cluster):
+    binding = cluster.get("ValidatingAdmissionPolicyBinding", "berth-plan-totals")
+    stored = objects.plan(unique("plan"), total={"requests.nvidia.com/gpu": 1, "cpu": "1"})
+    try:  # As an earlier release stored it.
+        cluster.patch(binding, {"spec": {"validationActions": ["Audit"]}}).must()
+        eventually(lambda: cluster.post(cluster.adopt(stored)).ok)
+    finally:
+        cluster.patch(binding, {"spec": {"validationActions": ["Deny"]}}).must()
+    more = {"spec": {"total": {"count/pods": 1}}}
+    eventually(lambda: "write pods" in cluster.patch(stored, more, dryRun="All").message)
+    tenant = cluster.tenant(stored["metadata"]["name"])
+
+    assert cluster.patch(stored, {"spec": {"total": {"cpu": "2"}}}).ok
+    assert cluster.post(pod(tenant.namespace, **objects.PARKED)).ok
+    assert "requests.nvidia" not in cluster.berth("account", "get", tenant.name).must()
+    said = " ".join(cluster.status().out.split())
+    assert "has total.requests.nvidia.com/gpu, which Berth never counts: write nvidia.com/gpu" in said

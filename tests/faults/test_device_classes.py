@@ -1,4 +1,4 @@
-"""A DeviceClass that names an extended resource. Kubernetes 1.34 keeps that name only behind a feature gate."""
+"""A DeviceClass that names an extended resource. Kubernetes 1.34 has that behind a feature gate."""
 
 import shlex
 

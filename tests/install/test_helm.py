@@ -42,7 +42,7 @@ def use_berth(cluster):
     assert "platform" in cluster.berth("account", "create", "own", "--namespace=platform").failure()
     labelled = cluster.patch(objects.namespace("platform"), objects.namespace("platform", "acme"))
     assert "cannot belong to an account" in labelled.message
-    kept = [limit, objects.account("acme")]
+    kept = [limit, objects.account("acme"), objects.plan("pro")]
     eventually(lambda: all(cluster.reread(each)["metadata"].get("finalizers") for each in kept))
     return kept
 

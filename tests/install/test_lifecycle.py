@@ -146,7 +146,11 @@ def test_the_life_of_an_installation(tmp_path):
         cluster.berth("status").must()
         assert extras(cluster) == [True, True]
 
-        # An upgrade keeps edited plans, the mode and the certificates.
+        # An upgrade keeps edited plans, one that is marked for deletion, the mode and the certificates.
+        pro = objects.plan("pro")
+        cluster.patch(objects.account("tenant-2"), {"spec": {"plan": "pro"}}).must()
+        eventually(lambda: is_held(cluster.reread(pro)) and is_held(cluster.get("Plan", "free")))
+        cluster.delete(pro).must()
         free, secret = (
             cluster.get("Plan", "free"),
             cluster.get("Secret", "berth-admission-tls", "berth-system"),
@@ -158,6 +162,7 @@ def test_the_life_of_an_installation(tmp_path):
         ).must()
         assert said.endswith("enforcement is observe\n")
         assert (cluster.reread(free), cluster.reread(secret)) == (edited, secret)
+        assert "deletionTimestamp" in cluster.reread(pro)["metadata"]
         scheduler, extender = cluster.get("Deployment", "berth-scheduler", "berth-system")["spec"][
             "template"
         ]["spec"]["containers"]
@@ -236,13 +241,14 @@ def test_the_life_of_an_installation(tmp_path):
             released = eventually(lambda: [each for each in accounts if not is_held(each["object"])])
             removed = eventually(lambda: [each for each in webhooks if each["type"] == "DELETED"])
         assert version(removed[0]["object"]) < version(released[0]["object"])
-        assert said.endswith("and so not kept: ConfigMap berth-system/resource-limit-marked\n")
+        assert said.endswith("and so not kept: Plan pro, ConfigMap berth-system/resource-limit-marked\n")
         assert cluster.reread(marked) is None
         for command in ("enforcement", "enforcement off"):
             assert "Berth is not installed" in cluster.berth(*command.split()).failure()
         assert cluster.berth("status").out.startswith("FAIL  enforcement: Berth is not installed")
         kept = [cluster.reread(limit), *cluster.list("Account")]
-        assert (len(kept), cluster.reread(free)) == (41, edited)
+        assert (len(kept), cluster.reread(free)["spec"]) == (41, edited["spec"])
+        assert not is_held(cluster.reread(free))
         stays(lambda: list(filter(is_held, [cluster.reread(limit), *cluster.list("Account")])), [])
         assert cluster.list("Deployment", "berth-system") == cluster.list("ValidatingAdmissionPolicy") == []
         assert cluster.list("Lease", "berth-system") == []

@@ -7,6 +7,7 @@ import pytest
 from tests.harness import objects
 from tests.harness.objects import container, sidecar, small
 from tests.harness.values import amounts, limit, messages, pod, policy
+from webhook.model.affinity import Taint, Toleration
 from webhook.model.resource_limit import LimitConfigMap
 from webhook.policy.charge import MAX_DEVICE_NAMES, charge, devices
 from webhook.policy.injection.inject import inject
@@ -157,3 +158,19 @@ def test_an_orchestrators_pod_affinity_is_left_to_the_orchestrator():
         "ResourceLimit 'apart' has pod affinity, which only the MCP orchestrator applies; "
         "this pod does not get it",
     )
+
+
+@pytest.mark.parametrize(
+    ("operator", "taint", "expected"),
+    [
+        ("Gt", "951", True),
+        ("Gt", "950", False),
+        ("Lt", "949", True),
+        ("Lt", "950", False),
+        ("Lt", "x", False),
+    ],
+)
+def test_a_toleration_may_compare_a_taints_number(operator, taint, expected):
+    toleration = Toleration(key="sla", operator=operator, value="950")
+
+    assert toleration.tolerates(Taint(key="sla", value=taint)) is expected

@@ -13,7 +13,7 @@ from webhook.api.documents import Manifests, as_documents
 from webhook.api.limit_format import Draft, FormName, Limit
 from webhook.api.rollout.effects import LimitEffect, effects_of
 from webhook.api.rollout.outdated import count_outdated, reach_of
-from webhook.api.rollout.plan import SyncStep, plan_sync
+from webhook.api.rollout.plan import SyncStep, plan_enforcement, plan_sync
 from webhook.api.rollout.sync import LimitSync, Syncer
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
@@ -228,7 +228,7 @@ class Limits:
 
     async def sync(
         self,
-        name: str,
+        name: str | None = None,
         *,
         namespace: str | None = None,
         dry_run: bool = False,
@@ -239,17 +239,21 @@ class Limits:
     ) -> LimitSync:
         """Bring running pods up to date. The time is for each pod or rollout.
 
+        Without a name, replace the pods that came past admission, in `namespace` or everywhere.
         No step starts once one has failed, unless `keep_going`. `on_step` hears of each as it ends.
         """
         if parallel < 1 or not timeout_seconds > 0:
             raise BadInput("parallel is at least 1, and the timeout is above 0")
-        stored = await self._find(name, namespace)
-        if not isinstance(stored.limit, ResourceLimit):
-            raise Refused(f"{name} is not a valid ResourceLimit: {'; '.join(stored.errors())}")
-        tasks = await plan_sync(self._client, self._settings, stored, stored.limit)
+        if name is None:
+            limit, tasks = None, await plan_enforcement(self._client, self._settings, namespace or "")
+        else:
+            stored = await self._find(name, namespace)
+            if not isinstance(stored.limit, ResourceLimit):
+                raise Refused(f"{name} is not a valid ResourceLimit: {'; '.join(stored.errors())}")
+            limit, tasks = stored.limit, await plan_sync(self._client, self._settings, stored, stored.limit)
         if dry_run:
             return LimitSync(name, tuple(task.step for task in tasks), True)
-        syncer = Syncer(self._client, stored.limit, timeout_seconds, on_step)
+        syncer = Syncer(self._client, limit, timeout_seconds, on_step)
         return LimitSync(name, await syncer.run(tasks, parallel, keep_going=keep_going), False)
 
     async def get(self, name: str, *, namespace: str | None = None) -> Limit:
@@ -311,7 +315,7 @@ class Limits:
         cursor = None
         if page:
             cursor = f"{page[-1].namespace}/{page[-1].name}" if all_namespaces else page[-1].name
-        reach = reach_of(scope, self._settings)
+        reach = await reach_of(self._client, scope, self._settings)
         counts = await unless_forbidden(count_outdated(self._client, self._settings, reach)) if page else {}
         outdated = (
             None

@@ -47,6 +47,7 @@ from webhook.model.names import (
     TLS_SECRET,
     WEBHOOK_CONFIGURATION,
 )
+from webhook.model.plan_names import advice
 from webhook.policy.injection.dependants import plans_in_use
 from webhook.policy.quota.verdict import listed
 from webhook.runtime.shipped import shipped
@@ -164,13 +165,20 @@ async def _plans(client: Client) -> Finding:
         )
     in_use = plans_in_use(accounts, await client.list(kinds.NAMESPACES, labelSelector=ACCOUNT_LABEL))
     missing = {plan: count for plan, count in in_use.items() if plan not in plans}
-    leaving = [
+    specs = {f"the Plan {name}": plan.spec for name, plan in plans.items()}
+    specs |= {f"the Account {account.name}": account.spec.overrides for account in accounts}
+    notes = [
+        f"{holder} has {'.'.join(path)}.{key}, which Berth never counts: {advice(key)}"
+        for holder, spec in specs.items()
+        for path, key in spec.uncounted()
+    ]
+    notes += [
         f"the Plan {name} is marked for deletion, and holds until its {in_use[name]} account(s) leave it"
         for name, plan in plans.items()
         if plan.metadata.deletion_timestamp
     ]
     if not missing:
-        return Finding("plans", "; ".join(leaving) or "every account's Plan exists", advice=bool(leaving))
+        return Finding("plans", "; ".join(notes) or "every account's Plan exists", advice=bool(notes))
     faults = [
         f"the Plan {plan} is missing or unreadable, so the pods of {count} account(s) are refused"
         for plan, count in sorted(missing.items())

@@ -26,6 +26,7 @@ from webhook.model.names import (
     LIMIT_FINALIZER,
     ORCHESTRATOR_TYPE_LABEL,
     PLAIN_TYPE_LABEL,
+    PLAN_FINALIZER,
     RESOURCE_PREFIX,
     SETTINGS_CONFIG_MAP,
     TLS_SECRET,
@@ -67,7 +68,11 @@ async def _delete(client: Client, discovery: Discovery, manifests: Iterable[Mani
 async def _remove_finalizers(client: Client) -> list[str]:
     """Of all ConfigMaps, not only labelled ones: a limit may have lost its label while Berth was down."""
     released = []
-    for kind, finalizer in ((kinds.ACCOUNTS, ACCOUNT_FINALIZER), (kinds.CONFIG_MAPS, LIMIT_FINALIZER)):
+    for kind, finalizer in (
+        (kinds.ACCOUNTS, ACCOUNT_FINALIZER),
+        (kinds.PLANS, PLAN_FINALIZER),
+        (kinds.CONFIG_MAPS, LIMIT_FINALIZER),
+    ):
         headers = kind.read_as(Object)
         try:
             for each in await client.list(headers):

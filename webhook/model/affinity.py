@@ -67,8 +67,9 @@ class Toleration(Model):
     toleration_seconds: int | None = None
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator not in ("Gt", "Lt"):
+            return self.operator == "Exists" or self.value == taint.value
+        # These compare as in a node selector, with the taint's value in place of the label's.
+        return Requirement(operator=self.operator, values=(self.value,)).matches({"": taint.value})

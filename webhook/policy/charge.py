@@ -21,7 +21,7 @@ from webhook.model.pod import Container, ContainerStatus, Pod, PodStatus, Resour
 from webhook.model.quantity import UNIT, Amounts, largest, total
 
 # Each name is kept in every server and stored with the pod's reservation. Real pods have two or three.
-MAX_DEVICE_NAMES = 32
+MAX_DEVICE_NAMES, MAX_DEVICE_NAMES_LENGTH = 32, 1024
 
 
 def _counted(amounts: Amounts) -> dict[str, int]:

@@ -62,12 +62,12 @@ def container_limits(pod: Pod) -> Limits:
     """Those in force, of the containers that keep running."""
     statuses = pod.status.container_statuses + pod.status.init_container_statuses
     applied = {status.name: status.resources for status in statuses}
-    return _limits(
-        tuple(
-            (container.name, _limits_in_force(pod, container, applied.get(container.name)))
-            for container in pod.spec.running_containers
-        )
+    rows = tuple(
+        (container.name, _limits_in_force(pod, container, applied.get(container.name)))
+        for container in pod.spec.running_containers
     )
+    # Pods of one shape share their limits. A tenant must not fill that cache with huge shapes.
+    return _limits(rows) if len(rows) <= 8 else _limits.__wrapped__(rows)
 
 
 def with_shared_disk(own: Mapping[str, int], pod_total: int, limits: Limits) -> dict[str, int]:

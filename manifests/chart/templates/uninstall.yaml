@@ -10,7 +10,7 @@ kind: ClusterRole
 metadata: {name: berth-uninstall, annotations: {{ $hook }} }
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, patch]}
-  - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, patch]}
+  - {apiGroups: [berth.mcp], resources: [accounts, plans], verbs: [get, list, patch]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

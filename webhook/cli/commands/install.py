@@ -10,6 +10,7 @@ import yaml
 from typer import Argument, Exit, Option
 
 from webhook.api.arguments import checked
+from webhook.api.berth import settings_for
 from webhook.cli.base import with_client, with_target
 from webhook.cli.files import read_manifests
 from webhook.cli.output import Format, Output, complain, emit, say, show
@@ -18,7 +19,6 @@ from webhook.cluster.client import Client
 from webhook.cluster.credentials import Target
 from webhook.cluster.errors import NoCredentials
 from webhook.cluster.location import connect_to_berth
-from webhook.cluster.resolve import Settings
 from webhook.install import install as installer
 from webhook.install import uninstall as uninstaller
 from webhook.install.enforcement import Enforcement, installed_enforcement, set_enforcement
@@ -176,7 +176,7 @@ async def uninstall(
 async def status(client: Client, output: Output = None) -> None:
     """Check the installation, and say what to do about each failure."""
     found = []
-    async for finding in findings(client, Settings.of(client.system_namespace, None)):
+    async for finding in findings(client, await settings_for(client)):
         found.append(finding)
         if output:
             continue

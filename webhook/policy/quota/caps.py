@@ -9,7 +9,7 @@ from webhook.model.names import CPU, DISK, MEMORY, PODS, RESOURCE_CLAIMS, RESOUR
 from webhook.model.plan_names import is_counted
 from webhook.model.pod import Container, Pod
 from webhook.model.quantity import Amounts, excess, format_quantity
-from webhook.policy.charge import MAX_DEVICE_NAMES, devices
+from webhook.policy.charge import MAX_DEVICE_NAMES, MAX_DEVICE_NAMES_LENGTH, devices
 from webhook.policy.pod_policy import Reason, Violation
 
 _NOUNS = {CPU: "CPU", MEMORY: "memory", DISK: "disk", PODS: "pod", STORAGE: "storage"}
@@ -76,11 +76,12 @@ def check_containers(pod: Pod, allowance: PlanSpec, before: Pod | None = None) -
 
 def check_device_names(pod: Pod) -> Iterator[Violation]:
     """A charge holds only so many names, and the rest must not escape their caps."""
-    if (count := len(devices(pod))) > MAX_DEVICE_NAMES:
+    names = devices(pod)
+    if len(names) > MAX_DEVICE_NAMES or sum(map(len, names)) > MAX_DEVICE_NAMES_LENGTH:
         yield Violation(
             Reason.TOO_LARGE,
-            f"The pod asks for {count} kinds of extended resources and huge pages, "
-            f"but may ask for {MAX_DEVICE_NAMES}",
+            f"The pod asks for {len(names)} kinds of extended resources and huge pages, but may ask for "
+            f"{MAX_DEVICE_NAMES}, whose names have {MAX_DEVICE_NAMES_LENGTH} characters in all",
         )
 
 
