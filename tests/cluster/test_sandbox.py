@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.harness.cluster import BERTH, EXAMPLES, run
-from tests.harness.objects import manifest, pod, unique
+from tests.harness.objects import container, manifest, pod, unique
 from tests.harness.sandbox import started
-from tests.harness.waiting import eventually
+from tests.harness.waiting import becomes, eventually, stays
 
 
 def pids(folder):
@@ -95,3 +95,65 @@ def test_a_node_that_is_made_later_gets_a_kubelet(cluster):
     assert {"type": "Ready", "status": "True"}.items() <= next(
         each for each in made["status"]["conditions"] if each["type"] == "Ready"
     ).items()
+
+
+def state(cluster, made):
+    """The pod's phase, why it failed, and whether it is Ready."""
+    status = cluster.reread(made)["status"]
+    conditions = {condition["type"]: condition["status"] for condition in status.get("conditions", [])}
+    return status["phase"], status.get("reason"), conditions.get("Ready")
+
+
+def test_a_pod_that_overfills_its_node_fails_until_the_room_is_free(cluster):
+    namespace = cluster.namespace()
+    node = cluster.node(status={"allocatable": {"cpu": "1"}})
+
+    def placed(cpu, **more):
+        return cluster.create(pod(namespace, container(cpu=cpu), nodeName=node, **more))
+
+    slow = {"sandbox.berth.mcp/deletion-delay": "600"}
+    first = cluster.running(placed("600m", annotations=slow, terminationGracePeriodSeconds=600))
+    cluster.delete(first).must()
+    too_large, exact = placed("401m"), placed("400m")
+
+    becomes(lambda: state(cluster, too_large), ("Failed", "OutOfcpu", None))
+    cluster.running(exact)
+    cluster.delete(first, gracePeriodSeconds=0).must()
+    cluster.running(placed("600m"))
+
+
+def test_a_pod_can_be_slow_to_become_ready_or_never_be(cluster):
+    namespace = cluster.namespace()
+
+    with cluster.watching("Pod", namespace) as events:
+        never, slow = (
+            cluster.create(pod(namespace, annotations={"sandbox.berth.mcp/ready-delay": delay}))
+            for delay in ("never", "1")
+        )
+        becomes(lambda: state(cluster, slow), ("Running", None, "True"))
+
+    assert [False] in (
+        [status["ready"] for status in event["object"]["status"].get("containerStatuses", [])]
+        for event in events
+        if event["object"]["metadata"]["uid"] == slow["metadata"]["uid"]
+    )
+    becomes(lambda: state(cluster, never), ("Running", None, "False"))
+    stays(lambda: state(cluster, never), ("Running", None, "False"))
+
+
+def test_a_pod_that_does_not_exit_gets_the_first_grace_period_that_it_was_given(cluster):
+    namespace = cluster.namespace()
+    deaf = {"sandbox.berth.mcp/stop-delay": "never"}
+    shortened, first_witness, second_witness = (
+        cluster.running(cluster.create(pod(namespace, annotations=deaf))) for _ in range(3)
+    )
+
+    cluster.delete(shortened, gracePeriodSeconds=600).must()
+    # Once a later deletion is complete, the kubelet has acted on this one.
+    cluster.delete(first_witness, gracePeriodSeconds=1).must()
+    becomes(lambda: cluster.reread(first_witness), None)
+    cluster.delete(shortened, gracePeriodSeconds=1).must()
+    cluster.delete(second_witness, gracePeriodSeconds=2).must()
+    becomes(lambda: cluster.reread(second_witness), None)
+
+    assert cluster.reread(shortened)["metadata"]["deletionGracePeriodSeconds"] == 1

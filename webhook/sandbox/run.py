@@ -32,6 +32,7 @@ class Layout:
     binaries: Path
     nodes: int
     replicas: int
+    controllers: int
     kubelets: bool
 
 
@@ -76,7 +77,7 @@ async def sandbox(layout: Layout, progress: Callable[[str], None]) -> AsyncItera
     with claimed(layout.folder):
         _link_programs(layout)
         plane = ControlPlane(layout.folder / "state", layout.binaries)
-        servers = Servers(layout.folder, plane, layout.replicas)
+        servers = Servers(layout.folder, plane, layout.replicas, layout.controllers)
         async with connect(Target(str(plane.admin))) as client, background() as tasks:
             supervisor = Supervisor(layout.folder, tasks)
             progress("Starting etcd and the API server")

@@ -40,12 +40,13 @@ async def _leaderless(client: Client, name: str) -> str | None:
 class Servers:
     """The sandbox owns every listening socket, so that a restart refuses no connection."""
 
-    def __init__(self, folder: Path, plane: ControlPlane, replicas: int) -> None:
+    def __init__(self, folder: Path, plane: ControlPlane, replicas: int, controllers: int) -> None:
         self._folder = folder
         self._plane = plane
         self._admission, self._extender = loopback_socket(), loopback_socket()
         self._replicas = [f"berth-{number}" for number in range(replicas)]
-        self._health = {name: loopback_socket() for name in (*self._replicas, "extender", "controller")}
+        self._controllers = ["controller", *(f"controller-{number}" for number in range(1, controllers))]
+        self._health = {name: loopback_socket() for name in (*self._replicas, "extender", *self._controllers)}
         self.manifests = shipped()
         self._redirect(self.manifests)
 
@@ -135,7 +136,8 @@ class Servers:
         supervisor.start(self._scheduler(scheduler_container(scheduler), kubeconfig))
         controller = find(self.manifests, "Deployment", CONTROLLER_DEPLOYMENT)
         kubeconfig = await self._kubeconfig(client, controller)
-        supervisor.start(self._berth("controller", server_container(controller, "controller"), kubeconfig))
+        for name in self._controllers:
+            supervisor.start(self._berth(name, server_container(controller, "controller"), kubeconfig))
         await until_clear("Berth", self._unready, seconds)
         for name in (SCHEDULER_DEPLOYMENT, CONTROLLER_DEPLOYMENT):
             await until_clear(name, partial(_leaderless, client, name), seconds)

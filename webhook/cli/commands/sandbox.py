@@ -56,6 +56,7 @@ def sandbox(
     ],
     nodes: Annotated[int, Option(min=0, max=5000, help="Stand-in nodes, called node001 and so on.")] = 3,
     replicas: Annotated[int, Option(min=1, max=16, help="Admission replicas.")] = 1,
+    controllers: Annotated[int, Option(min=1, max=16, help="Controller replicas.")] = 1,
     kubelets: Annotated[bool, Option(help="Without the stand-in for them, bound pods stay Pending.")] = True,
     kubernetes: Annotated[
         str, Option(envvar="BERTH_SANDBOX_KUBERNETES", help="The version to fetch.")
@@ -73,7 +74,7 @@ def sandbox(
 
     async def fetch_and_run() -> None:
         programs = check_folder(binaries) if binaries else await fetch_control_plane(kubernetes)
-        await _run(Layout(folder.resolve(), programs, nodes, replicas, kubelets), play)
+        await _run(Layout(folder.resolve(), programs, nodes, replicas, controllers, kubelets), play)
 
     async def until_interrupted() -> None:
         try:
