@@ -4,7 +4,8 @@ IMAGE ?= mcp-berth:0.2.0
 # Never KUBECONFIG: the tests must not reach your current cluster by accident.
 TEST_CLUSTER := .kind/kubeconfig
 BIN := .venv/bin
-QUICK := not faults and not package
+QUICK := not faults and not package and not soak
+MINUTES ?= 5
 # Each worker has a control plane of its own, and takes whole files. WORKERS=0 runs in one process.
 WORKERS ?= 2
 PARALLEL := --numprocesses=$(WORKERS) --dist=loadfile
@@ -25,7 +26,7 @@ export BERTH_SANDBOX_KUBERNETES := $(KUBERNETES)
 # The tests start hundreds of processes, and without bytecode each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup run test test-unit test-faults test-package test-oldest coverage lint format generate generate-json bench image push kind-up kind-test kind-down
+.PHONY: help setup run test test-unit test-faults test-package test-oldest test-soak soak coverage lint format generate generate-json bench image push kind-up kind-test kind-down
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -55,6 +56,12 @@ test-package: setup ## Try the wheel, a git install, kind-test's selection and a
 
 test-oldest: setup ## Run what can differ between Kubernetes versions on the oldest that is supported
 	BERTH_SANDBOX_KUBERNETES=$(OLDEST) $(BIN)/pytest $(VERSIONED) $(ARGS)
+
+test-soak: setup ## Run the slice of the soak test that CI runs
+	$(BIN)/pytest tests/soak -m soak --soak-seed=1 --soak-minutes=1 $(ARGS)
+
+soak: setup ## Play tenants, operators and faults for MINUTES, and check Berth's promises; SEED repeats a run
+	$(BIN)/pytest tests/soak -m soak --capture=no $(if $(SEED),--soak-seed=$(SEED)) --soak-minutes=$(MINUTES) $(ARGS)
 
 coverage: setup ## Run the tests and hold branch coverage at 100% for policy/ and above 85% overall
 	$(BIN)/coverage erase

@@ -22,6 +22,8 @@ def pytest_addoption(parser):
         help="run the portable tests against this cluster, which has Berth installed, instead of a sandbox",
     )
     parser.addoption("--rewrite-json-page", action="store_true", help="as `make generate-json` does")
+    parser.addoption("--soak-seed", type=int, help="the soak test's seed; a new one unless given")
+    parser.addoption("--soak-minutes", type=float, default=1, help="how long its traffic and faults go on")
 
 
 def pytest_collection_modifyitems(config, items):
