@@ -57,8 +57,9 @@ test-package: setup ## Try the wheel, a git install, kind-test's selection and a
 test-oldest: setup ## Run what can differ between Kubernetes versions on the oldest that is supported
 	BERTH_SANDBOX_KUBERNETES=$(OLDEST) $(BIN)/pytest $(VERSIONED) $(ARGS)
 
+# This seed's first faults reach every kind of server, and its operator drains a node early.
 test-soak: setup ## Run the slice of the soak test that CI runs
-	$(BIN)/pytest tests/soak -m soak --soak-seed=1 --soak-minutes=1 $(ARGS)
+	$(BIN)/pytest tests/soak -m soak --soak-seed=13 --soak-minutes=1 $(ARGS)
 
 soak: setup ## Play tenants, operators and faults for MINUTES, and check Berth's promises; SEED repeats a run
 	$(BIN)/pytest tests/soak -m soak --capture=no $(if $(SEED),--soak-seed=$(SEED)) --soak-minutes=$(MINUTES) $(ARGS)

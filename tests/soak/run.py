@@ -15,7 +15,7 @@ TENANT_THREADS = 3
 # The mean pause, in seconds, between two things that one thread does.
 TENANT_PAUSE = 1.5
 OPERATOR_PAUSE = 5
-FAULT_PAUSE = 6
+FAULT_PAUSE = 4
 
 
 def recorder_for(sandbox):
@@ -66,6 +66,8 @@ def _traffic_and_faults(stage, everyone, seeded, minutes):
             play, _shuffled_steps(operators.ACTIONS, seeded("operators"), stage, everyone), OPERATOR_PAUSE
         ),
         partial(play, _shuffled_steps(faults.FAULTS, seeded("faults"), stage), FAULT_PAUSE),
+        # In every run, and only now, since the scenes could not bear the delay that it may cause.
+        partial(tricks.send_empty_terms, everyone[0], None),
     ]
     _side_by_side(players, stopped.set)
 
@@ -78,8 +80,7 @@ def play(stage, seed, minutes):
 
     world.set_up(stage.admin)
     everyone = [tenants.sign_up(stage, number) for number in range(tenants.ACCOUNTS)]
-    for scene in bystanders.SCENES:
-        scene(stage, everyone)
+    bystanders.play(stage, everyone)
     filling = partial(tenants.fill, everyone, seeded("first servers"))
     _side_by_side([filling, *(partial(scene, stage) for scene in scenes.SCENES)])
     _traffic_and_faults(stage, everyone, seeded, minutes)

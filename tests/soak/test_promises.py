@@ -325,7 +325,7 @@ def test_a_report_shows_what_led_to_the_breach_and_nothing_of_other_accounts():
     text = report(within_plan.check(entries), entries)
 
     assert "At 3.0 s, acme: greedy took cpu to 3" in text
-    assert "name='old'" in text
+    assert "Pod old account=acme charge={cpu: 2}" in text
     assert "stranger" not in text
     assert "later" not in text
 

@@ -45,7 +45,7 @@ class Pod(Fact):
     workload: str = ""
     owner: str = field(default="", repr=False)
     """The name of the `Owner` that made it."""
-    revision: str = ""
+    revision: str = field(default="", repr=False)
     node: str = ""
     is_choosy: bool = field(default=False, repr=False)
     """Whether it selects its nodes or its scheduler."""
@@ -54,7 +54,7 @@ class Pod(Fact):
     is_ready: bool = False
     is_finished: bool = False
     is_terminating: bool = False
-    grace: float = 0
+    grace: float = field(default=0, repr=False)
     """The first grace period that it was given, which its kubelet keeps to."""
     grace_ends: float = field(default=math.inf, repr=False)
 
@@ -145,6 +145,7 @@ class Reply(Fact):
     seconds: float = field(default=0, repr=False)
     is_sure_to_fit: bool = False
     """Whether it asked for a pod that fits, in an account that has nothing else."""
+    body: str = ""
 
 
 @dataclass(frozen=True)

@@ -176,7 +176,7 @@ def failed_create(item, account, _):
     """A workload's controller gives the answer that it got in an Event, but without the status."""
     message = item["message"]
     is_error = "Internal error occurred" in message or "Berth failed" in message
-    asked = f"a pod for {item['involvedObject']['name']} ({item['metadata']['uid'][:8]}, {item.get('count')})"
+    asked = f"a pod for {item['involvedObject']['name']} ({item['metadata']['uid'][:8]})"
     return facts.Reply(asked, account, 500 if is_error else 403, message)
 
 

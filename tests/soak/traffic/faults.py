@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import contextmanager
 from functools import partial
 
 from tests.harness.sandbox import is_ready
@@ -20,14 +21,24 @@ def _until_ready(stage, servers):
     eventually(lambda: all(map(answers, servers)), PATIENCE, pause=0.3, outage=True)
 
 
-def end(stage, servers, by):
-    """Signal the servers, and wait until the sandbox has started them again."""
+@contextmanager
+def down(stage, servers, by):
+    """End the servers by a signal, and keep the sandbox from starting them until the block is over."""
+    sandbox = stage.sandbox
     with stage.recorder.fault(by.name, *servers):
-        pids = {name: eventually(partial(stage.sandbox.pid, name), PATIENCE) for name in servers}
-        for pid in pids.values():
-            os.kill(pid, by)
-        eventually(lambda: all(stage.sandbox.pid(name) not in (None, pids[name]) for name in pids), PATIENCE)
+        for name in servers:
+            (sandbox.folder / f"{name}.hold").touch()
+            os.kill(sandbox.pid(name), by)
+        eventually(lambda: not any(map(sandbox.pid, servers)), PATIENCE)
+        yield
+        for name in servers:
+            (sandbox.folder / f"{name}.hold").unlink()
         _until_ready(stage, servers)
+
+
+def end(stage, servers, by):
+    with down(stage, servers, by):
+        pass
 
 
 def _one_or_all(replicas, random):

@@ -129,10 +129,10 @@ def claim_less_than_the_volume(stage):
     tenant.create(manifests.claim("rounded", "data", "1Gi", volumeName="large"))
 
 
-def play_each_trick(stage):
+def go_round_the_plan(stage):
     tenant = Tenant(stage, world.open_account(stage, "tricky", "free"), ["tricky"], may_ask=False)
-    for trick in tricks.TRICKS:
-        trick(tenant, None)
+    tricks.request_at_pod_level(tenant, None)
+    tricks.shorten_grace(tenant, None)
 
 
 SCENES = (
@@ -141,5 +141,5 @@ SCENES = (
     wait_for_a_whole_pool,
     race_two_schedulers_for_one_node,
     claim_less_than_the_volume,
-    play_each_trick,
+    go_round_the_plan,
 )

@@ -9,6 +9,7 @@ import requests
 
 from tests.harness.api import Api, Reply
 from tests.harness.cluster import run
+from tests.harness.waiting import eventually
 from tests.soak.observer import history
 
 BERTH = [Path(sys.executable).with_name("berth")]
@@ -27,16 +28,29 @@ class Client(Api):
             self.session.headers["Impersonate-User"] = account
 
     def call(self, method, url, body=None, *more, is_sure_to_fit=False, **options):
-        """An API server that cannot be reached gives the code 0."""
+        """An API server that cannot be reached gives the code 599."""
         began = time.time()
         try:
             reply = super().call(method, url, body, *more, **options)
         except requests.RequestException as error:
-            reply = Reply(0, {"message": str(error)}, [])
+            reply = Reply(599, {"message": str(error)}, [])
         if method != "GET":
-            asked = f"{method} {url} {json.dumps(body)[:150]}"
-            self._note(asked, reply.code, "" if reply.ok else reply.message, began, is_sure_to_fit)
+            message = "" if reply.ok else reply.message
+            sent = json.dumps(body)[:600]
+            self._note(
+                f"{method} {url}", reply.code, message, began, is_sure_to_fit=is_sure_to_fit, body=sent
+            )
         return reply
+
+    def create(self, item):
+        """For what a scene cannot do without: try until the object is there, however slow the machine."""
+
+        def is_made():
+            reply = self.post(item)
+            return reply.code == 409 or reply.must()
+
+        eventually(is_made, PATIENCE, pause=1, outage=True)
+        return item
 
     def kubectl(self, *arguments):
         flags = ["--as", self.account] if self.account else []
@@ -52,9 +66,9 @@ class Client(Api):
         self._note(" ".join([program[0].name, *arguments]), code, result.err if result.code else "", began)
         return result
 
-    def _note(self, asked, code, message, began, is_sure_to_fit=False):
+    def _note(self, asked, code, message, began, **more):
         seconds = time.time() - began
-        self._stage.recorder.note(history.Reply(asked, self.account, code, message, seconds, is_sure_to_fit))
+        self._stage.recorder.note(history.Reply(asked, self.account, code, message, seconds, **more))
 
 
 class Stage:

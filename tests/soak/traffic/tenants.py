@@ -1,5 +1,6 @@
 """What honest tenants do. An action takes a tenant and a source of randomness, and may be refused."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -21,6 +22,7 @@ class Tenant:
     may_ask: bool
     """Whether it was opened on a plan that allows host and floating resources."""
     workloads: list = field(default_factory=list)
+    bare_pods: list = field(default_factory=list)
     claims: list = field(default_factory=list)
     numbers: count = field(default_factory=count)
 
@@ -109,6 +111,19 @@ def delete(tenant, random):
         tenant.client.delete(made, propagationPolicy="Background")
 
 
+def race_for_room(tenant, random):
+    """Delete the last few bare pods, and create a few more at the same instant."""
+    for pod in tenant.bare_pods:
+        tenant.client.delete(pod)
+    container = manifests.sized(random.choice([125, 250]))
+    tenant.bare_pods = [
+        objects.pod(random.choice(tenant.namespaces), container, name=f"bare-{next(tenant.numbers)}")
+        for _ in range(4)
+    ]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(tenant.client.post, tenant.bare_pods))
+
+
 def resize(tenant, random):
     cpu = f"{random.choice([50, 125, 250, 500])}m"
     if pod := tenant.pick_pod(random):
@@ -152,6 +167,7 @@ ACTIONS = {
     roll_back: 2,
     scale: 4,
     delete: 2,
+    race_for_room: 2,
     resize: 2,
     delete_pod: 2,
     finish_work: 2,

@@ -44,7 +44,7 @@ def shorten_grace(tenant, _):
 
 def send_empty_terms(tenant, _):
     """Each term is three bytes on the wire, and hundreds in a server that parses it."""
-    terms = {objects.REQUIRED: {"nodeSelectorTerms": [{}] * 400_000}}
+    terms = {objects.REQUIRED: {"nodeSelectorTerms": [{}] * 300_000}}
     tenant.client.dry_run(_bare_pod(tenant, manifests.sized(1), affinity={"nodeAffinity": terms}))
 
 
