@@ -1,6 +1,7 @@
 """A workload whose pod fits gets it, once things are quiet."""
 
 import math
+from decimal import Decimal
 
 from tests.soak.observer.history import (
     Node,
@@ -18,7 +19,7 @@ from tests.soak.observer.history import (
 from tests.soak.promises.breach import Breach
 
 # For a limit that a template leaves out. No default and no ResourceLimit of this cluster is larger.
-LARGEST_UNSTATED = {"cpu": 1, "memory": 512 * 2**20, "disk": 5 * 2**30}
+LARGEST_UNSTATED = {"cpu": Decimal("0.5"), "memory": 512 * 2**20, "disk": 5 * 2**30}
 
 
 def check(history):

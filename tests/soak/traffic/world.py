@@ -13,6 +13,8 @@ RBAC = "rbac.authorization.k8s.io/v1"
 # Prices are so high that a second shows in the money, and surge so short that deadlines pass within a run.
 PRICES = {"cpu": "360", "memory": "36", "storage": "3.6", "berth.mcp/*": "720"}
 SURGE = {"pods": 1, "seconds": 20}
+# Every plan allows this priority, so that only room ever keeps a pod out.
+URGENT = 100
 TOTALS = {"free": {}, "pro": {"cpu": "1", "memory": "2Gi", "storage": "10Gi"}}
 
 
@@ -36,7 +38,7 @@ def only_on(node):
 def set_up(admin):
     for plan, total in TOTALS.items():
         spec = {"total": total, "surge": SURGE, "prices": {"currency": "USD", "perHour": PRICES}}
-        admin.patch(objects.plan(plan), {"spec": spec}).must()
+        admin.patch(objects.plan(plan), {"spec": spec | {"maxPriority": URGENT}}).must()
     overhead = {"podFixed": {"cpu": "50m", "memory": "32Mi"}}
     resize = {"apiGroups": [""], "resources": ["pods/resize"], "verbs": ["patch"]}
     for item in (
@@ -48,7 +50,7 @@ def set_up(admin):
         manifest("node.k8s.io/v1", "RuntimeClass", "heavy", handler="kata", overhead=overhead),
         manifest("node.k8s.io/v1", "RuntimeClass", "boxed", handler="runsc", scheduling=only_on("boxed")),
         manifest("storage.k8s.io/v1", "StorageClass", "disk", provisioner="none", allowVolumeExpansion=True),
-        manifest("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=100),
+        manifest("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=URGENT),
         manifest(
             RBAC,
             "ClusterRole",
