@@ -264,6 +264,10 @@ spec:
     expression: |-
       ['berth-controller', 'berth-admission'].exists(name,
         request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:' + name)
+  - name: not-admission-publishing-its-settings
+    expression: |-
+      !(request.kind.kind == 'ConfigMap' && request.name == 'berth-settings' &&
+        request.userInfo.username.endsWith(':berth-admission'))
   validations:
   - expression: |-
       ['data', 'binaryData', 'immutable', 'spec'].all(field, dyn(object)[?field] == dyn(oldObject)[?field]) &&
