@@ -15,7 +15,7 @@ from webhook.policy.injection.inject import inject
 from webhook.policy.injection.patch import changed_paths
 from webhook.policy.injection.server import server_candidates
 from webhook.policy.quota.caps import shortfalls
-from webhook.policy.quota.verdict import judge_create
+from webhook.policy.quota.judge import judge_pod
 
 PORT = {"ports": [{"containerPort": 80}]}
 DEFAULTS = "berth.mcp/defaults"
@@ -222,7 +222,7 @@ def test_defaults_are_round_and_pass_whenever_the_least_limits_would(spec):
 
     def passes(candidate):
         fits = not shortfalls(free.allowance, {}, charge(candidate))
-        return fits and not judge_create(candidate, free).violations
+        return fits and not judge_pod(candidate, free).violations
 
     result = inject(made, free).pod
     smallest = made.with_spec(

@@ -6,7 +6,7 @@ from tests.harness.objects import small
 from tests.harness.values import amounts, messages, pod, policy
 from webhook.model.account import PlanSpec
 from webhook.policy.injection.inject import inject
-from webhook.policy.quota.verdict import judge_create
+from webhook.policy.quota.judge import judge_pod
 
 GPU, OWN = "nvidia.com/gpu", "deviceclass.resource.kubernetes.io/gpu.nvidia.com"
 ANY_CLASS = "deviceclass.resource.kubernetes.io/*"
@@ -16,7 +16,7 @@ def judged(total, classes, limits=None, requests=None):
     main = small(requests=requests)
     main["resources"]["limits"] |= limits or {}
     plan = policy("pro", {"total": total}, device_classes=classes)
-    return judge_create(inject(pod(main), plan).pod, plan)
+    return judge_pod(inject(pod(main), plan).pod, plan)
 
 
 def test_a_pod_is_charged_for_both_names_under_the_extended_one():

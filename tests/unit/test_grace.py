@@ -8,7 +8,7 @@ from webhook.model.account import PlanSpec
 from webhook.policy.injection.inject import inject
 from webhook.policy.injection.patch import changed_paths
 from webhook.policy.quota.grace import deletion_fault
-from webhook.policy.quota.verdict import judge_create
+from webhook.policy.quota.judge import judge_pod
 
 YEAR = 31_536_000
 SLOW = {"terminationGracePeriodSeconds": YEAR}
@@ -29,7 +29,7 @@ def test_every_grace_period_of_a_pod_is_lowered_to_the_plans():
     )
     assert (
         "/spec/terminationGracePeriodSeconds"
-        in messages(judge_create(injection.pod.with_spec(termination_grace_period_seconds=91), plan))[0]
+        in messages(judge_pod(injection.pod.with_spec(termination_grace_period_seconds=91), plan))[0]
     )
 
 

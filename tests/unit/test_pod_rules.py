@@ -11,7 +11,7 @@ from webhook.model.affinity import Taint, Toleration
 from webhook.model.resource_limit import LimitConfigMap
 from webhook.policy.charge import MAX_DEVICE_NAMES, charge, devices
 from webhook.policy.injection.inject import inject
-from webhook.policy.quota.verdict import judge_create
+from webhook.policy.quota.judge import judge_pod
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 MINUTE = int(NOW.timestamp()) // 60
@@ -90,7 +90,7 @@ def test_a_charge_holds_a_bounded_number_of_names_and_a_pod_with_more_is_refused
     made = pod(asking("main", {f"example.com/n{number}": 1 for number in range(500)}))
 
     assert (len(devices(made)), len(charge(made))) == (500, MAX_DEVICE_NAMES + 1)
-    assert messages(judge_create(made, policy("pro")))[-1:] == [
+    assert messages(judge_pod(made, policy("pro")))[-1:] == [
         "The pod asks for 500 kinds of extended resources and huge pages, but may ask for 32"
     ]
 

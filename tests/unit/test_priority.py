@@ -8,13 +8,13 @@ from webhook.model.account import PlanSpec
 from webhook.model.base import Model
 from webhook.model.core import PriorityClass
 from webhook.policy.injection.inject import inject
+from webhook.policy.quota.judge import judge_pod
 from webhook.policy.quota.priority import class_to_check
-from webhook.policy.quota.verdict import judge_create
 
 
 def refusals(plan, found=None, overrides=None, **spec):
     governing = policy(plan, overrides, priority_class=found)
-    return messages(judge_create(inject(pod(small(), **spec), governing).pod, governing))
+    return messages(judge_pod(inject(pod(small(), **spec), governing).pod, governing))
 
 
 @pytest.mark.parametrize(("plan", "most"), [("free", 0), ("pro", 1000), ("enterprise", 1_000_000)])

@@ -9,10 +9,12 @@ from webhook.model.account import AccountSpec, PlanSpec
 from webhook.model.core import VolumeClaim
 from webhook.model.pod import Pod
 from webhook.policy.pod_policy import PodPolicy, Reason, Tenant
-from webhook.policy.quota.refusal import claim_refusal_message
-from webhook.policy.quota.storage import check_claim, claimed, storage_charge
+from webhook.policy.quota.judge import judge_claim
+from webhook.policy.quota.refusal import refusal_message
+from webhook.policy.quota.storage import claimed, storage_charge
 
 PLAN = PlanSpec.model_validate({"total": {"storage": "10"}})
+POLICY = PodPolicy(Tenant("acme", AccountSpec(), PLAN))
 WHOLE = amounts(storage=4, persistentvolumeclaims=1)
 
 
@@ -55,9 +57,16 @@ def test_a_claim_that_has_grown_stays_charged_when_its_request_is_lowered():
 
 
 def test_an_absurd_claim_and_one_that_takes_a_pod_as_its_owner_are_refused():
-    violations = list(check_claim(claim("1e99"), claim("4", owner_uid=None)))
+    verdict = judge_claim("server-tmp", claim("1e99"), POLICY, claim("4", owner_uid=None))
 
-    assert [each.reason for each in violations] == [Reason.TOO_LARGE, Reason.CONFLICT]
-    assert not list(check_claim(claim("5"), claim("4")))
-    message = claim_refusal_message(violations, PodPolicy(Tenant("acme", AccountSpec(), PLAN)))
-    assert message.endswith("on plan 'free'. For more, run: berth explain account/acme")
+    assert [each.reason for each in verdict.violations] == [Reason.TOO_LARGE, Reason.CONFLICT]
+    assert refusal_message(verdict, POLICY).endswith(
+        "on plan 'free'. For more, run: berth explain account/acme"
+    )
+
+
+def test_a_claim_needs_room_only_if_it_is_new_or_grows():
+    def needed(size, old):
+        return judge_claim("server-tmp", claim(size), POLICY, old and claim(old)).charge
+
+    assert (needed("4", None), needed("4", "3"), needed("4", "4")) == (WHOLE, WHOLE, None)

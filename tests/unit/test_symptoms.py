@@ -7,7 +7,8 @@ from tests.harness.objects import container, small
 from tests.harness.values import messages, policy
 from webhook.model.reported_pod import ReportedPod
 from webhook.policy.injection.inject import inject
-from webhook.policy.quota.verdict import judge_create, refusal_message
+from webhook.policy.quota.judge import judge_pod
+from webhook.policy.quota.refusal import refusal_message
 from webhook.policy.symptoms import symptoms
 
 OOM = {
@@ -147,6 +148,6 @@ def test_a_container_that_a_webhook_added_is_named_as_such():
     given = policy("pro")
     made = values.pod(small(), objects.small("mesh", cpu="3"), metadata=authored())
 
-    message = refusal_message(judge_create(inject(made, given).pod, given), given)
+    message = refusal_message(judge_pod(inject(made, given).pod, given), given)
 
     assert "Another mutating webhook added the container 'mesh'" in message

@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from tests.harness import objects
-from tests.harness.values import amounts
+from tests.harness.values import amounts, policy
 from webhook.model.workload import Workload
-from webhook.policy.waking import Prospect, Wait, is_rolling, missing_pods, next_claims, next_pod
+from webhook.policy.quota.replica_claims import judge_replica
+from webhook.policy.waking import Prospect, Wait, is_rolling, missing_pods, next_pod, next_replica
 
 FAILED = [{"type": "ReplicaFailure", "status": "True"}]
 SURGING = {"updateStrategy": {"rollingUpdate": {"maxSurge": 1}}}
@@ -62,7 +63,7 @@ def test_the_next_pod_belongs_to_its_workloads_deployment_and_revision():
     replicas = Workload.model_validate(made)
 
     assert (next_pod(replicas).workload, next_pod(replicas).revision) == ("Deployment/web", "1")
-    assert (is_rolling(replicas), next_claims(replicas, bool, bool)) == (True, {})
+    assert is_rolling(replicas)
 
 
 @pytest.mark.parametrize(("updated", "expected"), [(2, True), (3, False)])
@@ -81,9 +82,11 @@ def test_a_stateful_set_needs_room_only_for_the_claims_that_its_next_pod_lacks()
         "StatefulSet", "ns", name="db", volumeClaimTemplates=templates, ordinals={"start": 5}
     )
 
-    needed = next_claims(
-        Workload.model_validate(made), {"db-5"}.__contains__, {"a-db-6", "b-db-5"}.__contains__
-    )
+    stateful = Workload.model_validate(made)
+
+    replica = next_replica(stateful, {"db-5"}.__contains__)
+
+    needed = judge_replica(stateful, replica, policy("pro"), {"a-db-6", "b-db-5"}).charge
 
     assert needed == amounts(storage="2Gi", persistentvolumeclaims=1)
 

@@ -13,11 +13,10 @@ from webhook.model.base import Key
 from webhook.model.core import VolumeClaim
 from webhook.model.journal import Target
 from webhook.model.labels import is_object_name
-from webhook.model.quantity import excess
-from webhook.policy.pod_policy import PodPolicy, Violation
-from webhook.policy.quota.caps import shortfalls
-from webhook.policy.quota.refusal import claim_refusal_message
-from webhook.policy.quota.storage import check_claim, claimed
+from webhook.policy.pod_policy import PodPolicy
+from webhook.policy.quota.judge import Verdict, judge_claim
+from webhook.policy.quota.refusal import refusal_message
+from webhook.policy.quota.storage import claimed, storage_charge
 
 # It tries again, and all tenants share its few workers.
 _STATEFUL_SETS = "system:serviceaccount:kube-system:statefulset-controller"
@@ -42,26 +41,25 @@ class ClaimAdmission:
         if isinstance(decision, Undecided):
             is_retried = request.user_info.username == _STATEFUL_SETS
             return allowed() if policy.observe else answer_undecided(request, decision, is_retried=is_retried)
-        policy, violations = decision
-        if not violations:
+        policy, verdict = decision
+        if not verdict.violations:
             return allowed()
-        message = claim_refusal_message(violations, policy)
-        return self._recorder.refuse(request, policy, violations, message)
+        return self._recorder.refuse(request, policy, verdict.violations, refusal_message(verdict, policy))
 
     async def _decide(
         self, request: Request[VolumeClaim], policy: PodPolicy
-    ) -> tuple[PodPolicy, list[Violation]] | Undecided:
+    ) -> tuple[PodPolicy, Verdict] | Undecided:
         """By the caches first, as for a pod."""
         is_fresh = request.dry_run
         for _ in range(ATTEMPTS):
             if is_fresh:
                 policy = await resolve_namespace(self._policies.live, request.namespace, self._settings)
                 await self._read_afresh(request.namespace, policy)
-            violations = await self._reserve(request, policy, is_fresh)
-            if isinstance(violations, Stale):
+            verdict = await self._reserve(request, policy, is_fresh)
+            if isinstance(verdict, Stale):
                 policy = await resolve_namespace(self._policies, request.namespace, self._settings)
-            elif not violations or is_fresh or request.user_info.username == _STATEFUL_SETS:
-                return policy, violations
+            elif not verdict.violations or is_fresh or request.user_info.username == _STATEFUL_SETS:
+                return policy, verdict
             else:
                 is_fresh = True
         return CHANGING
@@ -75,19 +73,20 @@ class ClaimAdmission:
 
     async def _reserve(
         self, request: Request[VolumeClaim], policy: PodPolicy, is_fresh: bool
-    ) -> list[Violation] | Stale:
-        key, usage = Key(request.namespace, request.object.name), self._ledger.usage
+    ) -> Verdict | Stale:
+        key = Key(request.namespace, request.object.name)
         claim, old = claimed(request.object), claimed(request.old_object) if request.old_object else None
-        needed, had = usage.storage_charge(key, claim), usage.storage_charge(key, old) if old else {}
-        violations = list(check_claim(claim, old)) if policy.tenant else []
-        if violations or not excess(needed, had):
-            return violations
-        if policy.tenant is None or policy.allowance is None:
-            return list(policy.violations)
-        demand = Demand(policy.tenant.name, policy.tenant.spec, policy.allowance, key, claim.uid, needed)
-        demand = replace(demand, target=Target.CLAIM, after=old.version if old else 0, had=had)
+        owner = self._ledger.usage.pods.get((old or claim).pod, key.namespace)
+        verdict, tenant = judge_claim(key.name, claim, policy, old, owner), policy.tenant
+        if tenant is None or tenant.allowance is None or not verdict.charge:
+            return verdict
+        demand = Demand(
+            tenant.name, tenant.spec, tenant.allowance, key, claim.uid, verdict.charge, Target.CLAIM
+        )
+        if old:
+            demand = replace(demand, after=old.version, had=storage_charge(key.name, old, owner))
         patient = is_fresh and not policy.observe
         outcome = await self._ledger.reserve(demand, patient=patient, dry_run=request.dry_run)
         if isinstance(outcome, Refused):
-            return list(shortfalls(policy.allowance, outcome.before, outcome.after).values())
-        return outcome if isinstance(outcome, Stale) else []
+            return verdict.against_totals(tenant.allowance, outcome.before, outcome.after)
+        return outcome if isinstance(outcome, Stale) else verdict

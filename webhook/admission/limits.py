@@ -9,10 +9,10 @@ from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings, limit_in_force, resolve_account
 from webhook.ledger.usage import AccountUsage
 from webhook.model.core import Node
+from webhook.model.formats import MAX_LISTED
 from webhook.model.quantity import Amounts
 from webhook.model.resource_limit import LimitConfigMap, ResourceLimit
 from webhook.policy.quota.limit_change import limit_dead_ends, limit_violations
-from webhook.policy.quota.verdict import MAX_LISTED
 from webhook.policy.scheduling.dead_ends import Offers
 
 

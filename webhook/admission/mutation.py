@@ -1,14 +1,15 @@
 """The mutating call, which injects. Refusing is left to the validating call, which sees the final pod."""
 
-from webhook.admission.pods import PodAdmission, is_controllers
+from webhook.admission.pods import Decided, PodAdmission, is_controllers
 from webhook.admission.review import Request, Response, allowed, bad_request
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings, resolve_pod
+from webhook.model.formats import listed
 from webhook.model.labels import is_object_name
 from webhook.model.pod import Pod
 from webhook.policy.injection.inject import inject, route
 from webhook.policy.injection.patch import changed_paths, json_patch
-from webhook.policy.quota.verdict import Verdict, check_ranges, listed
+from webhook.policy.quota.judge import Verdict, check_ranges
 
 
 class PodMutation:
@@ -26,7 +27,7 @@ class PodMutation:
         )
         # The API server would stall on such a quantity before it made the validating call.
         if not policy.observe and (absurd := check_ranges(pod)):
-            return self._admission.deny(request, policy, Verdict(pod, tuple(absurd)))
+            return self._admission.deny(request, Decided(policy, Verdict(tuple(absurd), pod=pod)))
         injection = inject(pod, policy)
         if injection.violations and not is_controllers(pod):
             policy = await resolve_pod(self._policies.live, pod, namespace, self._settings)

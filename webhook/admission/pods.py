@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from webhook.admission.outcomes import ATTEMPTS, CHANGING, Undecided, answer_undecided, attempt, note
 from webhook.admission.refusals import RefusalRecorder
@@ -25,9 +25,9 @@ from webhook.model.resource_quota import ResourceQuota
 from webhook.policy.charge import charge, demand
 from webhook.policy.pod_policy import PodPolicy, Reason
 from webhook.policy.quota import caps
-from webhook.policy.quota.resource_quota import check_resource_quotas
+from webhook.policy.quota.judge import Verdict, judge_pod, judge_resize
+from webhook.policy.quota.refusal import circumstances, refusal_message
 from webhook.policy.quota.surge import has_surge, newcomer_of
-from webhook.policy.quota.verdict import Verdict, judge_create, judge_resize, refusal_message
 from webhook.policy.scheduling.dead_ends import Offers, unservable
 
 log = logging.getLogger(__name__)
@@ -44,8 +44,8 @@ def is_controllers(pod: Pod) -> bool:
 class Decided:
     policy: PodPolicy
     verdict: Verdict
-    in_flight: int = 0
-    """How many intents there are, if only they keep the pod out."""
+    refused: Refused | None = None
+    """The ledger's answer, if the account has no room."""
 
 
 def _is_reviewable(request: Request[Pod]) -> bool:
@@ -84,7 +84,7 @@ class PodAdmission:
         policy = await self._resolve(self._policies.source_for(request.namespace, in_account), request)
         decision = await attempt(self._decide(request, policy), request, policy)
         if isinstance(decision, Undecided) and policy.observe:
-            decision = Decided(policy, Verdict(request.object))
+            decision = Decided(policy, Verdict())
         return await self._respond(request, decision)
 
     async def _resolve(self, source: Source, request: Request[Pod]) -> PodPolicy:
@@ -161,9 +161,7 @@ class PodAdmission:
         if unseen or isinstance(outcome, Refused):
             before, after = total([outcome.before, unseen]), total([outcome.after, unseen])
             verdict = verdict.against_totals(allowance, before, after)
-        if isinstance(outcome, Refused):
-            return Decided(policy, replace(verdict, no_surge=outcome.no_surge), outcome.in_flight)
-        return Decided(policy, verdict)
+        return Decided(policy, verdict, outcome if isinstance(outcome, Refused) else None)
 
     def _is_mid_change(self, request: Request[Pod], decision: Decided, first: PodPolicy) -> bool:
         """Whether the pod was perhaps injected under another policy, so that a second attempt would pass."""
@@ -179,19 +177,27 @@ class PodAdmission:
             return answer_undecided(request, decision, is_retried=is_controllers(request.object))
         policy, verdict = decision.policy, decision.verdict
         if verdict.violations:
-            response = self.deny(request, policy, verdict, decision.in_flight)
+            response = self.deny(request, decision)
         else:
             note(request, policy, "allowed")
-            response = allowed([] if request.old_object else unservable(demand(verdict.pod), self._published))
+            response = allowed(
+                []
+                if request.old_object
+                else unservable(demand(verdict.pod or request.object), self._published)
+            )
         if response.is_allowed and policy.tenant:
             await self._open_account(request, policy.tenant.name)
         return response
 
-    def deny(
-        self, request: Request[Pod], policy: PodPolicy, verdict: Verdict, in_flight: int = 0
-    ) -> Response:
-        terminating = self._ledger.usage.terminating(policy.tenant.name) if policy.tenant else []
-        message = refusal_message(verdict, policy, terminating, in_flight)
+    def deny(self, request: Request[Pod], decision: Decided) -> Response:
+        policy, verdict, refused = decision.policy, decision.verdict, decision.refused
+        causes = []
+        if refused and policy.tenant:
+            terminating = self._ledger.usage.terminating(policy.tenant.name)
+            causes = circumstances(
+                terminating, refused.no_surge and refused.no_surge.value, refused.in_flight
+            )
+        message = refusal_message(verdict, policy, causes)
         return self._recorder.refuse(request, policy, verdict.violations, message)
 
     async def _open_account(self, request: Request[Pod], name: str) -> None:
@@ -213,7 +219,5 @@ class PodAdmission:
 def _judge(request: Request[Pod], policy: PodPolicy, quotas: Sequence[ResourceQuota]) -> Verdict:
     if request.old_object:
         return judge_resize(request.old_object, request.object, policy)
-    verdict = judge_create(request.object, policy)
-    if quotas and policy.tenant and not verdict.violations:
-        return replace(verdict, violations=tuple(check_resource_quotas(verdict.pod, quotas)))
-    return verdict
+    # Outside accounts no room is reserved, so the ResourceQuotas can be left to the API server.
+    return judge_pod(request.object, policy, quotas if policy.tenant else ())

@@ -23,11 +23,11 @@ from webhook.cluster.limits import list_limits, read_dependants
 from webhook.cluster.published import published_settings
 from webhook.cluster.resolve import Settings
 from webhook.model.errors import AlreadyExists, BadInput, NotFound, Refused
+from webhook.model.formats import MAX_LISTED
 from webhook.model.labels import check_label_key, check_label_value
 from webhook.model.limit_schema import LimitData
 from webhook.model.names import LIMIT_FINALIZER
 from webhook.model.resource_limit import Form, LimitConfigMap, ResourceLimit
-from webhook.policy.quota.verdict import MAX_LISTED
 
 _MERGED_KEYS = ("node_selector", "resources", "volumes")
 

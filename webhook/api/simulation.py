@@ -13,6 +13,7 @@ from webhook.cluster.accounts import charged
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.resolve import Settings, resolve_namespace, resolve_pod
 from webhook.model.autoscaler import Autoscaler
+from webhook.model.charged import Claimed
 from webhook.model.core import Node, VolumeClaim
 from webhook.model.names import is_exempt
 from webhook.model.pod import Pod, PodStatus
@@ -21,8 +22,7 @@ from webhook.model.resource_quota import ResourceQuota
 from webhook.model.workload import Workload
 from webhook.policy.charge import demand
 from webhook.policy.injection.patch import changed_paths
-from webhook.policy.pod_policy import PodPolicy, Reason, Violation
-from webhook.policy.quota.caps import shortfalls
+from webhook.policy.pod_policy import PodPolicy, Reason
 from webhook.policy.quota.forecast import (
     Forecast,
     Surroundings,
@@ -30,13 +30,14 @@ from webhook.policy.quota.forecast import (
     forecast,
     forecast_exempt,
 )
+from webhook.policy.quota.judge import Verdict, judge_claim
 from webhook.policy.quota.replica_claims import claim_names
 from webhook.policy.quota.resource_quota import with_pods
-from webhook.policy.quota.storage import check_claim, claimed, whole_claim
+from webhook.policy.quota.storage import claimed, whole_claim
 from webhook.policy.scheduling.dead_ends import Offers, offers_of
 
-# Of one StatefulSet. Any more are charged again if it is judged a second time.
-_MAX_REMEMBERED_CLAIMS = 1000
+# Of one StatefulSet. The claims of any more are charged again if it is judged a second time.
+_MAX_REMEMBERED_REPLICAS = 1000
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ _ABSENT = _Present({}, ())
 class _Namespace:
     workloads: dict[str, _Present]
     """By title: a pod is under its own and under each of its owners'."""
-    claims: dict[str, Amounts]
+    claims: dict[str, Claimed]
     quotas: list[ResourceQuota]
 
 
@@ -90,8 +91,8 @@ class Simulation:
             quota.but(status=quota.status.but(hard=quota.spec.hard, used=dict.fromkeys(quota.spec.hard, 0)))
             for quota in await overlay.within(kinds.RESOURCE_QUOTAS, name)
         ]
-        sizes: dict[str, Amounts] = {claim.name: whole_claim(claimed(claim).size) for claim in claims}
-        return _Namespace(workloads, sizes, with_pods(empty, [(pod, 1) for pod in live]))
+        by_name = {claim.name: claimed(claim) for claim in claims}
+        return _Namespace(workloads, by_name, with_pods(empty, [(pod, 1) for pod in live]))
 
     async def _namespace(self, name: str) -> _Namespace:
         if name not in self._namespaces:
@@ -147,8 +148,10 @@ class Simulation:
             self._used[result.policy.tenant.name] = result.used_after
         pods = own.pods if result.refusal and not result.admitted else made
         state.quotas = with_pods(quotas, pods)
-        for name in claim_names(workload, min(result.admitted, _MAX_REMEMBERED_CLAIMS)):
-            state.claims.setdefault(name, {})
+        templates = [claimed(claim) for claim in workload.spec.volume_claim_templates]
+        for index in range(min(result.admitted, _MAX_REMEMBERED_REPLICAS) if templates else 0):
+            for name, claim in zip(claim_names(workload, index), templates, strict=True):
+                state.claims.setdefault(name, claim)
         for title in (workload.title, *workload.owners):
             present = state.workloads.get(title, _ABSENT)
             others = [] if present is own else present.pods
@@ -178,29 +181,22 @@ class Simulation:
             autoscaler, await self.forecast(largest, workload.metadata.namespace, stays=False)
         )
 
-    async def claim(self, claim: VolumeClaim) -> tuple[PodPolicy, list[Violation]]:
-        """A claim that exists answers only for what it grows."""
+    async def claim(self, claim: VolumeClaim) -> tuple[PodPolicy, Verdict]:
+        """Judges a volume claim, which then takes its room from later ones."""
         namespace = claim.metadata.namespace
         if is_exempt(namespace, self._overlay.system_namespace):
-            return PodPolicy(), []
-        policy, state = (
-            await resolve_namespace(self._overlay, namespace, self._settings),
-            await self._namespace(namespace),
-        )
-        needed = whole_claim(claimed(claim).size)
-        growth = excess(needed, state.claims.get(claim.name, {}))
-        if policy.tenant is None or not growth:
-            return policy, []
-        if policy.allowance is None:
-            return policy, list(policy.violations)
-        before = await self.used(policy.tenant.name)
-        after = total([before, growth])
-        violations = [*check_claim(claimed(claim), None)] or [
-            *shortfalls(policy.allowance, before, after).values()
-        ]
-        if not violations:
-            self._used[policy.tenant.name], state.claims[claim.name] = after, needed
-        return policy, violations
+            return PodPolicy(), Verdict()
+        policy = await resolve_namespace(self._overlay, namespace, self._settings)
+        claims = (await self._namespace(namespace)).claims
+        old, new = claims.get(claim.name), claimed(claim)
+        verdict = judge_claim(claim.name, new, policy, old)
+        if policy.tenant and policy.allowance and verdict.charge:
+            before = await self.used(policy.tenant.name)
+            after = total([before, excess(verdict.charge, whole_claim(old.size) if old else {})])
+            verdict = verdict.against_totals(policy.allowance, before, after)
+            if not verdict.violations:
+                self._used[policy.tenant.name], claims[claim.name] = after, new
+        return policy, verdict
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,10 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.pools import ClusterPools
 from webhook.model.base import Key
-from webhook.model.formats import format_age
+from webhook.model.formats import MAX_LISTED, format_age
 from webhook.model.names import QUEUED
 from webhook.model.pod import Pod
 from webhook.policy.charge import demand
-from webhook.policy.quota.verdict import MAX_LISTED
 from webhook.policy.scheduling.pods import PoolPod, as_holder, pool_pod
 from webhook.policy.scheduling.reasons import describe_place
 

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from webhook.api.surge import SurgeUse
-from webhook.model.formats import format_age, format_count
+from webhook.model.formats import format_age, format_count, listed
 from webhook.model.resource_limit import ResourceLimit
 from webhook.policy.pod_policy import PodPolicy
 from webhook.policy.quota.surge import BARRED
-from webhook.policy.quota.verdict import listed
 
 
 def describe_limit(policy: PodPolicy) -> str:

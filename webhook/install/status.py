@@ -37,6 +37,7 @@ from webhook.install.manifests import (
 from webhook.install.plans import outdated_plans
 from webhook.install.probe import round_trip_fault
 from webhook.install.webhook_scope import scope_changes
+from webhook.model.formats import listed
 from webhook.model.names import (
     ACCOUNT_LABEL,
     ADMISSION_SERVICE,
@@ -49,7 +50,6 @@ from webhook.model.names import (
 )
 from webhook.model.plan_names import advice
 from webhook.policy.injection.dependants import plans_in_use
-from webhook.policy.quota.verdict import listed
 from webhook.runtime.shipped import shipped
 
 # Berth and cert-manager both renew far earlier, so less than this means that renewal is failing.

@@ -13,7 +13,7 @@ from webhook.cluster.client import Client
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.ledger.tracked import PodCache, TrackedCache
 from webhook.model.base import Key
-from webhook.model.charged import Charged, Claimed
+from webhook.model.charged import Charged
 from webhook.model.core import Namespace
 from webhook.model.journal import Target
 from webhook.model.names import SIZES
@@ -62,9 +62,6 @@ class AccountUsage:
             return self._storage.get(key, {})
         found = self.pods.items.get(key) if target is Target.POD else None
         return found.amounts if found else {}
-
-    def storage_charge(self, key: Key, claim: Claimed) -> Amounts:
-        return storage_charge(key.name, claim, self.pods.get(claim.pod, key.namespace))
 
     def pods_of(self, namespace: str, workload: str) -> Iterator[tuple[Key, Charged]]:
         pods = self.pods.items
@@ -122,7 +119,8 @@ class AccountUsage:
 
     def _recharge(self, key: Key) -> None:
         claim, before = self.claims.items.get(key), self._storage.pop(key, {})
-        if after := self.storage_charge(key, claim) if claim else {}:
+        after = storage_charge(key.name, claim, self.pods.get(claim.pod, key.namespace)) if claim else {}
+        if after:
             self._storage[key] = after
         if before != after:
             account = self._policies.account_of(key.namespace)

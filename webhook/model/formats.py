@@ -1,5 +1,6 @@
 """Numbers and times as people and scripts read them. `format_quantity` is the spelling that is stored."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
@@ -8,6 +9,7 @@ from webhook.model.names import CPU
 from webhook.model.quantity import UNIT, Amounts, format_quantity
 
 MIB = 1 << 20
+MAX_LISTED = 5
 
 
 def in_units(thousandths: int) -> Decimal:
@@ -76,3 +78,9 @@ def format_since(moment: datetime) -> str:
 def format_units(units: Decimal) -> str:
     """An amount from the API, as a quantity."""
     return format_quantity(in_thousandths(units))
+
+
+def listed(items: Sequence[str]) -> str:
+    """The first few of `items`, and how many more there are."""
+    more = len(items) - MAX_LISTED
+    return ", ".join(items[:MAX_LISTED]) + (f" and {more} more" if more > 0 else "")

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count, filterfalse
+from itertools import count
 
 from webhook.model.account import PlanSpec
 from webhook.model.base import OwnerReference
 from webhook.model.pod import Pod
-from webhook.model.quantity import Amounts, excess, total
+from webhook.model.quantity import Amounts, excess
 from webhook.model.workload import Workload
-from webhook.policy.quota.storage import whole_claim
 
 # A replica whose cache is behind ours refuses the pod again. So does one that holds room for a create that
 # failed elsewhere, which can last 45 s.
@@ -76,15 +75,10 @@ def is_rolling(workload: Workload) -> bool:
     return workload.kind == "ReplicaSet" or status.updated_number_scheduled < status.current_number_scheduled
 
 
-def next_claims(
-    workload: Workload, has_pod: Callable[[str], bool], has_claim: Callable[[str], bool]
-) -> Amounts:
-    """The charge of the claims that a StatefulSet must create before its next pod."""
-    if not (templates := workload.spec.volume_claim_templates):
-        return {}
-    names = (f"{workload.name}-{ordinal}" for ordinal in count(workload.spec.ordinals.start))
-    pod = next(filterfalse(has_pod, names))
-    return total(whole_claim(each.spec.size) for each in templates if not has_claim(f"{each.name}-{pod}"))
+def next_replica(workload: Workload, has_pod: Callable[[str], bool]) -> int:
+    """The index of a StatefulSet's first replica that has no pod."""
+    first = workload.spec.ordinals.start
+    return next(index for index in count() if not has_pod(f"{workload.name}-{first + index}"))
 
 
 @dataclass(frozen=True)

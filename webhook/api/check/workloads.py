@@ -27,7 +27,7 @@ from webhook.policy.injection.patch import json_patch
 from webhook.policy.metering.pricing import monthly_cost
 from webhook.policy.quota.caps import remaining
 from webhook.policy.quota.forecast import Forecast
-from webhook.policy.quota.refusal import claim_refusal_message
+from webhook.policy.quota.refusal import refusal_message
 from webhook.policy.quota.surge import has_surge
 from webhook.policy.scheduling.dead_ends import despite_passing_taints
 from webhook.policy.scheduling.fit import Snapshot
@@ -93,8 +93,9 @@ async def _snapshot(overlay: Overlay) -> Snapshot | None:
 
 
 async def _check_claim(simulation: Simulation, claim: VolumeClaim, source: str) -> ClaimCheck:
-    policy, violations = await simulation.claim(claim)
-    message = claim_refusal_message(violations, policy) if violations else None
+    policy, verdict = await simulation.claim(claim)
+    violations = verdict.violations
+    message = refusal_message(verdict, policy) if violations else None
     allowed = policy.observe or not violations
     return ClaimCheck(*claim.key, source, allowed, message, tuple(map(Violation.of, violations)))
 

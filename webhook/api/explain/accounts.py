@@ -13,12 +13,11 @@ from webhook.cluster.accounts import charged
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.resolve import resolve_account
 from webhook.model.account import PlanSpec
-from webhook.model.formats import format_amounts
+from webhook.model.formats import MAX_LISTED, format_amounts
 from webhook.model.names import CPU
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts, total
 from webhook.policy.quota.caps import open_totals, share
-from webhook.policy.quota.verdict import MAX_LISTED
 
 
 def _largest_charges(pods: Iterable[Pod]) -> list[Finding]:

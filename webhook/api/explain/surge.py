@@ -7,11 +7,10 @@ from webhook.api.surge import read_surge_use
 from webhook.api.wording import describe_surge_use
 from webhook.cluster import kinds
 from webhook.cluster.errors import unless_forbidden
-from webhook.model.formats import format_since
+from webhook.model.formats import MAX_LISTED, format_since
 from webhook.model.names import SURGE_EXPIRED_REASON
 from webhook.policy.pod_policy import PodPolicy
 from webhook.policy.quota.surge import has_surge
-from webhook.policy.quota.verdict import MAX_LISTED
 
 
 async def surge_findings(reader: Reader, policy: PodPolicy, only: str | None = None) -> list[Finding]:

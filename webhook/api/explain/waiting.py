@@ -12,11 +12,10 @@ from webhook.cluster import kinds
 from webhook.cluster.errors import unless_forbidden
 from webhook.cluster.pools import ClusterPools, read_pools
 from webhook.model.core import Node
-from webhook.model.formats import format_age, format_count
+from webhook.model.formats import MAX_LISTED, format_age, format_count, listed
 from webhook.model.pod import Pod
 from webhook.model.quantity import format_quantity
 from webhook.policy.charge import demand
-from webhook.policy.quota.verdict import MAX_LISTED, listed
 from webhook.policy.scheduling.nodes import qualify
 
 

@@ -14,7 +14,7 @@ from webhook.api.wording import describe_limit, sync_command
 from webhook.cluster import kinds
 from webhook.cluster.accounts import charged
 from webhook.model.errors import NotFound
-from webhook.model.formats import format_amounts
+from webhook.model.formats import MAX_LISTED, format_amounts, listed
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts
 from webhook.model.reported_pod import ReportedPod
@@ -23,7 +23,6 @@ from webhook.policy.charge import demand
 from webhook.policy.injection.standing import standing_of
 from webhook.policy.pod_policy import PodPolicy
 from webhook.policy.quota.rollout import SURGE_FREE_UPDATE, must_surge
-from webhook.policy.quota.verdict import MAX_LISTED, listed
 from webhook.policy.symptoms import symptoms
 
 

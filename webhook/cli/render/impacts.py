@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from webhook.api.simulation import Impact
 from webhook.cli.output import say
-from webhook.policy.quota.verdict import listed
+from webhook.model.formats import listed
 
 
 def print_impacts(impacts: Sequence[Impact], of: int | None = None) -> None:

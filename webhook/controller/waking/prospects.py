@@ -11,14 +11,12 @@ from webhook.model.account import PlanSpec
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts, total
 from webhook.model.workload import Workload
-from webhook.policy.injection.inject import inject
 from webhook.policy.quota.caps import shortfalls
 from webhook.policy.quota.forecast import with_claim_templates
-from webhook.policy.quota.limit_ranges import with_range_defaults
-from webhook.policy.quota.resource_quota import check_resource_quotas
+from webhook.policy.quota.judge import judge_template
+from webhook.policy.quota.replica_claims import claim_names, judge_replica
 from webhook.policy.quota.surge import newcomer_of
-from webhook.policy.quota.verdict import judge_create
-from webhook.policy.waking import Prospect, is_rolling, missing_pods, next_claims, next_pod
+from webhook.policy.waking import Prospect, is_rolling, missing_pods, next_pod, next_replica
 
 
 class Prospects:
@@ -37,24 +35,22 @@ class Prospects:
             workload, await resolve_pod(self._policies, pod, namespace, self._settings)
         )
         tenant, allowance, missing = policy.tenant, policy.allowance, missing_pods(workload)
-        verdict = judge_create(inject(with_range_defaults(pod, policy.bounds), policy).pod, policy)
-        if verdict.violations and not policy.observe:
+        injection, verdict = judge_template(pod, policy, self._policies.quotas.cached(namespace))
+        if verdict.is_apiservers or (verdict.violations and not policy.observe):
             return None
         if policy.observe or tenant is None or allowance is None or verdict.charge is None:
             return Prospect(None, {}, {}, missing)
 
-        used, pod = self._usage.used(tenant.name), verdict.pod
+        used, pod = self._usage.used(tenant.name), injection.pod
         before = total([used, set_aside])
-        claims = next_claims(
-            workload,
-            lambda name: bool(self._usage.pods.get(name, namespace)),
-            lambda name: bool(self._usage.claims.get(name, namespace)),
-        )
-        if any(check_resource_quotas(pod, self._policies.quotas.cached(namespace))) or shortfalls(
-            allowance, before, total([before, claims])
-        ):
+        replica = next_replica(workload, lambda name: bool(self._usage.pods.get(name, namespace)))
+        existing = [
+            name for name in claim_names(workload, replica) if self._usage.claims.get(name, namespace)
+        ]
+        claims = judge_replica(workload, replica, policy, existing)
+        if claims.against_totals(allowance, before, total([before, claims.charge or {}])).violations:
             return None
-        needed = total([verdict.charge, claims])
+        needed = total([verdict.charge, claims.charge or {}])
         lacks_room = shortfalls(allowance, before, total([before, needed]))
         if lacks_room and not self._is_replacement(workload, pod, tenant.name, allowance, verdict.charge):
             return None

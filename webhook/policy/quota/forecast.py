@@ -1,33 +1,31 @@
 """What would become of a workload's pods, by the very functions that admission calls."""
 
-import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from webhook.model.account import PlanSpec
 from webhook.model.autoscaler import Autoscaler
 from webhook.model.core import Node
+from webhook.model.formats import listed
 from webhook.model.names import PODS
 from webhook.model.pod import ClaimSpec, Pod
-from webhook.model.quantity import UNIT, Amounts, excess, format_quantity, largest, scaled, total
+from webhook.model.quantity import UNIT, Amounts, excess, largest, scaled, total
 from webhook.model.resource_quota import ResourceQuota
 from webhook.model.workload import Workload
-from webhook.policy.injection.inject import Injection, inject
+from webhook.policy.injection.inject import Injection
 from webhook.policy.pod_policy import PodPolicy, Reason, Violation
 from webhook.policy.quota.caps import room_for
-from webhook.policy.quota.limit_ranges import range_faults, with_range_defaults
+from webhook.policy.quota.judge import judge_template
+from webhook.policy.quota.limit_ranges import bad_requests, with_range_defaults
 from webhook.policy.quota.placement import daemon_nodes, place_replicas
-from webhook.policy.quota.refusal import claim_refusal_message
+from webhook.policy.quota.refusal import refusal_message
 from webhook.policy.quota.replica_claims import replica_claims
 from webhook.policy.quota.resource_quota import (
-    check_required_sizes,
-    check_resource_quotas,
     quota_room,
     with_pods,
 )
 from webhook.policy.quota.rollout import describe_stall, must_surge
 from webhook.policy.quota.surge import fits_in_place_of, has_surge, stops_in_time
-from webhook.policy.quota.verdict import Verdict, judge_create, listed, refusal_message
 from webhook.policy.scheduling.dead_ends import Offers, is_quick_to_match
 
 
@@ -79,11 +77,7 @@ class Forecast:
     @property
     def pod(self) -> Pod:
         """As it would be stored."""
-        return (
-            with_range_defaults(self.workload.pod, self.policy.bounds)
-            if self.policy.observe
-            else self.injection.pod
-        )
+        return _as_stored(self.workload, self.policy, self.injection)
 
     @property
     def is_refused(self) -> bool:
@@ -124,22 +118,9 @@ def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
     return replace(policy, claims={**policy.claims, **claims})
 
 
-def _bad_requests(pod: Pod) -> Iterator[str]:
-    holders = [(f"container {each.name!r}", each.resources) for each in pod.spec.all_containers]
-    for holder, resources in [*holders, ("the pod", pod.spec.resources)]:
-        for name, request in resources.requests.items():
-            limit = resources.limits.get(name)
-            subject = f"requests.{name} of {holder} ({format_quantity(request)})"
-            if limit is not None and request > limit:
-                yield f"{subject} is above its limit ({format_quantity(limit)})"
-            # Kubernetes overcommits neither extended resources nor huge pages.
-            elif limit != request and re.match(r"hugepages-|(?!.*kubernetes\.io/).*/", name):
-                yield f"{subject} needs an equal limit"
-
-
 def _rejection(workload: Workload, mutated: Pod) -> str | None:
     """The API server validates a pod after the webhooks have changed it, and a template as it is written."""
-    faults = list(_bad_requests(mutated if workload.kind == "Pod" else workload.pod))
+    faults = list(bad_requests(mutated if workload.kind == "Pod" else workload.pod))
     return f"The API server would reject it: {listed(faults)}." if faults else None
 
 
@@ -174,17 +155,8 @@ def _rollout(
     return is_stuck, room_for(allowance, others, each, replicas + 1) == replicas
 
 
-def _namespace_rules(
-    workload: Workload, pod: Pod, policy: PodPolicy, quotas: Sequence[ResourceQuota]
-) -> list[Violation]:
-    """What the API server holds against every such pod. A LimitRange's default may lie below its request."""
-    faults = [*range_faults(pod, policy.bounds), *(_bad_requests(pod) if workload.kind != "Pod" else ())]
-    ranges = (
-        [Violation(Reason.LIMIT_RANGE, f"The namespace's LimitRange refuses it: {listed(faults)}")]
-        if faults
-        else []
-    )
-    return [*ranges, *check_required_sizes(pod, quotas)]
+def _as_stored(workload: Workload, policy: PodPolicy, injection: Injection) -> Pod:
+    return with_range_defaults(workload.pod, policy.bounds) if policy.observe else injection.pod
 
 
 def _if_running(
@@ -195,14 +167,9 @@ def _if_running(
     nodes: Sequence[Node] | None,
     around: Surroundings,
 ) -> Forecast:
-    submitted, allowance, quotas = (
-        with_range_defaults(workload.pod, policy.bounds),
-        policy.allowance,
-        around.quotas,
-    )
-    injection = inject(submitted, policy)
-    pod = submitted if policy.observe else injection.pod
-    verdict: Verdict = judge_create(submitted if injection.violations else injection.pod, policy)
+    allowance, quotas = policy.allowance, around.quotas
+    injection, verdict = judge_template(workload.pod, policy, quotas)
+    pod = _as_stored(workload, policy, injection)
     if around.is_hurried and nodes and not is_quick_to_match(pod, nodes):
         nodes = None
     replicas = workload.replicas
@@ -210,24 +177,20 @@ def _if_running(
         replicas = 1 if nodes is None else len(daemon_nodes(workload, nodes))
     others, each = excess(used, own), verdict.charge or {}
 
-    broken = (
-        [] if injection.violations and not policy.observe else _namespace_rules(workload, pod, policy, quotas)
-    )
     # Each of these three takes no more pods than the one before.
-    by_namespace = 0 if broken else quota_room(pod, quotas, replicas)
-    by_plan = 0 if verdict.violations else room_for(allowance, others, each, by_namespace)
-    claims = replica_claims(workload, by_plan, allowance, others, around.claims)
+    by_namespace = 0 if verdict.violations else quota_room(pod, quotas, replicas)
+    by_plan = room_for(allowance, others, each, by_namespace)
+    claims = replica_claims(workload, by_plan, policy, others, around.claims)
     admitted, held = claims.replicas, scaled(each, claims.replicas)
 
-    if admitted == by_namespace < replicas and not verdict.violations:
-        broken = broken or list(check_resource_quotas(pod, with_pods(quotas, [(pod, admitted)])))
-    verdict = replace(verdict, violations=(*verdict.violations, *broken))
+    if claims.refused:
+        verdict = claims.refused
+    elif 0 < admitted == by_namespace < replicas:
+        verdict = judge_template(workload.pod, policy, with_pods(quotas, [(pod, admitted)]))[1]
     before = total([others, held, claims.charge])
     if allowance and admitted < replicas:
-        verdict = verdict.against_totals(allowance, before, total([before, claims.refused or each]))
+        verdict = verdict.against_totals(allowance, before, total([before, verdict.charge or {}]))
     message = refusal_message(verdict, policy) if verdict.violations else None
-    if claims.refused:
-        message = claim_refusal_message(verdict.violations, policy)
 
     is_stuck = stalls_later = False
     running, dead_ends = 0, tuple[str, ...]()
@@ -253,7 +216,7 @@ def _if_running(
         used_after=total([others, held, claims.charge]),
         rollout_stalls=is_stuck or stalls_later,
         held=held,
-        is_apiservers=bool(broken),
+        is_apiservers=verdict.is_apiservers,
         refusal_if_run=message if workload.replicas == 0 else None,
         violations=verdict.violations if admitted < replicas else (),
         running=running,

@@ -1,10 +1,13 @@
 """What the API server does with a pod under its namespace's LimitRanges, before Berth and after it."""
 
+import re
 from collections.abc import Iterator
 
 from webhook.model.bounds import Bounds, Range
+from webhook.model.formats import listed
 from webhook.model.pod import Container, Pod
 from webhook.model.quantity import CEILING, UNIT, format_quantity
+from webhook.policy.pod_policy import Reason, Violation
 
 
 def with_range_defaults(pod: Pod, bounds: Bounds) -> Pod:
@@ -49,3 +52,23 @@ def range_faults(pod: Pod, bounds: Bounds) -> Iterator[str]:
         for holder, allowed, requests, limits in holders:
             for rule in _outside(allowed, requests.get(name, 0), limits.get(name, 0)):
                 yield f"{name} of {holder} needs {rule}"
+
+
+def bad_requests(pod: Pod) -> Iterator[str]:
+    """The requests that the API server rejects beside their limits."""
+    holders = [(f"container {each.name!r}", each.resources) for each in pod.spec.all_containers]
+    for holder, resources in [*holders, ("the pod", pod.spec.resources)]:
+        for name, request in resources.requests.items():
+            limit = resources.limits.get(name)
+            subject = f"requests.{name} of {holder} ({format_quantity(request)})"
+            if limit is not None and request > limit:
+                yield f"{subject} is above its limit ({format_quantity(limit)})"
+            # Kubernetes overcommits neither extended resources nor huge pages.
+            elif limit != request and re.match(r"hugepages-|(?!.*kubernetes\.io/).*/", name):
+                yield f"{subject} needs an equal limit"
+
+
+def check_limit_ranges(pod: Pod, bounds: Bounds) -> Iterator[Violation]:
+    """What the API server holds against a mutated pod. A LimitRange's default may lie below a request."""
+    if faults := [*range_faults(pod, bounds), *bad_requests(pod)]:
+        yield Violation(Reason.LIMIT_RANGE, f"The namespace's LimitRange refuses it: {listed(faults)}")

@@ -3,48 +3,60 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from webhook.model.account import PlanSpec
 from webhook.model.quantity import Amounts, scaled, total
 from webhook.model.workload import Workload
+from webhook.policy.pod_policy import PodPolicy
 from webhook.policy.quota.caps import room_for
-from webhook.policy.quota.storage import whole_claim
+from webhook.policy.quota.judge import Verdict, judge_claim
+from webhook.policy.quota.storage import claimed
 
 
 class ReplicaClaims(NamedTuple):
     replicas: int
     """How many get all of their claims."""
     charge: Amounts
-    refused: Amounts
-    """What the next replica would need."""
+    refused: Verdict | None = None
+    """The verdict on the claims of the next replica, if they are what stops it."""
 
 
-def claim_names(workload: Workload, replicas: int) -> Iterator[str]:
-    start = workload.spec.ordinals.start
-    for template in workload.spec.volume_claim_templates:
-        yield from (f"{template.name}-{workload.name}-{start + index}" for index in range(replicas))
+def claim_names(workload: Workload, index: int) -> Iterator[str]:
+    """The names of the claims of one replica, of which the first has the index 0."""
+    ordinal = workload.spec.ordinals.start + index
+    return (f"{claim.name}-{workload.name}-{ordinal}" for claim in workload.spec.volume_claim_templates)
+
+
+def judge_replica(workload: Workload, index: int, policy: PodPolicy, existing: Collection[str]) -> Verdict:
+    """One verdict on all the claims that a replica still lacks."""
+    verdicts = [
+        judge_claim(name, claimed(claim), policy)
+        for name, claim in zip(
+            claim_names(workload, index), workload.spec.volume_claim_templates, strict=True
+        )
+        if name not in existing
+    ]
+    violations = tuple(violation for verdict in verdicts for violation in verdict.violations)
+    return Verdict(violations, total(verdict.charge or {} for verdict in verdicts))
 
 
 def replica_claims(
-    workload: Workload, wanted: int, allowance: PlanSpec | None, used: Amounts, existing: Collection[str]
+    workload: Workload, wanted: int, policy: PodPolicy, used: Amounts, existing: Collection[str]
 ) -> ReplicaClaims:
-    """Replicas start in order. Those that have no claim yet are counted in runs, as there may be billions."""
-    sizes = {
-        f"{template.name}-{workload.name}": whole_claim(template.spec.size)
-        for template in workload.spec.volume_claim_templates
-    }
-    present: dict[int, set[str]] = {}
-    for stem, _, ordinal in (name.rpartition("-") for name in (existing if sizes else ())):
-        index = int(ordinal) - workload.spec.ordinals.start if ordinal.isdecimal() else -1
-        if stem in sizes and 0 <= index < wanted:
-            present.setdefault(index, set()).add(stem)
-    runs, start, all_new = [], 0, total(sizes.values())
-    for index, stems in sorted(present.items()):
-        runs += [(index - start, all_new), (1, total(sizes[stem] for stem in sizes.keys() - stems))]
-        start = index + 1
+    """How many of `wanted` replicas get their claims, in the order in which they start."""
+    if not workload.spec.volume_claim_templates:
+        return ReplicaClaims(wanted, {})
+    existing, first = set(existing), workload.spec.ordinals.start
+    ordinals = (name.rpartition("-")[2] for name in existing)
+    with_claims = {int(ordinal) - first for ordinal in ordinals if ordinal.isdecimal()}
+    # Between these, the replicas are alike. They are counted in runs, as there may be billions.
+    ends = {end for index in with_claims for end in (index, index + 1) if 0 < end < wanted} | {wanted}
     count, charge = 0, dict[str, int]()
-    for length, each in [*runs, (wanted - start, all_new)]:
-        fitting = room_for(allowance, total([used, charge]), each, length)
+    for end in sorted(ends):
+        verdict = judge_replica(workload, count, policy, existing)
+        each = verdict.charge or {}
+        fitting = (
+            0 if verdict.violations else room_for(policy.allowance, total([used, charge]), each, end - count)
+        )
         count, charge = count + fitting, total([charge, scaled(each, fitting)])
-        if fitting < length:
-            return ReplicaClaims(count, charge, each)
-    return ReplicaClaims(count, charge, {})
+        if count < end:
+            return ReplicaClaims(count, charge, verdict)
+    return ReplicaClaims(count, charge)

@@ -8,12 +8,13 @@ import pytest
 from tests.harness import objects
 from tests.harness.objects import container, sidecar, small
 from tests.harness.values import amounts, limit, messages, pod, policy
+from webhook.model.formats import listed
 from webhook.policy.charge import charge, charged_until, demand
 from webhook.policy.injection.inject import inject
 from webhook.policy.pod_policy import Reason, Violation
 from webhook.policy.quota.caps import estimate_unsized, remaining, summary
-from webhook.policy.quota.surge import NoSurge
-from webhook.policy.quota.verdict import Verdict, judge_create, judge_resize, listed, refusal_message
+from webhook.policy.quota.judge import Verdict, judge_pod, judge_resize
+from webhook.policy.quota.refusal import circumstances, refusal_message
 
 
 def running_at(cpu):
@@ -94,22 +95,22 @@ def test_the_final_pod_is_judged_as_it_is():
     given = policy("pro", limit=limit(cpu="1"))
     injected = inject(pod(), given).pod
 
-    assert (judge_create(injected, given).violations, judge_create(injected, given).charge["cpu"]) == (
+    assert (judge_pod(injected, given).violations, judge_pod(injected, given).charge["cpu"]) == (
         (),
         1000,
     )
-    assert [each.reason for each in judge_create(pod(), given).violations] == [Reason.NOT_APPLIED] * 4
+    assert [each.reason for each in judge_pod(pod(), given).violations] == [Reason.NOT_APPLIED] * 4
     assert (
         "lacks what Berth sets at /spec/schedulerName"
-        in messages(judge_create(pod(small(asks={"a": 1})), policy()))[0]
+        in messages(judge_pod(pod(small(asks={"a": 1})), policy()))[0]
     )
-    assert judge_create(pod(), policy("pro", observe=True)).violations == ()
+    assert judge_pod(pod(), policy("pro", observe=True)).violations == ()
 
 
 def test_without_its_limit_a_pod_is_not_judged_on_a_size_that_it_would_not_have():
     missing = Violation(Reason.RESOURCE_LIMIT, "No limit")
 
-    verdict = judge_create(pod(small(cpu="9")), policy("free", violations=(missing,)))
+    verdict = judge_pod(pod(small(cpu="9")), policy("free", violations=(missing,)))
 
     assert (verdict.violations, verdict.charge) == ((missing,), None)
     assert refusal_message(verdict, policy()) == "No limit."
@@ -139,17 +140,18 @@ def test_without_a_plan_a_pod_may_shrink_but_not_grow():
 
 def test_a_refusal_names_its_causes_and_its_remedy():
     given = policy("free", limit=limit(cpu="450m"))
-    verdict = judge_create(inject(pod(container(disk="1Gi"), container("log")), given).pod, given)
+    verdict = judge_pod(inject(pod(container(disk="1Gi"), container("log")), given).pod, given)
     verdict = verdict.against_totals(
         given.allowance, amounts(cpu="350m", memory="1Gi"), amounts(cpu="900m", memory="1Gi")
     )
 
-    assert refusal_message(verdict, given, ["ns/old"], 2).split(". ") == [
+    assert refusal_message(verdict, given, circumstances(["ns/old"], "No surge", 2)).split(". ") == [
         "Insufficient CPU quota",
         "Available: 150m, Requested: 550m",
         "Refused for account 'acme' on plan 'free': exceeded quota",
         "Containers without limits get the plan's defaults: cpu 50m for 'log'",
         "Terminating pods hold their room until they are gone: ns/old",
+        "No surge",
         "Room is held for requests that are in flight or failed elsewhere (2), "
         "and comes back within a minute",
         "Use a smaller ResourceLimit than 'small', delete pods that the account no longer needs, "
@@ -158,14 +160,8 @@ def test_a_refusal_names_its_causes_and_its_remedy():
     ]
 
 
-def test_a_refusal_says_why_there_is_no_surge():
-    verdict = Verdict(pod(), (Violation(Reason.QUOTA, "No room"),), no_surge=NoSurge.IN_USE)
-
-    assert "surge is in use" in refusal_message(verdict, policy("free"))
-
-
 def test_a_refusal_lists_at_most_a_hundred_violations():
-    verdict = Verdict(pod(), (Violation(Reason.CONFLICT, "Wrong"),) * 103)
+    verdict = Verdict((Violation(Reason.CONFLICT, "Wrong"),) * 103)
 
     assert refusal_message(verdict, policy()) == "Wrong. " * 100 + "There are 3 more."
 
