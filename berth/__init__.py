@@ -32,7 +32,7 @@ from webhook.api.rollout.plan import SyncStep
 from webhook.api.rollout.sync import LimitSync
 from webhook.api.samples import Recording
 from webhook.api.simulation import Impact
-from webhook.api.surge import Replacement, SurgeUse
+from webhook.api.surge import Replacement, SurgeBackOff, SurgeUse
 from webhook.api.usage import Usage
 from webhook.cluster.errors import ApiError, NoCredentials
 from webhook.model.errors import AlreadyExists, BadInput, BerthError, Incomplete, NotFound, Refused
@@ -102,6 +102,7 @@ __all__ = [
     "SizeAdvice",
     "SizeCheck",
     "Subject",
+    "SurgeBackOff",
     "SurgeUse",
     "SyncStep",
     "Total",

@@ -271,6 +271,13 @@ spec:
         request.name.startsWith('berth-surge-') && !request.userInfo.username.endsWith(':berth-scheduler')
       reason: Forbidden
       message: a server of Berth may write only its own Lease, the journals and the surge records
+    # Without its record an account would have a full budget, and keep its replacements for ever.
+    - expression: |-
+        oldObject == null || !oldObject.metadata.name.startsWith('berth-surge-') ||
+        request.userInfo.username.startsWith('system:serviceaccount:berth-system:berth-') ||
+        has(namespaceObject.metadata.deletionTimestamp)
+      reason: Forbidden
+      message: only Berth may change or delete an account's surge record; to give the account more, raise its surge or its totals
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

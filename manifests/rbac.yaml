@@ -14,6 +14,7 @@ rules:
   - {apiGroups: [berth.mcp], resources: [plans, resourcesets], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
+  - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get]} # Its strategy decides on surge.
   - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [get]} # An autoscaler's target.
   # The policy berth-opened-accounts-only narrows `delete`.
   - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, create, delete]}
@@ -125,6 +126,7 @@ rules:
   - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
+  - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get]} # Its strategy decides on surge.
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [berth.mcp], resources: [statements, workloadusages], verbs: [get, list, create, update, delete]}

@@ -214,7 +214,8 @@ webhooks:
         expression: |-
           !request.userInfo.username.startsWith('system:serviceaccount:kube-system:') &&
           request.userInfo.username != 'system:serviceaccount:berth-system:berth-controller' &&
-          !object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in ['Deployment', 'CronJob'])
+          !object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in ['Deployment', 'Rollout', 'CronJob']) &&
+          !dyn(object.spec).?workloadRef.hasValue()
     rules:
       - apiGroups: [apps]
         apiVersions: [v1]
@@ -222,6 +223,7 @@ webhooks:
         resources: [deployments, statefulsets, replicasets, daemonsets]
         scope: Namespaced
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs], scope: Namespaced}
+      - {apiGroups: [argoproj.io], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [rollouts], scope: Namespaced}
   - name: autoscalers.berth.mcp
     admissionReviewVersions: [v1]
     clientConfig:

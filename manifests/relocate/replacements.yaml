@@ -50,6 +50,9 @@ replacements:
   - select: {kind: ValidatingAdmissionPolicy, name: berth-own-leases}
     fieldPaths: [spec.validations.0.expression]
     options: {delimiter: ':', index: 2}
+  - select: {kind: ValidatingAdmissionPolicy, name: berth-own-leases}
+    fieldPaths: [spec.validations.1.expression]
+    options: {delimiter: ':', index: 2}
   - select: {kind: ValidatingAdmissionPolicy, name: berth-preemption-only}
     fieldPaths: [spec.matchConditions.0.expression]
     options: {delimiter: ':', index: 2}

@@ -21,6 +21,14 @@ def set_image(cluster, deployment, image):
     return reply
 
 
+def surge_of(cluster, tenant):
+    return cluster.berth("account", "get", tenant.name, "-ojson").json()["surge"]
+
+
+def record_of(cluster, tenant):
+    return cluster.get("Lease", f"berth-surge-{tenant.name}", "berth-system")
+
+
 def forged(namespace, revision, cpu="10m", label="pod-template-hash", **more):
     """A pod that claims to be of one revision of a workload. The owner's group keeps the collector away."""
     made = pod(namespace, small(cpu=cpu), labels={label: revision}, **(more or PARKED))
@@ -40,16 +48,6 @@ def admitted(cluster, made):
     return eventually(lambda: cluster.post(made).must())
 
 
-def test_a_pod_that_may_take_longer_to_stop_than_the_surge_lasts_is_not_replaced(cluster):
-    tenant, _ = full(cluster, terminationGracePeriodSeconds=601, **PARKED)
-    slow = workload(
-        "Deployment", cluster.tenant("free").namespace, pod_spec={"terminationGracePeriodSeconds": 601}
-    )
-
-    eventually(lambda: "grace period is longer" in cluster.post(forged(tenant.namespace, "v2")).message)
-    assert "terminationGracePeriodSeconds" in " ".join(cluster.dry_run(slow).warnings)
-
-
 def test_a_deployment_that_fills_free_rolls_out_and_back_but_does_not_scale_up(cluster):
     tenant = cluster.tenant("free")
     deployment = cluster.create(workload("Deployment", tenant.namespace))
@@ -63,7 +61,7 @@ def test_a_deployment_that_fills_free_rolls_out_and_back_but_does_not_scale_up(c
         eventually(lambda: "exceeded quota" in str(cluster.reread(deployment)["status"]))
 
     assert sum(each["type"] == "ADDED" for each in events) == 2
-    becomes(lambda: cluster.get("Lease", f"berth-surge-{tenant.name}", "berth-system"), None)
+    assert surge_of(cluster, tenant)["replacements"] == []
 
 
 def test_a_rollout_of_three_goes_on_whichever_old_pod_is_stopped(cluster):
@@ -100,17 +98,6 @@ def test_an_evicted_pod_that_is_slow_to_stop_is_replaced_at_once(cluster, kind):
         becomes(lambda: len(cluster.list("Pod", tenant.namespace)), 2)
 
 
-def test_a_pod_whose_grace_period_outlasts_the_surge_is_not_replaced(cluster):
-    tenant, [old] = full(cluster, seconds=60, annotations=SLOW_TO_STOP)
-    cluster.running(old)
-
-    cluster.delete(old, gracePeriodSeconds=120).must()
-    assert cluster.dry_run(forged(tenant.namespace, "v2")).code == 403
-
-    cluster.delete(old, gracePeriodSeconds=30).must()
-    assert cluster.dry_run(forged(tenant.namespace, "v1")).ok
-
-
 def test_argos_rollouts_surge_too(cluster):
     label = "rollouts-pod-template-hash"
     tenant, _ = full(cluster, label=label)
@@ -132,17 +119,21 @@ def test_forged_owners_racing_over_three_replicas_get_only_the_plans_surge(clust
     assert "surge is in use" in cluster.dry_run(forged(tenant.namespace, "v9")).refusal()
 
 
-def test_a_replacement_must_fit_in_the_old_pods_place_or_be_no_larger(cluster):
+def test_a_replacement_must_fit_in_the_old_pods_place_and_an_account_over_its_plan_gets_none(cluster):
     tenant, _ = full(cluster, count=2)
 
     assert "even in place of" in cluster.dry_run(forged(tenant.namespace, "v2", "11m")).refusal()
     assert cluster.dry_run(forged(tenant.namespace, "v1")).code == 403
-    cluster.patch(tenant.account, {"spec": {"overrides": {"total": {"cpu": "5m"}}}}).must()
-    admitted(cluster, forged(tenant.namespace, "v2"))
+    cluster.patch(tenant.account, {"spec": {"overrides": {"total": {"cpu": "19m"}}}}).must()
+    assert (
+        "over its plan, so it gets no surge"
+        in cluster.dry_run(forged(tenant.namespace, "v2", "1m")).refusal()
+    )
 
 
 def test_a_replacement_that_outstays_its_time_is_deleted_whatever_its_tenant_does(cluster, sandbox):
-    tenant, [old] = full(cluster, seconds=2)
+    tenant, [old] = full(cluster, seconds=2, annotations={})
+    cluster.running(old)
     stubborn = {"annotations": SLOW_TO_STOP, "terminationGracePeriodSeconds": 86_400}
 
     with sandbox.frozen("controller"):  # Or the pod's time might be up before it runs.
@@ -153,9 +144,6 @@ def test_a_replacement_that_outstays_its_time_is_deleted_whatever_its_tenant_doe
     [event] = eventually(lambda: cluster.list("Event", tenant.namespace, fieldSelector="reason=SurgeExpired"))
     assert "Deployment/web" in event["message"]
     assert "surge is in use" in cluster.dry_run(forged(tenant.namespace, "v3")).refusal()
-    cluster.delete(extra, gracePeriodSeconds=0).must()
-    assert "gets no more surge" in cluster.dry_run(forged(tenant.namespace, "v2")).refusal()
-    assert cluster.dry_run(forged(tenant.namespace, "v3")).ok
     assert "deletionTimestamp" not in cluster.reread(old)["metadata"]
 
 
@@ -165,20 +153,9 @@ def test_a_replacement_whose_grace_period_has_begun_stays_charged(cluster, sandb
         extra = cluster.running(admitted(cluster, forged(tenant.namespace, "v2", annotations=SLOW_TO_STOP)))
         cluster.delete(extra, gracePeriodSeconds=3600).must()
 
-    eventually(lambda: "gets no more surge" in cluster.dry_run(forged(tenant.namespace, "v2")).message)
+    eventually(lambda: surge_of(cluster, tenant)["budgetSeconds"] < 0)
 
     stays(lambda: cluster.reread(extra)["metadata"]["deletionGracePeriodSeconds"], 3600)
-
-
-def test_a_replacement_that_has_come_to_fit_is_kept(cluster, sandbox):
-    tenant, _ = full(cluster, seconds=1)
-    with sandbox.frozen("controller"):
-        extra = admitted(cluster, forged(tenant.namespace, "v2"))
-        cluster.patch(tenant.account, {"spec": {"overrides": {"total": {"cpu": "20m"}}}}).must()
-
-    becomes(lambda: cluster.get("Lease", f"berth-surge-{tenant.name}", "berth-system"), None)
-
-    assert cluster.reread(extra)
 
 
 def test_a_plan_without_surge_has_none_and_says_that_a_rollout_would_stall(cluster):
@@ -189,3 +166,22 @@ def test_a_plan_without_surge_has_none_and_says_that_a_rollout_would_stall(clust
     assert cluster.dry_run(forged(tenant.namespace, "v2")).code == 403
     other = cluster.tenant(plan["metadata"]["name"])
     assert "would stall" in cluster.dry_run(workload("Deployment", other.namespace, small())).warnings[0]
+
+
+def test_renewing_a_replacement_spends_the_budget_which_nobody_can_reset(cluster):
+    tenant, _ = full(cluster, seconds=2)
+
+    def renew():
+        made = forged(tenant.namespace, unique("v"))
+        if (reply := cluster.post(made)).ok:
+            eventually(lambda: cluster.reread(made) is None)
+        return "spent its surge budget, and has enough again in" in reply.message
+
+    eventually(renew, 60)
+
+    record = record_of(cluster, tenant)
+    for reply in (cluster.delete(record), cluster.label(record, {"berth.mcp/surge": None})):
+        assert "only Berth may change or delete" in reply.refusal()
+    assert "The surge budget has 0 s left" in " ".join(
+        cluster.berth("account", "get", tenant.name).must().split()
+    )

@@ -197,7 +197,7 @@ def test_explain_needs_no_right_to_list_events(cluster):
 def test_a_tenant_sees_a_replacement_and_then_its_expiry(cluster):
     tenant = cluster.tenant("free")
     user, namespace = tenant_user(cluster, tenant), tenant.namespace
-    made = cluster.create(workload("Deployment", namespace, pod_spec=PARKED))
+    cluster.create(workload("Deployment", namespace, pod_spec=PARKED))
     becomes(lambda: cluster.used_cpu(tenant), "500m")
     cluster.kubectl("-n", namespace, "rollout", "restart", "deploy/server").must()
 
@@ -209,12 +209,9 @@ def test_a_tenant_sees_a_replacement_and_then_its_expiry(cluster):
         assert f"{replacement['pod']} is over the plan to replace a pod" in explain(user, subject, namespace)
     assert "is over the plan" in user.berth("account", "get").must()
 
-    cluster.patch(tenant.account, {"spec": {"overrides": {"surge": {"seconds": 1}}}}).must()
+    cluster.patch(tenant.account, {"spec": {"overrides": {"surge": {"seconds": 2}}}}).must()
     cluster.delete(pod(namespace, name=replacement["pod"])).must()
-    becomes(lambda: surge()["barred"], [f"{namespace}/Deployment/server"], 60)
-    eventually(lambda: "Expired: server-" in explain(user, "deploy/server", namespace))
-    assert any("gets no more surge" in each for each in checked(user, made)["warnings"])
-    eventually(lambda: "gets no more surge" in "".join(cluster.label(made, {"a": "b"}).warnings))
+    eventually(lambda: "Expired: server-" in explain(user, "deploy/server", namespace), 60)
 
 
 @pytest.mark.parametrize(("field", "value"), [("nodeName", "node001"), ("schedulerName", "other")])

@@ -13,7 +13,6 @@ from unittest import mock
 from tests.harness import objects
 from tests.harness.simulation import Network, Storage, virtual_loop
 from webhook.cluster import kinds
-from webhook.cluster.accounts import lineage_of
 from webhook.cluster.errors import ApiError
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings, resolve_namespace
@@ -23,7 +22,7 @@ from webhook.ledger.usage import AccountUsage
 from webhook.model.account import AccountSpec, PlanSpec
 from webhook.model.base import Key
 from webhook.policy.charge import charge
-from webhook.policy.quota.surge import newcomer_of
+from webhook.policy.quota.surge import successor_of
 from webhook.policy.scheduling.pods import pool_pod
 
 CAP, SEATS, GPUS = 6, 3, 2
@@ -285,7 +284,6 @@ class AccountWorld(World):
             if is_fresh:
                 await process.ledger.recount(tenant.name)
             resized = {"after": old.version, "had": charge(old)} if old else {}
-            lineage = None if old else lineage_of(parsed, namespace)
             demand = accounts.Demand(
                 tenant.name,
                 tenant.spec,
@@ -293,7 +291,7 @@ class AccountWorld(World):
                 parsed.key,
                 parsed.metadata.uid,
                 charge(parsed),
-                newcomer=lineage and newcomer_of(parsed, lineage, charge(parsed)),
+                successor=None if old else successor_of(parsed, namespace, charge(parsed)),
                 **resized,
             )
             outcome = await process.ledger.reserve(demand, patient=is_fresh)

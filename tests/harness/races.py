@@ -4,9 +4,10 @@ import asyncio
 from contextlib import suppress
 
 from tests.harness import objects
+from tests.harness.ledger_world import CAP
 from webhook.ledger.driver import Busy
+from webhook.model.base import Key
 from webhook.model.journal import JOURNAL_LABEL
-from webhook.model.surge import SURGE_LABEL
 
 
 async def a_pod_cache_is_late(world, a, b, _):
@@ -145,11 +146,36 @@ async def _add_three(world, revision, processes):
         await asyncio.sleep(2)
 
 
-async def the_surge_record_is_late(world, *processes):
-    await _add_three(world, "v1", processes)
-    for each in processes:
-        each.network.stalls = {SURGE_LABEL: 60}
-    await _add_three(world, "v2", processes)
+async def _require_the_plan_after_the_surge(world):
+    await asyncio.sleep(180)
+    world.require(sum(world.held()) <= CAP, "an account never grows past its plan for longer than its surge")
+
+
+async def a_pair_opens_while_the_controller_closes_another(world, process, *_):
+    for revision in ("v1", "v1", "v2"):
+        await world.add(revision, CAP // 2, process)
+    await asyncio.sleep(2)
+    read = world.replacements.read
+
+    async def read_slowly(account):
+        record = await read(account)
+        await asyncio.sleep(5)
+        return record
+
+    world.replacements.read = read_slowly
+    world.storage.delete("pods", next(iter(world.storage.all("pods"))))
+    await asyncio.sleep(2)
+    await world.add("v2", CAP // 2, process)
+    await _require_the_plan_after_the_surge(world)
+
+
+async def a_replacement_is_renewed_before_each_deadline(world, process, *_):
+    await world.add("v1", CAP, process)
+    for _ in range(10):
+        await world.add("v2", CAP, process, name="renewed")
+        await asyncio.sleep(50)
+        world.storage.delete("pods", Key("home", "renewed"))
+        await asyncio.sleep(1)
 
 
 async def one_old_pod_ends_while_two_are_being_replaced(world, *processes):
@@ -157,3 +183,4 @@ async def one_old_pod_ends_while_two_are_being_replaced(world, *processes):
     await _add_three(world, "v2", processes)
     world.storage.delete("pods", next(iter(world.storage.all("pods"))))
     await _add_three(world, "v2", processes)
+    await _require_the_plan_after_the_surge(world)

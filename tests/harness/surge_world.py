@@ -14,6 +14,9 @@ SURGE_PODS, SURGE_SECONDS = 2, 60
 
 
 class SurgeWorld(AccountWorld):
+    spent = checked_at = share = 0
+    """The account's use of its budget, from the stored pods alone."""
+
     def set_up(self):
         super().set_up()
         surge = {"pods": SURGE_PODS, "seconds": SURGE_SECONDS}
@@ -25,13 +28,13 @@ class SurgeWorld(AccountWorld):
         client = Network(self.storage, self.dice, self.weather)
         policies = PolicyCache(client)
         usage = AccountUsage(client, policies)
-        replacements = Replacements(client, policies, usage)
+        self.replacements = replacements = Replacements(client, policies, usage)
         caches = [policies.namespaces, policies.accounts, policies.plans, *usage.caches, replacements.records]
         for cache in caches:
             self.spawn(cache.run())
         for cache in caches:
             await cache.synced.wait()
-        await SurgeDeadlines(client, policies, usage, replacements).run()
+        await SurgeDeadlines(client, policies, usage, replacements, lambda _: None).run()
 
     def actions(self):
         return {self.roll: 60, self.end_pod: 12}
@@ -43,13 +46,26 @@ class SurgeWorld(AccountWorld):
         self.require(
             sum(self.held()[:-SURGE_PODS]) <= CAP, "an account never grows past its plan and its surge"
         )
+        elapsed, self.checked_at = time.monotonic() - self.checked_at, time.monotonic()
+        self.spent = max(0, self.spent + elapsed * (self.share - SURGE_SECONDS / 3600))
+        self.share = min(1, max(0, sum(map(cores, self.storage.all("pods").values())) / CAP - 1))
+        # Nobody can keep a deadline in bad weather.
+        self.require(
+            self.weather.is_bad or self.spent < 2 * SURGE_SECONDS + 5,
+            "an account never grows past its surge budget",
+        )
+        if self.weather.is_bad:
+            self.spent = 0
 
     async def roll(self):
         revision = f"v{self.dice.randrange(4)}" if self.dice.random() < 0.85 else None
         await self.add(revision, self.dice.choice(self.sizes))
 
-    async def add(self, revision, size, process=None, name=None):
+    async def add(self, revision, size, process=None, name=None, is_ready=None):
         pod = self.new_pod("home", name or f"pod-{next(self.numbers)}", size)
+        if is_ready is None:
+            is_ready = self.dice.random() < 0.5
+        pod["status"] = {"conditions": [{"type": "Ready", "status": str(is_ready)}]}
         if revision:
             owner = {"kind": "ReplicaSet", "name": f"web-{revision}", "uid": revision, "controller": True}
             pod["metadata"] |= {"labels": {"pod-template-hash": revision}, "ownerReferences": [owner]}

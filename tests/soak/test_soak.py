@@ -42,8 +42,8 @@ def not_due(promise, until):
 PROMISES = [
     within_plan,
     gets_its_pod,
-    not_due(keeps_ready_pods, "until surge deletes the pod that is not Ready"),
-    not_due(surge_budget, "until surge has a budget"),
+    keeps_ready_pods,
+    surge_budget,
     not_due(nodes_and_idle_units, "until the schedulers share nodes safely, and idle units have a time"),
     not_due(bills, "until metering survives an update, and bills the volume that was provided"),
     not_due(check_comes_true, "until check knows RuntimeClasses"),

@@ -81,12 +81,24 @@ def test_a_plans_surge_lets_an_update_start_its_last_pod(old_cpu, cpu, replicas,
     assert result.rollout_stalls == stalls
 
 
-def test_a_pod_that_is_slow_to_stop_is_told_that_it_gets_no_surge():
-    slow = {"terminationGracePeriodSeconds": 601}
+@pytest.mark.parametrize(
+    ("strategy", "cpu", "stalls"),
+    [
+        ({"blueGreen": {"activeService": "web"}}, "250m", True),
+        ({"blueGreen": {"activeService": "web"}}, "125m", False),
+        ({"canary": {"trafficRouting": {"nginx": {}}}}, "126m", True),
+    ],
+)
+def test_a_rollout_that_moves_traffic_first_needs_room_for_both_revisions(strategy, cpu, stalls):
+    result = outlook("Rollout", cpu, given=policy("free"), replicas=2, strategy=strategy)
 
-    [warning] = outlook("Deployment", "500m", given=policy("free"), pod_spec=slow).stall_warnings()
+    assert ["it gets no surge" in warning for warning in result.warnings()] == [True] * stalls
 
-    assert "nor surge for a terminationGracePeriodSeconds" in warning
+
+def test_an_account_that_is_over_its_plan_is_told_that_its_update_gets_no_surge():
+    own = amounts(cpu="600m", pods="1")
+
+    assert outlook("Deployment", "500m", own, own, given=policy("free")).rollout_stalls
 
 
 def test_recreate_frees_the_old_pods_room_even_if_the_new_are_refused():

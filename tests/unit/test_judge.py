@@ -15,6 +15,7 @@ from webhook.policy.pod_policy import Reason, Violation
 from webhook.policy.quota.caps import estimate_unsized, remaining, summary
 from webhook.policy.quota.judge import Verdict, judge_pod, judge_resize
 from webhook.policy.quota.refusal import circumstances, refusal_message
+from webhook.policy.quota.surge import NoSurge
 
 
 def running_at(cpu):
@@ -145,7 +146,7 @@ def test_a_refusal_names_its_causes_and_its_remedy():
         given.allowance, amounts(cpu="350m", memory="1Gi"), amounts(cpu="900m", memory="1Gi")
     )
 
-    assert refusal_message(verdict, given, circumstances(["ns/old"], "No surge", 2)).split(". ") == [
+    assert refusal_message(verdict, given, circumstances(["ns/old"], NoSurge("No surge"), 2)).split(". ") == [
         "Insufficient CPU quota",
         "Available: 150m, Requested: 550m",
         "Refused for account 'acme' on plan 'free': exceeded quota",

@@ -177,6 +177,10 @@ def closing_a_pair_whose_replacement_is_on_its_way(patch):
     )
 
 
+def giving_back_all_of_the_budget(patch):
+    patch(surge, "keeping", lambda record, pairs, _: record.but(pairs=pairs, full_at=0))
+
+
 def replacing_a_pod_twice(patch):
     still_open = surge.still_open
     patch(surge, "still_open", lambda pairs, *sight: sum((still_open([each], *sight) for each in pairs), ()))
@@ -193,7 +197,12 @@ def replacing_a_pod_twice(patch):
         (AccountWorld, races.a_cap_is_lowered_unseen, not_announcing_changes_to_accounts),
         (AccountWorld, races.a_dead_replicas_write_is_slow, announcing_intents_that_are_in_force),
         (AccountWorld, races.only_one_replica_sees_a_dead_ones_pod, expiring_without_a_read),
-        (SurgeWorld, races.the_surge_record_is_late, writing_the_surge_record_blindly),
+        (SurgeWorld, races.a_replacement_is_renewed_before_each_deadline, giving_back_all_of_the_budget),
+        (
+            SurgeWorld,
+            races.a_pair_opens_while_the_controller_closes_another,
+            writing_the_surge_record_blindly,
+        ),
         (SurgeWorld, races.one_old_pod_ends_while_two_are_being_replaced, replacing_a_pod_twice),
         (PoolWorld, races.a_pod_cache_is_late, expiring_without_a_read),
         (PoolWorld, races.an_intent_comes_and_goes_during_a_break, not_reading_pods_after_a_break),

@@ -1,4 +1,4 @@
-"""Which pod may replace which, and when a pair closes."""
+"""Which pod may replace which, what that costs, and what happens when time is up."""
 
 import math
 
@@ -8,34 +8,34 @@ from tests.harness import objects
 from webhook.model.account import PlanSpec
 from webhook.model.charged import Charged
 from webhook.model.pod import Pod
-from webhook.model.surge import Lineage, Pair, SurgeRecord
+from webhook.model.surge import BackOff, Lineage, Pair, SurgeRecord
+from webhook.policy.freed_room import KEPT_SECONDS, FreedRoom
 from webhook.policy.quota import surge
-from webhook.policy.quota.surge import Newcomer, NoSurge
+from webhook.policy.quota.surge import NoSurge, Successor
 
-V2 = Lineage(namespace="ns", workload="Deployment/web", revision="v2")
-PLAN = PlanSpec.model_validate({"total": {"cpu": "10m"}, "surge": {"pods": 2, "seconds": 60}})
+V2 = Lineage(namespace="ns", workload="Deployment/web", revision="v2/")
+PLAN = PlanSpec.model_validate({"total": {"cpu": "10m"}, "surge": {"pods": 2, "seconds": 600}})
 
 
-def held(uid, cpu=5, revision="v1", grace_ends=math.inf):
-    return Charged(uid, 7, {"cpu": cpu} if cpu else {}, math.inf, V2.workload, revision, grace_ends, ())
+def held(uid, cpu=5, revision="v1/", until=math.inf, **more):
+    return Charged(uid, 7, {"cpu": cpu} if cpu else {}, until, V2.workload, revision, (), **more)
 
 
 def counted(*pods):
-    return {each.uid: each for each in pods}
+    return {pod.uid: pod for pod in pods}
 
 
 def pair(uid, *old):
-    return Pair(lineage=V2, name=uid, uid=uid, old_uids=old, pods_version=7, admitted_at=0, deadline=60)
+    return Pair(lineage=V2, name=uid, uid=uid, old_uids=old, pods_version=7, admitted_at=0, deadline=600)
 
 
-def newcomer(cpu=5, rolls=True):
-    return Newcomer(V2, rolls, "new", "new", {"cpu": cpu})
+def pair_up(old, cpu=5, used=10, record=SurgeRecord(), now=0, plan=PLAN, paired=(), **traits):  # noqa: B008
+    new = Successor(V2, "new", "new", {"cpu": cpu}, **traits)
+    return surge.pair_up(new, old, record, counted(*paired), plan, {"cpu": used}, now)
 
 
-def pair_up(old, cpu=5, used=10, may_stay_over=True, **record):
-    return surge.pair_up(
-        newcomer(cpu), old, SurgeRecord(**record), PLAN, {"cpu": used}, may_stay_over=may_stay_over, now=0
-    )
+def old_uids(record):
+    return record.pairs[-1].old_uids
 
 
 def still_open(pairs, pods, late=False, coming=False):
@@ -45,41 +45,47 @@ def still_open(pairs, pods, late=False, coming=False):
 @pytest.mark.parametrize(("kind", "rolls"), [("ReplicaSet", True), ("DaemonSet", True), ("Job", False)])
 def test_only_controllers_that_roll_replace_a_pod_of_another_revision(kind, rolls):
     made = objects.pod("ns")
+    assert surge.successor_of(Pod.model_validate(made), "ns", {}) is None
     made["metadata"]["ownerReferences"] = [{"kind": kind, "name": "web", "uid": "v2", "controller": True}]
-    pods = [held("same", revision="v2"), held("other"), held("lapsed", 0)]
-    pods += [held("slow", grace_ends=61), held("stopping", revision="v2", grace_ends=60)]
+    new = surge.successor_of(Pod.model_validate(made), "ns", {})
+    pods = [held("same", revision="v2/"), held("other"), held("lapsed", 0)]
+    stopping = held("stopping", revision="v2/", until=7200, grace_seconds=3600)
 
-    found = surge.replaceable(surge.newcomer_of(Pod.model_validate(made), V2, {}), pods, 60)
-
-    assert [each.uid for each in found] == ["stopping", "other"][: 1 + rolls]
-
-
-def test_a_replacement_is_paired_with_each_old_pod_that_would_make_room():
-    assert pair_up([held("a"), held("small", 4), held("b")]) == pair("new", "a", "b")
-    assert pair_up([held("a")], cpu=6) is NoSurge.TOO_LARGE
-    assert pair_up([held("a")], cpu=6, used=9) == pair("new", "a")
+    assert (new.rolls, new.lineage.revision) == (rolls, "v2/")
+    assert old_uids(pair_up([*pods, stopping], rolls=new.rolls)) == ("stopping", "other")[: 1 + rolls]
 
 
-def test_an_account_that_is_over_may_replace_a_pod_with_one_no_larger():
-    assert pair_up([held("a")], used=50) == pair("new", "a")
-    assert pair_up([held("a")], used=50, cpu=6) is NoSurge.TOO_LARGE
-    assert pair_up([held("a")], used=50, may_stay_over=False) is NoSurge.TOO_LARGE
+def test_a_pod_with_nothing_to_replace_or_no_surge_gets_no_reason():
+    assert pair_up([held("same", revision="v2/"), held("for years", grace_seconds=3601)]) is None
+    assert pair_up([held("a")], plan=PLAN.but(surge=PLAN.surge.but(pods=0))) is None
+
+
+def test_a_replacement_must_fit_whichever_outdated_pod_is_stopped():
+    assert old_uids(pair_up([held("a"), held("b")])) == ("a", "b")
+    assert pair_up([held("a"), held("small", 4)]) is surge.TOO_LARGE
+    assert old_uids(pair_up([held("stopping", until=60), held("small", 4)])) == ("stopping",)
+    assert pair_up([held("a")], cpu=6) is surge.TOO_LARGE
+    assert old_uids(pair_up([held("a")], cpu=6, used=9)) == ("a",)
+
+
+def test_an_account_that_is_over_its_plan_gets_no_replacement():
+    assert pair_up([held("a")], cpu=1, used=11) is surge.OVER_PLAN
+    assert pair_up([held("a")], used=15, record=SurgeRecord(pairs=[pair("unseen", "b")])) is surge.IN_USE
+
+
+def test_a_rollout_that_moves_traffic_first_replaces_only_a_terminating_pod():
+    assert pair_up([held("a")], moves_traffic=True) is surge.MOVES_TRAFFIC
+    assert old_uids(pair_up([held("a"), held("b", until=60)], moves_traffic=True)) == ("b",)
 
 
 def test_each_pod_is_replaced_once_and_a_replacement_not_at_all():
-    assert pair_up([held("a")], pairs=[pair("x", "a")]) is NoSurge.IN_USE
-    assert pair_up([held("x")], pairs=[pair("x", "a")]) is NoSurge.IN_USE
-    assert pair_up([held("a"), held("b")], pairs=[pair("x", "a", "b")]) == pair("new", "a", "b")
-    assert pair_up([held("a")], pairs=[pair("x", "y"), pair("z", "w")]) is NoSurge.IN_USE
+    def beside(old, *pairs):
+        return pair_up(old, used=15, record=SurgeRecord(pairs=pairs), paired=map(held, "abx"))
 
-
-def test_the_latest_revisions_that_outstayed_are_barred():
-    record = surge.barring(SurgeRecord(), V2)
-    assert pair_up([held("a")], barred=record.barred) is NoSurge.BARRED
-
-    for number in range(100):
-        record = surge.barring(record, V2.but(revision=str(number)))
-    assert len(record.barred) == surge.MAX_BARRED
+    assert beside([held("a")], pair("x", "a")) is surge.IN_USE
+    assert beside([held("x")], pair("x", "a")) is surge.IN_USE
+    assert old_uids(beside([held("a"), held("b")], pair("x", "a", "b"))) == ("a", "b")
+    assert beside([held("a")], pair("x", "b"), pair("z", "w")) is surge.IN_USE
 
 
 def test_an_old_pod_that_ends_closes_the_oldest_pair_alone():
@@ -95,26 +101,116 @@ def test_a_pair_closes_once_its_replacement_can_no_longer_come():
     assert still_open([pair("x", "a")], [held("a")]) == ()
 
 
-def test_a_replacement_is_over_the_plan_only_if_the_other_pairs_cannot_make_room():
-    record = SurgeRecord(pairs=[pair("x", "a"), pair("y", "b", "c")])
-    pods = counted(held("x"), held("a"), held("y", 3), held("b", 4), held("c", 2))
+def roll(record, now, cpu, seconds, plan=PLAN):
+    """The record after one replacement that took so long."""
+    opened = pair_up([held("a", cpu)], cpu, plan.total["cpu"], record, now, plan)
+    assert opened.pairs[-1].deadline > now + seconds
+    return surge.keeping(opened, (), now + seconds)
 
-    assert surge.is_over_plan(record.pairs[0], record, pods, PLAN, {"cpu": 13})
-    assert not surge.is_over_plan(record.pairs[0], record, pods, PLAN, {"cpu": 12})
+
+def test_a_replacement_spends_its_share_of_the_cap_each_second():
+    assert surge.budget_left(SurgeRecord(), PLAN.surge, 0) == 1200
+    assert surge.budget_left(roll(SurgeRecord(), 0, 10, 60), PLAN.surge, 60) == pytest.approx(1200 - 60 + 10)
+    assert surge.budget_left(roll(SurgeRecord(), 0, 5, 60), PLAN.surge, 60) == pytest.approx(1200 - 30 + 10)
+
+
+def test_a_hundred_small_pods_roll_and_a_full_one_is_deployed_twenty_times_an_hour():
+    large, record = PLAN.but(total={"cpu": 100}), SurgeRecord()
+    for number in range(100):
+        record = roll(record, number * 500, 1, 500, large)
+    record = SurgeRecord()
+    for number in range(20 * 24):
+        record = roll(record, number * 180, 10, 30)
+
+
+def test_renewing_a_replacement_keeps_an_account_under_a_fifth_over_its_plan():
+    record, now, over = SurgeRecord(), 0, 0
+    while now < 24 * 3600:
+        opened = pair_up([held("a", 10)], 10, record=record, now=now)
+        if isinstance(opened, NoSurge):
+            assert "spent its surge budget" in opened.cause
+            now = opened.until + 0.001
+        else:
+            deadline = opened.pairs[-1].deadline
+            record, now, over = surge.keeping(opened, (), deadline), deadline, over + deadline - now
+
+    assert 1 / 6 < over / now < 0.2
+
+
+def expire(record, now, *pods):
+    return surge.at_deadlines(record, counted(*pods), PLAN.surge, now)
+
+
+def test_a_pair_with_a_terminating_pod_is_paid_for_until_that_ends():
+    opened, pods = pair_up([held("a", 10)], 10), [held("a", 10, until=4000), held("new", 10, "v2/")]
+    assert expire(opened, 599, *pods) == expire(opened, 600, pods[0]) == (opened, None)
+
+    extended, overdue = expire(opened, 600, *pods)
+
+    assert (overdue, expire(extended, 601, *pods)) == (None, (extended, None))
+    assert surge.budget_left(extended, PLAN.surge, 3600) == pytest.approx(1200 - 3600 + 600)
+
+
+def test_a_revision_that_runs_out_of_time_backs_off_and_leaves_half_of_the_budget():
+    record, now, waits = SurgeRecord(), 0, []
+    for _ in range(4):
+        before = surge.budget_left(record, PLAN.surge, now)
+        opened = pair_up([held("a", 10)], 10, record=record, now=now)
+        now, pods = opened.pairs[-1].deadline, [held("a", 10), held("new", 10, "v2/")]
+        record, (_, victim) = expire(opened, now, *pods)
+        assert (victim, expire(record, now + 1, *pods)[0]) == ("new", record)
+        record = surge.keeping(record, (), now)
+        assert surge.budget_left(record, PLAN.surge, now) > before / 2
+        refusal = pair_up([held("a", 10)], 10, record=record, now=now)
+        assert "backs off" in refusal.cause
+        waits.append(refusal.until - now)
+        now = refusal.until
+
+    assert waits == pytest.approx([300, 600, 1200, 2400])
+
+
+def test_the_revision_that_backs_off_is_that_of_the_deleted_pod():
+    pods = [held("a", 10), held("new", 10, "v2/", is_ready=True)]
+
+    record, (_, victim) = expire(pair_up(pods[:1], 10), 600, *pods)
+
+    assert (victim, [found.lineage.owner for found in record.back_offs]) == ("a", ["v1"])
+
+
+def test_a_back_off_ends_when_its_workload_changes_and_is_forgotten_in_time():
+    record = SurgeRecord(back_offs=[BackOff(lineage=V2, failures=1, until=300)])
+
+    def reviewed(stamp, now=0):
+        return surge.with_back_offs_reviewed(record, lambda _: stamp, now)
+
+    record = reviewed("1")
+    assert [found.stamp for found in record.back_offs] == ["1"]
+    assert reviewed("1") == reviewed(None) == record
+    assert reviewed("2").is_blank(0)
+    assert reviewed("1", 300 + surge.MAX_BACK_OFF_SECONDS).is_blank(0)
 
 
 def test_the_largest_record_fits_in_a_lease():
-    longest = Lineage(namespace="n" * 63, workload="w" * 253, revision="r" * 127)
+    longest = Lineage(namespace="n" * 63, workload="w" * 320, revision="r" * 128)
     one = pair("n" * 253, *["u" * 36] * surge.MAX_OLD_PODS).but(lineage=longest)
+    back_off = BackOff(lineage=longest, failures=99, until=1e9, stamp="s" * 1300)
 
-    record = SurgeRecord(pairs=[one] * 32, barred=[longest] * surge.MAX_BARRED)
+    record = SurgeRecord(pairs=[one] * 32, back_offs=[back_off] * surge.MAX_BACK_OFFS)
 
     assert len(record.model_dump_json()) < 256 << 10
 
 
-def test_a_running_pod_is_replaced_only_if_it_would_stop_within_the_surge():
-    slow = held("slow")._replace(grace_seconds=61)
+def test_freed_room_is_kept_for_its_workload_until_it_takes_it_or_has_stopped_waiting():
+    freed, own, other = FreedRoom(), ("ns", V2.workload), ("ns", "Deployment/other")
+    for uid in "ab":
+        freed.note("ns", held(uid), held(uid, until=60), 0)
+        freed.note("ns", held(uid), None, 0)
+    freed.note("ns", held("bare")._replace(workload=""), None, 0)
+    assert (freed.kept_from(other), freed.kept_from(own)) == ({"cpu": 10}, {})
 
-    assert pair_up([slow]) is NoSurge.SLOW
-    assert pair_up([slow, held("quick")._replace(grace_seconds=60)]).old_uids == ("quick",)
-    assert pair_up([slow._replace(grace_ends=30)]).old_uids == ("slow",)
+    freed.note("ns", None, held("new", 3), 1)
+    freed.lapse(lambda _: True, KEPT_SECONDS)
+    assert freed.kept_from(other) == {"cpu": 7}
+
+    freed.lapse(lambda _: False, KEPT_SECONDS)
+    assert not freed

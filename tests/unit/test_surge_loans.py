@@ -8,12 +8,18 @@ import pytest
 
 from tests.harness.ledger_world import CAP, key_of
 from tests.harness.surge_world import SURGE_SECONDS, SurgeWorld
+from webhook.model.base import Key, Object
+from webhook.model.surge import read_surge_record
 from webhook.policy.quota import surge
-from webhook.policy.quota.surge import STOPPING_SECONDS
 
 
 def pods(world):
     return list(world.storage.all("pods").values())
+
+
+def record(world):
+    lease = world.storage.all("leases").get(Key("berth-system", "berth-surge-a"))
+    return lease and read_surge_record(Object.model_validate(lease))
 
 
 def start_to_stop(world, pod, grace):
@@ -22,23 +28,83 @@ def start_to_stop(world, pod, grace):
     world.storage.put("pods", pod | {"metadata": metadata})
 
 
-@pytest.mark.parametrize(
-    ("grace", "stops_in", "is_kept"),
-    [(30, 32, True), (SURGE_SECONDS, SURGE_SECONDS + 1, True), (50, 99, False), (3600, 32, False)],
-)
-def test_a_replacement_is_kept_while_its_old_pod_is_about_to_end(grace, stops_in, is_kept):
+@pytest.mark.parametrize("grace", [30, 3600])
+def test_a_replacement_is_kept_for_as_long_as_its_old_pod_takes_to_stop(grace):
     async def race(world, process, *_):
+        world.check = world.storage.after_write = lambda: None  # The budget goes into debt for this.
         await world.add("v1", CAP, process)
         await world.add("v2", CAP, process)
         old, new = pods(world)
         await asyncio.sleep(SURGE_SECONDS - 10)
 
         start_to_stop(world, old, grace)
-        await asyncio.sleep(min(stops_in, STOPPING_SECONDS + 15))
+        await asyncio.sleep(grace + 2)
         world.storage.delete("pods", key_of(old))
-        await asyncio.sleep(STOPPING_SECONDS)
+        await asyncio.sleep(1)
 
-        assert pods(world) == [new] * is_kept
+        assert pods(world) == [new]
+        await world.add("v3", CAP, process)
+        assert len(pods(world)) == (2 if grace < SURGE_SECONDS else 1)
+
+    SurgeWorld(0).run(race)
+
+
+@pytest.mark.parametrize(
+    ("old_is_ready", "new_is_ready", "kept"),
+    [(True, True, "old"), (True, False, "old"), (False, True, "new"), (False, False, "old")],
+)
+def test_which_pod_stays_when_time_is_up(old_is_ready, new_is_ready, kept):
+    async def race(world, process, *_):
+        await world.add("v1", CAP, process, "old", old_is_ready)
+        await world.add("v2", CAP, process, "new", new_is_ready)
+
+        await asyncio.sleep(SURGE_SECONDS + 1)
+
+        assert [pod["metadata"]["name"] for pod in pods(world)] == [kept]
+
+    SurgeWorld(0).run(race)
+
+
+def test_a_replacement_that_has_come_to_fit_is_kept_and_its_pair_closes():
+    async def race(world, process, *_):
+        for revision in ("v1", None, "v2"):
+            await world.add(revision, CAP // 2, process, revision or "other")
+        world.storage.delete("pods", Key("home", "other"))
+
+        await asyncio.sleep(2 * SURGE_SECONDS)
+
+        assert (len(pods(world)), record(world).pairs) == (2, ())
+
+    SurgeWorld(0).run(race)
+
+
+def test_a_replacement_is_not_let_off_before_a_pod_that_was_in_flight_has_landed():
+    async def race(world, process, *_):
+        await world.add("v1", CAP // 2, process)
+        world.delay = 10
+        world.spawn(world.add(None, CAP // 2, process))
+        await asyncio.sleep(1)
+        world.delay = 0
+        await world.add("v2", CAP // 2, process)
+
+        await asyncio.sleep(2 * SURGE_SECONDS)
+
+        assert (world.grants, sum(world.held()) <= CAP) == (3, True)
+
+    SurgeWorld(0).run(race)
+
+
+def test_the_record_goes_once_the_budget_has_refilled():
+    async def race(world, process, *_):
+        await world.add("v1", CAP, process)
+        await world.add("v2", CAP, process)
+        await asyncio.sleep(5)
+        world.storage.delete("pods", key_of(pods(world)[0]))
+
+        await asyncio.sleep(250)
+        assert record(world).full_at > time.time()
+        await asyncio.sleep(150)
+        assert record(world) is None
 
     SurgeWorld(0).run(race)
 
@@ -75,7 +141,7 @@ def test_a_rollout_goes_on_when_the_pods_that_stop_are_more_than_a_pair_can_name
         for _ in range(CAP):
             await world.add("v2", 1, process)
             await asyncio.sleep(1)
-            named = {uid for pair in process.ledger.surge_record("a").pairs for uid in pair.old_uids}
+            named = {uid for pair in record(world).pairs for uid in pair.old_uids}
             world.storage.delete("pods", old.pop(min(old.keys() - named or old)))
             await asyncio.sleep(1)
 

@@ -62,7 +62,7 @@ def test_the_next_pod_belongs_to_its_workloads_deployment_and_revision():
     made["metadata"]["uid"] = "1"
     replicas = Workload.model_validate(made)
 
-    assert (next_pod(replicas).workload, next_pod(replicas).revision) == ("Deployment/web", "1")
+    assert (next_pod(replicas).workload, next_pod(replicas).revision) == ("Deployment/web", "1/")
     assert is_rolling(replicas)
 
 

@@ -7,12 +7,11 @@ from webhook.cluster.client import Client
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings, resolve_pod
 from webhook.cluster.source import Source
-from webhook.ledger.accounts import AccountLedger
+from webhook.ledger.usage import AccountUsage
 from webhook.model.autoscaler import Autoscaler
 from webhook.model.core import Node
 from webhook.model.workload import Workload
 from webhook.policy.quota.forecast import Forecast, Surroundings, autoscaler_warnings, forecast
-from webhook.policy.quota.surge import BARRED
 from webhook.policy.scheduling.dead_ends import Offers
 
 
@@ -23,14 +22,14 @@ class WorkloadAdvice:
         self,
         client: Client,
         policies: PolicyCache,
-        ledger: AccountLedger,
+        usage: AccountUsage,
         nodes: Cache[Node, Node],
         offers: Offers,
         settings: Settings,
     ) -> None:
         self._client = client
         self._policies = policies
-        self._ledger = ledger
+        self._usage = usage
         self._nodes = nodes
         self._offers = offers
         self._settings = settings
@@ -41,13 +40,6 @@ class WorkloadAdvice:
         warnings = []
         if account is None or (await self._forecast(self._policies, workload, namespace)).warnings():
             warnings = (await self._forecast(self._policies.live, workload, namespace)).warnings()
-        barred = self._ledger.surge_record(account).barred if account else ()
-        old = request.old_object
-        is_barred = any(
-            (lineage.namespace, lineage.workload) == (namespace, workload.title) for lineage in barred
-        )
-        if is_barred and old and old.spec.template == workload.spec.template:
-            warnings.append(f"{workload.title}: {BARRED}")
         return allowed(warnings)
 
     async def warn_of_autoscaler(self, request: Request[Autoscaler]) -> Response:
@@ -61,7 +53,7 @@ class WorkloadAdvice:
         return allowed(autoscaler_warnings(autoscaler, result))
 
     async def _forecast(self, source: Source, workload: Workload, namespace: str) -> Forecast:
-        policy, usage = await resolve_pod(source, workload.pod, namespace, self._settings), self._ledger.usage
+        policy, usage = await resolve_pod(source, workload.pod, namespace, self._settings), self._usage
         used = usage.used(policy.tenant.name) if policy.tenant else {}
         claims = [key.name for key in usage.claims.keys_of(namespace)]
         around = Surroundings(self._offers, claims=claims, is_hurried=True)

@@ -14,7 +14,7 @@ from webhook.admission.pods import PodAdmission
 from webhook.admission.resource_sets import ResourceSetAdmission
 from webhook.admission.review import MAX_BODY_BYTES, endpoint
 from webhook.admission.room import Room
-from webhook.cluster.kinds import WORKLOADS
+from webhook.cluster.kinds import ROLLOUTS, WORKLOADS
 from webhook.model.account import Account
 from webhook.model.autoscaler import Autoscaler
 from webhook.model.core import VolumeClaim
@@ -49,7 +49,9 @@ def admission_app(
     )
     handlers["validate/accounts"] = serve(Account, ["Account"], accounts.validate, advisory=True)
     handlers["validate/limits"] = serve(LimitConfigMap, ["ConfigMap"], limits.validate, advisory=True)
-    handlers["validate/workloads"] = serve(Workload, list(WORKLOADS), workloads.warn, advisory=True)
+    handlers["validate/workloads"] = serve(
+        Workload, [*WORKLOADS, ROLLOUTS.kind], workloads.warn, advisory=True
+    )
     handlers["validate/autoscalers"] = serve(
         Autoscaler, ["HorizontalPodAutoscaler"], workloads.warn_of_autoscaler, advisory=True
     )

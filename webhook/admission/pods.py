@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from webhook.admission.outcomes import ATTEMPTS, CHANGING, Undecided, answer_undecided, attempt, note
 from webhook.admission.refusals import RefusalRecorder
 from webhook.admission.review import Request, Response, allowed, bad_request
-from webhook.cluster.accounts import lineage_of, open_account
+from webhook.cluster.accounts import open_account
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.quotas import NamespaceQuotas
-from webhook.cluster.resolve import Settings, resolve_namespace, resolve_pod
+from webhook.cluster.resolve import Settings, resolve_namespace, resolve_pod, resolve_successor
 from webhook.cluster.source import Source
 from webhook.ledger.accounts import AccountLedger, Demand, Refused, Stale
 from webhook.model.base import Key
@@ -27,7 +27,7 @@ from webhook.policy.pod_policy import PodPolicy, Reason
 from webhook.policy.quota import caps
 from webhook.policy.quota.judge import Verdict, judge_pod, judge_resize
 from webhook.policy.quota.refusal import circumstances, refusal_message
-from webhook.policy.quota.surge import has_surge, newcomer_of
+from webhook.policy.quota.surge import has_surge
 from webhook.policy.scheduling.dead_ends import Offers, unservable
 
 log = logging.getLogger(__name__)
@@ -132,8 +132,11 @@ class PodAdmission:
         tenant, allowance, old = policy.tenant, policy.allowance, request.old_object
         if tenant is None or allowance is None or verdict.charge is None:
             return Decided(policy, verdict)
-        lineage = lineage_of(request.object, request.namespace) if has_surge(allowance) else None
-        may_replace = not (old or policy.observe)
+        successor = None
+        if has_surge(allowance) and not (old or policy.observe):
+            successor = await resolve_successor(
+                self._policies, request.object, request.namespace, verdict.charge
+            )
         wanted = Demand(
             tenant.name,
             tenant.spec,
@@ -143,9 +146,7 @@ class PodAdmission:
             verdict.charge,
             after=old.version if old else 0,
             had=charge(old) if old else {},
-            newcomer=newcomer_of(request.object, lineage, verdict.charge)
-            if lineage and may_replace
-            else None,
+            successor=successor,
         )
         if verdict.violations:
             outcome = self._ledger.estimate(wanted)  # So that the refusal lists everything.
@@ -194,9 +195,7 @@ class PodAdmission:
         causes = []
         if refused and policy.tenant:
             terminating = self._ledger.usage.terminating(policy.tenant.name)
-            causes = circumstances(
-                terminating, refused.no_surge and refused.no_surge.value, refused.in_flight
-            )
+            causes = circumstances(terminating, refused.no_surge, refused.in_flight)
         message = refusal_message(verdict, policy, causes)
         return self._recorder.refuse(request, policy, verdict.violations, message)
 

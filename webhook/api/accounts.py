@@ -25,6 +25,7 @@ from webhook.cluster.errors import retrying
 from webhook.cluster.finalizers import remove_finalizer
 from webhook.cluster.listing import Listing
 from webhook.cluster.resolve import Settings
+from webhook.model.account import Surge
 from webhook.model.errors import AlreadyExists, BadInput, NotFound, Refused
 from webhook.model.labels import check_label_name, check_object_name
 from webhook.model.names import ACCOUNT_FINALIZER, OPENED_ANNOTATION
@@ -134,9 +135,9 @@ class Accounts:
         overlay = Overlay(self._client)
         account = await require_account(self._client, kinds.ACCOUNTS, name or await own_account(self._client))
         plan = await overlay.get(kinds.PLANS, account.spec.plan)
-        surge_use = await read_surge_use(overlay, account.name)
         quota = describe_quota(account, plan, await count_account(overlay, account.name))
-        return replace(quota, surge_use=surge_use)
+        surge = Surge(pods=quota.surge_pods, seconds=quota.surge_seconds)
+        return replace(quota, surge_use=await read_surge_use(overlay, account.name, surge))
 
     async def list(self) -> tuple[AccountQuota, ...]:
         """With the usage that their status shows, which follows the pods within a few seconds."""

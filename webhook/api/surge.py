@@ -1,17 +1,20 @@
-"""An account's replacements: the pods that are over its plan for now, and the barred workloads."""
+"""An account's use of its surge: its replacements, its budget and the revisions that back off."""
 
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from webhook.api.overlay import Overlay
 from webhook.cluster import kinds
 from webhook.cluster.accounts import charged
 from webhook.cluster.errors import unless_forbidden
+from webhook.model.account import Surge
 from webhook.model.charged import Charged
 from webhook.model.formats import format_time
-from webhook.model.surge import SURGE_PREFIX, read_surge_record
-from webhook.policy.quota.surge import still_open
+from webhook.model.surge import SURGE_PREFIX, SurgeRecord, read_surge_record
+from webhook.policy.quota.surge import budget_left, keeping, still_open
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Replacement:
     pod: str
     workload: str
     deadline: datetime
-    """Berth deletes it then, unless an old pod has ended or the account has room."""
+    """Berth then deletes one pod of the pair, unless one is ending or the account has room."""
 
     def to_json(self) -> dict[str, Any]:
         names = {"namespace": self.namespace, "pod": self.pod, "workload": self.workload}
@@ -28,34 +31,60 @@ class Replacement:
 
 
 @dataclass(frozen=True)
-class SurgeUse:
-    replacements: tuple[Replacement, ...]
-    barred: tuple[str, ...]
-    """As NAMESPACE/KIND/NAME, the workloads of which a revision gets no more surge."""
+class SurgeBackOff:
+    namespace: str
+    workload: str
+    failures: int
+    """How often in a row one of its revisions has run out of time."""
+    next_try: datetime
 
     def to_json(self) -> dict[str, Any]:
-        return {"replacements": [each.to_json() for each in self.replacements], "barred": list(self.barred)}
+        names = {"namespace": self.namespace, "workload": self.workload}
+        return names | {"failures": self.failures, "nextTry": format_time(self.next_try)}
 
 
-async def read_surge_use(overlay: Overlay, account: str) -> SurgeUse | None:
-    """None if the caller may not read the record, or the pods in it."""
+@dataclass(frozen=True)
+class SurgeUse:
+    replacements: tuple[Replacement, ...]
+    back_offs: tuple[SurgeBackOff, ...]
+    budget_seconds: int
+    """What is left of twice the plan's `surge.seconds`. It is negative while the account is in debt."""
+    budget_full_at: datetime | None
+    """None if it is full."""
 
-    async def read() -> SurgeUse:
-        lease = await overlay.stored(kinds.LEASES, SURGE_PREFIX + account, overlay.system_namespace)
-        if lease is None:
-            return SurgeUse((), ())
-        record, counted = read_surge_record(lease), dict[str, Charged]()
-        for namespace in {pair.lineage.namespace for pair in record.pairs}:
-            # Listed after the record was read, so that they are not behind it.
-            pods = await overlay.every(kinds.PODS, namespace)
-            counted |= {pod.uid: pod for pod in map(charged, pods) if pod.amounts}
-        pairs = still_open(record.pairs, counted, is_late=lambda _: False, is_coming=lambda _: False)
-        return SurgeUse(
-            tuple(
-                Replacement(*pair.key, pair.lineage.workload, datetime.fromtimestamp(pair.deadline, UTC))
-                for pair in pairs
-            ),
-            tuple(dict.fromkeys(f"{lineage.namespace}/{lineage.workload}" for lineage in record.barred)),
-        )
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "replacements": [replacement.to_json() for replacement in self.replacements],
+            "backOffs": [back_off.to_json() for back_off in self.back_offs],
+            "budgetSeconds": self.budget_seconds,
+            "budgetFullAt": self.budget_full_at and format_time(self.budget_full_at),
+        }
 
-    return await unless_forbidden(read())
+
+async def _read(overlay: Overlay, account: str, surge: Surge) -> SurgeUse:
+    lease = await overlay.stored(kinds.LEASES, SURGE_PREFIX + account, overlay.system_namespace)
+    record, counted = read_surge_record(lease) if lease else SurgeRecord(), dict[str, Charged]()
+    for namespace in {pair.lineage.namespace for pair in record.pairs}:
+        # Listed after the record was read, so that they are not behind it.
+        pods = await overlay.every(kinds.PODS, namespace)
+        counted |= {pod.uid: pod for pod in map(charged, pods) if pod.amounts}
+    now, moment = time.time(), partial(datetime.fromtimestamp, tz=UTC)
+    full_at = keeping(record, (), now).full_at
+    return SurgeUse(
+        tuple(
+            Replacement(*pair.key, pair.lineage.workload, moment(pair.deadline))
+            for pair in still_open(record.pairs, counted, is_late=lambda _: False, is_coming=lambda _: False)
+        ),
+        tuple(
+            SurgeBackOff(found.lineage.namespace, found.lineage.workload, found.failures, moment(found.until))
+            for found in record.back_offs
+            if now < found.until
+        ),
+        int(budget_left(record, surge, now)),
+        moment(full_at) if now < full_at else None,
+    )
+
+
+async def read_surge_use(overlay: Overlay, account: str, surge: Surge) -> SurgeUse | None:
+    """Reads the account's surge record. None if the caller may not read it, or the pods in it."""
+    return await unless_forbidden(_read(overlay, account, surge))

@@ -6,7 +6,7 @@ from webhook.api.surge import SurgeUse
 from webhook.model.formats import format_age, format_count, listed
 from webhook.model.resource_limit import ResourceLimit
 from webhook.policy.pod_policy import PodPolicy
-from webhook.policy.quota.surge import BARRED
+from webhook.policy.quota.surge import describe_back_off
 
 
 def describe_limit(policy: PodPolicy) -> str:
@@ -26,19 +26,30 @@ def describe_pods(counts: Mapping[str, int]) -> list[str]:
 
 
 def describe_surge(pods: int, seconds: int) -> str:
-    return f"{pods} replacement pod(s) over the plan, for up to {seconds} s each" if pods else "none"
+    if not pods:
+        return "none"
+    budget = f"from a budget of {2 * seconds} s"
+    return f"{pods} replacement pod(s) over the plan, for up to {seconds} s each, {budget}"
 
 
 def describe_surge_use(use: SurgeUse, now: float, only: str | None = None) -> list[str]:
     """`only` is one workload, as NAMESPACE/KIND/NAME."""
-    replacements = [
-        f"{pod.namespace}/{pod.pod} is over the plan to replace a pod of {pod.workload}. Berth deletes it in "
-        f"{format_age(pod.deadline.timestamp() - now)}, unless that pod has ended or the account has room"
+    lines = [
+        f"{pod.namespace}/{pod.pod} is over the plan to replace a pod of {pod.workload}. If both still run "
+        f"in {format_age(pod.deadline.timestamp() - now)}, Berth deletes the one that is not Ready, "
+        "or else this one"
         for pod in use.replacements
         if only in (None, f"{pod.namespace}/{pod.workload}")
     ]
-    barred = [f"{workload}: {BARRED}" for workload in use.barred if only in (None, workload)]
-    return replacements + barred
+    for found in use.back_offs:
+        if only in (None, name := f"{found.namespace}/{found.workload}"):
+            lines.append(
+                f"A revision of {name} {describe_back_off(found.failures, found.next_try.timestamp() - now)}"
+            )
+    if use.budget_full_at:
+        refilled = format_age(use.budget_full_at.timestamp() - now)
+        lines.append(f"The surge budget has {use.budget_seconds} s left, and is full again in {refilled}")
+    return lines
 
 
 def sync_command(limit: ResourceLimit, system_namespace: str) -> str:

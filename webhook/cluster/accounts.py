@@ -14,36 +14,30 @@ from webhook.model.charged import Charged, Sized
 from webhook.model.names import ACCOUNT_LABEL, DEFAULT_PLAN, OPENED_ANNOTATION, SIZES
 from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts
-from webhook.model.surge import Lineage
 from webhook.policy.charge import charge, charged_until
 from webhook.policy.injection.applied import applied_limit, server_of
 from webhook.policy.injection.dependants import plans_in_use
 from webhook.policy.quota.storage import ephemeral_claims
+from webhook.policy.quota.surge import workload_of
 
 # Of one pod. Any more are charged as storage too.
 MAX_EPHEMERAL_CLAIMS = 32
 
 
-def lineage_of(pod: Pod, namespace: str) -> Lineage | None:
-    if pod.controller is None:
-        return None
-    return Lineage(namespace=namespace, workload=pod.workload[:MAX_NAME_LENGTH], revision=pod.revision)
-
-
 def charged(pod: Pod) -> Charged:
-    until, deadline = charged_until(pod), pod.metadata.deletion_timestamp
+    until = charged_until(pod)
     amounts = charge(pod) if until > time.time() else {}
     return Charged(
         uid=pod.metadata.uid,
         version=pod.version,
         amounts=_shared(tuple(amounts.items())),
         until=until if amounts else math.inf,
-        workload=sys.intern(pod.workload[:MAX_NAME_LENGTH]) if pod.controller else "",
+        workload=sys.intern(workload_of(pod)),
         revision=sys.intern(pod.revision),
-        grace_ends=deadline.timestamp() if deadline and until < math.inf else math.inf,
         claims=ephemeral_claims(pod)[:MAX_EPHEMERAL_CLAIMS],
-        grace_seconds=pod.spec.termination_grace_period_seconds,
+        grace_seconds=pod.metadata.deletion_grace_period_seconds or pod.spec.termination_grace_period_seconds,
         sized=_sized(pod),
+        is_ready=pod.is_ready,
     )
 
 

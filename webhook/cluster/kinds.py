@@ -88,6 +88,7 @@ WORKLOADS = {
     )
     for kind in names
 }
+ROLLOUTS = Kind("argoproj.io/v1alpha1", "Rollout", "rollouts", Workload)
 SCALABLE = {name: WORKLOADS[name] for name in ("Deployment", "StatefulSet", "ReplicaSet")}
 
 PLANS = Kind(API_VERSION, "Plan", "plans", Plan)

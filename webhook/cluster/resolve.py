@@ -14,12 +14,14 @@ from webhook.model.names import (
     SHARED_NAMESPACES,
 )
 from webhook.model.pod import Pod
+from webhook.model.quantity import Amounts
 from webhook.model.resource_limit import Form, InvalidLimit, ResourceLimit
 from webhook.policy.injection import reference as references
 from webhook.policy.injection.sharing import shares_limits
 from webhook.policy.injection.volumes import claims_to_check
 from webhook.policy.pod_policy import PodPolicy, Reason, Reference, Tenant, Violation
 from webhook.policy.quota.priority import class_to_check
+from webhook.policy.quota.surge import Successor, successor_of
 
 
 @dataclass(frozen=True)
@@ -161,3 +163,12 @@ async def resolve_within(
         found = await unless_forbidden(source.get(kinds.PRIORITY_CLASSES, name))
         policy = replace(policy, priority_class=found)
     return await _with_limit(source, pod, namespace, policy, settings)
+
+
+async def resolve_successor(source: Source, pod: Pod, namespace: str, amounts: Amounts) -> Successor | None:
+    """The new pod as surge sees it. None if it has no controller, and so replaces nothing."""
+    kind, _, name = pod.workload.partition("/")
+    rollout = await source.get(kinds.ROLLOUTS, name, namespace) if kind == kinds.ROLLOUTS.kind else None
+    return successor_of(
+        pod, namespace, amounts, rollout is not None and rollout.spec.strategy.moves_traffic_first
+    )

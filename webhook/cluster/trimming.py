@@ -16,7 +16,7 @@ from webhook.model.names import (
     RESTORED_LABEL,
 )
 from webhook.model.resource_limit import BERTHS_ANNOTATION, Form, LimitConfigMap, Template
-from webhook.model.workload import Workload
+from webhook.model.workload import ROLLOUT_NOTES, Workload
 
 T = TypeVar("T", bound=Object)
 
@@ -77,7 +77,9 @@ def trimmed_workload(workload: Workload) -> Workload:
     )
     conditions = tuple(condition.but(message="") for condition in workload.status.conditions)
     return workload.but(
-        metadata=trimmed(workload).metadata.but(creation_timestamp=workload.metadata.creation_timestamp),
+        metadata=trimmed(workload, annotations=ROLLOUT_NOTES).metadata.but(
+            creation_timestamp=workload.metadata.creation_timestamp, generation=workload.metadata.generation
+        ),
         spec=workload.spec.but(template=template.but(metadata=of_pods)),
         status=workload.status.but(conditions=conditions),
     )

@@ -1,139 +1,115 @@
-"""Keeping replacements to their deadlines, and clearing the surge records of what is over."""
+"""Keeping replacements to their deadlines, and the surge records up to date."""
 
-import asyncio
 import logging
-import math
 import time
+from collections.abc import Callable
 from typing import NoReturn
 
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
-from webhook.cluster.errors import ApiError
-from webhook.cluster.events import event_manifest, write_event
+from webhook.cluster.events import event_manifest, pod_reference, write_event
 from webhook.cluster.policy_cache import PolicyCache
 from webhook.cluster.resolve import Settings, resolve_account
+from webhook.cluster.source import Source
 from webhook.ledger.replacements import Replacements, is_young
 from webhook.ledger.usage import AccountUsage
-from webhook.model.core import ObjectReference
-from webhook.model.names import SURGE_EXPIRED_REASON
-from webhook.model.surge import SURGE_PREFIX, Pair, SurgeRecord
+from webhook.model.names import SURGE_EXPIRED_REASON, WORKLOAD_ANNOTATION
+from webhook.model.surge import SURGE_PREFIX, Lineage, Pair, SurgeRecord
 from webhook.policy.quota import surge
 from webhook.runtime.metrics import SURGE_EXPIRED
-from webhook.runtime.recent import Recent
 from webhook.runtime.waiting import a_few_at_a_time
+from webhook.runtime.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
 
+# How often an account with a pair or a back-off is looked at, in the caches.
 TICK_SECONDS = 0.5
-# The longest grace period that a replacement gets when it is deleted.
+# The longest grace period that a pod gets when Berth deletes it.
 GRACE_SECONDS = 30
-RETRY_SECONDS = 5.0
 
 
 class SurgeDeadlines:
     def __init__(
-        self, client: Client, policies: PolicyCache, usage: AccountUsage, replacements: Replacements
+        self,
+        client: Client,
+        policies: PolicyCache,
+        usage: AccountUsage,
+        replacements: Replacements,
+        stamp_of: Callable[[Lineage], str | None],
     ) -> None:
         self._client = client
         self._policies = policies
         self._usage = usage
         self._replacements = replacements
-        self._postponed = Recent(RETRY_SECONDS)
+        self._stamp_of = stamp_of
+        self._queue = WorkQueue("tending a surge record", self._tend, workers=4)
+        replacements.records.listen(lambda key, *_: self._queue.add(key.name.removeprefix(SURGE_PREFIX)))
 
     async def run(self) -> NoReturn:
-        while True:
-            await asyncio.sleep(TICK_SECONDS)
-            accounts = [key.name.removeprefix(SURGE_PREFIX) for key in self._replacements.records.items]
-            await a_few_at_a_time(self._tend, list(filter(self._needs_work, accounts)))
+        for key in self._replacements.records.items:
+            self._queue.add(key.name.removeprefix(SURGE_PREFIX))
+        await self._queue.run()
 
-    def _needs_work(self, account: str) -> bool:
+    async def _tend(self, account: str) -> float | None:
         record = self._replacements.cached(account)
-        tidy = self._tidied(account, record)
-        is_empty = not (tidy.pairs or tidy.barred)
-        return account not in self._postponed and bool(
-            is_empty or tidy != record or self._overdue(account, tidy)
-        )
-
-    def _tidied(self, account: str, record: SurgeRecord) -> SurgeRecord:
-        """A revision stays barred for as long as its workload has a pod."""
-        barred = tuple(
-            each for each in record.barred if any(self._usage.pods_of(each.namespace, each.workload))
-        )
-        return self._replacements.settled(account, record, is_young).but(barred=barred)
-
-    def _overdue(self, account: str, record: SurgeRecord) -> list[Pair]:
-        """The pairs whose replacement is past its time, and is yet to be deleted or barred."""
-        now = time.time()
-        late = [pair for pair in record.pairs if pair.deadline <= now]
-        counted = self._replacements.counted(account, late)
-        return [
-            pair
-            for pair in late
-            if surge.due_at(pair, counted) <= now
-            and (pod := self._usage.pods.items.get(pair.key))
-            and pod.uid == pair.uid
-            and (pod.grace_ends == math.inf or pair.lineage not in record.barred)
-        ]
-
-    async def _tend(self, account: str) -> None:
-        try:
+        if not record.version:
+            return None
+        tidy, overdue = await self._review(self._policies, account, record)
+        if overdue or tidy != record or record.is_blank(time.time()):
             await self._tend_afresh(account)
-        except ApiError as error:
-            log.warning("surge record not tended", extra={"account": account, "error": str(error)})
-            self._postponed.add(account)
+        return (
+            TICK_SECONDS
+            if record.pairs or record.back_offs
+            else max(TICK_SECONDS, record.full_at - time.time())
+        )
+
+    async def _review(
+        self, source: Source, account: str, record: SurgeRecord
+    ) -> tuple[SurgeRecord, tuple[Pair, str] | None]:
+        """What the record should say now, and any pair with the UID of the pod to delete."""
+        policy = await resolve_account(source, account, Settings())
+        record = self._replacements.settled(account, record, self._replacements.may_be_coming)
+        record = surge.with_back_offs_reviewed(record, self._stamp_of, time.time())
+        allowance = None if policy.observe else policy.allowance
+        if allowance is None or surge.is_within(allowance, self._usage.used(account)):
+            # The account has room for all its pods, unless one that is in flight lands yet.
+            is_sure = not any(map(is_young, record.pairs))
+            return surge.keeping(record, (), time.time()) if is_sure else record, None
+        counted = self._replacements.counted(account, record.pairs)
+        return surge.at_deadlines(record, counted, allowance.surge, time.time())
 
     async def _tend_afresh(self, account: str) -> None:
-        """Neither closing a pair nor deleting a pod may rest on a late cache."""
+        """Acts on a fresh read, since neither closing a pair nor deleting a pod may rest on a late cache."""
         record = await self._replacements.read(account)
-        namespaces = {each.namespace for each in (*record.barred, *(pair.lineage for pair in record.pairs))}
-        if self._overdue(account, record):
+        if record.pairs:
+            namespaces = {pair.lineage.namespace for pair in record.pairs}
             namespaces |= self._usage.charged_namespaces(account)
-        await a_few_at_a_time(self._policies.namespaces.refresh, namespaces)
-        await a_few_at_a_time(self._usage.pods.refresh, namespaces)
-        tidy, expired = self._tidied(account, record), []
-        counted = self._replacements.counted(account, tidy.pairs)
-        # One that is not stored yet is missing from the sum, and was admitted on what the others give back.
-        is_all_stored = all(pair.uid in counted for pair in tidy.pairs)
-        for pair in self._overdue(account, tidy):
-            if await self._is_over_plan(account, pair, tidy):
-                tidy = surge.barring(tidy, pair.lineage)
-                expired.append(pair)
-            elif is_all_stored:
-                tidy = tidy.but(pairs=tuple(each for each in tidy.pairs if each != pair))
-            else:
-                self._postponed.add(account)
-        is_stored = tidy == record and (tidy.pairs or tidy.barred)
-        # The bar comes first, since a controller replaces a deleted pod at once.
-        if is_stored or not record.version or await self._replacements.write(account, tidy):
-            await a_few_at_a_time(self._delete, expired)
+            await a_few_at_a_time(self._policies.namespaces.refresh, namespaces)
+            await a_few_at_a_time(self._usage.pods.refresh, namespaces)
+        tidy, overdue = await self._review(self._policies.live, account, record)
+        is_stored = not record.version or (tidy == record and not record.is_blank(time.time()))
+        # The back-off comes first, since a controller replaces a deleted pod at once.
+        if (is_stored or await self._replacements.write(account, tidy)) and overdue:
+            await self._delete(*overdue)
 
-    async def _is_over_plan(self, account: str, pair: Pair, record: SurgeRecord) -> bool:
-        policy = await resolve_account(self._policies.live, account, Settings())
-        counted = self._replacements.counted(account, record.pairs)
-        if policy.allowance is None or policy.observe or pair.uid not in counted:
-            return False
-        return surge.is_over_plan(pair, record, counted, policy.allowance, self._usage.used(account))
-
-    async def _delete(self, pair: Pair) -> None:
-        pod = await self._client.get(kinds.PODS, pair.name, pair.key.namespace)
-        # To shorten a grace period that has begun would end the pod's charge, and not the pod.
-        if pod is None or pod.metadata.deletion_timestamp:
+    async def _delete(self, pair: Pair, uid: str) -> None:
+        pods = self._usage.pods
+        key = next((key for key in pods.keys_of(pair.lineage.namespace) if pods.items[key].uid == uid), None)
+        if key is None:
             return
-        grace = min(GRACE_SECONDS, pod.spec.termination_grace_period_seconds)
-        await self._client.delete(
-            kinds.PODS, pair.key, gracePeriodSeconds=grace, preconditions={"uid": pair.uid}
-        )
+        grace = min(GRACE_SECONDS, pods.items[key].grace_seconds)
+        await self._client.delete(kinds.PODS, key, gracePeriodSeconds=grace, preconditions={"uid": uid})
         SURGE_EXPIRED.inc()
-        log.info("replacement deleted", extra={"pod": str(pair.key)})
-        about = ObjectReference(
-            api_version="v1", kind="Pod", namespace=pair.key.namespace, name=pair.name, uid=pair.uid
+        log.info("surge expired", extra={"pod": str(key)})
+        workload, seconds = pair.lineage.workload, pair.deadline - pair.admitted_at
+        cause = (
+            f"it was admitted over the plan to replace another, which still ran {seconds:.0f} s later"
+            if uid == pair.uid
+            else f"it is not Ready, and {pair.name}, which was admitted over the plan to replace it, is"
         )
-        message = (
-            f"Deleted this pod of {pair.lineage.workload}: it was admitted over the plan to replace "
-            f"another, which still ran {pair.deadline - pair.admitted_at:.0f} s later. "
-            "This revision gets no more surge. Mend the workload and roll it out again, or make room"
+        message = f"Deleted this pod of {workload}: {cause}. Its revision backs off, and then tries again"
+        event = event_manifest(
+            pod_reference(key, uid), SURGE_EXPIRED_REASON, message, topic="surge", identity=uid
         )
-        await write_event(
-            self._client,
-            event_manifest(about, SURGE_EXPIRED_REASON, message, topic="surge", identity=pair.uid),
-        )
+        event["metadata"]["annotations"] = {WORKLOAD_ANNOTATION: workload}
+        await write_event(self._client, event)

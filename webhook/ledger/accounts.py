@@ -22,7 +22,7 @@ from webhook.model.quantity import Amounts, largest, total
 from webhook.model.surge import Pair, SurgeRecord
 from webhook.policy import ledger as rules
 from webhook.policy.quota.caps import shortfalls
-from webhook.policy.quota.surge import Newcomer, NoSurge, unless_repaid
+from webhook.policy.quota.surge import NoSurge, Successor, is_within, keeping
 from webhook.runtime.clock import moment
 from webhook.runtime.metrics import LEDGER_RECOUNTS, REPLACEMENTS
 from webhook.runtime.shared_calls import SharedCalls
@@ -49,7 +49,7 @@ class Demand:
     """For a resize, the version that it changes."""
     had: Amounts = field(default_factory=dict)
     """For a resize, the charge at that version."""
-    newcomer: Newcomer | None = None
+    successor: Successor | None = None
     """For a new pod that may be another's replacement."""
 
 
@@ -101,9 +101,6 @@ class AccountLedger:
         usage.claims.review_with(self._ledger.review)
         policies.accounts.listen(lambda key, *_: self._ledger.review(key))
         policies.namespaces.listen(self._on_namespace)
-
-    def surge_record(self, account: str) -> SurgeRecord:
-        return self._replacements.cached(account)
 
     @property
     def caches(self) -> list[Cache[Any, Any]]:
@@ -157,7 +154,7 @@ class AccountLedger:
         async with self._ledger.proposing(intent) as proposal:
             await self._catch_up(demand.account, proposal.earlier())
             outcome = self._judge(demand, proposal.earlier())
-            if isinstance(outcome, Refused) and demand.newcomer:
+            if isinstance(outcome, Refused) and demand.successor:
                 outcome = await self._record_replacement(demand, proposal)
             proposal.is_granted = isinstance(outcome, Granted)
             return outcome
@@ -166,14 +163,11 @@ class AccountLedger:
         """The pair is written while the intent is in force, so whoever reads the one has heard the other."""
         record = self._replacements.cached(demand.account)
         for _ in range(RECORD_ATTEMPTS):
-            # An account may stay over only by a pod that still counts, and whose room nobody else expects.
-            replacements = {pair.uid for pair in record.pairs}
-            is_alone = all(each.uid in replacements for each in proposal.earlier())
             await self.usage.pods.refresh(demand.key.namespace)
             await self.is_complete.wait()
             await self._catch_up(demand.account, self._ledger.in_force(demand.account))
             outcome = self._judge(demand, proposal.earlier())
-            outcome = self._judge_replacement(demand, outcome, record, may_stay_over=is_alone)
+            outcome = self._judge_replacement(demand, outcome, record)
             if not (isinstance(outcome, Granted) and outcome.record):
                 return outcome
             if await self._replacements.write(demand.account, outcome.record):
@@ -182,10 +176,8 @@ class AccountLedger:
             record = await self._replacements.read(demand.account)
         raise Busy(f"other replacements in Account {demand.account!r} are being admitted")
 
-    def _judge_replacement(
-        self, demand: Demand, outcome: Outcome, record: SurgeRecord, *, may_stay_over: bool = True
-    ) -> Outcome:
-        if not (isinstance(outcome, Refused) and demand.newcomer):
+    def _judge_replacement(self, demand: Demand, outcome: Outcome, record: SurgeRecord) -> Outcome:
+        if not (isinstance(outcome, Refused) and demand.successor):
             return outcome
         heard_to = self._ledger.journals.position
 
@@ -194,20 +186,18 @@ class AccountLedger:
             return heard_to < pair.journals_version or any(each.uid == pair.uid for each in intents)
 
         record = self._replacements.settled(demand.account, record, is_coming)
-        if record.pairs and all(heard_to >= each.journals_version for each in record.pairs):
-            record = unless_repaid(record, demand.allowance, self._held_beside(demand))
-        pair = self._replacements.pair_up(
-            demand.account,
-            demand.allowance,
-            demand.newcomer,
-            outcome.before,
-            record,
-            may_stay_over=may_stay_over,
+        is_all_heard = record.pairs and all(heard_to >= pair.journals_version for pair in record.pairs)
+        # The plan has grown, or the pods that ended were others than the pairs name.
+        if is_all_heard and is_within(demand.allowance, self._held_beside(demand)):
+            record = keeping(record, (), time.time())
+        paired = self._replacements.pair_up(
+            demand.account, demand.allowance, demand.successor, outcome.before, record
         )
-        if not isinstance(pair, Pair):
-            return replace(outcome, no_surge=pair)
-        pairs = (*record.pairs, pair.but(journals_version=heard_to))
-        return Granted(outcome.before, outcome.after, record.but(pairs=pairs))
+        if not isinstance(paired, SurgeRecord):
+            return replace(outcome, no_surge=paired)
+        *earlier, pair = paired.pairs
+        pairs = (*earlier, pair.but(journals_version=heard_to))
+        return Granted(outcome.before, outcome.after, paired.but(pairs=pairs))
 
     def _held_beside(self, demand: Demand) -> Amounts:
         """With later intents too, and those of the demand's own name, which may be stored in its place."""

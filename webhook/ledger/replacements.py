@@ -12,16 +12,16 @@ from webhook.ledger.journals import INTENT_SECONDS
 from webhook.ledger.usage import AccountUsage
 from webhook.model.account import PlanSpec
 from webhook.model.base import Key, Object
-from webhook.model.quantity import Amounts, excess
+from webhook.model.quantity import Amounts
 from webhook.model.surge import SURGE_LABEL, SURGE_PREFIX, Pair, SurgeRecord, read_surge_record
 from webhook.policy.quota import surge
-from webhook.policy.quota.surge import Newcomer, NoSurge
+from webhook.policy.quota.surge import NoSurge, Successor
 
 _RECORDS = kinds.LEASES.read_as(Object)
 
 
 def is_young(pair: Pair) -> bool:
-    """For a process that hears no intents: whether the replacement may yet be stored. Clocks may differ."""
+    """Whether a pod that was in flight when this pair was admitted may yet be stored. Clocks may differ."""
     return time.time() < pair.admitted_at + 2 * INTENT_SECONDS
 
 
@@ -53,7 +53,7 @@ class Replacements:
         """False if someone else has written it since it was read."""
         lease = _RECORDS.manifest(record.metadata(account) | {"namespace": self._namespace})
         try:
-            if record.pairs or record.barred:
+            if not record.is_blank(time.time()):
                 await (self._client.replace if record.version else self._client.create)(_RECORDS, lease)
             else:
                 key, unchanged = Key(self._namespace, SURGE_PREFIX + account), str(record.version)
@@ -75,36 +75,27 @@ class Replacements:
             if (pod := pods.items[key]).amounts
         }
 
+    def may_be_coming(self, pair: Pair) -> bool:
+        """Whether the replacement may yet be stored, for a process that hears no intents."""
+        return is_young(pair) and pair.uid not in self._usage.pods.gone
+
     def settled(self, account: str, record: SurgeRecord, is_coming: Callable[[Pair], bool]) -> SurgeRecord:
+        """The record without the pairs that have lost a pod."""
+
         def is_late(pair: Pair) -> bool:
             return self._usage.pods.position_of(pair.lineage.namespace) < pair.pods_version
 
         counted = self.counted(account, record.pairs)
-        return record.but(pairs=surge.still_open(record.pairs, counted, is_late, is_coming))
+        return surge.keeping(record, surge.still_open(record.pairs, counted, is_late, is_coming), time.time())
 
     def pair_up(
-        self,
-        account: str,
-        allowance: PlanSpec,
-        newcomer: Newcomer,
-        used: Amounts,
-        record: SurgeRecord,
-        *,
-        may_stay_over: bool = True,
-    ) -> Pair | NoSurge | None:
-        """`record` is settled. None if the pod has none to replace."""
-        lineage, now = newcomer.lineage, time.time()
+        self, account: str, allowance: PlanSpec, new: Successor, used: Amounts, record: SurgeRecord
+    ) -> SurgeRecord | NoSurge | None:
+        """`surge.pair_up` for the pods in the cache. `record` is settled."""
+        namespace = new.lineage.namespace
         # Under a name that is taken, `used` would lack a pod that the pairs count on.
-        if not surge.has_surge(allowance) or self._usage.pods.get(newcomer.name, lineage.namespace):
+        if self._usage.pods.get(new.name, namespace):
             return None
-        siblings = (pod for _, pod in self._usage.pods_of(lineage.namespace, lineage.workload))
-        if not (old := surge.replaceable(newcomer, siblings, now + allowance.surge.seconds)):
-            return None
-        used = excess(used, surge.overlap(record.pairs, self.counted(account, record.pairs)))
-        return surge.pair_up(newcomer, old, record, allowance, used, may_stay_over=may_stay_over, now=now)
-
-    def would_admit(self, account: str, allowance: PlanSpec, newcomer: Newcomer) -> bool:
-        """By the caches, for a process that grants nothing."""
-        used = self._usage.used(account)
-        record = surge.unless_repaid(self.settled(account, self.cached(account), is_young), allowance, used)
-        return isinstance(self.pair_up(account, allowance, newcomer, used, record), Pair)
+        siblings = (pod for _, pod in self._usage.pods_of(namespace, new.lineage.workload))
+        paired = self.counted(account, record.pairs)
+        return surge.pair_up(new, siblings, record, paired, allowance, used, time.time())

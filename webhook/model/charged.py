@@ -1,5 +1,6 @@
 """What the servers keep of each pod and volume claim: little, since they keep every one in the cluster."""
 
+import math
 from typing import NamedTuple
 
 from webhook.model.quantity import Amounts
@@ -21,12 +22,16 @@ class Charged(NamedTuple):
     """Finite for a terminating pod that still counts."""
     workload: str
     revision: str
-    grace_ends: float
-    """Finite for a terminating pod."""
     claims: tuple[tuple[str, int], ...]
     """The name and size of each ephemeral claim."""
     grace_seconds: int = 0
+    """The grace period that has begun, or else its own."""
     sized: Sized | None = None
+    is_ready: bool = False
+
+    @property
+    def is_terminating(self) -> bool:
+        return self.until < math.inf
 
 
 class Claimed(NamedTuple):

@@ -41,6 +41,7 @@ ALERTS_ANNOTATION = "berth.mcp/alerts"
 OPENED_ANNOTATION = "berth.mcp/opened"
 SANDBOX_ANNOTATION = "berth.mcp/sandbox"
 TOUCHED_ANNOTATION = "berth.mcp/touched"
+WORKLOAD_ANNOTATION = "berth.mcp/workload"
 RESTORED_LABEL = "velero.io/restore-name"
 
 PLAIN_TYPE_LABEL = "mcp-orchestrator.egoavara.net/type"

@@ -197,6 +197,10 @@ class Pod(Object):
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
+    def is_ready(self) -> bool:
+        return any(found.type == "Ready" and found.status == "True" for found in self.status.conditions)
+
+    @property
     def workload(self) -> str:
         """What a user applied to get this pod, as KIND/NAME."""
         owner = self.controller
@@ -213,7 +217,7 @@ class Pod(Object):
     def revision(self) -> str:
         """It differs between a workload's pods that were made from different templates."""
         owner = self.controller
-        return owner.uid[:64] + self.metadata.labels.get("controller-revision-hash", "") if owner else ""
+        return f"{owner.uid[:64]}/{self.metadata.labels.get('controller-revision-hash', '')}" if owner else ""
 
     def with_spec(self, **changes: object) -> "Pod":
         return self.but(spec=self.spec.but(**changes))

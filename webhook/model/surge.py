@@ -1,4 +1,4 @@
-"""An account's surge record: the Lease that lists its pods that were admitted as replacements."""
+"""An account's surge record: the Lease that holds its replacements, back-offs and budget."""
 
 from contextlib import suppress
 from typing import Any
@@ -19,6 +19,11 @@ class Lineage(Model):
     workload: str
     revision: str
 
+    @property
+    def owner(self) -> str:
+        """The UID of the pod's controller, which a revision begins with."""
+        return self.revision.partition("/")[0]
+
 
 class Pair(Model):
     """A replacement, and the pods of which one must end to make room for it.
@@ -36,18 +41,40 @@ class Pair(Model):
     """Likewise for the journals, and the replacement's intent."""
     admitted_at: float
     deadline: float
+    cost: float = 0
+    """How long the account's budget takes to refill after one second of this pair."""
+    paid_until: float = 0
+    """The budget pays ahead, and gets back what is left when the pair closes."""
 
     @property
     def key(self) -> Key:
         return Key(self.lineage.namespace, self.name)
 
 
+class BackOff(Model):
+    """A controller whose pod was deleted when time ran out, and that gets no surge for a while."""
+
+    lineage: Lineage
+    failures: int
+    until: float
+    stamp: str = ""
+    """The controller's `Workload.stamp`, from when it was first seen waiting."""
+
+    def holds_for(self, lineage: Lineage) -> bool:
+        return (self.lineage.namespace, self.lineage.owner) == (lineage.namespace, lineage.owner)
+
+
 class SurgeRecord(Model):
     pairs: tuple[Pair, ...] = ()
-    barred: tuple[Lineage, ...] = ()
-    """The revisions whose replacement outstayed its deadline."""
+    back_offs: tuple[BackOff, ...] = ()
+    full_at: float = 0
+    """When the budget will have refilled. That one instant says how much of it is left."""
     version: int = Field(default=0, exclude=True)
     """The Lease's, or 0 if there is none."""
+
+    def is_blank(self, now: float) -> bool:
+        """Whether it says no more than its absence would."""
+        return not (self.pairs or self.back_offs) and self.full_at <= now
 
     def metadata(self, account: str) -> dict[str, Any]:
         return {

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
-from webhook.model.base import Model, Object
+from webhook.model.base import Model, Object, at
 from webhook.model.core import VolumeClaim
 from webhook.model.names import POD_LEVEL_RESOURCES
 from webhook.model.pod import ClaimReference, Condition, Container, Pod, Volume
@@ -14,6 +14,12 @@ _MADE_BY = {
     "ReplicaSet": ("Deployment",),
     "Job": ("CronJob",),
 }
+# What a Deployment or an Argo Rollout writes on its ReplicaSets.
+ROLLOUT_NOTES = tuple(
+    f"{domain}/{name}"
+    for domain in ("deployment.kubernetes.io", "rollout.argoproj.io")
+    for name in ("revision", "desired-replicas")
+)
 
 
 def _count_or_percentage(value: int | str) -> int | str:
@@ -34,6 +40,13 @@ class RollingUpdate(Model):
 class UpdateStrategy(Model):
     type: str = "RollingUpdate"
     rolling_update: RollingUpdate = RollingUpdate()
+    blue_green: Model | None = None
+    traffic_routing: Model | None = at("canary", "trafficRouting")
+
+    @property
+    def moves_traffic_first(self) -> bool:
+        """Whether this is an Argo Rollout that sends traffic to new pods while all the old ones still run."""
+        return self.blue_green is not None or self.traffic_routing is not None
 
 
 class Ordinals(Model):
@@ -124,6 +137,12 @@ class Workload(Object):
     @property
     def title(self) -> str:
         return f"{self.kind}/{self.name or self.metadata.generate_name}"
+
+    @property
+    def stamp(self) -> str:
+        """Text that changes with the template or the replicas, also those of the Deployment that owns it."""
+        annotations = self.metadata.annotations
+        return " ".join([str(self.metadata.generation), *(annotations.get(key, "") for key in ROLLOUT_NOTES)])
 
     @property
     def owners(self) -> frozenset[str]:

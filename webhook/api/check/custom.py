@@ -86,7 +86,10 @@ def pod_templates(document: Document) -> list[Found]:
     header = {
         key: document.content[key] for key in ("apiVersion", "kind", "metadata") if key in document.content
     }
+    is_rollout = (_group(document), document.kind[1]) == ("argoproj.io", "Rollout")
+    own = document.content.get("spec")
+    strategy = {"strategy": own.get("strategy", {})} if is_rollout and isinstance(own, dict) else {}
     return [
         Found(path, replace(document, content=header | {"spec": spec}))
-        for path, spec in _templates(document.content, (), {})
+        for path, spec in _templates(document.content, (), strategy)
     ]

@@ -123,13 +123,13 @@ async def _with_autoscalers(
 
 
 async def _surge_notes(overlay: Overlay, results: Sequence[Forecast]) -> list[str]:
-    """Open replacements take room from other workloads, and a barred revision cannot start."""
-    accounts = {
-        result.policy.tenant.name
+    """The state of each account's surge, since the forecast assumes that it is free and its budget full."""
+    surges = {
+        result.policy.tenant.name: allowance.surge
         for result in results
-        if result.policy.tenant and has_surge(result.policy.allowance)
+        if result.policy.tenant and (allowance := result.policy.allowance) and has_surge(allowance)
     }
-    uses = [await read_surge_use(overlay, account) for account in sorted(accounts)]
+    uses = [await read_surge_use(overlay, account, surges[account]) for account in sorted(surges)]
     return [line for use in uses if use for line in describe_surge_use(use, time.time())]
 
 

@@ -39,7 +39,7 @@ def _state(pod: ReportedPod, found: list[Symptom]) -> str:
     state = "Terminating" if pod.metadata.deletion_timestamp else pod.status.phase
     place = f"{state} on {pod.spec.node_name}" if pod.spec.node_name else f"{state}, on no node"
     notes = dict.fromkeys(symptom.reason for symptom in found)
-    if state == "Running" and not pod.condition("Ready"):
+    if state == "Running" and not pod.is_ready:
         notes["not ready"] = None
     return f"{place} ({', '.join(notes)})" if notes else place
 

@@ -8,16 +8,16 @@ from webhook.api.wording import describe_surge_use
 from webhook.cluster import kinds
 from webhook.cluster.errors import unless_forbidden
 from webhook.model.formats import MAX_LISTED, format_since
-from webhook.model.names import SURGE_EXPIRED_REASON
+from webhook.model.names import SURGE_EXPIRED_REASON, WORKLOAD_ANNOTATION
 from webhook.policy.pod_policy import PodPolicy
 from webhook.policy.quota.surge import has_surge
 
 
 async def surge_findings(reader: Reader, policy: PodPolicy, only: str | None = None) -> list[Finding]:
     """Of the whole account, or of `only` one workload, as NAMESPACE/KIND/NAME."""
-    if policy.tenant is None or not has_surge(policy.allowance):
+    if policy.tenant is None or policy.allowance is None or not has_surge(policy.allowance):
         return []
-    use = await read_surge_use(reader.overlay, policy.tenant.name)
+    use = await read_surge_use(reader.overlay, policy.tenant.name, policy.allowance.surge)
     if use is None:
         reader.note("you may not read the account's surge record, so replacements are not shown")
         return []
@@ -27,7 +27,7 @@ async def surge_findings(reader: Reader, policy: PodPolicy, only: str | None = N
 async def expiry_findings(
     reader: Reader, namespace: str, *, pod: str | None = None, workload: str | None = None
 ) -> list[Finding]:
-    """The replacements that Berth deleted lately."""
+    """The pods that Berth lately deleted when their surge ran out of time."""
     listed = reader.listing.all(kinds.EVENTS, namespace, fieldSelector=f"reason={SURGE_EXPIRED_REASON}")
     return [
         Finding(
@@ -37,5 +37,5 @@ async def expiry_findings(
         for event in await unless_forbidden(listed) or ()
         if event.last_timestamp
         and pod in (None, event.involved_object.name)
-        and (workload is None or f" {workload}: " in event.message)
+        and workload in (None, event.metadata.annotations.get(WORKLOAD_ANNOTATION))
     ][-MAX_LISTED:]

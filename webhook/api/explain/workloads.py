@@ -96,7 +96,7 @@ def _failures(policy: PodPolicy, pods: Sequence[ReportedPod]) -> list[Finding]:
 
 def _presence(pods: Sequence[ReportedPod], leaving: Sequence[Pod], wanted: int) -> list[Finding]:
     findings = [Finding("Pods", f"{len(pods)} of {wanted} exist")]
-    if unready := [pod.name for pod in pods if pod.spec.node_name and not pod.condition("Ready")]:
+    if unready := [pod.name for pod in pods if pod.spec.node_name and not pod.is_ready]:
         findings.append(Finding("Not ready", listed(unready)))
     if leaving:
         findings.append(Finding("Terminating", listed([pod.name for pod in leaving])))

@@ -178,7 +178,7 @@ class Syncer:
             if now is None:
                 return True
             wanted = now.status.desired_number_scheduled if workload.replicas is None else now.spec.replicas
-            ready = sum(bool(pod.condition("Ready")) and not pod.is_finished for pod in pods)
+            ready = sum(pod.is_ready and not pod.is_finished for pod in pods)
             return ready >= wanted and all(pod.metadata.uid not in old or pod.is_finished for pod in pods)
 
         if not await self._until(is_rolled_out):

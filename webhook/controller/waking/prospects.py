@@ -1,21 +1,19 @@
 """Whether admission would let a workload's next pod in, by the controller's caches."""
 
+import time
 from dataclasses import replace
 
-from webhook.cluster.accounts import lineage_of
 from webhook.cluster.policy_cache import PolicyCache
-from webhook.cluster.resolve import Settings, resolve_pod
+from webhook.cluster.resolve import Settings, resolve_pod, resolve_successor
 from webhook.ledger.replacements import Replacements
 from webhook.ledger.usage import AccountUsage
-from webhook.model.account import PlanSpec
-from webhook.model.pod import Pod
 from webhook.model.quantity import Amounts, total
+from webhook.model.surge import SurgeRecord
 from webhook.model.workload import Workload
-from webhook.policy.quota.caps import shortfalls
 from webhook.policy.quota.forecast import with_claim_templates
 from webhook.policy.quota.judge import judge_template
 from webhook.policy.quota.replica_claims import claim_names, judge_replica
-from webhook.policy.quota.surge import newcomer_of
+from webhook.policy.quota.surge import NoSurge, is_within, keeping
 from webhook.policy.waking import Prospect, is_rolling, missing_pods, next_pod, next_replica
 
 
@@ -28,8 +26,8 @@ class Prospects:
         self._replacements = replacements
         self._settings = settings
 
-    async def of(self, workload: Workload, set_aside: Amounts) -> Prospect | None:
-        """None if it would be refused. `set_aside` is the room that older workloads are about to take."""
+    async def of(self, workload: Workload, set_aside: Amounts) -> Prospect | NoSurge | None:
+        """The grounds for waking a workload, or why not. `set_aside` is room that is kept for others."""
         namespace, pod = workload.metadata.namespace, next_pod(workload)
         policy = with_claim_templates(
             workload, await resolve_pod(self._policies, pod, namespace, self._settings)
@@ -51,15 +49,18 @@ class Prospects:
         if claims.against_totals(allowance, before, total([before, claims.charge or {}])).violations:
             return None
         needed = total([verdict.charge, claims.charge or {}])
-        lacks_room = shortfalls(allowance, before, total([before, needed]))
-        if lacks_room and not self._is_replacement(workload, pod, tenant.name, allowance, verdict.charge):
+        prospect = Prospect(allowance, used, needed, missing)
+        if not verdict.against_totals(allowance, before, total([before, needed])).violations:
+            return prospect
+        # Room that is only set aside would not make it a replacement: admission would give it that room.
+        if not verdict.against_totals(allowance, used, total([used, verdict.charge])).violations:
             return None
-        return Prospect(allowance, used, needed, missing)
-
-    def _is_replacement(
-        self, workload: Workload, pod: Pod, account: str, allowance: PlanSpec, charge: Amounts
-    ) -> bool:
-        lineage = lineage_of(pod, workload.metadata.namespace)
-        assert lineage, "the workload is its controller"
-        newcomer = replace(newcomer_of(pod, lineage, charge), rolls=is_rolling(workload))
-        return self._replacements.would_admit(account, allowance, newcomer)
+        successor = await resolve_successor(self._policies, pod, namespace, verdict.charge)
+        assert successor, "the workload is its controller"
+        record = self._replacements.cached(tenant.name)
+        record = self._replacements.settled(tenant.name, record, self._replacements.may_be_coming)
+        if is_within(allowance, used):
+            record = keeping(record, (), time.time())
+        successor = replace(successor, rolls=is_rolling(workload))
+        paired = self._replacements.pair_up(tenant.name, allowance, successor, used, record)
+        return prospect if isinstance(paired, SurgeRecord) else paired

@@ -10,6 +10,7 @@ from webhook.cluster.budgeted import BudgetedCache
 from webhook.cluster.client import Client
 from webhook.cluster.trimming import trimmed_workload
 from webhook.model.base import Key
+from webhook.model.surge import Lineage
 from webhook.model.workload import Workload
 from webhook.policy.waking import POD_MAKERS, Wait, missing_pods
 
@@ -53,6 +54,11 @@ class Waiters:
     def oldest_first(self, namespaces: Iterable[str]) -> list[Waiter]:
         found = [waiter for name in namespaces for waiter in self._by_namespace.get(name, {}).values()]
         return sorted(found, key=lambda waiter: waiter.age)
+
+    def stamp_of(self, lineage: Lineage) -> str | None:
+        """The stamp of a pod's controller, if that lacks pods."""
+        waiter = self._by_namespace.get(lineage.namespace, {}).get(lineage.owner)
+        return waiter.workload.stamp if waiter else None
 
     def _on_workload(
         self, cache: BudgetedCache[Workload, Workload], key: Key, old: Workload | None, new: Workload | None

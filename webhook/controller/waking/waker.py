@@ -22,6 +22,9 @@ from webhook.model.names import TOUCHED_ANNOTATION
 from webhook.model.quantity import Amounts, total
 from webhook.model.surge import SURGE_PREFIX
 from webhook.model.workload import Workload
+from webhook.policy.freed_room import FreedRoom
+from webhook.policy.quota.surge import workload_of
+from webhook.policy.waking import Prospect, next_pod
 from webhook.runtime.metrics import WORKLOAD_WAKES
 from webhook.runtime.waiting import signalled
 
@@ -56,6 +59,9 @@ class WorkloadWaker:
         self._prospects = Prospects(policies, usage, replacements, settings)
         self._waiters = Waiters(client, self._mark_namespace)
         self.caches = self._waiters.caches
+        self.stamp_of = self._waiters.stamp_of
+        self._usage = usage
+        self._freed: dict[str, FreedRoom] = {}
         self._is_running = False
         self._due: dict[_Group, float] = {}
         self._rests_until: dict[_Group, float] = {}
@@ -85,9 +91,27 @@ class WorkloadWaker:
         for namespace in self._waiters.namespaces:
             self._mark_namespace(namespace)
 
-    def _on_pod(self, key: Key, _: Charged | None, new: Charged | None) -> None:
-        if new and new.grace_ends < math.inf:  # It frees nothing yet, but can be replaced.
-            self._mark_namespace(key.namespace)
+    def _on_pod(self, key: Key, old: Charged | None, new: Charged | None) -> None:
+        if not (self._is_running and (account := self._policies.account_of(key.namespace))):
+            return
+        freed = self._freed.get(account, FreedRoom())
+        freed.note(key.namespace, old, new, time.monotonic())
+        if freed:
+            self._freed[account] = freed
+        if freed or (new and new.is_terminating):  # Such a pod frees nothing yet, but can be replaced.
+            self._mark_account(account)
+
+    def _is_stopping(self, workload: Key) -> bool:
+        return any(pod.is_terminating for _, pod in self._usage.pods_of(*workload))
+
+    def _freed_room(self, group: _Group) -> FreedRoom:
+        """What the account's workloads have just freed. The account has another turn while there is any."""
+        freed = self._freed.pop(group.name, FreedRoom()) if group.is_account else FreedRoom()
+        freed.lapse(self._is_stopping, time.monotonic())
+        if freed:
+            self._freed[group.name] = freed
+            self._mark(group, time.monotonic() + 1)
+        return freed
 
     def _on_namespaced(self, key: Key, *_: object) -> None:
         if self._policies.is_shared(key.namespace) or key.namespace == self._client.system_namespace:
@@ -112,10 +136,11 @@ class WorkloadWaker:
         del self._due[group]
         self._rests_until.pop(group, None)
         namespaces = self._policies.namespaces_of(group.name) if group.is_account else [group.name]
+        freed = self._freed_room(group)
         if not (waiters := self._waiters.oldest_first(namespaces)):
             return
         spent = time.process_time()
-        chosen, next_at = await self._choose(waiters)
+        chosen, next_at = await self._choose(waiters, freed)
         rest = min(REST_FACTOR * (time.process_time() - spent), MAX_REST_SECONDS)
         self._rests_until[group] = time.monotonic() + rest
         for waiter in chosen:
@@ -124,7 +149,7 @@ class WorkloadWaker:
             await asyncio.sleep(began + 1 / TRIES_PER_SECOND - time.monotonic())
         self._mark(group, min(0 if chosen else next_at, self._due.pop(group, math.inf)))
 
-    async def _choose(self, waiters: list[Waiter]) -> tuple[list[Waiter], float]:
+    async def _choose(self, waiters: list[Waiter], freed: FreedRoom) -> tuple[list[Waiter], float]:
         """Those to try now, and when the next is due."""
         chosen: list[Waiter] = []
         next_at = math.inf
@@ -132,16 +157,18 @@ class WorkloadWaker:
         for waiter in waiters:
             await asyncio.sleep(0)
             wait, now = waiter.wait, time.monotonic()
+            own = Key(waiter.workload.metadata.namespace, workload_of(next_pod(waiter.workload)))
             try:
-                prospect = await self._prospects.of(waiter.workload, set_aside)
+                prospect = await self._prospects.of(waiter.workload, total([set_aside, freed.kept_from(own)]))
             except ApiError as error:
                 log.warning(
                     "workload not judged", extra={"workload": str(waiter.workload.key), "error": str(error)}
                 )
                 next_at = min(next_at, now + ERROR_SECONDS)
                 continue
-            if prospect is None:
+            if not isinstance(prospect, Prospect):
                 wait.does_not_fit()
+                next_at = min(next_at, now + prospect.until - time.time() if prospect else math.inf)
                 continue
             if (due := wait.due(prospect)) <= now:
                 wait.note_try(prospect, now)

@@ -1,16 +1,19 @@
 """What would become of a workload's pods, by the very functions that admission calls."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from webhook.model.account import PlanSpec
 from webhook.model.autoscaler import Autoscaler
+from webhook.model.charged import Charged
 from webhook.model.core import Node
 from webhook.model.formats import listed
 from webhook.model.names import PODS
 from webhook.model.pod import ClaimSpec, Pod
 from webhook.model.quantity import UNIT, Amounts, excess, largest, scaled, total
 from webhook.model.resource_quota import ResourceQuota
+from webhook.model.surge import Lineage, SurgeRecord
 from webhook.model.workload import Workload
 from webhook.policy.injection.inject import Injection
 from webhook.policy.pod_policy import PodPolicy, Reason, Violation
@@ -25,7 +28,7 @@ from webhook.policy.quota.resource_quota import (
     with_pods,
 )
 from webhook.policy.quota.rollout import describe_stall, must_surge
-from webhook.policy.quota.surge import fits_in_place_of, has_surge, stops_in_time
+from webhook.policy.quota.surge import Successor, pair_up
 from webhook.policy.scheduling.dead_ends import Offers, is_quick_to_match
 
 
@@ -85,9 +88,6 @@ class Forecast:
 
     def stall_warnings(self) -> list[str]:
         lack, remedy = "the account has no room for both", "leave room for one more pod"
-        allowance, grace = self.policy.allowance, self.injection.pod.spec.termination_grace_period_seconds
-        if allowance and has_surge(allowance) and not stops_in_time(allowance, grace):
-            lack += ", nor surge for a terminationGracePeriodSeconds above the plan's surge.seconds"
         return [describe_stall(self.workload, lack, remedy)] if self.rollout_stalls else []
 
     def warnings(self) -> list[str]:
@@ -132,27 +132,28 @@ def _old_pods(own: Amounts, replicas: int) -> tuple[int, Amounts]:
     return replicas, {name: value * replicas // count for name, value in own.items()}
 
 
-def _last_is_replacement(
-    allowance: PlanSpec, used: Amounts, old: Amounts, old_count: int, each: Amounts, needed: int
+def _is_replacement(allowance: PlanSpec, used: Amounts, old: Amounts, new: Amounts) -> bool:
+    """Whether admission would let a pod in as the replacement of one of size `old`, on a full budget."""
+    old_pod = Charged(
+        uid="old", version=0, amounts=old, until=math.inf, workload="", revision="old", claims=()
+    )
+    successor = Successor(Lineage(namespace="", workload="", revision="new"), "new", "new", new)
+    return isinstance(pair_up(successor, [old_pod], SurgeRecord(), {}, allowance, used, 0), SurgeRecord)
+
+
+def _update_stalls(
+    workload: Workload, allowance: PlanSpec, others: Amounts, own: Amounts, each: Amounts, replicas: int
 ) -> bool:
-    """Whether all but one of the `needed` new pods fit, and that one fits in place of an old pod."""
-    one_old = {name: value // old_count for name, value in old.items()} if old_count else each
-    before = total([used, scaled(each, needed - 1)])
-    others_fit = room_for(allowance, used, each, needed - 1) == needed - 1
-    return others_fit and fits_in_place_of(allowance, before, one_old, each)
-
-
-def _rollout(
-    allowance: PlanSpec | None, others: Amounts, own: Amounts, each: Amounts, replicas: int, grace: int
-) -> tuple[bool, bool]:
-    """Whether this update stalls for lack of room, and whether the next one would."""
-    # No old pod stops until there is one pod too many, and the old ones count at their own size.
+    """Whether an update from the pods that are charged `own` would stall for lack of room."""
     old_count, old = _old_pods(own, replicas)
-    needed, used = replicas + 1 - old_count, total([others, old])
-    is_stuck = room_for(allowance, used, each, needed) < needed
-    if allowance and has_surge(allowance) and stops_in_time(allowance, grace):
-        return is_stuck and not _last_is_replacement(allowance, used, old, old_count, each, needed), False
-    return is_stuck, room_for(allowance, others, each, replicas + 1) == replicas
+    used, moves_traffic = total([others, old]), workload.spec.strategy.moves_traffic_first
+    # No old pod stops until there is one pod too many, or until all the new ones have the traffic.
+    needed = replicas if moves_traffic else replicas + 1 - old_count
+    fitting = room_for(allowance, used, each, needed)
+    if moves_traffic or fitting != needed - 1:
+        return fitting < needed
+    one_old = {name: value // old_count for name, value in old.items()} if old_count else each
+    return not _is_replacement(allowance, total([used, scaled(each, fitting)]), one_old, each)
 
 
 def _as_stored(workload: Workload, policy: PodPolicy, injection: Injection) -> Pod:
@@ -197,8 +198,10 @@ def _if_running(
     if admitted or not verdict.violations:
         running, dead_ends = place_replicas(workload, pod, admitted, nodes or (), around.offers)
     if admitted == replicas and must_surge(workload, replicas):
-        grace = pod.spec.termination_grace_period_seconds
-        is_stuck, stalls_later = _rollout(allowance, others, own, each, replicas, grace)
+        if allowance:
+            is_stuck, stalls_later = (
+                _update_stalls(workload, allowance, others, start, each, replicas) for start in (own, held)
+            )
         if quota_room(pod, quotas, replicas + 1) == replicas:
             dead_ends += (
                 describe_stall(workload, "the namespace's ResourceQuota has no room for both", "raise it"),

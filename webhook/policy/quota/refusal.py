@@ -9,6 +9,7 @@ from webhook.policy.injection.authorship import foreign_containers
 from webhook.policy.injection.defaults_record import read_record
 from webhook.policy.pod_policy import PodPolicy, Reason, Violation
 from webhook.policy.quota.judge import Verdict
+from webhook.policy.quota.surge import NoSurge
 
 MAX_VIOLATIONS = 100
 
@@ -60,13 +61,13 @@ def _defaults_among(pod: Pod, sizes: Collection[str | None]) -> list[str]:
     ]
 
 
-def circumstances(terminating: Sequence[str], no_surge: str | None, in_flight: int) -> list[str]:
+def circumstances(terminating: Sequence[str], no_surge: NoSurge | None, in_flight: int) -> list[str]:
     """Why an account lacks room just now. `in_flight` counts its intents, if only they are in the way."""
     found = []
     if terminating:
         found.append(f"Terminating pods hold their room until they are gone: {listed(terminating)}")
     if no_surge:
-        found.append(no_surge)
+        found.append(no_surge.cause)
     if in_flight:
         found.append(
             f"Room is held for requests that are in flight or failed elsewhere ({in_flight}), "

@@ -7,6 +7,8 @@ SURGE_FREE_UPDATE = "Set its rollingUpdate to maxSurge: 0 and maxUnavailable: 1"
 
 def must_surge(workload: Workload, replicas: int) -> bool:
     """Whether an update may stop no old pod until a new one is ready."""
+    if workload.spec.strategy.moves_traffic_first:
+        return replicas > 0
     is_daemon = workload.kind == "DaemonSet"
     strategy = workload.spec.update_strategy if is_daemon else workload.spec.strategy
     if workload.kind not in ("Deployment", "DaemonSet") or strategy.type != "RollingUpdate" or not replicas:
@@ -24,6 +26,11 @@ def must_surge(workload: Workload, replicas: int) -> bool:
 
 
 def describe_stall(workload: Workload, lack: str, remedy: str) -> str:
+    if workload.spec.strategy.moves_traffic_first:
+        return (
+            f"An update of {workload.title} would stall: it moves traffic to its new pods before it stops "
+            f"the old ones, so it gets no surge, and {lack}. Make room for both, or use a plain canary."
+        )
     return (
         f"A rolling update of {workload.title} would stall: it starts a new pod before it stops an old one, "
         f"and {lack}. {SURGE_FREE_UPDATE}, or {remedy}."

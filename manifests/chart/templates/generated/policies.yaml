@@ -407,6 +407,12 @@ spec:
       request.name.startsWith('berth-surge-') && !request.userInfo.username.endsWith(':berth-scheduler')
     reason: Forbidden
     message: a server of Berth may write only its own Lease, the journals and the surge records
+  - expression: |-
+      oldObject == null || !oldObject.metadata.name.startsWith('berth-surge-') ||
+      request.userInfo.username.startsWith('system:serviceaccount:{{ .Release.Namespace }}:berth-') ||
+      has(namespaceObject.metadata.deletionTimestamp)
+    reason: Forbidden
+    message: only Berth may change or delete an account's surge record; to give the account more, raise its surge or its totals
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -69,6 +69,12 @@ rules:
   - list
   - watch
 - apiGroups:
+  - argoproj.io
+  resources:
+  - rollouts
+  verbs:
+  - get
+- apiGroups:
   - apps
   resources:
   - deployments
@@ -470,6 +476,12 @@ rules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - argoproj.io
+  resources:
+  - rollouts
+  verbs:
+  - get
 - apiGroups:
   - metrics.k8s.io
   resources:

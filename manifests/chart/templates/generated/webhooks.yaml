@@ -453,7 +453,8 @@ webhooks:
     expression: |-
       !request.userInfo.username.startsWith('system:serviceaccount:kube-system:') &&
       request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:berth-controller' &&
-      !object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in ['Deployment', 'CronJob'])
+      !object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in ['Deployment', 'Rollout', 'CronJob']) &&
+      !dyn(object.spec).?workloadRef.hasValue()
   rules:
   - apiGroups:
     - apps
@@ -478,6 +479,16 @@ webhooks:
     resources:
     - jobs
     - cronjobs
+    scope: Namespaced
+  - apiGroups:
+    - argoproj.io
+    apiVersions:
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - rollouts
     scope: Namespaced
 - name: autoscalers.berth.mcp
   admissionReviewVersions:
