@@ -6,7 +6,6 @@ RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-compile --no-
 RUN find /opt/berth -regex '.*/kubernetes/\(aio/\)?client/\(api\|models\)/[^_][^/]*' -delete
 COPY pyproject.toml README.md /src/
 COPY manifests /src/manifests
-COPY berth /src/berth
 COPY webhook /src/webhook
 RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-compile --no-deps /src
 # A read-only root cannot keep bytecode, so without this each start would compile all that it imports.

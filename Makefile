@@ -9,6 +9,8 @@ MINUTES ?= 5
 # Each worker has a control plane of its own, and takes whole files. WORKERS=0 runs in one process.
 WORKERS ?= 2
 PARALLEL := --numprocesses=$(WORKERS) --dist=loadfile
+# The pure decisions, which the unit tests alone must cover. pyproject.toml has the same list as an import contract.
+PURE := webhook/berth/policy/*,*/billing/accrual.py,*/billing/history.py,*/billing/holdings.py,*/billing/pricing.py,*/billing/recorder.py,*/usage/prediction.py,*/usage/rules.py,*/rightsizing/plans.py,*/rightsizing/sizes.py,*/rightsizing/trends.py
 OLDEST := 1.31
 # What can differ between Kubernetes versions: CEL, defaulting, the charging formula, the controllers and the scheduler.
 VERSIONED := $(addprefix tests/cluster/test_,accounting.py extender.py grace.py guards.py injection.py plans.py preemption.py queue.py scheduling.py status.py)
@@ -68,7 +70,7 @@ coverage: setup ## Run the tests and hold branch coverage at 100% for policy/ an
 	$(BIN)/coverage erase
 	$(BIN)/coverage run -m pytest tests/unit
 	$(BIN)/coverage combine --quiet
-	$(BIN)/coverage report --include='webhook/policy/*' --fail-under=100
+	$(BIN)/coverage report --include='$(PURE)' --fail-under=100
 	$(BIN)/coverage run -m pytest -m '$(QUICK)' $(PARALLEL) --ignore=tests/unit $(ARGS)
 	$(BIN)/coverage combine --quiet --append
 	$(BIN)/coverage report --fail-under=85

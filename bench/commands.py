@@ -13,16 +13,16 @@ from bench.command_list import POD, WAITER, Command, commands
 from bench.load import create_all
 from bench.results import Row, Samples, Size, table
 from berth import Berth
+from berth.cluster import kinds
+from berth.cluster.events import event_manifest, pod_reference
+from berth.model.base import Key
+from berth.model.names import REFUSAL_TOPIC, REFUSED, SCHEDULER, SIZES
+from berth.model.usage import usage_name
+from berth.usage.rules import FRESH_FOR, sampled
 from tests.harness import objects
 from tests.harness.cluster import BERTH, run
 from tests.harness.objects import LIMIT, PARKED
 from tests.harness.sandbox import Sandbox
-from webhook.cluster import kinds
-from webhook.cluster.events import event_manifest, pod_reference
-from webhook.model.base import Key
-from webhook.model.names import REFUSAL_TOPIC, REFUSED, SCHEDULER, SIZES
-from webhook.model.usage import usage_name
-from webhook.policy.usage import FRESH_FOR, sampled
 
 USUAL, LARGE = "usual", "ten times"
 

@@ -8,13 +8,14 @@ import uuid
 from collections.abc import AsyncIterator
 
 import webhook.server  # noqa: F401 - a replica has all of this loaded
+
+from berth.cluster.addresses import TenantAddresses
+from berth.cluster.client import PAGE_SIZE, Page
+from berth.cluster.policy_cache import PolicyCache
+from berth.ledger.usage import AccountUsage
+from berth.model.names import APPLIED_ANNOTATION
+from berth.model.pod import Pod
 from tests.harness.sandbox import peak_mib
-from webhook.cluster.addresses import TenantAddresses
-from webhook.cluster.client import PAGE_SIZE, Page
-from webhook.cluster.policy_cache import PolicyCache
-from webhook.ledger.usage import AccountUsage
-from webhook.model.names import APPLIED_ANNOTATION
-from webhook.model.pod import Pod
 
 
 def server_pod(namespace: str, number: int, node: str) -> dict:

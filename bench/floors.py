@@ -10,10 +10,10 @@ import sys
 from aiohttp import web
 from pydantic_core import from_json, to_json
 
-from webhook.cluster import kinds
-from webhook.cluster.client import connect
-from webhook.cluster.credentials import Target
-from webhook.runtime.waiting import run_event_loop
+from berth.cluster import kinds
+from berth.cluster.client import connect
+from berth.cluster.credentials import Target
+from berth.runtime.waiting import run_event_loop
 
 LIMITS = {"cpu": "10m", "memory": "16Mi", "ephemeral-storage": "16Mi"}
 REQUESTS = {"cpu": "1m", "memory": "1Mi", "ephemeral-storage": "1Mi"}

@@ -12,23 +12,23 @@ from timeit import timeit
 from bench.clusters import in_turns, only, without_berth
 from bench.load import create_all
 from bench.results import Row, Samples, Size, table
+from berth.api.resources.resources import Publication
+from berth.billing.accrual import advanced, opening
+from berth.billing.holdings import Holding, Membership
+from berth.billing.recorder import Recorder
+from berth.cluster import kinds
+from berth.cluster.client import connect
+from berth.cluster.credentials import Target
+from berth.cluster.publisher import Destination
+from berth.collector.loop import Schedule, collect
+from berth.model.month import DAY, HOUR, Month
+from berth.model.names import MONTH_LABEL
+from berth.model.prices import Prices
+from berth.model.statement import Statement, Terms, statement_name
 from tests.harness import objects
 from tests.harness.cluster import BERTH, run
 from tests.harness.sandbox import Sandbox
 from tests.harness.values import amounts
-from webhook.api.resources import Publication
-from webhook.cluster import kinds
-from webhook.cluster.client import connect
-from webhook.cluster.credentials import Target
-from webhook.cluster.publisher import Destination
-from webhook.collector.loop import Schedule, collect
-from webhook.model.month import DAY, HOUR, Month
-from webhook.model.names import MONTH_LABEL
-from webhook.model.prices import Prices
-from webhook.model.statement import Statement, Terms, statement_name
-from webhook.policy.metering.accrual import advanced, opening
-from webhook.policy.metering.holdings import Holding, Membership
-from webhook.policy.metering.recorder import Recorder
 
 USUAL, LARGE = "usual", "ten times"
 MONTH = Month(2025, 1)

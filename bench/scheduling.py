@@ -12,12 +12,12 @@ from bench.clusters import SCHEDULING, in_turns, released, wipe_pods, with_berth
 from bench.load import create_all, creation, send
 from bench.peers import child, floor_process
 from bench.results import Row, Samples, Size
+from berth.sandbox.kubelet import node_manifest
 from tests.harness.api import Api
 from tests.harness.cluster import BERTH
 from tests.harness.objects import pod, resource_set, small
 from tests.harness.sandbox import Sandbox
 from tests.harness.waiting import eventually
-from webhook.sandbox.kubelet import node_manifest
 
 SCHEDULER = "berth-scheduler"
 

@@ -14,12 +14,12 @@ from timeit import timeit
 from bench.clusters import in_turns, with_berth
 from bench.load import creation, send
 from bench.results import Row, Samples, Size, percentile
+from berth.policy.queue.queue import line_up
+from berth.sandbox.kubelet import CAPACITY, node_manifest
 from tests.harness.contests import contest, holder, waiter
 from tests.harness.objects import pod, resource_set, small
 from tests.harness.sandbox import Sandbox
 from tests.harness.waiting import eventually
-from webhook.policy.scheduling.queue import line_up
-from webhook.sandbox.kubelet import CAPACITY, node_manifest
 
 STOCK, BERTH = "stock", "Berth"
 PROCESSES = {STOCK: ("kube-scheduler",), BERTH: ("extender", "berth-scheduler")}

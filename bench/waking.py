@@ -9,11 +9,11 @@ from bench.clusters import in_turns
 from bench.load import create_all
 from bench.peers import add_quotas
 from bench.results import Row, Samples, Size
+from berth.model.names import TOUCHED_ANNOTATION
 from tests.harness.cluster import Cluster, Tenant
 from tests.harness.objects import PARKED, pod, small, workload
 from tests.harness.sandbox import started
 from tests.harness.waiting import eventually
-from webhook.model.names import TOUCHED_ANNOTATION
 
 BUILT_IN, BERTH = "built-in", "Berth"
 CPU = "500m"

@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import Any
 
-from tools.sources import CERT_MANAGER, dump, manifest_files, notice, read
-from webhook.install.apply import is_plan
-from webhook.install.manifests import (
+from berth.install.apply import is_plan
+from berth.install.manifests import (
     DEFINITION,
     EMULATION_FLAG,
     NO_SCHEDULER_ANNOTATION,
@@ -24,7 +23,8 @@ from webhook.install.manifests import (
     scheduler_container,
     server_container,
 )
-from webhook.model.names import SCHEDULER_DEPLOYMENT, SYSTEM_NAMESPACE
+from berth.model.names import SCHEDULER_DEPLOYMENT, SYSTEM_NAMESPACE
+from tools.sources import CERT_MANAGER, dump, manifest_files, notice, read
 
 RULES = "examples/monitoring/rules.yaml"
 _CODE = "CODE "

@@ -6,8 +6,8 @@ from typing import Any
 
 import typer
 
+from berth.cli.main import app
 from tools.sources import notice
-from webhook.cli.main import app
 
 _EVERYWHERE = ("kubeconfig", "context")
 _INTRODUCTION = """\

@@ -1,9 +1,9 @@
 """The policies that refuse a name which a Plan cannot cap or price, from Berth's one table of names."""
 
+from berth.install.manifests import Manifest
+from berth.model import plan_names
+from berth.model.names import DISK, EPHEMERAL_STORAGE
 from tools.sources import dump, notice
-from webhook.install.manifests import Manifest
-from webhook.model import plan_names
-from webhook.model.names import DISK, EPHEMERAL_STORAGE
 
 _API_VERSION = "admissionregistration.k8s.io/v1"
 
@@ -57,7 +57,7 @@ def render() -> str:
         *_policy("berth-plan-prices", "?prices.?perHour", "perHour cannot price"),
     ]
     head = (
-        f"# {notice('webhook/model/plan_names.py')}\n"
+        f"# {notice('webhook/berth/model/plan_names.py')}\n"
         "# A misspelt total would be no cap, and what has a misspelt price would be free.\n"
         "# The CRDs cannot check these keys, as their values have no one type.\n"
     )

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from berth.cluster.location import CATEGORY_PREFIX
+from berth.install.manifests import Manifest, name_of
+from berth.model.names import ADMISSION_SERVICE, SYSTEM_NAMESPACE
 from tools.sources import CERT_MANAGER, dump, manifest_files, notice, read
-from webhook.cluster.location import CATEGORY_PREFIX
-from webhook.install.manifests import Manifest, name_of
-from webhook.model.names import ADMISSION_SERVICE, SYSTEM_NAMESPACE
 
 _DELIMITERS = (":", '"', "'", ".", "/", " ", CATEGORY_PREFIX)
 # Lists to which a user's patches may add, so that a position in them means nothing.

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from webhook.install.manifests import Manifest
+from berth.install.manifests import Manifest
 
 ROOT = Path(__file__).parents[1]
 CERT_MANAGER = "certs/certificates.yaml"

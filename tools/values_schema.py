@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
+from berth.install import settings
+from berth.install.manifests import PART_OF_LABEL
+from berth.model.duration import MAX_SECONDS
 from tools.sources import notice
-from webhook.install import settings
-from webhook.install.manifests import PART_OF_LABEL
-from webhook.model.duration import MAX_SECONDS
 
 Schema = dict[str, Any]
 

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from berth.model.quantity import parse_quantity
 from tests.harness import objects, strategies
 from tests.harness.cluster import amounts
 from tests.harness.objects import ACCOUNT, PARKED, container, manifest, pod, small, unique
 from tests.harness.waiting import becomes, eventually, stays
-from webhook.model.quantity import parse_quantity
 
 
 def until_held(cluster, tenant):

@@ -9,12 +9,12 @@ from collections import Counter
 import pytest
 
 from berth import AlreadyExists, Berth, Incomplete, NotFound
+from berth.cluster.client import Client
 from tests.harness import objects
 from tests.harness.cluster import Cluster
 from tests.harness.docs import expected_output, python_examples
 from tests.harness.objects import LIMIT, PARKED, manifest, pod, small, unique
 from tests.harness.waiting import becomes, eventually
-from webhook.cluster.client import Client
 
 
 def using(cluster, work):

@@ -12,16 +12,16 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
+from berth.cluster import kinds
+from berth.cluster.client import connect
+from berth.cluster.credentials import Target
+from berth.cluster.errors import ApiError
+from berth.model.base import Key
+from berth.model.core import Node
+from berth.runtime.pki import KeyPair, issue
+from berth.usage.collection.kubelets import kubelets
 from tests.harness.cluster import BERTH, berth, run
 from tests.harness.servers import Authority, https_server
-from webhook.cluster import kinds
-from webhook.cluster.client import connect
-from webhook.cluster.credentials import Target
-from webhook.cluster.errors import ApiError
-from webhook.cluster.kubelets import kubelets
-from webhook.model.base import Key
-from webhook.model.core import Node
-from webhook.runtime.pki import KeyPair, issue
 
 SECRET = "do-not-show-me"
 EXEC_VERSION = "client.authentication.k8s.io/v1"

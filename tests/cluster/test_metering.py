@@ -8,11 +8,11 @@ from decimal import Decimal
 
 import pytest
 
+from berth.model.month import Month
+from berth.model.statement import readable_statements
 from tests.harness import objects
 from tests.harness.objects import manifest, unique
 from tests.harness.waiting import eventually
-from webhook.model.month import Month
-from webhook.model.statement import readable_statements
 
 # So that a core-second costs 1.00.
 PRICES = {"currency": "USD", "perHour": {"cpu": 3600, "storage": "3600"}}

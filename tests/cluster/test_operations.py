@@ -9,6 +9,8 @@ import pytest
 import yaml
 from kubernetes.aio.config import incluster_config
 
+from berth.cluster import credentials
+from berth.cluster.client import connect
 from tests.harness import objects
 from tests.harness.cluster import BERTH, ROOT, berth, run
 from tests.harness.direct import HOST, Direct
@@ -16,8 +18,6 @@ from tests.harness.objects import PARKED, pod, small
 from tests.harness.sandbox import is_ready
 from tests.harness.servers import Authority, served
 from tests.harness.waiting import becomes, eventually, stays
-from webhook.cluster import credentials
-from webhook.cluster.client import connect
 
 CONFIGURATIONS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 

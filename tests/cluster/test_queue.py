@@ -3,6 +3,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+from berth.policy.queue import contenders
 from tests.harness.objects import manifest, resource_set, unique
 from tests.harness.queues import (
     asking,
@@ -18,7 +19,6 @@ from tests.harness.queues import (
 )
 from tests.harness.sandbox import get_from, samples
 from tests.harness.waiting import becomes, eventually, stays
-from webhook.policy.scheduling import contenders
 
 
 def test_waiters_go_by_priority_then_by_share_for_their_weight_then_by_age(cluster):

@@ -3,11 +3,11 @@
 import shlex
 from datetime import UTC, datetime, timedelta
 
+from berth.model.trend import trend_name
 from tests.harness import objects
 from tests.harness.metrics_sources import stamp
 from tests.harness.objects import LIMIT, container, manifest, sidecar
 from tests.harness.waiting import becomes, eventually
-from webhook.model.trend import trend_name
 
 MIB = 2**20
 PRICES = {"prices": {"currency": "USD", "perHour": {"cpu": "0.10"}}}

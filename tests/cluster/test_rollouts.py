@@ -4,12 +4,12 @@ import time
 
 import pytest
 
+from berth.policy.forecast.freed_room import KEPT_SECONDS
 from tests.harness import objects
 from tests.harness.api import path_of
 from tests.harness.load import is_charged, peak
 from tests.harness.objects import container, manifest, small, unique, workload
 from tests.harness.waiting import becomes, eventually
-from webhook.policy.freed_room import KEPT_SECONDS
 
 READY_DELAY, STOP_DELAY = "sandbox.berth.mcp/ready-delay", "sandbox.berth.mcp/stop-delay"
 

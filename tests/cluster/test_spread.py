@@ -1,9 +1,9 @@
 """Where the real scheduler puts the replicas of admission."""
 
+from berth.install.manifests import find, pod_spec
+from berth.runtime.shipped import shipped
 from tests.harness.objects import manifest, unique
 from tests.harness.waiting import becomes
-from webhook.install.manifests import find, pod_spec
-from webhook.runtime.shipped import shipped
 
 
 def test_replicas_share_a_node_only_while_there_is_no_other(cluster):

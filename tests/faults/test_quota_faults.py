@@ -14,6 +14,8 @@ import pytest
 import requests
 from kubernetes.utils import parse_quantity
 
+from berth.model.base import Key
+from berth.model.journal import JOURNAL_LABEL, Intent, Target, journal_annotations
 from tests.harness import objects
 from tests.harness.api import path
 from tests.harness.direct import HOST, Direct, review
@@ -23,8 +25,6 @@ from tests.harness.proxy import faulty_network
 from tests.harness.sandbox import answers, get, is_ready
 from tests.harness.servers import other_webhook, served
 from tests.harness.waiting import becomes, eventually, stays
-from webhook.model.base import Key
-from webhook.model.journal import JOURNAL_LABEL, Intent, Target, journal_annotations
 
 pytestmark = pytest.mark.faults
 

@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from berth.model.base import Key
+from berth.model.journal import JOURNAL_LABEL, Intent, Target, journal_annotations
+from berth.model.quantity import UNIT
 from tests.harness import objects
 from tests.harness.cluster import intents_in
 from tests.harness.load import at_once, peak
 from tests.harness.objects import PARKED, manifest, pod, resource_set, small, unique
 from tests.harness.proxy import faulty_network
 from tests.harness.waiting import becomes, eventually, stays
-from webhook.model.base import Key
-from webhook.model.journal import JOURNAL_LABEL, Intent, Target, journal_annotations
-from webhook.model.quantity import UNIT
 
 pytestmark = pytest.mark.faults
 

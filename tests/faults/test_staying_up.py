@@ -8,6 +8,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography import x509
 
+from berth.admission.rotation import Certificates
+from berth.runtime import pki
 from tests.harness import objects
 from tests.harness.api import path_of
 from tests.harness.direct import HOST, Direct
@@ -16,8 +18,6 @@ from tests.harness.proxy import faulty_network
 from tests.harness.sandbox import is_ready, metric
 from tests.harness.servers import served
 from tests.harness.waiting import becomes, eventually, stays
-from webhook.admission.rotation import Certificates
-from webhook.runtime import pki
 
 pytestmark = pytest.mark.faults
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from kubernetes.utils import parse_quantity
 from typer.testing import CliRunner
 
+from berth.cli.main import app
+from berth.model.journal import read_intent
 from tests.harness import objects
 from tests.harness.api import Api, path
 from tests.harness.objects import manifest, unique
 from tests.harness.waiting import eventually
-from webhook.cli.main import app
-from webhook.model.journal import read_intent
 
 
 @dataclass
@@ -66,7 +66,7 @@ def run(command, kubeconfig=os.devnull, stdin=None, seconds=300, **more):
     return Result(done.returncode, done.stdout, done.stderr)
 
 
-BERTH = [sys.executable, "-m", "webhook"]
+BERTH = [sys.executable, "-m", "berth"]
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
 

@@ -3,10 +3,10 @@
 import math
 from collections import Counter
 
-from webhook.model.base import Key
-from webhook.policy.scheduling.contenders import Contest, Holder, Holders, Standing, Waiter
-from webhook.policy.scheduling.fit import Pool, Snapshot
-from webhook.policy.scheduling.preemption import searches
+from berth.model.base import Key
+from berth.policy.queue.contenders import Contest, Holder, Holders, Standing, Waiter
+from berth.policy.queue.fit import Pool, Snapshot
+from berth.policy.queue.preemption import searches
 
 NOW = 1000.0
 

@@ -4,8 +4,8 @@ import asyncio
 import os
 from functools import cache
 
+from berth.sandbox.binaries import fetch_packages
 from tests.harness.cluster import ROOT, run
-from webhook.sandbox.binaries import fetch_packages
 
 CHART = ROOT / "manifests" / "chart"
 

@@ -10,20 +10,20 @@ from contextlib import suppress
 from types import SimpleNamespace
 from unittest import mock
 
+from berth.cluster import kinds
+from berth.cluster.errors import ApiError
+from berth.cluster.policy_cache import PolicyCache
+from berth.cluster.resolve import Settings, resolve_namespace
+from berth.ledger import accounts, own_journals, pools
+from berth.ledger.driver import Busy
+from berth.ledger.usage import AccountUsage
+from berth.model.account import AccountSpec, PlanSpec
+from berth.model.base import Key
+from berth.policy.charge import charge
+from berth.policy.queue.pods import pool_pod
+from berth.policy.quota.surge import successor_of
 from tests.harness import objects
 from tests.harness.simulation import Network, Storage, virtual_loop
-from webhook.cluster import kinds
-from webhook.cluster.errors import ApiError
-from webhook.cluster.policy_cache import PolicyCache
-from webhook.cluster.resolve import Settings, resolve_namespace
-from webhook.ledger import accounts, own_journals, pools
-from webhook.ledger.driver import Busy
-from webhook.ledger.usage import AccountUsage
-from webhook.model.account import AccountSpec, PlanSpec
-from webhook.model.base import Key
-from webhook.policy.charge import charge
-from webhook.policy.quota.surge import successor_of
-from webhook.policy.scheduling.pods import pool_pod
 
 CAP, SEATS, GPUS = 6, 3, 2
 NODES = ("n1", "n2")

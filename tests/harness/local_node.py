@@ -19,13 +19,13 @@ from contextlib import ExitStack, contextmanager, suppress
 import requests
 import yaml
 
+from berth.sandbox.binaries import check_folder, fetch_control_plane
+from berth.sandbox.control_plane import ControlPlane
+from berth.sandbox.kubelet import node_manifest
+from berth.sandbox.processes import loopback_socket, port_of
 from tests.harness.cluster import ROOT, Cluster, environment
 from tests.harness.sandbox import answers
 from tests.harness.waiting import eventually
-from webhook.sandbox.binaries import check_folder, fetch_control_plane
-from webhook.sandbox.control_plane import ControlPlane
-from webhook.sandbox.kubelet import node_manifest
-from webhook.sandbox.processes import loopback_socket, port_of
 
 READY = ("Running", True, True)
 
@@ -80,7 +80,8 @@ class _Pod:
                 "BERTH_HEALTH_LISTEN": f"fd:{health.fileno()}",
                 "BERTH_DRAIN_SECONDS": "1",
             }
-            command = [sys.executable, "-P", "-m", "webhook", *container["args"]]
+            package = "webhook" if (source / "berth").is_dir() else "berth"  # The first up to release 0.2.0.
+            command = [sys.executable, "-P", "-m", package, *container["args"]]
             sockets = [main.fileno(), health.fileno()]
             self.processes.append(
                 _start(command, self.log, env=environment(kubeconfig, **variables), pass_fds=sockets)

@@ -9,11 +9,11 @@ from urllib.parse import urlencode
 
 import yaml
 
+from berth.sandbox.binaries import fetch_packages
+from berth.sandbox.control_plane import free_ports
 from tests.harness.cluster import EXAMPLES
 from tests.harness.sandbox import get
 from tests.harness.waiting import eventually
-from webhook.sandbox.binaries import fetch_packages
-from webhook.sandbox.control_plane import free_ports
 
 RULES, DASHBOARD = EXAMPLES / "monitoring" / "rules.yaml", EXAMPLES / "monitoring" / "dashboard.json"
 

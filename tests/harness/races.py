@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import suppress
 
+from berth.ledger.driver import Busy
+from berth.model.base import Key
+from berth.model.journal import JOURNAL_LABEL
 from tests.harness import objects
 from tests.harness.ledger_world import CAP
-from webhook.ledger.driver import Busy
-from webhook.model.base import Key
-from webhook.model.journal import JOURNAL_LABEL
 
 
 async def a_pod_cache_is_late(world, a, b, _):

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
-from webhook.cluster.errors import ApiError
-from webhook.model.base import Key
+from berth.cluster.errors import ApiError
+from berth.model.base import Key
 
 EPOCH = 1_800_000_000
 

@@ -2,13 +2,13 @@
 
 import time
 
+from berth.cluster.policy_cache import PolicyCache
+from berth.controller.surge import SurgeDeadlines
+from berth.ledger.replacements import Replacements
+from berth.ledger.usage import AccountUsage
 from tests.harness import objects
 from tests.harness.ledger_world import CAP, AccountWorld, cores
 from tests.harness.simulation import Network
-from webhook.cluster.policy_cache import PolicyCache
-from webhook.controller.surge import SurgeDeadlines
-from webhook.ledger.replacements import Replacements
-from webhook.ledger.usage import AccountUsage
 
 SURGE_PODS, SURGE_SECONDS = 2, 60
 

@@ -1,13 +1,13 @@
 """The builders' manifests, as the values that Berth's pure functions take."""
 
+from berth.model.account import AccountSpec
+from berth.model.pod import Pod
+from berth.model.quantity import parse_quantity
+from berth.model.resource_limit import LimitConfigMap, ResourceLimit
+from berth.model.workload import as_submitted
+from berth.policy.pod_policy import PodPolicy, Tenant
+from berth.runtime.shipped import shipped_plans
 from tests.harness import objects
-from webhook.model.account import AccountSpec
-from webhook.model.pod import Pod
-from webhook.model.quantity import parse_quantity
-from webhook.model.resource_limit import LimitConfigMap, ResourceLimit
-from webhook.model.workload import as_submitted
-from webhook.policy.pod_policy import PodPolicy, Tenant
-from webhook.runtime.shipped import shipped_plans
 
 PLANS = {each.name: each for each in shipped_plans()}
 

@@ -6,12 +6,12 @@ import shutil
 import pytest
 import yaml
 
+from berth.install.manifests import WEBHOOK_KINDS, find, name_of, pod_spec, settings_of
+from berth.install.settings import INSTALLABLE
+from berth.runtime.shipped import shipped
 from tests.harness.cluster import EXAMPLES, ROOT, berth, run
 from tests.harness.helm import CHART, helm
 from tests.harness.local_node import control_plane_programs
-from webhook.install.manifests import WEBHOOK_KINDS, find, name_of, pod_spec, settings_of
-from webhook.install.settings import INSTALLABLE
-from webhook.runtime.shipped import shipped
 
 DIGEST = f"sha256:{'0' * 64}"
 CA = "-----BEGIN CERTIFICATE-----\n"

@@ -4,14 +4,14 @@ import re
 
 import pytest
 
+from berth.install import install
+from berth.runtime.shipped import shipped
+from berth.sandbox.control_plane import free_ports
 from tests.harness import objects
 from tests.harness.cluster import ROOT, run
 from tests.harness.helm import CHART, helm
 from tests.harness.local_node import control_plane_programs, empty_cluster
 from tests.harness.objects import pod, small
-from webhook.install import install
-from webhook.runtime.shipped import shipped
-from webhook.sandbox.control_plane import free_ports
 
 pytestmark = pytest.mark.faults
 

@@ -2,15 +2,15 @@
 
 import pytest
 
+from berth.install import install
+from berth.runtime.shipped import shipped
+from berth.sandbox.control_plane import free_ports
 from tests.harness import objects
 from tests.harness.cluster import ROOT, berth
 from tests.harness.helm import CHART, helm
 from tests.harness.local_node import empty_cluster
 from tests.harness.objects import LIMIT, PARKED, pod, small
 from tests.harness.waiting import becomes, eventually
-from webhook.install import install
-from webhook.runtime.shipped import shipped
-from webhook.sandbox.control_plane import free_ports
 
 pytestmark = pytest.mark.faults
 

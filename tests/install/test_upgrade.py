@@ -9,6 +9,10 @@ import pytest
 import yaml
 from kubernetes.utils import parse_quantity
 
+from berth.install import install
+from berth.install.manifests import pod_spec, settings_of
+from berth.runtime.shipped import shipped
+from berth.sandbox.control_plane import free_ports
 from tests.harness import objects
 from tests.harness.cluster import ROOT, run
 from tests.harness.collector import collecting
@@ -16,10 +20,6 @@ from tests.harness.load import Churn, is_charged, peak
 from tests.harness.local_node import empty_cluster
 from tests.harness.objects import LIMIT, PARKED, pod, small
 from tests.harness.waiting import becomes, eventually
-from webhook.install import install
-from webhook.install.manifests import pod_spec, settings_of
-from webhook.runtime.shipped import shipped
-from webhook.sandbox.control_plane import free_ports
 
 pytestmark = pytest.mark.faults
 
@@ -28,7 +28,7 @@ FIRST_RELEASE, PREVIOUS_RELEASE = "fb27386", "cb9243f"
 MAX_THROTTLED_SHARE = 0.01
 LIST_FLAGS = """
 import typer
-from webhook.cli.main import app
+from berth.cli.main import app
 
 def walk(command, words):
     for parameter in command.params:
@@ -44,7 +44,7 @@ walk(typer.main.get_command(app), [])
 RUN_EACH = """
 import json, sys
 from typer.testing import CliRunner
-from webhook.cli.main import app
+from berth.cli.main import app
 
 results = [CliRunner().invoke(app, words, catch_exceptions=False) for words in json.load(sys.stdin)]
 assert not any(result.exit_code for result in results), [result.output for result in results]

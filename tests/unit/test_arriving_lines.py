@@ -3,7 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-from webhook.cli import files
+from berth.cli import files
 
 LINE = b"x" * 127 + b"\n"
 

@@ -4,16 +4,16 @@ import csv
 import io
 from dataclasses import replace
 
+from berth.billing.accrual import Measurement, advanced, opening
+from berth.billing.bills import Bill, Period, account_bills
+from berth.billing.holdings import Holding, Membership
+from berth.billing.recorder import Recorder
+from berth.cli.render.bills import as_csv, as_page, print_bill
+from berth.model.month import DAY, HOUR, Month, as_datetime
+from berth.model.prices import Prices
+from berth.model.statement import Terms
 from tests.harness.cluster import ROOT
 from tests.harness.values import amounts
-from webhook.api.bills import Bill, Period, account_bills
-from webhook.cli.render.bills import as_csv, as_page, print_bill
-from webhook.model.month import DAY, HOUR, Month, as_datetime
-from webhook.model.prices import Prices
-from webhook.model.statement import Terms
-from webhook.policy.metering.accrual import Measurement, advanced, opening
-from webhook.policy.metering.holdings import Holding, Membership
-from webhook.policy.metering.recorder import Recorder
 
 JANUARY = Month(2027, 1)
 SEAT = "berth.mcp/license_x"

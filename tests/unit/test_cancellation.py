@@ -5,10 +5,10 @@ A process that resumes from a freeze finds its watches timed out and its Lease l
 
 import asyncio
 
-from webhook.cluster import kinds
-from webhook.cluster.cache import Cache, whole
-from webhook.cluster.errors import ApiError
-from webhook.runtime.waiting import background
+from berth.cluster import kinds
+from berth.cluster.cache import Cache, whole
+from berth.cluster.errors import ApiError
+from berth.runtime.waiting import background
 
 
 def stops_when_cancelled(make_work):

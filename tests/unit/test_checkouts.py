@@ -4,10 +4,10 @@ from decimal import Decimal
 
 import pytest
 
+from berth.model.readings import Reading, parse_output
+from berth.policy.queue.checkouts import held_by, hostname, without_counted
 from tests.harness.objects import small
 from tests.harness.values import pod
-from webhook.model.readings import Reading, parse_output
-from webhook.policy.scheduling.checkouts import held_by, hostname, without_counted
 
 SEATS = small(asks={"seat": 2})
 

@@ -3,19 +3,19 @@
 import pytest
 from hypothesis import given, settings
 
+from berth.model.bounds import LimitRange
+from berth.model.pod import Resources
+from berth.model.quantity import UNIT
+from berth.policy.charge import charge
+from berth.policy.injection.fitting import pod_total
+from berth.policy.injection.inject import inject
+from berth.policy.injection.patch import changed_paths
+from berth.policy.injection.server import server_candidates
+from berth.policy.quota.caps import shortfalls
+from berth.policy.quota.judge import judge_pod
 from tests.harness import objects, strategies
 from tests.harness.objects import container, sidecar
 from tests.harness.values import limit, pod, policy
-from webhook.model.bounds import LimitRange
-from webhook.model.pod import Resources
-from webhook.model.quantity import UNIT
-from webhook.policy.charge import charge
-from webhook.policy.injection.fitting import pod_total
-from webhook.policy.injection.inject import inject
-from webhook.policy.injection.patch import changed_paths
-from webhook.policy.injection.server import server_candidates
-from webhook.policy.quota.caps import shortfalls
-from webhook.policy.quota.judge import judge_pod
 
 PORT = {"ports": [{"containerPort": 80}]}
 DEFAULTS = "berth.mcp/defaults"

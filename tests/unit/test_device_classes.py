@@ -2,11 +2,11 @@
 
 import pytest
 
+from berth.model.account import PlanSpec
+from berth.policy.injection.inject import inject
+from berth.policy.quota.judge import judge_pod
 from tests.harness.objects import small
 from tests.harness.values import amounts, messages, pod, policy
-from webhook.model.account import PlanSpec
-from webhook.policy.injection.inject import inject
-from webhook.policy.quota.judge import judge_pod
 
 GPU, OWN = "nvidia.com/gpu", "deviceclass.resource.kubernetes.io/gpu.nvidia.com"
 ANY_CLASS = "deviceclass.resource.kubernetes.io/*"

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from berth.model.core import Node
+from berth.model.errors import Refused
+from berth.model.readings import Reading, parse_assignments, parse_output
+from berth.model.resource_set import Entry, ResourceSet
+from berth.policy.queue import fit
+from berth.policy.queue.fit import Pool, Snapshot, Strategy
+from berth.policy.queue.publishing import identify_host, next_entries
 from tests.harness import objects
-from webhook.model.core import Node
-from webhook.model.errors import Refused
-from webhook.model.readings import Reading, parse_assignments, parse_output
-from webhook.model.resource_set import Entry, ResourceSet
-from webhook.policy.scheduling import fit
-from webhook.policy.scheduling.fit import Pool, Snapshot, Strategy
-from webhook.policy.scheduling.publishing import identify_host, next_entries
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 EMPTY = Snapshot(0, {}, {})

@@ -2,14 +2,14 @@
 
 import pytest
 
+from berth.model.core import Node
+from berth.model.workload import Workload
+from berth.policy.forecast.forecast import Surroundings, forecast, forecast_exempt
+from berth.policy.queue.fit import Snapshot
+from berth.policy.queue.nodes import qualify
 from tests.harness import objects, values
 from tests.harness.objects import expression, required, small, term
 from tests.harness.values import amounts, policy
-from webhook.model.core import Node
-from webhook.model.workload import Workload
-from webhook.policy.quota.forecast import Surroundings, forecast, forecast_exempt
-from webhook.policy.scheduling.fit import Snapshot
-from webhook.policy.scheduling.nodes import qualify
 
 
 def node(name, labels=None, **spec):

@@ -4,10 +4,10 @@ import tomllib
 
 import yaml
 
+from berth.install.manifests import SERVERS, find, server_container
+from berth.runtime.shipped import shipped
 from tools.commands import commands
 from tools.generated import CHART, ROOT, generated_files, stale_files
-from webhook.install.manifests import SERVERS, find, server_container
-from webhook.runtime.shipped import shipped
 
 
 def test_generated_files_match_their_sources():

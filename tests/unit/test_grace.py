@@ -2,13 +2,13 @@
 
 import pytest
 
+from berth.model.account import PlanSpec
+from berth.policy.injection.inject import inject
+from berth.policy.injection.patch import changed_paths
+from berth.policy.quota.grace import deletion_fault
+from berth.policy.quota.judge import judge_pod
 from tests.harness.objects import container, sidecar
 from tests.harness.values import messages, pod, policy
-from webhook.model.account import PlanSpec
-from webhook.policy.injection.inject import inject
-from webhook.policy.injection.patch import changed_paths
-from webhook.policy.quota.grace import deletion_fault
-from webhook.policy.quota.judge import judge_pod
 
 YEAR = 31_536_000
 SLOW = {"terminationGracePeriodSeconds": YEAR}

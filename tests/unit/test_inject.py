@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from berth.model.affinity import NodeSelector
+from berth.model.pod import ClaimSpec, Pod
+from berth.policy.injection.inject import inject
+from berth.policy.injection.patch import json_patch
+from berth.policy.injection.placement import intersect
+from berth.policy.injection.volumes import claims_to_check
 from tests.harness import objects, strategies
 from tests.harness.objects import container, expression, required, term
 from tests.harness.values import limit, messages, pod, policy
-from webhook.model.affinity import NodeSelector
-from webhook.model.pod import ClaimSpec, Pod
-from webhook.policy.injection.inject import inject
-from webhook.policy.injection.patch import json_patch
-from webhook.policy.injection.placement import intersect
-from webhook.policy.injection.volumes import claims_to_check
 
 APPLIED = "berth.mcp/applied"
 

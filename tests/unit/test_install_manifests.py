@@ -4,9 +4,8 @@ import copy
 
 import pytest
 
-from tests.harness.cluster import berth
-from webhook.install import upgrade
-from webhook.install.manifests import (
+from berth.install import upgrade
+from berth.install.manifests import (
     SERVERS,
     WEBHOOK_KINDS,
     at_version,
@@ -17,7 +16,8 @@ from webhook.install.manifests import (
     server_container,
     settings_of,
 )
-from webhook.runtime.shipped import shipped
+from berth.runtime.shipped import shipped
+from tests.harness.cluster import berth
 
 SHIPPED = shipped()
 DIGEST = f"sha256:{'0' * 64}"

@@ -5,17 +5,17 @@ import tracemalloc
 
 import pytest
 
+from berth.model.formats import listed
+from berth.policy.charge import charge, charged_until, demand
+from berth.policy.injection.inject import inject
+from berth.policy.pod_policy import Reason, Violation
+from berth.policy.quota.caps import estimate_unsized, remaining, summary
+from berth.policy.quota.judge import Verdict, judge_pod, judge_resize
+from berth.policy.quota.refusal import circumstances, refusal_message
+from berth.policy.quota.surge import NoSurge
 from tests.harness import objects
 from tests.harness.objects import container, sidecar, small
 from tests.harness.values import amounts, limit, messages, pod, policy
-from webhook.model.formats import listed
-from webhook.policy.charge import charge, charged_until, demand
-from webhook.policy.injection.inject import inject
-from webhook.policy.pod_policy import Reason, Violation
-from webhook.policy.quota.caps import estimate_unsized, remaining, summary
-from webhook.policy.quota.judge import Verdict, judge_pod, judge_resize
-from webhook.policy.quota.refusal import circumstances, refusal_message
-from webhook.policy.quota.surge import NoSurge
 
 
 def running_at(cpu):

@@ -4,13 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from berth.model.account import Account, Plan
+from berth.model.base import Key, Object
+from berth.model.journal import Intent, Target, journal_annotations, read_intent, read_journal
+from berth.model.resource_set import ResourceSet
+from berth.policy import ledger
+from berth.policy.quota.status import MAX_UNCAPPED, account_status, set_status
 from tests.harness import objects
-from webhook.model.account import Account, Plan
-from webhook.model.base import Key, Object
-from webhook.model.journal import Intent, Target, journal_annotations, read_intent, read_journal
-from webhook.model.resource_set import ResourceSet
-from webhook.policy import ledger
-from webhook.policy.quota.status import MAX_UNCAPPED, account_status, set_status
 
 
 def intent(name, cpu, uid="u", **more):

@@ -4,19 +4,19 @@ import asyncio
 
 import pytest
 
+from berth.ledger import driver, journals, own_journals
+from berth.ledger.accounts import AccountLedger
+from berth.ledger.driver import Ledger, Proposal
+from berth.ledger.journals import Journals
+from berth.ledger.pools import PoolLedger
+from berth.ledger.replacements import Replacements
+from berth.model.base import Key
+from berth.model.journal import read_intent
+from berth.policy.ledger import SHARED_BYTES
+from berth.policy.quota import surge
 from tests.harness import objects, races
 from tests.harness.ledger_world import CAP, AccountWorld, Broken, PoolWorld
 from tests.harness.surge_world import SurgeWorld
-from webhook.ledger import driver, journals, own_journals
-from webhook.ledger.accounts import AccountLedger
-from webhook.ledger.driver import Ledger, Proposal
-from webhook.ledger.journals import Journals
-from webhook.ledger.pools import PoolLedger
-from webhook.ledger.replacements import Replacements
-from webhook.model.base import Key
-from webhook.model.journal import read_intent
-from webhook.policy.ledger import SHARED_BYTES
-from webhook.policy.quota import surge
 
 # A missing rule shows within a few seeds. The bound is for when it does not.
 MOST_SEEDS = 200

@@ -2,13 +2,13 @@
 
 import pytest
 
+from berth.model.core import Node
+from berth.model.resource_limit import LimitConfigMap
+from berth.policy.forecast.limit_change import limit_dead_ends, limit_violations
+from berth.policy.injection.applied import before_injection, can_resize_in_place
+from berth.policy.injection.inject import inject
 from tests.harness import objects, values
 from tests.harness.values import amounts, policy
-from webhook.model.core import Node
-from webhook.model.resource_limit import LimitConfigMap
-from webhook.policy.injection.applied import before_injection, can_resize_in_place
-from webhook.policy.injection.inject import inject
-from webhook.policy.quota.limit_change import limit_dead_ends, limit_violations
 
 POOL = {"node_selector": {"pool": "a"}}
 

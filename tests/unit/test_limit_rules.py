@@ -2,9 +2,9 @@
 
 import pytest
 
+from berth.model.resource_limit import LimitConfigMap
 from tests.harness import objects, values
 from tests.harness.objects import PREFERRED, REQUIRED, expression, required, term
-from webhook.model.resource_limit import LimitConfigMap
 
 FIRST = f"node_affinity.{REQUIRED}.nodeSelectorTerms[0]"
 

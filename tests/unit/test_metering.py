@@ -5,18 +5,9 @@ from fractions import Fraction
 
 import pytest
 
-from tests.harness import objects, values
-from tests.harness.values import amounts
-from webhook.cluster.accounts import charged
-from webhook.model.account import AccountSpec, Plan
-from webhook.model.base import Key
-from webhook.model.core import Namespace, VolumeClaim
-from webhook.model.month import DAY, HOUR, Month, as_datetime
-from webhook.model.prices import Prices
-from webhook.model.statement import Gap, Statement, Terms
-from webhook.policy.metering import accrual, pricing
-from webhook.policy.metering.accrual import Measurement, advanced, following, opening
-from webhook.policy.metering.holdings import (
+from berth.billing import accrual, pricing
+from berth.billing.accrual import Measurement, advanced, following, opening
+from berth.billing.holdings import (
     Holding,
     Membership,
     bound_volume,
@@ -24,7 +15,16 @@ from webhook.policy.metering.holdings import (
     membership,
     pod_holding,
 )
-from webhook.policy.metering.recorder import Recorder
+from berth.billing.recorder import Recorder
+from berth.cluster.accounts import charged
+from berth.model.account import AccountSpec, Plan
+from berth.model.base import Key
+from berth.model.core import Namespace, VolumeClaim
+from berth.model.month import DAY, HOUR, Month, as_datetime
+from berth.model.prices import Prices
+from berth.model.statement import Gap, Statement, Terms
+from tests.harness import objects, values
+from tests.harness.values import amounts
 
 JANUARY = Month(2027, 1)
 START = JANUARY.start

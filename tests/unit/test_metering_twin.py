@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import pytest
 
-from webhook.model.core import Namespace
-from webhook.model.month import DAY, Month, as_datetime
-from webhook.model.pod import Pod
-from webhook.model.statement import Statement, Terms
-from webhook.policy.metering.accrual import advanced, following, opening
-from webhook.policy.metering.holdings import membership, pod_holding
-from webhook.policy.metering.recorder import Recorder
+from berth.billing.accrual import advanced, following, opening
+from berth.billing.holdings import membership, pod_holding
+from berth.billing.recorder import Recorder
+from berth.model.core import Namespace
+from berth.model.month import DAY, Month, as_datetime
+from berth.model.pod import Pod
+from berth.model.statement import Statement, Terms
 
 ACCOUNTS, NAMESPACES = ("a", "b"), ("x", "y", "z")
 SECONDS = 160

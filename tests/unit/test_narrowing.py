@@ -9,21 +9,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from berth.admission.room import LIGHT_COST, ROOM_COST, SLOW_COST, Room
+from berth.cluster import kinds
+from berth.cluster.budgeted import BudgetedCache
+from berth.cluster.cache import whole
+from berth.cluster.client import Event, Page, Unreadable
+from berth.extender.protocol import NodesArguments, PreemptArguments
+from berth.ledger.driver import Busy
+from berth.model.core import Namespace
+from berth.model.narrowing import TooLarge, narrowed
+from berth.model.pod import Pod
+from berth.model.wire import parse_json
+from berth.model.workload import Workload
+from berth.policy.charge import charge, demand
 from tests.harness import objects
 from tests.harness.objects import ACCOUNT, ephemeral_volume, pod, required, sidecar, small
-from webhook.admission.room import LIGHT_COST, ROOM_COST, SLOW_COST, Room
-from webhook.cluster import kinds
-from webhook.cluster.budgeted import BudgetedCache
-from webhook.cluster.cache import whole
-from webhook.cluster.client import Event, Page, Unreadable
-from webhook.extender.protocol import NodesArguments, PreemptArguments
-from webhook.ledger.driver import Busy
-from webhook.model.core import Namespace
-from webhook.model.narrowing import TooLarge, narrowed
-from webhook.model.pod import Pod
-from webhook.model.wire import parse_json
-from webhook.model.workload import Workload
-from webhook.policy.charge import charge, demand
 
 MANY = [{}] * 200_000
 FILLINGS = {

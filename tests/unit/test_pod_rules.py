@@ -4,14 +4,14 @@ from datetime import UTC, datetime
 
 import pytest
 
+from berth.model.affinity import Taint, Toleration
+from berth.model.resource_limit import LimitConfigMap
+from berth.policy.charge import MAX_DEVICE_NAMES, charge, devices
+from berth.policy.injection.inject import inject
+from berth.policy.quota.judge import judge_pod
 from tests.harness import objects
 from tests.harness.objects import container, sidecar, small
 from tests.harness.values import amounts, limit, messages, pod, policy
-from webhook.model.affinity import Taint, Toleration
-from webhook.model.resource_limit import LimitConfigMap
-from webhook.policy.charge import MAX_DEVICE_NAMES, charge, devices
-from webhook.policy.injection.inject import inject
-from webhook.policy.quota.judge import judge_pod
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 MINUTE = int(NOW.timestamp()) // 60

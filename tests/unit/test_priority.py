@@ -2,14 +2,14 @@
 
 import pytest
 
+from berth.model.account import PlanSpec
+from berth.model.base import Model
+from berth.model.core import PriorityClass
+from berth.policy.injection.inject import inject
+from berth.policy.quota.judge import judge_pod
+from berth.policy.quota.priority import class_to_check
 from tests.harness.objects import small
 from tests.harness.values import messages, pod, policy
-from webhook.model.account import PlanSpec
-from webhook.model.base import Model
-from webhook.model.core import PriorityClass
-from webhook.policy.injection.inject import inject
-from webhook.policy.quota.judge import judge_pod
-from webhook.policy.quota.priority import class_to_check
 
 
 def refusals(plan, found=None, overrides=None, **spec):

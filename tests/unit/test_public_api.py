@@ -10,13 +10,13 @@ from decimal import Decimal
 import pytest
 
 import berth
+from berth.api.accounts.spec import SpecChanges, StoredAccount, nested_overrides, patched_spec
 from tests.harness import objects
 from tests.harness.cluster import run
-from webhook.api.account_spec import SpecChanges, StoredAccount, nested_overrides, patched_spec
 
 
 def own_types(annotation):
-    if isinstance(annotation, type) and annotation.__module__.startswith("webhook."):
+    if isinstance(annotation, type) and annotation.__module__.startswith("berth."):
         yield annotation
     for argument in typing.get_args(annotation):
         yield from own_types(argument)
@@ -84,12 +84,12 @@ def test_a_wrong_override_names_its_fault(flat, message):
         (["--help"], {"aiohttp", "pydantic", "kubernetes", "yaml"}),
         (
             ["account", "list", "--help"],
-            {"webhook.server", "webhook.admission", "aiohttp.web", "jinja2", "webhook.api.report"},
+            {"berth.server", "berth.admission", "aiohttp.web", "jinja2", "berth.api.report"},
         ),
     ],
 )
 def test_a_command_imports_only_what_it_needs(arguments, needless):
-    done = run([sys.executable, "-X", "importtime", "-m", "webhook", *arguments])
+    done = run([sys.executable, "-X", "importtime", "-m", "berth", *arguments])
 
     imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
     assert "typer" in imported

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from webhook.model.duration import parse_duration
-from webhook.model.quantity import CEILING, format_quantity, parse_quantity, parse_size
+from berth.model.duration import parse_duration
+from berth.model.quantity import CEILING, format_quantity, parse_quantity, parse_size
 
 
 @pytest.mark.parametrize(

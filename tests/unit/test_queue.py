@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
+from berth.model.account import AccountSpec, PlanSpec
+from berth.model.base import Key
+from berth.policy.queue import preemption
+from berth.policy.queue.contenders import Holders, Standing, account_weights, queue_account
+from berth.policy.queue.notices import REPEAT_SECONDS, Notice, due_notices
+from berth.policy.queue.passage import has_turn_on, kept_for_others, less_starting
+from berth.policy.queue.queue import Why, line_up
+from berth.policy.queue.reasons import REASONS, describe_place, describe_preemption
 from tests.harness.contests import NOW, contest, holder, next_preemption, waiter
-from webhook.model.account import AccountSpec, PlanSpec
-from webhook.model.base import Key
-from webhook.policy.scheduling import preemption
-from webhook.policy.scheduling.contenders import Holders, Standing, account_weights, queue_account
-from webhook.policy.scheduling.notices import REPEAT_SECONDS, Notice, due_notices
-from webhook.policy.scheduling.passage import has_turn_on, kept_for_others, less_starting
-from webhook.policy.scheduling.queue import Why, line_up
-from webhook.policy.scheduling.reasons import REASONS, describe_place, describe_preemption
 
 GPUS = {"n1": 2, "n2": 2}
 

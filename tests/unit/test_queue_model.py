@@ -8,10 +8,10 @@ from itertools import combinations, takewhile
 
 import pytest
 
+from berth.policy.queue import room
+from berth.policy.queue.contenders import Standing
+from berth.policy.queue.queue import Why, line_up
 from tests.harness.contests import NOW, contest, holder, next_preemption, waiter
-from webhook.policy.scheduling import room
-from webhook.policy.scheduling.contenders import Standing
-from webhook.policy.scheduling.queue import Why, line_up
 
 HOSTS = ["n1", "n2", "n3"]
 ACCOUNTS = "abc"

@@ -1,15 +1,15 @@
 """Which ResourceLimit a pod gets, and who depends on one."""
 
+from berth.model.account import Account, AccountSpec
+from berth.model.base import Key
+from berth.model.core import Namespace
+from berth.model.pod import Pod
+from berth.model.resource_limit import InvalidLimit, LimitConfigMap, Template
+from berth.policy.injection.dependants import dependants, plans_in_use
+from berth.policy.injection.reference import choose_limit, choose_reference, search_path
+from berth.policy.pod_policy import Reference
 from tests.harness import objects, values
 from tests.harness.objects import LIMIT, expression
-from webhook.model.account import Account, AccountSpec
-from webhook.model.base import Key
-from webhook.model.core import Namespace
-from webhook.model.pod import Pod
-from webhook.model.resource_limit import InvalidLimit, LimitConfigMap, Template
-from webhook.policy.injection.dependants import dependants, plans_in_use
-from webhook.policy.injection.reference import choose_limit, choose_reference, search_path
-from webhook.policy.pod_policy import Reference
 
 ACCOUNT = AccountSpec.model_validate(
     {

@@ -2,10 +2,10 @@
 
 import pytest
 
+from berth.model.resource_quota import ResourceQuota
+from berth.policy.quota.resource_quota import check_resource_quotas
 from tests.harness.objects import container
 from tests.harness.values import pod
-from webhook.model.resource_quota import ResourceQuota
-from webhook.policy.quota.resource_quota import check_resource_quotas
 
 
 def refusals(made, hard, used, **spec):

@@ -6,16 +6,16 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
+from berth.model.account import AccountSpec
+from berth.model.trend import MAX_CONTAINERS, ContainerTrend, Day, trend_name
+from berth.policy.quota.caps import check_containers, shortfalls
+from berth.usage.prediction import Forecast, due_warnings, with_warning
+from berth.usage.rightsizing import plans
+from berth.usage.rightsizing.sizes import Verdict, evidence, fitted_size, verdict
+from berth.usage.rightsizing.trends import Identity, Kill, Unsaved, identity, memory_kills, with_samples
+from berth.usage.rules import FRESH_FOR, as_amounts, combined_containers, sampled
 from tests.harness import objects, values
 from tests.harness.values import PLANS, amounts
-from webhook.model.account import AccountSpec
-from webhook.model.trend import MAX_CONTAINERS, ContainerTrend, Day, trend_name
-from webhook.policy.quota.caps import check_containers, shortfalls
-from webhook.policy.rightsizing import plans
-from webhook.policy.rightsizing.prediction import Forecast, due_warnings, with_warning
-from webhook.policy.rightsizing.sizes import Verdict, evidence, fitted_size, verdict
-from webhook.policy.rightsizing.trends import Identity, Kill, Unsaved, identity, memory_kills, with_samples
-from webhook.policy.usage import FRESH_FOR, as_amounts, combined_containers, sampled
 
 NOON = datetime(2027, 1, 20, 12, tzinfo=UTC)
 TODAY = NOON.date()

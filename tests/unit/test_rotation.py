@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store
 
+from berth.admission.rotation import Certificates, renewed
 from tests.harness.direct import HOST
-from webhook.admission.rotation import Certificates, renewed
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 

@@ -2,12 +2,12 @@
 
 import pytest
 
+from berth.policy.injection.inject import inject
+from berth.policy.injection.standing import Standing, standing_of
+from berth.policy.pod_policy import Reference
 from tests.harness import objects, values
 from tests.harness.objects import container, small
 from tests.harness.values import amounts, pod, policy
-from webhook.policy.injection.inject import inject
-from webhook.policy.injection.standing import Standing, standing_of
-from webhook.policy.pod_policy import Reference
 
 LIMIT = values.limit(
     node_selector={"pool": "a"},

@@ -3,13 +3,13 @@
 import subprocess
 import sys
 
+from berth.runtime.shipped import shipped
 from tests.harness.cluster import environment
-from webhook.runtime.shipped import shipped
 
 
 def test_sigterm_during_the_imports_meets_a_handler():
     """PID 1 gets no other signal. Without a handler, this process would die of it, with the status -15."""
-    command = [sys.executable, "-X", "importtime", "-m", "webhook", "serve", "admission"]
+    command = [sys.executable, "-X", "importtime", "-m", "berth", "serve", "admission"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment()) as process:
         next(line for line in process.stderr if "typer" in line)
         process.terminate()

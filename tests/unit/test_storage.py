@@ -2,16 +2,16 @@
 
 import pytest
 
+from berth.cluster.accounts import charged
+from berth.model.account import AccountSpec, PlanSpec
+from berth.model.core import VolumeClaim
+from berth.model.pod import Pod
+from berth.policy.pod_policy import PodPolicy, Reason, Tenant
+from berth.policy.quota.judge import judge_claim
+from berth.policy.quota.refusal import refusal_message
+from berth.policy.quota.storage import claimed, storage_charge
 from tests.harness import objects
 from tests.harness.values import amounts
-from webhook.cluster.accounts import charged
-from webhook.model.account import AccountSpec, PlanSpec
-from webhook.model.core import VolumeClaim
-from webhook.model.pod import Pod
-from webhook.policy.pod_policy import PodPolicy, Reason, Tenant
-from webhook.policy.quota.judge import judge_claim
-from webhook.policy.quota.refusal import refusal_message
-from webhook.policy.quota.storage import claimed, storage_charge
 
 PLAN = PlanSpec.model_validate({"total": {"storage": "10"}})
 POLICY = PodPolicy(Tenant("acme", AccountSpec(), PLAN))

@@ -4,14 +4,14 @@ import math
 
 import pytest
 
+from berth.model.account import PlanSpec
+from berth.model.charged import Charged
+from berth.model.pod import Pod
+from berth.model.surge import BackOff, Lineage, Pair, SurgeRecord
+from berth.policy.forecast.freed_room import KEPT_SECONDS, FreedRoom
+from berth.policy.quota import surge
+from berth.policy.quota.surge import NoSurge, Successor
 from tests.harness import objects
-from webhook.model.account import PlanSpec
-from webhook.model.charged import Charged
-from webhook.model.pod import Pod
-from webhook.model.surge import BackOff, Lineage, Pair, SurgeRecord
-from webhook.policy.freed_room import KEPT_SECONDS, FreedRoom
-from webhook.policy.quota import surge
-from webhook.policy.quota.surge import NoSurge, Successor
 
 V2 = Lineage(namespace="ns", workload="Deployment/web", revision="v2/")
 PLAN = PlanSpec.model_validate({"total": {"cpu": "10m"}, "surge": {"pods": 2, "seconds": 600}})

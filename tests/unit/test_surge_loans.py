@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from berth.model.base import Key, Object
+from berth.model.surge import read_surge_record
+from berth.policy.quota import surge
 from tests.harness.ledger_world import CAP, key_of
 from tests.harness.surge_world import SURGE_SECONDS, SurgeWorld
-from webhook.model.base import Key, Object
-from webhook.model.surge import read_surge_record
-from webhook.policy.quota import surge
 
 
 def pods(world):

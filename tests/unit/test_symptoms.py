@@ -2,14 +2,14 @@
 
 import pytest
 
+from berth.model.reported_pod import ReportedPod
+from berth.policy.injection.inject import inject
+from berth.policy.quota.judge import judge_pod
+from berth.policy.quota.refusal import refusal_message
+from berth.policy.symptoms import symptoms
 from tests.harness import objects, values
 from tests.harness.objects import container, small
 from tests.harness.values import messages, policy
-from webhook.model.reported_pod import ReportedPod
-from webhook.policy.injection.inject import inject
-from webhook.policy.quota.judge import judge_pod
-from webhook.policy.quota.refusal import refusal_message
-from webhook.policy.symptoms import symptoms
 
 OOM = {
     "name": "main",

@@ -4,16 +4,16 @@ import math
 
 import pytest
 
+from berth.model.base import Key
+from berth.model.core import ConfigMap, DisruptionBudget
+from berth.model.queue_record import RECORD_KEY, QueueRecord, read_record
+from berth.policy.queue import node_sets, turns
+from berth.policy.queue.contenders import Contest, Standing
+from berth.policy.queue.pods import Attempt, PoolPod, as_holder, covering_budgets, pool_pod
+from berth.policy.queue.queue import Why, line_up
+from berth.policy.queue.turns import Turns
 from tests.harness import objects, values
 from tests.harness.contests import NOW, contest, holder
-from webhook.model.base import Key
-from webhook.model.core import ConfigMap, DisruptionBudget
-from webhook.model.queue_record import RECORD_KEY, QueueRecord, read_record
-from webhook.policy.scheduling import node_sets, turns
-from webhook.policy.scheduling.contenders import Contest, Standing
-from webhook.policy.scheduling.pods import Attempt, PoolPod, as_holder, covering_budgets, pool_pod
-from webhook.policy.scheduling.queue import Why, line_up
-from webhook.policy.scheduling.turns import Turns
 
 A, B = Key("ns", "a"), Key("ns", "b")
 GPUS = {"gpu": {"n1": 1, "n2": 1}}

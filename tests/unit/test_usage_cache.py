@@ -1,11 +1,11 @@
 """What the controller keeps of the PodUsage objects that a tenant's daemon writes."""
 
-from webhook.controller.usage.cache import UsageCache
-from webhook.controller.usage.sources import Watched
-from webhook.model.base import Key
-from webhook.model.usage import PodUsage
-from webhook.policy.rightsizing.trends import Identity
-from webhook.policy.usage import Running
+from berth.model.base import Key
+from berth.model.usage import PodUsage
+from berth.usage.collection.cache import UsageCache
+from berth.usage.collection.sources import Watched
+from berth.usage.rightsizing.trends import Identity
+from berth.usage.rules import Running
 
 LONG = "x" * 1000
 

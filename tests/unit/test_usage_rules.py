@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from berth.model.formats import format_usage
+from berth.usage import rules as usage
+from berth.usage.rules import FRESH_FOR, missed
 from tests.harness import values
 from tests.harness.objects import container, sidecar
-from webhook.model.formats import format_usage
-from webhook.policy import usage
-from webhook.policy.usage import FRESH_FOR, missed
 
 NOON = datetime(2030, 1, 2, 12, tzinfo=UTC)
 

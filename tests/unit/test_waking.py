@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from berth.model.workload import Workload
+from berth.policy.forecast.replica_claims import judge_replica
+from berth.policy.forecast.waking import Prospect, Wait, is_rolling, missing_pods, next_pod, next_replica
 from tests.harness import objects
 from tests.harness.values import amounts, policy
-from webhook.model.workload import Workload
-from webhook.policy.quota.replica_claims import judge_replica
-from webhook.policy.waking import Prospect, Wait, is_rolling, missing_pods, next_pod, next_replica
 
 FAILED = [{"type": "ReplicaFailure", "status": "True"}]
 SURGING = {"updateStrategy": {"rollingUpdate": {"maxSurge": 1}}}

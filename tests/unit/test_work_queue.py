@@ -3,9 +3,9 @@
 import asyncio
 import time
 
+from berth.cluster.errors import ApiError
+from berth.runtime.work_queue import WorkQueue
 from tests.harness.simulation import virtual_loop
-from webhook.cluster.errors import ApiError
-from webhook.runtime.work_queue import WorkQueue
 
 
 def played(script, work=None, **options):

@@ -1,1 +1,0 @@
-"""Berth: an admission webhook and scheduler extender for MCP server pods."""

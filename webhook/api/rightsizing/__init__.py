@@ -1,1 +1,0 @@
-"""Recommending sizes for workloads and ResourceLimits, and plans for accounts."""

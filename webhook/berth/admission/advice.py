@@ -1,0 +1,61 @@
+"""Warnings on a workload or an autoscaler, so that its author hears before any pod is refused or waits."""
+
+from berth.admission.review import Request, Response, allowed
+from berth.cluster import kinds
+from berth.cluster.cache import Cache
+from berth.cluster.client import Client
+from berth.cluster.policy_cache import PolicyCache
+from berth.cluster.resolve import Settings, resolve_pod
+from berth.cluster.source import Source
+from berth.ledger.usage import AccountUsage
+from berth.model.autoscaler import Autoscaler
+from berth.model.core import Node
+from berth.model.workload import Workload
+from berth.policy.forecast.forecast import Forecast, Surroundings, autoscaler_warnings, forecast
+from berth.policy.queue.dead_ends import Offers
+
+
+class WorkloadAdvice:
+    """It never blocks: the pods may fit by the time that they are made."""
+
+    def __init__(
+        self,
+        client: Client,
+        policies: PolicyCache,
+        usage: AccountUsage,
+        nodes: Cache[Node, Node],
+        offers: Offers,
+        settings: Settings,
+    ) -> None:
+        self._client = client
+        self._policies = policies
+        self._usage = usage
+        self._nodes = nodes
+        self._offers = offers
+        self._settings = settings
+
+    async def warn(self, request: Request[Workload]) -> Response:
+        workload, namespace = request.object.but(kind=request.kind.kind), request.namespace
+        account = self._policies.account_of(namespace)
+        warnings = []
+        if account is None or (await self._forecast(self._policies, workload, namespace)).warnings():
+            warnings = (await self._forecast(self._policies.live, workload, namespace)).warnings()
+        return allowed(warnings)
+
+    async def warn_of_autoscaler(self, request: Request[Autoscaler]) -> Response:
+        autoscaler, target = request.object, request.object.spec.scale_target_ref
+        kind = kinds.SCALABLE.get(target.kind)
+        workload = await self._client.get(kind, target.name, request.namespace) if kind else None
+        if workload is None:
+            return allowed()
+        largest = workload.but(kind=target.kind).scaled_to(autoscaler.spec.max_replicas)
+        result = await self._forecast(self._policies.live, largest, request.namespace)
+        return allowed(autoscaler_warnings(autoscaler, result))
+
+    async def _forecast(self, source: Source, workload: Workload, namespace: str) -> Forecast:
+        policy, usage = await resolve_pod(source, workload.pod, namespace, self._settings), self._usage
+        used = usage.used(policy.tenant.name) if policy.tenant else {}
+        claims = [key.name for key in usage.claims.keys_of(namespace)]
+        around = Surroundings(self._offers, claims=claims, is_hurried=True)
+        own, nodes = usage.used_by(namespace, workload.title), list(self._nodes.items.values())
+        return forecast(workload, policy, used, own, nodes, around)

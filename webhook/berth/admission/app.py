@@ -1,0 +1,60 @@
+"""The admission endpoints."""
+
+from functools import partial
+
+from aiohttp import web
+
+from berth.admission.accounts import AccountAdmission
+from berth.admission.advice import WorkloadAdvice
+from berth.admission.claims import ClaimAdmission
+from berth.admission.deletions import DeletionAdmission
+from berth.admission.limits import LimitAdmission
+from berth.admission.mutation import PodMutation
+from berth.admission.pods import PodAdmission
+from berth.admission.resource_sets import ResourceSetAdmission
+from berth.admission.review import MAX_BODY_BYTES, endpoint
+from berth.admission.room import Room
+from berth.cluster.kinds import ROLLOUTS, WORKLOADS
+from berth.model.account import Account
+from berth.model.autoscaler import Autoscaler
+from berth.model.core import VolumeClaim
+from berth.model.pod import Pod
+from berth.model.resource_limit import LimitConfigMap
+from berth.model.resource_set import ResourceSet
+from berth.model.workload import Workload
+from berth.runtime.http import timed
+
+
+def admission_app(
+    mutation: PodMutation,
+    pods: PodAdmission,
+    claims: ClaimAdmission,
+    deletions: DeletionAdmission,
+    accounts: AccountAdmission,
+    resource_sets: ResourceSetAdmission,
+    limits: LimitAdmission,
+    workloads: WorkloadAdvice,
+) -> web.Application:
+    serve = partial(endpoint, Room())
+    # One path for each webhook entry, so that a late namespace cache never reads as "no quota".
+    handlers = {
+        f"{verb}/{group}-pods": serve(Pod, ["Pod"], partial(decide, in_account=group == "account"))
+        for verb, decide in (("mutate", mutation.mutate), ("validate", pods.validate))
+        for group in ("account", "other")
+    }
+    handlers["validate/ending-pods"] = serve(Pod | None, ["Pod"], deletions.validate)  # type: ignore[arg-type]
+    handlers["validate/account-claims"] = serve(VolumeClaim, ["PersistentVolumeClaim"], claims.validate)
+    handlers["validate/resource-sets"] = serve(
+        ResourceSet, ["ResourceSet"], resource_sets.validate, advisory=True
+    )
+    handlers["validate/accounts"] = serve(Account, ["Account"], accounts.validate, advisory=True)
+    handlers["validate/limits"] = serve(LimitConfigMap, ["ConfigMap"], limits.validate, advisory=True)
+    handlers["validate/workloads"] = serve(
+        Workload, [*WORKLOADS, ROLLOUTS.kind], workloads.warn, advisory=True
+    )
+    handlers["validate/autoscalers"] = serve(
+        Autoscaler, ["HorizontalPodAutoscaler"], workloads.warn_of_autoscaler, advisory=True
+    )
+    app = web.Application(client_max_size=MAX_BODY_BYTES)
+    app.add_routes(web.post(f"/{path}", timed(path, handler)) for path, handler in handlers.items())
+    return app

@@ -1,0 +1,222 @@
+"""The validating call: resolve what governs the final pod, judge it, reserve its room, and respond."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from berth.admission.outcomes import ATTEMPTS, CHANGING, Undecided, answer_undecided, attempt, note
+from berth.admission.refusals import RefusalRecorder
+from berth.admission.review import Request, Response, allowed, bad_request
+from berth.cluster.accounts import open_account
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError
+from berth.cluster.policy_cache import PolicyCache
+from berth.cluster.quotas import NamespaceQuotas
+from berth.cluster.resolve import Settings, resolve_namespace, resolve_pod, resolve_successor
+from berth.cluster.source import Source
+from berth.ledger.accounts import AccountLedger, Demand, Refused, Stale
+from berth.model.base import Key
+from berth.model.labels import is_object_name
+from berth.model.names import RESTORED_LABEL
+from berth.model.pod import Pod
+from berth.model.quantity import Amounts, total
+from berth.model.resource_quota import ResourceQuota
+from berth.policy.charge import charge, demand
+from berth.policy.pod_policy import PodPolicy, Reason
+from berth.policy.queue.dead_ends import Offers, unservable
+from berth.policy.quota import caps
+from berth.policy.quota.judge import Verdict, judge_pod, judge_resize
+from berth.policy.quota.refusal import circumstances, refusal_message
+from berth.policy.quota.surge import has_surge
+
+log = logging.getLogger(__name__)
+
+_RETRYING_KINDS = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job")
+
+
+def is_controllers(pod: Pod) -> bool:
+    """Whether a built-in controller is creating it. Those try again, and all tenants share their workers."""
+    return (owner := pod.controller) is not None and owner.kind in _RETRYING_KINDS and not pod.version
+
+
+@dataclass(frozen=True)
+class Decided:
+    policy: PodPolicy
+    verdict: Verdict
+    refused: Refused | None = None
+    """The ledger's answer, if the account has no room."""
+
+
+def _is_reviewable(request: Request[Pod]) -> bool:
+    pod, old = request.object, request.old_object
+    is_create = (request.operation, request.sub_resource) == ("CREATE", "") and not old
+    is_resize = (request.operation, request.sub_resource) == ("UPDATE", "resize") and bool(
+        old and old.version
+    )
+    return (is_create or is_resize) and all(
+        map(is_object_name, (request.namespace, pod.name, pod.metadata.uid))
+    )
+
+
+class PodAdmission:
+    def __init__(
+        self,
+        client: Client,
+        policies: PolicyCache,
+        ledger: AccountLedger,
+        quotas: NamespaceQuotas,
+        published: Offers,
+        recorder: RefusalRecorder,
+        settings: Settings,
+    ) -> None:
+        self._client = client
+        self._policies = policies
+        self._ledger = ledger
+        self._quotas = quotas
+        self._published = published
+        self._recorder = recorder
+        self._settings = settings
+
+    async def validate(self, request: Request[Pod], *, in_account: bool) -> Response:
+        if not _is_reviewable(request):
+            return bad_request("this endpoint reviews the creation or resize of a pod with a name and a UID")
+        policy = await self._resolve(self._policies.source_for(request.namespace, in_account), request)
+        decision = await attempt(self._decide(request, policy), request, policy)
+        if isinstance(decision, Undecided) and policy.observe:
+            decision = Decided(policy, Verdict())
+        return await self._respond(request, decision)
+
+    async def _resolve(self, source: Source, request: Request[Pod]) -> PodPolicy:
+        if request.old_object:
+            return await resolve_namespace(source, request.namespace, self._settings)
+        return await resolve_pod(source, request.object, request.namespace, self._settings)
+
+    async def _decide(self, request: Request[Pod], first: PodPolicy) -> Decided | Undecided:
+        """By the caches first. A refusal then rests on a fresh read, unless a controller will try again."""
+        policy, quotas = first, self._quotas.cached(request.namespace)
+        is_fresh = request.dry_run  # It writes no intent, and so has no other way to catch up.
+        for _ in range(ATTEMPTS):
+            if is_fresh:
+                policy, quotas = await self._read_afresh(request, policy)
+            decision = await self._reserve(request, policy, _judge(request, policy, quotas), is_fresh)
+            if isinstance(decision, Stale):
+                policy = await self._resolve(self._policies, request)
+            elif not decision.verdict.violations:
+                return decision
+            elif is_fresh or is_controllers(request.object):
+                return CHANGING if self._is_mid_change(request, decision, first) else decision
+            else:
+                is_fresh = True
+        return CHANGING
+
+    async def _read_afresh(
+        self, request: Request[Pod], expected: PodPolicy
+    ) -> tuple[PodPolicy, list[ResourceQuota]]:
+        async def recount(policy: PodPolicy) -> None:
+            if policy.tenant:
+                await self._ledger.recount(policy.tenant.name)
+
+        policy, quotas, _ = await asyncio.gather(
+            self._resolve(self._policies.live, request),
+            self._quotas.live(request.namespace),
+            recount(expected),
+        )
+        if (policy.tenant and policy.tenant.name) != (expected.tenant and expected.tenant.name):
+            await recount(policy)
+        return policy, quotas
+
+    async def _reserve(
+        self, request: Request[Pod], policy: PodPolicy, verdict: Verdict, is_fresh: bool
+    ) -> Decided | Stale:
+        tenant, allowance, old = policy.tenant, policy.allowance, request.old_object
+        if tenant is None or allowance is None or verdict.charge is None:
+            return Decided(policy, verdict)
+        successor = None
+        if has_surge(allowance) and not (old or policy.observe):
+            successor = await resolve_successor(
+                self._policies, request.object, request.namespace, verdict.charge
+            )
+        wanted = Demand(
+            tenant.name,
+            tenant.spec,
+            allowance,
+            Key(request.namespace, request.object.name),
+            request.object.metadata.uid,
+            verdict.charge,
+            after=old.version if old else 0,
+            had=charge(old) if old else {},
+            successor=successor,
+        )
+        if verdict.violations:
+            outcome = self._ledger.estimate(wanted)  # So that the refusal lists everything.
+        else:
+            patient = is_fresh and not policy.observe
+            outcome = await self._ledger.reserve(wanted, patient=patient, dry_run=request.dry_run)
+        if isinstance(outcome, Stale):
+            return outcome
+        unseen: Amounts = {}
+        if policy.observe:
+            unsized = self._ledger.usage.unsized(tenant.name)
+            unseen = caps.estimate_unsized(unsized, charge(request.object), wanted.amounts, allowance)
+        if unseen or isinstance(outcome, Refused):
+            before, after = total([outcome.before, unseen]), total([outcome.after, unseen])
+            verdict = verdict.against_totals(allowance, before, after)
+        return Decided(policy, verdict, outcome if isinstance(outcome, Refused) else None)
+
+    def _is_mid_change(self, request: Request[Pod], decision: Decided, first: PodPolicy) -> bool:
+        """Whether the pod was perhaps injected under another policy, so that a second attempt would pass."""
+        policy, violations = decision.policy, decision.verdict.violations
+        if request.old_object or all(each.reason is not Reason.NOT_APPLIED for each in violations):
+            return False
+        account = policy.tenant.name if policy.tenant else ""
+        sources = [policy.limit.source] if policy.limit else []
+        return policy != first or self._policies.changed_just_now(request.namespace, account, *sources)
+
+    async def _respond(self, request: Request[Pod], decision: Decided | Undecided) -> Response:
+        if isinstance(decision, Undecided):
+            return answer_undecided(request, decision, is_retried=is_controllers(request.object))
+        policy, verdict = decision.policy, decision.verdict
+        if verdict.violations:
+            response = self.deny(request, decision)
+        else:
+            note(request, policy, "allowed")
+            response = allowed(
+                []
+                if request.old_object
+                else unservable(demand(verdict.pod or request.object), self._published)
+            )
+        if response.is_allowed and policy.tenant:
+            await self._open_account(request, policy.tenant.name)
+        return response
+
+    def deny(self, request: Request[Pod], decision: Decided) -> Response:
+        policy, verdict, refused = decision.policy, decision.verdict, decision.refused
+        causes = []
+        if refused and policy.tenant:
+            terminating = self._ledger.usage.terminating(policy.tenant.name)
+            causes = circumstances(terminating, refused.no_surge, refused.in_flight)
+        message = refusal_message(verdict, policy, causes)
+        return self._recorder.refuse(request, policy, verdict.violations, message)
+
+    async def _open_account(self, request: Request[Pod], name: str) -> None:
+        policies = self._policies
+        if policies.accounts.get(name) or request.dry_run:
+            return
+        # The real Account is about to come: a restore brings it after the pods, or it is replacing ours.
+        labelled = filter(None, (request.object, policies.namespaces.get(request.namespace)))
+        if any(RESTORED_LABEL in each.metadata.labels for each in labelled) or policies.was_just_deleted(
+            name
+        ):
+            return
+        try:
+            await open_account(self._client, name)
+        except ApiError as error:
+            log.warning("account not opened", extra={"account": name, "error": str(error)})
+
+
+def _judge(request: Request[Pod], policy: PodPolicy, quotas: Sequence[ResourceQuota]) -> Verdict:
+    if request.old_object:
+        return judge_resize(request.old_object, request.object, policy)
+    # Outside accounts no room is reserved, so the ResourceQuotas can be left to the API server.
+    return judge_pod(request.object, policy, quotas if policy.tenant else ())

@@ -1,0 +1,190 @@
+"""The AdmissionReview protocol, in one place: it bounds the body and the time, and echoes the UID."""
+
+import asyncio
+import base64
+import logging
+import re
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, Literal, TypeVar
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import ValidationError
+from pydantic_core import to_json
+from yarl import URL
+
+from berth.admission.room import LIGHT_COST, Room
+from berth.cluster.errors import ApiError
+from berth.ledger.driver import Busy
+from berth.model.base import Model, Object, at, describe_errors
+from berth.model.narrowing import TooLarge, estimated_cost, narrowed
+from berth.model.wire import MAX_DOCUMENT_COST, parse_json
+from berth.policy.pod_policy import Violation
+from berth.policy.quota.refusal import MAX_VIOLATIONS
+from berth.runtime.http import json_response, parse_body, read_body
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Object | None)
+
+# A review holds up to two objects of 3 MiB, and their managedFields.
+MAX_BODY_BYTES = 8 << 20
+DEFAULT_TIMEOUT_SECONDS = 10
+_TOO_LARGE = (
+    "This object is too large for Berth to check: its lists and maps hold over about 15,000 objects or "
+    "150,000 strings. Shorten the longest, such as affinity terms, tolerations or labels"
+)
+_REASONS = {400: "BadRequest", 403: "Forbidden", 422: "Invalid", 429: "TooManyRequests", 500: "InternalError"}
+
+
+class GroupKind(Model):
+    kind: str
+
+
+class UserInfo(Model):
+    username: str = ""
+
+
+class Header(Model):
+    uid: str
+
+
+class Request(Header, Generic[T]):
+    kind: GroupKind
+    operation: str
+    namespace: str = ""
+    sub_resource: str = ""
+    dry_run: bool = False
+    user_info: UserInfo = UserInfo()
+    object: T
+    old_object: T | None = None
+    grace_seconds: int | None = at("options", "gracePeriodSeconds")
+
+
+R = TypeVar("R", bound=Header)
+
+
+class Review(Model, Generic[R]):
+    api_version: Literal["admission.k8s.io/v1"]
+    kind: Literal["AdmissionReview"]
+    request: R
+
+
+@dataclass(frozen=True)
+class Response:
+    code: int = 200
+    message: str = ""
+    details: Mapping[str, Any] | None = None
+    warnings: Sequence[str] = ()
+    patch: Sequence[Any] = ()
+
+    @property
+    def is_allowed(self) -> bool:
+        return self.code == 200
+
+    def to_json(self, uid: str) -> dict[str, Any]:
+        response: dict[str, Any] = {"uid": uid, "allowed": self.is_allowed}
+        if not self.is_allowed:
+            response["status"] = {"code": self.code, "reason": _REASONS[self.code], "message": self.message}
+        if self.details:
+            response["status"]["details"] = self.details
+        if self.warnings:
+            # The API server drops a warning that has a control character.
+            response["warnings"] = [" ".join(each.split()) for each in self.warnings]
+        if self.patch:
+            response |= {"patchType": "JSONPatch", "patch": base64.b64encode(to_json(self.patch)).decode()}
+        return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+def allowed(warnings: Sequence[str] = (), patch: Sequence[Any] = ()) -> Response:
+    return Response(warnings=warnings, patch=patch)
+
+
+def denied(message: str, violations: Sequence[Violation]) -> Response:
+    """With one cause for each violation, so that a program need not parse the message."""
+    causes = [
+        {"reason": each.reason, "message": each.message} | ({"field": each.resource} if each.resource else {})
+        for each in violations[:MAX_VIOLATIONS]
+    ]
+    return Response(403, message, {"causes": causes})
+
+
+def invalid(message: str) -> Response:
+    return Response(422, message)
+
+
+def bad_request(message: str) -> Response:
+    return Response(400, message)
+
+
+def retry_later(cause: str, *, says_when: bool = True) -> Response:
+    """The API server turns the details into Retry-After, on which clients try again by themselves."""
+    details = {"retryAfterSeconds": 1} if says_when else None
+    return Response(429, f"Berth cannot decide yet: {cause}. Try again.", details)
+
+
+@lru_cache(maxsize=16)
+def _seconds_allowed(target: str) -> float:
+    """A little less than the API server waits, so that the user gets our message and not its timeout."""
+    given = re.fullmatch(r"([0-9]{1,2})s", URL(target, encoded=True).query.get("timeout", ""))
+    return max(0.5, (int(given[1]) if given else DEFAULT_TIMEOUT_SECONDS) - 1)
+
+
+def endpoint(
+    room: Room,
+    model: type[T],
+    kinds: Collection[str],
+    decide: Callable[[Request[T]], Awaitable[Response]],
+    *,
+    advisory: bool = False,
+) -> Handler:
+    """Serve `decide`. When an advisory check cannot be made, the object is let through with a warning."""
+    review = Review[Request[model]]  # type: ignore[valid-type]
+
+    def undecided(response: Response) -> Response:
+        return allowed([f"not checked: {response.message}"]) if advisory else response
+
+    async def answer(request: Request[T], cost: int, seconds: float) -> Response:
+        if request.kind.kind not in kinds:
+            return bad_request(f"this endpoint reviews {', '.join(kinds)}, not {request.kind.kind[:70]!r}")
+        # What is stored already is judged by the part that was read, which has all that it is charged for.
+        if isinstance(request.object, Object) and request.object.is_oversized and not request.old_object:
+            return undecided(Response(403, _TOO_LARGE))
+        try:
+            with room.taken(request.namespace, cost):
+                async with asyncio.timeout(seconds):
+                    return await decide(request)
+        except (ApiError, Busy, TimeoutError) as error:
+            cause = str(error) or "the API server did not answer it in time"
+            log.warning("undecided", extra={"namespace": request.namespace, "cause": cause})
+            return undecided(retry_later(cause))
+        except Exception:
+            log.exception("review failed", extra={"namespace": request.namespace})
+            return undecided(Response(500, "Berth failed on this request; its log has the details"))
+
+    def unread(body: bytes, response: Response) -> web.Response:
+        uid = parse_body(body, Review[Header], "an AdmissionReview").request.uid
+        return json_response(undecided(response).to_json(uid))
+
+    async def handle(http: web.Request) -> web.Response:
+        async with room.upload(http.content_length):
+            body = await read_body(http)
+            try:
+                await room.turn_to_parse(cost := estimated_cost(body))
+                if cost > LIGHT_COST:
+                    body, cost = narrowed(review, body, MAX_DOCUMENT_COST)
+                request = parse_json(review, body).request
+            except Busy as error:
+                return unread(body, retry_later(str(error)))
+            except TooLarge:
+                return unread(body, Response(403, _TOO_LARGE))
+            except ValidationError as error:
+                cause = "; ".join(describe_errors(error)[:5])
+                return unread(body, bad_request(f"Berth cannot read this request: {cause}"))
+        del body  # It may be large, and the answer may have to wait.
+        response = await answer(request, cost, _seconds_allowed(http.raw_path))
+        return json_response(response.to_json(request.uid))
+
+    return handle

@@ -1,0 +1,1 @@
+"""Accounts: creating, changing, reading and deleting them, and their tenants' access."""

@@ -1,0 +1,202 @@
+"""Accounts: a tenant, its plan and its namespaces."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypedDict, Unpack
+
+from berth.api.accounts.access import Access, change_access, subjects_of
+from berth.api.accounts.spec import Mode, Rule, SpecChanges, StoredAccount
+from berth.api.accounts.writes import (
+    STORED_ACCOUNTS,
+    AccountChange,
+    AccountRequest,
+    release_namespace,
+    save_account,
+)
+from berth.api.common.arguments import checked, distinct_names
+from berth.api.common.fields import hint
+from berth.api.common.overlay import Overlay
+from berth.api.common.quota import (
+    AccountQuota,
+    Count,
+    count_account,
+    describe_quota,
+    own_account,
+    require_account,
+)
+from berth.api.common.surge import read_surge_use
+from berth.cluster import kinds
+from berth.cluster.accounts import namespaces_naming
+from berth.cluster.client import Client
+from berth.cluster.errors import retrying
+from berth.cluster.finalizers import remove_finalizer
+from berth.cluster.listing import Listing
+from berth.cluster.resolve import Settings
+from berth.model.account import Surge
+from berth.model.errors import AlreadyExists, BadInput, NotFound, Refused
+from berth.model.labels import check_label_name, check_object_name
+from berth.model.names import ACCOUNT_FINALIZER, OPENED_ANNOTATION
+
+
+class AccountOptions(TypedDict, total=False):
+    """What is left out or None stays as it is. An empty value removes its setting."""
+
+    plan: str | None
+    mode: Mode | None
+    namespaces: Iterable[str]
+    """To label, and to make if need be. The account keeps those that it has."""
+    remove_namespaces: Iterable[str]
+    move: bool
+    """Take namespaces that belong to another account."""
+    overrides: Mapping[str, Any] | None
+    """Shaped as a Plan's spec, and merged into the present ones. A key whose value is None is removed."""
+    rules: Iterable[Rule] | None
+    default_limit: str | None
+    allowed_limits: Iterable[str] | None
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class AccountDeletion:
+    name: str
+    released: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"accountId": self.name, "outcome": "deleted", "released": list(self.released)}
+
+
+def _request(name: str, options: AccountOptions) -> AccountRequest:
+    known = list(AccountOptions.__annotations__)
+    if unknown := next((key for key in options if key not in known), None):
+        raise TypeError(f"unexpected keyword argument {unknown!r}; {hint(unknown, known)}")
+    changes = SpecChanges(
+        options.get("plan"),
+        options.get("mode"),
+        options.get("overrides"),
+        options.get("rules"),
+        options.get("default_limit"),
+        options.get("allowed_limits"),
+    )
+    joining = distinct_names(options.get("namespaces", ()), "namespaces")
+    leaving = distinct_names(options.get("remove_namespaces", ()), "remove_namespaces")
+    if both := sorted({*joining} & {*leaving}):
+        raise BadInput(f"{', '.join(both)} cannot both join and leave")
+    return AccountRequest(
+        name, changes.as_patch(), joining, leaving, options.get("move", False), options.get("dry_run", False)
+    )
+
+
+async def _is_placeholder(client: Client, stored: StoredAccount) -> bool:
+    """Only one that Berth opened is read as an Account, since any other may not fit the model."""
+    is_opened = OPENED_ANNOTATION in stored.metadata.annotations
+    account = await client.get(kinds.ACCOUNTS, stored.name) if is_opened else None
+    return account is not None and account.is_placeholder
+
+
+class Accounts:
+    """`berth.accounts`."""
+
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self._client = client
+        self._settings = settings
+
+    async def _save(
+        self, request: AccountRequest, verb: Literal["create", "update", "apply"]
+    ) -> AccountChange:
+        client, name = self._client, request.name
+
+        async def attempt() -> AccountChange:
+            stored = await client.get(STORED_ACCOUNTS, name)
+            if stored and verb == "create" and not await _is_placeholder(client, stored):
+                raise AlreadyExists(f"the Account {name!r} already exists; update it instead")
+            if stored is None and verb == "update":
+                raise NotFound(f"there is no Account {name!r}")
+            if stored is None:
+                checked(check_label_name, checked(check_object_name, name))
+            return await save_account(
+                client, self._settings, request, stored, is_new=stored is None or verb == "create"
+            )
+
+        return await retrying(attempt)
+
+    async def apply(self, name: str, **options: Unpack[AccountOptions]) -> AccountChange:
+        """Create the account or update it. Repeating the call changes nothing more."""
+        return await self._save(_request(name, options), "apply")
+
+    async def create(self, name: str, **options: Unpack[AccountOptions]) -> AccountChange:
+        """With pods already in its namespaces, and no `mode`, it starts in observe mode.
+
+        It takes over an Account that Berth opened and nobody changed, and that one stays enforced.
+        """
+        return await self._save(_request(name, options), "create")
+
+    async def update(self, name: str, **options: Unpack[AccountOptions]) -> AccountChange:
+        request = _request(name, options)
+        members = await namespaces_naming(self._client, name) if request.leaving else []
+        if strangers := [namespace for namespace in request.leaving if namespace not in members]:
+            raise Refused(f"{', '.join(strangers)} does not belong to the account {name!r}")
+        return await self._save(request, "update")
+
+    async def get(self, name: str | None = None) -> AccountQuota:
+        """Counted from its pods as they are now. Without a name, the account of the caller's namespace."""
+        overlay = Overlay(self._client)
+        account = await require_account(self._client, kinds.ACCOUNTS, name or await own_account(self._client))
+        plan = await overlay.get(kinds.PLANS, account.spec.plan)
+        quota = describe_quota(account, plan, await count_account(overlay, account.name))
+        surge = Surge(pods=quota.surge_pods, seconds=quota.surge_seconds)
+        return replace(quota, surge_use=await read_surge_use(overlay, account.name, surge))
+
+    async def list(self) -> tuple[AccountQuota, ...]:
+        """With the usage that their status shows, which follows the pods within a few seconds."""
+        listing = Listing(self._client)
+        plans = {plan.name: plan for plan in await listing.all(kinds.PLANS)}
+        found = [
+            describe_quota(account, plans.get(account.spec.plan), Count.of_status(account))
+            async for account in listing.each(kinds.ACCOUNTS)
+        ]
+        return await listing.complete(tuple(found))
+
+    async def delete(self, name: str, *, force: bool = False) -> AccountDeletion:
+        """With `force`, its namespaces lose their label, and then have no quota."""
+        client = self._client
+        account = await require_account(client, STORED_ACCOUNTS, name)
+        members = await namespaces_naming(client, name)
+        if members and not force:
+            raise Refused(
+                f"{name} still has the namespaces {', '.join(members)}", "move or delete them, or use {force}"
+            )
+        for namespace in members:
+            await release_namespace(client, namespace)
+        await client.delete(STORED_ACCOUNTS, account.key)
+        await remove_finalizer(client, STORED_ACCOUNTS, account.key, ACCOUNT_FINALIZER)
+        return AccountDeletion(name, tuple(members))
+
+    async def grant(
+        self,
+        name: str,
+        *,
+        groups: Iterable[str] = (),
+        users: Iterable[str] = (),
+        service_accounts: Iterable[str] = (),
+    ) -> Access:
+        """Let these read the account, and its pods and their usage. A service account is NAMESPACE/NAME."""
+        subjects = subjects_of(groups, users, service_accounts)
+        account = await require_account(self._client, STORED_ACCOUNTS, name)
+        return await change_access(
+            self._client, account, await namespaces_naming(self._client, name), add=subjects
+        )
+
+    async def revoke(
+        self,
+        name: str,
+        *,
+        groups: Iterable[str] = (),
+        users: Iterable[str] = (),
+        service_accounts: Iterable[str] = (),
+    ) -> Access:
+        """Undo `grant` for these."""
+        subjects = subjects_of(groups, users, service_accounts)
+        account = await require_account(self._client, STORED_ACCOUNTS, name)
+        return await change_access(
+            self._client, account, await namespaces_naming(self._client, name), remove=subjects
+        )

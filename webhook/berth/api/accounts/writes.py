@@ -1,0 +1,216 @@
+"""Creating or changing an Account together with its namespaces' labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from berth.api.accounts.access import follow_namespaces
+from berth.api.accounts.named_limits import limit_faults
+from berth.api.accounts.spec import Mode, StoredAccount, patched_spec
+from berth.api.common.arguments import checked
+from berth.api.common.overlay import Overlay
+from berth.api.common.simulation import Impact, simulate_pods
+from berth.cluster import kinds
+from berth.cluster.accounts import namespaces_naming
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError
+from berth.cluster.resolve import Settings, is_shared
+from berth.model.account import Account
+from berth.model.base import Key, Metadata, Object
+from berth.model.core import Namespace
+from berth.model.errors import NotFound, Refused
+from berth.model.labels import check_object_name
+from berth.model.names import ACCOUNT_LABEL, OPENED_ANNOTATION, is_exempt
+
+STORED_ACCOUNTS = kinds.ACCOUNTS.read_as(StoredAccount)
+
+
+@dataclass(frozen=True)
+class AccountChange:
+    name: str
+    outcome: Literal["created", "updated", "unchanged"]
+    plan: str
+    mode: Mode
+    labelled: tuple[str, ...]
+    """The namespaces that joined. Those of them that did not exist are also in `created_namespaces`."""
+    created_namespaces: tuple[str, ...]
+    released: tuple[str, ...]
+    impacts: tuple[Impact, ...]
+    """One for each of the account's existing pods."""
+    starts_observing: bool
+    """It is new, no mode was given and it has pods already, so it is in observe mode."""
+    warnings: tuple[str, ...]
+    dry_run: bool
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "accountId": self.name,
+            "outcome": self.outcome,
+            "plan": self.plan,
+            "mode": self.mode,
+            "labelled": list(self.labelled),
+            "createdNamespaces": list(self.created_namespaces),
+            "released": list(self.released),
+            "impacts": [impact.to_json() for impact in self.impacts],
+            "warnings": list(self.warnings),
+            "dryRun": self.dry_run,
+        }
+
+
+@dataclass(frozen=True)
+class AccountRequest:
+    name: str
+    patch: Mapping[str, Any]
+    joining: Sequence[str]
+    leaving: Sequence[str]
+    move: bool
+    dry_run: bool
+
+
+async def _joining(client: Client, settings: Settings, request: AccountRequest) -> list[Namespace]:
+    """The namespaces to label. One that is still to be made has no UID."""
+    found = []
+    for name in request.joining:
+        if is_exempt(checked(check_object_name, name), client.system_namespace):
+            raise Refused(f"{name} cannot belong to an account: its pods are never sent to Berth")
+        if await is_shared(client, name, settings):
+            raise Refused(
+                f"{name} cannot belong to an account: its ResourceLimits are shared with every tenant. "
+                "Choose another namespace"
+            )
+        namespace = await client.get(kinds.NAMESPACES, name) or Namespace(metadata=Metadata(name=name))
+        if namespace.account not in (None, request.name) and not request.move:
+            raise Refused(
+                f"{name} belongs to the account {namespace.account!r}", "{move} takes it from there"
+            )
+        if namespace.account != request.name:
+            found.append(namespace)
+    return found
+
+
+async def _label(client: Client, namespace: Namespace, account: str, **options: Any) -> None:
+    metadata: dict[str, Any] = {"labels": {ACCOUNT_LABEL: account}}
+    if namespace.metadata.uid:
+        changes = {"metadata": metadata}
+        await client.patch(kinds.NAMESPACES, namespace.key, changes, if_version=namespace.version, **options)
+    else:
+        manifest = kinds.NAMESPACES.manifest(metadata | {"name": namespace.name})
+        await client.create(kinds.NAMESPACES, manifest, **options)
+
+
+async def release_namespace(client: Client, namespace: str, **options: Any) -> None:
+    changes = {"metadata": {"labels": {ACCOUNT_LABEL: None}}}
+    await client.patch(kinds.NAMESPACES, Key("", namespace), changes, **options)
+
+
+async def _replace_spec(client: Client, stored: StoredAccount, spec: dict[str, Any], **options: Any) -> None:
+    """Conditional on the generation, since the version also changes with each write of the status."""
+    operations = [
+        {"op": "test", "path": "/metadata/generation", "value": stored.metadata.generation},
+        {"op": "add", "path": "/spec", "value": spec},
+    ]
+    path = kinds.ACCOUNTS.path(*stored.key)
+    try:
+        await client.request("PATCH", path, operations, content_type="application/json-patch+json", **options)
+    except ApiError as error:
+        # A failed test has the same status as an invalid spec.
+        now = await client.get(STORED_ACCOUNTS, stored.name) if error.is_invalid else None
+        if now and now.metadata.generation != stored.metadata.generation:
+            raise ApiError(409, f"somebody else keeps changing the Account {stored.name!r}") from None
+        raise
+
+
+async def _take_over(client: Client, opened: StoredAccount, spec: dict[str, Any], **options: Any) -> None:
+    """In place, so that it works while admission is down. Of two that try at once, one gets a conflict."""
+    changes = {"metadata": {"annotations": {OPENED_ANNOTATION: None}}, "spec": spec}
+    await client.patch(STORED_ACCOUNTS, opened.key, changes, if_version=opened.version, **options)
+
+
+async def _check_plan(overlay: Overlay, name: str) -> list[str]:
+    """Returns warnings."""
+    found = await overlay.get(kinds.PLANS, name)
+    if found is None:
+        plans = ", ".join(plan.name for plan in await overlay.every(kinds.PLANS))
+        raise NotFound(f"there is no Plan {name!r}; the plans are {plans}")
+    if found.metadata.deletion_timestamp:
+        return [f"The Plan {name!r} is marked for deletion, and stays only while an account is on it"]
+    return []
+
+
+async def _impacts(
+    overlay: Overlay, account: Account, namespaces: list[str], settings: Settings
+) -> list[Impact]:
+    overlay.put(kinds.ACCOUNTS, account)
+    for name in namespaces:
+        overlay.assign(name, account.name)
+    return await simulate_pods(
+        overlay, settings, [pod for name in namespaces for pod in await overlay.pods(name)]
+    )
+
+
+async def save_account(
+    client: Client, settings: Settings, request: AccountRequest, stored: StoredAccount | None, *, is_new: bool
+) -> AccountChange:
+    """One attempt, which raises a conflict if another writer gets in between.
+
+    An account that `is_new` is stored only if Berth opened it. Its pods are then enforced already.
+    """
+    name, spec = request.name, patched_spec(stored, request.patch)
+    account = checked(Account.model_validate, {"metadata": {"name": name}, "spec": spec})
+    joining, members = await _joining(client, settings, request), await namespaces_naming(client, name)
+    joined = [namespace.name for namespace in joining]
+    leaving = [namespace for namespace in request.leaving if namespace in members]
+    namespaces = [namespace for namespace in members if namespace not in leaving] + joined
+
+    overlay = Overlay(client)
+    warnings = await _check_plan(overlay, account.spec.plan)
+    impacts = await _impacts(overlay, account, namespaces, settings)
+    faults = await limit_faults(overlay, account.spec, namespaces, settings)
+    warnings += [f"{fault}. Under enforcement, pods that get it are refused" for fault in faults]
+    has_mode = "mode" in request.patch
+    starts_observing = bool(impacts) and stored is None and not has_mode
+    if starts_observing:
+        spec["mode"] = "observe"
+    mode = spec.get("mode", account.spec.mode)
+    at_risk = [impact for impact in impacts if impact.refusal and impact.namespace in joined]
+    if at_risk and mode != "observe" and not (has_mode or request.dry_run):
+        first = at_risk[0]
+        raise Refused(
+            f"{first.namespace}/{first.pod}: {first.refusal}\n"
+            f"Pods like {len(at_risk)} in the new namespaces would be refused",
+            "give {mode=enforce} or {mode=observe}",
+        )
+
+    async def write(**options: Any) -> Object:
+        if stored and is_new:
+            await _take_over(client, stored, spec, **options)
+        elif stored and spec != stored.spec:
+            await _replace_spec(client, stored, spec, **options)
+        manifest = STORED_ACCOUNTS.manifest({"name": name}, spec=spec)
+        saved = stored or await client.create(STORED_ACCOUNTS, manifest, **options)
+        for namespace in joining:
+            await _label(client, namespace, name, **options)
+        for released in leaving:
+            await release_namespace(client, released, **options)
+        return saved
+
+    # Everything is tried first, so that a refusal leaves nothing half done.
+    await write(dryRun="All", fieldValidation="Strict")
+    if not request.dry_run:
+        left = [(name, namespace) for namespace in leaving]
+        left += [(namespace.account, namespace.name) for namespace in joining if namespace.account]
+        warnings += await follow_namespaces(client, await write(), joined, left)
+    is_same = stored and spec == stored.spec and not (joining or leaving)
+    return AccountChange(
+        name=name,
+        outcome="created" if is_new else "unchanged" if is_same else "updated",
+        plan=account.spec.plan,
+        mode=mode,
+        labelled=tuple(joined),
+        created_namespaces=tuple(namespace.name for namespace in joining if not namespace.metadata.uid),
+        released=tuple(leaving),
+        impacts=tuple(impacts),
+        starts_observing=starts_observing,
+        warnings=tuple(warnings),
+        dry_run=request.dry_run,
+    )

@@ -1,0 +1,95 @@
+"""Finding pod templates in kinds that Berth does not know."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from berth.api.common.documents import Document
+
+Path = tuple[int | str, ...]
+
+# Common in charts, and known to make no pods. Policies and definitions hold look-alikes of templates.
+_PODLESS_DOMAINS = (
+    "apiextensions.k8s.io",
+    "bitnami.com",
+    "cert-manager.io",
+    "cilium.io",
+    "external-secrets.io",
+    "gatekeeper.sh",
+    "kyverno.io",
+    "networking.istio.io",
+    "route.openshift.io",
+    "security.istio.io",
+    "traefik.io",
+)
+_PODLESS_KINDS = ("PodMonitor", "PrometheusRule", "ServiceMonitor")
+
+
+class Found(NamedTuple):
+    path: Path
+    document: Document
+    """Shaped as a built-in workload."""
+
+
+def _is_within(group: str, *domains: str) -> bool:
+    return f".{group}".endswith(tuple(f".{domain}" for domain in domains))
+
+
+def _group(document: Document) -> str:
+    return document.kind[0].rpartition("/")[0]
+
+
+def _is_podless(document: Document) -> bool:
+    return _is_within(_group(document), *_PODLESS_DOMAINS) or document.kind[1] in _PODLESS_KINDS
+
+
+def may_make_pods(document: Document) -> bool:
+    """For an object with no pod template. Those of Kubernetes' own groups make none."""
+    group = _group(document)
+    return "." in group and not _is_within(group, "k8s.io") and not _is_podless(document)
+
+
+def _has_containers(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("containers"), list) and bool(value["containers"])
+
+
+def _as_template(key: int | str, value: dict[str, Any]) -> dict[str, Any] | None:
+    if _has_containers(value.get("spec")):
+        return value
+    # An operator's own `spec.containers` are additions to a pod that it builds, and would mislead.
+    is_pod_spec = _has_containers(value) and str(key).lower().endswith(("podspec", "template"))
+    return {"spec": value} if is_pod_spec else None
+
+
+def _templates(value: Any, path: Path, around: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each with the nearest count, and any claim templates, that stand around it."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _templates(item, (*path, index), around)
+    elif isinstance(value, dict):
+        if path and (template := _as_template(path[-1], value)):
+            yield path, around | {"template": template}
+            return
+        for key in ("replicas", "parallelism"):
+            if type(count := value.get(key)) is int:
+                around = around | {"replicas": count, "parallelism": count}
+        if "volumeClaimTemplates" in value:
+            around = around | {"volumeClaimTemplates": value["volumeClaimTemplates"]}
+        for key, item in value.items():
+            if path or key not in ("metadata", "status"):
+                yield from _templates(item, (*path, key), around)
+
+
+def pod_templates(document: Document) -> list[Found]:
+    if _is_podless(document):
+        return []
+    header = {
+        key: document.content[key] for key in ("apiVersion", "kind", "metadata") if key in document.content
+    }
+    is_rollout = (_group(document), document.kind[1]) == ("argoproj.io", "Rollout")
+    own = document.content.get("spec")
+    strategy = {"strategy": own.get("strategy", {})} if is_rollout and isinstance(own, dict) else {}
+    return [
+        Found(path, replace(document, content=header | {"spec": spec}))
+        for path, spec in _templates(document.content, (), strategy)
+    ]

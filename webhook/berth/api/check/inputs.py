@@ -1,0 +1,232 @@
+"""Sorting `berth check`'s documents into workloads to judge and the objects that govern them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from berth.api.check.custom import may_make_pods, pod_templates
+from berth.api.check.results import NotJudged
+from berth.api.common.documents import Document, with_text_data
+from berth.api.common.fields import check_fields, hint
+from berth.api.common.overlay import Overlay
+from berth.cluster import kinds
+from berth.cluster.errors import unless_forbidden
+from berth.cluster.kinds import Kind
+from berth.model.account import Account, Plan
+from berth.model.base import Object, describe_errors
+from berth.model.core import VolumeClaim
+from berth.model.errors import BadInput
+from berth.model.names import API_VERSION, SIZES
+from berth.model.plan_names import advice
+from berth.model.pod import Pod
+from berth.model.resource_limit import Form, LimitConfigMap, Template
+from berth.model.spelling import did_you_mean
+from berth.model.workload import Workload
+from berth.policy.quota.storage import claimed
+
+_CLUSTER_WIDE: list[Kind[Any]] = [
+    kinds.NAMESPACES,
+    kinds.PLANS,
+    kinds.ACCOUNTS,
+    kinds.RESOURCE_SETS,
+    kinds.NODES,
+    kinds.DEVICE_CLASSES,
+]
+_NAMESPACED: list[Kind[Any]] = [kinds.LIMIT_RANGES, kinds.RESOURCE_QUOTAS]
+_SIZE_SECTIONS = ("perContainer", "defaults", "helperDefaults", "requestShare")
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# By the key of their parent.
+_WEIGHTY_KEYS = {
+    "spec": ("replicas", "initContainers", "nodeSelector"),
+    "containers": ("resources",),
+    "initContainers": ("resources",),
+    "resources": ("limits", "requests"),
+}
+
+
+@dataclass
+class Inputs:
+    workloads: list[tuple[Workload, str]] = field(default_factory=list)
+    """Each with its place in the files."""
+    invalid_limits: list[tuple[LimitConfigMap, str]] = field(default_factory=list)
+    claims: list[tuple[VolumeClaim, str]] = field(default_factory=list)
+    not_judged: list[NotJudged] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def _is(document: Document, kind: Kind[Any]) -> bool:
+    return document.kind == (kind.api_version, kind.kind)
+
+
+def _within(item: Any, namespace: str) -> Any:
+    return item.but(metadata=item.metadata.but(namespace=item.metadata.namespace or namespace))
+
+
+def _with_volume_defaults(value: Any) -> Any:
+    """The API server makes a volume with no source an emptyDir, and the model cannot see other sources."""
+    if not isinstance(value, dict):
+        return value
+    result = {key: _with_volume_defaults(each) for key, each in value.items()}
+    if isinstance(volumes := value.get("volumes"), list):
+        bare: dict[str, Any] = {"emptyDir": {}}
+        result["volumes"] = [
+            each | bare if isinstance(each, dict) and each.keys() == {"name"} else each for each in volumes
+        ]
+    return result
+
+
+def _check_spelling(document: Document, value: Any, path: tuple[int | str, ...]) -> None:
+    """kubectl would refuse these. Passed over, they would get a verdict on the defaults instead."""
+    if isinstance(value, list):
+        for index, each in enumerate(value):
+            _check_spelling(document, each, (*path, index))
+    elif isinstance(value, dict):
+        known = _WEIGHTY_KEYS.get(next(step for step in reversed(path) if isinstance(step, str)), ())
+        for key, each in value.items():
+            if key not in known and (question := did_you_mean(key, known, likeness=0.9)):
+                raise BadInput(f"{document.place((*path, key))}: unknown field {key!r}; {question}")
+            _check_spelling(document, each, (*path, key))
+
+
+def _workload(document: Document) -> Workload:
+    _check_spelling(document, document.content.get("spec"), ("spec",))
+    document = replace(document, content=_with_volume_defaults(document.content))
+    workload = Workload.of_pod(document.parse(Pod)) if _is(document, kinds.PODS) else document.parse(Workload)
+    if not workload.pod.spec.containers:
+        raise BadInput(f"{document.place(['spec'])}: {workload.title} has no containers")
+    return workload
+
+
+def _check_sizes(document: Document, item: Object) -> None:
+    """The API server refuses these keys. Taken quietly, a misspelt one would read as no cap."""
+    if not isinstance(item, Plan | Account):
+        return
+    path, spec = (
+        (["spec"], item.spec) if isinstance(item, Plan) else (["spec", "overrides"], item.spec.overrides)
+    )
+    sections = spec.to_json()
+    for section in _SIZE_SECTIONS:
+        for key in sorted(sections.get(section, {}).keys() - SIZES.keys()):
+            place = document.place([*path, section, key])
+            raise BadInput(f"{place}: {section} cannot hold {key!r}; {hint(key, SIZES)}")
+    for section_path, key in spec.uncounted():
+        place = document.place([*path, *section_path, key])
+        raise BadInput(f"{place}: {section_path[-1]} cannot hold {key!r}; {advice(key)}")
+
+
+def _add_config_map(document: Document, overlay: Overlay, namespace: str, inputs: Inputs) -> None:
+    document, bare = with_text_data(document)
+    header = _within(document.parse(Object), namespace)
+    if Template(metadata=header.metadata).is_template:
+        overlay.put(kinds.TEMPLATES, _within(document.parse(Template), namespace))
+    elif any(form.labels(header) for form in Form):
+        limit = _within(document.parse(LimitConfigMap), namespace)
+        overlay.put(kinds.LIMITS, limit)
+        inputs.invalid_limits += [(limit, document.place())] if limit.errors() else []
+        inputs.notes += [
+            f"{document.place(['data', key])}: quote data.{key} before you apply it: "
+            "a ConfigMap holds only text"
+            for key in bare
+        ]
+
+
+def _check_own_kind(document: Document) -> None:
+    api_version, kind = document.kind
+    if api_version != API_VERSION:
+        raise BadInput(
+            f"{document.place()}: Berth's objects have the apiVersion {API_VERSION}, not {api_version}"
+        )
+    if kind == "ResourceLimit":
+        raise BadInput(f"{document.place()}: a ResourceLimit is a ConfigMap, and no kind of its own")
+    if kind not in (known := [each.kind for each in kinds.BERTHS]):
+        question = did_you_mean(kind, known) or f"it has {', '.join(known)}"
+        raise BadInput(f"{document.place()}: {API_VERSION} has no kind {kind}; {question}")
+
+
+def _add_custom(document: Document, namespace: str, inputs: Inputs) -> None:
+    """Only its controller knows its schema, so what Berth cannot read in it is no error."""
+    templates, faults = pod_templates(document), []
+    for number, (path, shaped) in enumerate(templates):
+        try:
+            workload = Workload.model_validate(_with_volume_defaults(shaped.content))
+        except ValidationError as error:
+            faults.append(f"its pod template cannot be read: {describe_errors(error)[0]}")
+        else:
+            place = document.place(path if len(templates) > 1 else ())
+            inputs.workloads.append((_within(workload.but(is_further_template=number > 0), namespace), place))
+    if not templates and may_make_pods(document):
+        faults.append("it may make pods, but has no pod template")
+    metadata = document.content.get("metadata")
+    name = str(metadata.get("name", "")) if isinstance(metadata, dict) else ""
+    inputs.not_judged += (NotJudged(document.kind[1], name, document.place(), fault) for fault in faults)
+
+
+def _drop_owned(inputs: Inputs) -> None:
+    """`kubectl get all` has the same pods three times: as a Deployment, its ReplicaSet and themselves."""
+    titles = {(each.metadata.namespace, each.title) for each, _ in inputs.workloads}
+    kept = [
+        (each, place)
+        for each, place in inputs.workloads
+        if not any((each.metadata.namespace, owner) in titles for owner in each.owners)
+    ]
+    if dropped := len(inputs.workloads) - len(kept):
+        inputs.notes.append(f"{dropped} object(s) are judged only as part of the workloads that own them")
+    inputs.workloads = kept
+
+
+def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: str) -> Inputs:
+    """Governing objects go into `overlay`, wherever they stand."""
+    inputs = Inputs()
+    for document in documents:
+        api_version, kind = document.kind
+        if _is(document, kinds.PODS) or (kind in kinds.WORKLOADS and _is(document, kinds.WORKLOADS[kind])):
+            inputs.workloads.append((_within(_workload(document), namespace), document.place()))
+        elif _is(document, kinds.CONFIG_MAPS):
+            _add_config_map(document, overlay, namespace, inputs)
+        elif _is(document, kinds.VOLUME_CLAIMS):
+            claim = _within(document.parse(VolumeClaim), namespace)
+            overlay.put(kinds.VOLUME_CLAIMS, claim)
+            if not claimed(claim).pod:  # A pod's ephemeral claim is part of that pod.
+                inputs.claims.append((claim, document.place()))
+        elif found := next((each for each in _NAMESPACED if _is(document, each)), None):
+            overlay.put(found, _within(document.parse(found.model), namespace))
+        elif kind == kinds.AUTOSCALERS.kind and api_version.startswith("autoscaling/"):
+            overlay.put(kinds.AUTOSCALERS, _within(document.parse(kinds.AUTOSCALERS.model), namespace))
+        elif found := next((each for each in _CLUSTER_WIDE if _is(document, each)), None):
+            if found in (kinds.PLANS, kinds.ACCOUNTS):
+                check_fields(document, document.content, found.model)
+            item = document.parse(found.model)
+            _check_sizes(document, item)
+            overlay.put(found, item.but(metadata=item.metadata.but(namespace="")))
+        elif kind.lower() in map(str.lower, (*kinds.WORKLOADS, "Pod")) and re.fullmatch(
+            r"((apps|batch|extensions)/)?v[0-9a-z]+", api_version
+        ):
+            raise BadInput(f"{document.place()}: Kubernetes has no {kind} in {api_version}")
+        elif api_version.partition("/")[0] == API_VERSION.partition("/")[0]:
+            _check_own_kind(document)
+        else:
+            _add_custom(document, namespace, inputs)
+    _drop_owned(inputs)
+    return inputs
+
+
+def _kept_labels(stored: Object) -> dict[str, str]:
+    """`kubectl apply` removes only the labels that an earlier apply set."""
+    try:
+        applied = Object.model_validate_json(stored.metadata.annotations.get(_LAST_APPLIED, "{}"))
+    except ValidationError:
+        applied = Object()
+    return {key: each for key, each in stored.metadata.labels.items() if key not in applied.metadata.labels}
+
+
+async def merge_labels(overlay: Overlay) -> None:
+    """Give the files' Namespaces and Nodes the labels that they would have once applied."""
+    labelled: list[Kind[Any]] = [kinds.NAMESPACES, kinds.NODES]
+    for kind in labelled:
+        for item in overlay.given(kind):
+            if item.name and (stored := await unless_forbidden(overlay.stored(kind, item.name))):
+                labels = _kept_labels(stored) | item.metadata.labels
+                overlay.put(kind, item.but(metadata=item.metadata.but(labels=labels)))

@@ -1,0 +1,61 @@
+"""Forecasting the manifests in the order in which their pods would come to exist."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from berth.api.check.hooks import Moment, Stage, is_hook, moments
+from berth.api.common.simulation import Simulation
+from berth.model.workload import Workload
+from berth.policy.forecast.forecast import Forecast
+
+
+def _of_hook(outcomes: Sequence[tuple[Moment, Forecast]]) -> Forecast:
+    """Its verdict is that of the moments which applying runs. A refusal at any other is a warning."""
+    now = [result for moment, result in outcomes if moment.is_now or result.is_invalid]
+    verdict = next((result for result in now if result.refusal), now[0] if now else None)
+    if verdict is None:
+        verdict = replace(
+            outcomes[0][1], replicas=0, admitted=0, refusal=None, violations=(), is_apiservers=False
+        )
+    events = ", ".join(moment.event for moment, _ in outcomes)
+    notes = [
+        f"It is a Helm hook ({events}), so it is judged with what exists when it runs, and then holds nothing"
+    ]
+    notes += [
+        f"When Helm runs it as a {moment.event} hook, its pod would be refused. {result.refusal}"
+        for moment, result in outcomes
+        if result.refusal and not (moment.is_now or result.is_invalid)
+    ]
+    return replace(verdict, notes=(*verdict.notes, *notes))
+
+
+async def forecast_release(simulation: Simulation, workloads: Sequence[Workload]) -> list[Forecast]:
+    """One for each of `workloads`."""
+    lasting = [workload for workload in workloads if not is_hook(workload)]
+    is_upgrade = len(lasting) < len(workloads) and any(
+        [await simulation.is_running(each) for each in lasting]
+    )
+    due = [
+        (moment, index)
+        for index, each in enumerate(workloads)
+        for moment in moments(each, is_upgrade=is_upgrade)
+    ]
+    results: dict[tuple[Moment, int], Forecast] = {}
+    for stage in Stage:
+        at_stage = [(moment, index) for moment, index in due if moment.stage is stage]
+        current = await simulation.without(lasting) if stage is Stage.REMOVED and at_stage else simulation
+        for moment, index in at_stage:
+            workload = workloads[index]
+            results[moment, index] = await current.forecast(
+                workload,
+                workload.metadata.namespace,
+                stays=stage is Stage.RELEASE,
+                replaces=not workload.is_further_template,
+            )
+    outcomes: list[list[tuple[Moment, Forecast]]] = [[] for _ in workloads]
+    for moment, index in due:
+        outcomes[index].append((moment, results[moment, index]))
+    return [
+        _of_hook(found) if is_hook(each) else found[0][1]
+        for each, found in zip(workloads, outcomes, strict=True)
+    ]

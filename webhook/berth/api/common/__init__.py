@@ -1,0 +1,1 @@
+"""What several use cases share: their inputs, their view of the cluster and their wording."""

@@ -1,0 +1,232 @@
+"""Parsing manifests, keeping each one's place for error messages."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from berth.model.base import describe_errors
+from berth.model.errors import BadInput
+
+M = TypeVar("M", bound=BaseModel)
+
+MAX_BYTES = 32 << 20
+# A few aliases can stand for billions of values, and libyaml follows any depth on the C stack.
+MAX_VALUES, MAX_DEPTH = 2_000_000, 100
+
+
+class _Loader(yaml.CSafeLoader):
+    """As kubectl reads YAML: a date, or a lone `=`, is text."""
+
+    yaml_implicit_resolvers = {
+        first: [each for each in resolvers if not each[0].endswith((":timestamp", ":value"))]
+        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+@dataclass(frozen=True)
+class Document:
+    content: dict[str, Any]
+    file: str
+    node: yaml.Node
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        return str(self.content.get("apiVersion", "")), str(self.content.get("kind", ""))
+
+    def place(self, path: Iterable[int | str] = ()) -> str:
+        """FILE:LINE of the value at `path`, or of as much of the path as exists."""
+        node = self.node
+        for step in path:
+            node = _child(node, step) or node
+        return f"{self.file}:{node.start_mark.line + 1}"
+
+    def place_of_key(self, path: Iterable[int | str], key: str) -> str:
+        """FILE:LINE of a key in the mapping at `path`. Its value may start on a later line."""
+        node = self.node
+        for step in path:
+            node = _child(node, step) or node
+        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
+        return replace(self, node=next((each for each, _ in pairs if each.value == key), node)).place()
+
+    def parse(self, model: type[M]) -> M:
+        try:
+            return model.model_validate(self.content)
+        except ValidationError as error:
+            places = (self.place(each["loc"]) for each in error.errors())
+            lines = (f"{place}: {text}" for place, text in zip(places, describe_errors(error), strict=True))
+            raise BadInput("\n".join(lines)) from None
+
+
+def _child(node: yaml.Node, step: int | str) -> yaml.Node | None:
+    if isinstance(node, yaml.MappingNode):
+        return next((value for key, value in reversed(node.value) if key.value == step), None)
+    if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
+        found: yaml.Node = node.value[step]
+        return found
+    return None
+
+
+class _Extent(NamedTuple):
+    values: int
+    characters: int
+    depth: int
+
+
+def _check_size(content: bytes, file: str) -> None:
+    """Measure the text as it would be once aliases are expanded, without expanding them."""
+    anchors: dict[str | None, _Extent] = {}
+    # For each open collection: its anchor, the totals at its start, and the deepest level inside it so far.
+    opened: list[tuple[str | None, _Extent]] = []
+    values = characters = 0
+    for event in yaml.parse(content, _Loader):
+        added = _Extent(1, 0, 0)
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, _Extent(values, characters, 0)))
+            anchors[event.anchor] = _Extent(
+                MAX_VALUES, 0, 0
+            )  # Until it is closed, an alias to it is a cycle.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            anchors[anchor] = _Extent(values - start.values, characters - start.characters, start.depth + 1)
+            added = _Extent(1, 0, start.depth + 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            added = anchors[event.anchor] = _Extent(1, len(event.value), 0)
+        elif isinstance(event, yaml.AliasEvent):
+            added = anchors.get(event.anchor, added)
+        values, characters = values + added.values, characters + added.characters
+        if opened and added.depth > opened[-1][1].depth:
+            opened[-1] = (opened[-1][0], opened[-1][1]._replace(depth=added.depth))
+        if values > MAX_VALUES or len(opened) + added.depth > MAX_DEPTH:
+            raise BadInput(f"{file}: has over {MAX_VALUES:,} values, or is nested over {MAX_DEPTH} deep")
+        if characters > MAX_BYTES:
+            raise BadInput(f"{file}: is larger than {MAX_BYTES >> 20} MiB once its aliases are expanded")
+
+
+def _check_keys(node: yaml.Node) -> None:
+    """A top-level key that comes twice is a missing `---`. Further down the last wins, as in kubectl."""
+    seen = set()
+    for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+        if str(key.value) in seen and key.value != "<<":
+            problem = f"the key {key.value!r} comes twice; is a --- missing?"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+        seen.add(str(key.value))
+
+
+def _without_marks(content: bytes) -> bytes:
+    """UTF-8 with no byte order mark, of which files that were joined have one each."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with suppress(UnicodeDecodeError):  # The YAML reader says where.
+            content = content.decode("utf-16").encode()
+    return re.sub(rb"(?m)(?:^|(?<=\}))\xef\xbb\xbf", b"", content) if codecs.BOM_UTF8 in content else content
+
+
+def _stream_as_list(content: bytes) -> bytes:
+    """JSON objects in a row, as jq writes them, become one list with each on the line where it was."""
+    text, starts = content.decode("latin-1"), [0]
+    decoder, opening = json.JSONDecoder(), re.compile(r"\s*(?=\{)")
+    with suppress(ValueError, RecursionError):  # It may still be YAML, whose reader also says what is wrong.
+        found = opening.match(text)
+        while found and (found := opening.match(text, decoder.raw_decode(text, found.end())[1])):
+            starts.append(found.end())
+    if len(starts) == 1:
+        return content
+    return b"[%s\n]" % b",".join(content[start:end] for start, end in pairwise([*starts, len(content)]))
+
+
+def _json_as_yaml(content: bytes) -> bytes:
+    """JSON is YAML, but for the pairs of escapes in which it writes an emoji."""
+
+    def join(found: re.Match[bytes]) -> bytes:
+        return str(json.loads(b'"%s"' % found[0])).encode() if found[1] else found[0]
+
+    is_json = content.lstrip().startswith((b"{", b"["))
+    return re.sub(rb"(?i)\\\\|(\\ud[89ab]\w\w\\ud[c-f]\w\w)", join, content) if is_json else content
+
+
+def _without_nulls(value: Any) -> Any:
+    """To the API server, a null is a field that was left out."""
+    if isinstance(value, dict):
+        return {str(key): _without_nulls(each) for key, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
+def _flatten(value: Any, node: yaml.Node, file: str) -> Iterator[Document]:
+    if isinstance(value, dict) and str(value.get("kind")).endswith("List") and "items" in value:
+        # The API's own lists say the kind once, for all of their items.
+        implied = {"apiVersion": value.get("apiVersion", ""), "kind": value["kind"].removesuffix("List")}
+        items = value["items"] if isinstance(value["items"], list) else [value["items"]]
+        value = [implied | each if isinstance(each, dict) else each for each in items]
+        node = _child(node, "items") or node
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _flatten(item, _child(node, index) or node, file)
+    elif value is not None:
+        yield Document(value if isinstance(value, dict) else {}, file, node)
+
+
+def parse_documents(content: bytes, file: str) -> list[Document]:
+    if len(content) > MAX_BYTES:
+        raise BadInput(f"{file}: is larger than {MAX_BYTES >> 20} MiB")
+    documents: list[Document] = []
+    try:
+        content = _json_as_yaml(_stream_as_list(_without_marks(content)))
+        _check_size(content, file)
+        for node in yaml.compose_all(content, _Loader):
+            _check_keys(node)
+            documents += _flatten(_without_nulls(_Loader("").construct_document(node)), node, file)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise BadInput(f"{file}:{line}: not valid YAML or JSON: {error.problem}") from None
+    except yaml.reader.ReaderError as error:
+        line = content[: error.position].count(b"\n") + 1
+        raise BadInput(f"{file}:{line}: not UTF-8 text: {error.reason}") from None
+    except (ValueError, LookupError, AttributeError) as error:  # How PyYAML fails on a tag such as !!bool.
+        raise BadInput(f"{file}: not valid YAML or JSON: a value does not suit its type: {error}") from None
+    return documents
+
+
+Manifests: TypeAlias = str | bytes | Mapping[str, Any] | Iterable[Mapping[str, Any] | Document]
+"""YAML or JSON text, one object, or several."""
+
+
+def as_documents(given: Manifests) -> list[Document]:
+    if isinstance(given, str | bytes):
+        return parse_documents(given.encode(errors="replace") if isinstance(given, str) else given, "<text>")
+    documents = []
+    for index, item in enumerate([given] if isinstance(given, Mapping) else given):
+        if isinstance(item, Document):
+            documents.append(item)
+            continue
+        try:
+            text = json.dumps(item, default=str)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise BadInput(f"<object {index}>: cannot be written as JSON: {error}") from None
+        documents += parse_documents(text.encode(), f"<object {index}>")
+    return documents
+
+
+def check_objects(documents: list[Document]) -> list[Document]:
+    if unnamed := next((document for document in documents if not all(document.kind)), None):
+        raise BadInput(f"{unnamed.place()}: not a Kubernetes object: it needs apiVersion and kind")
+    if not documents:
+        raise BadInput("the input holds no Kubernetes object")
+    return documents
+
+
+def with_text_data(document: Document) -> tuple[Document, list[str]]:
+    """A ConfigMap with its bare numbers as the text that was typed, and the keys that had them."""
+    data, node = document.content.get("data"), _child(document.node, "data")
+    if not (isinstance(data, dict) and node):
+        return document, []
+    bare = {
+        key: (_child(node, key) or node).value for key, each in data.items() if type(each) in (int, float)
+    }
+    return replace(document, content=document.content | {"data": data | bare}), list(bare)

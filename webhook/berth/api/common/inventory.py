@@ -1,0 +1,93 @@
+"""The accounts that a report or a recommendation is about, with their plans, namespaces and pods."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from berth.api.common.overlay import Overlay
+from berth.api.common.quota import Count, namespaces_of, own_account, require_account
+from berth.api.common.refusals import Refusal, recent_refusals
+from berth.cluster import kinds
+from berth.cluster.errors import unless_forbidden
+from berth.cluster.kinds import Kind
+from berth.cluster.listing import Listing
+from berth.model.account import Account, Plan, PlanSpec
+from berth.model.base import Object
+from berth.model.core import VolumeClaim
+from berth.model.names import ACCOUNT_LABEL
+from berth.model.pod import Pod
+
+T = TypeVar("T", bound=Object)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    listing: Listing
+    accounts: Sequence[Account]
+    plans: Mapping[str, Plan]
+    members: Mapping[str, Sequence[str]]
+    is_whole_cluster: bool
+    pods: defaultdict[str, list[Pod]]
+    claims: defaultdict[str, list[VolumeClaim]]
+    """These two are by namespace."""
+
+    @property
+    def _scopes(self) -> Sequence[str]:
+        return [""] if self.is_whole_cluster else self.members[self.accounts[0].name]
+
+    async def each(self, kind: Kind[T]) -> AsyncIterator[T]:
+        for scope in self._scopes:
+            async for item in self.listing.each(kind, scope):
+                yield item
+
+    def owners(self) -> dict[str, Account]:
+        """By namespace."""
+        return {name: account for account in self.accounts for name in self.members.get(account.name, ())}
+
+    def allowance(self, account: Account | None) -> PlanSpec:
+        plan = account and self.plans.get(account.spec.plan)
+        return account.spec.allowance(plan) if account and plan else PlanSpec()
+
+    def pods_of(self, account: Account) -> list[Pod]:
+        return [pod for namespace in self.members.get(account.name, ()) for pod in self.pods[namespace]]
+
+    def count(self, account: Account) -> Count:
+        namespaces = self.members.get(account.name, ())
+        claims = (claim for namespace in namespaces for claim in self.claims[namespace])
+        return Count.of_objects(namespaces, self.pods_of(account), claims)
+
+    async def refusals(self) -> dict[str, list[Refusal]]:
+        """By account. None for a caller that may not list Events."""
+        owners, found = self.owners(), defaultdict[str, list[Refusal]](list)
+        for scope in self._scopes:
+            for refusal in await unless_forbidden(recent_refusals(self.listing, scope)) or ():
+                if owner := owners.get(refusal.namespace):
+                    found[owner.name].append(refusal)
+        return dict(found)
+
+
+async def take_inventory(listing: Listing, only: str | None) -> Inventory:
+    """All accounts take one list of each kind. A caller that may not list them gets its own."""
+    client, members = listing.client, defaultdict[str, list[str]](list)
+    accounts = None if only else await unless_forbidden(listing.all(kinds.ACCOUNTS))
+    is_whole_cluster = accounts is not None
+    plans = await unless_forbidden(listing.all(kinds.PLANS))
+    if accounts is None:
+        account = await require_account(client, kinds.ACCOUNTS, only or await own_account(client))
+        accounts, members[account.name] = [account], await namespaces_of(Overlay(client), account.name)
+        if plans is None and (plan := await client.get(kinds.PLANS, account.spec.plan)):
+            plans = [plan]
+    else:
+        async for namespace in listing.each(kinds.NAMESPACES, labelSelector=ACCOUNT_LABEL):
+            if namespace.account:
+                members[namespace.account].append(namespace.name)
+    by_name = {plan.name: plan for plan in plans or ()}
+    inventory = Inventory(
+        listing, accounts, by_name, members, is_whole_cluster, defaultdict(list), defaultdict(list)
+    )
+    async for pod in inventory.each(kinds.PODS):
+        inventory.pods[pod.metadata.namespace].append(pod)
+    async for claim in inventory.each(kinds.VOLUME_CLAIMS):
+        inventory.claims[claim.metadata.namespace].append(claim)
+    return inventory

@@ -1,0 +1,174 @@
+"""The cluster as it would be with some objects added or replaced. Nothing is written."""
+
+from collections import defaultdict
+from typing import Any, TypeVar, cast
+
+from berth.cluster import kinds
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError, unless_forbidden
+from berth.cluster.kinds import Kind
+from berth.cluster.listing import Listing
+from berth.model.base import Key, Metadata, Object
+from berth.model.bounds import Bounds, quota_bounds, tightest
+from berth.model.core import Namespace, VolumeClaim
+from berth.model.devices import DeviceClasses, extended_names
+from berth.model.names import ACCOUNT_LABEL, SYSTEM_NAMESPACE
+from berth.model.pod import Pod
+from berth.model.resource_limit import TEMPLATE_SELECTOR, Form
+
+T = TypeVar("T", bound=Object)
+
+# The label selectors that find every object of a kind that could govern a pod.
+_IN_BULK: dict[Kind[Any], list[str]] = {
+    kinds.NAMESPACES: [""],
+    kinds.ACCOUNTS: [""],
+    kinds.VOLUME_CLAIMS: [""],
+    kinds.LIMITS: [form.selector for form in Form],
+    kinds.TEMPLATES: [TEMPLATE_SELECTOR],
+}
+
+
+class Overlay:
+    """A `Source` of given objects, over the cluster if there is one. It reads each object once.
+
+    With `in_bulk`, for work that spans accounts, the first read of a kind lists all of it.
+    """
+
+    def __init__(self, client: Client | None, *, in_bulk: bool = False) -> None:
+        self.client = client
+        self.system_namespace = client.system_namespace if client else SYSTEM_NAMESPACE
+        self.listing = Listing(client) if client else None
+        """It knows which objects were left out of lists because Berth cannot read them."""
+        self.hidden: set[str] = set()
+        """Namespaces in which the caller may not look for a ResourceLimit."""
+        self.unlisted: set[str] = set()
+        """The kinds that `within` or `visible` was asked for, and that the caller may not list."""
+        self._given: defaultdict[Kind[Any], dict[Key, Object]] = defaultdict(dict)
+        self._read: dict[tuple[Kind[Any], Key], Object | None] = {}
+        self._to_list = set(_IN_BULK) if in_bulk else set()
+        self._listed: dict[Kind[Any], dict[Key, Object]] = {}
+        self._visible: dict[Kind[Any], list[Any] | None] = {}
+        self._members: dict[str, dict[str | None, list[str]]] = {}
+        self._in_bulk = in_bulk
+        self._by_namespace: dict[tuple[Kind[Any], str], dict[str, list[Any]]] = {}
+
+    def put(self, kind: Kind[T], item: T) -> None:
+        self._given[kind][item.key] = item
+
+    def assign(self, namespace: str, account: str) -> None:
+        """Take a namespace to belong to an account."""
+        metadata = Metadata(name=namespace, labels={ACCOUNT_LABEL: account})
+        self.put(kinds.NAMESPACES, Namespace(metadata=metadata))
+
+    def given(self, kind: Kind[T]) -> list[T]:
+        return cast(list[T], list(self._given[kind].values()))
+
+    async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
+        given = self._given[kind].get(Key(namespace, name))
+        return cast(T, given) if given else await self.stored(kind, name, namespace)
+
+    async def _list_whole(self, client: Client, kind: Kind[Any]) -> None:
+        try:
+            self._listed[kind] = {
+                item.key: item
+                for selector in _IN_BULK[kind]
+                async for page in client.pages(kind, labelSelector=selector)
+                for item in page.items
+            }
+        except ApiError as error:
+            if not error.is_missing:
+                raise
+            self._listed[kind] = {}  # Before an install, the cluster has no Accounts.
+
+    async def stored(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
+        """The cluster's own object, whatever is given."""
+        key = Key(namespace, name)
+        if self.client is None:
+            return None
+        if kind in self._to_list:
+            self._to_list.remove(kind)
+            await unless_forbidden(self._list_whole(self.client, kind))
+        if kind in self._listed:
+            found = self._listed[kind].get(key)
+            if found is None or isinstance(found, kind.model):
+                return found  # An unreadable one is read by itself, for the error that says why.
+        if (kind, key) not in self._read:
+            try:
+                self._read[kind, key] = await self.client.get(kind, name, namespace)
+            except ApiError as error:
+                # A tenant that may not read the enforcement setting hears the strict answer.
+                if not (error.is_forbidden and kind in (kinds.CONFIG_MAPS, kinds.LIMITS)):
+                    raise
+                self._read[kind, key] = None
+                if kind == kinds.LIMITS:
+                    self.hidden.add(namespace)
+        return cast(T | None, self._read[kind, key])
+
+    async def every(self, kind: Kind[T], namespace: str = "", **query: str) -> list[T]:
+        stored = await self.listing.all(kind, namespace, **query) if self.listing else []
+        given = (item for item in self.given(kind) if namespace in ("", item.metadata.namespace))
+        return list({item.key: item for item in (*stored, *given)}.values())
+
+    async def visible(self, kind: Kind[T]) -> list[T] | None:
+        """All objects of a kind, or None if that cannot be known."""
+        if kind not in self._visible:
+            found = await unless_forbidden(self.every(kind))
+            if found is None:
+                self.unlisted.add(kind.kind)
+            self._visible[kind] = found if found or self.client else None
+        return self._visible[kind]
+
+    async def _grouped(self, kind: Kind[T], namespace: str) -> dict[str, list[T]]:
+        """The cluster's own by namespace: of this one, or in bulk of all."""
+        scope = "" if self._in_bulk else namespace
+        if (kind, scope) not in self._by_namespace:
+            grouped: dict[str, list[T]] = {}
+            for item in await self.listing.all(kind, scope) if self.listing else ():
+                grouped.setdefault(item.metadata.namespace, []).append(item)
+            self._by_namespace[kind, scope] = grouped
+        return self._by_namespace[kind, scope]
+
+    async def pods(self, namespace: str) -> list[Pod]:
+        """Of one namespace, or of all if it is empty."""
+        grouped = await self._grouped(kinds.PODS, namespace)
+        return grouped.get(namespace, []) if namespace else [pod for pods in grouped.values() for pod in pods]
+
+    async def claims(self, namespace: str) -> list[VolumeClaim]:
+        """The cluster's own, whatever is given."""
+        return (await self._grouped(kinds.VOLUME_CLAIMS, namespace)).get(namespace, [])
+
+    async def members(self, account: str) -> list[str]:
+        """The namespaces that belong to an account."""
+        selector = ACCOUNT_LABEL if self._in_bulk else f"{ACCOUNT_LABEL}={account}"
+        if selector not in self._members:
+            by_account: dict[str | None, list[str]] = {}
+            for namespace in await self.every(kinds.NAMESPACES, labelSelector=selector):
+                by_account.setdefault(namespace.account, []).append(namespace.name)
+            self._members[selector] = by_account
+        return sorted(self._members[selector].get(account, ()))
+
+    async def within(self, kind: Kind[T], namespace: str) -> list[T]:
+        """A namespace's objects of one kind, as far as the caller may list them."""
+        grouped = await unless_forbidden(self._grouped(kind, namespace))
+        if grouped is None:
+            self.unlisted.add(kind.kind)
+            grouped = self._by_namespace[kind, "" if self._in_bulk else namespace] = {}
+        given = (item for item in self.given(kind) if item.metadata.namespace == namespace)
+        return list({item.name: item for item in (*grouped.get(namespace, ()), *given)}.values())
+
+    async def bounds(self, namespace: str) -> Bounds:
+        ranges = await self.within(kinds.LIMIT_RANGES, namespace)
+        quotas = await self.within(kinds.RESOURCE_QUOTAS, namespace)
+        return tightest([*(limit_range.bounds for limit_range in ranges), *map(quota_bounds, quotas)])
+
+    async def device_classes(self) -> DeviceClasses | None:
+        if kinds.DEVICE_CLASSES not in self._visible:
+            try:
+                found = await unless_forbidden(self.every(kinds.DEVICE_CLASSES))
+            except ApiError as error:
+                if not error.is_missing:
+                    raise
+                found = []  # Before Kubernetes 1.34.
+            self._visible[kinds.DEVICE_CLASSES] = found
+        classes = self._visible[kinds.DEVICE_CLASSES]
+        return None if classes is None else extended_names(classes)

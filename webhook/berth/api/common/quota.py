@@ -1,0 +1,186 @@
+"""An account's room: what its pods are charged, against its plan."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from berth.api.common.overlay import Overlay
+from berth.api.common.surge import SurgeUse
+from berth.cluster import kinds
+from berth.cluster.accounts import charged
+from berth.cluster.client import Client
+from berth.cluster.errors import unless_forbidden
+from berth.cluster.kinds import Kind
+from berth.model.account import Account, Plan, PlanSpec
+from berth.model.base import Key, Object
+from berth.model.core import VolumeClaim
+from berth.model.errors import BadInput, NotFound
+from berth.model.formats import format_units, in_thousandths, in_units, specified_unit
+from berth.model.labels import is_label_name
+from berth.model.names import CPU, SIZES
+from berth.model.pod import Pod
+from berth.model.quantity import Amounts, total
+from berth.policy.quota.caps import room, totals_of
+from berth.policy.quota.storage import claimed, storage_charge
+
+T = TypeVar("T", bound=Object)
+
+
+@dataclass(frozen=True)
+class Total:
+    """One total of an account, in cores, bytes or units."""
+
+    used: Decimal | None
+    """What its pods and claims are charged. None until Berth has counted."""
+    cap: Decimal | None
+    available: Decimal | None
+    per_container: Decimal | None
+    is_alerting: bool
+
+    @property
+    def percent(self) -> float | None:
+        return float(100 * self.used / self.cap) if self.cap and self.used is not None else None
+
+
+@dataclass(frozen=True)
+class AccountQuota:
+    name: str
+    plan: str
+    plan_exists: bool
+    mode: Literal["enforce", "observe"]
+    namespaces: tuple[str, ...]
+    totals: Mapping[str, Total]
+    hard: Mapping[str, Decimal]
+    """The plan's totals with the overrides applied, wildcards included."""
+    surge_pods: int
+    surge_seconds: int
+    """How many replacements may be over the plan at a time, and for how long."""
+    surge_use: SurgeUse | None = None
+    """Only `get` reads it, and only for a caller that may."""
+
+    def to_json(self) -> dict[str, Any]:
+        def figure(resource: str, value: Decimal | None) -> float | None:
+            if value is None:
+                return None
+            return specified_unit(resource, in_thousandths(value) if resource == CPU else int(value))
+
+        figures: dict[str, Any] = {}
+        for resource in SIZES:
+            title, found = resource.title(), self.totals[resource]
+            figures[f"max{title}PerContainer"] = figure(resource, found.per_container)
+            figures[f"maxTotal{title}"] = figure(resource, found.cap)
+            figures[f"used{title}"] = figure(resource, found.used)
+        totals = self.totals.items()
+        return {
+            "accountId": self.name,
+            "plan": self.plan,
+            "planExists": self.plan_exists,
+            "mode": self.mode,
+            "namespaces": list(self.namespaces),
+            **figures,
+            "used": {name: format_units(found.used) for name, found in totals if found.used is not None},
+            "total": {name: format_units(cap) for name, cap in self.hard.items()},
+            "surge": {"pods": self.surge_pods, "seconds": self.surge_seconds}
+            | (self.surge_use.to_json() if self.surge_use else {}),
+            "alerts": {
+                name: found.is_alerting for name, found in totals if name in SIZES or found.is_alerting
+            },
+        }
+
+
+class Count(NamedTuple):
+    namespaces: Sequence[str]
+    used: Amounts | None
+
+    @classmethod
+    def of_objects(
+        cls, namespaces: Sequence[str], pods: Iterable[Pod], claims: Iterable[VolumeClaim]
+    ) -> "Count":
+        charges = {pod.key: charged(pod) for pod in pods}
+        parts = [pod.amounts for pod in charges.values()]
+        for claim in claims:
+            found = claimed(claim)
+            parts.append(
+                storage_charge(claim.name, found, charges.get(Key(claim.metadata.namespace, found.pod)))
+            )
+        return cls(namespaces, total(parts))
+
+    @classmethod
+    def of_status(cls, account: Account) -> "Count":
+        """It may be a few seconds behind the pods."""
+        return cls(account.status.scope, account.status.used or None)
+
+
+async def namespaces_of(overlay: Overlay, account: str) -> list[str]:
+    """A tenant cannot list namespaces, so it gets those that its Account's status names, and its own."""
+    if not is_label_name(account):
+        return []
+    if (found := await unless_forbidden(overlay.members(account))) is not None:
+        return found
+    stored = await overlay.stored(kinds.ACCOUNTS, account)
+    names = set(stored.status.scope if stored else ())
+    if overlay.client:
+        own = await unless_forbidden(overlay.get(kinds.NAMESPACES, overlay.client.namespace))
+        if own and own.account == account:
+            names.add(own.name)
+    return sorted(names)
+
+
+async def count_account(overlay: Overlay, account: str) -> Count:
+    """From its pods and claims as they are now, or from its status if the caller may not list them."""
+    namespaces = await namespaces_of(overlay, account)
+
+    async def from_objects() -> Count:
+        pods = [pod for name in namespaces for pod in await overlay.pods(name)]
+        return Count.of_objects(
+            namespaces, pods, [claim for name in namespaces for claim in await overlay.claims(name)]
+        )
+
+    if counted := await unless_forbidden(from_objects()):
+        return counted
+    stored = await overlay.stored(kinds.ACCOUNTS, account)
+    return Count(namespaces, Count.of_status(stored).used if stored else None)
+
+
+def describe_quota(account: Account, plan: Plan | None, count: Count) -> AccountQuota:
+    def units(thousandths: int | None) -> Decimal | None:
+        return None if thousandths is None else in_units(thousandths)
+
+    allowance, used, alerts = account.spec.allowance(plan) if plan else PlanSpec(), count.used, account.alerts
+    totals = {
+        name: Total(
+            used=None if used is None else in_units(used.get(name, 0)),
+            cap=units(allowance.cap(name)),
+            available=None if used is None else units(room(allowance, used, name)),
+            per_container=units(allowance.per_container.get(name)),
+            is_alerting=name in alerts,
+        )
+        for name in totals_of(allowance, used or {})
+    }
+    return AccountQuota(
+        name=account.name,
+        plan=account.spec.plan,
+        plan_exists=plan is not None,
+        mode=account.spec.mode,
+        namespaces=tuple(count.namespaces),
+        totals=totals,
+        hard={name: in_units(cap) for name, cap in allowance.total.items()},
+        surge_pods=allowance.surge.pods,
+        surge_seconds=allowance.surge.seconds,
+    )
+
+
+async def require_account(client: Client, kind: Kind[T], name: str) -> T:
+    if account := await client.get(kind, name):
+        return account
+    raise NotFound(f"there is no Account {name!r}")
+
+
+async def own_account(client: Client) -> str:
+    """The account that the caller's namespace belongs to."""
+    namespace = await unless_forbidden(client.get(kinds.NAMESPACES, client.namespace))
+    if namespace is None or not namespace.account:
+        state = "belongs to none" if namespace else "does not exist, or you may not read it"
+        raise BadInput(f"name an account: your namespace, {client.namespace}, {state}")
+    return namespace.account

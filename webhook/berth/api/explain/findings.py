@@ -1,0 +1,81 @@
+"""What an explanation is made of."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from berth.api.common.overlay import Overlay
+from berth.api.common.refusals import Refusal, recent_refusals
+from berth.api.common.wording import describe_unlisted, describe_unreadable
+from berth.cluster.client import Client
+from berth.cluster.errors import unless_forbidden
+from berth.cluster.listing import Listing
+from berth.cluster.resolve import Settings
+from berth.model.formats import format_amounts, format_since
+from berth.model.quantity import Amounts
+from berth.policy.pod_policy import PodPolicy
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    subject: str
+    """KIND/NAME."""
+    namespace: str | None
+    findings: tuple[Finding, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        findings = [{"topic": finding.topic, "text": finding.text} for finding in self.findings]
+        return {"subject": self.subject, "findings": findings}
+
+
+class Reader:
+    """Reads the cluster for one explanation, and notes what the caller's rights kept out of it."""
+
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self.client = client
+        self.settings = settings
+        self.overlay = Overlay(client)
+        self.listing = self.overlay.listing or Listing(client)
+        self._notes: dict[str, None] = {}
+
+    def note(self, text: str) -> None:
+        self._notes[text] = None
+
+    async def refusals(self, namespace: str) -> tuple[Refusal, ...]:
+        found = await unless_forbidden(recent_refusals(self.listing, namespace))
+        if found is None:
+            self.note(f"you may not list Events in {namespace}, so past refusals are not shown")
+        return found or ()
+
+    def notes(self) -> list[Finding]:
+        if self.overlay.hidden:
+            places = ", ".join(sorted(self.overlay.hidden))
+            self.note(f"you may not read ConfigMaps in {places}, so a ResourceLimit there looks absent")
+        if self.overlay.unlisted:
+            self.note(describe_unlisted(self.overlay.unlisted))
+        if self.listing.unreadable:
+            self.note(describe_unreadable(self.listing.unreadable))
+        return [Finding("Note", text) for text in self._notes]
+
+
+def describe_plan(policy: PodPolicy, plan: str) -> str:
+    return f"{plan}, not enforced" if policy.observe else plan
+
+
+def charge_finding(policy: PodPolicy, amounts: Amounts, suffix: str = "") -> Finding:
+    if policy.tenant is None:
+        return Finding("Charged", "nothing: the namespace belongs to no account")
+    account = f"account {policy.tenant.name} (plan {describe_plan(policy, policy.tenant.spec.plan)})"
+    return Finding("Charged", f"{format_amounts(amounts) if amounts else 'nothing'}{suffix}, to {account}")
+
+
+def refusal_finding(refusal: Refusal) -> Finding:
+    when = f"{refusal.count} time(s), last {format_since(refusal.last_seen)} ago"
+    return Finding(
+        "Would refuse" if refusal.observed else "Refused", f"{refusal.subject}, {when}: {refusal.message}"
+    )

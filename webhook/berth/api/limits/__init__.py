@@ -1,0 +1,1 @@
+"""ResourceLimits: storing them, and bringing running pods up to date with them."""

@@ -1,0 +1,114 @@
+"""What one version of a ResourceLimit means for the workloads that get it."""
+
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from berth.api.common.overlay import Overlay
+from berth.api.common.simulation import Simulation
+from berth.api.limits.outdated import reach_of
+from berth.cluster import kinds
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError
+from berth.cluster.resolve import Settings, resolve_pod
+from berth.model.names import is_exempt
+from berth.model.resource_limit import LimitConfigMap, ResourceLimit
+from berth.model.workload import Workload
+from berth.policy.forecast.forecast import Forecast
+from berth.policy.injection.applied import applied_limit, before_injection
+
+
+@dataclass(frozen=True)
+class LimitEffect:
+    """What would become of one workload's pods, or of one bare pod, if they were made again."""
+
+    namespace: str
+    workload: str
+    """KIND/NAME."""
+    account: str | None
+    pods: int
+    refusal: str | None
+    """None in observe mode, unless the API server itself would refuse."""
+    waits: tuple[str, ...]
+    """Why its pods would find no node, or its update would stall."""
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        refused = [f"Its pods would be refused. {self.refusal}"] if self.refusal else []
+        return (*refused, *self.waits)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "namespace": self.namespace,
+            "workload": self.workload,
+            "account": self.account,
+            "pods": self.pods,
+            "refusal": self.refusal,
+            "waits": list(self.waits),
+        }
+
+
+def _effect(result: Forecast) -> LimitEffect:
+    policy, workload = result.policy, result.workload
+    refusal = result.refusal or result.refusal_if_run
+    return LimitEffect(
+        namespace=workload.metadata.namespace,
+        workload=workload.title,
+        account=policy.tenant.name if policy.tenant else None,
+        pods=result.replicas,
+        refusal=refusal if result.is_refused or not policy.observe else None,
+        waits=(*result.dead_ends, *([] if policy.observe else result.stall_warnings())),
+    )
+
+
+async def effects_on(
+    overlay: Overlay, settings: Settings, workloads: Iterable[Workload]
+) -> tuple[LimitEffect, ...]:
+    """Each account's workloads share its room, as if they were all made again in turn."""
+    simulation = Simulation(overlay, settings, await overlay.visible(kinds.NODES))
+    effects = [
+        _effect(await simulation.forecast(workload, workload.metadata.namespace)) for workload in workloads
+    ]
+    return tuple(sorted(effects, key=lambda effect: (effect.namespace, effect.workload)))
+
+
+async def _candidates(
+    client: Client, overlay: Overlay, stored: LimitConfigMap, reach: str
+) -> AsyncIterator[Workload]:
+    """Every workload, and each pod with this limit whose maker Berth does not know."""
+    known = set()
+    for name, kind in kinds.WORKLOADS.items():
+        async for item in client.each(kind, reach):
+            workload = item.but(kind=name)
+            known.add((workload.metadata.namespace, workload.title))
+            if not (workload.owners or workload.is_finished):
+                yield workload
+    for pod in await overlay.pods(reach):
+        is_live = not (pod.is_finished or pod.metadata.deletion_timestamp)
+        is_alone = (pod.metadata.namespace, pod.workload) not in known
+        if is_live and is_alone and applied_limit(pod).name == stored.limit_name:
+            old = stored.limit
+            yield Workload.of_pod(before_injection(pod, old) if isinstance(old, ResourceLimit) else pod)
+
+
+async def effects_of(
+    client: Client, settings: Settings, stored: LimitConfigMap, changed: LimitConfigMap
+) -> tuple[LimitEffect, ...]:
+    """On the workloads that would get the `changed` limit."""
+    reach = await reach_of(client, stored.metadata.namespace, settings)
+    overlay = Overlay(client, in_bulk=not reach)
+    overlay.put(kinds.LIMITS, changed)
+    affected = []
+    for workload in [each async for each in _candidates(client, overlay, stored, reach)]:
+        namespace = workload.metadata.namespace
+        if is_exempt(namespace, client.system_namespace):
+            continue
+        try:
+            limit = (await resolve_pod(overlay, workload.pod, namespace, settings)).limit
+        except ApiError as error:
+            if not error.is_invalid:
+                raise
+            continue  # An account that Berth cannot read gets no pod, whatever the limit says.
+        if limit and limit.source == stored.key:
+            affected.append(workload)
+    return await effects_on(overlay, settings, affected)

@@ -1,0 +1,164 @@
+"""How each outdated pod is to be brought up to date."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from berth.api.common.overlay import Overlay
+from berth.api.limits.effects import LimitEffect, effects_of, effects_on
+from berth.api.limits.outdated import reach_of, read_standings
+from berth.cluster import kinds
+from berth.cluster.client import Client
+from berth.cluster.resolve import Settings
+from berth.model.base import Key
+from berth.model.pod import Pod
+from berth.model.resource_limit import LimitConfigMap, ResourceLimit
+from berth.model.workload import Workload
+from berth.policy.injection.applied import can_resize_in_place
+
+_ROLLING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
+
+
+@dataclass(frozen=True)
+class SyncStep:
+    namespace: str
+    workload: str
+    """KIND/NAME. A bare pod is Pod/NAME."""
+    pods: tuple[str, ...]
+    """Those that are outdated."""
+    action: Literal["resize", "restart", "leave"]
+    outcome: Literal["planned", "done", "failed", "left"]
+    """One that is still `planned` after a real run was not reached. In a dry run, `failed` is foreseen."""
+    message: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "namespace": self.namespace,
+            "workload": self.workload,
+            "pods": list(self.pods),
+            "action": self.action,
+            "outcome": self.outcome,
+            "message": self.message,
+        }
+
+
+@dataclass(frozen=True)
+class Task:
+    step: SyncStep
+    pods: list[Pod]
+    account: str
+    """Outside accounts, the namespace."""
+    workload: Workload | None
+    """What to restart, if it can be."""
+    restart_obstacle: str
+    """Why a restart would do harm."""
+
+
+async def _cluster_can_resize(client: Client) -> bool:
+    resources = json.loads(await client.request("GET", "/api/v1"))["resources"]
+    return any(resource["name"] == "pods/resize" for resource in resources)
+
+
+def _why_no_restart(title: str, workload: Workload | None) -> str:
+    if workload is None:
+        owner = "a bare pod" if title.startswith("Pod/") else f"a pod of a {title.partition('/')[0]}"
+        return f"it cannot be resized in place, and Berth never deletes {owner}; make it again yourself"
+    strategy = workload.spec.update_strategy
+    if workload.spec.paused:
+        return "it is paused; resume it, and sync again"
+    if strategy.type == "OnDelete" or strategy.rolling_update.partition:
+        return "its updateStrategy holds pods back from a restart; delete them yourself"
+    return ""
+
+
+def _task(
+    title: str, pods: list[Pod], workload: Workload | None, effect: LimitEffect | None, *, in_place: bool
+) -> Task:
+    namespace, names = pods[0].metadata.namespace, tuple(pod.name for pod in pods)
+    unrestartable, problems = _why_no_restart(title, workload), effect.problems if effect else ()
+    action: Literal["resize", "restart"] = "resize" if in_place else "restart"
+    if unrestartable and not in_place:
+        step = SyncStep(namespace, title, names, "leave", "left", unrestartable)
+    # A pod that is resized stays on its node, so only a refusal is in its way.
+    elif effect and (effect.refusal if in_place else problems):
+        step = SyncStep(namespace, title, names, action, "failed", problems[0])
+    else:
+        step = SyncStep(namespace, title, names, action, "planned")
+    account = effect.account if effect and effect.account else f"namespace/{namespace}"
+    return Task(step, pods, account, None if unrestartable else workload, next(iter(problems), ""))
+
+
+async def _restartable(client: Client, reach: str, wanted: Collection[Key]) -> dict[Key, Workload]:
+    """By namespace and KIND/NAME."""
+    return {
+        key: workload.but(kind=kind)
+        for kind in _ROLLING_KINDS
+        async for workload in client.each(kinds.WORKLOADS[kind], reach)
+        if (key := Key(workload.metadata.namespace, f"{kind}/{workload.name}")) in wanted
+    }
+
+
+def _by_workload(effects: Iterable[LimitEffect]) -> dict[Key, LimitEffect]:
+    return {Key(effect.namespace, effect.workload): effect for effect in effects}
+
+
+async def _effects_of_enforcing(
+    client: Client, settings: Settings, reach: str, workloads: Iterable[Workload]
+) -> dict[Key, LimitEffect]:
+    """Forecast with no overlap of old and new pods, since unenforced ones do not hold what the new need."""
+    recreated = [
+        workload.but(spec=workload.spec.but(strategy=workload.spec.strategy.but(type="Recreate")))
+        for workload in workloads
+    ]
+    if not recreated:
+        return {}
+    return _by_workload(await effects_on(Overlay(client, in_bulk=not reach), settings, recreated))
+
+
+async def plan_sync(
+    client: Client, settings: Settings, stored: LimitConfigMap, limit: ResourceLimit
+) -> list[Task]:
+    """For the pods that lack the present version of one limit."""
+    reach = await reach_of(client, stored.metadata.namespace, settings)
+    groups, unenforced = defaultdict(list), set()
+    async for pod, standing in read_standings(client, settings, reach):
+        if standing.outdated_by and standing.outdated_by.source == stored.key:
+            groups[key := Key(pod.metadata.namespace, pod.workload)].append(pod)
+            if standing.lacks:
+                unenforced.add(key)
+    if not groups:
+        return []
+    workloads = await _restartable(client, reach, groups)
+    effects = _by_workload(await effects_of(client, settings, stored, stored))
+    effects |= await _effects_of_enforcing(
+        client, settings, reach, [workload for key, workload in workloads.items() if key in unenforced]
+    )
+    resizable = groups.keys() - unenforced if await _cluster_can_resize(client) else set()
+    return [
+        _task(
+            key.name,
+            pods,
+            workloads.get(key),
+            effects.get(key) or effects.get(Key(key.namespace, f"Pod/{pods[0].name}")),
+            in_place=key in resizable and all(can_resize_in_place(pod, stored, limit) for pod in pods),
+        )
+        for key, pods in sorted(groups.items())
+    ]
+
+
+async def plan_enforcement(client: Client, settings: Settings, reach: str) -> list[Task]:
+    """For the unenforced pods, whether or not they get a limit. Only admission can mend those."""
+    groups = defaultdict(list)
+    async for pod, standing in read_standings(client, settings, reach):
+        if standing.lacks:
+            groups[Key(pod.metadata.namespace, pod.workload)].append(pod)
+    if not groups:
+        return []
+    workloads = await _restartable(client, reach, groups)
+    effects = await _effects_of_enforcing(client, settings, reach, workloads.values())
+    return [
+        _task(key.name, pods, workloads.get(key), effects.get(key), in_place=False)
+        for key, pods in sorted(groups.items())
+    ]

@@ -1,0 +1,188 @@
+"""Bringing running pods up to date with their ResourceLimit, with the caller's own rights."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from berth.api.limits.plan import SyncStep, Task
+from berth.cluster import kinds
+from berth.cluster.client import STRATEGIC_PATCH, Client
+from berth.cluster.errors import ApiError
+from berth.model.names import APPLIED_ANNOTATION, POD_LEVEL_RESOURCES
+from berth.model.pod import Container, Pod, Resources
+from berth.model.resource_limit import ResourceLimit
+from berth.model.workload import Workload
+from berth.policy.injection.applied import server_of
+from berth.policy.injection.sizing import size_server
+from berth.policy.pod_policy import PodPolicy
+from berth.policy.symptoms import resize_symptom, symptoms
+from berth.runtime.waiting import a_few_at_a_time
+
+POLL_SECONDS = 0.5
+_RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
+# The kubelet tries these again at once. It has another word for them when they keep happening.
+_FIRST_FAILURES = ("ErrImagePull", "Error")
+
+
+@dataclass(frozen=True)
+class LimitSync:
+    name: str | None
+    """Of the ResourceLimit. None for a sync of the unenforced pods."""
+    steps: tuple[SyncStep, ...]
+    dry_run: bool
+
+    @property
+    def succeeded(self) -> bool:
+        """Steps that are `left` for their owners do not count against it."""
+        return all(step.outcome != "failed" for step in self.steps)
+
+    def to_json(self) -> dict[str, Any]:
+        steps = [step.to_json() for step in self.steps]
+        return {"name": self.name, "succeeded": self.succeeded, "dryRun": self.dry_run, "steps": steps}
+
+
+class _Failed(Exception):
+    pass
+
+
+class _NotInPlace(_Failed):
+    """The pod is as it was, and a restart may still work."""
+
+
+def _sizes(resources: Resources) -> Resources:
+    requests, limits = (
+        {name: side[name] for name in POD_LEVEL_RESOURCES if name in side}
+        for side in (resources.requests, resources.limits)
+    )
+    return Resources().but(requests=requests, limits=limits)
+
+
+class Syncer:
+    def __init__(
+        self, client: Client, limit: ResourceLimit | None, seconds: float, on_step: Callable[[SyncStep], None]
+    ) -> None:
+        self._client = client
+        self._limit = limit
+        self._seconds = seconds
+        self._on_step = on_step
+
+    async def run(self, tasks: Sequence[Task], parallel: int, *, keep_going: bool) -> tuple[SyncStep, ...]:
+        """The first goes alone, and an account's go one at a time, since they share its room."""
+        steps = [task.step for task in tasks]
+        has_failed = False
+
+        async def in_turn(indices: list[int]) -> None:
+            nonlocal has_failed
+            for index in indices:
+                if has_failed and not keep_going:
+                    steps[index] = replace(steps[index], outcome="planned")
+                    continue
+                steps[index] = await self._carry_out(tasks[index])
+                has_failed |= steps[index].outcome == "failed"
+                self._on_step(steps[index])
+
+        due = [index for index, step in enumerate(steps) if step.outcome != "left"]
+        by_account = defaultdict(list)
+        for index in due[1:]:
+            by_account[tasks[index].account].append(index)
+        await in_turn(due[:1])
+        await a_few_at_a_time(in_turn, by_account.values(), parallel)
+        return tuple(steps)
+
+    async def _carry_out(self, task: Task) -> SyncStep:
+        step = task.step
+        if step.outcome == "failed":
+            return step
+        try:
+            if step.action == "resize":
+                try:
+                    for pod in task.pods:
+                        await self._resize(pod)
+                    return replace(step, outcome="done")
+                except _NotInPlace as error:
+                    if task.workload is None or task.restart_obstacle:
+                        raise
+                    step = replace(step, action="restart", message=str(error))
+            assert task.workload, "only a workload that can be restarted is planned so"
+            await self._restart(task.workload, task.pods)
+        except (_Failed, ApiError) as error:
+            return replace(step, outcome="failed", message=str(error))
+        return replace(step, outcome="done")
+
+    async def _until(self, is_done: Callable[[], Awaitable[bool]]) -> bool:
+        deadline = time.monotonic() + self._seconds
+        while not await is_done():
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(POLL_SECONDS)
+        return True
+
+    async def _set_size(self, pod: Pod, server: Container, applied: str) -> None:
+        identity = {"uid": pod.metadata.uid}
+        container = {"name": server.name, "resources": _sizes(server.resources).to_json()}
+        changes = {"metadata": identity, "spec": {"containers": [container]}}
+        await self._client.patch(kinds.PODS, pod.key, changes, "resize", content_type=STRATEGIC_PATCH)
+        note = {"metadata": identity | {"annotations": {APPLIED_ANNOTATION: applied}}}
+        await self._client.patch(kinds.PODS, pod.key, note)
+
+    async def _resize(self, pod: Pod) -> None:
+        assert self._limit, "only the sync of a limit plans a resize"
+        server = server_of(size_server(pod, self._limit)[0])
+        try:
+            await self._set_size(pod, server, f"{self._limit.name}@{self._limit.digest}")
+        except ApiError as error:
+            if error.is_missing:
+                return  # Its successor has the present limit.
+            if error.is_invalid:
+                raise _NotInPlace(f"{pod.name} cannot be resized: {error}") from None
+            raise
+
+        async def is_resized() -> bool:
+            now = await self._client.get(kinds.REPORTED_PODS, pod.name, pod.metadata.namespace)
+            if now is None or now.metadata.uid != pod.metadata.uid or now.is_finished:
+                return True
+            if (symptom := resize_symptom(now)) and symptom.reason == "ResizeInfeasible":
+                raise _NotInPlace(f"the node of {pod.name} is too small for that size")
+            running = (_sizes(status.resources) for status in now.containers if status.name == server.name)
+            return all(sizes == _sizes(server.resources) or not sizes.limits for sizes in running)
+
+        try:
+            if not await self._until(is_resized):
+                raise _NotInPlace(f"the node of {pod.name} did not resize it within {self._seconds:g} s")
+        except _NotInPlace:
+            # Else the account would go on paying for the larger of the two sizes.
+            await self._set_size(pod, server_of(pod), pod.metadata.annotations[APPLIED_ANNOTATION])
+            raise
+
+    async def _restart(self, workload: Workload, outdated: Sequence[Pod]) -> None:
+        kind, namespace = kinds.WORKLOADS[workload.kind], workload.metadata.namespace
+        old = {pod.metadata.uid for pod in outdated}
+        stamp = {"annotations": {_RESTARTED_AT: (restarted_at := datetime.now(UTC).isoformat())}}
+        await self._client.patch(kind, workload.key, {"spec": {"template": {"metadata": stamp}}})
+
+        async def is_rolled_out() -> bool:
+            now = await self._client.get(kind, workload.name, namespace)
+            pods = [
+                pod
+                async for pod in self._client.each(kinds.REPORTED_PODS, namespace)
+                if pod.workload == workload.title and not pod.metadata.deletion_timestamp
+            ]
+            for pod in (pod for pod in pods if pod.metadata.annotations.get(_RESTARTED_AT) == restarted_at):
+                for symptom in symptoms(pod, PodPolicy(limit=self._limit)):
+                    if symptom.reason not in _FIRST_FAILURES:
+                        raise _Failed(f"{pod.name}: {symptom.cause}")
+            if now is None:
+                return True
+            wanted = now.status.desired_number_scheduled if workload.replicas is None else now.spec.replicas
+            ready = sum(pod.is_ready and not pod.is_finished for pod in pods)
+            return ready >= wanted and all(pod.metadata.uid not in old or pod.is_finished for pod in pods)
+
+        if not await self._until(is_rolled_out):
+            raise _Failed(
+                f"its new pods are not all ready after {self._seconds:g} s. "
+                f"Run: berth explain -n {namespace} {workload.title.lower()}"
+            )

@@ -1,0 +1,1 @@
+"""Host and floating resources: publishing them, and reading pools and queues."""

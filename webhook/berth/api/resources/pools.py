@@ -1,0 +1,109 @@
+"""Published resources, with what pods hold of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from berth.api.resources.queue import Waiter, describe_queue
+from berth.cluster.pools import ClusterPools
+from berth.model.formats import in_units, json_number
+from berth.model.names import RESOURCE_PREFIX
+from berth.model.resource_set import ResourceSet, SetType
+
+
+@dataclass(frozen=True)
+class Pool:
+    """One resource of one ResourceSet."""
+
+    name: str
+    type: SetType
+    set: str
+    capacity: Decimal
+    held: Decimal
+    used_outside: Decimal
+    free: Decimal
+    version: int
+    age_seconds: float | None
+    stale: bool
+    holders: Mapping[str, int] | None = None
+    waiters: Mapping[str, int] | None = None
+    """These two are counts by NAMESPACE/POD, and None unless they were asked for."""
+
+    def to_json(self) -> dict[str, Any]:
+        pods = {"holders": self.holders, "waiters": self.waiters}
+        return {
+            "name": self.name,
+            "type": self.type,
+            "set": self.set,
+            "capacity": json_number(self.capacity),
+            "held": json_number(self.held),
+            "usedOutside": json_number(self.used_outside),
+            "free": json_number(self.free),
+            "version": self.version,
+            "ageSeconds": self.age_seconds,
+            "stale": self.stale,
+            **{key: dict(counts) for key, counts in pods.items() if counts is not None},
+        }
+
+
+@dataclass(frozen=True)
+class ResourceSnapshot:
+    version: int
+    pools: tuple[Pool, ...]
+    unpublished: Mapping[str, Mapping[str, int]] | None = None
+    """The waiters for each resource that nobody publishes. None unless waiters were asked for."""
+    set_aside: tuple[Waiter, ...] = ()
+    """The waiters for which some of what is free is being kept. Empty for a reader who may not list pods."""
+
+    def to_json(self) -> dict[str, Any]:
+        data = {
+            "version": str(self.version),
+            "resources": [pool.to_json() for pool in self.pools],
+            "setAside": [waiter.to_json() for waiter in self.set_aside],
+        }
+        return data if self.unpublished is None else data | {"unpublished": self.unpublished}
+
+
+def describe_pool(pools: ClusterPools, owner: ResourceSet, resource: str, now: datetime) -> Pool:
+    entry, pool = owner.entries[resource], pools.pool(owner, resource)
+    seconds = entry.age(now)
+    return Pool(
+        name=resource.removeprefix(RESOURCE_PREFIX),
+        type=owner.spec.type,
+        set=owner.name,
+        capacity=entry.value,
+        held=in_units(pool.capacity - pool.free),
+        used_outside=entry.used_outside,
+        free=in_units(max(0, pool.free)),
+        version=entry.version,
+        age_seconds=None if seconds is None else round(seconds, 1),
+        stale=pool.is_stale(now.timestamp()),
+    )
+
+
+def describe_snapshot(
+    pools: ClusterPools, *, holders: bool = False, waiters: bool = False
+) -> ResourceSnapshot:
+    now, described = datetime.now(UTC), []
+    queues: dict[str, dict[str, int]] = {}
+    in_line = describe_queue(pools.queue).waiters if pools.queue else ()
+    for waiter in in_line:
+        queues.setdefault(waiter.resource, {})[waiter.pod] = waiter.need
+    for owner in pools.sets:
+        for resource in owner.entries:
+            pool = describe_pool(pools, owner, resource, now)
+            if holders:
+                pool = replace(pool, holders=pools.holders(owner, resource))
+            if waiters:
+                pool = replace(pool, waiters=queues.get(pool.name, {}))
+            described.append(pool)
+    published = {pool.name for pool in described}
+    unpublished = {name: queue for name, queue in queues.items() if queue and name not in published}
+    return ResourceSnapshot(
+        pools.snapshot.version,
+        tuple(sorted(described, key=lambda pool: (pool.name, pool.set))),
+        unpublished if waiters else None,
+        tuple(waiter for waiter in in_line if waiter.set_aside),
+    )

@@ -1,0 +1,128 @@
+"""What all commands share: kubectl's flags, exit codes, and errors without tracebacks."""
+
+import asyncio
+import dataclasses
+import functools
+import inspect
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+import typer
+
+from berth.api.berth import Berth, settings_for
+from berth.cli.flags import Context, Kubeconfig
+from berth.cli.output import complain
+from berth.cluster.client import Client
+from berth.cluster.credentials import Target
+from berth.cluster.errors import NoCredentials
+from berth.cluster.location import connect_to_berth
+from berth.model.errors import BadInput, BerthError, Incomplete
+from berth.runtime.waiting import run_event_loop
+
+R = TypeVar("R")
+
+
+def group(help_text: str) -> typer.Typer:
+    return typer.Typer(help=help_text, no_args_is_help=True, rich_markup_mode=None)
+
+
+def pairs(given: Iterable[str] | None, flag: str) -> dict[str, str]:
+    """The values of a flag that takes KEY=VALUE, repeated or with commas between."""
+    items = [each.partition("=") for text in given or () for each in text.split(",")]
+    if bad := [key for key, equals, _ in items if not (key and equals)]:
+        raise BadInput(f"{flag} takes KEY=VALUE, not {bad[0]!r}")
+    return {key.strip(): value.strip() for key, _, value in items}
+
+
+async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    """For commands that run until interrupted, which is their normal end."""
+    task = asyncio.create_task(work)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # Only the first signal cancels: a second must not cut the clean-up short.
+        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+@asynccontextmanager
+async def even_if_incomplete(result: Awaitable[R]) -> AsyncIterator[R]:
+    """The result to print. If objects are missing from it, the error that says so follows the block."""
+    try:
+        complete = await result
+    except Incomplete as error:
+        yield error.partial
+        raise
+    yield complete
+
+
+def _as_flag(name: str, value: str | None) -> str:
+    return f"--{name.replace('_', '-')} {value or ''}".rstrip()
+
+
+def run(work: Awaitable[None]) -> None:
+    async def main() -> None:
+        await work
+
+    try:
+        run_event_loop(main())
+    except BerthError as error:
+        complain(f"error: {error.describe(_as_flag)}")
+        raise typer.Exit(2 if isinstance(error, BadInput | NoCredentials) else 1) from None
+
+
+def parameter(name: str, annotation: object, **default: Any) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, **default)
+
+
+def with_target(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """Make a command of a coroutine whose first parameter is the cluster that kubectl's flags name."""
+
+    own = list(inspect.signature(command).parameters.values())[1:]
+    # A dataclass stands for its fields, so that two commands can share a group of flags.
+    groups: dict[str, Any] = {
+        each.name: each.annotation for each in own if dataclasses.is_dataclass(each.annotation)
+    }
+    fields = {name: inspect.signature(flags).parameters for name, flags in groups.items()}
+
+    @functools.wraps(command)
+    def wrapper(*, ctx: typer.Context, kubeconfig: str | None, context: str | None, **arguments: Any) -> None:
+        root = ctx.find_root().params  # The flags may also come before the command.
+        for name, flags in groups.items():
+            arguments[name] = flags(**{each: arguments.pop(each) for each in fields[name]})
+        run(command(Target(kubeconfig or root["kubeconfig"], context or root["context"]), **arguments))
+
+    flat = [each for each in own if each.name not in groups] + [
+        each for found in fields.values() for each in found.values()
+    ]
+    parameters = [
+        *(each.replace(kind=each.KEYWORD_ONLY) for each in flat),
+        parameter("ctx", typer.Context),
+        parameter("kubeconfig", Kubeconfig, default=None),
+        parameter("context", Context, default=None),
+    ]
+    wrapper.__dict__["__signature__"] = inspect.Signature(parameters)
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapper
+
+
+def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """The same, where the first parameter is a client connected to that cluster."""
+
+    @functools.wraps(command)
+    async def connected(target: Target, **arguments: Any) -> None:
+        async with connect_to_berth(target) as client:
+            await command(client, **arguments)
+
+    return with_target(connected)
+
+
+def with_berth(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """The same, where the first parameter is the API."""
+
+    @functools.wraps(command)
+    async def connected(client: Client, **arguments: Any) -> None:
+        await command(Berth(client, await settings_for(client)), **arguments)
+
+    return with_client(connected)

@@ -1,0 +1,113 @@
+"""`berth serve`."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from berth.billing.writer import Metering
+from berth.cli.base import group, with_target
+from berth.cli.settings import option
+from berth.cluster.client import Client, connect
+from berth.cluster.credentials import Target
+from berth.cluster.resolve import Settings
+from berth.install import settings
+from berth.model.errors import BadInput
+from berth.policy.queue.fit import Strategy
+from berth.runtime.logs import configure_logging
+from berth.server import BadSettings, Listening, serve_admission, serve_controller, serve_extender
+from berth.usage.collection.monitor import Monitoring
+
+app = group("Run one of Berth's three servers.")
+
+HealthListen = Annotated[str, option(settings.HEALTH_LISTEN)]
+TlsDir = Annotated[Path | None, option(settings.TLS_DIR)]
+ClientCa = Annotated[Path | None, option(settings.CLIENT_CA)]
+DrainSeconds = Annotated[float, option(settings.DRAIN_SECONDS)]
+Namespace = Annotated[str, option(settings.NAMESPACE)]
+LogLevel = Annotated[str, option(settings.LOG_LEVEL)]
+# Typer would take a tuple for a flag with several arguments.
+Namespaces = Annotated[Any, option(settings.SHARED_NAMESPACES)]
+
+
+async def _serve(
+    target: Target, namespace: str, log_level: str, server: Callable[[Client], Awaitable[None]]
+) -> None:
+    async with connect(target) as client:
+        # It is told, not looked up, so that a server can start while the API server is down.
+        client.system_namespace = namespace
+        configure_logging(log_level)
+        try:
+            await server(client)
+        except BadSettings as error:
+            raise BadInput(str(error)) from None
+        except Exception:
+            logging.getLogger(__name__).exception("a background task died")
+            raise SystemExit(1) from None
+
+
+@app.command()
+@with_target
+async def admission(
+    target: Target,
+    namespace: Namespace,
+    listen: Annotated[str, option(settings.ADMISSION_LISTEN)],
+    health_listen: HealthListen,
+    tls_dir: TlsDir,
+    client_ca: ClientCa,
+    shared_namespaces: Namespaces,
+    scheduler_name: Annotated[str, option(settings.SCHEDULER_NAME)],
+    drain_seconds: DrainSeconds,
+    log_level: LogLevel,
+) -> None:
+    """The mutating and validating webhooks. Without --tls-dir, Berth keeps its own certificates."""
+    listening = Listening(health_listen, listen, tls_dir, client_ca, drain_seconds)
+    lookup = Settings.of(namespace, shared_namespaces, scheduler_name)
+    await _serve(target, namespace, log_level, lambda client: serve_admission(client, listening, lookup))
+
+
+@app.command()
+@with_target
+async def extender(
+    target: Target,
+    namespace: Namespace,
+    listen: Annotated[str, option(settings.EXTENDER_LISTEN)],
+    health_listen: HealthListen,
+    tls_dir: TlsDir,
+    client_ca: ClientCa,
+    strategy: Annotated[Strategy, option(settings.STRATEGY)],
+    volume_wait: Annotated[float, option(settings.VOLUME_WAIT)],
+    drain_seconds: DrainSeconds,
+    log_level: LogLevel,
+) -> None:
+    """The kube-scheduler extender. Off loopback it needs --tls-dir and --client-ca."""
+    listening = Listening(health_listen, listen, tls_dir, client_ca, drain_seconds)
+    await _serve(
+        target, namespace, log_level, lambda client: serve_extender(client, listening, strategy, volume_wait)
+    )
+
+
+@app.command()
+@with_target
+async def controller(
+    target: Target,
+    namespace: Namespace,
+    health_listen: HealthListen,
+    shared_namespaces: Namespaces,
+    usage_interval: Annotated[float, option(settings.USAGE_INTERVAL)],
+    alert_threshold: Annotated[float, option(settings.ALERT_THRESHOLD)],
+    kubelet_ca: Annotated[Path | None, option(settings.KUBELET_CA)],
+    metering_interval: Annotated[float, option(settings.METERING_INTERVAL)],
+    statement_months: Annotated[int, option(settings.STATEMENT_MONTHS)],
+    log_level: LogLevel,
+) -> None:
+    """The work that needs one owner, such as collecting usage. Replicas elect a leader to do it."""
+    monitoring = Monitoring(usage_interval, alert_threshold, kubelet_ca)
+    metering = Metering(metering_interval, statement_months)
+    listening, lookup = Listening(health_listen), Settings.of(namespace, shared_namespaces)
+    await _serve(
+        target,
+        namespace,
+        log_level,
+        lambda client: serve_controller(client, listening, lookup, monitoring, metering),
+    )

@@ -1,0 +1,86 @@
+"""Accounts and their quota."""
+
+import time
+from collections.abc import Sequence
+
+from berth.api.accounts.access import Access
+from berth.api.accounts.writes import AccountChange
+from berth.api.common.quota import AccountQuota, Total
+from berth.api.common.wording import describe_surge, describe_surge_use
+from berth.cli.output import bar, say, table
+from berth.cli.render.impacts import print_impacts
+from berth.model.devices import is_wildcard
+from berth.model.formats import format_units
+from berth.model.names import PODS, SIZES, STORAGE
+
+_COLUMNS = (*SIZES, PODS, STORAGE)
+
+
+def _row(name: str, total: Total) -> list[str]:
+    share = "-" if total.percent is None else f"{bar(total.percent)}{total.percent:.0f}%"
+    caps = ("-" if cap is None else format_units(cap) for cap in (total.cap, total.per_container))
+    return [name, "unknown" if total.used is None else format_units(total.used), *caps, share]
+
+
+def print_quota(quota: AccountQuota) -> None:
+    missing = "" if quota.plan_exists else ", which does not exist"
+    observing = ", in observe mode" if quota.mode == "observe" else ""
+    say(f"Account {quota.name}, on plan {quota.plan}{missing}{observing}")
+    say(f"Namespaces: {', '.join(quota.namespaces) or 'none'}")
+    say(f"Surge: {describe_surge(quota.surge_pods, quota.surge_seconds)}")
+    if quota.surge_use:
+        for line in describe_surge_use(quota.surge_use, time.time()):
+            say(f"  {line}")
+    rows = (_row(name, total) for name, total in quota.totals.items())
+    table(["resource", "allocated", "total", "per container", "share"], rows)
+
+
+def print_account(quota: AccountQuota) -> None:
+    print_quota(quota)
+    domains = {name: cap for name, cap in sorted(quota.hard.items()) if is_wildcard(name)}
+    for name, cap in domains.items():
+        if cap:
+            say(f"Each name of {name}: {format_units(cap)}")
+    if barred := [name for name, cap in domains.items() if not cap]:
+        say(f"None, unless listed, of: {', '.join(barred)}")
+
+
+def _share(total: Total) -> str:
+    if total.used is None:
+        return "?"
+    return format_units(total.used) + ("" if total.cap is None else f"/{format_units(total.cap)}")
+
+
+def print_accounts(accounts: Sequence[AccountQuota]) -> None:
+    rows = (
+        [
+            account.name,
+            account.plan,
+            account.mode,
+            *(_share(account.totals[name]) for name in _COLUMNS),
+            ",".join(account.namespaces),
+        ]
+        for account in accounts
+    )
+    table(["name", "plan", "mode", *_COLUMNS, "namespaces"], rows)
+
+
+def print_change(change: AccountChange) -> None:
+    if change.impacts:
+        print_impacts(change.impacts)
+    suffix = " (dry run)" if change.dry_run else ""
+    say(f"Account {change.name} {change.outcome}: plan {change.plan}, mode {change.mode}{suffix}")
+    for name in change.labelled:
+        say(f"Namespace {name} {'created and ' if name in change.created_namespaces else ''}labelled{suffix}")
+    for name in change.released:
+        say(f"Namespace {name} released{suffix}")
+    if change.starts_observing:
+        say(
+            "It starts in observe mode, as it already has pods. To enforce: "
+            f"berth account update {change.name} --mode enforce"
+        )
+
+
+def print_access(access: Access) -> None:
+    who, where = ", ".join(map(str, access.subjects)) or "nobody", ", ".join(access.namespaces) or "none"
+    say(f"Account {access.account} and its namespaces ({where}) may be read by {who}")

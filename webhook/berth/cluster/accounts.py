@@ -1,0 +1,96 @@
+"""An account's namespaces, and what each of its pods is charged."""
+
+import math
+import sys
+import time
+from collections import Counter
+from functools import lru_cache
+
+from berth.cluster import kinds
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError, retrying
+from berth.cluster.trimming import MAX_NAME_LENGTH, trimmed_namespace
+from berth.model.charged import Charged, Sized
+from berth.model.names import ACCOUNT_LABEL, DEFAULT_PLAN, OPENED_ANNOTATION, SIZES
+from berth.model.pod import Pod
+from berth.model.quantity import Amounts
+from berth.policy.charge import charge, charged_until
+from berth.policy.injection.applied import applied_limit, server_of
+from berth.policy.injection.dependants import plans_in_use
+from berth.policy.quota.storage import ephemeral_claims
+from berth.policy.quota.surge import workload_of
+
+# Of one pod. Any more are charged as storage too.
+MAX_EPHEMERAL_CLAIMS = 32
+
+
+def charged(pod: Pod) -> Charged:
+    until = charged_until(pod)
+    amounts = charge(pod) if until > time.time() else {}
+    return Charged(
+        uid=pod.metadata.uid,
+        version=pod.version,
+        amounts=_shared(tuple(amounts.items())),
+        until=until if amounts else math.inf,
+        workload=sys.intern(workload_of(pod)),
+        revision=sys.intern(pod.revision),
+        claims=ephemeral_claims(pod)[:MAX_EPHEMERAL_CLAIMS],
+        grace_seconds=pod.metadata.deletion_grace_period_seconds or pod.spec.termination_grace_period_seconds,
+        sized=_sized(pod),
+        is_ready=pod.is_ready,
+    )
+
+
+def _sized(pod: Pod) -> Sized | None:
+    if not (name := applied_limit(pod).name) or pod.metadata.deletion_timestamp:
+        return None
+    limits = server_of(pod).resources.limits
+    return _shared_sized(name[:MAX_NAME_LENGTH], *(limits.get(each, 0) for each in SIZES.values()))
+
+
+@lru_cache(maxsize=4096)
+def _shared_sized(limit: str, *sizes: int) -> Sized:
+    return Sized(limit, dict(zip(SIZES.values(), sizes, strict=True)))
+
+
+@lru_cache(maxsize=4096)
+def _shared(amounts: tuple[tuple[str, int], ...]) -> Amounts:
+    """Pods come in few sizes, so the cache holds each size once."""
+    return dict(amounts)
+
+
+async def namespaces_naming(client: Client, account: str) -> list[str]:
+    if len(account) > 63:
+        return []  # Too long for a label value.
+    found = await client.list(kinds.NAMESPACES, labelSelector=f"{ACCOUNT_LABEL}={account}")
+    return [each.name for each in found if each.account]
+
+
+async def read_plans_in_use(client: Client) -> Counter[str]:
+    namespaces = client.each(kinds.NAMESPACES, labelSelector=ACCOUNT_LABEL)
+    trimmed = [trimmed_namespace(namespace) async for namespace in namespaces]
+    return plans_in_use(await client.list(kinds.ACCOUNTS), trimmed)
+
+
+async def open_account(client: Client, name: str) -> None:
+    """Make the Account that a namespace names and nobody made."""
+    metadata = {"name": name, "annotations": {OPENED_ANNOTATION: "true"}}
+    try:
+        await client.create(kinds.ACCOUNTS, kinds.ACCOUNTS.manifest(metadata, spec={"plan": DEFAULT_PLAN}))
+    except ApiError as error:
+        if not error.is_conflict:
+            raise
+
+
+async def remove_placeholder(client: Client, name: str) -> bool:
+    """Whether there was an Account that Berth had opened, and that nobody had changed."""
+
+    async def attempt() -> bool:
+        stored = await client.get(kinds.ACCOUNTS, name)
+        if stored is None or not stored.is_placeholder:
+            return False
+        return await client.delete(
+            kinds.ACCOUNTS, stored.key, preconditions={"resourceVersion": str(stored.version)}
+        )
+
+    return await retrying(attempt)

@@ -1,0 +1,149 @@
+"""Reading kubeconfig files. The library does it, except where it differs from kubectl or shows a secret."""
+
+import base64
+import json
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import yaml
+from kubernetes.aio.config.kube_config import ConfigNode, FileOrData, KubeConfigLoader
+
+from berth.cluster.errors import NoCredentials
+from berth.cluster.exec_plugin import run_plugin
+
+_IDENTITY = {"as": "User", "as-uid": "Uid"}
+_SHOWN_TO_PLUGINS = (
+    "server",
+    "tls-server-name",
+    "insecure-skip-tls-verify",
+    "proxy-url",
+    "disable-compression",
+)
+_PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return dict(yaml.safe_load(file.read_bytes()) or {})
+    except yaml.MarkedYAMLError as error:
+        # Its own text quotes the line, which may hold a token.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise NoCredentials(f"cannot use the kubeconfig: {file} is not valid YAML at line {line}") from None
+
+
+def _merged(files: Sequence[Path]) -> dict[str, Any]:
+    """The first file to set something wins. The library's errors name each entry by its whole content."""
+    documents = {file: _read(file) for file in files}
+    contexts = (document.get("current-context") for document in documents.values())
+    merged: dict[str, Any] = {"current-context": next(filter(None, contexts), None)}
+    for section in ("clusters", "contexts", "users"):
+        entries: dict[str, ConfigNode] = {}
+        for file, document in documents.items():
+            for entry in document.get(section) or ():
+                node = ConfigNode(f"{file}: {section}[{entry['name']}]", entry, str(file))
+                entries.setdefault(entry["name"], node)
+        merged[section] = list(entries.values())
+    return merged
+
+
+def _has_expired(id_token: str) -> bool:
+    try:
+        _, payload, _ = id_token.split(".")
+        return bool(json.loads(base64.urlsafe_b64decode(payload + "=="))["exp"] <= time.time())
+    except (ValueError, KeyError, TypeError):
+        return False  # The API server will judge it.
+
+
+def _impersonation(user: Mapping[str, Any]) -> list[tuple[str, str]]:
+    extra = user.get("as-user-extra") or {}
+    if not isinstance(extra, dict):
+        raise ValueError("as-user-extra must be a mapping")
+    headers = [(f"Impersonate-{name}", user[key]) for key, name in _IDENTITY.items() if user.get(key)]
+    lists = {"Group": user.get("as-groups") or []} | {
+        f"Extra-{quote(str(key), safe='')}": values for key, values in extra.items()
+    }
+    for name, values in lists.items():
+        if not isinstance(values, list):
+            raise ValueError("as-groups, and each value of as-user-extra, must be a list")
+        headers += [(f"Impersonate-{name}", each) for each in values]
+    if headers and not user.get("as"):
+        raise ValueError("as-uid, as-groups and as-user-extra need as, the user to impersonate")
+    for name, value in headers:
+        # The API server takes a blank user for no impersonation at all.
+        if not (isinstance(value, str) and value.isprintable() and value.strip()):
+            raise ValueError(f"{value!r} cannot be sent as {name}")
+    return headers
+
+
+class Kubeconfig(KubeConfigLoader):
+    _user: Any
+    _cluster: Any
+
+    def __init__(self, files: Sequence[Path], context: str | None) -> None:
+        merged = _merged(files)
+        self.context: str = context or merged["current-context"]
+        if not self.context:
+            raise NoCredentials("the kubeconfig has no current context; pass --context")
+        super().__init__(merged, self.context, config_base_path=None)  # type: ignore[no-untyped-call]
+
+    @property
+    def namespace(self) -> str:
+        return str(self.current_context["context"].get("namespace") or "default")
+
+    @property
+    def impersonation(self) -> list[tuple[str, str]]:
+        """The headers that kubectl sends for the user. The library ignores these keys."""
+        return _impersonation(dict(self._user.value) if self._user else {})
+
+    @property
+    def _users_folder(self) -> Path:
+        return Path(self._user.path).absolute().parent
+
+    def _use_token(self, token: str) -> None:
+        token = token.strip()
+        if not token.isprintable():
+            raise ValueError("the token has a line break or a control character inside it")
+        self.token = f"Bearer {token}"
+
+    def _load_user_token(self) -> bool:
+        file, token = self._user.safe_get("tokenFile"), self._user.safe_get("token")
+        if file and (not token or (self._users_folder / file).exists()):
+            token = (self._users_folder / file).read_text(encoding="utf-8-sig")
+        if token:
+            self._use_token(str(token))
+        return bool(token)
+
+    async def _load_oid_token(self) -> None:
+        """A refresh token may be good for one use, and spending it would log kubectl out."""
+        token = str((self._user["auth-provider"].safe_get("config") or {}).get("id-token") or "")
+        if not token or _has_expired(token):
+            raise NoCredentials(
+                "the kubeconfig's OIDC id-token is missing or has expired; "
+                "run kubectl once to renew it, as in `kubectl auth whoami`"
+            )
+        self._use_token(token)
+
+    def _cluster_for_plugins(self) -> dict[str, Any]:
+        cluster = self._cluster.value
+        shown = {key: cluster[key] for key in _SHOWN_TO_PLUGINS if key in cluster}
+        folder = Path(self._cluster.path).absolute().parent
+        if authority := FileOrData(self._cluster, "certificate-authority", file_base_path=folder).as_data():
+            shown["certificate-authority-data"] = authority
+        extensions = {each["name"]: each.get("extension") for each in cluster.get("extensions") or ()}
+        return shown | {"config": extensions.get(_PLUGIN_EXTENSION)}
+
+    async def load_from_exec_plugin(self) -> bool:
+        credential = await run_plugin(
+            self._user.value["exec"], self._users_folder, self._cluster_for_plugins()
+        )
+        if credential.token:
+            self._use_token(credential.token)
+        if credential.client_certificate_data and credential.client_key_data:
+            self.cert_file, self.key_file = (
+                FileOrData({"pem": pem}, None, "pem", base64_file_content=False).as_file()
+                for pem in (credential.client_certificate_data, credential.client_key_data)
+            )
+        return True

@@ -1,0 +1,190 @@
+"""The cached objects that say how pods are governed: namespaces, Accounts, Plans, limits and the like."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar, cast
+
+from berth.cluster import kinds, trimming
+from berth.cluster.bounds import NamespaceBounds
+from berth.cluster.budgeted import TENANT_BYTES, BudgetedCache
+from berth.cluster.cache import Cache, whole
+from berth.cluster.client import Client
+from berth.cluster.device_classes import DeviceClassCache
+from berth.cluster.kinds import Kind
+from berth.cluster.quotas import NamespaceQuotas
+from berth.cluster.refreshable import RefreshableCache
+from berth.cluster.source import Source
+from berth.model.account import Account
+from berth.model.base import Key, Object
+from berth.model.bounds import Bounds
+from berth.model.core import Namespace
+from berth.model.devices import DeviceClasses
+from berth.model.names import ENFORCEMENT_CONFIG_MAP, SHARED_NAMESPACES
+from berth.model.resource_limit import TEMPLATE_SELECTOR, Form
+from berth.policy.injection.sharing import shares_limits
+from berth.runtime.recent import Recent
+from berth.runtime.shared_calls import SharedCalls
+
+T = TypeVar("T", bound=Object)
+
+# Well above the time that a change takes to reach the caches of the API server and of every replica.
+SETTLING_SECONDS = 2.0
+# Every tenant's pods look in the shared namespaces, so these have room for thousands of objects.
+SHARED_BYTES = 16 << 20
+
+_TRIM: dict[Kind[Any], Callable[[Any], Any]] = {
+    kinds.LIMITS: trimming.trimmed_limit,
+    kinds.TEMPLATES: trimming.trimmed_template,
+}
+
+
+class PolicyCache:
+    """A `Source` that answers from its caches, and asks the cluster about what they lack."""
+
+    def __init__(self, client: Client, shared_namespaces: Collection[str] = SHARED_NAMESPACES) -> None:
+        def budgeted(kind: Kind[T], name: str, selector: str) -> BudgetedCache[T, T]:
+            def budget(namespace: str) -> int:
+                return SHARED_BYTES if self.is_shared(namespace) else TENANT_BYTES
+
+            return BudgetedCache(client, kind, _TRIM[kind], budget, name=name, labelSelector=selector)
+
+        self._shared_namespaces = shared_namespaces
+        self.namespaces = RefreshableCache(client, kinds.NAMESPACES, trimming.trimmed_namespace)
+        self.accounts = RefreshableCache(client, kinds.ACCOUNTS, trimming.without_last_applied)
+        self.plans = RefreshableCache(client, kinds.PLANS, trimming.without_last_applied)
+        self.limits = [budgeted(kinds.LIMITS, f"{form.name.lower()}-limits", form.selector) for form in Form]
+        self.templates = budgeted(kinds.TEMPLATES, "templates", TEMPLATE_SELECTOR)
+        self.enforcement = Cache(
+            client,
+            kinds.CONFIG_MAPS,
+            whole,
+            name="enforcement",
+            namespace=client.system_namespace,
+            fieldSelector=f"metadata.name={ENFORCEMENT_CONFIG_MAP}",
+        )
+        self.classes = DeviceClassCache(client)
+        self.system_namespace = client.system_namespace
+        self.quotas = NamespaceQuotas(client)
+        self._bounds = NamespaceBounds(client, self.quotas.cache)
+        self.live: Source = _Live(self)
+        """Answers as the cluster would have when it was asked, or later."""
+        self._client = client
+        self._caches: dict[Kind[Any], Sequence[Cache[Any, Any]]] = {
+            kinds.NAMESPACES: [self.namespaces],
+            kinds.ACCOUNTS: [self.accounts],
+            kinds.PLANS: [self.plans],
+            kinds.LIMITS: self.limits,
+            kinds.TEMPLATES: [self.templates],
+            kinds.CONFIG_MAPS: [self.enforcement],
+        }
+        self._read_shared = SharedCalls(self._read_one)
+        self._members: dict[str, set[str]] = {}
+        self._changed = Recent(SETTLING_SECONDS)
+        self.namespaces.listen(self._on_namespace)
+        self.accounts.listen(self._on_account)
+        self.enforcement.listen(lambda key, *_: self._changed.add(key))
+        written_by_tenants: list[BudgetedCache[Any, Any]] = [*self.limits, self.templates]
+        for cache in written_by_tenants:
+            cache.listen(lambda key, *_: self._changed.add(key))
+            cache.listen_to_overflow(lambda key, _: self._changed.add(key))
+
+    @property
+    def caches(self) -> list[Cache[Any, Any]]:
+        return [self.namespaces, self.accounts, self.plans, self.classes, *self.namespaced_caches]
+
+    @property
+    def namespaced_caches(self) -> list[Cache[Any, Any]]:
+        config_maps: list[Cache[Any, Any]] = [*self.limits, self.templates, *self._caches[kinds.CONFIG_MAPS]]
+        return [*config_maps, self.quotas.cache, self._bounds.ranges]
+
+    async def bounds(self, namespace: str) -> Bounds:
+        return await self._bounds.of(namespace)
+
+    async def device_classes(self) -> DeviceClasses:
+        return self.classes.names
+
+    def cached(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
+        for cache in self._caches.get(kind, ()):
+            if found := cache.items.get((namespace, name)):  # type: ignore[call-overload]
+                return cast(T, found)
+        return None
+
+    def _absence_is_known(self, kind: Kind[T], namespace: str) -> bool:
+        """Most places where a limit might be are empty. Those are read live only before a refusal."""
+        if kind is kinds.LIMITS:
+            return all(cache.is_complete(namespace) for cache in self.limits)
+        return kind is kinds.CONFIG_MAPS
+
+    async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
+        found = self.cached(kind, name, namespace)
+        if found or self._absence_is_known(kind, namespace):
+            return found
+        return await self.read(kind, name, namespace)
+
+    async def read(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
+        match self._caches.get(kind):
+            case [RefreshableCache() as cache]:
+                await cache.refresh(name)
+                return self.cached(kind, name)
+        return cast("T | None", await self._read_shared((kind, name, namespace)))
+
+    async def _read_one(self, wanted: tuple[Kind[Any], str, str]) -> Any:
+        found, cached = await self._client.get(*wanted), self.cached(*wanted)
+        if found and cached and found.version == cached.version:
+            return cached  # It has been parsed already.
+        return found and _TRIM.get(wanted[0], trimming.trimmed)(found)
+
+    def source_for(self, namespace: str, in_account: bool) -> Source:
+        """The API server picks a webhook by the namespace's label. A cache that disagrees with it is late."""
+        return self.live if in_account and self.account_of(namespace) is None else self
+
+    def account_of(self, namespace: str) -> str | None:
+        found = self.namespaces.get(namespace)
+        return found.account if found else None
+
+    def is_shared(self, namespace: str) -> bool:
+        return shares_limits(namespace, self.namespaces.get(namespace), self._shared_namespaces)
+
+    def namespaces_of(self, account: str) -> frozenset[str]:
+        return frozenset(self._members.get(account, ()))
+
+    def changed_just_now(self, namespace: str, account: str, *config_maps: Key) -> bool:
+        """Whether the two webhook calls for one pod may have seen different versions of these."""
+        keys = [(kinds.NAMESPACES, namespace), (kinds.ACCOUNTS, account), *config_maps]
+        return any(
+            key in self._changed for key in [*keys, Key(self.system_namespace, ENFORCEMENT_CONFIG_MAP)]
+        )
+
+    def was_just_deleted(self, account: str) -> bool:
+        return self.accounts.get(account) is None and (kinds.ACCOUNTS, account) in self._changed
+
+    def _on_namespace(self, key: Key, old: Namespace | None, new: Namespace | None) -> None:
+        before, after = old.account if old else None, new.account if new else None
+        if before == after:
+            return
+        self._changed.add((kinds.NAMESPACES, key.name))
+        if before is not None:
+            self._members[before].discard(key.name)
+            if not self._members[before]:
+                del self._members[before]
+        if after is not None:
+            self._members.setdefault(after, set()).add(key.name)
+
+    def _on_account(self, key: Key, old: Account | None, new: Account | None) -> None:
+        if not (old and new and old.spec == new.spec):
+            self._changed.add((kinds.ACCOUNTS, key.name))
+
+
+class _Live:
+    def __init__(self, policies: PolicyCache) -> None:
+        self._policies = policies
+        self.system_namespace = policies.system_namespace
+
+    async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
+        return await self._policies.read(kind, name, namespace)
+
+    async def bounds(self, namespace: str) -> Bounds:
+        """Berth refuses nothing on these, so the cached ones do."""
+        return await self._policies.bounds(namespace)
+
+    async def device_classes(self) -> DeviceClasses:
+        return self._policies.classes.names

@@ -1,0 +1,84 @@
+"""The settings that admission publishes, so that commands and the controller judge as it does.
+
+They are in a ConfigMap that every user may read. Admission writes it, and not an installer, because only
+admission knows what its flags and variables come to.
+"""
+
+import asyncio
+import logging
+from typing import NoReturn
+
+from berth.cluster import kinds
+from berth.cluster.cache import Cache
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError, unless_forbidden
+from berth.cluster.resolve import Settings
+from berth.model.core import ConfigMap
+from berth.model.names import SETTINGS_CONFIG_MAP
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 2
+# In a rollout, the old replicas are gone by then, and so do not undo what the new ones have published.
+OVERRULED_SECONDS = 60
+
+
+def _settings_in(record: ConfigMap | None) -> Settings | None:
+    match record and record.data:
+        case {"sharedNamespaces": shared, "schedulerName": scheduler}:
+            return Settings(tuple(filter(None, shared.split(","))), scheduler)
+    return None
+
+
+async def published_settings(client: Client) -> Settings | None:
+    """Read admission's settings. None until it has published them: a tenant then lacks the right to look."""
+    reading = client.get(kinds.CONFIG_MAPS, SETTINGS_CONFIG_MAP, client.system_namespace)
+    return _settings_in(await unless_forbidden(reading))
+
+
+def settings_cache(client: Client) -> Cache[ConfigMap, Settings]:
+    return Cache(
+        client,
+        kinds.CONFIG_MAPS,
+        _settings_in,
+        name="settings",
+        namespace=client.system_namespace,
+        fieldSelector=f"metadata.name={SETTINGS_CONFIG_MAP}",
+    )
+
+
+class SettingsPublisher:
+    """Publishes a replica's settings when it starts, and again if they are deleted or stay changed."""
+
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self.cache = settings_cache(client)
+        self._client = client
+        self._settings = settings
+        self._changed = asyncio.Event()
+        self.cache.listen(lambda *_: self._changed.set())
+
+    def _stored(self) -> Settings | None:
+        return self.cache.get(SETTINGS_CONFIG_MAP, self._client.system_namespace)
+
+    async def _publish(self) -> None:
+        metadata = {"name": SETTINGS_CONFIG_MAP, "namespace": self._client.system_namespace}
+        data = {
+            "sharedNamespaces": ",".join(self._settings.shared_namespaces),
+            "schedulerName": self._settings.scheduler_name,
+        }
+        record = kinds.CONFIG_MAPS.manifest(metadata, data=data)
+        await self._client.apply(kinds.CONFIG_MAPS, record, manager="berth")
+
+    async def run(self) -> NoReturn:
+        while True:
+            self._changed.clear()
+            try:
+                if self._stored() != self._settings:
+                    await self._publish()
+            except ApiError as error:
+                log.warning("settings not published", extra={"error": str(error)})
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            await self._changed.wait()
+            if self._stored() not in (None, self._settings):
+                await asyncio.sleep(OVERRULED_SECONDS)

@@ -1,0 +1,174 @@
+"""Gathering what governs a pod. Admission, `berth check` and `berth explain` all come through here."""
+
+from dataclasses import dataclass, replace
+
+from berth.cluster import kinds
+from berth.cluster.errors import ApiError, unless_forbidden
+from berth.cluster.source import Objects, Source
+from berth.model.account import AccountSpec
+from berth.model.labels import is_object_name
+from berth.model.names import (
+    ACCOUNT_LABEL,
+    ENFORCEMENT_CONFIG_MAP,
+    SCHEDULER,
+    SHARED_NAMESPACES,
+)
+from berth.model.pod import Pod
+from berth.model.quantity import Amounts
+from berth.model.resource_limit import Form, InvalidLimit, ResourceLimit
+from berth.policy.injection import reference as references
+from berth.policy.injection.sharing import shares_limits
+from berth.policy.injection.volumes import claims_to_check
+from berth.policy.pod_policy import PodPolicy, Reason, Reference, Tenant, Violation
+from berth.policy.quota.priority import class_to_check
+from berth.policy.quota.surge import Successor, successor_of
+
+
+@dataclass(frozen=True)
+class Settings:
+    shared_namespaces: tuple[str, ...] = SHARED_NAMESPACES
+    """As configured. `is_shared` says whether one really is."""
+    scheduler_name: str = SCHEDULER
+
+    @classmethod
+    def of(
+        cls, system_namespace: str, shared_namespaces: tuple[str, ...] | None, scheduler_name: str = SCHEDULER
+    ) -> "Settings":
+        """Unless they are given, the shared namespaces are Berth's own and then the orchestrator's."""
+        if shared_namespaces is None:
+            shared_namespaces = tuple(dict.fromkeys((system_namespace, *SHARED_NAMESPACES[1:])))
+        return cls(shared_namespaces, scheduler_name)
+
+
+async def enforcement_mode(source: Objects) -> str:
+    setting = await source.get(kinds.CONFIG_MAPS, ENFORCEMENT_CONFIG_MAP, source.system_namespace)
+    return setting.data.get("mode", "on") if setting else "on"
+
+
+async def resolve_account(source: Source, account: str | None, settings: Settings) -> PodPolicy:
+    """The policy that every pod of an account shares. None is a namespace without one."""
+    observe, scheduler = await enforcement_mode(source) in ("observe", "off"), settings.scheduler_name
+    if account is None:
+        return PodPolicy(observe=observe, scheduler_name=scheduler)
+    if not is_object_name(account):
+        message = (
+            f"The namespace's label {ACCOUNT_LABEL} is {account!r}, which no Account can be called; "
+            "use lower-case letters, digits, '-' and '.'"
+        )
+        return PodPolicy(
+            violations=(Violation(Reason.ACCOUNT, message),), observe=observe, scheduler_name=scheduler
+        )
+    found = await source.get(kinds.ACCOUNTS, account)
+    spec = found.spec if found else AccountSpec()
+    plan = await source.get(kinds.PLANS, spec.plan)
+    missing = f"The Plan {spec.plan!r} does not exist; create it, or change the Account's plan"
+    return PodPolicy(
+        tenant=Tenant(account, spec, spec.allowance(plan) if plan else None),
+        violations=() if plan else (Violation(Reason.ACCOUNT, missing),),
+        observe=observe or spec.mode == "observe",
+        scheduler_name=scheduler,
+    )
+
+
+async def resolve_namespace(source: Source, namespace: str, settings: Settings) -> PodPolicy:
+    found = await source.get(kinds.NAMESPACES, namespace)
+    return await resolve_account(source, found.account if found else None, settings)
+
+
+async def is_shared(source: Objects, namespace: str, settings: Settings) -> bool:
+    configured = settings.shared_namespaces
+    if namespace not in configured:
+        return False
+    # A tenant may be allowed to read the shared limits, and not their namespace.
+    stored = await unless_forbidden(source.get(kinds.NAMESPACES, namespace))
+    return shares_limits(namespace, stored, configured)
+
+
+async def _limits_in(source: Source, name: str, namespace: str) -> list[ResourceLimit | InvalidLimit]:
+    forms = Form if is_object_name(name) else ()
+    maps = [await source.get(kinds.LIMITS, form.prefix + name, namespace) for form in forms]
+    return [config_map.limit for config_map in maps if config_map and config_map.limit]
+
+
+async def find_limit(
+    source: Source, reference: Reference, namespace: str, account: AccountSpec | None, settings: Settings
+) -> ResourceLimit | Violation:
+    """A namespace is read only if it has such a limit, since most of the shared ones do not exist."""
+    shared = list(settings.shared_namespaces)
+    for place in settings.shared_namespaces:
+        if found := await _limits_in(source, reference.name, place):
+            if await is_shared(source, place, settings):
+                break
+            shared.remove(place)
+    else:
+        is_searched = namespace in references.search_path(namespace, shared, account)
+        found = await _limits_in(source, reference.name, namespace) if is_searched else []
+    path = references.search_path(namespace, shared, account)
+    return references.choose_limit(reference, account, path, found)
+
+
+async def limit_in_force(
+    source: Source, name: str, namespace: str, settings: Settings
+) -> ResourceLimit | None:
+    """The limit that a new pod in this namespace would be given, if it were to get one of that name."""
+    try:
+        policy = await resolve_namespace(source, namespace, settings)
+    except ApiError as error:
+        if not error.is_invalid:
+            raise
+        return None  # Its Account or Plan is unreadable, which must not end the work for all others.
+    account = policy.tenant.spec if policy.tenant else None
+    found = await find_limit(source, Reference(name, ""), namespace, account, settings)
+    return None if policy.observe or isinstance(found, Violation) else found
+
+
+async def _with_limit(
+    source: Source, pod: Pod, namespace: str, policy: PodPolicy, settings: Settings
+) -> PodPolicy:
+    account = policy.tenant.spec if policy.tenant else None
+    owner = references.template_name(pod)
+    template = await source.get(kinds.TEMPLATES, owner, namespace) if owner else None
+    chosen = references.choose_reference(
+        pod, account, template if template and template.is_template else None
+    )
+    if not isinstance(chosen, Reference):
+        return replace(policy, violations=(*policy.violations, chosen)) if chosen else policy
+    limit = await find_limit(source, chosen, namespace, account, settings)
+    if isinstance(limit, Violation):
+        return replace(policy, reference=chosen, violations=(*policy.violations, limit))
+    claims = {
+        name: claim.spec
+        for name in claims_to_check(pod, limit)
+        if (claim := await source.get(kinds.VOLUME_CLAIMS, name, namespace))
+    }
+    return replace(policy, reference=chosen, limit=limit, claims=claims)
+
+
+async def resolve_pod(source: Source, pod: Pod, namespace: str, settings: Settings) -> PodPolicy:
+    policy = await resolve_namespace(source, namespace, settings)
+    if policy.tenant and policy.allowance:
+        classes, tenant = await source.device_classes(), policy.tenant
+        if classes:
+            tenant = replace(tenant, allowance=policy.allowance.with_classes(classes))
+        policy = replace(policy, tenant=tenant, device_classes=classes, bounds=await source.bounds(namespace))
+    return await resolve_within(source, pod, namespace, policy, settings)
+
+
+async def resolve_within(
+    source: Source, pod: Pod, namespace: str, policy: PodPolicy, settings: Settings
+) -> PodPolicy:
+    """The namespace's `policy`, with what depends on the pod."""
+    if name := class_to_check(pod, policy.allowance):
+        # A tenant that runs `berth check` may have no right to read it.
+        found = await unless_forbidden(source.get(kinds.PRIORITY_CLASSES, name))
+        policy = replace(policy, priority_class=found)
+    return await _with_limit(source, pod, namespace, policy, settings)
+
+
+async def resolve_successor(source: Source, pod: Pod, namespace: str, amounts: Amounts) -> Successor | None:
+    """The new pod as surge sees it. None if it has no controller, and so replaces nothing."""
+    kind, _, name = pod.workload.partition("/")
+    rollout = await source.get(kinds.ROLLOUTS, name, namespace) if kind == kinds.ROLLOUTS.kind else None
+    return successor_of(
+        pod, namespace, amounts, rollout is not None and rollout.spec.strategy.moves_traffic_first
+    )

@@ -1,0 +1,85 @@
+"""What the servers keep of each kind. An object's labels and annotations alone can fill a megabyte."""
+
+from collections.abc import Collection, Mapping
+from typing import TypeVar
+
+from berth.model.base import Metadata, Object
+from berth.model.core import Namespace
+from berth.model.names import (
+    ACCOUNT_LABEL,
+    CONTAINER_ANNOTATION,
+    KUBECTL_CONTAINER_ANNOTATION,
+    LIMIT_FINALIZER,
+    MANAGED_BY_LABEL,
+    ORCHESTRATOR_TYPE_LABEL,
+    RESOURCE_LIMIT_KEY,
+    RESTORED_LABEL,
+)
+from berth.model.resource_limit import BERTHS_ANNOTATION, Form, LimitConfigMap, Template
+from berth.model.workload import ROLLOUT_NOTES, Workload
+
+T = TypeVar("T", bound=Object)
+
+# Longer than any name, so that what is cut to this still names nothing.
+MAX_NAME_LENGTH = 320
+
+
+def _only(values: Mapping[str, str], keys: Collection[str]) -> dict[str, str]:
+    return {key: values[key][:MAX_NAME_LENGTH] for key in keys if key in values}
+
+
+def trimmed(
+    item: T, labels: Collection[str] = (), annotations: Collection[str] = (), finalizers: Collection[str] = ()
+) -> T:
+    """With its identity, and of the rest of its metadata only what is named."""
+    metadata = item.metadata
+    kept = Metadata(
+        name=metadata.name,
+        namespace=metadata.namespace,
+        uid=metadata.uid,
+        resource_version=metadata.resource_version,
+        deletion_timestamp=metadata.deletion_timestamp,
+        labels=_only(metadata.labels, labels),
+        annotations=_only(metadata.annotations, annotations),
+        finalizers=tuple(each for each in finalizers if each in metadata.finalizers),
+    )
+    return item.but(metadata=kept)
+
+
+def without_last_applied(item: T) -> T:
+    """For what only administrators write. kubectl stores a second copy of the object in an annotation."""
+    annotations = {key: text for key, text in item.metadata.annotations.items() if "kubectl." not in key}
+    return item.but(metadata=item.metadata.but(annotations=annotations))
+
+
+def trimmed_namespace(namespace: Namespace) -> Namespace:
+    return trimmed(namespace, [ACCOUNT_LABEL, RESTORED_LABEL])
+
+
+def trimmed_limit(limit: LimitConfigMap) -> LimitConfigMap:
+    labels = [*(form.label for form in Form), MANAGED_BY_LABEL]
+    kept = trimmed(limit, labels, [BERTHS_ANNOTATION], [LIMIT_FINALIZER])
+    return kept.but(binary_data=dict.fromkeys(limit.binary_data, ""))  # Any such key makes it invalid.
+
+
+def trimmed_template(template: Template) -> Template:
+    name = (template.limit_name or "")[:MAX_NAME_LENGTH]
+    return trimmed(template, [ORCHESTRATOR_TYPE_LABEL]).but(data=template.data.but(resource_limit_name=name))
+
+
+def trimmed_workload(workload: Workload) -> Workload:
+    """With what decides the fate of its pods."""
+    template = workload.spec.template
+    read = [RESOURCE_LIMIT_KEY, CONTAINER_ANNOTATION, KUBECTL_CONTAINER_ANNOTATION]
+    of_pods = Metadata(
+        labels=template.metadata.labels,
+        annotations=_only(template.metadata.annotations, read),
+    )
+    conditions = tuple(condition.but(message="") for condition in workload.status.conditions)
+    return workload.but(
+        metadata=trimmed(workload, annotations=ROLLOUT_NOTES).metadata.but(
+            creation_timestamp=workload.metadata.creation_timestamp, generation=workload.metadata.generation
+        ),
+        spec=workload.spec.but(template=template.but(metadata=of_pods)),
+        status=workload.status.but(conditions=conditions),
+    )

@@ -1,0 +1,151 @@
+"""Running a site's collector script, and telling its reports from its failures."""
+
+import asyncio
+import codecs
+import os
+import signal
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import suppress
+
+from berth.model.readings import Reading, Unfinished, parse_output
+
+MAX_OUTPUT_BYTES = 1 << 20
+# Lines that follow each other this closely are one report, and a script that then fails takes it back.
+QUIET_SECONDS = 0.15
+# A script that corrects itself sooner than this may yet be about to exit.
+SETTLED_SECONDS = 0.8
+# How long part of a round waits for the names that came with it last time.
+ROUND_SECONDS = 2.0
+
+Report = dict[str, Reading]
+
+
+class ScriptFault(Exception):
+    pass
+
+
+class _Output:
+    """What a script printed since it was last read."""
+
+    def __init__(self, process: asyncio.subprocess.Process, on_skip: Callable[[str], None]) -> None:
+        self._process = process
+        self._on_skip = on_skip
+        self._decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
+        self.text = ""
+        self.has_ended = False
+
+    async def gather(self) -> None:
+        """Read until the script pauses, or ends."""
+        assert self._process.stdout
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline:
+            # Noted before reading, so that nothing it printed before it ended is missed.
+            had_exited = self._process.returncode is not None
+            try:
+                async with asyncio.timeout(QUIET_SECONDS):
+                    chunk = await self._process.stdout.read(65536)
+                    if not chunk:
+                        await self._process.wait()
+            except TimeoutError:
+                self.has_ended = had_exited  # A child that it left behind may hold the pipe open.
+                return
+            if not chunk:
+                self.has_ended = True
+                return
+            self.text += self._decoder.decode(chunk)
+            if len(self.text) > MAX_OUTPUT_BYTES:
+                raise ScriptFault("it printed more than 1 MiB at once")
+
+    def take(self) -> Report:
+        whole = self.text if self.has_ended else self.text[: self.text.rfind("\n") + 1]
+        try:
+            report = parse_output(whole, self._on_skip)
+        except ValueError as error:
+            if isinstance(error, Unfinished) and not self.has_ended:
+                return {}
+            raise ScriptFault(f"its output cannot be read: {error}") from None
+        self.text = self.text[len(whole) :]
+        return report
+
+
+class Rounds:
+    """Groups the lines of a script that keeps running, so that figures measured together go out together."""
+
+    def __init__(self, begun: Report, now: float) -> None:
+        self._held, self._since = dict(begun), now
+        self._usual = set(begun)
+
+    def add(self, lines: Report, now: float) -> Iterator[Report]:
+        if lines.keys() & self._held.keys() and self._held.keys() - lines.keys():
+            yield self.take()  # The next round has begun.
+        if not self._held:
+            self._since = now
+        self._held |= lines
+        if self._held and (self._held.keys() >= self._usual or now - self._since > ROUND_SECONDS):
+            yield self.take()
+
+    def take(self) -> Report:
+        report, self._held, self._usual = self._held, {}, set(self._held)
+        return report
+
+
+class Script:
+    """A run's output is one report, which counts if it exits with 0.
+
+    A script that repeats a name has shown that it keeps running, and each round then counts as it comes.
+    """
+
+    def __init__(self, command: Sequence[str], interval: float, patience: float, keeps_running: bool) -> None:
+        self._command = command
+        self._interval = interval
+        self._patience = patience
+        self._keeps_running = keeps_running
+        self._has_exited = False
+
+    async def run(self, on_skip: Callable[[str], None] = lambda _: None) -> AsyncGenerator[Report]:
+        process = await asyncio.create_subprocess_exec(
+            *self._command,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            start_new_session=True,
+        )
+        output, started = _Output(process, on_skip), time.monotonic()
+        deadline = started + self._patience
+        # One that exited last time is given until its next run is due to do so again.
+        settled = started + (self._interval if self._has_exited else SETTLED_SECONDS)
+        held: Report = {}
+        rounds = Rounds({}, started) if self._keeps_running else None
+        try:
+            while not output.has_ended:
+                if time.monotonic() > deadline:
+                    raise self._silence(has_printed=bool(held) and rounds is None)
+                await output.gather()
+                if output.has_ended and process.returncode:
+                    raise ScriptFault(f"it exited with status {process.returncode}")
+                lines, now = output.take(), time.monotonic()
+                if rounds is None and held.keys() & lines.keys() and now > settled and not output.has_ended:
+                    rounds = Rounds(held, now)
+                held |= lines
+                for report in rounds.add(lines, now) if rounds else ():
+                    yield report
+                    deadline = time.monotonic() + self._patience
+            if not held:
+                raise ScriptFault("it printed no resource")
+            if rest := rounds.take() if rounds else held:
+                yield rest
+        finally:
+            self._has_exited = output.has_ended and time.monotonic() - started < self._interval
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            # Its pipe must be drained, or waiting for it would never end.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.communicate(), 1)
+
+    def _silence(self, *, has_printed: bool) -> ScriptFault:
+        message = f"it neither finished nor reported anew within {self._patience:g} s"
+        if has_printed:
+            message += (
+                "; if it is meant to keep running, pass --keeps-running and its own period as --interval"
+            )
+        return ScriptFault(message)

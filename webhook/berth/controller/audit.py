@@ -1,0 +1,137 @@
+"""Showing in metrics whether enforcement is on, and which accounts have pods that came in while it was not.
+
+No cache has enough of a pod to tell. So pods are listed, but only when some may have come past admission.
+"""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable
+from typing import NoReturn
+
+from prometheus_client import REGISTRY
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from berth.cluster import kinds
+from berth.cluster.cache import Cache, whole
+from berth.cluster.client import Client
+from berth.cluster.enforcement import lets_pods_by
+from berth.cluster.errors import ApiError
+from berth.cluster.policy_cache import SETTLING_SECONDS, PolicyCache
+from berth.cluster.resolve import Settings
+from berth.cluster.standing import Standings
+from berth.ledger.usage import AccountUsage
+from berth.model.account import Account
+from berth.model.base import Key
+from berth.model.charged import Charged
+from berth.model.core import Namespace
+from berth.model.names import ENFORCEMENT_CONFIG_MAP, WEBHOOK_CONFIGURATION
+
+log = logging.getLogger(__name__)
+
+EVERYWHERE = ""
+# A round is followed by a pause this many times as long, so that the job takes a small share of the process.
+PAUSE_FACTOR, MAX_PAUSE_SECONDS = 4, 60.0
+
+
+class Audit(Collector):
+    def __init__(
+        self, client: Client, policies: PolicyCache, usage: AccountUsage, settings: Settings
+    ) -> None:
+        self._client = client
+        self._policies = policies
+        self._pods = usage.pods
+        self._settings = settings
+        # Validation is switched off first and on last, so its configuration speaks for both.
+        self.webhooks = Cache(
+            client,
+            kinds.WEBHOOK_CONFIGURATIONS[1],
+            whole,
+            fieldSelector=f"metadata.name={WEBHOOK_CONFIGURATION}",
+        )
+        self._unenforced: set[Key] = set()
+        self._due = {EVERYWHERE}
+        """The namespaces whose pods are to be listed."""
+        self._has_work = asyncio.Event()
+        self._has_work.set()
+        self.webhooks.listen(lambda *_: self._mark(EVERYWHERE))
+        policies.enforcement.listen(lambda *_: self._mark(EVERYWHERE))
+        policies.accounts.listen(self._on_account)
+        policies.namespaces.listen(self._on_namespace)
+        usage.pods.listen(self._on_pod)
+
+    def _mark(self, namespace: str) -> None:
+        if namespace == EVERYWHERE:
+            self._due = {EVERYWHERE}
+        elif EVERYWHERE not in self._due and self._pods.keys_of(namespace):
+            self._due.add(namespace)
+        self._has_work.set()
+
+    def _on_account(self, key: Key, old: Account | None, new: Account | None) -> None:
+        if (old and old.spec) != (new and new.spec):
+            for namespace in self._policies.namespaces_of(key.name):
+                self._mark(namespace)
+
+    def _on_namespace(self, key: Key, old: Namespace | None, new: Namespace | None) -> None:
+        if (old and old.account) != (new and new.account):
+            self._mark(key.name)
+
+    def _on_pod(self, key: Key, old: Charged | None, new: Charged | None) -> None:
+        if key not in self._unenforced:
+            return
+        if new is None:
+            self._unenforced.remove(key)
+        else:
+            self._mark(key.namespace)
+
+    @property
+    def _mode(self) -> str:
+        """The webhooks come first, since a sync of the manifests may reset the stored mode but not them."""
+        webhooks = self.webhooks.get(WEBHOOK_CONFIGURATION)
+        if webhooks is None or lets_pods_by(webhooks):
+            return "off"
+        setting = self._policies.enforcement.get(ENFORCEMENT_CONFIG_MAP, self._client.system_namespace)
+        mode = setting and setting.data.get("mode")
+        return mode if mode in ("observe", "off") else "on"
+
+    def collect(self) -> Iterable[Metric]:
+        modes = GaugeMetricFamily("berth_enforcement_mode", "1 for the cluster's mode", labels=["mode"])
+        for mode in ("on", "observe", "off"):
+            modes.add_metric([mode], mode == self._mode)
+        pods = GaugeMetricFamily(
+            "berth_unenforced_pods", "Pods that lack what admission gives", labels=["account"]
+        )
+        present = self._unenforced & self._pods.items.keys()  # One may have gone while the list was read.
+        counts = Counter(self._policies.account_of(key.namespace) or "" for key in present)
+        for account, count in ({"": 0} | counts).items():
+            pods.add_metric([account], count)
+        return [modes, pods]
+
+    async def _review(self, namespace: str) -> None:
+        pods = Standings(self._policies, self._settings).read(self._client, namespace)
+        found = {pod.key async for pod, standing in pods if standing.lacks}
+        others = {key for key in self._unenforced if namespace not in (EVERYWHERE, key.namespace)}
+        self._unenforced = others | found
+
+    async def run(self) -> NoReturn:
+        REGISTRY.register(self)
+        try:
+            while True:
+                await self._has_work.wait()
+                self._has_work.clear()
+                due, self._due = self._due, set()
+                # Pods keep coming past admission until every API server has heard of the change.
+                await asyncio.sleep(SETTLING_SECONDS)
+                began = time.monotonic()
+                for namespace in due:
+                    try:
+                        await self._review(namespace)
+                    except ApiError as error:
+                        log.warning("pods not audited", extra={"namespace": namespace, "error": str(error)})
+                        self._mark(namespace)
+                await asyncio.sleep(min(PAUSE_FACTOR * (time.monotonic() - began), MAX_PAUSE_SECONDS))
+        finally:
+            REGISTRY.unregister(self)
+            self._mark(EVERYWHERE)  # For when this replica leads again.

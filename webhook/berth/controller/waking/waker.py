@@ -1,0 +1,205 @@
+"""Touching a refused workload, on which its controller tries again at once, however long its back-off was."""
+
+import asyncio
+import logging
+import math
+import time
+from datetime import UTC, datetime
+from typing import NamedTuple, NoReturn
+
+from berth.cluster import kinds
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError
+from berth.cluster.policy_cache import PolicyCache
+from berth.cluster.resolve import Settings
+from berth.controller.waking.prospects import Prospects
+from berth.controller.waking.waiters import Waiter, Waiters
+from berth.ledger.replacements import Replacements
+from berth.ledger.usage import AccountUsage
+from berth.model.base import Key
+from berth.model.charged import Charged
+from berth.model.names import TOUCHED_ANNOTATION
+from berth.model.quantity import Amounts, total
+from berth.model.surge import SURGE_PREFIX
+from berth.model.workload import Workload
+from berth.policy.forecast.freed_room import FreedRoom
+from berth.policy.forecast.waking import Prospect, next_pod
+from berth.policy.quota.surge import workload_of
+from berth.runtime.metrics import WORKLOAD_WAKES
+from berth.runtime.waiting import signalled
+
+log = logging.getLogger(__name__)
+
+TRIES_PER_SECOND = 20
+# Then the next account has its turn.
+TRIES_PER_TURN = 5
+# An account rests this many times as long as its turn took, so that one with many waiters delays no other.
+REST_FACTOR, MAX_REST_SECONDS = 4, 1.0
+ERROR_SECONDS = 5.0
+
+
+class _Group(NamedTuple):
+    """The workloads that compete for the same room: an account's, or those of a namespace without one."""
+
+    name: str
+    is_account: bool
+
+
+class WorkloadWaker:
+    def __init__(
+        self,
+        client: Client,
+        policies: PolicyCache,
+        usage: AccountUsage,
+        replacements: Replacements,
+        settings: Settings,
+    ) -> None:
+        self._client = client
+        self._policies = policies
+        self._prospects = Prospects(policies, usage, replacements, settings)
+        self._waiters = Waiters(client, self._mark_namespace)
+        self.caches = self._waiters.caches
+        self.stamp_of = self._waiters.stamp_of
+        self._usage = usage
+        self._freed: dict[str, FreedRoom] = {}
+        self._is_running = False
+        self._due: dict[_Group, float] = {}
+        self._rests_until: dict[_Group, float] = {}
+        self._has_work = asyncio.Event()
+        usage.listen(self._mark_account)
+        usage.pods.listen(self._on_pod)
+        replacements.records.listen(lambda key, *_: self._mark_account(key.name.removeprefix(SURGE_PREFIX)))
+        policies.accounts.listen(lambda key, *_: self._mark_account(key.name))
+        policies.namespaces.listen(lambda key, *_: self._mark_namespace(key.name))
+        policies.plans.listen(lambda *_: self._mark_all())
+        for cache in policies.namespaced_caches:
+            cache.listen(self._on_namespaced)
+
+    def _mark(self, group: _Group, at: float = 0) -> None:
+        if self._is_running and at < self._due.get(group, math.inf):
+            self._due[group] = max(at, self._rests_until.get(group, 0))
+            self._has_work.set()
+
+    def _mark_account(self, account: str) -> None:
+        self._mark(_Group(account, is_account=True))
+
+    def _mark_namespace(self, namespace: str) -> None:
+        account = self._policies.account_of(namespace)
+        self._mark(_Group(account or namespace, is_account=bool(account)))
+
+    def _mark_all(self) -> None:
+        for namespace in self._waiters.namespaces:
+            self._mark_namespace(namespace)
+
+    def _on_pod(self, key: Key, old: Charged | None, new: Charged | None) -> None:
+        if not (self._is_running and (account := self._policies.account_of(key.namespace))):
+            return
+        freed = self._freed.get(account, FreedRoom())
+        freed.note(key.namespace, old, new, time.monotonic())
+        if freed:
+            self._freed[account] = freed
+        if freed or (new and new.is_terminating):  # Such a pod frees nothing yet, but can be replaced.
+            self._mark_account(account)
+
+    def _is_stopping(self, workload: Key) -> bool:
+        return any(pod.is_terminating for _, pod in self._usage.pods_of(*workload))
+
+    def _freed_room(self, group: _Group) -> FreedRoom:
+        """What the account's workloads have just freed. The account has another turn while there is any."""
+        freed = self._freed.pop(group.name, FreedRoom()) if group.is_account else FreedRoom()
+        freed.lapse(self._is_stopping, time.monotonic())
+        if freed:
+            self._freed[group.name] = freed
+            self._mark(group, time.monotonic() + 1)
+        return freed
+
+    def _on_namespaced(self, key: Key, *_: object) -> None:
+        if self._policies.is_shared(key.namespace) or key.namespace == self._client.system_namespace:
+            self._mark_all()
+        else:
+            self._mark_namespace(key.namespace)
+
+    async def run(self) -> NoReturn:
+        self._is_running = True
+        self._mark_all()
+        try:
+            while True:
+                now = time.monotonic()
+                if group := next((group for group, at in self._due.items() if at <= now), None):
+                    await self._take_turn(group)
+                else:
+                    await signalled(self._has_work, min(self._due.values()) - now if self._due else None)
+        finally:
+            self._is_running = False
+
+    async def _take_turn(self, group: _Group) -> None:
+        del self._due[group]
+        self._rests_until.pop(group, None)
+        namespaces = self._policies.namespaces_of(group.name) if group.is_account else [group.name]
+        freed = self._freed_room(group)
+        if not (waiters := self._waiters.oldest_first(namespaces)):
+            return
+        spent = time.process_time()
+        chosen, next_at = await self._choose(waiters, freed)
+        rest = min(REST_FACTOR * (time.process_time() - spent), MAX_REST_SECONDS)
+        self._rests_until[group] = time.monotonic() + rest
+        for waiter in chosen:
+            began = time.monotonic()
+            await self._try(waiter)
+            await asyncio.sleep(began + 1 / TRIES_PER_SECOND - time.monotonic())
+        self._mark(group, min(0 if chosen else next_at, self._due.pop(group, math.inf)))
+
+    async def _choose(self, waiters: list[Waiter], freed: FreedRoom) -> tuple[list[Waiter], float]:
+        """Those to try now, and when the next is due."""
+        chosen: list[Waiter] = []
+        next_at = math.inf
+        set_aside: Amounts = {}
+        for waiter in waiters:
+            await asyncio.sleep(0)
+            wait, now = waiter.wait, time.monotonic()
+            own = Key(waiter.workload.metadata.namespace, workload_of(next_pod(waiter.workload)))
+            try:
+                prospect = await self._prospects.of(waiter.workload, total([set_aside, freed.kept_from(own)]))
+            except ApiError as error:
+                log.warning(
+                    "workload not judged", extra={"workload": str(waiter.workload.key), "error": str(error)}
+                )
+                next_at = min(next_at, now + ERROR_SECONDS)
+                continue
+            if not isinstance(prospect, Prospect):
+                wait.does_not_fit()
+                next_at = min(next_at, now + prospect.until - time.time() if prospect else math.inf)
+                continue
+            if (due := wait.due(prospect)) <= now:
+                wait.note_try(prospect, now)
+                chosen.append(waiter)
+                if len(chosen) == TRIES_PER_TURN:
+                    break
+            next_at = min(next_at, due)
+            if wait.keeps_room(prospect):
+                set_aside = total(
+                    [set_aside, {name: size * prospect.missing for name, size in prospect.charge.items()}]
+                )
+        return chosen, next_at
+
+    async def _try(self, waiter: Waiter) -> None:
+        workload = waiter.workload
+        try:
+            waiter.wait.is_refused = waiter.wait.is_refused or await self._was_refused(workload)
+            if waiter.wait.is_refused:
+                changes = {"metadata": {"annotations": {TOUCHED_ANNOTATION: datetime.now(UTC).isoformat()}}}
+                await self._client.patch(kinds.WORKLOADS[workload.kind], workload.key, changes)
+                WORKLOAD_WAKES.inc()
+        except ApiError as error:
+            if not error.is_missing:
+                log.warning("workload not woken", extra={"workload": str(workload.key), "error": str(error)})
+
+    async def _was_refused(self, workload: Workload) -> bool:
+        """For one that we never saw without room: Berth was down, or the room came back before we looked."""
+        selector = f"involvedObject.uid={workload.metadata.uid},reason=FailedCreate"
+        async for event in self._client.each(
+            kinds.EVENTS, workload.metadata.namespace, fieldSelector=selector
+        ):
+            if '.berth.mcp"' in event.message:  # The end of the name of each of Berth's webhooks.
+                return True
+        return False

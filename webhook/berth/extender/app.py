@@ -1,0 +1,76 @@
+"""The extender's four verbs. Only bind writes to the cluster."""
+
+import logging
+import time
+
+from aiohttp import web
+
+from berth.extender.binder import Binder, NotBound
+from berth.extender.gate import Gate
+from berth.extender.protocol import BindArguments, NodesArguments, PreemptArguments
+from berth.extender.state import QueueState
+from berth.policy.charge import demand
+from berth.policy.queue.fit import Strategy, score_nodes
+from berth.runtime.http import json_response, parse_body, read_body, timed
+from berth.runtime.metrics import BINDS
+
+log = logging.getLogger(__name__)
+
+# 5,000 whole Nodes of 25 KiB, from a scheduler without `nodeCacheCapable`.
+MAX_BODY_BYTES = 128 << 20
+
+
+class Extender:
+    def __init__(self, state: QueueState, gate: Gate, binder: Binder, strategy: Strategy) -> None:
+        self._state = state
+        self._gate = gate
+        self._binder = binder
+        self._strategy = strategy
+
+    def app(self) -> web.Application:
+        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        verbs = {
+            "filter": self._filter,
+            "prioritize": self._prioritize,
+            "preempt": self._preempt,
+            "bind": self._bind,
+        }
+        app.add_routes(web.post(f"/{verb}", timed(verb, handler)) for verb, handler in verbs.items())
+        return app
+
+    async def _filter(self, request: web.Request) -> web.Response:
+        arguments = parse_body(await read_body(request), NodesArguments, "a filter request")
+        passed, failed = await self._gate.admit(arguments.pod, arguments.names)
+        if arguments.node_names is None:
+            whole = [node.content for node in arguments.whole_nodes if node.name not in failed]
+            nodes: dict[str, object] = {"Nodes": {"items": whole}}
+        else:
+            nodes = {"NodeNames": passed}
+        # Unresolvable, because evicting a pod for its CPU would not free what is lacking.
+        return json_response(nodes | {"FailedAndUnresolvableNodes": failed})
+
+    async def _prioritize(self, request: web.Request) -> web.Response:
+        arguments = parse_body(await read_body(request), NodesArguments, "a prioritize request")
+        snapshot = self._state.snapshot_for(arguments.pod.key, time.time())
+        scores = score_nodes(snapshot, demand(arguments.pod), arguments.names, self._strategy)
+        return json_response([{"Host": node, "Score": score} for node, score in scores.items() if score])
+
+    async def _preempt(self, request: web.Request) -> web.Response:
+        """Veto evictions on nodes where the pod could not run afterwards."""
+        arguments = parse_body(await read_body(request), PreemptArguments, "a preempt request")
+        candidates = arguments.candidates()
+        passed, _ = await self._gate.admit(arguments.pod, list(candidates), by_eviction=True)
+        return json_response({"NodeNameToMetaVictims": {node: candidates[node] for node in passed}})
+
+    async def _bind(self, request: web.Request) -> web.Response:
+        arguments = parse_body(await read_body(request), BindArguments, "a bind request")
+        try:
+            await self._binder.bind(arguments)
+        except NotBound as error:
+            BINDS.labels("refused").inc()
+            log.info(
+                "not bound", extra={"pod": str(arguments.pod), "node": arguments.node, "cause": str(error)}
+            )
+            return json_response({"Error": str(error)})
+        BINDS.labels("bound").inc()
+        return json_response({"Error": ""})

@@ -1,0 +1,119 @@
+"""Letting a pod through when it is its turn. Filter, preempt and bind all ask here."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from berth.extender.state import REST, TICK_SECONDS, QueueState
+from berth.extender.volumes import Volumes
+from berth.model.base import Key
+from berth.model.pod import Pod
+from berth.policy.charge import demand
+from berth.policy.queue.fit import filter_nodes, shortage
+from berth.policy.queue.node_sets import NodeSets
+from berth.policy.queue.passage import has_turn_on, kept_for_others
+from berth.policy.queue.pods import PoolPod
+from berth.policy.queue.queue import Queue, Why
+
+# The scheduler asks about its next pod just as it calls bind for the last. This is ample for that call.
+CHOICE_SECONDS = 0.1
+
+Verdict = tuple[Sequence[str], dict[str, str]]
+"""The nodes that pass, and a reason for each of the others."""
+
+
+class Gate:
+    def __init__(self, state: QueueState, volumes: Volumes) -> None:
+        self._state = state
+        self._turns = state.turns
+        self._volumes = volumes
+        self._node_sets = NodeSets()
+        self._choosing: Key | None = None
+        self._has_chosen = asyncio.Event()
+        volumes.on_provision = self._chose
+
+    async def admit(self, pod: Pod, nodes: Sequence[str], *, by_eviction: bool = False) -> Verdict:
+        """With `by_eviction`, the scheduler has yet to make room on `nodes`."""
+        self._state.is_active = True
+        if self._choosing != pod.key and not await self.until_chosen():
+            self._choosing = None
+        now = time.time()
+        if (known := self._state.hear_of(pod, now)) is None:
+            asked = demand(pod)
+            return ([], dict.fromkeys(nodes, shortage(min(asked)))) if asked else (nodes, {})
+        self._volumes.release_unless_awaited(pod.key)
+        offered = None
+        if not known.pod.demand.keys() <= self._state.pools.snapshot().floating.keys():
+            usable = self._turns.just_offered(pod.key, now) if by_eviction else ()
+            offered = self._node_sets.of([*nodes, *usable] if usable else nodes)
+        self._turns.offer(pod.key, offered, now, by_eviction=by_eviction)
+        passed, failed = self._judge(pod.key, nodes, now)
+        if passed:
+            self._turns.start(pod.key, tuple(passed), now)
+            self._volumes.look_at(pod.key)
+            if offered is not None and len(passed) > 1:
+                self._choosing = pod.key
+                self._has_chosen.clear()
+        return passed, failed
+
+    def enter(self, key: Key, pod: PoolPod, node: str, seconds: float) -> str | None:
+        """Set the pod's units aside for a bind, or say why not.
+
+        Unless the pod has just passed the filter in this process, it must be its turn on `node`.
+        """
+        now = time.time()
+        self._chose(key)
+        self._turns.put(key, pod, now)
+        if key not in self._turns.pending:
+            return "the pod is being deleted"
+        if not (self._turns.is_going_to(key, node, now) or self._state.pools.is_being_bound(key)):
+            self._turns.offer(key, (node,), now)
+            if reason := self._judge(key, [node], now)[1].get(node):
+                return reason
+        self._turns.start(key, (node,), now, seconds)
+        return None
+
+    def _chose(self, key: Key) -> None:
+        if key == self._choosing:
+            self._choosing = None
+            self._has_chosen.set()
+
+    async def until_chosen(self) -> bool:
+        """Until the last pod's node is known, its units are set aside on every node that it passed on.
+
+        The queue is then slow to compute, and about to change. False if the wait was given up.
+        """
+        if self._choosing is not None:
+            try:
+                await asyncio.wait_for(self._has_chosen.wait(), CHOICE_SECONDS)
+            except TimeoutError:
+                return False
+        return True
+
+    def _judge(self, key: Key, nodes: Sequence[str], now: float) -> Verdict:
+        asked = self._turns.pending[key].pod.demand
+        self._state.pools.changed.set()
+        # Each deletion sends every waiter back here. While their pool is full, the queue is not needed.
+        passed, failed = filter_nodes(self._state.snapshot_for(key, now), asked, nodes, now)
+        if not passed:
+            return passed, failed
+        queue = self._queue_for(key, passed, now)
+        if entry := queue.entries.get(key):
+            kept = kept_for_others(queue, entry, passed)
+        else:  # An earlier bind of it is still in flight.
+            kept = dict.fromkeys(passed, shortage(min(asked)))
+        return ([node for node in passed if node not in kept], failed | kept) if kept else (passed, failed)
+
+    def _queue_for(self, key: Key, nodes: Sequence[str], now: float) -> Queue:
+        """A long queue is not computed anew for each of its pods, where its last answer is safe.
+
+        A turn that was given a moment ago stands, and a pod that is refused in error is woken.
+        """
+        latest = self._state.latest
+        entry, age = latest.entries.get(key), now - latest.contest.now
+        if entry and age < min(4 * REST * self._state.cost, TICK_SECONDS):
+            if entry.why is Why.BEHIND and latest.contest.snapshot is self._state.pools.snapshot():
+                return latest
+            if has_turn_on(latest, entry, nodes):
+                return latest
+        return self._state.current(now)

@@ -1,0 +1,59 @@
+"""Telling each waiter its place, in an Event that its tenant can read."""
+
+import asyncio
+import logging
+import time
+from typing import NoReturn
+
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError
+from berth.cluster.events import event_manifest, pod_reference, write_event
+from berth.extender.state import REST, QueueState
+from berth.model.base import Key
+from berth.model.names import QUEUE_TOPIC, QUEUED
+from berth.policy.queue.notices import Notice, due_notices
+from berth.policy.queue.reasons import describe_place
+
+log = logging.getLogger(__name__)
+
+NOTICES_PER_SECOND = 5
+
+
+class Notices:
+    def __init__(self, client: Client, state: QueueState) -> None:
+        self._client = client
+        self._state = state
+        self._told: dict[str, Notice] = {}
+        """By the pod's UID."""
+        self._served: dict[str, float] = {}
+
+    async def run(self) -> NoReturn:
+        while True:
+            began = time.process_time()
+            due = self._due() if self._state.is_active else []
+            await asyncio.sleep(max(1, 4 * REST * (time.process_time() - began)))
+            for key, uid, notice in due:
+                if key in self._state.turns.pending:
+                    await self._tell(key, uid, notice)
+
+    def _due(self) -> list[tuple[Key, str, Notice]]:
+        queue = self._state.current(time.time())
+        uids = {key: self._state.turns.pending[key].pod.uid for key in queue.entries}
+        accounts = {entry.waiter.account for entry in queue.entries.values()}
+        self._told = {uid: self._told[uid] for uid in uids.values() if uid in self._told}
+        self._served = {account: at for account, at in self._served.items() if account in accounts}
+        told = {key: self._told[uid] for key, uid in uids.items() if uid in self._told}
+        due = due_notices(queue, told, self._served, NOTICES_PER_SECOND)
+        return [(key, uids[key], notice) for key, notice in due.items()]
+
+    async def _tell(self, key: Key, uid: str, notice: Notice) -> None:
+        # Also if the write fails, so that a namespace which refuses Events does not use up every turn.
+        self._told[uid], self._served[self._state.account_of(key.namespace)] = notice, time.time()
+        message = describe_place(notice.places, notice.why)
+        event = event_manifest(
+            pod_reference(key, uid), QUEUED, message, topic=QUEUE_TOPIC, identity=uid, is_warning=False
+        )
+        try:
+            await write_event(self._client, event)
+        except ApiError as error:
+            log.warning("place not told", extra={"pod": str(key), "error": str(error)})

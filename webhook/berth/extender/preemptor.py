@@ -1,0 +1,127 @@
+"""Evicting holders for a waiter, where a ResourceSet asks for that."""
+
+import asyncio
+import logging
+import time
+from dataclasses import replace
+from typing import NoReturn
+
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError
+from berth.extender.budgets import Budgets, Coverage
+from berth.extender.eviction import Eviction
+from berth.extender.state import REST, TICK_SECONDS, QueueState
+from berth.extender.waker import Waker
+from berth.model.base import Key
+from berth.policy.queue.contenders import Holder, Holders
+from berth.policy.queue.preemption import Preemption, is_worthwhile, preemptible, searches
+from berth.policy.queue.queue import Queue
+from berth.policy.queue.reasons import describe_preemption
+from berth.runtime.recent import Recent
+
+log = logging.getLogger(__name__)
+
+# Nobody is evicted for a pod unless the scheduler has just said where that pod can go.
+CONFIRMED_SECONDS = 2
+# How long a pod is left alone after the API server refused to delete it.
+SPARED_SECONDS = 300
+# Budgets and deadlines can change the answer while the queue stays as it is.
+RECHECK_SECONDS = 5
+
+
+class Preemptor:
+    def __init__(self, client: Client, state: QueueState, waker: Waker) -> None:
+        self.budgets = Budgets(client)
+        self._coverage = Coverage()
+        self._client = client
+        self._state = state
+        self._pods = state.pools.pods
+        self._waker = waker
+        self._spared = Recent(SPARED_SECONDS)
+        self._leaving: dict[str, float] = {}
+        """The victims' deadlines by UID, since the cache may not show them yet."""
+        self._asked: dict[Key, float] = {}
+        """When a waiter was sent to the scheduler, to confirm where it can go."""
+
+    async def run(self) -> NoReturn:
+        searched: object = None
+        while True:
+            began, now = time.process_time(), time.time()
+            turns = self._state.turns
+            inputs = (self._state.pools.snapshot(), turns.revision, turns.last_call, now // RECHECK_SECONDS)
+            found = await self._search() if inputs != searched else None
+            searched, cost = None if found else inputs, time.process_time() - began
+            if found:
+                await self._carry_out(found)
+            await asyncio.sleep(max(REST * cost, TICK_SECONDS / (10 if found else 2)))
+
+    async def _search(self) -> Preemption | None:
+        pending = self._state.turns.pending
+        self._asked = {
+            key: at for key, at in self._asked.items() if key in pending and pending[key].judged_at < at
+        }
+        if not preemptible(self._state.pools.snapshot(), (known.pod.demand for known in pending.values())):
+            return None
+        holders = self._state.current(time.time()).contest.holders
+        self._coverage = await self.budgets.covering(
+            {holder.key: self._pods.items[holder.key] for holder in holders}
+        )
+        for found in searches(self._queue()):
+            if found:
+                return found
+            await asyncio.sleep(0)
+        return None
+
+    def _queue(self) -> Queue:
+        """With what only eviction needs: budgets, our own victims, and who the scheduler never came for."""
+        now = time.time()
+        queue = self._state.current(now)
+        self._leaving = {uid: deadline for uid, deadline in self._leaving.items() if deadline > now}
+
+        def in_detail(holder: Holder) -> Holder:
+            # A holder that came after the budgets were read waits for the next search.
+            pod, budgets = self._pods.items[holder.key], self._coverage.by_pod.get(holder.key)
+            return holder._replace(
+                budgets=tuple(budgets or ()),
+                deadline=min(holder.deadline, self._leaving.get(pod.uid, holder.deadline)),
+                is_evictable=holder.is_evictable and budgets is not None and pod.uid not in self._spared,
+            )
+
+        silent = {key for key, at in self._asked.items() if now - at > CONFIRMED_SECONDS}
+        contest = replace(
+            queue.contest,
+            waiters=[w._replace(may_preempt=False) if w.key in silent else w for w in queue.contest.waiters],
+            holders=Holders(map(in_detail, queue.contest.holders)),
+            disruptions_allowed=self._coverage.disruptions_allowed,
+        )
+        return replace(queue, contest=contest)
+
+    async def _carry_out(self, found: Preemption) -> None:
+        key, now = found.waiter.key, time.time()
+        if (known := self._state.turns.pending.get(key)) is None:
+            return
+        if now - (known.offered_at or 0) > CONFIRMED_SECONDS:
+            if key not in self._asked:
+                self._asked[key] = now
+                await self._waker.wake(key)
+            return
+        if not is_worthwhile(self._queue().contest, found):  # The search gave way to other work.
+            return
+        evictions = [
+            Eviction(
+                self._client, victim.key, self._pods.items[victim.key], describe_preemption(found, victim)
+            )
+            for victim in found.victims
+        ]
+        try:
+            # If one of them cannot go, the others would go in vain.
+            for eviction in evictions:
+                await eviction.prepare()
+            self._state.turns.keep_place(key)
+            for eviction in evictions:
+                await eviction.carry_out()
+                self._leaving[eviction.uid] = time.time() + eviction.grace_seconds + RECHECK_SECONDS
+                log.info("preempted", extra={"pod": str(eviction.key), "for": str(key)})
+        except ApiError as error:
+            self._spared.add(eviction.uid)
+            log.warning("pod not preempted", extra={"pod": str(eviction.key), "error": str(error)})

@@ -1,0 +1,106 @@
+"""The scheduler's requests. Their envelopes have Go's field names; the objects inside are ordinary."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from berth.model.base import Key
+from berth.model.labels import ObjectName
+from berth.model.pod import Pod
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class _NodeName(_Message):
+    name: str
+
+
+class WholeNode(_Message):
+    """A Node, kept whole because the scheduler takes it back as the truth."""
+
+    model_config = ConfigDict(extra="allow")  # So that narrowing leaves it alone.
+
+    name: str
+    content: dict[str, Any]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _wrap(cls, node: Any) -> Any:
+        metadata = node.get("metadata") if isinstance(node, dict) else None
+        return {"name": _NodeName.model_validate(metadata).name, "content": node}
+
+
+class NodeList(_Message):
+    items: list[WholeNode] | None = None
+
+
+class NodesArguments(_Message):
+    """For filter and prioritize. A scheduler sends names if it has `nodeCacheCapable`, else whole Nodes."""
+
+    pod: Pod = Field(alias="Pod")
+    node_names: list[str] | None = Field(default=None, alias="NodeNames")
+    nodes: NodeList | None = Field(default=None, alias="Nodes")
+
+    @property
+    def whole_nodes(self) -> list[WholeNode]:
+        return (self.nodes.items if self.nodes else None) or []
+
+    @property
+    def names(self) -> list[str]:
+        return self.node_names or [node.name for node in self.whole_nodes]
+
+
+class _VictimId(_Message):
+    uid: str = Field(alias="UID")
+
+
+class VictimIds(_Message):
+    pods: list[_VictimId] | None = Field(default=None, alias="Pods")
+    violations: int = Field(default=0, alias="NumPDBViolations")
+
+
+class _Uid(_Message):
+    uid: str = ""
+
+
+class _Victim(_Message):
+    """A whole pod, of which a request may have thousands."""
+
+    metadata: _Uid = _Uid()
+
+
+class Victims(_Message):
+    pods: list[_Victim] | None = Field(default=None, alias="Pods")
+    violations: int = Field(default=0, alias="NumPDBViolations")
+
+
+class PreemptArguments(_Message):
+    pod: Pod = Field(alias="Pod")
+    victims: dict[str, Victims] | None = Field(default=None, alias="NodeNameToVictims")
+    victim_ids: dict[str, VictimIds] | None = Field(default=None, alias="NodeNameToMetaVictims")
+
+    def candidates(self) -> dict[str, dict[str, Any]]:
+        """By node, in the one form that a reply may have."""
+        whole = {
+            node: {
+                "Pods": [{"UID": pod.metadata.uid} for pod in each.pods or ()],
+                "NumPDBViolations": each.violations,
+            }
+            for node, each in (self.victims or {}).items()
+        }
+        return whole | {
+            node: each.model_dump(by_alias=True) for node, each in (self.victim_ids or {}).items()
+        }
+
+
+class BindArguments(_Message):
+    name: ObjectName = Field(alias="PodName")
+    namespace: ObjectName = Field(alias="PodNamespace")
+    uid: str = Field(alias="PodUID", min_length=1)
+    node: ObjectName = Field(alias="Node")
+
+    @property
+    def pod(self) -> Key:
+        return Key(self.namespace, self.name)

@@ -1,0 +1,144 @@
+"""The queue as it stands, kept up from the caches. Everything else in the extender reads it here."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from berth.cluster import kinds
+from berth.cluster.cache import Cache
+from berth.cluster.client import Client
+from berth.cluster.trimming import trimmed_namespace
+from berth.ledger.pools import PoolLedger
+from berth.model.base import Key
+from berth.model.core import Namespace
+from berth.model.pod import Pod
+from berth.policy.queue.contenders import Contest, Holders, account_weights, queue_account
+from berth.policy.queue.fit import Snapshot
+from berth.policy.queue.passage import less_starting
+from berth.policy.queue.pods import PoolPod, as_holder, pool_pod
+from berth.policy.queue.queue import Queue, line_up
+from berth.policy.queue.turns import Progress, Turns
+
+# Time alone changes the queue: reports turn fresh or stale, turns run out, and holders become stuck.
+TICK_SECONDS = 0.5
+# A pod that the scheduler showed us is in the cache long before this, unless it has come and gone.
+UNSEEN_SECONDS = 60
+# Work that grows with the queue rests for this many times as long as it took.
+REST = 5
+
+
+class QueueState:
+    def __init__(self, client: Client, pools: PoolLedger, volume_seconds: float) -> None:
+        self.pools = pools
+        self.turns = Turns(volume_seconds)
+        self.namespaces = Cache(client, kinds.NAMESPACES, trimmed_namespace)
+        self.is_active = False
+        """Whether the leading scheduler calls this replica. One that stands by follows the record."""
+        self.latest = line_up(Contest(Snapshot(0, {}, {}), (), Holders(), -math.inf))
+        self.cost = 0.0
+        """The CPU seconds that `latest` took."""
+        self._accounts = Cache(client, kinds.ACCOUNTS, lambda account: account.spec)
+        self._plans = Cache(client, kinds.PLANS, lambda plan: plan.spec)
+        self._weights: Mapping[str, int] | None = None
+        self._account_of: dict[str, str] = {}
+        self._moved: set[str] = set()
+        self._holders = Holders()
+        self._being_bound: dict[Key, str] = {}
+        self._revision = -1
+        pools.pods.listen(self._on_pod)
+        self.namespaces.listen(self._on_namespace)
+        self._accounts.listen(self._on_weight)
+        self._plans.listen(self._on_weight)
+
+    @property
+    def caches(self) -> list[Cache[Any, Any]]:
+        return [self.namespaces, self._accounts, self._plans]
+
+    def account_of(self, namespace: str) -> str:
+        return self._account_of.get(namespace) or queue_account(namespace, None)
+
+    def hear_of(self, pod: Pod, now: float) -> Progress | None:
+        """The scheduler's copy may be newer than the cache's. None if the pod is known to wait no more."""
+        known, cached = self.turns.pending.get(pod.key), self.pools.pods.items.get(pod.key)
+        if known is None or known.pod.version < pod.version:
+            if pod.metadata.uid in self.pools.pods.gone or (cached and cached.version > pod.version):
+                return None
+            self.turns.put(pod.key, pool_pod(pod), now)
+            known = self.turns.pending.get(pod.key)
+        return known if known and known.pod.uid == pod.metadata.uid else None
+
+    def snapshot_for(self, key: Key, now: float) -> Snapshot:
+        """Less what other pods are about to be bound with."""
+        others = [
+            waiter
+            for waiter in self.turns.on_their_way(now)
+            if waiter.key != key and not self.pools.is_being_bound(waiter.key)
+        ]
+        return less_starting(self.pools.snapshot(), others) if others else self.pools.snapshot()
+
+    def current(self, now: float) -> Queue:
+        snapshot, before = self.pools.snapshot(), self.latest.contest
+        is_same = snapshot is before.snapshot and self._revision == self.turns.revision
+        if is_same and 0 <= now - before.now < TICK_SECONDS / 2:
+            return self.latest
+        began = time.process_time()
+        self._update_holders()
+        if self._weights is None:
+            plans = {key.name: spec for key, spec in self._plans.items.items()}
+            self._weights = account_weights({k.name: spec for k, spec in self._accounts.items.items()}, plans)
+        waiters = [
+            each for each in self.turns.waiters(self.account_of, now) if each.key not in self._being_bound
+        ]
+        self.latest = line_up(Contest(snapshot, waiters, self._holders, now, self._weights))
+        self._revision, self.cost = self.turns.revision, time.process_time() - began
+        return self.latest
+
+    def review(self, now: float) -> Queue:
+        for key in self.turns.pending.keys() - self.pools.pods.items.keys():
+            if now - self.turns.pending[key].judged_at > UNSEEN_SECONDS:
+                self.turns.put(key, None, now)
+        self.turns.review(self.current(now))
+        return self.current(now)
+
+    def _update_holders(self) -> None:
+        """The snapshot has binds in flight taken off, so their pods count as holders and not as waiters."""
+        outdated = set(self._being_bound)
+        self._being_bound = {intent.key: intent.node for intent in self.pools.binds_in_flight()}
+        if self._moved:
+            outdated.update(holder.key for holder in self._holders if holder.key.namespace in self._moved)
+            self._moved.clear()
+        for key in outdated | self._being_bound.keys():
+            self._count(key, self.pools.pods.items.get(key))
+
+    def _count(self, key: Key, pod: PoolPod | None) -> None:
+        holder = pod and as_holder(key, pod, self.account_of(key.namespace))
+        if holder and not holder.node:
+            node = self._being_bound.get(key)
+            holder = holder._replace(node=node, is_evictable=False) if node else None
+        self._holders.put(key, holder)
+
+    def _on_pod(self, key: Key, old: PoolPod | None, new: PoolPod | None) -> None:
+        now = time.time()
+        self.turns.put(key, new, now)
+        if (old and old.node and (old.uid, old.deadline)) != (new and new.node and (new.uid, new.deadline)):
+            self._count(key, new)
+            self._outdate()
+        if old and old.node and not (new and new.node):
+            self.turns.room_freed(now)
+
+    def _on_namespace(self, key: Key, _: Namespace | None, new: Namespace | None) -> None:
+        before = self._account_of.pop(key.name, None)
+        if new and new.account:
+            self._account_of[key.name] = new.account
+        if before != self._account_of.get(key.name):
+            self._moved.add(key.name)
+            self._outdate()
+
+    def _on_weight(self, *_: object) -> None:
+        self._weights = None
+        self._outdate()
+
+    def _outdate(self) -> None:
+        self._revision = -1
+        self.pools.changed.set()

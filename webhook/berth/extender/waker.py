@@ -1,0 +1,65 @@
+"""Waking the pods whose turn it is.
+
+The scheduler does not watch ResourceSets, and would leave a parked pod for five minutes. It does retry a pod
+that changes.
+"""
+
+import asyncio
+import math
+import time
+from typing import NoReturn
+
+from berth.extender.gate import Gate
+from berth.extender.state import REST, TICK_SECONDS, QueueState
+from berth.ledger.pools import Touch
+from berth.model.base import Key
+from berth.policy.queue.queue import Queue
+from berth.runtime.metrics import WAKES
+from berth.runtime.waiting import signalled
+
+WAKES_PER_SECOND = 50
+RETRY_SECONDS = 5
+# A replica that has had no call wakes pods too, since it may have just restarted. It lets the other go first.
+STANDBY_SECONDS = 2
+
+
+class Waker:
+    def __init__(self, state: QueueState, gate: Gate) -> None:
+        self._state = state
+        self._gate = gate
+        self._turns = state.turns
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._gate.until_chosen()
+            began = time.process_time()
+            queue = self._state.review(time.time())
+            cost = time.process_time() - began
+            next_due = await self._wake_those_due(queue)
+            await asyncio.sleep(REST * cost)
+            pause = min(TICK_SECONDS, max(0, next_due - time.time()))
+            await signalled(self._state.pools.changed, pause if self._turns.pending else None)
+
+    async def _wake_those_due(self, queue: Queue) -> float:
+        """In the queue's order, for as long as that is recent. Returns when the next one is due."""
+        next_due, delay = math.inf, 0 if self._state.is_active else STANDBY_SECONDS
+        for entry in [entry for entry in queue.entries.values() if entry.set_aside]:
+            now = time.time()
+            due = self._turns.wake_time(entry, now, delay)
+            if due <= now < queue.contest.now + TICK_SECONDS:
+                await self.wake(entry.waiter.key)
+                await asyncio.sleep(1 / WAKES_PER_SECOND)
+            else:
+                next_due = min(next_due, due)
+        return next_due
+
+    async def wake(self, key: Key) -> None:
+        known = self._turns.pending[key]
+        known.wake_after = math.inf
+        match await self._state.pools.touch(key, known.pod.version):
+            case Touch.DONE:
+                WAKES.inc()
+            case Touch.MOVED_ALREADY:  # Not every change wakes a pod, so somebody else's does not count.
+                known.wake_after = min(known.wake_after, time.time() + 2 / WAKES_PER_SECOND)
+            case Touch.FAILED:
+                known.wake_after = time.time() + RETRY_SECONDS

@@ -1,0 +1,215 @@
+"""Installing or upgrading Berth, and saying what that would do."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from berth.api.common.arguments import checked
+from berth.cluster import kinds
+from berth.cluster.client import Client
+from berth.install import preflight, upgrade
+from berth.install.apply import apply_in_order, is_plan
+from berth.install.enforcement import Enforcement, mode_manifest, read_enforcement
+from berth.install.live import (
+    emulated_minor,
+    image_minor,
+    is_foreign_namespace,
+    read_deployment,
+    rollout_fault,
+    until_clear,
+    until_led,
+)
+from berth.install.manifests import (
+    EMULATION_FLAG,
+    Manifest,
+    admission_settings,
+    annotate,
+    configured,
+    find,
+    key_of,
+    name_of,
+    namespace_of,
+    scheduler_container,
+    server_container,
+)
+from berth.install.plans import MissingFields, outdated_plans
+from berth.install.settings import INSTALLABLE, NAMESPACE
+from berth.model.errors import BadInput
+from berth.model.names import (
+    ADMISSION_SERVICE,
+    CONTROLLER_DEPLOYMENT,
+    DEPLOYMENTS,
+    SCHEDULER_DEPLOYMENT,
+    SYSTEM_NAMESPACE,
+    WEBHOOK_CONFIGURATION,
+)
+from berth.runtime.shipped import shipped
+
+
+def _check_one_namespace(manifests: list[Manifest], given: str | None) -> None:
+    """Kustomize's `namespace` alone leaves the old name in settings and policies."""
+    namespace = namespace_of(manifests)
+    if given and given != namespace:
+        raise BadInput(f"--namespace is {given}, and the manifests install Berth in {namespace}")
+    if admission_settings(manifests).get(NAMESPACE.variable, SYSTEM_NAMESPACE) != namespace:
+        raise BadInput(
+            f"the manifests were moved to {namespace!r} only in part. Beside `namespace`, your kustomization "
+            "needs `transformers: [path/to/berth/manifests/relocate]`"
+        )
+
+
+@dataclass(frozen=True)
+class Choices:
+    image: str | None = None
+    scheduler_image: str | None = None
+    """None keeps an earlier choice, and an empty one withdraws it."""
+    enforcement: Enforcement | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+    own_manifests: list[Manifest] | None = None
+    namespace: str | None = None
+    """None is where the manifests say, or else where Berth is."""
+
+    def __post_init__(self) -> None:
+        if unknown := sorted(self.variables.keys() - INSTALLABLE.keys()):
+            raise BadInput(
+                f"--set does not know {', '.join(unknown)}; the settings are {', '.join(INSTALLABLE)}"
+            )
+        for name, value in self.variables.items():
+            try:
+                if value:
+                    INSTALLABLE[name].parse(value)
+            except ValueError as error:
+                raise BadInput(f"--set {name}: {error}") from None
+        if self.namespace is not None:
+            checked(NAMESPACE.parse, self.namespace)
+        self.manifests(SYSTEM_NAMESPACE)
+        if self.own_manifests:
+            _check_one_namespace(self.own_manifests, self.namespace)
+
+    def manifests(self, installed_in: str, kubernetes_version: str | None = None) -> list[Manifest]:
+        return configured(
+            self.own_manifests or shipped(self.namespace or installed_in),
+            image=self.image,
+            scheduler_image=self.scheduler_image,
+            scheduler_version=kubernetes_version,
+            variables=self.variables,
+        )
+
+
+@dataclass(frozen=True)
+class Installation:
+    server: str
+    namespace: str
+    kubernetes_version: str
+    image: str
+    scheduler_image: str
+    enforcement: Enforcement
+    is_upgrade: bool
+    outdated_plans: list[MissingFields]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "server": self.server,
+            "namespace": self.namespace,
+            "kubernetesVersion": self.kubernetes_version,
+            "image": self.image,
+            "schedulerImage": self.scheduler_image,
+            "enforcement": self.enforcement.value,
+            "upgraded": self.is_upgrade,
+            "outdatedPlans": [plan.to_json() for plan in self.outdated_plans],
+        }
+
+
+@dataclass(frozen=True)
+class DryRun:
+    manifests: list[Manifest]
+    kept: list[str]
+    """The Plans that exist, and so would not be applied, as KIND/NAME."""
+
+
+async def _without_foreign_namespace(
+    client: Client, choices: Choices, manifests: list[Manifest]
+) -> list[Manifest]:
+    """The shipped Pod Security level would refuse the other pods of a namespace that Berth only joins."""
+    if choices.own_manifests is None and await is_foreign_namespace(client):
+        return [each for each in manifests if each["kind"] != "Namespace"]
+    return manifests
+
+
+async def _match_emulation(client: Client, manifests: list[Manifest]) -> None:
+    """Have the scheduler emulate what the API server does, or it waits for APIs that are not served."""
+    container = scheduler_container(find(manifests, "Deployment", SCHEDULER_DEPLOYMENT))
+    emulated, own = await emulated_minor(client), image_minor(container["image"])
+    is_stated = any(
+        EMULATION_FLAG in word for word in (*container.get("command", ()), *container.get("args", ()))
+    )
+    if emulated and not is_stated and (own is None or own > emulated):
+        container.setdefault("args", []).append(f"{EMULATION_FLAG}=1.{emulated}")
+
+
+async def dry_run(client: Client | None, choices: Choices) -> DryRun:
+    """The objects depend on nothing in the cluster but its version and Berth's namespace."""
+    if client:
+        manifests = choices.manifests(client.system_namespace, await preflight.supported_version(client))
+        client.system_namespace = namespace_of(manifests)
+        manifests = await _without_foreign_namespace(client, choices, manifests)
+        await _match_emulation(client, manifests)
+    else:
+        manifests = choices.manifests(SYSTEM_NAMESPACE)
+    if choices.enforcement:
+        manifests.append(mode_manifest(choices.enforcement, namespace_of(manifests)))
+    plans = filter(is_plan, manifests)
+    kept = [name_of(plan) for plan in plans if client and await client.get(kinds.PLANS, key_of(plan).name)]
+    return DryRun(manifests, kept)
+
+
+async def _manifests_for(client: Client, choices: Choices, version: str) -> list[Manifest]:
+    manifests = choices.manifests(client.system_namespace, version)
+    await preflight.check_not_helms(client, "upgrade")
+    await preflight.check_not_too_old(client)
+    await preflight.check_can_move(client, namespace_of(manifests))
+    client.system_namespace = namespace_of(manifests)
+    manifests = await _without_foreign_namespace(client, choices, manifests)
+    is_own = choices.own_manifests is not None
+    installed = {name: found for name in DEPLOYMENTS if (found := await read_deployment(client, name))}
+    if is_own:
+        annotate(find(manifests, "Deployment", ADMISSION_SERVICE), {upgrade.OWN_MANIFESTS_ANNOTATION: "true"})
+    elif ADMISSION_SERVICE in installed:
+        upgrade.refuse_to_undo(installed[ADMISSION_SERVICE])
+    upgrade.keep_settings(manifests, installed, choices.variables, is_own=is_own)
+    upgrade.keep_scheduler_image(manifests, installed, choices.scheduler_image, version, is_own=is_own)
+    await _match_emulation(client, manifests)
+    return manifests
+
+
+async def _until_ready(client: Client, seconds: float) -> None:
+    for name in DEPLOYMENTS:
+        await until_clear(name, partial(rollout_fault, client, name), seconds)
+    await until_led(client, (SCHEDULER_DEPLOYMENT, CONTROLLER_DEPLOYMENT), seconds)
+
+
+async def install(
+    client: Client, choices: Choices, progress: Callable[[str], None], seconds: float
+) -> Installation:
+    """`seconds` is how long to wait for each step."""
+    version = await preflight.supported_version(client)
+    manifests = await _manifests_for(client, choices, version)
+    await preflight.check_not_a_sandbox(client, manifests)
+    progress(f"Installing on {client.server}, Kubernetes {version}")
+    is_upgrade = await client.get(kinds.WEBHOOK_CONFIGURATIONS[1], WEBHOOK_CONFIGURATION) is not None
+    mode = choices.enforcement or await read_enforcement(client)
+    if not (choices.enforcement or is_upgrade) and mode is Enforcement.ON:
+        progress("Checking the pods that are running")
+        await preflight.check_running_pods(client, manifests)
+    await apply_in_order(client, manifests, partial(_until_ready, client, seconds), progress, seconds, mode)
+    return Installation(
+        server=client.server,
+        namespace=client.system_namespace,
+        kubernetes_version=version,
+        image=server_container(find(manifests, "Deployment", ADMISSION_SERVICE), "admission")["image"],
+        scheduler_image=scheduler_container(find(manifests, "Deployment", SCHEDULER_DEPLOYMENT))["image"],
+        enforcement=mode,
+        is_upgrade=is_upgrade,
+        outdated_plans=await outdated_plans(client, manifests),
+    )

@@ -1,0 +1,145 @@
+"""Reading what is installed, and waiting for it."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from berth.cluster import kinds
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError
+from berth.cluster.kinds import Kind
+from berth.install.manifests import DEFINITION, PART_OF_LABEL, Manifest, split_image
+from berth.model.base import Key, Object
+from berth.model.errors import BerthError
+from berth.model.names import SYSTEM_NAMESPACE
+
+POLL_SECONDS = 0.2
+OLDEST_MINOR = 31
+DEFINITIONS = Kind("apiextensions.k8s.io/v1", DEFINITION, "customresourcedefinitions", Object)
+SERVICES = Kind("v1", "Service", "services", Object)
+
+
+class NotReady(BerthError):
+    """Time ran out."""
+
+
+async def until_clear(what: str, fault: Callable[[], Awaitable[str | None]], seconds: float) -> None:
+    """Wait until `fault` has nothing to report. If time runs out, its last report is the error."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            found = await fault()
+        except ApiError as error:
+            found = str(error)
+        if not found:
+            return
+        if time.monotonic() > deadline:
+            raise NotReady(f"gave up waiting for {what} after {seconds:g} s: {found}")
+        await asyncio.sleep(POLL_SECONDS)
+
+
+async def read_manifest(client: Client, kind: Kind[Any], key: Key) -> Manifest | None:
+    """The whole object, where `Client.get` gives only the fields that Berth's models have."""
+    try:
+        found: Manifest = json.loads(await client.request("GET", kind.path(*key)))
+    except ApiError as error:
+        if error.is_missing:
+            return None
+        raise
+    return found
+
+
+async def read_deployment(client: Client, name: str) -> Manifest | None:
+    return await read_manifest(client, kinds.WORKLOADS["Deployment"], Key(client.system_namespace, name))
+
+
+async def is_foreign_namespace(client: Client) -> bool:
+    """Whether Berth's namespace is one that someone else made, and so is not Berth's to label or delete."""
+    found = await client.get(kinds.NAMESPACES, client.system_namespace)
+    if found is None or found.name == SYSTEM_NAMESPACE:
+        return False
+    return found.metadata.labels.get(PART_OF_LABEL) != "berth"
+
+
+async def is_allowed(client: Client, server: str, right: dict[str, str]) -> bool:
+    """As the authorizer sees it, whose cache follows a change of roles a moment later."""
+    review = {
+        "user": f"system:serviceaccount:{client.system_namespace}:{server}",
+        "resourceAttributes": right,
+    }
+    reply = await client.request(
+        "POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": review}
+    )
+    return bool(json.loads(reply)["status"]["allowed"])
+
+
+async def rollout_fault(client: Client, name: str) -> str | None:
+    deployment = await read_deployment(client, name)
+    if deployment is None:
+        return f"the Deployment {name} does not exist"
+    wanted, status = deployment["spec"]["replicas"], deployment.get("status", {})
+    if (ready := status.get("availableReplicas", 0)) < wanted or not wanted:
+        return f"{ready} of {wanted} replicas of {name} are ready"
+    is_current = status.get("observedGeneration") == deployment["metadata"]["generation"]
+    if is_current and status.get("updatedReplicas") == status.get("replicas"):
+        return None
+    return f"{name} is rolling out"
+
+
+async def definition_fault(client: Client, name: str) -> str | None:
+    found = await read_manifest(client, DEFINITIONS, Key("", name))
+    if found is None:
+        return f"{name} does not exist"
+    if found["metadata"].get("deletionTimestamp"):
+        return f"{name} is being deleted"
+    conditions = {each["type"]: each["status"] for each in found["status"].get("conditions") or ()}
+    return None if conditions.get("Established") == "True" else f"{name} is not established"
+
+
+async def until_led(client: Client, names: Sequence[str], seconds: float) -> None:
+    """Wait to see each Lease renewed. A holder's name alone may be that of a replica that has gone."""
+    namespace = client.system_namespace
+    leases = [await client.get(kinds.LEASES, name, namespace) for name in names]
+    before = {lease.name: lease.version for lease in leases if lease}
+
+    async def fault(name: str) -> str | None:
+        lease = await client.get(kinds.LEASES, name, namespace)
+        if lease and lease.spec.holder_identity and lease.version != before.get(name):
+            return None
+        return f"it has no leader; see kubectl -n {namespace} logs deploy/{name}"
+
+    for name in names:
+        await until_clear(name, partial(fault, name), seconds)
+
+
+async def server_version(client: Client) -> str:
+    """Without a vendor's suffix, as in `v1.31.4-eks-2d5f260`."""
+    given = json.loads(await client.request("GET", "/version"))["gitVersion"]
+    return re.split(r"[-+]", given)[0]
+
+
+async def emulated_minor(client: Client) -> int | None:
+    """The earlier minor version that the API server behaves as, if any, as in a two-step upgrade."""
+    info = json.loads(await client.request("GET", "/version"))
+    in_force = minor_version(f"1.{info.get('emulationMinor', info['minor'])}")
+    return None if in_force == minor_version(info["gitVersion"]) else in_force
+
+
+def minor_version(version: str) -> int | None:
+    match = re.match(r"v?1\.([0-9]+)", version)
+    return int(match[1]) if match else None
+
+
+def image_minor(image: str) -> int | None:
+    return minor_version(split_image(image)[1].removeprefix(":"))
+
+
+def is_skewed(scheduler_minor: int | None, server_minor: int | None) -> bool:
+    """A scheduler may be one minor version behind. Before 1.31 it has no /readyz."""
+    if scheduler_minor is None or server_minor is None:
+        return False
+    return not max(OLDEST_MINOR, server_minor - 1) <= scheduler_minor <= server_minor

@@ -1,0 +1,129 @@
+"""Reasons to stop before an install changes anything."""
+
+from collections.abc import Iterator, Sequence
+
+from berth.api.common.arguments import checked
+from berth.api.common.overlay import Overlay
+from berth.api.common.simulation import Impact, simulate_pods
+from berth.cluster import kinds
+from berth.cluster.client import Client
+from berth.cluster.resolve import Settings
+from berth.install.apply import is_plan
+from berth.install.live import (
+    OLDEST_MINOR,
+    SERVICES,
+    minor_version,
+    read_deployment,
+    read_manifest,
+    server_version,
+)
+from berth.install.manifests import (
+    WEBHOOK_KINDS,
+    Manifest,
+    admission_settings,
+    annotations_of,
+    key_of,
+    name_of,
+)
+from berth.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES
+from berth.model.account import Plan
+from berth.model.base import Key, Object
+from berth.model.errors import Refused
+from berth.model.names import ACCOUNT_LABEL, ADMISSION_SERVICE, WEBHOOK_CONFIGURATION
+from berth.runtime.hosts import is_loopback_host
+
+_CLUSTER_ROLES = kinds.Kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", Object)
+
+
+class PodsWouldBeRefused(Refused):
+    def __init__(self, refused: Sequence[Impact], total: int) -> None:
+        super().__init__(
+            "nothing was installed. Use --enforcement observe to install without changing or refusing pods, "
+            "or --enforcement on to go ahead"
+        )
+        self.refused = refused
+        self.total = total
+
+
+async def supported_version(client: Client) -> str:
+    version = await server_version(client)
+    if (minor_version(version) or OLDEST_MINOR) < OLDEST_MINOR:
+        raise Refused(f"Berth needs Kubernetes 1.{OLDEST_MINOR} or later, and this cluster has {version}")
+    return version
+
+
+async def check_not_helms(client: Client, instead: str) -> None:
+    admission = await read_deployment(client, ADMISSION_SERVICE)
+    if admission and (release := annotations_of(admission).get("meta.helm.sh/release-name")):
+        raise Refused(
+            f"nothing was changed: Helm manages this installation. Use: helm -n {client.system_namespace} "
+            f"{instead} {release}"
+        )
+
+
+async def check_not_too_old(client: Client) -> None:
+    """Refuse to upgrade 0.1. Its admission grants by writing an Account's status, and would not see ours."""
+    role = await read_manifest(client, _CLUSTER_ROLES, Key("", ADMISSION_SERVICE)) or {}
+    if any("accounts/status" in rule.get("resources", ()) for rule in role.get("rules") or ()):
+        raise Refused(
+            "nothing was changed: this cluster has Berth 0.1. Upgrade it with berth install of release "
+            "0.2.0 first, and then with this one"
+        )
+
+
+async def check_can_move(client: Client, namespace: str) -> None:
+    """A cluster has one Berth, since its CRDs, roles and webhooks have no namespace."""
+    if namespace != client.system_namespace and await read_deployment(client, ADMISSION_SERVICE):
+        raise Refused(
+            f"nothing was changed: Berth is installed in {client.system_namespace}. To move it to "
+            f"{namespace}, run berth uninstall, copy the shared ResourceLimits there, and install again"
+        )
+    found = await client.get(kinds.NAMESPACES, namespace)
+    if found and found.account:
+        raise Refused(
+            f"nothing was changed: {namespace} belongs to the account {found.account}, whose tenant could "
+            f"then change Berth. Choose another namespace, or remove its label {ACCOUNT_LABEL}"
+        )
+
+
+async def check_running_pods(client: Client, manifests: Sequence[Manifest]) -> None:
+    overlay = Overlay(client, in_bulk=True)
+    for plan in filter(is_plan, manifests):
+        if not await overlay.get(kinds.PLANS, key_of(plan).name):
+            overlay.put(kinds.PLANS, Plan.model_validate(plan | {"metadata": {"name": key_of(plan).name}}))
+    variables = admission_settings(manifests)
+    shared = checked(SHARED_NAMESPACES.read, variables) or None
+    settings = Settings.of(client.system_namespace, shared, checked(SCHEDULER_NAME.read, variables))
+    impacts = await simulate_pods(overlay, settings, await client.list(kinds.PODS))
+    if refused := [impact for impact in impacts if impact.refusal]:
+        raise PodsWouldBeRefused(refused, len(impacts))
+
+
+def _leads_to_loopback(service: Manifest) -> bool:
+    return is_loopback_host(service.get("spec", {}).get("externalName", ""))
+
+
+def _ports(configurations: Sequence[Manifest]) -> Iterator[int]:
+    for configuration in configurations:
+        for webhook in configuration.get("webhooks", ()):
+            if service := webhook["clientConfig"].get("service"):
+                yield service.get("port", 443)
+
+
+async def check_not_a_sandbox(client: Client, manifests: Sequence[Manifest]) -> None:
+    """A sandbox can take only manifests that keep its way to the admission processes."""
+    service = await read_manifest(client, SERVICES, Key(client.system_namespace, ADMISSION_SERVICE))
+    if not (service and _leads_to_loopback(service)):
+        return
+    registered = await read_manifest(client, kinds.WEBHOOK_CONFIGURATIONS[0], Key("", WEBHOOK_CONFIGURATION))
+    ports = set(_ports([each for each in manifests if each["kind"] in WEBHOOK_KINDS]))
+    keeps_port = registered is None or ports <= set(_ports([registered]))
+    if not (
+        keeps_port
+        and all(_leads_to_loopback(each) for each in manifests if name_of(each) == name_of(service))
+    ):
+        raise Refused(
+            f"nothing was changed: this cluster is a sandbox, whose Service {ADMISSION_SERVICE} leads to "
+            "local processes. No container runs there, so with these manifests it would lead nowhere, and "
+            "every governed pod would fail. A sandbox has Berth already, and takes settings from berth.env"
+        )

@@ -1,0 +1,301 @@
+"""Granting room in accounts."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from berth.cluster.accounts import namespaces_naming
+from berth.cluster.cache import Cache
+from berth.cluster.client import Client
+from berth.cluster.policy_cache import PolicyCache
+from berth.ledger.driver import YOUNG_SECONDS, Busy, Ledger, Proposal, new_id
+from berth.ledger.replacements import Replacements
+from berth.ledger.usage import AccountUsage
+from berth.model.account import Account, AccountSpec, PlanSpec
+from berth.model.base import Key
+from berth.model.core import Namespace
+from berth.model.journal import Intent, Target
+from berth.model.quantity import Amounts, largest, total
+from berth.model.surge import Pair, SurgeRecord
+from berth.policy import ledger as rules
+from berth.policy.quota.caps import shortfalls
+from berth.policy.quota.surge import NoSurge, Successor, is_within, keeping
+from berth.runtime.clock import moment
+from berth.runtime.metrics import LEDGER_RECOUNTS, REPLACEMENTS
+from berth.runtime.shared_calls import SharedCalls
+from berth.runtime.waiting import a_few_at_a_time
+
+MAX_WAITING = 2000
+# How long a request that only intents keep out waits to learn what becomes of them.
+PATIENCE_SECONDS = 2 * YOUNG_SECONDS
+RECORD_ATTEMPTS = 8
+
+
+@dataclass(frozen=True)
+class Demand:
+    """A pod or claim that is made or grows, and the account as it was when that was judged."""
+
+    account: str
+    spec: AccountSpec
+    allowance: PlanSpec
+    key: Key
+    uid: str
+    amounts: Amounts
+    target: Target = Target.POD
+    after: int = 0
+    """For a resize, the version that it changes."""
+    had: Amounts = field(default_factory=dict)
+    """For a resize, the charge at that version."""
+    successor: Successor | None = None
+    """For a new pod that may be another's replacement."""
+
+
+@dataclass(frozen=True)
+class Granted:
+    before: Amounts
+    after: Amounts
+    record: SurgeRecord | None = None
+    """For a replacement: the account's surge record, with it."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    before: Amounts
+    after: Amounts
+    in_flight: int
+    """How many intents there are, if the demand would fit without them."""
+    no_surge: NoSurge | None = None
+
+
+@dataclass(frozen=True)
+class Stale:
+    """The Account has changed, or the namespace has left it. The caches know that now."""
+
+
+Outcome: TypeAlias = Granted | Refused | Stale
+
+
+class AccountLedger:
+    def __init__(self, client: Client, policies: PolicyCache, usage: AccountUsage) -> None:
+        self._client = client
+        self._policies = policies
+        self.usage = usage
+        self._ledger = Ledger(client, "accounts", self)
+        self._replacements = Replacements(client, policies, usage)
+        self.run = self._ledger.run
+        self.is_complete = self._ledger.journals.is_complete
+        self.recount = SharedCalls(self._recount)
+        """Read afresh what an account is charged, so that no refusal rests on a late cache."""
+        self._verify = SharedCalls(self._read_whole_account)
+        self._verified_at: dict[str, int] = {}
+        self._namespaces_behind: dict[str, dict[str, int]] = {}
+        """By account: the namespaces that an intent has shown our cache to be late on, with its version."""
+        self._waiting: Counter[str] = Counter()
+        self._evidence: list[Cache[Any, Any]] = [*usage.caches, policies.namespaces, policies.accounts]
+        for cache in self._evidence:
+            cache.starts_after = self._ledger.journals.synced
+        usage.pods.review_with(self._ledger.review)
+        usage.claims.review_with(self._ledger.review)
+        policies.accounts.listen(lambda key, *_: self._ledger.review(key))
+        policies.namespaces.listen(self._on_namespace)
+
+    @property
+    def caches(self) -> list[Cache[Any, Any]]:
+        return [self._ledger.journals, self._replacements.records]
+
+    def estimate(self, demand: Demand) -> Outcome:
+        """By the caches and the intents heard so far. It reserves nothing."""
+        outcome = self._judge(demand, self._ledger.in_force(demand.account))
+        return self._judge_replacement(demand, outcome, self._replacements.cached(demand.account))
+
+    async def reserve(self, demand: Demand, *, patient: bool, dry_run: bool = False) -> Outcome:
+        """A patient request is not refused for the sake of intents that may yet come to nothing."""
+        if self._waiting[demand.account] >= MAX_WAITING:
+            raise Busy(f"{MAX_WAITING} requests are already waiting for Account {demand.account!r}")
+        self._waiting[demand.account] += 1
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        try:
+            while True:
+                outcome = self.estimate(demand)
+                if patient and isinstance(outcome, Refused) and outcome.no_surge:
+                    record = await self._replacements.read(demand.account)
+                    outcome = self._judge_replacement(demand, outcome, record)
+                if isinstance(outcome, Granted) and not dry_run:
+                    outcome = await self._propose(demand)
+                is_open = patient and isinstance(outcome, Refused) and outcome.in_flight
+                if not (is_open and await self._ledger.wait_for_young(demand.account, deadline)):
+                    return outcome
+        finally:
+            self._waiting[demand.account] -= 1
+            if not self._waiting[demand.account]:
+                del self._waiting[demand.account]
+
+    async def announce_change(self, old: Account) -> None:
+        """Have every process read this Account live, until its cache has the version after `old`."""
+        marker = Intent(new_id(), old.name, Target.ACCOUNT, old.key, old.metadata.uid, {}, old.version)
+        async with self._ledger.proposing(marker) as proposal:
+            proposal.is_granted = True
+
+    async def _propose(self, demand: Demand) -> Outcome:
+        namespace = self._policies.namespaces.get(demand.key.namespace)
+        intent = Intent(
+            new_id(),
+            demand.account,
+            demand.target,
+            demand.key,
+            demand.uid,
+            dict(demand.amounts),
+            demand.after,
+            namespace.version if namespace else 0,
+        )
+        async with self._ledger.proposing(intent) as proposal:
+            await self._catch_up(demand.account, proposal.earlier())
+            outcome = self._judge(demand, proposal.earlier())
+            if isinstance(outcome, Refused) and demand.successor:
+                outcome = await self._record_replacement(demand, proposal)
+            proposal.is_granted = isinstance(outcome, Granted)
+            return outcome
+
+    async def _record_replacement(self, demand: Demand, proposal: Proposal) -> Outcome:
+        """The pair is written while the intent is in force, so whoever reads the one has heard the other."""
+        record = self._replacements.cached(demand.account)
+        for _ in range(RECORD_ATTEMPTS):
+            await self.usage.pods.refresh(demand.key.namespace)
+            await self.is_complete.wait()
+            await self._catch_up(demand.account, self._ledger.in_force(demand.account))
+            outcome = self._judge(demand, proposal.earlier())
+            outcome = self._judge_replacement(demand, outcome, record)
+            if not (isinstance(outcome, Granted) and outcome.record):
+                return outcome
+            if await self._replacements.write(demand.account, outcome.record):
+                REPLACEMENTS.inc()
+                return outcome
+            record = await self._replacements.read(demand.account)
+        raise Busy(f"other replacements in Account {demand.account!r} are being admitted")
+
+    def _judge_replacement(self, demand: Demand, outcome: Outcome, record: SurgeRecord) -> Outcome:
+        if not (isinstance(outcome, Refused) and demand.successor):
+            return outcome
+        heard_to = self._ledger.journals.position
+
+        def is_coming(pair: Pair) -> bool:
+            intents = self._ledger.in_force(demand.account)
+            return heard_to < pair.journals_version or any(each.uid == pair.uid for each in intents)
+
+        record = self._replacements.settled(demand.account, record, is_coming)
+        is_all_heard = record.pairs and all(heard_to >= pair.journals_version for pair in record.pairs)
+        # The plan has grown, or the pods that ended were others than the pairs name.
+        if is_all_heard and is_within(demand.allowance, self._held_beside(demand)):
+            record = keeping(record, (), time.time())
+        paired = self._replacements.pair_up(
+            demand.account, demand.allowance, demand.successor, outcome.before, record
+        )
+        if not isinstance(paired, SurgeRecord):
+            return replace(outcome, no_surge=paired)
+        *earlier, pair = paired.pairs
+        pairs = (*earlier, pair.but(journals_version=heard_to))
+        return Granted(outcome.before, outcome.after, paired.but(pairs=pairs))
+
+    def _held_beside(self, demand: Demand) -> Amounts:
+        """With later intents too, and those of the demand's own name, which may be stored in its place."""
+        others = (each for each in self._ledger.in_force(demand.account) if each.uid != demand.uid)
+        return rules.held_by_others(self.usage.used(demand.account), self._charge_in(demand.account), others)
+
+    def _judge(self, demand: Demand, intents: Collection[Intent]) -> Outcome:
+        stored = self._policies.accounts.get(demand.account)
+        is_member = self._policies.account_of(demand.key.namespace) == demand.account
+        if not (is_member and demand.spec == (stored.spec if stored else AccountSpec())):
+            return Stale()
+
+        def totals(counted: Iterable[Intent]) -> tuple[Amounts, Amounts]:
+            used, name = self.usage.used(demand.account), (demand.target, demand.key)
+            others = rules.held_by_others(used, self._charge_in(demand.account), counted, name)
+            return total([others, demand.had]), total([others, largest([demand.had, demand.amounts])])
+
+        before, after = totals(intents)
+        if not shortfalls(demand.allowance, before, after):
+            return Granted(before, after)
+        would_fit = intents and not shortfalls(demand.allowance, *totals(()))
+        return Refused(before, after, len(intents) if would_fit else 0)
+
+    def _charge_in(self, account: str) -> rules.ChargeOf:
+        def charge_of(target: Target, key: Key) -> Amounts:
+            amounts = self.usage.charge_of(target, key)
+            return amounts if amounts and self._policies.account_of(key.namespace) == account else {}
+
+        return charge_of
+
+    async def _catch_up(self, account: str, earlier: Iterable[Intent]) -> None:
+        """Read what the journals have shown the caches to be late on. Usually that is nothing."""
+        listed_at = min(cache.listed_at for cache in self._evidence)
+        if max(listed_at, self._verified_at.get(account, 0)) < self._ledger.journals.complete_since:
+            await self._verify(account)
+        if late := self._late_namespaces(account):
+            await a_few_at_a_time(self._policies.namespaces.refresh, late)
+        if any(each.target is Target.ACCOUNT for each in earlier):
+            await self._policies.accounts.refresh(account)
+
+    def _late_namespaces(self, account: str) -> dict[str, int]:
+        """The account's namespaces that our cache is still late on. The others are forgotten."""
+        position_of, behind = self._policies.namespaces.position_of, self._namespaces_behind.pop(account, {})
+        if late := {name: version for name, version in behind.items() if position_of(name) < version}:
+            self._namespaces_behind[account] = late
+        return dict(late)
+
+    def _on_namespace(self, _: Key, old: Namespace | None, __: Namespace | None) -> None:
+        """Keep nothing about an account that may never ask again."""
+        for account in list(self._namespaces_behind):
+            self._late_namespaces(account)
+        if old and old.account and not self._policies.namespaces_of(old.account):
+            self._verified_at.pop(old.account, None)
+
+    async def _read_whole_account(self, account: str) -> None:
+        """After a break in the journals' watch. Listing every pod again would hold up all accounts."""
+        began = moment()
+        members = set(await namespaces_naming(self._client, account))
+        moved = members ^ self._policies.namespaces_of(account)
+        await a_few_at_a_time(self._policies.namespaces.refresh, moved)
+        await a_few_at_a_time(self.usage.refresh, members)
+        await self._policies.accounts.refresh(account)
+        if self._policies.namespaces_of(account):
+            self._verified_at[account] = began
+
+    async def _recount(self, account: str) -> None:
+        """Only namespaces that hold something can give room back."""
+        LEDGER_RECOUNTS.inc()
+        holding = self.usage.charged_namespaces(account)
+        holding |= {each.key.namespace for each in self._ledger.in_force(account) if each.key.namespace}
+        # An account's only namespace is the caller's own, which it reads for itself.
+        may_have_left = holding if len(self._policies.namespaces_of(account)) > 1 else ()
+        await asyncio.gather(
+            self._ledger.settle(account),
+            a_few_at_a_time(self.usage.refresh_held, holding),
+            a_few_at_a_time(self._policies.namespaces.refresh, may_have_left),
+        )
+
+    def on_heard(self, intent: Intent) -> None:
+        namespace, version = intent.key.namespace, intent.namespace_version
+        if self._policies.namespaces.position_of(namespace) < version:
+            behind = self._namespaces_behind.setdefault(intent.scope, {})
+            behind[namespace] = max(version, behind.get(namespace, 0))
+
+    def on_forgotten(self, intent: Intent) -> None:
+        pass
+
+    def is_fulfilled(self, intent: Intent) -> bool:
+        if intent.target is Target.ACCOUNT:
+            stored = self._policies.accounts.get(intent.scope)
+            return stored is not None and stored.version > intent.after
+        return self.usage.cache_of(intent.target).has_fulfilled(intent)
+
+    async def revoke(self, intent: Intent) -> bool:
+        return True  # The API server gave up on that request long ago.
+
+    async def refresh(self, intent: Intent) -> None:
+        if intent.target is Target.ACCOUNT:
+            await self._policies.accounts.refresh(intent.scope)
+        else:
+            await self.usage.cache_of(intent.target).refresh(intent.key.namespace)

@@ -1,0 +1,101 @@
+"""The accounts' surge records, and what the caches say of the pods in them."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from berth.cluster import kinds
+from berth.cluster.cache import Cache
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError
+from berth.cluster.policy_cache import PolicyCache
+from berth.ledger.journals import INTENT_SECONDS
+from berth.ledger.usage import AccountUsage
+from berth.model.account import PlanSpec
+from berth.model.base import Key, Object
+from berth.model.quantity import Amounts
+from berth.model.surge import SURGE_LABEL, SURGE_PREFIX, Pair, SurgeRecord, read_surge_record
+from berth.policy.quota import surge
+from berth.policy.quota.surge import NoSurge, Successor
+
+_RECORDS = kinds.LEASES.read_as(Object)
+
+
+def is_young(pair: Pair) -> bool:
+    """Whether a pod that was in flight when this pair was admitted may yet be stored. Clocks may differ."""
+    return time.time() < pair.admitted_at + 2 * INTENT_SECONDS
+
+
+class Replacements:
+    """A record is written conditionally, so replicas that race for an account's surge take turns."""
+
+    def __init__(self, client: Client, policies: PolicyCache, usage: AccountUsage) -> None:
+        self._client = client
+        self._policies = policies
+        self._usage = usage
+        self._namespace = client.system_namespace
+        self.records = Cache(
+            client,
+            _RECORDS,
+            read_surge_record,
+            name="surge",
+            namespace=self._namespace,
+            labelSelector=f"{SURGE_LABEL}=true",
+        )
+
+    def cached(self, account: str) -> SurgeRecord:
+        return self.records.get(SURGE_PREFIX + account, self._namespace) or SurgeRecord()
+
+    async def read(self, account: str) -> SurgeRecord:
+        lease = await self._client.get(_RECORDS, SURGE_PREFIX + account, self._namespace)
+        return read_surge_record(lease) if lease else SurgeRecord()
+
+    async def write(self, account: str, record: SurgeRecord) -> bool:
+        """False if someone else has written it since it was read."""
+        lease = _RECORDS.manifest(record.metadata(account) | {"namespace": self._namespace})
+        try:
+            if not record.is_blank(time.time()):
+                await (self._client.replace if record.version else self._client.create)(_RECORDS, lease)
+            else:
+                key, unchanged = Key(self._namespace, SURGE_PREFIX + account), str(record.version)
+                await self._client.delete(_RECORDS, key, preconditions={"resourceVersion": unchanged})
+        except ApiError as error:
+            if error.is_conflict:
+                return False
+            raise
+        return True
+
+    def counted(self, account: str, pairs: Iterable[Pair]) -> surge.Counted:
+        """The pods that the account is charged for, in the namespaces of these pairs."""
+        pods = self._usage.pods
+        return {
+            pod.uid: pod
+            for namespace in {pair.lineage.namespace for pair in pairs}
+            if self._policies.account_of(namespace) == account
+            for key in pods.keys_of(namespace)
+            if (pod := pods.items[key]).amounts
+        }
+
+    def may_be_coming(self, pair: Pair) -> bool:
+        """Whether the replacement may yet be stored, for a process that hears no intents."""
+        return is_young(pair) and pair.uid not in self._usage.pods.gone
+
+    def settled(self, account: str, record: SurgeRecord, is_coming: Callable[[Pair], bool]) -> SurgeRecord:
+        """The record without the pairs that have lost a pod."""
+
+        def is_late(pair: Pair) -> bool:
+            return self._usage.pods.position_of(pair.lineage.namespace) < pair.pods_version
+
+        counted = self.counted(account, record.pairs)
+        return surge.keeping(record, surge.still_open(record.pairs, counted, is_late, is_coming), time.time())
+
+    def pair_up(
+        self, account: str, allowance: PlanSpec, new: Successor, used: Amounts, record: SurgeRecord
+    ) -> SurgeRecord | NoSurge | None:
+        """`surge.pair_up` for the pods in the cache. `record` is settled."""
+        namespace = new.lineage.namespace
+        # Under a name that is taken, `used` would lack a pod that the pairs count on.
+        if self._usage.pods.get(new.name, namespace):
+            return None
+        siblings = (pod for _, pod in self._usage.pods_of(namespace, new.lineage.workload))
+        paired = self.counted(account, record.pairs)
+        return surge.pair_up(new, siblings, record, paired, allowance, used, time.time())

@@ -1,0 +1,134 @@
+"""What each account is charged, by the caches."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from berth.cluster import kinds
+from berth.cluster.accounts import charged
+from berth.cluster.cache import Cache
+from berth.cluster.client import Client
+from berth.cluster.policy_cache import PolicyCache
+from berth.ledger.tracked import PodCache, TrackedCache
+from berth.model.base import Key
+from berth.model.charged import Charged
+from berth.model.core import Namespace
+from berth.model.journal import Target
+from berth.model.names import SIZES
+from berth.model.quantity import Amounts, total
+from berth.model.totals import Totals
+from berth.policy.quota.storage import claimed, storage_charge
+
+
+class AccountUsage:
+    def __init__(self, client: Client, policies: PolicyCache) -> None:
+        self.pods = PodCache(client, charged)
+        self.claims = TrackedCache(client, kinds.VOLUME_CLAIMS, claimed)
+        self._policies = policies
+        self._storage: dict[Key, Amounts] = {}
+        """By claim."""
+        self._by_namespace, self._by_account, self._unsized = Totals(), Totals(), Totals()
+        self._lapses: dict[str, dict[str, asyncio.TimerHandle]] = {}
+        self._listeners: list[Callable[[str], None]] = []
+        self.pods.listen(self._on_pod)
+        self.claims.listen(lambda key, *_: self._recharge(key))
+        policies.namespaces.listen(self._on_namespace)
+
+    @property
+    def caches(self) -> list[Cache[Any, Any]]:
+        return [self.pods, self.claims]
+
+    def cache_of(self, target: Target) -> TrackedCache[Any, Any]:
+        return self.claims if target is Target.CLAIM else self.pods
+
+    async def refresh(self, namespace: str) -> None:
+        await asyncio.gather(self.pods.refresh(namespace), self.claims.refresh(namespace))
+
+    async def refresh_held(self, namespace: str) -> None:
+        """For finding room that has come free, which a namespace with no claim cannot do in storage."""
+        await (self.refresh if self.claims.keys_of(namespace) else self.pods.refresh)(namespace)
+
+    def listen(self, listener: Callable[[str], None]) -> None:
+        """Have `listener` called with an account's name when its usage or its namespaces change."""
+        self._listeners.append(listener)
+
+    def used(self, account: str) -> Amounts:
+        return self._by_account[account]
+
+    def charge_of(self, target: Target, key: Key) -> Amounts:
+        if target is Target.CLAIM:
+            return self._storage.get(key, {})
+        found = self.pods.items.get(key) if target is Target.POD else None
+        return found.amounts if found else {}
+
+    def pods_of(self, namespace: str, workload: str) -> Iterator[tuple[Key, Charged]]:
+        pods = self.pods.items
+        return ((key, pods[key]) for key in self.pods.keys_of(namespace) if pods[key].workload == workload)
+
+    def used_by(self, namespace: str, workload: str) -> Amounts:
+        return total(pod.amounts for _, pod in self.pods_of(namespace, workload))
+
+    def charged_namespaces(self, account: str) -> set[str]:
+        return {each for each in self._policies.namespaces_of(account) if self._by_namespace[each]}
+
+    def unsized(self, account: str) -> Amounts:
+        """For each size, how many of the account's pods have no limit, and so are charged nothing."""
+        return total(self._unsized[each] for each in self._policies.namespaces_of(account))
+
+    def terminating(self, account: str) -> list[str]:
+        namespaces = self._policies.namespaces_of(account) & self._lapses.keys()
+        return sorted(f"{each}/{name}" for each in namespaces for name in self._lapses[each])
+
+    def _add(self, account: str | None, amounts: Amounts, sign: int) -> None:
+        if account is not None:
+            self._by_account.add(account, amounts, sign)
+
+    def _announce(self, account: str | None) -> None:
+        if account is not None:
+            for listener in self._listeners:
+                listener(account)
+
+    def _on_namespace(self, key: Key, old: Namespace | None, new: Namespace | None) -> None:
+        before, after = old.account if old else None, new.account if new else None
+        if before != after:
+            for account, sign in ((before, -1), (after, 1)):
+                self._add(account, self._by_namespace[key.name], sign)
+                self._announce(account)
+
+    def _on_pod(self, key: Key, old: Charged | None, new: Charged | None) -> None:
+        if old and old.until < math.inf:
+            self._lapses[key.namespace].pop(key.name).cancel()
+            if not self._lapses[key.namespace]:
+                del self._lapses[key.namespace]
+        if new and new.until < math.inf:
+            timer = asyncio.get_running_loop().call_later(new.until - time.time(), self._lapse, key, new)
+            self._lapses.setdefault(key.namespace, {})[key.name] = timer
+        account = self._policies.account_of(key.namespace)
+        if (old and old.amounts) != (new and new.amounts):
+            for pod, sign in ((old, -1), (new, 1)):
+                if pod and pod.amounts:
+                    self._by_namespace.add(key.namespace, pod.amounts, sign)
+                    self._add(account, pod.amounts, sign)
+                    if unsized := {name: 1 for name in SIZES if name not in pod.amounts}:
+                        self._unsized.add(key.namespace, unsized, sign)
+            self._announce(account)
+        for name, _ in (old.claims if old else ()) + (new.claims if new else ()):
+            self._recharge(Key(key.namespace, name))
+
+    def _recharge(self, key: Key) -> None:
+        claim, before = self.claims.items.get(key), self._storage.pop(key, {})
+        after = storage_charge(key.name, claim, self.pods.get(claim.pod, key.namespace)) if claim else {}
+        if after:
+            self._storage[key] = after
+        if before != after:
+            account = self._policies.account_of(key.namespace)
+            for amounts, sign in ((before, -1), (after, 1)):
+                self._by_namespace.add(key.namespace, amounts, sign)
+                self._add(account, amounts, sign)
+            self._announce(account)
+
+    def _lapse(self, key: Key, pod: Charged) -> None:
+        """No event marks the moment at which a pod that is stuck terminating stops counting."""
+        self.pods.put(key, pod._replace(amounts={}, until=math.inf))

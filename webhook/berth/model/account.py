@@ -1,0 +1,141 @@
+"""Plans and Accounts."""
+
+from functools import cached_property
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import AfterValidator, Field
+
+from berth.model.base import Model, Object
+from berth.model.devices import DeviceClasses, for_both_names, wildcard_for
+from berth.model.labels import LabelSelector
+from berth.model.names import (
+    ALERTS_ANNOTATION,
+    CPU,
+    DEFAULT_PLAN,
+    DISK,
+    MEMORY,
+    OPENED_ANNOTATION,
+)
+from berth.model.plan_names import is_plan_name
+from berth.model.prices import Prices
+from berth.model.quantity import UNIT, Size
+from berth.model.status import WithStatus
+
+MAX_WEIGHT = 1_000_000
+MAX_GRACE_SECONDS = 10**9
+
+M = TypeVar("M", bound=Model)
+
+
+def _merged(base: M, overrides: M) -> M:
+    """Maps and nested sections merge key by key. Any other field that `overrides` gives replaces the old."""
+    changes = {}
+    for name in overrides.model_fields_set:
+        old, new = getattr(base, name), getattr(overrides, name)
+        if isinstance(old, dict):
+            changes[name] = old | new
+        elif isinstance(old, Model) and isinstance(new, Model):
+            changes[name] = _merged(old, new)
+        elif new is not None:
+            changes[name] = new
+    return base.but(**changes)
+
+
+def _at_most_one(share: int) -> int:
+    if share > UNIT:
+        raise ValueError("a share must be from 0 to 1")
+    return share
+
+
+class Surge(Model):
+    """Room for replacements, beyond the totals."""
+
+    pods: int = Field(default=0, ge=0, le=32)
+    seconds: int = Field(default=600, ge=1, le=86_400)
+
+
+class PlanSpec(Model):
+    per_container: dict[str, Size] = {}
+    total: dict[str, Size] = {}
+    defaults: dict[str, Size] = {}
+    helper_defaults: dict[str, Size] = {}
+    request_share: dict[str, Annotated[Size, AfterValidator(_at_most_one)]] = {}
+    """The request that goes with a limit which Berth chose, in thousandths of that limit."""
+    max_grace_seconds: int = Field(default=3600, ge=1, le=MAX_GRACE_SECONDS)
+    surge: Surge = Surge()
+    max_priority: int | None = Field(default=None, ge=-(2**31), lt=2**31)
+    weight: int | None = Field(default=None, ge=1, le=MAX_WEIGHT)
+    prices: Prices = Prices()
+
+    def merged(self, overrides: "PlanSpec") -> "PlanSpec":
+        return _merged(self, overrides)
+
+    def cap(self, resource: str) -> int | None:
+        """The most of `resource` that an account may hold, if there is a most."""
+        return self.total.get(resource, self.total.get(wildcard_for(resource) or resource))
+
+    def uncounted(self) -> list[tuple[tuple[str, ...], str]]:
+        """The caps and prices of things that Berth never counts, each as its section's path and its key."""
+        sections = {("total",): self.total.keys(), ("prices", "perHour"): self.prices.per_hour.keys()}
+        return [(path, key) for path, keys in sections.items() for key in keys if not is_plan_name(key)]
+
+    def with_classes(self, classes: DeviceClasses) -> "PlanSpec":
+        """A copy in which both names of each DeviceClass have the same cap, and the same price."""
+        prices = self.prices.but(per_hour=for_both_names(self.prices.per_hour, classes))
+        return self.but(total=for_both_names(self.total, classes), prices=prices)
+
+
+_UNLESS_STATED = PlanSpec.model_validate(
+    {
+        "defaults": {CPU: "500m", MEMORY: "512Mi", DISK: "5Gi"},
+        "helperDefaults": {CPU: "100m", MEMORY: "128Mi", DISK: "512Mi"},
+        # A node that runs out of memory kills pods, so memory is reserved in full.
+        "requestShare": {CPU: "0.1", MEMORY: "1", DISK: "0.1"},
+    }
+)
+
+
+class Plan(Object):
+    spec: PlanSpec = PlanSpec()
+
+    @cached_property
+    def with_defaults(self) -> PlanSpec:
+        return _UNLESS_STATED.merged(self.spec)
+
+
+class LimitRule(Model):
+    selector: LabelSelector = LabelSelector()
+    resource_limit: str
+
+
+class AccountSpec(Model):
+    plan: str = DEFAULT_PLAN
+    overrides: PlanSpec = PlanSpec()
+    mode: Literal["enforce", "observe"] = "enforce"
+    resource_limit_rules: tuple[LimitRule, ...] = ()
+    default_resource_limit: str | None = None
+    allowed_resource_limits: tuple[str, ...] | None = None
+
+    def allowance(self, plan: Plan) -> PlanSpec:
+        """What this account may use: its plan, with every default filled in and its overrides on top."""
+        return plan.with_defaults.merged(self.overrides)
+
+
+class Account(WithStatus):
+    spec: AccountSpec = AccountSpec()
+
+    @property
+    def alerts(self) -> frozenset[str]:
+        """The totals for which an alert is firing."""
+        return frozenset(filter(None, self.metadata.annotations.get(ALERTS_ANNOTATION, "").split(",")))
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether Berth opened it and nobody has changed it, so that it says no more than its absence."""
+        metadata = self.metadata
+        return (
+            metadata.annotations.keys() - {ALERTS_ANNOTATION} == {OPENED_ANNOTATION}
+            and not (metadata.labels or metadata.finalizers or metadata.owner_references)
+            and metadata.generation <= 1
+            and self.spec == AccountSpec()
+        )

@@ -1,0 +1,141 @@
+"""What every Kubernetes object has."""
+
+from datetime import datetime
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from berth.model.names import ACCOUNT_LABEL, CONTAINER_ANNOTATION
+
+
+class Model(BaseModel):
+    """An immutable value that holds only the fields Berth reads."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        defer_build=True,
+    )
+
+    def __deepcopy__(self, memo: object = None) -> Self:
+        """Nothing changes a value, so pydantic need not copy a default for each object that lacks a field."""
+        return self
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with `changes`, which are parsed values and are not validated again."""
+        changed = {
+            name: value
+            for name, value in changes.items()
+            if value is not (old := getattr(self, name)) and value != old
+        }
+        return self.model_copy(update=changed) if changed else self
+
+    def to_json(self) -> dict[str, Any]:
+        """The fields that were given, as the API server spells them."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+# Go writes an empty list as null wherever the field lacks `omitempty`.
+NullIsEmpty = BeforeValidator(lambda value: () if value is None else value)
+Version = Annotated[int, BeforeValidator(lambda value: value or 0)]
+"""A resourceVersion. Those of one kind are ordered, and only those are compared."""
+
+
+class Key(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class OwnerReference(Model):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+def at(*path: str) -> Any:
+    """A field that is read from deep inside an object, is None if it is absent, and is never written."""
+    return Field(default=None, validation_alias=AliasPath(*path), exclude=True)
+
+
+class OwnedSpec(Model):
+    """Of a pod's spec, the fields that a refusal may blame."""
+
+    node_name: Model | None = at("f:nodeName")
+    node_selector: Model | None = at("f:nodeSelector")
+    resources: Model | None = at("f:resources")
+    containers: dict[str, Model] | None = at("f:containers")
+    init_containers: dict[str, Model] | None = at("f:initContainers")
+
+
+class ManagedFields(Model):
+    """The last write by one client, and whether it owns certain fields."""
+
+    time: str | None = None
+    """Left as text, like every time that a tenant can set: Go has years that Python lacks."""
+    subresource: str = ""
+    spec: OwnedSpec | None = at("fieldsV1", "f:spec")
+    server_note: Model | None = at("fieldsV1", "f:metadata", "f:annotations", f"f:{CONTAINER_ANNOTATION}")
+    account_label: Model | None = at("fieldsV1", "f:metadata", "f:labels", f"f:{ACCOUNT_LABEL}")
+
+
+class Metadata(Model):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: Version = 0
+    generation: int = 0
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int | None = None
+    managed_fields: tuple[ManagedFields, ...] = Field(default=(), exclude=True)
+
+
+class Object(Model):
+    never_cut: ClassVar[frozenset[str]] = frozenset()
+    """The lists, by their names in JSON, that are read whole even if the object is oversized."""
+
+    metadata: Metadata = Metadata()
+    is_oversized: bool = Field(default=False, exclude=True)
+    """It is too large to read whole, so its other lists and maps of objects may lack items."""
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def key(self) -> Key:
+        return Key(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def version(self) -> int:
+        return self.metadata.resource_version
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((each for each in self.metadata.owner_references if each.controller), None)
+
+
+def field_path(location: tuple[int | str, ...]) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in location if part != "[key]")
+    return "".join(parts).removeprefix(".")
+
+
+def describe_errors(error: ValidationError) -> list[str]:
+    """One `path: cause` for each error, without the input, which may hold secrets."""
+    return [
+        f"{field_path(each['loc'])}: {each['msg'].removeprefix('Value error, ')}".removeprefix(": ")
+        for each in error.errors(include_input=False, include_url=False)
+    ]

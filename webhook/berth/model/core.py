@@ -1,0 +1,127 @@
+"""The other built-in kinds that Berth reads."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from berth.model.affinity import Taint
+from berth.model.base import Model, Object, OwnerReference
+from berth.model.devices import is_device
+from berth.model.labels import LabelSelector
+from berth.model.names import ACCOUNT_LABEL
+from berth.model.pod import ClaimSpec
+from berth.model.quantity import Quantity
+
+
+class Namespace(Object):
+    @property
+    def account(self) -> str | None:
+        """None for kube-system, whose pods are never governed. Berth's own cannot be given the label."""
+        return None if self.name == "kube-system" else self.metadata.labels.get(ACCOUNT_LABEL)
+
+
+class ConfigMap(Object):
+    data: dict[str, str] = {}
+    binary_data: dict[str, str] = {}
+
+
+class Secret(Object):
+    data: dict[str, str] = {}
+
+
+class ClaimStatus(Model):
+    allocated_resources: dict[str, Quantity] = Field(default_factory=dict)
+
+
+class VolumeClaim(Object):
+    spec: ClaimSpec = ClaimSpec()
+    status: ClaimStatus = ClaimStatus()
+
+
+class PriorityClass(Object):
+    value: int = 0
+    global_default: bool = False
+
+
+class BudgetSpec(Model):
+    selector: LabelSelector | None = None
+    """None selects no pod, and an empty one selects every pod of the namespace."""
+
+
+class BudgetStatus(Model):
+    disruptions_allowed: int = 0
+
+
+class DisruptionBudget(Object):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+
+class NodeAddress(Model):
+    type: str = ""
+    address: str = ""
+
+
+class Endpoint(Model):
+    port: int = Field(default=0, alias="Port")
+
+
+class DaemonEndpoints(Model):
+    kubelet_endpoint: Endpoint = Endpoint()
+
+
+def _device_names(allocatable: object) -> object:
+    return sorted(filter(is_device, map(str, allocatable))) if isinstance(allocatable, dict) else allocatable
+
+
+class NodeStatus(Model):
+    allocatable: Annotated[tuple[str, ...], BeforeValidator(_device_names)] = ()
+    """Only the names of its extended resources and huge pages."""
+    addresses: tuple[NodeAddress, ...] = ()
+    daemon_endpoints: DaemonEndpoints = DaemonEndpoints()
+
+
+class NodeSpec(Model):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class Node(Object):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class ClientConfig(Model):
+    ca_bundle: str = ""
+
+
+class Webhook(Model):
+    name: str
+    client_config: ClientConfig
+    object_selector: LabelSelector = LabelSelector()
+
+
+class WebhookConfiguration(Object):
+    webhooks: tuple[Webhook, ...] = ()
+
+
+class ObjectReference(OwnerReference):
+    namespace: str = ""
+
+
+class ClusterEvent(Object):
+    involved_object: ObjectReference = ObjectReference()
+    reason: str = ""
+    message: str = ""
+    count: int = 1
+    last_timestamp: datetime | None = None
+
+
+class LeaseSpec(Model):
+    holder_identity: str = ""
+    renew_time: datetime | None = None
+
+
+class Lease(Object):
+    spec: LeaseSpec = LeaseSpec()

@@ -1,0 +1,86 @@
+"""Numbers and times as people and scripts read them. `format_quantity` is the spelling that is stored."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from fractions import Fraction
+
+from berth.model.names import CPU
+from berth.model.quantity import UNIT, Amounts, format_quantity
+
+MIB = 1 << 20
+MAX_LISTED = 5
+
+
+def in_units(thousandths: int) -> Decimal:
+    """Cores, bytes or a count, exactly. The API gives every amount so."""
+    if thousandths % UNIT == 0:
+        return Decimal(thousandths // UNIT)
+    return Decimal(f"{Decimal(f'{thousandths}e-3'):f}".rstrip("0"))
+
+
+def in_thousandths(units: Decimal) -> int:
+    return int(Fraction(units) * UNIT)
+
+
+def format_limit(resource: str, thousandths: int) -> str:
+    """CPU is always in millicores, so that the figures in one sentence compare at a glance."""
+    return f"{thousandths}m" if resource == CPU else format_quantity(thousandths)
+
+
+def format_amounts(amounts: Amounts) -> str:
+    return ", ".join(f"{name} {format_quantity(value)}" for name, value in amounts.items()) or "no caps"
+
+
+def format_usage(resource: str, value: float) -> str:
+    """Millicores or bytes, rounded for reading."""
+    if resource == CPU:
+        return f"{value:.0f}m"
+    for suffix, bits in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):
+        if value >= 1 << bits:
+            return f"{value / (1 << bits):.1f}".removesuffix(".0") + suffix
+    return f"{value:.0f}"
+
+
+def format_count(value: Decimal | int) -> str:
+    """A published figure: fractions as decimals, and large figures with their suffix."""
+    return format_quantity(int(value) * UNIT) if value == int(value) else f"{Decimal(value).normalize():f}"
+
+
+def json_number(value: Decimal) -> float:
+    return int(value) if value == int(value) else float(value)
+
+
+def specified_unit(resource: str, value: int) -> float:
+    """From millicores or bytes to the units that limits have in JSON: millicores and MiB."""
+    if resource == CPU:
+        return value
+    return value // MIB if value % MIB == 0 else round(value / MIB, 3)
+
+
+def format_age(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{int(seconds // length)}{unit}"
+    return f"{max(0, int(seconds))}s"
+
+
+def format_time(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def format_since(moment: datetime) -> str:
+    return format_age((datetime.now(UTC) - moment).total_seconds())
+
+
+def format_units(units: Decimal) -> str:
+    """An amount from the API, as a quantity."""
+    return format_quantity(in_thousandths(units))
+
+
+def listed(items: Sequence[str]) -> str:
+    """The first few of `items`, and how many more there are."""
+    more = len(items) - MAX_LISTED
+    return ", ".join(items[:MAX_LISTED]) + (f" and {more} more" if more > 0 else "")

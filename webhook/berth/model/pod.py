@@ -1,0 +1,230 @@
+"""The parts of a Pod that Berth reads or sets. It must parse every pod that the API server stores."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from berth.model.affinity import Affinity, Toleration
+from berth.model.base import Model, NullIsEmpty, Object, at
+from berth.model.names import DEFAULT_SCHEDULER
+from berth.model.quantity import Amounts, Quantity, largest, total
+
+
+class Resources(Model):
+    requests: dict[str, Quantity] = Field(default_factory=dict)
+    limits: dict[str, Quantity] = Field(default_factory=dict)
+
+
+class Named(Model):
+    """A port, a volume mount or a resource claim."""
+
+    name: str = ""
+
+
+class Probe(Model):
+    termination_grace_period_seconds: int = 0
+
+
+class Container(Model):
+    name: str = ""
+    resources: Resources = Resources()
+    ports: tuple[Named, ...] = ()
+    volume_mounts: tuple[Named, ...] = ()
+    restart_policy: str = ""
+    liveness_probe: Probe = Probe()
+    startup_probe: Probe = Probe()
+
+    @property
+    def is_sidecar(self) -> bool:
+        """For an init container: whether it keeps running beside the others."""
+        return self.restart_policy == "Always"
+
+
+class ClaimSpec(Model):
+    access_modes: tuple[str, ...] = ()
+    storage_class_name: str | None = None
+    volume_name: str = ""
+    resources: Resources = Resources()
+
+    @property
+    def size(self) -> int:
+        return self.resources.requests.get("storage", 0)
+
+
+class ClaimTemplate(Model):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class EphemeralVolume(Model):
+    volume_claim_template: ClaimTemplate = ClaimTemplate()
+
+
+class EmptyDir(Model):
+    medium: str = ""
+    size_limit: Quantity | None = None
+
+
+class ClaimReference(Model):
+    claim_name: str = ""
+
+
+class Volume(Model):
+    name: str = ""
+    empty_dir: EmptyDir | None = None
+    ephemeral: EphemeralVolume | None = None
+    persistent_volume_claim: ClaimReference | None = None
+
+
+class SchedulingGate(Model):
+    name: str = ""
+
+
+class PodSpec(Model):
+    containers: Annotated[tuple[Container, ...], NullIsEmpty] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources = Resources()
+    overhead: dict[str, Quantity] = Field(default_factory=dict)
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+    hostname: str = ""
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    scheduler_name: str = DEFAULT_SCHEDULER
+    node_name: str = ""
+    host_network: bool = False
+    active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
+    priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    scheduling_gates: tuple[SchedulingGate, ...] = ()
+
+    @property
+    def all_containers(self) -> tuple[Container, ...]:
+        return self.init_containers + self.containers
+
+    @property
+    def running_containers(self) -> tuple[Container, ...]:
+        """Those that keep running once the pod has started."""
+        return (*self.containers, *(each for each in self.init_containers if each.is_sidecar))
+
+    @property
+    def ephemeral_claims_size(self) -> int:
+        return sum(each.ephemeral.volume_claim_template.spec.size for each in self.volumes if each.ephemeral)
+
+    def peak(self, of: Callable[[Container], Amounts]) -> dict[str, int]:
+        """Kubernetes' formula: the most that the containers need at any one stage of the pod's life."""
+        sidecars: dict[str, int] = {}
+        most: dict[str, int] = {}
+        for container in self.init_containers:
+            stage = {name: sidecars.get(name, 0) + value for name, value in of(container).items()}
+            most |= {name: value for name, value in stage.items() if value > most.get(name, 0)}
+            if container.is_sidecar:
+                sidecars |= stage
+        return largest([most, total([sidecars, *map(of, self.containers)])])
+
+    @property
+    def requested(self) -> Amounts:
+        return self.peak(lambda container: container.resources.requests)
+
+
+class Termination(Model):
+    reason: str = ""
+    finished_at: str | None = None
+
+
+class ContainerStatus(Model):
+    name: str = ""
+    resources: Resources = Resources()
+    allocated_resources: dict[str, Quantity] = Field(default_factory=dict)
+    terminated: Termination | None = at("state", "terminated")
+    last_terminated: Termination | None = at("lastState", "terminated")
+
+
+class Condition(Model):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+
+
+class PodAddress(Model):
+    ip: str = ""
+
+
+class PodStatus(Model):
+    phase: str = ""
+    nominated_node_name: str = ""
+    resources: Resources = Resources()
+    allocated_resources: dict[str, Quantity] = Field(default_factory=dict)
+    conditions: tuple[Condition, ...] = ()
+    pod_ips: tuple[PodAddress, ...] = Field(default=(), alias="podIPs")
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+def _cron_job_of(job: str, pod_created: datetime | None) -> str | None:
+    """A CronJob names each Job after the minute since 1970 at which it was due. Other numbers are far off."""
+    match = re.fullmatch(r"(.+)-([0-9]{8})", job)
+    if match is None or pod_created is None:
+        return None
+    minutes_late = pod_created.timestamp() / 60 - int(match[2])
+    # A yearly CronJob that was suspended makes up its last run, and clocks differ.
+    return match[1] if -60 <= minutes_late <= 366 * 24 * 60 else None
+
+
+# By the label that holds the suffix of their ReplicaSets' names. The second is Argo's.
+_MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
+
+
+class Pod(Object):
+    # What it is charged for, and where it calls from. Only a kubelet can add to these once it is admitted.
+    never_cut = frozenset(
+        {"containers", "initContainers", "volumes", "resourceClaims"}
+        | {"containerStatuses", "initContainerStatuses", "podIPs"}
+    )
+
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_ready(self) -> bool:
+        return any(found.type == "Ready" and found.status == "True" for found in self.status.conditions)
+
+    @property
+    def workload(self) -> str:
+        """What a user applied to get this pod, as KIND/NAME."""
+        owner = self.controller
+        if owner is None or owner.kind == "ConfigMap":
+            return f"Pod/{self.name}"
+        for label, kind in _MAKERS_OF_REPLICA_SETS.items():
+            if owner.kind == "ReplicaSet" and (suffix := self.metadata.labels.get(label)):
+                return f"{kind}/{owner.name.removesuffix(f'-{suffix}')}"
+        if owner.kind == "Job" and (cron_job := _cron_job_of(owner.name, self.metadata.creation_timestamp)):
+            return f"CronJob/{cron_job}"
+        return f"{owner.kind}/{owner.name}"
+
+    @property
+    def revision(self) -> str:
+        """It differs between a workload's pods that were made from different templates."""
+        owner = self.controller
+        return f"{owner.uid[:64]}/{self.metadata.labels.get('controller-revision-hash', '')}" if owner else ""
+
+    def with_spec(self, **changes: object) -> "Pod":
+        return self.but(spec=self.spec.but(**changes))
+
+    def with_containers(self, change: Callable[[Container], Container]) -> "Pod":
+        """A copy with `change` applied to each container and init container."""
+        return self.with_spec(
+            containers=tuple(map(change, self.spec.containers)),
+            init_containers=tuple(map(change, self.spec.init_containers)),
+        )

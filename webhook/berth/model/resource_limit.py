@@ -1,0 +1,194 @@
+"""A ResourceLimit, and the two forms in which a ConfigMap holds one."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+from pydantic import ValidationError
+
+from berth.model.affinity import NodeAffinity, Toleration
+from berth.model.base import Key, Model, Object
+from berth.model.core import ConfigMap
+from berth.model.labels import is_object_name
+from berth.model.limit_schema import (
+    POD_AFFINITY_KEYS,
+    LimitData,
+    VolumeLimit,
+    explain_errors,
+    full_resource_name,
+)
+from berth.model.limit_values import decode_data, decode_scalar
+from berth.model.names import (
+    CPU,
+    DESCRIPTION_ANNOTATION,
+    EPHEMERAL_STORAGE,
+    MANAGED_BY_LABEL,
+    MEMORY,
+    ORCHESTRATOR,
+    ORCHESTRATOR_TYPE_LABEL,
+    PLAIN_TYPE_LABEL,
+)
+from berth.model.quantity import Amounts
+
+LIMIT_TYPE = "resource-limit"
+TEMPLATE_TYPE = "mcp-template"
+TEMPLATE_SELECTOR = f"{ORCHESTRATOR_TYPE_LABEL}={TEMPLATE_TYPE}"
+MAX_DESCRIPTION_LENGTH = 2048
+# Berth writes the orchestrator's form with the orchestrator's labels, so those do not tell whose it is.
+BERTHS_ANNOTATION = "berth.mcp/managed"
+
+
+class Form(Enum):
+    PLAIN = (PLAIN_TYPE_LABEL, "resource-limit-")
+    SPECIFIED = PLAIN  # Its name in JSON.
+    ORCHESTRATOR = (ORCHESTRATOR_TYPE_LABEL, "rl-")
+
+    def __init__(self, label: str, prefix: str) -> None:
+        self.label = label
+        self.prefix = prefix
+
+    @property
+    def selector(self) -> str:
+        return f"{self.label}={LIMIT_TYPE}"
+
+    def labels(self, config_map: Object) -> bool:
+        return config_map.metadata.labels.get(self.label) == LIMIT_TYPE
+
+    def holds(self, config_map: Object) -> bool:
+        return self.labels(config_map) and config_map.name.startswith(self.prefix)
+
+
+@dataclass(frozen=True)
+class ResourceLimit:
+    name: str
+    source: Key
+    digest: str
+    requests: Amounts
+    limits: Amounts
+    node_selector: dict[str, str]
+    node_affinity: NodeAffinity
+    tolerations: tuple[Toleration, ...]
+    volumes: dict[str, VolumeLimit]
+    has_pod_affinity: bool
+    """The orchestrator gives that to its own pods. Berth neither checks nor applies it."""
+
+
+@dataclass(frozen=True)
+class InvalidLimit:
+    name: str
+    source: Key
+    errors: tuple[str, ...]
+
+
+def _take_pod_affinity(values: dict[str, Any]) -> bool:
+    """Remove it from `values`, and tell whether there was any."""
+    affinity = values.get("node_affinity")
+    taken = [affinity.pop(key, None) for key in POD_AFFINITY_KEYS] if isinstance(affinity, dict) else []
+    return any(taken)
+
+
+def read_limit(config_map: ConfigMap, form: Form) -> ResourceLimit | InvalidLimit:
+    """Parse and check a ConfigMap that `form` holds, reporting all of its errors at once."""
+    name = config_map.name.removeprefix(form.prefix)
+    values, unreadable = decode_data(config_map.data, empty_is_unset=form is Form.ORCHESTRATOR)
+    has_pod_affinity = form is Form.ORCHESTRATOR and _take_pod_affinity(values)
+    errors = [f"data.{key}: {cause}" for key, cause in unreadable.items()]
+    errors += [
+        f"binaryData.{key}: is not UTF-8 text under data; save the file as UTF-8, and kubectl puts it there"
+        for key in config_map.binary_data
+    ]
+    try:
+        data = LimitData.model_validate(values)
+    except ValidationError as error:
+        errors += explain_errors(error, skip=unreadable.keys() | config_map.binary_data.keys())
+    if errors:
+        return InvalidLimit(name, config_map.key, tuple(errors))
+
+    counted = {full_resource_name(resource): count for resource, count in data.resources.items()}
+    requests = {CPU: data.cpu, MEMORY: data.memory, EPHEMERAL_STORAGE: data.ephemeral_storage}
+    limits = {
+        CPU: data.cpu_limit or data.cpu,
+        MEMORY: data.memory_limit or data.memory,
+        EPHEMERAL_STORAGE: data.ephemeral_storage_limit,
+    }
+    # Hashed after parsing, so that the form and the spelling make no difference.
+    content: dict[str, Any] = data.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    return ResourceLimit(
+        name=name,
+        source=config_map.key,
+        digest=hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16],
+        requests={key: value for key, value in requests.items() if value is not None} | counted,
+        limits={key: value for key, value in limits.items() if value is not None} | counted,
+        node_selector=data.node_selector or {},
+        node_affinity=NodeAffinity.model_validate(content.get("node_affinity", {})),
+        tolerations=tuple(Toleration.model_validate(each) for each in content.get("tolerations", ())),
+        volumes=data.volumes,
+        has_pod_affinity=has_pod_affinity,
+    )
+
+
+class LimitConfigMap(ConfigMap):
+    @property
+    def form(self) -> Form | None:
+        return next((form for form in Form if form.holds(self)), None)
+
+    @property
+    def limit_name(self) -> str:
+        return self.name.removeprefix(self.form.prefix if self.form else "")
+
+    @property
+    def is_orchestrators(self) -> bool:
+        """Whether the orchestrator manages it, and so decides by its own finalizer when it may go."""
+        return (
+            self.form is Form.ORCHESTRATOR
+            and self.metadata.labels.get(MANAGED_BY_LABEL) == ORCHESTRATOR
+            and BERTHS_ANNOTATION not in self.metadata.annotations
+        )
+
+    def errors(self) -> list[str]:
+        """Everything that is wrong with a ConfigMap that is labelled as a limit."""
+        errors = []
+        form = self.form or next((each for each in Form if each.labels(self)), None)
+        if form is None:
+            return []
+        if not self.form:
+            errors.append(f"metadata.name: with the label {form.label} it must be {form.prefix}NAME")
+        elif not (is_object_name(self.limit_name) and is_object_name(self.name)):
+            most = 253 - len(form.prefix)
+            errors.append(
+                f"metadata.name: a limit's name has up to {most} lower-case letters, digits, '-' or '.', "
+                "and starts and ends with a letter or digit"
+            )
+        if len(self.metadata.annotations.get(DESCRIPTION_ANNOTATION, "")) > MAX_DESCRIPTION_LENGTH:
+            errors.append(
+                f"metadata.annotations.{DESCRIPTION_ANNOTATION}: "
+                f"is longer than {MAX_DESCRIPTION_LENGTH} characters"
+            )
+        limit = read_limit(self, form)
+        return [*errors, *limit.errors] if isinstance(limit, InvalidLimit) else errors
+
+    @cached_property
+    def limit(self) -> ResourceLimit | InvalidLimit | None:
+        """Parsed on first use, so that a limit which no pod names costs nothing."""
+        return read_limit(self, self.form) if self.form else None
+
+
+class TemplateData(Model):
+    resource_limit_name: str = ""
+
+
+class Template(Object):
+    """The orchestrator's template ConfigMap, without its other keys: those hold environment values."""
+
+    data: TemplateData = TemplateData()
+
+    @property
+    def is_template(self) -> bool:
+        return self.metadata.labels.get(ORCHESTRATOR_TYPE_LABEL) == TEMPLATE_TYPE
+
+    @property
+    def limit_name(self) -> str | None:
+        return decode_scalar(self.data.resource_limit_name) or None

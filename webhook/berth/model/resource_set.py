@@ -1,0 +1,75 @@
+"""ResourceSets: the published capacity of one host, or of a group of floating resources."""
+
+import math
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, Field, PlainSerializer
+
+from berth.model.base import Model
+from berth.model.labels import LabelName
+from berth.model.names import RESOURCE_PREFIX
+from berth.model.quantity import UNIT
+from berth.model.status import WithStatus
+
+MAX_VALUE = 10**18
+MAX_VERSION = 2**63 - 1
+MAX_RESOURCES = 256
+
+SetType = Literal["Host", "Floating"]
+Preemption = Literal["Never", "LowerPriority", "FairShare"]
+Number = Annotated[
+    Decimal,
+    Field(ge=0, le=MAX_VALUE, allow_inf_nan=False),
+    PlainSerializer(lambda number: int(number) if number == int(number) else float(number)),
+]
+
+
+class Entry(Model):
+    value: Number
+    version: int = Field(ge=0, le=MAX_VERSION)
+    used_outside: Number = Decimal(0)
+    observed_at: AwareDatetime | None = None
+    ttl_seconds: int | None = None
+
+    @property
+    def capacity(self) -> int:
+        """What is left for pods, in thousandths. Negative when more is used outside than exists."""
+        return math.floor((self.value - self.used_outside) * UNIT)
+
+    @property
+    def fresh_until(self) -> float:
+        if self.observed_at is None or self.ttl_seconds is None:
+            return math.inf
+        return self.observed_at.timestamp() + self.ttl_seconds
+
+    @property
+    def fresh_from(self) -> float:
+        """A collector whose clock is hours ahead would otherwise go on granting for hours after its death."""
+        if self.observed_at is None or self.ttl_seconds is None:
+            return -math.inf
+        return self.observed_at.timestamp() - self.ttl_seconds
+
+    def age(self, now: datetime) -> float | None:
+        return None if self.observed_at is None else (now - self.observed_at).total_seconds()
+
+
+class ResourceSetSpec(Model):
+    type: SetType
+    address: str | None = None
+    preemption: Preemption = "Never"
+    resources: dict[LabelName, Entry] = {}
+
+
+class ResourceSet(WithStatus):
+    spec: ResourceSetSpec
+
+    @property
+    def is_floating(self) -> bool:
+        return self.spec.type == "Floating"
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        """The entries, under the names by which pods ask for them."""
+        return {RESOURCE_PREFIX + name: entry for name, entry in self.spec.resources.items()}

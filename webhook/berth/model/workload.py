@@ -1,0 +1,190 @@
+"""Objects that make pods: Deployments, StatefulSets, ReplicaSets, DaemonSets, Jobs and CronJobs."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from berth.model.base import Model, Object, at
+from berth.model.core import VolumeClaim
+from berth.model.names import POD_LEVEL_RESOURCES
+from berth.model.pod import ClaimReference, Condition, Container, Pod, Volume
+
+_MADE_BY = {
+    "Pod": ("ReplicaSet", "StatefulSet", "DaemonSet", "Job"),
+    "ReplicaSet": ("Deployment",),
+    "Job": ("CronJob",),
+}
+# What a Deployment or an Argo Rollout writes on its ReplicaSets.
+ROLLOUT_NOTES = tuple(
+    f"{domain}/{name}"
+    for domain in ("deployment.kubernetes.io", "rollout.argoproj.io")
+    for name in ("revision", "desired-replicas")
+)
+
+
+def _count_or_percentage(value: int | str) -> int | str:
+    if isinstance(value, str) and not (value.endswith("%") and value[:-1].isdecimal() and len(value) < 10):
+        raise ValueError("must be a whole number or a percentage")
+    return value
+
+
+Share = Annotated[int | str, AfterValidator(_count_or_percentage)]
+
+
+class RollingUpdate(Model):
+    max_surge: Share | None = None
+    max_unavailable: Share | None = None
+    partition: int = 0
+
+
+class UpdateStrategy(Model):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+    blue_green: Model | None = None
+    traffic_routing: Model | None = at("canary", "trafficRouting")
+
+    @property
+    def moves_traffic_first(self) -> bool:
+        """Whether this is an Argo Rollout that sends traffic to new pods while all the old ones still run."""
+        return self.blue_green is not None or self.traffic_routing is not None
+
+
+class Ordinals(Model):
+    start: int = 0
+
+
+class JobTemplate(Model):
+    spec: "WorkloadSpec"
+
+
+class WorkloadSpec(Model):
+    template: Pod = Pod()
+    replicas: int = Field(default=1, ge=0)
+    parallelism: int = Field(default=1, ge=0)
+    completions: int | None = Field(default=None, ge=0)
+    strategy: UpdateStrategy = UpdateStrategy()
+    update_strategy: UpdateStrategy = UpdateStrategy()
+    volume_claim_templates: tuple[VolumeClaim, ...] = ()
+    pod_management_policy: str = ""
+    ordinals: Ordinals = Ordinals()
+    job_template: JobTemplate | None = None
+    suspend: bool = False
+    paused: bool = False
+
+
+def _count_if_listed(active: object) -> object:
+    """A Job counts its active pods, and a CronJob lists its active Jobs."""
+    return len(active) if isinstance(active, list) else active
+
+
+class WorkloadStatus(Model):
+    conditions: tuple[Condition, ...] = ()
+    replicas: int = 0
+    ready_replicas: int = 0
+    desired_number_scheduled: int = 0
+    current_number_scheduled: int = 0
+    updated_number_scheduled: int = 0
+    active: Annotated[int, BeforeValidator(_count_if_listed)] = 0
+    succeeded: int = 0
+
+
+def as_submitted(pod: Pod) -> Pod:
+    """The pod as a webhook would get it, once the API server has filled in missing requests."""
+
+    def defaulted(container: Container) -> Container:
+        resources = container.resources
+        return container.but(resources=resources.but(requests=resources.limits | resources.requests))
+
+    pod = pod.with_containers(defaulted)
+    spec, level = pod.spec, pod.spec.resources
+    if not level.limits:
+        return pod
+    summed = {
+        name: spec.requested.get(name, 0)
+        for name in POD_LEVEL_RESOURCES
+        if any(name in each.resources.requests for each in spec.all_containers)
+    }
+    return pod.with_spec(resources=level.but(requests=level.limits | summed | level.requests))
+
+
+class Workload(Object):
+    kind: str = ""
+    spec: WorkloadSpec = Field(default_factory=WorkloadSpec)
+    status: WorkloadStatus = WorkloadStatus()
+    is_further_template: bool = Field(default=False, exclude=True)
+    """It is the second or a later pod template of one custom object."""
+
+    @field_validator("is_oversized")
+    @classmethod
+    def _require_whole(cls, is_oversized: bool) -> bool:
+        if is_oversized:
+            raise ValueError("its lists and maps are too long, and a part says nothing of its pods")
+        return is_oversized
+
+    @classmethod
+    def of_pod(cls, pod: Pod) -> "Workload":
+        return cls(kind="Pod", metadata=pod.metadata, spec=WorkloadSpec(template=pod))
+
+    def as_one_more(self) -> "Workload":
+        """One further pod of this workload, beside those that it has."""
+        return self.but(
+            kind="Pod", metadata=self.metadata.but(name=""), spec=self._running_spec.but(replicas=1)
+        )
+
+    def scaled_to(self, replicas: int) -> "Workload":
+        return self.but(spec=self.spec.but(replicas=replicas))
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind}/{self.name or self.metadata.generate_name}"
+
+    @property
+    def stamp(self) -> str:
+        """Text that changes with the template or the replicas, also those of the Deployment that owns it."""
+        annotations = self.metadata.annotations
+        return " ".join([str(self.metadata.generation), *(annotations.get(key, "") for key in ROLLOUT_NOTES)])
+
+    @property
+    def owners(self) -> frozenset[str]:
+        """The titles of the workloads whose pods include this one's."""
+        owner = self.controller
+        if owner is None or owner.kind not in _MADE_BY.get(self.kind, ()):
+            return frozenset()
+        top = [Pod(metadata=self.metadata).workload] if self.kind == "Pod" else []
+        return frozenset([f"{owner.kind}/{owner.name}", *top])
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.spec.suspend or self._running_spec.suspend
+
+    @property
+    def is_finished(self) -> bool:
+        if self.kind == "Pod":
+            return self.spec.template.is_finished
+        return any(
+            each.type in ("Complete", "Failed") and each.status == "True" for each in self.status.conditions
+        )
+
+    @property
+    def _running_spec(self) -> WorkloadSpec:
+        return self.spec.job_template.spec if self.spec.job_template else self.spec
+
+    @property
+    def replicas(self) -> int | None:
+        """How many pods it runs at once. None for a DaemonSet, where that depends on the nodes."""
+        spec = self._running_spec
+        if self.kind in ("Job", "CronJob"):
+            return min(spec.parallelism, spec.parallelism if spec.completions is None else spec.completions)
+        return None if self.kind == "DaemonSet" else spec.replicas
+
+    @property
+    def pod(self) -> Pod:
+        pod = self._running_spec.template
+        if self.kind != "Pod" and self.name:  # The server container may be named after it.
+            pod = pod.but(metadata=pod.metadata.but(name="", generate_name=f"{self.name}-"))
+        claimed = {
+            each.name: Volume(name=each.name, persistent_volume_claim=ClaimReference(claim_name=each.name))
+            for each in self.spec.volume_claim_templates
+        }
+        own = [each for each in pod.spec.volumes if each.name not in claimed]
+        return as_submitted(pod.with_spec(volumes=(*own, *claimed.values())))

@@ -1,0 +1,108 @@
+"""What a pod counts for: against its account's plan, and against host and floating resources."""
+
+import math
+
+from berth.model.account import MAX_GRACE_SECONDS
+from berth.model.devices import is_device, is_huge_pages
+from berth.model.labels import is_label_name
+from berth.model.names import (
+    CPU,
+    DISK,
+    EPHEMERAL_STORAGE,
+    MEMORY,
+    POD_LEVEL_RESOURCES,
+    PODS,
+    RESOURCE_CLAIMS,
+    RESOURCE_PREFIX,
+    STORAGE,
+    VOLUME_CLAIMS,
+)
+from berth.model.pod import Container, ContainerStatus, Pod, PodStatus, Resources
+from berth.model.quantity import UNIT, Amounts, largest, total
+
+# Each name is kept in every server and stored with the pod's reservation. Real pods have two or three.
+MAX_DEVICE_NAMES, MAX_DEVICE_NAMES_LENGTH = 32, 1024
+
+
+def _counted(amounts: Amounts) -> dict[str, int]:
+    """The API server rejects any other name under our prefix, so only a forged review has one."""
+    return {
+        name: value
+        for name, value in amounts.items()
+        if name.startswith(RESOURCE_PREFIX) and is_label_name(name.removeprefix(RESOURCE_PREFIX))
+    }
+
+
+def demand(pod: Pod) -> dict[str, int]:
+    """The host and floating resources that the pod asks for."""
+    asked = pod.spec.peak(lambda container: _counted(container.resources.limits))
+    return total([asked, _counted(pod.spec.overhead)])
+
+
+def _devices_in(resources: Resources) -> dict[str, int]:
+    """A request and its limit are equal, except under kubernetes.io, where a request may stand alone."""
+    return {name: value for name, value in (resources.requests | resources.limits).items() if is_device(name)}
+
+
+def devices(pod: Pod) -> dict[str, int]:
+    """The extended resources and huge pages that the pod asks for."""
+    spec = pod.spec
+    asked = spec.peak(lambda container: _devices_in(container.resources))
+    asked |= {name: value for name, value in _devices_in(spec.resources).items() if is_huge_pages(name)}
+    return total([asked, {name: value for name, value in spec.overhead.items() if is_device(name)}])
+
+
+def _reported(status: ContainerStatus | PodStatus) -> list[Amounts]:
+    return [status.resources.limits, status.resources.requests, status.allocated_resources]
+
+
+def _sizes(pod: Pod) -> dict[str, int]:
+    """The most that the pod may use or that its node keeps for it, before and after any resize."""
+    spec, status = pod.spec, pod.status
+    reported = {
+        container.name: _reported(container)
+        for container in status.container_statuses + status.init_container_statuses
+    }
+
+    def size_of(container: Container) -> Amounts:
+        resources = container.resources
+        return largest([resources.limits, resources.requests, *reported.get(container.name, ())])
+
+    sizes = spec.peak(size_of)
+    stated = largest([spec.resources.limits, spec.resources.requests])
+    pod_level = stated.keys() & POD_LEVEL_RESOURCES
+    for name in pod_level:
+        is_limited = spec.resources.limits.get(name)
+        sizes[name] = stated[name] if is_limited else max(stated[name], sizes.get(name, 0))
+    sizes = {name: value + spec.overhead.get(name, 0) for name, value in sizes.items()}
+    for name in pod_level:  # The pod's own status has the overhead in it already.
+        sizes[name] = max(sizes[name], *(amounts.get(name, 0) for amounts in _reported(status)))
+    return sizes
+
+
+def charge(pod: Pod) -> dict[str, int]:
+    """What the pod counts for, under a Plan's names."""
+    if pod.is_finished:
+        return {}
+    spec, sizes = pod.spec, _sizes(pod)
+    amounts = {
+        CPU: sizes.get(CPU, 0),
+        MEMORY: sizes.get(MEMORY, 0),
+        DISK: sizes.get(EPHEMERAL_STORAGE, 0) + spec.ephemeral_claims_size,
+        # An ephemeral claim can outlive its pod, and nothing can refuse it then. So its room is taken now.
+        STORAGE: spec.ephemeral_claims_size,
+        PODS: UNIT,
+        RESOURCE_CLAIMS: len(spec.resource_claims) * UNIT,
+        VOLUME_CLAIMS: sum(UNIT for volume in spec.volumes if volume.ephemeral),
+    }
+    # Only a pod that admission did not hold to a plan can have more names than this.
+    return total([amounts, dict(sorted(devices(pod).items())[:MAX_DEVICE_NAMES])])
+
+
+def charged_until(pod: Pod) -> float:
+    """When a pod that is stuck terminating stops counting: one more grace period after its deadline."""
+    deadline, grace = pod.metadata.deletion_timestamp, pod.metadata.deletion_grace_period_seconds
+    # A grace period of centuries overflows in the API server, which then stores a deadline in the past.
+    if deadline is None or grace is None or not 0 <= grace <= MAX_GRACE_SECONDS:
+        return math.inf
+    return deadline.timestamp() + grace

@@ -1,0 +1,1 @@
+"""What would become of a workload's pods, and when a refused one should try again."""

@@ -1,0 +1,281 @@
+"""What would become of a workload's pods, by the very functions that admission calls."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from berth.model.account import PlanSpec
+from berth.model.autoscaler import Autoscaler
+from berth.model.charged import Charged
+from berth.model.core import Node
+from berth.model.formats import listed
+from berth.model.names import PODS
+from berth.model.pod import ClaimSpec, Pod
+from berth.model.quantity import UNIT, Amounts, excess, largest, scaled, total
+from berth.model.resource_quota import ResourceQuota
+from berth.model.surge import Lineage, SurgeRecord
+from berth.model.workload import Workload
+from berth.policy.forecast.placement import daemon_nodes, place_replicas
+from berth.policy.forecast.replica_claims import replica_claims
+from berth.policy.forecast.rollout import describe_stall, must_surge
+from berth.policy.injection.inject import Injection
+from berth.policy.pod_policy import PodPolicy, Reason, Violation
+from berth.policy.queue.dead_ends import Offers, is_quick_to_match
+from berth.policy.quota.caps import room_for
+from berth.policy.quota.judge import judge_template
+from berth.policy.quota.limit_ranges import bad_requests, with_range_defaults
+from berth.policy.quota.refusal import refusal_message
+from berth.policy.quota.resource_quota import (
+    quota_room,
+    with_pods,
+)
+from berth.policy.quota.surge import Successor, pair_up
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a workload finds beside its account."""
+
+    offers: Offers | None = None
+    """None where the ResourceSets are not known."""
+    quotas: Sequence[ResourceQuota] = ()
+    """The namespace's, without the pods that the workload will replace."""
+    claims: Collection[str] = ()
+    """The names of the namespace's volume claims."""
+    is_hurried: bool = False
+    """In a server. The nodes then count as unknown for a pod that is slow to match against them."""
+
+
+_NOTHING_KNOWN = Surroundings()
+
+
+@dataclass(frozen=True)
+class Forecast:
+    workload: Workload
+    policy: PodPolicy
+    injection: Injection
+    replicas: int
+    admitted: int
+    refusal: str | None
+    """What the first pod that is not admitted would be told."""
+    charge: Amounts
+    """For each pod."""
+    used_after: Amounts
+    rollout_stalls: bool
+    held: Amounts
+    """The part of `used_after` that is this workload's, with any old pods that stay."""
+    is_invalid: bool = False
+    is_apiservers: bool = False
+    """The refusal is the API server's own, as for one that is invalid, so it holds in observe mode too."""
+    refusal_if_run: str | None = None
+    """For a workload that is suspended, scaled to zero or has finished."""
+    violations: tuple[Violation, ...] = ()
+    """Those behind `refusal`."""
+    running: int = 0
+    """How many of the admitted pods could have a node at once."""
+    dead_ends: tuple[str, ...] = ()
+    """The waits that would not end by themselves."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def pod(self) -> Pod:
+        """As it would be stored."""
+        return _as_stored(self.workload, self.policy, self.injection)
+
+    @property
+    def is_refused(self) -> bool:
+        return bool(self.refusal) and (self.is_apiservers or not self.policy.observe)
+
+    def stall_warnings(self) -> list[str]:
+        lack, remedy = "the account has no room for both", "leave room for one more pod"
+        return [describe_stall(self.workload, lack, remedy)] if self.rollout_stalls else []
+
+    def warnings(self) -> list[str]:
+        workload, found = self.workload, []
+        if self.refusal and self.admitted:
+            found.append(
+                f"Only {self.admitted} of the {self.replicas} pods of {workload.title} fit; "
+                "lower its replicas or make room. "
+                f"{self.refusal}"
+            )
+        elif self.refusal:
+            found.append(f"The pods of {workload.title} would be refused. {self.refusal}")
+        if self.refusal_if_run:
+            state = (
+                "is suspended. Once resumed" if workload.is_suspended else "has no replicas. Once scaled up"
+            )
+            state = "has finished. If run again" if workload.is_finished else state
+            found.append(f"{workload.title} {state}, a pod would be refused. {self.refusal_if_run}")
+        found += self.stall_warnings()
+        if self.policy.observe and not self.is_apiservers:
+            found = [f"Observe mode: {warning}" for warning in found]
+        return [*found, *self.dead_ends, *self.notes]
+
+
+def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
+    """A StatefulSet's claims do not exist yet, but their templates say what they will be."""
+    claims: dict[str, ClaimSpec] = {each.name: each.spec for each in workload.spec.volume_claim_templates}
+    return replace(policy, claims={**policy.claims, **claims})
+
+
+def _rejection(workload: Workload, mutated: Pod) -> str | None:
+    """The API server validates a pod after the webhooks have changed it, and a template as it is written."""
+    faults = list(bad_requests(mutated if workload.kind == "Pod" else workload.pod))
+    return f"The API server would reject it: {listed(faults)}." if faults else None
+
+
+def _old_pods(own: Amounts, replicas: int) -> tuple[int, Amounts]:
+    """The pods that an update starts from, and their charge. Any beyond `replicas` go at once."""
+    count = own.get(PODS, 0) // UNIT
+    if count <= replicas:
+        return count, own
+    return replicas, {name: value * replicas // count for name, value in own.items()}
+
+
+def _is_replacement(allowance: PlanSpec, used: Amounts, old: Amounts, new: Amounts) -> bool:
+    """Whether admission would let a pod in as the replacement of one of size `old`, on a full budget."""
+    old_pod = Charged(
+        uid="old", version=0, amounts=old, until=math.inf, workload="", revision="old", claims=()
+    )
+    successor = Successor(Lineage(namespace="", workload="", revision="new"), "new", "new", new)
+    return isinstance(pair_up(successor, [old_pod], SurgeRecord(), {}, allowance, used, 0), SurgeRecord)
+
+
+def _update_stalls(
+    workload: Workload, allowance: PlanSpec, others: Amounts, own: Amounts, each: Amounts, replicas: int
+) -> bool:
+    """Whether an update from the pods that are charged `own` would stall for lack of room."""
+    old_count, old = _old_pods(own, replicas)
+    used, moves_traffic = total([others, old]), workload.spec.strategy.moves_traffic_first
+    # No old pod stops until there is one pod too many, or until all the new ones have the traffic.
+    needed = replicas if moves_traffic else replicas + 1 - old_count
+    fitting = room_for(allowance, used, each, needed)
+    if moves_traffic or fitting != needed - 1:
+        return fitting < needed
+    one_old = {name: value // old_count for name, value in old.items()} if old_count else each
+    return not _is_replacement(allowance, total([used, scaled(each, fitting)]), one_old, each)
+
+
+def _as_stored(workload: Workload, policy: PodPolicy, injection: Injection) -> Pod:
+    return with_range_defaults(workload.pod, policy.bounds) if policy.observe else injection.pod
+
+
+def _if_running(
+    workload: Workload,
+    policy: PodPolicy,
+    used: Amounts,
+    own: Amounts,
+    nodes: Sequence[Node] | None,
+    around: Surroundings,
+) -> Forecast:
+    allowance, quotas = policy.allowance, around.quotas
+    injection, verdict = judge_template(workload.pod, policy, quotas)
+    pod = _as_stored(workload, policy, injection)
+    if around.is_hurried and nodes and not is_quick_to_match(pod, nodes):
+        nodes = None
+    replicas = workload.replicas
+    if replicas is None:
+        replicas = 1 if nodes is None else len(daemon_nodes(workload, nodes))
+    others, each = excess(used, own), verdict.charge or {}
+
+    # Each of these three takes no more pods than the one before.
+    by_namespace = 0 if verdict.violations else quota_room(pod, quotas, replicas)
+    by_plan = room_for(allowance, others, each, by_namespace)
+    claims = replica_claims(workload, by_plan, policy, others, around.claims)
+    admitted, held = claims.replicas, scaled(each, claims.replicas)
+
+    if claims.refused:
+        verdict = claims.refused
+    elif 0 < admitted == by_namespace < replicas:
+        verdict = judge_template(workload.pod, policy, with_pods(quotas, [(pod, admitted)]))[1]
+    before = total([others, held, claims.charge])
+    if allowance and admitted < replicas:
+        verdict = verdict.against_totals(allowance, before, total([before, verdict.charge or {}]))
+    message = refusal_message(verdict, policy) if verdict.violations else None
+
+    is_stuck = stalls_later = False
+    running, dead_ends = 0, tuple[str, ...]()
+    if admitted or not verdict.violations:
+        running, dead_ends = place_replicas(workload, pod, admitted, nodes or (), around.offers)
+    if admitted == replicas and must_surge(workload, replicas):
+        if allowance:
+            is_stuck, stalls_later = (
+                _update_stalls(workload, allowance, others, start, each, replicas) for start in (own, held)
+            )
+        if quota_room(pod, quotas, replicas + 1) == replicas:
+            dead_ends += (
+                describe_stall(workload, "the namespace's ResourceQuota has no room for both", "raise it"),
+            )
+    if is_stuck or (admitted < replicas and workload.spec.strategy.type != "Recreate"):
+        held = largest([held, _old_pods(own, replicas)[1]])
+    return Forecast(
+        workload=workload,
+        policy=policy,
+        injection=injection,
+        replicas=replicas,
+        admitted=admitted,
+        refusal=message if admitted < replicas else None,
+        charge=each,
+        used_after=total([others, held, claims.charge]),
+        rollout_stalls=is_stuck or stalls_later,
+        held=held,
+        is_apiservers=verdict.is_apiservers,
+        refusal_if_run=message if workload.replicas == 0 else None,
+        violations=verdict.violations if admitted < replicas else (),
+        running=running,
+        dead_ends=dead_ends,
+    )
+
+
+def _as_applied(result: Forecast, used: Amounts, own: Amounts) -> Forecast:
+    """A workload that is invalid, suspended or finished makes no pod."""
+    workload = result.workload
+    idle = replace(result, admitted=0, running=0, rollout_stalls=False, used_after=used, held=own)
+    if rejection := _rejection(workload, result.pod):
+        violations = (Violation(Reason.INVALID, rejection),)
+        return replace(
+            idle, refusal=rejection, is_invalid=True, is_apiservers=True, violations=violations, dead_ends=()
+        )
+    if not (workload.is_suspended or workload.is_finished):
+        return result
+    idle = replace(idle, replicas=0, refusal=None, violations=(), refusal_if_run=result.refusal)
+    # Suspending a Job stops its pods. A CronJob lets those that have started finish.
+    return replace(idle, used_after=excess(used, own), held={}) if workload.kind == "Job" else idle
+
+
+def forecast(
+    workload: Workload,
+    policy: PodPolicy,
+    used: Amounts,
+    own: Amounts,
+    nodes: Sequence[Node] | None,
+    around: Surroundings = _NOTHING_KNOWN,
+) -> Forecast:
+    """`used` is the account's usage now, and `own` the part of it that this workload will replace."""
+    policy = with_claim_templates(workload, policy)
+    return _as_applied(_if_running(workload, policy, used, own, nodes, around), used, own)
+
+
+def forecast_exempt(workload: Workload) -> Forecast:
+    """In a namespace that Berth leaves alone."""
+    count = 1 if workload.replicas is None else workload.replicas
+    result = Forecast(workload, PodPolicy(), Injection(workload.pod), count, count, None, {}, {}, False, {})
+    return _as_applied(replace(result, running=count), {}, {})
+
+
+def autoscaler_warnings(autoscaler: Autoscaler, at_most: Forecast) -> list[str]:
+    """`at_most` is the forecast of its target with its maxReplicas."""
+    spec, running = autoscaler.spec, at_most.running
+    if running >= spec.max_replicas or not (at_most.refusal or at_most.dead_ends):
+        return []
+    field, asked = (
+        ("minReplicas", spec.min_replicas)
+        if running < spec.min_replicas
+        else ("maxReplicas", spec.max_replicas)
+    )
+    is_plan = running == at_most.admitted
+    prefix = "Observe mode: " if is_plan and not at_most.is_refused else ""
+    return [
+        f"{prefix}HorizontalPodAutoscaler/{autoscaler.name} has {field} {asked}, but only {running} "
+        f"pod(s) of {autoscaler.target} can run. {at_most.refusal if is_plan else at_most.dead_ends[0]}"
+    ]

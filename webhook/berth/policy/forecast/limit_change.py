@@ -1,0 +1,43 @@
+"""What a changed ResourceLimit means for the pods that have it, from the little that a server keeps."""
+
+from collections.abc import Iterator, Sequence
+
+from berth.model.affinity import Toleration
+from berth.model.core import Node
+from berth.model.names import SIZES
+from berth.model.pod import Container, Pod, PodSpec
+from berth.model.quantity import Amounts, total
+from berth.model.resource_limit import ResourceLimit
+from berth.policy.charge import demand
+from berth.policy.injection.inject import impose
+from berth.policy.pod_policy import PodPolicy, Reason, Violation
+from berth.policy.queue.dead_ends import Offers, is_quick_to_match, unmatched, unservable
+from berth.policy.quota import caps
+
+
+def _plainest_pod(limit: ResourceLimit) -> Pod:
+    """What is true of it is true of every pod that gets the limit."""
+    return impose(Pod(spec=PodSpec(containers=(Container(name="server"),))), PodPolicy(limit=limit)).pod
+
+
+def limit_dead_ends(limit: ResourceLimit, nodes: Sequence[Node], offers: Offers) -> list[str]:
+    """A pod may bring tolerations of its own, so no taint counts."""
+    pod = _plainest_pod(limit).with_spec(tolerations=(Toleration(operator="Exists"),))
+    no_node = unmatched(pod, nodes if is_quick_to_match(pod, nodes) else ())
+    return [*filter(None, [no_node]), *unservable(demand(pod), offers)]
+
+
+def limit_violations(
+    limit: ResourceLimit, policy: PodPolicy, used: Amounts, servers: Sequence[Amounts]
+) -> Iterator[Violation]:
+    """`servers` has the present limits of each of the account's server containers that would change."""
+    if policy.allowance is None:
+        return
+    too_large = caps.check_containers(_plainest_pod(limit), policy.allowance)
+    yield from (violation for violation in too_large if violation.reason is Reason.PER_CONTAINER)
+    sizes = {resource: size for size, resource in SIZES.items()}
+    changes = (
+        {sizes[name]: value - server.get(name, 0) for name, value in limit.limits.items() if name in sizes}
+        for server in servers
+    )
+    yield from caps.shortfalls(policy.allowance, used, total([used, *changes])).values()

@@ -1,0 +1,65 @@
+"""How many of a workload's pods could run, once admitted, and why the rest would wait for ever."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from berth.model.core import Node
+from berth.model.pod import Pod
+from berth.model.workload import Workload
+from berth.policy.charge import demand
+from berth.policy.forecast.rollout import describe_stall, must_surge
+from berth.policy.queue.dead_ends import Offers, eligible_nodes, most_at_once, unmatched, unservable
+
+
+class Placement(NamedTuple):
+    running: int
+    dead_ends: tuple[str, ...] = ()
+
+
+def daemon_nodes(workload: Workload, nodes: Sequence[Node]) -> list[Node]:
+    """The DaemonSet controller goes by the template, before any injection, and includes cordoned nodes."""
+    return list(eligible_nodes(workload.pod, nodes))
+
+
+def _stranded_daemons(workload: Workload, pod: Pod, count: int, nodes: Sequence[Node]) -> Placement:
+    chosen = daemon_nodes(workload, nodes)
+    running = len(list(eligible_nodes(pod, chosen)))
+    if running == len(chosen):
+        return Placement(count)
+    own, added = workload.pod.spec, []
+    if selector := dict(sorted(pod.spec.node_selector.items() - own.node_selector.items())):
+        added.append(f"nodeSelector: {json.dumps(selector)}")
+    if pod.spec.affinity.node_affinity.required != own.affinity.node_affinity.required:
+        added.append("the limit's node affinity")
+    warning = (
+        f"{workload.title} makes a pod for each of {len(chosen)} nodes, but its ResourceLimit lets it run on "
+        f"{running}. The other pods stay Pending, and use up the plan. "
+        f"Add to its template {' and '.join(added)}"
+    )
+    return Placement(min(count, running), (warning,))
+
+
+def place_replicas(
+    workload: Workload, pod: Pod, count: int, nodes: Sequence[Node], offers: Offers | None
+) -> Placement:
+    """`pod` is as it would be stored. Where nodes or offers are unknown, nothing is said about them."""
+    asked = demand(pod)
+    if faults := (
+        *filter(None, [unmatched(workload.pod if workload.replicas is None else pod, nodes)]),
+        *(() if offers is None else unservable(asked, offers)),
+    ):
+        return Placement(0, faults)
+    if workload.replicas is None and (daemons := _stranded_daemons(workload, pod, count, nodes)).dead_ends:
+        return daemons
+    if offers is None or not asked:
+        return Placement(count)
+    most, resource = most_at_once(pod, asked, offers, nodes)
+    # A Job's pods end, so they take turns.
+    if most < count and not (most and workload.kind in ("Job", "CronJob")):
+        lack = f"There is {resource} for only {most} of the {count} pods of {workload.title}"
+        return Placement(most, (f"{lack}, on the nodes that they may use. The others will wait for more",))
+    if most == count and must_surge(workload, count):
+        lack = f"there is {resource} for only {most} of its pods"
+        return Placement(count, (describe_stall(workload, lack, "publish more"),))
+    return Placement(min(count, most))

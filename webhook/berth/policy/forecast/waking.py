@@ -1,0 +1,136 @@
+"""Which workloads lack pods, and when to have their controller try again."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+
+from berth.model.account import PlanSpec
+from berth.model.base import OwnerReference
+from berth.model.pod import Pod
+from berth.model.quantity import Amounts, excess
+from berth.model.workload import Workload
+
+# A replica whose cache is behind ours refuses the pod again. So does one that holds room for a create that
+# failed elsewhere, which can last 45 s.
+RETRY_SECONDS = (1, 2, 4, 8, 16, 32)
+LEAST_GAP_SECONDS = 0.5
+# A controller that nothing holds up usually makes its pods within this.
+CREATE_SECONDS = 1.0
+
+
+def _missing_from_job(job: Workload) -> int:
+    spec, status = job.spec, job.status
+    if job.is_suspended or job.is_finished or (spec.completions is None and status.succeeded):
+        return 0
+    remaining = spec.parallelism if spec.completions is None else spec.completions - status.succeeded
+    return min(spec.parallelism, remaining) - status.active
+
+
+def _missing_from_daemon_set(daemons: Workload) -> int:
+    status = daemons.status
+    surges = daemons.spec.update_strategy.rolling_update.max_surge not in (None, 0, "0%")
+    is_updating = surges and status.updated_number_scheduled < status.desired_number_scheduled
+    return max(status.desired_number_scheduled - status.current_number_scheduled, is_updating)
+
+
+def _missing_from_stateful_set(stateful: Workload) -> int:
+    missing = stateful.spec.replicas - stateful.status.replicas
+    if stateful.spec.pod_management_policy == "Parallel":
+        return missing
+    return min(missing, stateful.status.ready_replicas >= stateful.status.replicas)
+
+
+def _missing_from_replica_set(replicas: Workload) -> int:
+    has_failed = any(condition.type == "ReplicaFailure" for condition in replicas.status.conditions)
+    return replicas.spec.replicas - replicas.status.replicas if has_failed else 0
+
+
+_MISSING = {
+    "ReplicaSet": _missing_from_replica_set,
+    "StatefulSet": _missing_from_stateful_set,
+    "DaemonSet": _missing_from_daemon_set,
+    "Job": _missing_from_job,
+}
+POD_MAKERS = tuple(_MISSING)
+
+
+def missing_pods(workload: Workload) -> int:
+    """How many pods its controller would create now, by its status."""
+    return 0 if workload.metadata.deletion_timestamp else max(0, _MISSING[workload.kind](workload))
+
+
+def next_pod(workload: Workload) -> Pod:
+    """As its controller would submit it."""
+    pod, metadata = workload.pod, workload.metadata
+    owner = OwnerReference(kind=workload.kind, name=workload.name, uid=metadata.uid, controller=True)
+    return pod.but(
+        metadata=pod.metadata.but(owner_references=(owner,), creation_timestamp=metadata.creation_timestamp)
+    )
+
+
+def is_rolling(workload: Workload) -> bool:
+    """Whether older pods may be waiting for its next. A DaemonSet's template names no revision."""
+    status = workload.status
+    return workload.kind == "ReplicaSet" or status.updated_number_scheduled < status.current_number_scheduled
+
+
+def next_replica(workload: Workload, has_pod: Callable[[str], bool]) -> int:
+    """The index of a StatefulSet's first replica that has no pod."""
+    first = workload.spec.ordinals.start
+    return next(index for index in count() if not has_pod(f"{workload.name}-{first + index}"))
+
+
+@dataclass(frozen=True)
+class Prospect:
+    """The grounds for thinking that a workload's next pod would be admitted."""
+
+    allowance: PlanSpec | None
+    used: Amounts
+    charge: Amounts
+    missing: int
+
+    def is_news_after(self, earlier: "Prospect") -> bool:
+        same = (self.allowance, self.charge, self.missing) == (
+            earlier.allowance,
+            earlier.charge,
+            earlier.missing,
+        )
+        return not same or bool(excess(earlier.used, self.used))
+
+
+@dataclass
+class Wait:
+    """One spell in which a workload lacks pods. Other webhooks may make a pod larger than its template, so
+    tries on the same prospect come ever more rarely, and then stop."""
+
+    since: float
+    is_refused: bool = False
+    """Whether Berth is known to be why. If not, a try begins by finding that out."""
+    _tries: int = 0
+    _tried_at: float = -math.inf
+    _tried_on: Prospect | None = None
+
+    def does_not_fit(self) -> None:
+        self.is_refused, self._tries = True, 0
+
+    def _tries_on(self, prospect: Prospect) -> int:
+        return 0 if self._tried_on and prospect.is_news_after(self._tried_on) else self._tries
+
+    def due(self, prospect: Prospect) -> float:
+        tries = self._tries_on(prospect)
+        if tries > len(RETRY_SECONDS):
+            return math.inf
+        if tries:
+            return self._tried_at + RETRY_SECONDS[tries - 1]
+        return max(
+            self._tried_at + LEAST_GAP_SECONDS, self.since + (0 if self.is_refused else CREATE_SECONDS)
+        )
+
+    def note_try(self, prospect: Prospect, now: float) -> None:
+        self._tries = self._tries_on(prospect) + 1
+        self._tried_at, self._tried_on = now, prospect
+
+    def keeps_room(self, prospect: Prospect) -> bool:
+        """Whether younger workloads wait for it. One that takes no room in two tries holds up nobody."""
+        return self.is_refused and self._tries_on(prospect) <= 2

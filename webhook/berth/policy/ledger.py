@@ -1,0 +1,67 @@
+"""The ledger's arithmetic, for accounts at admission and for pools at bind."""
+
+from collections.abc import Callable, Container, Iterable
+from typing import Protocol, TypeAlias
+
+from berth.model.base import Key
+from berth.model.journal import Intent, Target
+from berth.model.quantity import Amounts, excess, largest, total
+
+ChargeOf: TypeAlias = Callable[[Target, Key], Amounts]
+
+# Of one process's journals: what all scopes share, and what each is sure of. A pod's intent is about 200.
+SHARED_BYTES, ASSURED_BYTES = 192 << 10, 2 << 10
+
+
+class Seen(Protocol):
+    """An object as a cache has it."""
+
+    @property
+    def uid(self) -> str: ...
+
+    @property
+    def version(self) -> int: ...
+
+
+def is_fulfilled(intent: Intent, seen: Seen | None, gone: Container[str]) -> bool:
+    """Whether the intended write is in the cache, or can no longer happen.
+
+    `gone` has the UIDs that are known to have ended. An object that is merely absent may be on its way.
+    """
+    if intent.uid in gone:
+        return True
+    if seen is None:
+        return False
+    # A conditional write has landed, or never will, once the object's version has moved.
+    return seen.version > intent.after if intent.after else seen.uid == intent.uid
+
+
+def held_by_others(
+    used: Amounts, charge_of: ChargeOf, intents: Iterable[Intent], own: tuple[Target, Key] | None = None
+) -> dict[str, int]:
+    """What an account holds or may come to hold, under every name but `own`.
+
+    Only one object of a name can exist, so a name counts once, at the largest of its object and its intents.
+    That covers retries, duplicates and resizes.
+    """
+    wanted: dict[tuple[Target, Key], list[Amounts]] = {}
+    for each in intents:
+        if (name := (each.target, each.key)) != own:
+            wanted.setdefault(name, []).append(each.amounts)
+    growth = (excess(largest(amounts), charge_of(*name)) for name, amounts in wanted.items())
+    return total([excess(used, charge_of(*own) if own else {}), *growth])
+
+
+def being_bound(intents: Iterable[Intent], node: str | None) -> dict[str, int]:
+    """What binds in flight take of one host, or with None, of the whole cluster. A pod counts once."""
+    return total({each.uid: each.amounts for each in intents if node in (None, each.node)}.values())
+
+
+def has_journal_room(size: int, own_bytes: int, total_bytes: int) -> bool:
+    """Whether a scope that has `own_bytes` of intents in a process's journals may add one of `size`.
+
+    It may hold a quarter of the shared room that is free. Whatever the others hold, it is sure of a small
+    share, or of one intent of any size.
+    """
+    share = max((SHARED_BYTES - total_bytes) // 4, ASSURED_BYTES)
+    return not own_bytes or own_bytes + size <= share

@@ -1,0 +1,1 @@
+"""Who gets a host or floating resource, on which node, and in which order."""

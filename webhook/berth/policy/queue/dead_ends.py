@@ -1,0 +1,124 @@
+"""Waits that cannot end until somebody changes the pod, the nodes or what is published."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple, TypeAlias
+
+from berth.model.affinity import Toleration
+from berth.model.core import Node
+from berth.model.names import RESOURCE_PREFIX
+from berth.model.pod import Pod
+from berth.model.quantity import UNIT, Amounts, format_quantity
+from berth.model.resource_set import ResourceSet
+from berth.model.spelling import did_you_mean
+from berth.policy.queue.nodes import placement_obstacle
+
+# Ten rules on 5,000 nodes.
+MAX_MATCHING_STEPS = 50_000
+# Looking for the name that was meant is slow, and a pod may ask for thousands.
+MAX_UNSERVABLE = 5
+
+# Kubernetes gives a DaemonSet's pods these. They are also the taints that pass by themselves.
+_PASSING_TAINTS = tuple(
+    Toleration(key=f"node.kubernetes.io/{name}", operator="Exists")
+    for name in (
+        "unschedulable",
+        "not-ready",
+        "unreachable",
+        "disk-pressure",
+        "memory-pressure",
+        "pid-pressure",
+    )
+)
+
+
+class Offer(NamedTuple):
+    """All that one ResourceSet has of a resource, whoever uses it now."""
+
+    amount: int
+    is_floating: bool
+
+
+Offers: TypeAlias = Mapping[str, Mapping[str, Offer]]
+"""By resource, then by ResourceSet."""
+
+
+def offers_in(resource_set: ResourceSet) -> dict[str, Offer]:
+    return {
+        name: Offer(int(entry.value * UNIT), resource_set.is_floating)
+        for name, entry in resource_set.entries.items()
+    }
+
+
+def offers_of(sets: Iterable[ResourceSet]) -> Offers:
+    offers: dict[str, dict[str, Offer]] = {}
+    for resource_set in sets:
+        for name, offer in offers_in(resource_set).items():
+            offers.setdefault(name, {})[resource_set.name] = offer
+    return offers
+
+
+def despite_passing_taints(pod: Pod) -> Pod:
+    return pod.with_spec(tolerations=pod.spec.tolerations + _PASSING_TAINTS)
+
+
+def eligible_nodes(pod: Pod, nodes: Iterable[Node]) -> Iterator[Node]:
+    """Those that take the pod, or will once they are uncordoned or healthy."""
+    patient = despite_passing_taints(pod)
+    return (node for node in nodes if not placement_obstacle(patient, node))
+
+
+def unmatched(pod: Pod, nodes: Sequence[Node]) -> str | None:
+    """A cluster with no nodes at all says nothing about the pod."""
+    if not nodes or any(eligible_nodes(pod, nodes)):
+        return None
+    patient = despite_passing_taints(pod)
+    [(obstacle, _)] = Counter(placement_obstacle(patient, node) for node in nodes).most_common(1)
+    selector = ", ".join(f"{key}={value}" for key, value in pod.spec.node_selector.items())
+    shown = f" (nodeSelector {selector[:200]})" if selector else ""
+    return f"No node can take the pod, so it will wait until one joins: {obstacle}{shown}"
+
+
+def is_quick_to_match(pod: Pod, nodes: Sequence[Node]) -> bool:
+    """A tenant can write rules that would keep a server busy for minutes on thousands of nodes."""
+    required = pod.spec.affinity.node_affinity.required
+    terms = required.node_selector_terms if required else ()
+    rules = [rule for term in terms for rule in term.match_expressions + term.match_fields]
+    steps = len(pod.spec.tolerations) + len(terms) + sum(1 + len(rule.values) // 20 for rule in rules)
+    return steps * len(nodes) <= MAX_MATCHING_STEPS
+
+
+def unservable(demand: Amounts, offers: Offers) -> list[str]:
+    """What keeps even one such pod waiting."""
+    return list(islice(_unservable(demand, offers), MAX_UNSERVABLE))
+
+
+def _unservable(demand: Amounts, offers: Offers) -> Iterator[str]:
+    for name, need in sorted(demand.items()):
+        if not (found := offers.get(name)):
+            known = (other.removeprefix(RESOURCE_PREFIX) for other in offers)
+            question = did_you_mean(name.removeprefix(RESOURCE_PREFIX), known, likeness=0.8)
+            unpublished = f"Nobody publishes {name}, so the pod will wait until a ResourceSet does"
+            yield f"{unpublished}; {question}" if question else unpublished
+        elif all(offer.amount < need for offer in found.values()):
+            most = max(found.values())
+            exist = "only {} exist" if most.is_floating else "no host has more than {}"
+            yield (
+                f"The pod asks for {format_quantity(need)} of {name}, and "
+                f"{exist.format(format_quantity(most.amount))}, so it will wait until more are published"
+            )
+
+
+def most_at_once(pod: Pod, demand: Amounts, offers: Offers, nodes: Sequence[Node]) -> tuple[int, str]:
+    """How many such pods could run if nobody else held anything, and the resource that decides it."""
+    hosts = {node.name for node in eligible_nodes(pod, nodes)} if nodes else None
+
+    def pods_served(name: str) -> int:
+        return sum(
+            offer.amount // demand[name]
+            for owner, offer in offers.get(name, {}).items()
+            if offer.is_floating or hosts is None or owner in hosts
+        )
+
+    return min((pods_served(name), name) for name in demand)

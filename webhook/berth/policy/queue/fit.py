@@ -1,0 +1,202 @@
+"""Which nodes can serve a pod's host and floating resources, judged on one snapshot."""
+
+import math
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeAlias
+
+from berth.model.quantity import Amounts
+from berth.model.resource_set import Preemption, ResourceSet
+
+MAX_SCORE = 10
+
+
+class Strategy(StrEnum):
+    SPREAD = "spread"
+    PACK = "pack"
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    """One resource in one ResourceSet."""
+
+    capacity: int
+    free: int
+    fresh_until: float
+    fresh_from: float = -math.inf
+    preemption: Preemption = "Never"
+
+    def is_stale(self, now: float) -> bool:
+        return not self.fresh_from <= now <= self.fresh_until
+
+    def less(self, units: int) -> "Pool":
+        """Called for each of thousands of hosts, where `dataclasses.replace` is too slow."""
+        return Pool(self.capacity, self.free - units, self.fresh_until, self.fresh_from, self.preemption)
+
+
+Index: TypeAlias = Mapping[str, Mapping[str, Pool]]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    version: int
+    """The position in the ResourceSet watch."""
+    hosts: Index
+    """By resource, then by node."""
+    floating: Index
+    """By resource, then by set. More than one set is a mistake, and grants nothing."""
+
+    def pools(self, resource: str) -> Mapping[str, Pool]:
+        return self.floating.get(resource) or self.hosts.get(resource, {})
+
+
+def pools(resource_set: ResourceSet, held: Amounts) -> dict[str, Pool]:
+    return {
+        resource: Pool(
+            entry.capacity,
+            entry.capacity - held.get(resource, 0),
+            entry.fresh_until,
+            entry.fresh_from,
+            resource_set.spec.preemption,
+        )
+        for resource, entry in resource_set.entries.items()
+    }
+
+
+def advance(
+    old: Snapshot, version: int, changes: Mapping[str, Mapping[str, Pool]], floating: Container[str]
+) -> Snapshot:
+    """The next snapshot, from the new pools of the sets that changed."""
+
+    def updated(index: Index, is_floating: bool) -> Index:
+        mine = {name: found if (name in floating) == is_floating else {} for name, found in changes.items()}
+        result = dict(index)
+        for resource in {*index, *(each for found in mine.values() for each in found)}:
+            before = index.get(resource, {})
+            differing = [name for name, found in mine.items() if found.get(resource) != before.get(name)]
+            if not differing:
+                continue
+            result[resource] = after = dict(before)
+            for name in differing:
+                if pool := mine[name].get(resource):
+                    after[name] = pool
+                else:
+                    del after[name]
+        return {resource: by_set for resource, by_set in result.items() if by_set}
+
+    return Snapshot(version, updated(old.hosts, False), updated(old.floating, True))
+
+
+def shortage(resource: str) -> str:
+    return f"not enough {resource} is free"
+
+
+def pool_obstacle(resource: str, pool: Pool | None, need: int, now: float) -> str | None:
+    """Why `pool` cannot serve. The words never vary: a changed reason makes the scheduler retry at once."""
+    if pool is None:
+        return f"{resource} is not published for this node"
+    if pool.is_stale(now):
+        return f"the published figure for {resource} is stale"
+    return shortage(resource) if pool.free < need else None
+
+
+def naming_obstacle(snapshot: Snapshot, demand: Amounts) -> str | None:
+    """Each resource must have exactly one home: the hosts, or one floating set."""
+    for resource in sorted(demand):
+        homes = len(snapshot.floating.get(resource, ())) + (resource in snapshot.hosts)
+        if homes != 1:
+            return f"conflicting ResourceSets publish {resource}" if homes else f"nobody publishes {resource}"
+    return None
+
+
+def cluster_obstacle(snapshot: Snapshot, demand: Amounts, now: float) -> str | None:
+    """What keeps the pod off every node alike."""
+    found = (
+        pool_obstacle(resource, pool, need, now)
+        for resource, need in sorted(demand.items())
+        for pool in snapshot.floating.get(resource, {}).values()
+    )
+    return naming_obstacle(snapshot, demand) or next(filter(None, found), None)
+
+
+def _host_demand(snapshot: Snapshot, demand: Amounts) -> list[tuple[str, int, Mapping[str, Pool]]]:
+    return [
+        (name, need, snapshot.hosts[name]) for name, need in sorted(demand.items()) if name in snapshot.hosts
+    ]
+
+
+def filter_nodes(
+    snapshot: Snapshot, demand: Amounts, nodes: Sequence[str], now: float
+) -> tuple[list[str], dict[str, str]]:
+    """The nodes where the pod gets all that it asks for, and a reason for each of the others."""
+    if obstacle := cluster_obstacle(snapshot, demand, now):
+        return [], dict.fromkeys(nodes, obstacle)
+    passed = list(nodes)
+    failed: dict[str, str] = {}
+    for resource, need, by_node in _host_demand(snapshot, demand):
+        # A call for each of thousands of nodes would be most of a filter's time, so those that pass get none.
+        failed |= {
+            node: obstacle
+            for node in passed
+            if not (
+                (pool := by_node.get(node))
+                and pool.free >= need
+                and pool.fresh_from <= now <= pool.fresh_until
+            )
+            and (obstacle := pool_obstacle(resource, pool, need, now))
+        }
+        passed = [node for node in passed if node not in failed] if failed else passed
+    return passed, failed
+
+
+def score_nodes(
+    snapshot: Snapshot, demand: Amounts, nodes: Sequence[str], strategy: Strategy
+) -> dict[str, int]:
+    """Rank nodes by the share of the pod's host resources that would be left. Floating ones play no part."""
+    wanted = _host_demand(snapshot, demand)
+    if not wanted:
+        return {}
+    left = [0.0] * len(nodes)
+    for _, need, by_node in wanted:
+        left = [
+            share + (pool.free - need) / pool.capacity if pool and pool.free > need else share
+            for share, pool in zip(left, map(by_node.get, nodes), strict=True)
+        ]
+    shares = set(left)
+    if len(shares) < 2:
+        return {}
+    # Stretched over the whole range: one GPU in 64 would otherwise round to no difference.
+    worst, best = sorted([min(shares), max(shares)], reverse=strategy is Strategy.PACK)
+    scores = {share: int(MAX_SCORE * ((share - worst) / (best - worst))) for share in shares}
+    return dict(zip(nodes, map(scores.__getitem__, left), strict=True))
+
+
+def sets_to_claim(snapshot: Snapshot, demand: Amounts, node: str) -> dict[str, dict[str, int]]:
+    """The demand split by ResourceSet, in name order so that two binds cannot each hold the other's half."""
+    claims: dict[str, dict[str, int]] = {}
+    for resource, need in demand.items():
+        owner = next(iter(snapshot.floating.get(resource, ())), node)
+        claims.setdefault(owner, {})[resource] = need
+    return dict(sorted(claims.items()))
+
+
+def claim_obstacles(resource_set: ResourceSet, claim: Amounts, committed: Amounts, now: float) -> list[str]:
+    """The last word at bind, where `committed` already includes the claim."""
+    available = pools(resource_set, committed)
+    return [
+        found for resource in claim if (found := pool_obstacle(resource, available.get(resource), 0, now))
+    ]
+
+
+def name_conflicts(candidate: ResourceSet, others: Iterable[ResourceSet]) -> list[str]:
+    """A name is either host or floating, and a floating name lives in one set."""
+    conflicts: dict[str, str] = {}
+    for other in others:
+        if other.name != candidate.name and (other.is_floating or candidate.is_floating):
+            both = other.is_floating and candidate.is_floating
+            rule = "a floating name lives in one set" if both else "a name is either host or floating"
+            for name in candidate.spec.resources.keys() & other.spec.resources.keys():
+                kind = other.spec.type.lower()
+                conflicts.setdefault(name, f"{name} is already a {kind} resource in {other.name!r}: {rule}")
+    return [conflicts[name] for name in sorted(conflicts)]

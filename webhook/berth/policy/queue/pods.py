@@ -1,0 +1,134 @@
+"""What is kept of a pod that asks for host or floating resources."""
+
+import math
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+from berth.model.base import Key
+from berth.model.core import DisruptionBudget
+from berth.model.pod import Pod
+from berth.model.quantity import Amounts
+from berth.policy.charge import demand
+from berth.policy.queue.contenders import Holder
+
+# Past these, a pod is not matched with its volumes or disruption budgets. That is only its own loss.
+MAX_CLAIMS = 16
+MAX_LABELS = 32
+# That of Berth's own pods. The policy berth-preemption-only has the same figure.
+PROTECTED_PRIORITY = 1_000_000_000
+
+# The scheduler repeats the extender's reasons, from fit.py, in the pod's PodScheduled condition.
+_REFUSED_BY_BERTH = re.compile(
+    r"(not enough|figure for|publish(es)?) berth\.mcp/|berth\.mcp/\S+ is not published for this node"
+)
+_LACKS_ROOM = re.compile(r"Insufficient (?!berth\.mcp/)|Too many pods|free ports")
+
+
+class Attempt(Enum):
+    """How the scheduler's last attempt at a pod ended."""
+
+    NONE = auto()
+    GATED = auto()
+    NO_NODE = auto()
+    """Its own filters left no node, so the extender was not asked."""
+    WAITS = auto()
+    """The extender refused the pod, or there was an error."""
+
+
+class PoolPod(NamedTuple):
+    uid: str
+    version: int
+    demand: Amounts
+    node: str
+    priority: int = 0
+    created: float = 0
+    deadline: float = math.inf
+    """When its grace period ends, if it is terminating."""
+    grace_seconds: int = 0
+    labels: Mapping[str, str] = {}
+    scheduler: str = ""
+    attempt: Attempt = Attempt.NONE
+    lacks_room: bool = False
+    """Whether the scheduler found some node too full for it."""
+    nominated: str = ""
+    """The node on which the scheduler has evicted others for it."""
+    may_preempt: bool = True
+    claims: tuple[str, ...] = ()
+
+    @property
+    def held(self) -> Amounts:
+        return self.demand if self.node else {}
+
+    @property
+    def is_pending(self) -> bool:
+        return not self.node and self.deadline == math.inf
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a scheduler has tried this pod and parked it."""
+        return self.is_pending and self.attempt in (Attempt.NO_NODE, Attempt.WAITS)
+
+
+def _attempt(pod: Pod) -> tuple[Attempt, bool]:
+    if pod.spec.scheduling_gates:
+        return Attempt.GATED, False
+    said = next((each for each in pod.status.conditions if each.type == "PodScheduled"), None)
+    if said is None or said.reason not in ("Unschedulable", "SchedulerError"):
+        return Attempt.NONE, False
+    waits = said.reason == "SchedulerError" or _REFUSED_BY_BERTH.search(said.message)
+    return Attempt.WAITS if waits else Attempt.NO_NODE, bool(_LACKS_ROOM.search(said.message))
+
+
+def _claims(pod: Pod) -> tuple[str, ...]:
+    names = [
+        volume.persistent_volume_claim.claim_name
+        if volume.persistent_volume_claim
+        else f"{pod.name}-{volume.name}"
+        for volume in pod.spec.volumes
+        if volume.persistent_volume_claim or volume.ephemeral
+    ]
+    return tuple(name[:253] for name in names[:MAX_CLAIMS])
+
+
+def pool_pod(pod: Pod) -> PoolPod | None:
+    if pod.is_finished or not (asked := demand(pod)):
+        return None
+    metadata, spec = pod.metadata, pod.spec
+    found = PoolPod(
+        uid=metadata.uid,
+        version=pod.version,
+        demand=dict(sorted(asked.items())),
+        node=spec.node_name,
+        priority=spec.priority,
+        created=metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0,
+        deadline=metadata.deletion_timestamp.timestamp() if metadata.deletion_timestamp else math.inf,
+    )
+    if spec.node_name:
+        labels = metadata.labels if len(metadata.labels) <= MAX_LABELS else {}
+        return found._replace(grace_seconds=spec.termination_grace_period_seconds, labels=labels)
+    attempt, lacks_room = _attempt(pod)
+    return found._replace(
+        scheduler=sys.intern(spec.scheduler_name[:253]),
+        attempt=attempt,
+        lacks_room=lacks_room,
+        nominated=pod.status.nominated_node_name[:253],
+        may_preempt=spec.preemption_policy != "Never",
+        claims=_claims(pod),
+    )
+
+
+def as_holder(key: Key, pod: PoolPod, account: str) -> Holder:
+    is_evictable = key.namespace != "kube-system" and pod.priority < PROTECTED_PRIORITY
+    return Holder(
+        key, account, pod.priority, pod.created, pod.demand, pod.node, pod.deadline, (), is_evictable
+    )
+
+
+def covering_budgets(pod: PoolPod, budgets: Iterable[DisruptionBudget]) -> tuple[Key, ...]:
+    """`budgets` are those of the pod's namespace."""
+    return tuple(
+        each.key for each in budgets if each.spec.selector and each.spec.selector.matches(pod.labels)
+    )

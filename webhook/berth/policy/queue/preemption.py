@@ -1,0 +1,267 @@
+"""Which holders to evict, so that a waiter can run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from berth.model.base import Key
+from berth.model.quantity import Amounts
+from berth.policy.queue.contenders import Contest, Holder, Standing, Waiter
+from berth.policy.queue.fit import Snapshot
+from berth.policy.queue.queue import Allocation, Queue, Why
+
+# Each trial is a pass down the whole queue.
+MAX_TRIALS = 8
+# Each search is a pass over the holders. Waiters that are alike share one.
+MAX_SEARCHES = 64
+# Of the hosts where room is cheapest to make, this many are tried with the waiter's floating resources too.
+MAX_HOSTS = 4
+
+_Lack = dict[tuple[str, str], int]
+"""By resource and owner."""
+
+
+@dataclass(frozen=True)
+class Preemption:
+    waiter: Waiter
+    victims: tuple[Holder, ...]
+    host: str
+    """Where the waiter will then run. Empty if it asks for no host resource."""
+
+
+class _FairShares:
+    """Each resource, divided by weight among the accounts that hold it or wait for it."""
+
+    def __init__(self, queue: Queue, allocation: Allocation) -> None:
+        self._weights = queue.contest.weights
+        self._total = allocation.room.total
+        self._held = allocation.shares.held.copy()
+        accounts = set(queue.contest.holders.held)
+        for entry in queue.entries.values():
+            if entry.why in (Why.STARTING, Why.VOLUME, Why.TURN, Why.NEXT, Why.BEHIND):
+                accounts.update((entry.waiter.account, resource) for resource in entry.waiter.demand)
+        self._sums: Counter[str] = Counter()
+        for account, resource in accounts:
+            self._sums[resource] += self._weights.get(account, 1)
+
+    def share(self, account: str, resource: str) -> Fraction:
+        weight = self._weights.get(account, 1)
+        return Fraction(self._total(resource) * weight, self._sums[resource] or weight)
+
+    def surplus(self, account: str, resource: str) -> Fraction:
+        """What the account holds beyond its share, not counting holders that are leaving."""
+        return self._held[account, resource] - self.share(account, resource)
+
+
+class _Search:
+    """For one waiter's victims."""
+
+    def __init__(self, contest: Contest, allocation: Allocation, fair: _FairShares, waiter: Waiter) -> None:
+        self._contest = contest
+        self._room = allocation.room
+        self._fair = fair
+        self._waiter = waiter
+        self._within_share = {
+            name
+            for name, need in waiter.demand.items()
+            if allocation.shares.held[waiter.account, name] + need <= fair.share(waiter.account, name)
+        }
+
+    def _policy(self, resource: str, host: str) -> str:
+        pool = self._room.pools(resource).get(self._room.owner(resource, host))
+        return pool.preemption if pool else "Never"
+
+    def _relief(self, holder: Holder, lack: _Lack) -> _Lack:
+        """What its going would make up of `lack`."""
+        freed = {(name, self._room.owner(name, holder.node)): each for name, each in holder.demand.items()}
+        return {pool: min(amount, lack[pool]) for pool, amount in freed.items() if pool in lack}
+
+    def _less(self, lack: _Lack, victims: Sequence[Holder]) -> _Lack:
+        for victim in victims:
+            relief = self._relief(victim, lack)
+            lack = {pool: left for pool, amount in lack.items() if (left := amount - relief.get(pool, 0))}
+        return lack
+
+    def _may_evict(self, holder: Holder, lack: _Lack, chosen: Sequence[Holder]) -> bool:
+        """An equal goes only from an account that keeps its share, for one that stays within its own.
+
+        So neither can take the units back. A higher priority never goes: its replacement would come first.
+        """
+        relieved = [resource for resource, _ in self._relief(holder, lack)]
+        going = [each for each in (*chosen, holder) if each.account == holder.account]
+        if not relieved or all(each.priority < self._waiter.priority for each in going):
+            return bool(relieved)
+        shared = [name for name in holder.demand if self._policy(name, holder.node) == "FairShare"]
+        return all(name in shared and name in self._within_share for name in relieved) and all(
+            self._fair.surplus(holder.account, name) >= sum(each.demand.get(name, 0) for each in going)
+            for name in shared
+        )
+
+    def _breaches(self, victims: Sequence[Holder]) -> int:
+        evicted = Counter(budget for victim in victims for budget in victim.budgets)
+        allowed = self._contest.disruptions_allowed
+        return sum(max(0, count - allowed.get(budget, 0)) for budget, count in evicted.items())
+
+    def _cost(self, victims: Sequence[Holder]) -> tuple[float, ...]:
+        priorities = [victim.priority for victim in victims]
+        return (
+            self._breaches(victims),
+            max(priorities, default=-(2**32)),
+            len(victims),
+            sum(priorities),
+            -sum(victim.created for victim in victims),
+        )
+
+    def _greedily(
+        self, lack: _Lack, candidates: Sequence[Holder], chosen: list[Holder], spare_budgets: bool
+    ) -> list[Holder] | None:
+        def merit(holder: Holder) -> tuple[object, ...]:
+            relief = self._relief(holder, left)
+            return (
+                self._breaches([*chosen, holder]) if spare_budgets else 0,
+                -sum(amount / left[pool] for pool, amount in relief.items()),
+                holder.priority,
+                sum(holder.demand[resource] for resource, _ in relief),
+                -max(self._fair.surplus(holder.account, resource) for resource, _ in relief),
+                -holder.created,
+                holder.key,
+            )
+
+        while left := self._less(lack, chosen):
+            candidates = [h for h in candidates if h not in chosen and self._may_evict(h, left, chosen)]
+            if not candidates:
+                return None
+            chosen = [*chosen, min(candidates, key=merit)]
+        for victim in reversed(chosen):
+            others = [each for each in chosen if each is not victim]
+            if not self._less(lack, others):
+                chosen = others
+        return chosen
+
+    def _cover(self, lack: _Lack, candidates: Sequence[Holder], chosen: list[Holder]) -> list[Holder] | None:
+        """The least costly victims that make up `lack`, beginning with `chosen`."""
+        options = []
+        for ceiling in sorted({holder.priority for holder in candidates}) or [0]:
+            below = [holder for holder in candidates if holder.priority <= ceiling]
+            found = self._greedily(lack, below, chosen, spare_budgets=False)
+            if found is None:
+                continue
+            if not self._breaches(found):
+                return found
+            sparing = self._greedily(lack, below, chosen, spare_budgets=True)
+            options += [found, sparing or found]
+            if not self._breaches(options[-1]):
+                break
+        return min(options, key=self._cost, default=None)
+
+    def _lack(self, resources: Sequence[str], host: str) -> _Lack | None:
+        """None if some of it may not be had by eviction."""
+        lack = {}
+        for resource in resources:
+            owner, need = self._room.owner(resource, host), self._waiter.demand[resource]
+            if not self._room.can_ever_serve(resource, owner, need):
+                return None
+            if (missing := need - self._room.free(resource)[owner]) > 0:
+                if self._policy(resource, host) == "Never":
+                    return None
+                lack[resource, owner] = missing
+        return lack
+
+    def _host_options(
+        self, on_host: list[str], holders: Sequence[Holder]
+    ) -> Iterator[tuple[str, list[Holder]]]:
+        by_node = defaultdict(list)
+        for holder in holders:
+            by_node[holder.node].append(holder)
+        nodes = self._waiter.nodes
+        emptiest = self._room.best_host({name: self._waiter.demand[name] for name in on_host}, nodes)
+        for host in sorted({*by_node, emptiest or ""}):
+            lack = self._lack(on_host, host) if nodes is None or host in nodes else None
+            if lack is not None and (victims := self._cover(lack, by_node[host], [])) is not None:
+                yield host, victims
+
+    def _best_among(self, holders: Sequence[Holder]) -> Preemption | None:
+        waiter = self._waiter
+        on_host = [resource for resource in waiter.demand if resource in self._contest.snapshot.hosts]
+        starts = self._host_options(on_host, holders) if on_host else iter([("", [])])
+        options = []
+        for host, chosen in sorted(starts, key=lambda start: self._cost(start[1]))[:MAX_HOSTS]:
+            lack = self._lack(list(waiter.demand), host)
+            if lack and (victims := self._cover(lack, holders, chosen)):
+                options.append(Preemption(waiter, tuple(victims), host))
+        return min(options, key=lambda option: self._cost(option.victims), default=None)
+
+    def run(self, evictable: Sequence[Holder]) -> Preemption | None:
+        waiter = self._waiter
+        holders = [
+            holder
+            for holder in evictable
+            if holder.priority < waiter.priority
+            or (
+                holder.priority == waiter.priority and self._within_share and holder.account != waiter.account
+            )
+        ]
+        holders = [holder for holder in holders if not holder.demand.keys().isdisjoint(waiter.demand)]
+        found = self._best_among(holders)
+        # Those chosen for a floating resource may leave room on their own host, and make others needless.
+        return found and (self._best_among(found.victims) or found)
+
+
+def _runs(contest: Contest, key: Key, gone: Sequence[Holder]) -> bool:
+    return next((why for waiter, why, _ in Allocation(contest, gone) if waiter.key == key), None) is Why.TURN
+
+
+def _leaving(contest: Contest) -> list[Holder]:
+    return [holder for holder in contest.holders.terminating.values() if holder.is_leaving(contest.now)]
+
+
+def is_worthwhile(contest: Contest, found: Preemption) -> bool:
+    """Whether the waiter runs with these victims gone, and only then. One before it may take their units."""
+    key, leaving = found.waiter.key, _leaving(contest)
+    return (
+        all(contest.holders.get(victim.key) == victim for victim in found.victims)
+        and _runs(contest, key, [*leaving, *found.victims])
+        and not _runs(contest, key, leaving)
+    )
+
+
+def preemptible(snapshot: Snapshot, demands: Iterable[Amounts]) -> set[str]:
+    """The resources that are asked for, and that some ResourceSet lets be taken from their holders."""
+    asked = {resource for demand in demands for resource in demand}
+    return {
+        name for name in asked if any(pool.preemption != "Never" for pool in snapshot.pools(name).values())
+    }
+
+
+def searches(queue: Queue) -> Iterator[Preemption | None]:
+    """Look for a waiter that would run if some holders were evicted, and would not otherwise.
+
+    Each search that finds none yields None, so that the caller can do other work in between. Holders that are
+    leaving count as gone. So once the victims are terminating, the next waiter is found.
+    """
+    contest = queue.contest
+    resources = preemptible(contest.snapshot, (waiter.demand for waiter in contest.waiters))
+    leaving = _leaving(contest)
+    evictable = [
+        holder
+        for holder in contest.holders
+        if holder.is_evictable
+        and not (holder.is_leaving(contest.now) or holder.is_stuck(contest.now))
+        and not resources.isdisjoint(holder.demand)
+    ]
+    allocation = Allocation(contest, leaving)
+    fair, searched, trials = _FairShares(queue, allocation), set(), 0
+    for waiter, why, _ in allocation:
+        shape = (waiter.account, waiter.priority, waiter.nodes, *waiter.demand.items())
+        is_able = waiter.may_preempt and waiter.standing is not Standing.PASSED_OVER
+        if why not in (Why.NEXT, Why.BEHIND) or not is_able or shape in searched:
+            continue
+        if resources.isdisjoint(waiter.demand):
+            continue
+        searched.add(shape)
+        found = _Search(contest, allocation, fair, waiter).run(evictable)
+        yield found if found and is_worthwhile(contest, found) else None
+        trials += bool(found)
+        if trials == MAX_TRIALS or len(searched) == MAX_SEARCHES:
+            break

@@ -1,0 +1,205 @@
+"""The queue for host and floating resources: whose turn it is, and what is set aside for whom."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from itertools import takewhile
+from typing import NamedTuple
+
+from berth.model.base import Key
+from berth.model.quantity import Amounts
+from berth.policy.queue.contenders import Contest, Holder, Standing, Waiter
+from berth.policy.queue.fit import naming_obstacle
+from berth.policy.queue.order import Shares, in_order
+from berth.policy.queue.room import Room
+
+
+class Why(StrEnum):
+    STARTING = "Starting"
+    VOLUME = "Volume"
+    TURN = "Turn"
+    NEXT = "Next"
+    """What comes free is set aside for it."""
+    BEHIND = "Behind"
+    HOLDER_STUCK = "HolderStuck"
+    PASSED_OVER = "PassedOver"
+    GATED = "Gated"
+    NO_NODE = "NoNode"
+    TOO_LARGE = "TooLarge"
+    STALE = "Stale"
+    UNPUBLISHED = "Unpublished"
+    CONFLICT = "Conflict"
+
+
+_ON_THEIR_WAY = {Standing.STARTING: Why.STARTING, Standing.PROVISIONING: Why.VOLUME}
+_HAVE_A_PLACE = frozenset({Why.TURN, Why.NEXT, Why.BEHIND, Why.HOLDER_STUCK, Why.PASSED_OVER})
+
+
+class Portion(NamedTuple):
+    resource: str
+    owner: str
+    """The floating set, or the host."""
+    amount: int
+
+
+class Entry(NamedTuple):
+    waiter: Waiter
+    why: Why
+    set_aside: tuple[Portion, ...] = ()
+
+
+@dataclass(frozen=True)
+class Queue:
+    contest: Contest
+    entries: dict[Key, Entry]
+    """In the order in which units were set aside."""
+    awaited: Collection[str]
+    """The resources of which some waiter lacks units."""
+
+    def hosts_closed_to(self, key: Key) -> dict[str, str]:
+        """Where a waiter would take what is set aside for one before it, and of which resource."""
+        demand, hosts = self.entries[key].waiter.demand, self.contest.snapshot.hosts
+        taken: Counter[tuple[str, str]] = Counter()
+        for entry in takewhile(lambda entry: entry.waiter.key != key, self.entries.values()):
+            for resource, owner, amount in entry.set_aside:
+                taken[resource, owner] += amount
+        return {
+            host: resource
+            for (resource, host), amount in taken.items()
+            if resource in demand
+            and resource in hosts
+            and hosts[resource][host].free - amount < demand[resource]
+        }
+
+    @cached_property
+    def places(self) -> dict[Key, dict[str, int]]:
+        """From 1, for each resource that a waiter asks for, supposing that all before it get what they ask.
+
+        A waiter that cannot be served has no place.
+        """
+        shares = Shares(self.contest.holders.held, self.contest.weights, Room(self.contest).total)
+        for entry in self.entries.values():
+            if entry.waiter.standing in _ON_THEIR_WAY:
+                shares.add(entry.waiter.account, entry.waiter.demand)
+        counts: Counter[str] = Counter()
+        places = {}
+        for waiter in in_order((e.waiter for e in self.entries.values() if e.why in _HAVE_A_PLACE), shares):
+            shares.add(waiter.account, waiter.demand)
+            counts.update(waiter.demand.keys())
+            places[waiter.key] = {resource: counts[resource] for resource in waiter.demand}
+        return places
+
+    def gained_since(self, earlier: "Queue") -> Iterator[Key]:
+        """The waiters that were next, and have been given more but not yet all. They keep their place."""
+        for key, entry in self.entries.items():
+            before = earlier.entries.get(key) if entry.why is Why.NEXT else None
+            if before and before.why is Why.NEXT and _part_held(entry) > _part_held(before):
+                yield key
+
+
+def _part_held(entry: Entry) -> float:
+    return sum(each.amount / entry.waiter.demand[each.resource] for each in entry.set_aside)
+
+
+class Allocation:
+    """One pass down the queue, as it would be with the holders in `gone` gone."""
+
+    def __init__(self, contest: Contest, gone: Collection[Holder] = ()) -> None:
+        self.room = Room(contest, gone)
+        self.shares = Shares(contest.holders.held, contest.weights, self.room.total)
+        self._contest = contest
+        self._hosts = contest.snapshot.hosts
+        self.awaited: set[str] = set()
+        """The resources of which an earlier waiter lacks some."""
+        self._empty_handed: dict[object, Why] = {}
+        """By demand and nodes. Room only shrinks, so a later waiter of that shape gets nothing either."""
+        for holder in gone:
+            self.shares.add(holder.account, holder.demand, -1)
+
+    def __iter__(self) -> Iterator[Entry]:
+        """While an entry is yielded, `room` and `shares` are as that waiter finds them."""
+        in_line = []
+        for waiter in self._contest.waiters:
+            if why := _ON_THEIR_WAY.get(waiter.standing):
+                yield (entry := Entry(waiter, why, tuple(self._wherever_it_goes(waiter))))
+                self._take(entry)
+                self.shares.add(waiter.account, waiter.demand)
+            else:
+                in_line.append(waiter)
+        for waiter in in_order(in_line, self.shares):
+            yield (entry := self._entry(waiter))
+            if entry.set_aside:
+                self._take(entry)
+                self.shares.add(waiter.account, {each.resource: each.amount for each in entry.set_aside})
+
+    def _take(self, entry: Entry) -> None:
+        for portion in entry.set_aside:
+            self.room.take(*portion)
+
+    def _wherever_it_goes(self, waiter: Waiter) -> Iterator[Portion]:
+        for resource, need in waiter.demand.items():
+            pools = self.room.pools(resource)
+            owners = pools.keys() & (waiter.nodes or ()) if resource in self._hosts else pools
+            yield from (Portion(resource, owner, need) for owner in owners)
+
+    def _entry(self, waiter: Waiter) -> Entry:
+        if waiter.standing is Standing.GATED:
+            return Entry(waiter, Why.GATED)
+        shape = (waiter.nodes, waiter.standing, *waiter.demand.items())
+        if why := self._empty_handed.get(shape):
+            return Entry(waiter, why)
+        entry = self._judge(waiter)
+        if not entry.set_aside and entry.why is not Why.NEXT:
+            self._empty_handed[shape] = entry.why
+        return entry
+
+    def _judge(self, waiter: Waiter) -> Entry:
+        room, demand = self.room, waiter.demand
+        if naming_obstacle(self._contest.snapshot, demand):
+            return Entry(waiter, Why.CONFLICT if all(map(room.pools, demand)) else Why.UNPUBLISHED)
+        on_host = {resource: need for resource, need in demand.items() if resource in self._hosts}
+        host = (room.best_host(on_host, waiter.nodes) or "") if on_host else ""
+        wanted = [Portion(resource, room.owner(resource, host), need) for resource, need in demand.items()]
+        if _has_no_node(waiter) or not all(room.can_ever_serve(*portion) for portion in wanted):
+            return Entry(waiter, self._why_never(waiter, on_host))
+        lacking = {portion.resource for portion in wanted if room.available(*portion) < portion.amount}
+        if not lacking:
+            return Entry(waiter, Why.TURN, tuple(wanted))
+        if waiter.standing is Standing.PASSED_OVER:
+            return Entry(waiter, Why.PASSED_OVER)
+        offered = [portion._replace(amount=room.available(*portion)) for portion in wanted]
+        offered = [portion for portion in offered if portion.amount]
+        if behind_for := lacking & self.awaited:
+            # It is still the first for a host that those before it have left alone. Anything else that was
+            # set aside for it would lie idle for as long as they wait.
+            if not behind_for <= on_host.keys() & {portion.resource for portion in offered}:
+                return Entry(waiter, Why.BEHIND)
+            return Entry(waiter, Why.NEXT, tuple(each for each in offered if each.resource in on_host))
+        self.awaited |= lacking
+        return Entry(waiter, Why.NEXT, tuple(offered))
+
+    def _why_never(self, waiter: Waiter, on_host: Amounts) -> Why:
+        room, demand = self.room, waiter.demand
+        if any(need > room.largest(resource) for resource, need in demand.items()):
+            return Why.TOO_LARGE
+        hosts = list(self._hosts[next(iter(on_host))]) if on_host and not _has_no_node(waiter) else [""]
+        for resource, need in on_host.items():
+            pools = room.pools(resource)
+            hosts = [host for host in hosts if host in pools and pools[host].capacity >= need]
+        if on_host and waiter.nodes is not None:
+            hosts = [host for host in hosts if host in waiter.nodes]
+        if _has_no_node(waiter) or not hosts:
+            return Why.NO_NODE
+        is_fresh = any(all(room.owner(name, host) in room.free(name) for name in demand) for host in hosts)
+        return Why.HOLDER_STUCK if is_fresh else Why.STALE
+
+
+def _has_no_node(waiter: Waiter) -> bool:
+    return waiter.nodes is not None and not waiter.nodes
+
+
+def line_up(contest: Contest) -> Queue:
+    allocation = Allocation(contest)
+    return Queue(contest, {entry.waiter.key: entry for entry in allocation}, allocation.awaited)

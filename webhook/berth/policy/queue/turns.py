@@ -1,0 +1,300 @@
+"""Following each waiter through the scheduler: where it can go, and whether it uses its turn."""
+
+import heapq
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from berth.model.base import Key
+from berth.model.names import SCHEDULER
+from berth.model.queue_record import MAX_RECORDED, Remembered
+from berth.policy.queue.contenders import MAX_GRACE_SECONDS, Standing, Waiter
+from berth.policy.queue.pods import Attempt, PoolPod
+from berth.policy.queue.queue import Entry, Queue, Why
+
+# From passing the filter to the call to bind, for a pod that has no volume to wait for.
+START_SECONDS = 3
+# Longer than the scheduler's default back-off at its longest, which is 10 s.
+TURN_SECONDS = 15
+PASSED_OVER_SECONDS = 300
+# When nodes gain room the scheduler retries the pods that lacked it, in an order of its own. Those are
+# presumed to fit now, for long enough to be retried after a back-off of one second.
+PRESUME_SECONDS = 2
+# When a pod goes, the scheduler retries every waiter unasked, and a wake would only race with that.
+# So a wake waits until the scheduler has been silent for the first of these, and at most for the second.
+RETRIES_SECONDS = (0.05, 1)
+# The scheduler calls preempt straight after filter, in the same attempt at a pod.
+ATTEMPT_SECONDS = 1
+
+_NOWHERE: frozenset[str] = frozenset()
+
+
+@dataclass(slots=True)
+class Progress:
+    pod: PoolPod
+    judged_at: float
+    """When the scheduler last showed where the pod can go."""
+    nodes: Collection[str] | None = None
+    offered_at: float | None = None
+    """When the scheduler offered `nodes`. None if it has not, or has found no node since."""
+    by_eviction: bool = False
+    """Whether the scheduler would first have to make room on some of `nodes`."""
+    rechecked_at: float = 0
+    wake_after: float = 0
+    """Infinite once it has been woken, until the scheduler comes for it."""
+    starting_on: Collection[str] = _NOWHERE
+    starting_until: float = 0
+    volume_node: str = ""
+    volume_until: float = 0
+    turn_since: float | None = None
+    keeps_place: bool = False
+    passed_over_until: float = 0
+    """Infinite if the scheduler never came for it: then until it does."""
+    did_not_fit: bool = False
+    """It was presumed to fit in vain, and is not presumed to again until the scheduler offers a node."""
+
+    def remembered(self, now: float) -> Remembered | None:
+        is_passed_over = now < self.passed_over_until < math.inf
+        if not (self.keeps_place or is_passed_over or self.volume_node):
+            return None
+        return Remembered(
+            keeps_place=self.keeps_place,
+            passed_over_until=self.passed_over_until if is_passed_over else 0,
+            volume_node=self.volume_node,
+            volume_until=self.volume_until,
+        )
+
+
+class Turns:
+    def __init__(self, volume_seconds: float = 0) -> None:
+        self.pending: dict[Key, Progress] = {}
+        self.revision = 0
+        """Rises with each change that may alter the queue, other than the passing of time."""
+        self.last_call = -math.inf
+        self._volume_seconds = volume_seconds
+        self._schedulers = {SCHEDULER}
+        self._room_freed_at = self._nodes_opened_at = -math.inf
+        self._presumed_turn_since: float | None = None
+        self._passed_over_in_silence: set[Key] = set()
+        self._started: set[Key] = set()
+        self._reviewed: Queue | None = None
+
+    def put(self, key: Key, pod: PoolPod | None, now: float) -> None:
+        known = self.pending.get(key)
+        if pod is None or not pod.is_pending:
+            self.revision += bool(self.pending.pop(key, None))
+            self._passed_over_in_silence.discard(key)
+        elif known is None or known.pod.uid != pod.uid:
+            self.pending[key] = Progress(pod, now)
+            self.revision += 1
+        elif pod.version > known.pod.version:
+            old, known.pod = known.pod, pod
+            is_new = old.nominated != pod.nominated or (old.attempt != pod.attempt and not known.by_eviction)
+            if pod.attempt is Attempt.NO_NODE and is_new:
+                known.nodes, known.offered_at, known.judged_at = None, None, now
+                self.stop(key)
+            is_routine = known.offered_at is not None and (old.nominated, old.lacks_room) == (
+                pod.nominated,
+                pod.lacks_room,
+            )
+            self.revision += not is_routine and old._replace(version=pod.version) != pod
+
+    def room_freed(self, now: float) -> None:
+        """A holder has gone, and with it its CPU and memory."""
+        self._room_freed_at = now
+
+    def just_offered(self, key: Key, now: float) -> Collection[str]:
+        known = self.pending[key]
+        is_same_attempt = not known.by_eviction and now - (known.offered_at or -math.inf) < ATTEMPT_SECONDS
+        return (known.nodes or ()) if is_same_attempt else ()
+
+    def offer(
+        self, key: Key, nodes: Collection[str] | None, now: float, *, by_eviction: bool = False
+    ) -> None:
+        """The scheduler asks about a pod. `nodes` is None for one that asks for no host resource."""
+        known = self.pending[key]
+        before = self._waiter(key, known, "", now)
+        had = None if by_eviction else self._known_nodes(known)
+        if had is not None and had != nodes and (nodes is None or any(node not in had for node in nodes)):
+            self._nodes_opened_at = now
+            self.revision += 1
+        self._end_silence(now)
+        self._schedulers.add(known.pod.scheduler)
+        known.nodes, known.offered_at, known.judged_at = nodes, now, now
+        known.starting_until, known.did_not_fit = 0, False
+        known.by_eviction, known.wake_after = by_eviction, 0
+        if known.passed_over_until == math.inf:
+            known.passed_over_until, known.turn_since = 0, None
+        if nodes is not None and known.volume_node not in nodes:
+            known.volume_node = ""
+        self.revision += self._waiter(key, known, "", now) != before
+
+    def _end_silence(self, now: float) -> None:
+        """The scheduler was down, or calling another replica. Those who missed their turn get another."""
+        self.last_call = now
+        for key in self._passed_over_in_silence:
+            self.pending[key].passed_over_until, self.pending[key].turn_since = 0, now
+            self.revision += 1
+        self._passed_over_in_silence.clear()
+
+    def start(self, key: Key, nodes: Collection[str], now: float, seconds: float = START_SECONDS) -> None:
+        """The pod is on its way to one of `nodes`."""
+        known = self.pending[key]
+        known.starting_on, known.starting_until = nodes, now + seconds
+        known.turn_since = known.turn_since or now
+        self._started.add(key)
+        self.revision += 1
+
+    def on_their_way(self, now: float) -> list[Waiter]:
+        """Those that have passed the filter, found without a pass over all waiters."""
+        started = [
+            self._waiter(key, self.pending[key], "", now) for key in self._started if key in self.pending
+        ]
+        found = [each for each in started if each.standing in (Standing.STARTING, Standing.PROVISIONING)]
+        self._started = {waiter.key for waiter in found}
+        return found
+
+    def is_going_to(self, key: Key, node: str, now: float) -> bool:
+        return any(waiter.key == key and node in (waiter.nodes or ()) for waiter in self.on_their_way(now))
+
+    def keep_place(self, key: Key) -> None:
+        if (known := self.pending.get(key)) and not known.keeps_place:
+            known.keeps_place = True
+            self.revision += 1
+
+    def take_outdated(self, nodes_changed_at: float, most: int, now: float) -> list[Key]:
+        """Waiters that were kept off nodes before that time, longest ago first. Each comes once."""
+        outdated = [
+            (checked_at, key)
+            for key, known in self.pending.items()
+            if (checked_at := max(known.judged_at, known.rechecked_at)) < nodes_changed_at
+            and known.pod.is_waiting
+            and self._known_nodes(known) is not None
+        ]
+        keys = [key for _, key in heapq.nsmallest(most, outdated)]
+        for key in keys:
+            self.pending[key].rechecked_at = now
+        return keys
+
+    def wake_time(self, entry: Entry, now: float, delay: float = 0) -> float:
+        """When to send a waiter back to the scheduler: for its turn, or to learn where it can go."""
+        known = self.pending.get(entry.waiter.key)
+        if known is None or (known.pod.attempt is Attempt.NONE and known.offered_at is None):
+            return math.inf
+        is_unplaced = entry.why is Why.NEXT and known.offered_at is None
+        if not (entry.why is Why.TURN or is_unplaced) or now < known.starting_until:
+            return math.inf
+        since = known.turn_since or known.judged_at
+        due = max(known.wake_after, since + delay)
+        if known.judged_at < self._room_freed_at:
+            silence, longest = RETRIES_SECONDS
+            return max(due, min(max(self._room_freed_at, self.last_call) + silence, since + longest))
+        return due
+
+    def stop(self, key: Key) -> None:
+        if (known := self.pending.get(key)) and (known.starting_until or known.volume_node):
+            known.starting_until, known.volume_node = 0, ""
+            self.revision += 1
+
+    def provision(self, key: Key, node: str, now: float) -> None:
+        """A volume is being made on `node` for a starting pod. A pod's time for that is given once."""
+        known = self.pending[key]
+        if now < known.starting_until and node in known.starting_on:
+            known.volume_until = known.volume_until or now + self._volume_seconds
+            known.volume_node = node if now < known.volume_until else ""
+            known.keeps_place = bool(known.volume_node)
+            self.start(key, (node,), now)
+
+    def pass_over(self, key: Key, now: float) -> None:
+        known = self.pending[key]
+        was_asked_about = known.volume_node or (known.offered_at or 0) >= (known.turn_since or now)
+        if not was_asked_about and self.last_call < (known.turn_since or -math.inf):
+            self._passed_over_in_silence.add(key)
+        known.passed_over_until = now + PASSED_OVER_SECONDS if was_asked_about else math.inf
+        known.keeps_place, known.turn_since, known.volume_node = False, None, ""
+        self.revision += 1
+
+    def _known_nodes(self, known: Progress) -> Collection[str] | None:
+        pod = known.pod
+        if known.offered_at is not None and (
+            not pod.nominated or known.nodes is None or pod.nominated in known.nodes
+        ):
+            return known.nodes
+        if pod.nominated:
+            return (pod.nominated,)
+        is_ours = pod.attempt is not Attempt.NONE or pod.scheduler in self._schedulers
+        return known.nodes if is_ours and pod.attempt is not Attempt.NO_NODE else _NOWHERE
+
+    def _is_presumed(self, known: Progress, now: float) -> bool:
+        since = (
+            max(self._nodes_opened_at, self._room_freed_at) if known.pod.lacks_room else self._nodes_opened_at
+        )
+        is_due = known.judged_at < since > now - 2 * PRESUME_SECONDS and known.pod.attempt is not Attempt.NONE
+        return (
+            is_due
+            and not known.did_not_fit
+            and self._known_nodes(known) is not None
+            and not known.pod.nominated
+        )
+
+    def _waiter(self, key: Key, known: Progress, account: str, now: float) -> Waiter:
+        pod, nodes, may_preempt = known.pod, self._known_nodes(known), known.pod.may_preempt
+        if pod.attempt is Attempt.GATED:
+            standing = Standing.GATED
+        elif known.volume_node and now < known.volume_until:
+            standing, nodes = Standing.PROVISIONING, (known.volume_node,)
+        elif now < known.starting_until:
+            standing, nodes = Standing.STARTING, known.starting_on
+        elif now < known.passed_over_until:
+            standing = Standing.PASSED_OVER
+        else:
+            standing = Standing.KEEPS_PLACE if known.keeps_place or pod.nominated else Standing.IN_LINE
+            if nodes is not None and self._is_presumed(known, now):
+                nodes, may_preempt = None, False
+        if pod.nominated and known.offered_at is None:
+            may_preempt = False  # The scheduler's own victims may leave all that it needs.
+        return Waiter(key, account, pod.priority, pod.created, pod.demand, nodes, standing, may_preempt)
+
+    def waiters(self, account_of: Callable[[str], str], now: float) -> Iterator[Waiter]:
+        for key, known in self.pending.items():
+            yield self._waiter(key, known, account_of(key.namespace), now)
+
+    def review(self, queue: Queue) -> None:
+        """Note who has gained units or been given a turn, and pass over those who have not used theirs."""
+        now, has_presumed_turn = queue.contest.now, False
+        for key in queue.gained_since(self._reviewed or queue):
+            self.keep_place(key)
+        self._reviewed = queue
+        for key, (_, why, _) in queue.entries.items():
+            known = self.pending[key]
+            if known.volume_node and now >= known.volume_until:
+                self.pass_over(key, now)
+            elif why not in (Why.TURN, Why.STARTING) or now < known.passed_over_until:
+                known.turn_since = None
+            elif self._is_presumed(known, now):
+                has_presumed_turn = True
+            elif known.turn_since is None:
+                known.turn_since = now
+            elif now - known.turn_since > TURN_SECONDS + (MAX_GRACE_SECONDS if known.pod.nominated else 0):
+                self.pass_over(key, now)
+        self._presumed_turn_since = (self._presumed_turn_since or now) if has_presumed_turn else None
+        if now - (self._presumed_turn_since or now) >= PRESUME_SECONDS:
+            for known in self.pending.values():
+                known.did_not_fit |= self._is_presumed(known, now)
+            self._presumed_turn_since = None
+            self.revision += 1
+
+    def record(self, now: float) -> dict[str, Remembered]:
+        found = ((known.pod.uid, known.remembered(now)) for known in self.pending.values())
+        return dict(islice(((uid, facts) for uid, facts in found if facts), MAX_RECORDED))
+
+    def restore(self, record: Mapping[str, Remembered]) -> None:
+        nothing = Remembered()
+        for key, known in self.pending.items():
+            facts = record.get(known.pod.uid, nothing)
+            known.keeps_place, known.passed_over_until = facts.keeps_place, facts.passed_over_until
+            known.volume_node, known.volume_until = facts.volume_node, facts.volume_until
+            if facts.volume_node:
+                self._started.add(key)
+        self.revision += 1

@@ -1,0 +1,43 @@
+"""Grace periods against a plan's `maxGraceSeconds`.
+
+A kubelet keeps to the first grace period that it acts on. So one that is cut short afterwards ends the pod's
+charge, and leaves its processes running.
+"""
+
+from berth.model.account import PlanSpec
+from berth.model.pod import Container, Pod, Probe
+from berth.policy.charge import charged_until
+
+
+def lower_grace(pod: Pod, most: int) -> tuple[Pod, list[str]]:
+    """The pod with no grace period above `most`, its probes' included, and a warning if that changes it."""
+
+    def lowered(probe: Probe) -> Probe:
+        return probe.but(termination_grace_period_seconds=min(probe.termination_grace_period_seconds, most))
+
+    def with_lowered_probes(container: Container) -> Container:
+        return container.but(
+            liveness_probe=lowered(container.liveness_probe), startup_probe=lowered(container.startup_probe)
+        )
+
+    own = min(pod.spec.termination_grace_period_seconds, most)
+    result = pod.with_spec(termination_grace_period_seconds=own).with_containers(with_lowered_probes)
+    if result is pod:
+        return pod, []
+    return result, [f"terminationGracePeriodSeconds is lowered to {most}, the plan's maxGraceSeconds"]
+
+
+def deletion_fault(pod: Pod, asked: int, allowance: PlanSpec, now: float) -> str | None:
+    """Why a tenant may not delete this pod with a grace period of `asked` seconds, if it may not."""
+    begun = pod.metadata.deletion_grace_period_seconds
+    if begun is None and asked > max(allowance.max_grace_seconds, pod.spec.termination_grace_period_seconds):
+        return (
+            f"A grace period of {asked} s exceeds the plan's maxGraceSeconds "
+            f"({allowance.max_grace_seconds}); ask for a shorter one"
+        )
+    if begun and asked < begun and not pod.is_finished and now < charged_until(pod) - begun:
+        return (
+            f"The pod's grace period of {begun} s has begun and cannot be shortened, since its node would "
+            "keep it running all the same; wait for it to end, or stop the pod's process"
+        )
+    return None

@@ -1,0 +1,127 @@
+"""The judgement of a pod and of a volume claim. Admission, forecasts and waking all ask here.
+
+A verdict says what is wrong with the object itself, and what it needs of its account's totals. Whoever knows
+what the account holds then adds `Verdict.against_totals`.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from berth.model.account import PlanSpec
+from berth.model.charged import Charged, Claimed
+from berth.model.formats import listed
+from berth.model.pod import Pod
+from berth.model.quantity import CEILING, Amounts, excess
+from berth.model.resource_quota import ResourceQuota
+from berth.policy.charge import charge
+from berth.policy.injection.inject import Injection, impose, inject
+from berth.policy.injection.patch import json_patch
+from berth.policy.pod_policy import PodPolicy, Reason, Violation
+from berth.policy.quota import caps
+from berth.policy.quota.limit_ranges import check_limit_ranges, with_range_defaults
+from berth.policy.quota.priority import check_priority
+from berth.policy.quota.resource_quota import check_required_sizes, check_resource_quotas
+from berth.policy.quota.storage import check_claim, storage_charge
+
+_API_SERVERS_REASONS = (Reason.LIMIT_RANGE, Reason.RESOURCE_QUOTA)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    violations: tuple[Violation, ...] = ()
+    charge: Amounts | None = None
+    """What the object needs of its account's totals. None when that is nothing new, or cannot be known."""
+    pod: Pod | None = None
+    """The pod that was judged: in observe mode, the one that injection would have made."""
+
+    @property
+    def is_apiservers(self) -> bool:
+        """Whether the API server would refuse the pod by itself, and so in observe mode too."""
+        return any(violation.reason in _API_SERVERS_REASONS for violation in self.violations)
+
+    def against_totals(self, allowance: PlanSpec, before: Amounts, after: Amounts) -> "Verdict":
+        """This verdict, with a violation for each total that would grow past the plan."""
+        short = caps.shortfalls(allowance, before, after)
+        return replace(self, violations=(*self.violations, *short.values()))
+
+
+def check_ranges(pod: Pod) -> list[Violation]:
+    """Quantities that are negative, or so large that the API server would stall on comparing them."""
+    holders = [(f"container {each.name!r}", each.resources) for each in pod.spec.all_containers]
+    return [
+        Violation(
+            Reason.TOO_LARGE, f"{kind}.{name} of {holder} is out of range: it must be from 0 to below 1e30"
+        )
+        for holder, resources in [*holders, ("the pod", pod.spec.resources)]
+        for kind, amounts in (("requests", resources.requests), ("limits", resources.limits))
+        for name, value in amounts.items()
+        if not 0 <= value < CEILING
+    ]
+
+
+def _check_applied(pod: Pod, wanted: Pod, policy: PodPolicy) -> Iterator[Violation]:
+    """The mutating call may have been skipped, or a later webhook may have undone its work."""
+    if paths := [operation["path"] for operation in json_patch(pod, wanted)]:
+        source = f"ResourceLimit {policy.limit.name!r}" if policy.limit else "Berth"
+        yield Violation(
+            Reason.NOT_APPLIED,
+            f"The pod lacks what {source} sets at {listed(paths)}; "
+            "check that Berth's mutating webhook ran and that no later one undid it",
+        )
+
+
+def judge_pod(pod: Pod, policy: PodPolicy, quotas: Sequence[ResourceQuota] = ()) -> Verdict:
+    """Judges a new pod as the validating webhook gets it. `quotas` are those of its namespace."""
+    imposed = impose(pod, policy)
+    violations = [*check_ranges(pod), *imposed.violations]
+    judged, needed = pod, None
+    if violations or policy.observe:
+        judged = inject(pod, policy).pod
+    else:
+        violations += _check_applied(pod, imposed.pod, policy)
+    # Without its ResourceLimit, a pod's size is unknown and any figure would mislead.
+    if policy.allowance and not policy.violations:
+        violations += caps.check_containers(judged, policy.allowance)
+        violations += caps.check_device_names(judged)
+        if policy.device_classes is not None:
+            violations += caps.check_device_classes(judged, policy.allowance)
+        violations += check_priority(judged, policy.allowance, policy.priority_class)
+        needed = charge(judged)
+    return Verdict(tuple(violations or check_resource_quotas(pod, quotas)), needed, judged)
+
+
+def judge_template(
+    template: Pod, policy: PodPolicy, quotas: Sequence[ResourceQuota]
+) -> tuple[Injection, Verdict]:
+    """Judges a pod that nobody has submitted, by taking it through the API server's steps in their order."""
+    submitted = with_range_defaults(template, policy.bounds)
+    injection = inject(submitted, policy)
+    if injection.violations and not policy.observe:
+        return injection, judge_pod(submitted, policy)
+    mutated = submitted if policy.observe else injection.pod
+    broken = (*check_limit_ranges(mutated, policy.bounds), *check_required_sizes(mutated, quotas))
+    verdict = judge_pod(mutated, policy, () if broken else quotas)
+    return injection, replace(verdict, violations=(*verdict.violations, *broken))
+
+
+def judge_resize(before: Pod, pod: Pod, policy: PodPolicy) -> Verdict:
+    """Judges a pod's new size. A resize answers only for what it raises."""
+    pod = pod.but(status=before.status)
+    needed = charge(pod)
+    grows = bool(excess(needed, charge(before)))
+    if policy.allowance is None:
+        return Verdict(policy.violations if grows else (), None, pod)
+    violations = tuple(caps.check_containers(pod, policy.allowance, before))
+    return Verdict(violations, needed if grows else None, pod)
+
+
+def judge_claim(
+    name: str, claim: Claimed, policy: PodPolicy, old: Claimed | None = None, owner: Charged | None = None
+) -> Verdict:
+    """Judges a volume claim that is new, or was `old` until now. `owner` is the pod that either one names."""
+    needed = storage_charge(name, claim, owner)
+    if policy.tenant and (violations := tuple(check_claim(claim, old))):
+        return Verdict(violations)
+    if old and not excess(needed, storage_charge(name, old, owner)):
+        return Verdict()
+    return Verdict(policy.violations, needed if policy.allowance else None)

@@ -1,0 +1,107 @@
+"""A pod against its namespace's ResourceQuotas.
+
+The API server checks those after Berth. Room that Berth had reserved for a pod that they refuse would be held
+for nothing, and a controller that keeps trying would fill the account that way.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from berth.model.labels import Requirement
+from berth.model.names import POD_LEVEL_RESOURCES, SIZES
+from berth.model.pod import Pod
+from berth.model.quantity import UNIT, Amounts, format_quantity, scaled, total
+from berth.model.resource_quota import ResourceQuota, ScopeRequirement
+from berth.policy.pod_policy import Reason, Violation
+
+
+def quota_usage(pod: Pod) -> dict[str, int]:
+    """What a new pod adds, under the names that a ResourceQuota uses."""
+    spec, level = pod.spec, pod.spec.resources
+    requests = {
+        **spec.requested,
+        **{name: level.requests[name] for name in level.requests.keys() & POD_LEVEL_RESOURCES},
+    }
+    limits = spec.peak(lambda container: container.resources.limits) | level.limits
+    usage = {"pods": UNIT, "count/pods": UNIT}
+    for name, value in total([requests, spec.overhead]).items():
+        usage[f"requests.{name}"] = usage[name] = value
+    for name in SIZES.values():
+        if limits.get(name):
+            usage[f"limits.{name}"] = limits[name] + spec.overhead.get(name, 0)
+    return usage
+
+
+def _is_in_scope(pod: Pod, scope: ScopeRequirement) -> bool:
+    """False for a scope that Berth cannot judge. A pod in an account has limits, so is never BestEffort."""
+    if scope.scope_name == "PriorityClass":
+        name = pod.spec.priority_class_name
+        return Requirement(operator=scope.operator, values=scope.values).matches({"": name} if name else {})
+    is_terminating = pod.spec.active_deadline_seconds is not None
+    return scope.scope_name in ("NotBestEffort", "Terminating" if is_terminating else "NotTerminating")
+
+
+def applies_to(quota: ResourceQuota, pod: Pod) -> bool:
+    scopes = (ScopeRequirement(scope_name=each) for each in quota.spec.scopes)
+    return all(_is_in_scope(pod, each) for each in (*scopes, *quota.spec.scope_selector.match_expressions))
+
+
+def _figures(amounts: Amounts, names: Iterable[str]) -> str:
+    return ",".join(f"{name}={format_quantity(amounts[name])}" for name in names)
+
+
+def check_resource_quotas(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator[Violation]:
+    """In the API server's words, which other programs look for."""
+    for quota in quotas:
+        hard, used, asked = quota.status.hard, quota.status.used, quota_usage(pod)
+        over = sorted(
+            name for name in asked.keys() & hard.keys() & used.keys() if used[name] + asked[name] > hard[name]
+        )
+        if over and applies_to(quota, pod):
+            yield Violation(
+                Reason.RESOURCE_QUOTA,
+                f"The namespace's ResourceQuota has no room: exceeded quota: {quota.name}, "
+                f"requested: {_figures(asked, over)}, used: {_figures(used, over)}, "
+                f"limited: {_figures(hard, over)}",
+            )
+
+
+def with_pods(
+    quotas: Iterable[ResourceQuota], pods: Sequence[tuple[Pod, int]], sign: int = 1
+) -> list[ResourceQuota]:
+    """The quotas once these pods, each so many times, have been added or with a `sign` of -1 removed."""
+
+    def changed(quota: ResourceQuota) -> ResourceQuota:
+        added = total(scaled(quota_usage(pod), sign * count) for pod, count in pods if applies_to(quota, pod))
+        used = {name: max(0, value + added.get(name, 0)) for name, value in quota.status.used.items()}
+        return quota.but(status=quota.status.but(used=used))
+
+    return list(map(changed, quotas))
+
+
+def check_required_sizes(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator[Violation]:
+    """A quota on CPU or memory turns away a container that does not state it. Berth's defaults always do."""
+    for quota in (quota for quota in quotas if applies_to(quota, pod)):
+        for name in sorted(quota.status.hard):
+            side, _, resource = name.rpartition(".")
+            if resource in POD_LEVEL_RESOURCES and not pod.spec.resources.limits.get(resource):
+                sizes = (container.resources for container in pod.spec.all_containers)
+                if any(
+                    resource not in (each.limits if side == "limits" else each.requests) for each in sizes
+                ):
+                    message = (
+                        f"The namespace's ResourceQuota {quota.name} needs each container to specify {name}"
+                    )
+                    yield Violation(Reason.RESOURCE_QUOTA, message)
+
+
+def quota_room(pod: Pod, quotas: Sequence[ResourceQuota], wanted: int) -> int:
+    """How many such pods the quotas take, up to `wanted`."""
+    asked = quota_usage(pod) if quotas else {}
+    rooms = (
+        max(0, quota.status.hard[name] - used) // asked[name]
+        for quota in quotas
+        if applies_to(quota, pod)
+        for name, used in quota.status.used.items()
+        if name in asked
+    )
+    return min([wanted, *rooms])

@@ -1,0 +1,279 @@
+"""Replacements: pods that are admitted over the plan because a pod of their own workload is about to go.
+
+Each account has a budget for them. It is kept as the time that it would take to refill: a replacement that
+puts the account over by a whole cap adds an hour to that in `surge.seconds`, and a smaller one adds less.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from berth.model.account import PlanSpec, Surge
+from berth.model.charged import Charged
+from berth.model.formats import format_age
+from berth.model.month import HOUR
+from berth.model.pod import Pod
+from berth.model.quantity import Amounts, excess, total
+from berth.model.surge import BackOff, Lineage, Pair, SurgeRecord
+from berth.policy.quota.caps import shortfalls
+
+# An empty budget refills in this time, so it holds twice `surge.seconds`.
+REFILL_SECONDS = 2 * HOUR
+# Of `surge.seconds`: a replacement with less time than this would only be deleted again.
+LEAST_SHARE = 0.1
+# The longest back-off. A controller that has not failed for as long again starts afresh.
+MAX_BACK_OFF_SECONDS = 24 * HOUR
+# With at most 32 pairs, these keep a record inside a Lease's annotations.
+MAX_OLD_PODS, MAX_BACK_OFFS = 128, 32
+# Other controllers do not start a new revision beside the old: two Jobs of a CronJob are two runs.
+_ROLLING_KINDS = ("ReplicaSet", "DaemonSet")
+
+Counted: TypeAlias = Mapping[str, Charged]
+"""By UID, the pods that count."""
+
+
+@dataclass(frozen=True)
+class NoSurge:
+    """Why a pod that has a pod to replace is refused all the same."""
+
+    cause: str
+    until: float = math.inf
+    """When that ends by itself."""
+
+
+IN_USE = NoSurge("The plan's surge is in use until another pod has been replaced")
+OVER_PLAN = NoSurge("The account is over its plan, so it gets no surge")
+TOO_LARGE = NoSurge("It would not fit even in place of the pod that it replaces")
+MOVES_TRAFFIC = NoSurge(
+    "It gets no surge, since its Rollout moves traffic to new pods before it stops old ones, "
+    "and Berth could not then tell which pod is safe to delete"
+)
+
+
+@dataclass(frozen=True)
+class Successor:
+    """A controller's new pod, which may be admitted in place of another."""
+
+    lineage: Lineage
+    name: str
+    uid: str
+    amounts: Amounts
+    rolls: bool = True
+    """Whether its controller goes on to stop the pods of other revisions."""
+    moves_traffic: bool = False
+
+
+def workload_of(pod: Pod) -> str:
+    """The pod's workload as the servers keep it: of bounded length, and empty if it has no controller."""
+    return pod.workload[:320] if pod.controller else ""
+
+
+def successor_of(pod: Pod, namespace: str, amounts: Amounts, moves_traffic: bool = False) -> Successor | None:
+    if (owner := pod.controller) is None:
+        return None
+    lineage = Lineage(namespace=namespace, workload=workload_of(pod), revision=pod.revision)
+    return Successor(
+        lineage, pod.name, pod.metadata.uid, amounts, owner.kind in _ROLLING_KINDS, moves_traffic
+    )
+
+
+def has_surge(allowance: PlanSpec | None) -> bool:
+    return allowance is not None and allowance.surge.pods > 0
+
+
+def is_within(allowance: PlanSpec, used: Amounts) -> bool:
+    return not shortfalls(allowance, {}, used)
+
+
+def budget_left(record: SurgeRecord, surge: Surge, now: float) -> float:
+    """The seconds that the budget would hold if all pairs closed now. It is negative while in debt."""
+    return (REFILL_SECONDS - max(0, keeping(record, (), now).full_at - now)) * surge.seconds / HOUR
+
+
+def _paying(record: SurgeRecord, pair: Pair, until: float, now: float) -> SurgeRecord:
+    """The record with `pair` in it, paid for up to `until`."""
+    paid = pair.but(paid_until=until)
+    pairs = {other.uid: other for other in (*record.pairs, paid)}
+    full_at = max(record.full_at, now) + (until - max(pair.paid_until, now)) * pair.cost
+    return record.but(pairs=tuple(pairs.values()), full_at=full_at)
+
+
+def keeping(record: SurgeRecord, pairs: tuple[Pair, ...], now: float) -> SurgeRecord:
+    """The record with only these pairs open. The others give back the time that they did not use."""
+    kept = {pair.uid for pair in pairs}
+    unused = sum(max(0, pair.paid_until - now) * pair.cost for pair in record.pairs if pair.uid not in kept)
+    return record.but(pairs=pairs, full_at=record.full_at - unused)
+
+
+def still_open(
+    pairs: Iterable[Pair],
+    counted: Counted,
+    is_late: Callable[[Pair], bool],
+    is_coming: Callable[[Pair], bool],
+) -> tuple[Pair, ...]:
+    """The pairs of which neither the replacement nor an old pod has ended. Each old pod closes one pair.
+
+    `is_late` says that the cache may not have heard of the old pods, and `is_coming` that a replacement
+    which it lacks may yet be stored.
+    """
+    kept: list[Pair] = []
+    spent: set[str] = set()
+    for pair in pairs:
+        ended = [uid for uid in pair.old_uids if uid not in counted and uid not in spent]
+        if pair.uid not in counted and not is_coming(pair):
+            continue
+        if ended and not is_late(pair):
+            spent.add(ended[0])
+        else:
+            kept.append(pair)
+    return tuple(pair.but(old_uids=tuple(uid for uid in pair.old_uids if uid not in spent)) for pair in kept)
+
+
+def _overlap(pairs: Iterable[Pair], counted: Counted) -> dict[str, int]:
+    """The least that these pairs give back as they close, whichever of their pods end."""
+
+    def least(pair: Pair) -> Amounts:
+        new, *old = (counted[uid].amounts if uid in counted else {} for uid in (pair.uid, *pair.old_uids))
+        return {name: min(amounts.get(name, 0) for amounts in (new, *old)) for name in new}
+
+    return total(map(least, pairs))
+
+
+def _share_over(allowance: PlanSpec, used: Amounts, new: Amounts) -> float:
+    """The largest share of a cap by which `new` puts the account over, up to 1."""
+    short = shortfalls(allowance, used, total([used, new])).values()
+    return max(min(1, ((lack.requested or 0) - (lack.available or 0)) / (lack.cap or 1)) for lack in short)
+
+
+def _old_pods(
+    new: Successor, pods: Iterable[Charged], record: SurgeRecord, allowance: PlanSpec, used: Amounts
+) -> list[Charged] | NoSurge | None:
+    """The pods in whose place `new` fits, or why there are none. None if no pod is about to go."""
+    siblings = [pod for pod in pods if pod.amounts and pod.grace_seconds <= allowance.max_grace_seconds]
+    stopping = [pod for pod in siblings if pod.is_terminating]
+    outdated = [pod for pod in siblings if not pod.is_terminating and pod.revision != new.lineage.revision]
+    if not (stopping or (new.rolls and outdated)):
+        return None
+    if len(record.pairs) >= allowance.surge.pods:
+        return IN_USE
+    if not is_within(allowance, used):
+        return IN_USE if record.pairs else OVER_PLAN
+
+    def makes_room(pod: Charged) -> bool:
+        return is_within(allowance, total([excess(used, pod.amounts), new.amounts]))
+
+    old = list(filter(makes_room, stopping))
+    # The controller chooses which outdated pod to stop. So each of them must make room.
+    if new.rolls and not new.moves_traffic and all(map(makes_room, outdated)):
+        old += outdated
+    return old or (MOVES_TRAFFIC if new.moves_traffic and outdated else TOO_LARGE)
+
+
+def pair_up(
+    new: Successor,
+    siblings: Iterable[Charged],
+    record: SurgeRecord,
+    paired: Counted,
+    allowance: PlanSpec,
+    used: Amounts,
+    now: float,
+) -> SurgeRecord | NoSurge | None:
+    """Admits a pod that does not fit as a replacement, and returns the record with its pair last.
+
+    `siblings` are the pods of its workload. `record` has only open pairs, and `paired` has their pods.
+    None if the plan has no surge, or the pod has none to replace.
+    """
+    settled = excess(used, _overlap(record.pairs, paired))
+    old = _old_pods(new, siblings, record, allowance, settled) if has_surge(allowance) else None
+    if not isinstance(old, list):
+        return old
+    replacements = {pair.uid for pair in record.pairs}
+    chosen = {pod.uid: pod for pod in old[:MAX_OLD_PODS] if pod.uid not in replacements}
+    # Each earlier pair may close on one of these pods, and one must be left for this.
+    if len(chosen) <= sum(not chosen.keys().isdisjoint(pair.old_uids) for pair in record.pairs):
+        return IN_USE
+
+    surge, back_off = allowance.surge, _back_off_of(record, new.lineage)
+    if back_off and now < back_off.until:
+        return NoSurge(
+            f"This revision {describe_back_off(back_off.failures, back_off.until - now)}", back_off.until
+        )
+    cost = _share_over(allowance, used, new.amounts) * HOUR / surge.seconds
+    # A revision that has failed may use half of what is left, so that its mended successor finds some too.
+    price = 2 * cost if back_off else cost
+    left = REFILL_SECONDS - max(0, record.full_at - now)
+    if (lacking := LEAST_SHARE * surge.seconds * price - left) > 0:
+        cause = f"The account has spent its surge budget, and has enough again in {format_age(lacking)}"
+        return NoSurge(cause, now + lacking)
+    pair = Pair(
+        lineage=new.lineage,
+        name=new.name,
+        uid=new.uid,
+        old_uids=tuple(chosen),
+        pods_version=max(pod.version for pod in chosen.values()),
+        admitted_at=now,
+        deadline=now + min(surge.seconds, left / price),
+        cost=cost,
+    )
+    return _paying(record, pair, pair.deadline, now)
+
+
+def _back_off_of(record: SurgeRecord, lineage: Lineage) -> BackOff | None:
+    return next((back_off for back_off in record.back_offs if back_off.holds_for(lineage)), None)
+
+
+def describe_back_off(failures: int, seconds_left: float) -> str:
+    return (
+        f"backs off, having run out of time {failures} time(s). It gets surge again in "
+        f"{format_age(seconds_left)}, or as soon as its workload's template or replicas change"
+    )
+
+
+def at_deadlines(
+    record: SurgeRecord, counted: Counted, surge: Surge, now: float
+) -> tuple[SurgeRecord, tuple[Pair, str] | None]:
+    """Deals with the pairs whose time is up. Returns the new record, and any pair with the UID to delete.
+
+    A pair with a terminating pod is about to close, so it is paid for until then and loses no pod. Of any
+    other, a pod that is not Ready goes before one that is, and the replacement before an old pod. So the
+    workload keeps as many Ready pods as it had before the surge.
+    """
+    for pair in record.pairs:
+        if now < pair.deadline or pair.uid not in counted:
+            continue
+        members = [counted[uid] for uid in (pair.uid, *pair.old_uids) if uid in counted]
+        if (ends := min(pod.until for pod in members)) == math.inf:
+            victim = min(members, key=lambda pod: pod.is_ready)
+            lineage = pair.lineage.but(revision=victim.revision or pair.lineage.revision)
+            return _backing_off(record, lineage, surge, now), (pair, victim.uid)
+        if ends > pair.paid_until:
+            record = _paying(record, pair, ends, now)
+    return record, None
+
+
+def _backing_off(record: SurgeRecord, lineage: Lineage, surge: Surge, now: float) -> SurgeRecord:
+    """The record with a back-off for this controller, twice as long as its last."""
+    last = _back_off_of(record, lineage)
+    if last and now < last.until:
+        return record
+    failures = last.failures + 1 if last else 1
+    until = now + min(surge.seconds * 2.0 ** (min(failures, 32) - 2), MAX_BACK_OFF_SECONDS)
+    back_off = BackOff(lineage=lineage, failures=failures, until=until, stamp=last.stamp if last else "")
+    others = (other for other in record.back_offs if other is not last)
+    return record.but(back_offs=(*others, back_off)[-MAX_BACK_OFFS:])
+
+
+def with_back_offs_reviewed(
+    record: SurgeRecord, stamp_of: Callable[[Lineage], str | None], now: float
+) -> SurgeRecord:
+    """The record without the back-offs that are long over, or whose workload has been changed.
+
+    `stamp_of` gives the `Workload.stamp` of a controller that lacks pods, and None for any other.
+    """
+    kept = []
+    for back_off in record.back_offs:
+        stamp = stamp_of(back_off.lineage) or back_off.stamp
+        if back_off.stamp in ("", stamp) and now < back_off.until + MAX_BACK_OFF_SECONDS:
+            kept.append(back_off.but(stamp=stamp))
+    return record.but(back_offs=tuple(kept))

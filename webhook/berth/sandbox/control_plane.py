@@ -1,0 +1,159 @@
+"""etcd and Kubernetes' own programs on loopback, with TLS and RBAC."""
+
+import base64
+import json
+import random
+import socket
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from pathlib import Path
+
+from berth.runtime.pki import KeyPair, issue, new_authority
+from berth.sandbox.processes import Program
+
+LIFETIME = timedelta(days=365)
+
+
+def _encoded(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def flags(**values: object) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def free_ports(count: int) -> list[int]:
+    """Below the kernel's own range, so that no outgoing connection takes one while its program restarts."""
+    candidates = random.SystemRandom().sample(range(20000, 32768), 200)
+    return list(islice(filter(_is_free, candidates), count))
+
+
+class ControlPlane:
+    def __init__(self, state: Path, binaries: Path) -> None:
+        self.state = state
+        self.binaries = binaries
+        self._port, self._etcd_port, self._peer_port = free_ports(3)
+        self.url = f"https://127.0.0.1:{self._port}"
+        now = datetime.now(UTC)
+        self._authority = self._save("ca", new_authority("sandbox", now, LIFETIME))
+        self._save("server", issue(self._authority, ["localhost", "127.0.0.1"], now, LIFETIME))
+        proxy_authority = self._save("proxy-ca", new_authority("sandbox-proxy", now, LIFETIME))
+        self._save("proxy", issue(proxy_authority, ["front-proxy"], now, LIFETIME))
+        self._save("tokens", new_authority("sandbox-tokens", now, LIFETIME))
+        admin = issue(self._authority, ["admin"], now, LIFETIME, group="system:masters")
+        self.admin = self.kubeconfig(
+            "admin",
+            {
+                "client-certificate-data": _encoded(admin.certificate_pem),
+                "client-key-data": _encoded(admin.key_pem),
+            },
+        )
+
+    def _save(self, name: str, pair: KeyPair) -> KeyPair:
+        (self.state / f"{name}.crt").write_bytes(pair.certificate_pem)
+        (self.state / f"{name}.key").write_bytes(pair.key_pem)
+        return pair
+
+    def kubeconfig(self, name: str, user: dict[str, str]) -> Path:
+        cluster = {
+            "server": self.url,
+            "certificate-authority-data": _encoded(self._authority.certificate_pem),
+        }
+        content = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "berth-sandbox", "cluster": cluster}],
+            "users": [{"name": name, "user": user}],
+            "contexts": [{"name": "berth-sandbox", "context": {"cluster": "berth-sandbox", "user": name}}],
+            "current-context": "berth-sandbox",
+        }
+        path = self.state / f"{name}.kubeconfig"
+        path.write_text(json.dumps(content, indent=2))
+        return path
+
+    def _program(self, name: str, **values: object) -> Program:
+        """Programs run in the state folder, so files are named from there."""
+        return Program(name, [self.binaries / name, *flags(**values)])
+
+    def etcd(self) -> Program:
+        client, peer = f"https://127.0.0.1:{self._etcd_port}", f"https://127.0.0.1:{self._peer_port}"
+        return self._program(
+            "etcd",
+            data_dir="etcd",
+            listen_client_urls=client,
+            advertise_client_urls=client,
+            listen_peer_urls=peer,
+            initial_advertise_peer_urls=peer,
+            initial_cluster=f"default={peer}",
+            # Loopback is open to the machine's other users, so etcd asks for a certificate too.
+            cert_file="server.crt",
+            key_file="server.key",
+            trusted_ca_file="ca.crt",
+            client_cert_auth="true",
+            peer_cert_file="server.crt",
+            peer_key_file="server.key",
+            peer_trusted_ca_file="ca.crt",
+            peer_client_cert_auth="true",
+            experimental_watch_progress_notify_interval="1s",  # Gives quiet watches their bookmarks.
+        )
+
+    def api_server(self) -> Program:
+        return self._program(
+            "kube-apiserver",
+            bind_address="127.0.0.1",
+            advertise_address="127.0.0.1",
+            secure_port=self._port,
+            endpoint_reconciler_type="none",  # It refuses a loopback address.
+            etcd_servers=f"https://127.0.0.1:{self._etcd_port}",
+            etcd_cafile="ca.crt",
+            etcd_certfile="server.crt",
+            etcd_keyfile="server.key",
+            tls_cert_file="server.crt",
+            tls_private_key_file="server.key",
+            client_ca_file="ca.crt",
+            authorization_mode="RBAC",
+            service_account_issuer="https://kubernetes.default.svc",
+            service_account_key_file="tokens.crt",
+            service_account_signing_key_file="tokens.key",
+            # The API server dials the ClusterIP of a webhook or an APIService.
+            service_cluster_ip_range="127.96.0.0/16",
+            requestheader_client_ca_file="proxy-ca.crt",
+            requestheader_allowed_names="front-proxy",
+            requestheader_username_headers="X-Remote-User",
+            requestheader_group_headers="X-Remote-Group",
+            requestheader_extra_headers_prefix="X-Remote-Extra-",
+            proxy_client_cert_file="proxy.crt",
+            proxy_client_key_file="proxy.key",
+            disable_admission_plugins="TaintNodesByCondition",  # No controller would lift the taint.
+            feature_gates="WatchList=false",  # It needs a newer etcd than conda-forge has.
+        )
+
+    def controller_manager(self) -> Program:
+        return self._program(
+            "kube-controller-manager",
+            kubeconfig=self.admin,
+            controllers="*,-node-lifecycle-controller,-ttl-controller",  # The nodes send no heartbeats.
+            secure_port=0,
+            leader_elect="false",
+            flex_volume_plugin_dir="flex",
+            kube_api_qps=200,
+            kube_api_burst=400,
+        )
+
+    def scheduler(self) -> Program:
+        return self._program(
+            "kube-scheduler",
+            kubeconfig=self.admin,
+            secure_port=0,
+            leader_elect="false",
+            kube_api_qps=200,
+            kube_api_burst=400,
+        )

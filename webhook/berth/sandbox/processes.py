@@ -1,0 +1,92 @@
+"""Child processes that are restarted when they die, and do not outlive the sandbox."""
+
+import asyncio
+import ctypes
+import signal
+import socket
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from berth.sandbox.errors import SandboxError
+from berth.sandbox.folder import write_atomically
+
+RESTART_SECONDS = 0.2
+_PR_SET_PDEATHSIG = 1
+_libc = ctypes.CDLL(None)
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def loopback_socket() -> socket.socket:
+    return socket.create_server(("127.0.0.1", 0), backlog=2048)
+
+
+def port_of(listener: socket.socket) -> int:
+    return int(listener.getsockname()[1])
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    command: Sequence[str | Path]
+    environment: Callable[[], Mapping[str, str]] = dict
+    """Asked again at each start."""
+    sockets: Sequence[socket.socket] = ()
+    stop_seconds: float = 0
+    """How long it gets to stop by itself. The cluster is thrown away, so most need none."""
+
+
+class Supervisor:
+    def __init__(self, folder: Path, tasks: asyncio.TaskGroup) -> None:
+        self._folder = folder
+        self._tasks = tasks
+        self.is_starting = True
+        """While it is, a death is a failure to start, and trying again would only hide its cause."""
+
+    def start(self, program: Program) -> None:
+        self._tasks.create_task(self._keep(program), name=program.name)
+
+    async def _keep(self, program: Program) -> NoReturn:
+        log = self._folder / "logs" / f"{program.name}.log"
+        hold = self._folder / f"{program.name}.hold"
+        while True:
+            status = await self._run(program, log)
+            if self.is_starting:
+                tail = "\n".join(log.read_text(errors="replace").splitlines()[-10:])
+                raise SandboxError(f"{program.name} exited with status {status}. The end of {log}:\n{tail}")
+            await asyncio.sleep(RESTART_SECONDS)
+            while hold.exists():  # noqa: ASYNC110 - a file gives no event
+                await asyncio.sleep(RESTART_SECONDS)
+
+    async def _run(self, program: Program, log: Path) -> int:
+        pid_file = self._folder / f"{program.name}.pid"
+        with log.open("ab") as output:
+            process = await asyncio.create_subprocess_exec(
+                *program.command,
+                env=program.environment(),
+                cwd=self._folder / "state",
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[each.fileno() for each in program.sockets],
+                start_new_session=True,  # Ctrl-C reaches the sandbox alone, which then ends its children.
+                preexec_fn=_die_with_parent,
+            )
+        try:
+            write_atomically(pid_file, f"{process.pid}\n")
+            return await process.wait()
+        finally:
+            with suppress(ProcessLookupError, TimeoutError):
+                process.terminate()
+                await asyncio.wait_for(process.wait(), program.stop_seconds)
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+            pid_file.unlink(missing_ok=True)

@@ -1,0 +1,154 @@
+"""Berth's Deployments as local processes: their own arguments, settings and ServiceAccounts."""
+
+import json
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import yaml
+
+from berth.cluster import kinds
+from berth.cluster.client import Client
+from berth.install.live import until_clear
+from berth.install.manifests import WEBHOOK_KINDS, Manifest, find, scheduler_container, server_container
+from berth.model.names import (
+    ADMISSION_SERVICE,
+    CONTROLLER_DEPLOYMENT,
+    SANDBOX_ANNOTATION,
+    SCHEDULER_DEPLOYMENT,
+    SYSTEM_NAMESPACE,
+)
+from berth.runtime.shipped import shipped
+from berth.sandbox.control_plane import LIFETIME, ControlPlane
+from berth.sandbox.processes import Program, Supervisor, loopback_socket, port_of
+
+
+def _address(listener: socket.socket) -> str:
+    return f"127.0.0.1:{port_of(listener)}"
+
+
+async def _leaderless(client: Client, name: str) -> str | None:
+    """The cluster is new, so a Lease that exists is held."""
+    return None if await client.get(kinds.LEASES, name, SYSTEM_NAMESPACE) else "it has no leader"
+
+
+class Servers:
+    """The sandbox owns every listening socket, so that a restart refuses no connection."""
+
+    def __init__(self, folder: Path, plane: ControlPlane, replicas: int, controllers: int) -> None:
+        self._folder = folder
+        self._plane = plane
+        self._admission, self._extender = loopback_socket(), loopback_socket()
+        self._replicas = [f"berth-{number}" for number in range(replicas)]
+        self._controllers = ["controller", *(f"controller-{number}" for number in range(1, controllers))]
+        self._health = {name: loopback_socket() for name in (*self._replicas, "extender", *self._controllers)}
+        self.manifests = shipped()
+        self._redirect(self.manifests)
+
+    def addresses(self) -> dict[str, Any]:
+        return {
+            "apiServer": self._plane.url,
+            "admission": f"https://{_address(self._admission)}",
+            "extender": f"http://{_address(self._extender)}",
+            "health": {name: f"http://{_address(each)}" for name, each in self._health.items()},
+        }
+
+    def _redirect(self, manifests: Sequence[Manifest]) -> None:
+        """The only changes to the manifests: no pods, and a Service that leads to loopback."""
+        find(manifests, "Service", ADMISSION_SERVICE)["spec"] = {
+            "type": "ExternalName",
+            "externalName": "127.0.0.1",
+        }
+        for each in manifests:
+            if each["kind"] == "Deployment":
+                each["spec"]["replicas"] = 0
+                each["metadata"]["annotations"] = {SANDBOX_ANNOTATION: "true"}
+            elif each["kind"] in WEBHOOK_KINDS:
+                for webhook in each["webhooks"]:
+                    webhook["clientConfig"]["service"]["port"] = port_of(self._admission)
+
+    async def _kubeconfig(self, client: Client, deployment: Manifest) -> Path:
+        account = deployment["spec"]["template"]["spec"]["serviceAccountName"]
+        path = f"/api/v1/namespaces/{SYSTEM_NAMESPACE}/serviceaccounts/{account}/token"
+        reply = await client.request(
+            "POST", path, {"spec": {"expirationSeconds": int(LIFETIME.total_seconds())}}
+        )
+        return self._plane.kubeconfig(account, {"token": json.loads(reply)["status"]["token"]})
+
+    def _user_settings(self) -> dict[str, str]:
+        file = self._folder / "berth.env"
+        lines = file.read_text(encoding="utf-8-sig").splitlines() if file.exists() else []
+        pairs = (line.partition("=") for line in lines if "=" in line and not line.lstrip().startswith("#"))
+        return {name.strip(): value.strip() for name, _, value in pairs}
+
+    def _berth(
+        self, name: str, spec: dict[str, Any], kubeconfig: Path, listener: socket.socket | None = None
+    ) -> Program:
+        local = {
+            "KUBECONFIG": str(kubeconfig),
+            "TMPDIR": str(self._plane.state),
+            "BERTH_HEALTH_LISTEN": f"fd:{self._health[name].fileno()}",
+            "BERTH_DRAIN_SECONDS": "0",
+        }
+        sockets = [self._health[name]]
+        if listener:
+            local["BERTH_LISTEN"] = f"fd:{listener.fileno()}"
+            sockets.append(listener)
+        declared = {each["name"]: each["value"] for each in spec["env"]}
+        return Program(
+            name,
+            [sys.executable, "-m", "berth", *spec["args"]],
+            lambda: declared | dict(os.environ) | local | self._user_settings(),
+            sockets,
+            stop_seconds=5,
+        )
+
+    def _scheduler(self, spec: dict[str, Any], kubeconfig: Path) -> Program:
+        config = yaml.safe_load(
+            find(self.manifests, "ConfigMap", SCHEDULER_DEPLOYMENT)["data"]["config.yaml"]
+        )
+        config.setdefault("clientConnection", {})["kubeconfig"] = str(kubeconfig)
+        config["extenders"][0]["urlPrefix"] = self.addresses()["extender"]
+        (self._plane.state / "scheduler.json").write_text(json.dumps(config, indent=2))
+        # Of a flag that is given twice, the later one counts.
+        local = ["--config=scheduler.json", "--secure-port=0"]
+        return Program(
+            SCHEDULER_DEPLOYMENT, [self._plane.binaries / spec["command"][0], *spec["args"], *local]
+        )
+
+    async def start(self, client: Client, supervisor: Supervisor, seconds: float) -> None:
+        admission = find(self.manifests, "Deployment", ADMISSION_SERVICE)
+        kubeconfig = await self._kubeconfig(client, admission)
+        for name in self._replicas:
+            supervisor.start(
+                self._berth(name, server_container(admission, "admission"), kubeconfig, self._admission)
+            )
+        scheduler = find(self.manifests, "Deployment", SCHEDULER_DEPLOYMENT)
+        kubeconfig = await self._kubeconfig(client, scheduler)
+        supervisor.start(
+            self._berth("extender", server_container(scheduler, "extender"), kubeconfig, self._extender)
+        )
+        supervisor.start(self._scheduler(scheduler_container(scheduler), kubeconfig))
+        controller = find(self.manifests, "Deployment", CONTROLLER_DEPLOYMENT)
+        kubeconfig = await self._kubeconfig(client, controller)
+        for name in self._controllers:
+            supervisor.start(self._berth(name, server_container(controller, "controller"), kubeconfig))
+        await until_clear("Berth", self._unready, seconds)
+        for name in (SCHEDULER_DEPLOYMENT, CONTROLLER_DEPLOYMENT):
+            await until_clear(name, partial(_leaderless, client, name), seconds)
+
+    async def _unready(self) -> str | None:
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session:
+            for name, url in self.addresses()["health"].items():
+                try:
+                    async with session.get(f"{url}/readyz") as response:
+                        if not response.ok:
+                            return f"{name} is {await response.text()}"
+                except (aiohttp.ClientError, TimeoutError):
+                    return f"{name} does not answer"
+        return None

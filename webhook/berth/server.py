@@ -1,0 +1,315 @@
+"""Wiring and lifecycle of the three servers."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+
+from berth.admission.accounts import AccountAdmission
+from berth.admission.advice import WorkloadAdvice
+from berth.admission.app import admission_app
+from berth.admission.certificates import CertificateManager
+from berth.admission.claims import ClaimAdmission
+from berth.admission.deletions import DeletionAdmission
+from berth.admission.limits import LimitAdmission
+from berth.admission.mutation import PodMutation
+from berth.admission.pods import PodAdmission
+from berth.admission.refusals import RefusalRecorder
+from berth.admission.resource_sets import ResourceSetAdmission
+from berth.billing.measurements import Measurements
+from berth.billing.observer import Observer
+from berth.billing.writer import Metering, StatementWriter
+from berth.cluster import kinds
+from berth.cluster.addresses import TenantAddresses
+from berth.cluster.cache import Cache
+from berth.cluster.client import Client
+from berth.cluster.policy_cache import PolicyCache
+from berth.cluster.published import SettingsPublisher, settings_cache
+from berth.cluster.resolve import Settings
+from berth.cluster.trimming import without_last_applied
+from berth.controller.audit import Audit
+from berth.controller.election import Election
+from berth.controller.finalizers import Finalizers
+from berth.controller.status import StatusWriter
+from berth.controller.surge import SurgeDeadlines
+from berth.controller.waking.waker import WorkloadWaker
+from berth.extender.app import Extender
+from berth.extender.binder import Binder
+from berth.extender.gate import Gate
+from berth.extender.nodes import NodeChanges
+from berth.extender.notices import Notices
+from berth.extender.preemptor import Preemptor
+from berth.extender.record import Recorder
+from berth.extender.state import QueueState
+from berth.extender.volumes import Volumes
+from berth.extender.waker import Waker
+from berth.ledger.accounts import AccountLedger
+from berth.ledger.journals import Journals
+from berth.ledger.pools import PoolLedger
+from berth.ledger.replacements import Replacements
+from berth.ledger.usage import AccountUsage
+from berth.model.base import Key, Metadata
+from berth.model.core import Node
+from berth.model.names import CONTROLLER_DEPLOYMENT
+from berth.policy.queue.fit import Strategy
+from berth.policy.queue.pods import pool_pod
+from berth.runtime.health import Health, serve_metrics
+from berth.runtime.http import (
+    is_loopback,
+    open_listener,
+    refuse_tenants,
+    require_client_certificate,
+    serving,
+)
+from berth.runtime.tls import ServerTls
+from berth.runtime.waiting import background, first
+from berth.usage.collection.monitor import Monitor, Monitoring
+
+log = logging.getLogger(__name__)
+
+Job = Callable[[], Coroutine[Any, Any, None]]
+
+
+class BadSettings(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Listening:
+    health_address: str
+    address: str | None = None
+    """None for the controller, which nobody calls."""
+    tls_dir: Path | None = None
+    client_ca: Path | None = None
+    drain_seconds: float = 0
+
+
+@dataclass
+class _Parts:
+    caches: Sequence[Cache[Any, Any]]
+    tenants: TenantAddresses
+    app: web.Application = field(default_factory=web.Application)
+    tls: ServerTls | None = None
+    before_ready: list[Job] = field(default_factory=list)
+    once_ready: list[Job] = field(default_factory=list)
+    needs: dict[str, asyncio.Event] = field(default_factory=dict)
+    """What readiness waits for, beside the caches and the certificate."""
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    outdated: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when these parts must make way for new ones in the same process."""
+
+
+async def _run(
+    parts: _Parts, listening: Listening, tasks: asyncio.TaskGroup, *, private: bool = False
+) -> None:
+    stopping, outdated = parts.stopping, parts.outdated
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
+    # The journals notice a fault by themselves, and listing them has each account read again.
+    for_relisting = [cache.relist for cache in parts.caches if not isinstance(cache, Journals)]
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, lambda: [each() for each in for_relisting])
+    try:
+        if private and listening.address and not listening.client_ca and not is_loopback(listening.address):
+            raise BadSettings(
+                "anyone who reaches the extender can bind pods: off loopback it needs --client-ca"
+            )
+        listener = None if listening.address is None else open_listener(listening.address)
+        health_listener = open_listener(listening.health_address)
+    except (OSError, ValueError) as error:
+        raise BadSettings(f"cannot listen: {error}") from error
+
+    needs = {cache.name: cache.synced for cache in parts.caches} | parts.needs
+    health = Health(needs | ({"certificate": parts.tls.loaded} if parts.tls else {}), stopping)
+    guard = refuse_tenants(parts.tenants.includes)
+    health_app = web.Application(middlewares=[guard])
+    health_app.add_routes([*health.probes(), web.get("/metrics", serve_metrics)])
+    parts.app.add_routes(health.probes())
+    parts.app.middlewares.append(require_client_certificate if listening.client_ca else guard)
+    if parts.tls and listening.tls_dir:
+        tasks.create_task(parts.tls.follow(listening.tls_dir))
+    for job in [*(cache.run for cache in parts.caches), *parts.before_ready]:
+        tasks.create_task(job())
+
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(serving(health_app, health_listener, stopping))
+        await first(health.until_ready(), stopping.wait(), outdated.wait())
+        if stopping.is_set() or outdated.is_set():
+            return
+        # What is loaded by now stays, and a full collection over it would pause every request.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        for job in parts.once_ready:
+            tasks.create_task(job())
+        if listener:
+            await stack.enter_async_context(
+                serving(parts.app, listener, stopping, parts.tls.context if parts.tls else None)
+            )
+        log.info("ready")
+        await first(stopping.wait(), outdated.wait())
+        log.info("stopping")
+        # Callers keep arriving until the Service has dropped this pod.
+        await asyncio.sleep(listening.drain_seconds)
+
+
+def _placement_and_address(node: Node) -> Node:
+    return node.but(metadata=Metadata(name=node.name, labels=node.metadata.labels))
+
+
+async def serve_admission(client: Client, listening: Listening, settings: Settings) -> None:
+    async with background() as tasks:
+        policies = PolicyCache(client, settings.shared_namespaces)
+        usage = AccountUsage(client, policies)
+        ledger = AccountLedger(client, policies, usage)
+        quotas, resource_sets = policies.quotas, ResourceSetAdmission(client)
+        nodes = Cache(client, kinds.NODES, _placement_and_address)
+        recorder, publisher = RefusalRecorder(client), SettingsPublisher(client, settings)
+        pods = PodAdmission(client, policies, ledger, quotas, resource_sets.published, recorder, settings)
+        tls = ServerTls(listening.client_ca)
+        parts = _Parts(
+            app=admission_app(
+                PodMutation(policies, pods, settings),
+                pods,
+                ClaimAdmission(policies, ledger, recorder, settings),
+                DeletionAdmission(policies, settings),
+                AccountAdmission(client, ledger),
+                resource_sets,
+                LimitAdmission(policies, usage, nodes, resource_sets.published, settings),
+                WorkloadAdvice(client, policies, usage, nodes, resource_sets.published, settings),
+            ),
+            caches=[
+                *ledger.caches,
+                *policies.caches,
+                *usage.caches,
+                resource_sets.cache,
+                publisher.cache,
+                nodes,
+            ],
+            tenants=TenantAddresses(usage.pods, policies.namespaces),
+            tls=tls,
+            before_ready=[ledger.run],
+            once_ready=[publisher.run, recorder.run],
+            needs={"journal": ledger.is_complete},
+        )
+        if listening.tls_dir is None:
+            certificates = CertificateManager(client, tls)
+            parts.caches = [*parts.caches, *certificates.caches]
+            parts.before_ready.append(certificates.run)
+        await _run(parts, listening, tasks)
+
+
+async def serve_extender(
+    client: Client, listening: Listening, strategy: Strategy, volume_seconds: float
+) -> None:
+    if listening.client_ca and not listening.tls_dir:
+        raise BadSettings("--client-ca needs --tls-dir")
+    async with background() as tasks:
+        pools = PoolLedger(client)
+        state = QueueState(client, pools, volume_seconds)
+        volumes, recorder = Volumes(client, state.turns), Recorder(client, state)
+        gate = Gate(state, volumes)
+        waker = Waker(state, gate)
+        preemptor, nodes = Preemptor(client, state, waker), NodeChanges(client, state, waker)
+        parts = _Parts(
+            app=Extender(state, gate, Binder(client, state, gate), strategy).app(),
+            caches=[
+                *pools.caches,
+                *state.caches,
+                volumes.cache,
+                nodes.cache,
+                recorder.cache,
+                preemptor.budgets.cache,
+            ],
+            tenants=TenantAddresses(pools.pods, state.namespaces),
+            tls=ServerTls(listening.client_ca) if listening.tls_dir else None,
+            before_ready=[pools.run],
+            once_ready=[recorder.run, waker.run, nodes.run, preemptor.run, Notices(client, state).run],
+        )
+        await _run(parts, listening, tasks, private=True)
+
+
+async def _run_together(jobs: Sequence[Job]) -> None:
+    async with background() as tasks:
+        await asyncio.wait([tasks.create_task(job()) for job in jobs])
+
+
+async def serve_controller(
+    client: Client, listening: Listening, settings: Settings, monitoring: Monitoring, metering: Metering
+) -> None:
+    """Run the controller, with `settings` until admission has published its own."""
+    stopping = asyncio.Event()
+    while not stopping.is_set():
+        settings = await _control(client, listening, settings, monitoring, metering, stopping)
+        gc.unfreeze()
+
+
+async def _control(
+    client: Client,
+    listening: Listening,
+    settings: Settings,
+    monitoring: Monitoring,
+    metering: Metering,
+    stopping: asyncio.Event,
+) -> Settings:
+    """Run the controller until it is stopped or admission publishes other settings, and return the latest."""
+    published, outdated, latest = settings_cache(client), asyncio.Event(), settings
+
+    def on_published(_key: Key, _old: Settings | None, new: Settings | None) -> None:
+        nonlocal latest
+        if new and new != latest:
+            log.info("settings changed", extra={"settings": str(new)})
+            latest = new
+            outdated.set()
+
+    published.listen(on_published)
+    async with background() as tasks:
+        policies = PolicyCache(client, settings.shared_namespaces)
+        usage = AccountUsage(client, policies)
+        nodes = Cache(client, kinds.NODES, _placement_and_address)
+        resource_sets = Cache(client, kinds.RESOURCE_SETS, without_last_applied)
+        replacements = Replacements(client, policies, usage)
+        pool_pods = usage.pods.also(pool_pod)
+        observer, measurements = (
+            Observer(policies, usage, metering.interval),
+            Measurements(),
+        )
+        workloads = WorkloadWaker(client, policies, usage, replacements, settings)
+        audit = Audit(client, policies, usage, settings)
+        # Each is cancelled when this replica loses the Lease, and called again if it wins it back.
+        jobs: list[Job] = [
+            Finalizers(client, policies, settings.shared_namespaces).run,
+            workloads.run,
+            audit.run,
+            StatusWriter(client, policies, usage, resource_sets, pool_pods).run,
+            SurgeDeadlines(client, policies, usage, replacements, workloads.stamp_of).run,
+            Monitor(client, policies, usage, pool_pods, nodes, resource_sets, measurements, monitoring).run,
+            StatementWriter(client, observer, measurements, metering.months_kept).run,
+        ]
+        parts = _Parts(
+            caches=[
+                *policies.caches,
+                *usage.caches,
+                *workloads.caches,
+                audit.webhooks,
+                resource_sets,
+                nodes,
+                replacements.records,
+                published,
+            ],
+            once_ready=[
+                observer.run,
+                partial(Election(client, CONTROLLER_DEPLOYMENT).run, partial(_run_together, jobs)),
+            ],
+            tenants=TenantAddresses(usage.pods, policies.namespaces),
+            stopping=stopping,
+            outdated=outdated,
+        )
+        await _run(parts, listening, tasks)
+    return latest

@@ -1,0 +1,1 @@
+"""What containers really use: the rules for samples and alerts, their store, and `berth usage`."""

@@ -1,0 +1,1 @@
+"""The controller's job that collects usage, stores it and raises alerts."""

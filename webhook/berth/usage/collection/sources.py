@@ -1,0 +1,228 @@
+"""One round of collection: CPU and memory from `metrics.k8s.io`, and disk from the kubelets.
+
+The work comes in pieces of one namespace or one node, a few at a time, so that admission runs in between.
+"""
+
+import asyncio
+import random
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from pydantic import AwareDatetime, Field, ValidationError
+
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError
+from berth.model.base import Key, Model
+from berth.model.core import Node
+from berth.model.names import CPU, DISK, MEMORY
+from berth.model.quantity import UNIT, Size
+from berth.model.usage import ContainerUsage
+from berth.usage.collection.kubelets import KubeletFault, Kubelets
+from berth.usage.rightsizing.trends import Identity
+from berth.usage.rules import FRESH_FOR, Running, missed, sampled, with_shared_disk
+
+AT_ONCE = 8
+METRICS_SECONDS = 10
+METRICS_API = "metrics.k8s.io"
+# They have the same fields, and a metrics server may register either or both.
+METRICS_VERSIONS = ("v1", "v1beta1")
+# The list has no pages, and repeats each pod's labels, whose size the tenant chooses.
+METRICS_BYTES, METRICS_BYTES_PER_POD = 1 << 20, 4 << 10
+
+
+class Watched(NamedTuple):
+    uid: str
+    running: Running
+    identity: Identity
+
+
+class _ContainerMetrics(Model):
+    name: str
+    usage: dict[str, Size] = {}
+
+
+class _PodName(Model):
+    name: str
+
+
+class _PodMetrics(Model):
+    metadata: _PodName
+    timestamp: AwareDatetime
+    containers: tuple[_ContainerMetrics, ...] = ()
+
+
+class _MetricsList(Model):
+    items: tuple[_PodMetrics, ...] | None = None
+
+
+class _Filesystem(Model):
+    time: AwareDatetime | None = None
+    used_bytes: int | None = None
+
+
+class _ContainerStats(Model):
+    name: str
+    rootfs: _Filesystem = _Filesystem()
+    logs: _Filesystem = _Filesystem()
+
+
+class _PodReference(Model):
+    uid: str
+
+
+class _PodStats(Model):
+    pod_ref: _PodReference
+    containers: tuple[_ContainerStats, ...] | None = None
+    all_files: _Filesystem = Field(default=_Filesystem(), alias="ephemeral-storage")
+
+
+class _Summary(Model):
+    pods: tuple[_PodStats, ...] | None = None
+
+
+Found = dict[tuple[Key, str], tuple[dict[str, int], datetime]]
+"""By pod and container: the values, and when they were measured."""
+
+
+class Round:
+    def __init__(
+        self,
+        pods: Mapping[Key, Watched],
+        fresh_for: timedelta,
+        deliver: Callable[[Key, Watched, dict[str, ContainerUsage]], None],
+    ) -> None:
+        self._pods = pods
+        self._fresh_for = fresh_for
+        self._deliver = deliver
+        self._versions: tuple[str, ...] = METRICS_VERSIONS
+        """Those of the metrics API that have not proved missing in this round."""
+
+    async def run(
+        self, client: Client, kubelets: Kubelets, nodes: Callable[[str], Node | None], seconds: float
+    ) -> None:
+        await asyncio.gather(
+            self._in_pieces(
+                lambda key: key.namespace,
+                lambda namespace, keys: self._read_metrics(client, namespace, len(keys)),
+                (CPU, MEMORY),
+                lambda _: METRICS_API,
+                seconds,
+            ),
+            self._in_pieces(
+                lambda key: self._pods[key].running.node,
+                lambda node, keys: self._read_summary(kubelets, nodes(node), keys),
+                (DISK,),
+                lambda node: f"the kubelet of {node}",
+                seconds,
+            ),
+        )
+
+    async def _in_pieces(
+        self,
+        piece_of: Callable[[Key], str],
+        read: Callable[[str, list[Key]], Awaitable[Found | str]],
+        resources: tuple[str, ...],
+        source: Callable[[str], str],
+        seconds: float,
+    ) -> None:
+        pieces: defaultdict[str, list[Key]] = defaultdict(list)
+        for key in self._pods:
+            pieces[piece_of(key)].append(key)
+        # In a new order each time, so that sources which hang cannot keep the same others from their turn.
+        queue = iter(random.sample(list(pieces), len(pieces)))
+
+        async def work() -> None:
+            for piece in queue:
+                found = await read(piece, pieces[piece])
+                await self._hand_over(pieces.pop(piece), found, resources, source(piece))
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds), asyncio.TaskGroup() as workers:
+                for _ in range(AT_ONCE):
+                    workers.create_task(work())
+        for piece, keys in pieces.items():
+            await self._hand_over(keys, "did not answer in time", resources, source(piece))
+
+    async def _hand_over(
+        self, keys: list[Key], found: Found | str, resources: tuple[str, ...], source: str
+    ) -> None:
+        now = datetime.now(UTC)
+
+        def usage(key: Key, container: str) -> ContainerUsage:
+            if isinstance(found, str):
+                return missed(resources, f"{source} {found}")
+            values, time = found.get((key, container), ({}, now))
+            if values.keys() != set(resources) or min(values.values()) < 0:
+                return missed(resources, f"{source} has no sample of this container")
+            if now - time > FRESH_FOR:
+                return missed(resources, f"{source} has only a sample that is over 5 minutes old")
+            return sampled(values, min(time, now), self._fresh_for)
+
+        for key in keys:
+            pod = self._pods[key]
+            self._deliver(key, pod, {name: usage(key, name) for name in pod.running.limits})
+            await asyncio.sleep(0)
+
+    async def _list_metrics(self, client: Client, namespace: str, max_bytes: int) -> bytes | None:
+        versions = self._versions
+        path = f"/apis/{METRICS_API}/{versions[0]}/namespaces/{namespace}/pods"
+        try:
+            return await client.read_bounded(path, max_bytes, METRICS_SECONDS)
+        except ApiError as error:
+            if not error.is_missing or len(versions) == 1:
+                raise
+        self._versions = versions[1:]
+        return await self._list_metrics(client, namespace, max_bytes)
+
+    async def _read_metrics(self, client: Client, namespace: str, pods: int) -> Found | str:
+        try:
+            body = await self._list_metrics(client, namespace, METRICS_BYTES + pods * METRICS_BYTES_PER_POD)
+            if body is None:
+                return "sent too much for this namespace; its pods' labels may be very large"
+            listed = _MetricsList.model_validate_json(body)
+        except ApiError as error:
+            if error.is_missing:
+                return "is not served; is metrics-server installed?"
+            return f"answered HTTP {error.status}" if error.status else "did not answer"
+        except ValidationError:
+            return "sent something unreadable"
+        return {
+            (Key(namespace, pod.metadata.name), each.name): (
+                {
+                    name: value if name == CPU else value // UNIT
+                    for name, value in each.usage.items()
+                    if name in (CPU, MEMORY)
+                },
+                pod.timestamp,
+            )
+            for pod in listed.items or ()
+            for each in pod.containers
+        }
+
+    async def _read_summary(self, kubelets: Kubelets, node: Node | None, keys: list[Key]) -> Found | str:
+        try:
+            summary = _Summary.model_validate_json(await kubelets.summary(node or Node()))
+        except KubeletFault as error:
+            return str(error)
+        except ValidationError:
+            return "sent something unreadable"
+        by_uid = {self._pods[key].uid: key for key in keys}
+        found: Found = {}
+        for stats in summary.pods or ():
+            if key := by_uid.get(stats.pod_ref.uid):
+                found |= self._disk_of(key, stats)
+        return found
+
+    def _disk_of(self, key: Key, stats: _PodStats) -> Found:
+        """What the kubelet holds against the limits when it evicts."""
+        limits, own, times = self._pods[key].running.limits, {}, {}
+        for container in stats.containers or ():
+            layer = container.rootfs
+            if container.name in limits and layer.used_bytes is not None and layer.time:
+                own[container.name] = layer.used_bytes + (container.logs.used_bytes or 0)
+                times[container.name] = layer.time
+        used = with_shared_disk(own, stats.all_files.used_bytes or 0, limits) if own else {}
+        return {(key, name): ({DISK: value}, times[name]) for name, value in used.items()}

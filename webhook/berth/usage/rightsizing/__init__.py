@@ -1,0 +1,1 @@
+"""Right-sizing: from each day's use to `berth recommend`."""

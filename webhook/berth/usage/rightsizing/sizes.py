@@ -1,0 +1,126 @@
+"""The size that would fit a container, given its days."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date
+from enum import StrEnum
+
+from berth.model.formats import MIB
+from berth.model.names import CPU, DISK, MEMORY, SIZES
+from berth.model.quantity import largest
+from berth.model.trend import Day
+
+# So that the same use again stays under the default alert at 80%.
+HEADROOM = 1.3
+# A limit changes only if use is above this share of it, or the new limit is below it.
+TOLERANCE = 0.8
+# Three dates span a whole day and night at the least.
+MIN_DAYS, MIN_HOURS = 3, 6
+# A server needs this much to start, which samples a minute apart do not show.
+SMALLEST = {CPU: 50, MEMORY: 64 * MIB, DISK: 256 * MIB}
+
+
+class Verdict(StrEnum):
+    GROW = "grow"
+    SHRINK = "shrink"
+    KEEP = "keep"
+    TOO_LITTLE_DATA = "too-little-data"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """CPU is in millicores, and memory and disk are in bytes."""
+
+    days: int
+    hours: int
+    peaks: Mapping[str, int]
+    p95: Mapping[str, int]
+    """Of the busiest day."""
+    daily_peaks: Mapping[date, Mapping[str, int]]
+    killed_at_limit: int | None
+    """The highest memory limit under which it was OOM-killed, if it was."""
+
+    @property
+    def is_enough(self) -> bool:
+        return self.days >= MIN_DAYS and self.hours >= MIN_HOURS
+
+    def basis(self, resource: str) -> int | None:
+        """A burst of CPU is only slowed by a limit, but one of memory or disk ends the pod."""
+        is_known = sum(resource in peaks for peaks in self.daily_peaks.values()) >= MIN_DAYS
+        return (self.p95 if resource == CPU else self.peaks).get(resource) if is_known else None
+
+
+def evidence(histories: Iterable[Mapping[date, Day]]) -> Evidence:
+    by_date: dict[date, list[Day]] = {}
+    for history in histories:
+        for day, figures in history.items():
+            by_date.setdefault(day, []).append(figures)
+    days = [figures for same_day in by_date.values() for figures in same_day]
+    daily_peaks = {day: _highest(each.peaks for each in by_date[day]) for day in sorted(by_date)}
+    hours = {
+        (day, hour)
+        for day in by_date
+        for each in by_date[day]
+        for hour in range(24)
+        if each.hours >> hour & 1
+    }
+    return Evidence(
+        days=sum(map(bool, daily_peaks.values())),
+        hours=len(hours),
+        peaks=_highest(daily_peaks.values()),
+        p95=_highest(each.p95 for each in days),
+        daily_peaks=daily_peaks,
+        killed_at_limit=max(
+            (each.killed_at_limit for each in days if each.killed_at_limit is not None), default=None
+        ),
+    )
+
+
+def _highest(figures: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    """A measured zero is a figure too."""
+    listed = list(figures)
+    return {name: 0 for each in listed for name in each} | largest(listed)
+
+
+def _round_up(resource: str, value: float) -> int:
+    """To a figure that a person would write, at most a quarter above."""
+    value = max(value, SMALLEST[resource])
+    if resource == CPU:
+        step = 10 if value <= 200 else 50 if value <= 1000 else 250
+    else:
+        step = 1 << (int(value).bit_length() - 3)
+    return step * math.ceil(value / step)
+
+
+def _fitted(resource: str, limit: int, seen: Evidence) -> int:
+    basis = seen.basis(resource) if seen.is_enough else None
+    fitted = limit
+    if basis is not None:
+        needed = _round_up(resource, HEADROOM * basis)
+        if basis > TOLERANCE * limit or needed < TOLERANCE * limit or not limit:
+            fitted = needed
+    if seen.killed_at_limit is None:
+        return fitted
+    # Its samples show only the life that it was allowed, so none of them is a reason to shrink it.
+    if resource == MEMORY and 0 < limit <= seen.killed_at_limit:
+        fitted = max(fitted, _round_up(MEMORY, HEADROOM * seen.killed_at_limit))
+    return limit and max(fitted, limit)
+
+
+def fitted_size(limits: Mapping[str, int], seen: Evidence, most: Mapping[str, int]) -> dict[str, int]:
+    """Zero is no limit. Nothing grows beyond `most`."""
+    size = {}
+    for resource in SIZES:
+        limit = limits.get(resource, 0)
+        fitted = _fitted(resource, limit, seen)
+        size[resource] = min(fitted, max(limit, most.get(resource, fitted)))
+    return size
+
+
+def verdict(limits: Mapping[str, int], size: Mapping[str, int], *, has_data: bool) -> Verdict:
+    if any(0 < limits.get(name, 0) < value for name, value in size.items()):
+        return Verdict.GROW
+    if any(value != limits.get(name, 0) for name, value in size.items()):
+        return Verdict.SHRINK
+    return Verdict.KEEP if has_data else Verdict.TOO_LITTLE_DATA

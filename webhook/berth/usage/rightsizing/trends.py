@@ -1,0 +1,155 @@
+"""Each day's peak and high percentile for a workload's containers, over all of its pods."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from typing import NamedTuple
+
+from berth.billing.holdings import resized
+from berth.model.labels import is_object_name
+from berth.model.month import as_datetime, read_instant
+from berth.model.names import APPLIED_ANNOTATION, MEMORY
+from berth.model.pod import Pod
+from berth.model.trend import DAYS_KEPT, MAX_CONTAINERS, ContainerTrend, Day
+from berth.policy.injection.server import server_name
+from berth.usage.rules import container_limits
+
+PERCENTILE = 0.95
+# Each bucket of a histogram ends this much above the one before it.
+BUCKET_RATIO = 1.05
+MAX_WORKLOAD_LENGTH = 320
+
+
+class Identity(NamedTuple):
+    """Which history a pod adds to."""
+
+    workload: str
+    server: str
+    resource_limit: str
+    """The one that sized the server container, if any."""
+
+
+def identity(pod: Pod) -> Identity:
+    """Pods that come and go under new names are one workload if a template or a name prefix joins them."""
+    workload, owner = pod.workload, pod.controller
+    if owner and owner.kind == "ConfigMap":
+        workload = f"ConfigMap/{owner.name}"
+    elif owner is None and pod.metadata.generate_name:
+        workload = f"Pod/{pod.metadata.generate_name}*"
+    limit = pod.metadata.annotations.get(APPLIED_ANNOTATION, "").partition("@")[0]
+    return Identity(workload[:MAX_WORKLOAD_LENGTH], server_name(pod), limit if is_object_name(limit) else "")
+
+
+class Kill(NamedTuple):
+    container: str
+    day: date
+    memory_limit: int
+    """Zero if the pod has been resized since, or had none."""
+
+
+def memory_kills(pod: Pod) -> Iterator[Kill]:
+    for status in pod.status.container_statuses + pod.status.init_container_statuses:
+        for end in (status.terminated, status.last_terminated):
+            time = read_instant(end.finished_at) if end and end.reason == "OOMKilled" else None
+            if time and (limits := container_limits(pod).get(status.name)):
+                yield Kill(
+                    status.name, as_datetime(time).date(), limits[MEMORY] if time > resized(pod) else 0
+                )
+
+
+def _bucket(value: int) -> int:
+    return math.ceil(math.log(max(value, 1), BUCKET_RATIO))
+
+
+def _percentile(histogram: Mapping[int, int], peak: int) -> int:
+    """The end of its bucket, so never below the true one."""
+    rank, buckets = math.ceil(PERCENTILE * sum(histogram.values())), iter(sorted(histogram))
+    while rank > 0:
+        rank -= histogram[bucket := next(buckets)]
+    return min(peak, math.ceil(BUCKET_RATIO**bucket))
+
+
+@dataclass
+class Samples:
+    """One container's samples of one day that are not stored yet."""
+
+    peaks: dict[str, int] = field(default_factory=dict)
+    histograms: dict[str, Counter[int]] = field(default_factory=dict)
+    hours: int = 0
+    seconds: float = 0
+    killed_at_limit: int | None = None
+
+    def add(self, values: Mapping[str, int], time: datetime, seconds: float) -> None:
+        self.hours |= 1 << time.hour
+        self.seconds += seconds
+        for resource, value in values.items():
+            self.histograms.setdefault(resource, Counter())[_bucket(value)] += 1
+        self.add_peaks(values)
+
+    def add_peaks(self, values: Mapping[str, int]) -> None:
+        self.peaks |= {name: max(value, self.peaks.get(name, 0)) for name, value in values.items()}
+
+    def add_kill(self, limit: int | None) -> None:
+        if limit is not None:
+            self.killed_at_limit = max(limit, self.killed_at_limit or 0)
+
+
+def _day_with(day: Day, samples: Samples) -> Day:
+    joined = Samples(dict(day.peaks), killed_at_limit=day.killed_at_limit)
+    joined.add_peaks(samples.peaks)
+    joined.add_kill(samples.killed_at_limit)
+    histograms, p95 = dict(day.histograms), dict(day.p95)
+    for resource, counts in samples.histograms.items():
+        histograms[resource] = merged = counts + Counter(histograms.get(resource, {}))
+        # A day that was closed has no histogram to add to, so late samples can only raise its figure.
+        floor = 0 if resource in day.histograms else p95.get(resource, 0)
+        p95[resource] = max(floor, _percentile(merged, joined.peaks[resource]))
+    return Day.model_construct(
+        peaks=joined.peaks,
+        p95=p95,
+        hours=day.hours | samples.hours,
+        seconds=day.seconds + round(samples.seconds),
+        killed_at_limit=joined.killed_at_limit,
+        histograms=histograms,
+    )
+
+
+def recent_days(days: Mapping[date, Day], today: date) -> dict[date, Day]:
+    return {day: days[day] for day in sorted(days) if today - timedelta(DAYS_KEPT) < day <= today}
+
+
+@dataclass
+class Unsaved:
+    """What has been seen of one container since its workload's history was stored."""
+
+    days: dict[date, Samples] = field(default_factory=dict)
+    limits: Mapping[str, int] = field(default_factory=dict)
+    resource_limit: str = ""
+
+    def on(self, day: date) -> Samples:
+        samples = self.days.setdefault(day, Samples())
+        if len(self.days) > DAYS_KEPT:
+            del self.days[min(self.days)]
+        return samples
+
+
+def with_samples(
+    stored: Mapping[str, ContainerTrend], unsaved: Mapping[str, Unsaved], today: date
+) -> dict[str, ContainerTrend]:
+    trends: dict[str, ContainerTrend] = {}
+    for name in dict.fromkeys([*unsaved, *stored]):
+        trend, new = stored.get(name, ContainerTrend()), unsaved.get(name, Unsaved())
+        days = trend.days | {
+            day: _day_with(trend.days.get(day, Day()), each) for day, each in new.days.items()
+        }
+        kept = {
+            day: each if day == today else each.but(histograms={})
+            for day, each in recent_days(days, today).items()
+        }
+        if new.limits:
+            trend = trend.but(limits=dict(new.limits), resource_limit=new.resource_limit)
+        if kept and len(trends) < MAX_CONTAINERS:
+            trends[name] = trend.but(days=kept)
+    return trends

@@ -1,0 +1,203 @@
+"""Combining samples, telling a figure from an unknown, and when alerts change."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from berth.model.account import PlanSpec
+from berth.model.names import APPLIED_ANNOTATION, CPU, DISK, EPHEMERAL_STORAGE, GRANT_ANNOTATION, SIZES
+from berth.model.pod import Container, Pod, Resources
+from berth.model.quantity import UNIT, Amounts
+from berth.model.usage import ContainerUsage, Gauge, Point
+
+# An alert recovers this many points below where it fires, so that it does not flap.
+RECOVERY_POINTS = 5
+FRESH_FOR = timedelta(minutes=5)
+HISTORY = timedelta(hours=24)
+# Alerts are kept in an annotation, and under a wildcard cap the tenant chooses the names.
+MAX_UNLISTED = 16
+
+Limits: TypeAlias = Mapping[str, Mapping[str, int]]
+"""By container, then by resource, in the units of usage. Zero is no limit."""
+Containers: TypeAlias = Mapping[str, ContainerUsage]
+
+
+class Running(NamedTuple):
+    """What the collector needs to know of a pod."""
+
+    node: str
+    limits: Limits
+    is_marked: bool
+    """Whether Berth has had a hand in it, which makes it governed outside an account's namespace too."""
+
+
+def as_usage(amounts: Amounts) -> dict[str, int]:
+    """From thousandths to millicores and bytes."""
+    return {name: value if name == CPU else value // UNIT for name, value in amounts.items()}
+
+
+def as_amounts(usage: Mapping[str, int]) -> dict[str, int]:
+    return {name: value if name == CPU else value * UNIT for name, value in usage.items()}
+
+
+@lru_cache(maxsize=4096)
+def _limits(rows: tuple[tuple[str, tuple[int, ...]], ...]) -> Limits:
+    return {name: as_usage(dict(zip(SIZES, values, strict=True))) for name, values in rows}
+
+
+def _limits_in_force(pod: Pod, container: Container, applied: Resources | None) -> tuple[int, ...]:
+    """A resize that is pending or infeasible changes the spec alone. The status has what the kubelet set."""
+    stated = container.resources.limits
+    own = applied.limits if applied and (applied.limits or applied.requests) else stated
+    shared = pod.spec.resources.limits and (pod.status.resources.limits or pod.spec.resources.limits)
+    return tuple(
+        stated.get(name, 0) if name == EPHEMERAL_STORAGE else own.get(name) or shared.get(name, 0)
+        for name in SIZES.values()
+    )
+
+
+def container_limits(pod: Pod) -> Limits:
+    """Those in force, of the containers that keep running."""
+    statuses = pod.status.container_statuses + pod.status.init_container_statuses
+    applied = {status.name: status.resources for status in statuses}
+    rows = tuple(
+        (container.name, _limits_in_force(pod, container, applied.get(container.name)))
+        for container in pod.spec.running_containers
+    )
+    # Pods of one shape share their limits. A tenant must not fill that cache with huge shapes.
+    return _limits(rows) if len(rows) <= 8 else _limits.__wrapped__(rows)
+
+
+def with_shared_disk(own: Mapping[str, int], pod_total: int, limits: Limits) -> dict[str, int]:
+    """By container: its own files, and its part of those of the whole pod, such as emptyDir volumes.
+
+    The kubelet evicts a pod whose files exceed the sum of its containers' limits. The parts follow the room
+    that each container has left, so all reach their limits just as the pod does.
+    """
+    disk_limits = {name: limits[name][DISK] for name in own}
+    room = {name: max(0, limit - own[name]) for name, limit in disk_limits.items()}
+    weights = next(each for each in (room, disk_limits, dict.fromkeys(own, 1)) if any(each.values()))
+    shared, whole = max(0, pod_total - sum(own.values())), sum(weights.values())
+    return {name: used + shared * weights[name] // whole for name, used in own.items()}
+
+
+def is_marked(pod: Pod) -> bool:
+    return APPLIED_ANNOTATION in pod.metadata.annotations or GRANT_ANNOTATION in pod.metadata.annotations
+
+
+def running(pod: Pod) -> Running | None:
+    if pod.status.phase != "Running":
+        return None
+    return Running(sys.intern(pod.spec.node_name), container_limits(pod), is_marked(pod))
+
+
+def hour_of(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
+
+
+def sampled(
+    values: Mapping[str, int], time: datetime, fresh_for: timedelta, *, pushed: bool = False
+) -> ContainerUsage:
+    latest = {
+        name: Gauge(value=value, time=time, until=time + fresh_for, pushed=pushed)
+        for name, value in values.items()
+    }
+    hour = hour_of(time)
+    return ContainerUsage(latest=latest, history={f"{hour:%H}": Point(time=hour, peaks=dict(values))})
+
+
+def missed(resources: tuple[str, ...], problem: str) -> ContainerUsage:
+    return ContainerUsage(latest={name: Gauge(problem=problem) for name in resources})
+
+
+def _later_gauge(old: Gauge, new: Gauge) -> Gauge:
+    if new.time is None or (old.time and new.time < old.time):
+        return old.but(problem=new.problem)
+    return new.but(alerting=old.alerting, warned_at=old.warned_at)
+
+
+def _later_point(old: Point | None, new: Point) -> Point:
+    if old is None or old.time < new.time:
+        return new
+    if old.time > new.time:
+        return old
+    return new.but(
+        peaks=old.peaks | {name: max(value, old.peaks.get(name, 0)) for name, value in new.peaks.items()}
+    )
+
+
+def combined(old: ContainerUsage | None, new: ContainerUsage) -> ContainerUsage:
+    """The later sample wins, whatever its source, and each hour keeps its peaks."""
+    if old is None:
+        return new
+    return ContainerUsage(
+        latest=old.latest
+        | {name: _later_gauge(old.latest.get(name, Gauge()), each) for name, each in new.latest.items()},
+        history=old.history
+        | {hour: _later_point(old.history.get(hour), each) for hour, each in new.history.items()},
+    )
+
+
+def combined_containers(old: Containers, new: Containers) -> dict[str, ContainerUsage]:
+    return {**old, **{name: combined(old.get(name), each) for name, each in new.items()}}
+
+
+def why_unknown(gauge: Gauge | None, now: datetime) -> str | None:
+    """A source that is absent or old gives no figure: never a zero, and never its last one."""
+    if gauge is None or gauge.value is None or gauge.time is None or gauge.until is None:
+        return (gauge.problem if gauge else "") or "no sample has been stored yet"
+    if gauge.problem and not gauge.pushed:
+        return gauge.problem
+    if now > gauge.until:
+        return f"the last sample is {int((now - gauge.time).total_seconds() // 60)} minutes old"
+    return None
+
+
+def is_alerting(was: bool, used: int, limit: int, threshold: float) -> bool:
+    return limit > 0 and 100 * used > limit * (threshold - RECOVERY_POINTS * was)
+
+
+class Change(NamedTuple):
+    container: str
+    resource: str
+    is_firing: bool
+    used: int
+    limit: int
+
+
+def alert_changes(
+    containers: Containers, limits: Limits, threshold: float, now: datetime
+) -> Iterator[Change]:
+    """An unknown figure neither fires an alert nor ends one."""
+    for name, usage in containers.items():
+        for resource, gauge in usage.latest.items():
+            limit = limits.get(name, {}).get(resource, 0)
+            if gauge.value is not None and not why_unknown(gauge, now):
+                firing = is_alerting(gauge.alerting, gauge.value, limit, threshold)
+                if firing != gauge.alerting:
+                    yield Change(name, resource, firing, gauge.value, limit)
+
+
+def with_change(containers: Containers, change: Change) -> dict[str, ContainerUsage]:
+    usage = containers[change.container]
+    gauge = usage.latest[change.resource].but(alerting=change.is_firing)
+    return {**containers, change.container: usage.but(latest=usage.latest | {change.resource: gauge})}
+
+
+def account_alerts(
+    firing: frozenset[str], used: Amounts, allowance: PlanSpec, threshold: float
+) -> frozenset[str]:
+    """The totals of which the account is allocated more than the threshold."""
+    high = {
+        name
+        for name, value in used.items()
+        if is_alerting(name in firing, value, allowance.cap(name) or 0, threshold)
+    }
+    return frozenset([*high & allowance.total.keys(), *sorted(high - allowance.total.keys())[:MAX_UNLISTED]])
+
+
+def last_day(usage: ContainerUsage | None, now: datetime) -> list[Point]:
+    points = usage.history.values() if usage else ()
+    return sorted((each for each in points if each.time > hour_of(now) - HISTORY), key=lambda each: each.time)

@@ -1,1 +1,0 @@
-"""Keeping each account's Statement up to date."""

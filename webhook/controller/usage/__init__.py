@@ -1,1 +1,0 @@
-"""What containers really use: collection, storage and alerts."""

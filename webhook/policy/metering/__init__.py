@@ -1,1 +1,0 @@
-"""What accounts held, second by second, and what that costs."""

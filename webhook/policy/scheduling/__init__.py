@@ -1,1 +1,0 @@
-"""Pods against nodes, and against host and floating resources."""
