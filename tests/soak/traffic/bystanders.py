@@ -21,8 +21,9 @@ def _each_comes_and_goes(tenant, **options):
 
 
 def _with_long_names(namespace):
+    """A pod with as many device names, of as many characters in all, as Berth admits."""
     container = manifests.sized(1)
-    domain = ".".join(["d" * 59] * 4)
+    domain = "d" * 20 + ".example"
     container["resources"]["limits"] |= {f"{domain}/n{number:02}": 1 for number in range(32)}
     return objects.pod(namespace, container, name="taken", **objects.PARKED)
 
@@ -36,7 +37,7 @@ def _create_amid_failed_creates(stage, tenants):
     }
     for client, pod in small.items():
         client.post(pod)
-    for tenant in 2 * tenants:
+    for tenant in 6 * tenants:
         tenant.client.post(_with_long_names(tenant.namespaces[0]), retry=False)
     _come_and_go(bystander, _with_long_names("bystander"), is_sure_to_fit=True)
     for client, pod in small.items():
