@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 
 import webhook.server  # noqa: F401 - a replica has all of this loaded
 
-from berth.cluster.addresses import TenantAddresses
+from berth.cluster.accounts import TenantAddresses
 from berth.cluster.client import PAGE_SIZE, Page
 from berth.cluster.policy_cache import PolicyCache
 from berth.ledger.usage import AccountUsage

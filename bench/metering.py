@@ -20,11 +20,10 @@ from berth.cluster import kinds
 from berth.cluster.client import connect
 from berth.cluster.credentials import Target
 from berth.cluster.publisher import Destination
-from berth.collector.loop import Schedule, collect
-from berth.model.month import DAY, HOUR, Month
+from berth.collector.script import Schedule, collect
+from berth.model.account import Prices
 from berth.model.names import MONTH_LABEL
-from berth.model.prices import Prices
-from berth.model.statement import Statement, Terms, statement_name
+from berth.model.statement import DAY, HOUR, Month, Statement, Terms, statement_name
 from tests.harness import objects
 from tests.harness.cluster import BERTH, run
 from tests.harness.sandbox import Sandbox

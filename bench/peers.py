@@ -9,8 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from bench.load import create_all
-from berth.sandbox.binaries import fetch_packages
-from berth.sandbox.control_plane import free_ports
+from berth.sandbox.control_plane import fetch_packages, free_ports
 from tests.harness.cluster import ROOT, Cluster, environment
 from tests.harness.objects import PARKED, manifest, pod
 from tests.harness.servers import Authority

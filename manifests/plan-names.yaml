@@ -1,4 +1,4 @@
-# Made by `make generate` from webhook/berth/model/plan_names.py. Do not edit.
+# Made by `make generate` from webhook/berth/model/resource_names.py. Do not edit.
 # A misspelt total would be no cap, and what has a misspelt price would be free.
 # The CRDs cannot check these keys, as their values have no one type.
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,7 +1,7 @@
 """The policies that refuse a name which a Plan cannot cap or price, from Berth's one table of names."""
 
 from berth.install.manifests import Manifest
-from berth.model import plan_names
+from berth.model import resource_names as names
 from berth.model.names import DISK, EPHEMERAL_STORAGE
 from tools.sources import dump, notice
 
@@ -9,7 +9,7 @@ _API_VERSION = "admissionregistration.k8s.io/v1"
 
 
 def _is_plan_name(key: str) -> str:
-    return f"({key}.matches('{plan_names.WELL_FORMED}') &&\n  !{key}.matches('{plan_names.QUOTA_SPELLING}'))"
+    return f"({key}.matches('{names.WELL_FORMED}') &&\n  !{key}.matches('{names.QUOTA_SPELLING}'))"
 
 
 def _entries(version: str, path: str) -> str:
@@ -23,12 +23,12 @@ def _policy(name: str, path: str, complaint: str) -> list[Manifest]:
         "stored": f"oldObject == null ? {{}} : {_entries('oldObject', path)}",
         "unknown": f"{_entries('object', path)}.filter(key, !(key in variables.stored) &&\n"
         f"  !{_is_plan_name('key')})",
-        "meant": f"{first}.substring(size({first}.find('{plan_names.QUOTA_PREFIX}')))\n"
+        "meant": f"{first}.substring(size({first}.find('{names.QUOTA_PREFIX}')))\n"
         f"  .replace('{EPHEMERAL_STORAGE}', '{DISK}')",
     }
     message = (
         f"'{complaint} ' + {first} + ': ' + ({_is_plan_name('variables.meant')}\n"
-        f"  ? 'write ' + variables.meant\n  : '{plan_names.OTHERWISE}')"
+        f"  ? 'write ' + variables.meant\n  : '{names.OTHERWISE}')"
     )
     rule = {
         "apiGroups": ["berth.mcp"],
@@ -57,7 +57,7 @@ def render() -> str:
         *_policy("berth-plan-prices", "?prices.?perHour", "perHour cannot price"),
     ]
     head = (
-        f"# {notice('webhook/berth/model/plan_names.py')}\n"
+        f"# {notice('webhook/berth/model/resource_names.py')}\n"
         "# A misspelt total would be no cap, and what has a misspelt price would be free.\n"
         "# The CRDs cannot check these keys, as their values have no one type.\n"
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from berth.cluster.location import CATEGORY_PREFIX
+from berth.cluster.installation import CATEGORY_PREFIX
 from berth.install.manifests import Manifest, name_of
 from berth.model.names import ADMISSION_SERVICE, SYSTEM_NAMESPACE
 from tools.sources import CERT_MANAGER, dump, manifest_files, notice, read

@@ -5,7 +5,7 @@ from typing import Any
 
 from berth.install import settings
 from berth.install.manifests import PART_OF_LABEL
-from berth.model.duration import MAX_SECONDS
+from berth.model.formats import MAX_SECONDS
 from tools.sources import notice
 
 Schema = dict[str, Any]

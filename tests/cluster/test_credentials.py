@@ -18,8 +18,8 @@ from berth.cluster.credentials import Target
 from berth.cluster.errors import ApiError
 from berth.model.base import Key
 from berth.model.core import Node
-from berth.runtime.pki import KeyPair, issue
-from berth.usage.collection.kubelets import kubelets
+from berth.runtime.tls import KeyPair, issue
+from berth.usage.collection.sources import kubelets
 from tests.harness.cluster import BERTH, berth, run
 from tests.harness.servers import Authority, https_server
 

@@ -8,8 +8,7 @@ from decimal import Decimal
 
 import pytest
 
-from berth.model.month import Month
-from berth.model.statement import readable_statements
+from berth.model.statement import Month, readable_statements
 from tests.harness import objects
 from tests.harness.objects import manifest, unique
 from tests.harness.waiting import eventually

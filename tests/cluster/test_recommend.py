@@ -3,7 +3,7 @@
 import shlex
 from datetime import UTC, datetime, timedelta
 
-from berth.model.trend import trend_name
+from berth.model.usage import trend_name
 from tests.harness import objects
 from tests.harness.metrics_sources import stamp
 from tests.harness.objects import LIMIT, container, manifest, sidecar

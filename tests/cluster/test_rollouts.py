@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from berth.policy.forecast.freed_room import KEPT_SECONDS
+from berth.policy.forecast.waking import KEPT_SECONDS
 from tests.harness import objects
 from tests.harness.api import path_of
 from tests.harness.load import is_charged, peak

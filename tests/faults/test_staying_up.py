@@ -9,7 +9,7 @@ import pytest
 from cryptography import x509
 
 from berth.admission.rotation import Certificates
-from berth.runtime import pki
+from berth.runtime import tls as pki
 from tests.harness import objects
 from tests.harness.api import path_of
 from tests.harness.direct import HOST, Direct

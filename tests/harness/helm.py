@@ -4,7 +4,7 @@ import asyncio
 import os
 from functools import cache
 
-from berth.sandbox.binaries import fetch_packages
+from berth.sandbox.control_plane import fetch_packages
 from tests.harness.cluster import ROOT, run
 
 CHART = ROOT / "manifests" / "chart"

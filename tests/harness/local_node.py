@@ -19,8 +19,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import requests
 import yaml
 
-from berth.sandbox.binaries import check_folder, fetch_control_plane
-from berth.sandbox.control_plane import ControlPlane
+from berth.sandbox.control_plane import ControlPlane, check_folder, fetch_control_plane
 from berth.sandbox.kubelet import node_manifest
 from berth.sandbox.processes import loopback_socket, port_of
 from tests.harness.cluster import ROOT, Cluster, environment

@@ -9,8 +9,7 @@ from urllib.parse import urlencode
 
 import yaml
 
-from berth.sandbox.binaries import fetch_packages
-from berth.sandbox.control_plane import free_ports
+from berth.sandbox.control_plane import fetch_packages, free_ports
 from tests.harness.cluster import EXAMPLES
 from tests.harness.sandbox import get
 from tests.harness.waiting import eventually

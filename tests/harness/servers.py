@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from berth.runtime import pki
+from berth.runtime import tls as pki
 from tests.harness import objects
 from tests.harness.cluster import BERTH, environment
 from tests.harness.waiting import eventually

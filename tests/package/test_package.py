@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from bench.__main__ import PARTS
-from berth.sandbox.binaries import fetch_packages
+from berth.sandbox.control_plane import fetch_packages
 from tests.harness.cluster import EXAMPLES, ROOT, run
 from tests.harness.docs import expected_output, python_examples
 from tests.harness.objects import account, unique

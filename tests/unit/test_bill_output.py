@@ -8,10 +8,9 @@ from berth.billing.accrual import Measurement, advanced, opening
 from berth.billing.bills import Bill, Period, account_bills
 from berth.billing.holdings import Holding, Membership
 from berth.billing.recorder import Recorder
-from berth.cli.render.bills import as_csv, as_page, print_bill
-from berth.model.month import DAY, HOUR, Month, as_datetime
-from berth.model.prices import Prices
-from berth.model.statement import Terms
+from berth.cli.render.bills import as_csv, bill_page, print_bill
+from berth.model.account import Prices
+from berth.model.statement import DAY, HOUR, Month, Terms, as_datetime
 from tests.harness.cluster import ROOT
 from tests.harness.values import amounts
 
@@ -73,7 +72,7 @@ def test_without_prices_there_are_quantities(capsys):
 
     assert "storage 24,000.00 GiB-hours - 37,200.00" in " ".join(capsys.readouterr().out.split())
     assert (unpriced.total, unpriced.to_json()["lines"][0]["amount"]) == (None, None)
-    assert "Core-hours each day" in as_page(bill_of(unpriced))
+    assert "Core-hours each day" in bill_page(bill_of(unpriced))
 
 
 def test_the_spreadsheet_adds_up_to_the_bill():
@@ -95,14 +94,14 @@ def test_text_from_the_cluster_stays_text(capsys):
     print_bill(bill)
 
     assert (row["BillingAccountId"], row["x_Plans"]) == ("'=1+1\"><script>", "' @SUM(A1)\\x1b[2J\\r")
-    assert "<script>" not in as_page(bill)
+    assert "<script>" not in bill_page(bill)
     assert "\x1b" not in capsys.readouterr().out
 
 
 def test_a_page_of_many_accounts_lists_all_and_details_the_largest(capsys):
     small, large = january(at(21)), replace(january(at(32)), account="large")
     bill = bill_of(*(replace(small, account=f"account-{number}") for number in range(150)), large)
-    page = as_page(bill)
+    page = bill_page(bill)
     print_bill(bill)
 
     assert (page.count('class="statement"'), "account-149" in page) == (100, True)

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from berth.model.readings import Reading, parse_output
-from berth.policy.queue.checkouts import held_by, hostname, without_counted
+from berth.policy.queue.publishing import held_by, hostname, without_counted
 from tests.harness.objects import small
 from tests.harness.values import pod
 

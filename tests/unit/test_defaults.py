@@ -7,7 +7,7 @@ from berth.model.bounds import LimitRange
 from berth.model.pod import Resources
 from berth.model.quantity import UNIT
 from berth.policy.charge import charge
-from berth.policy.injection.fitting import pod_total
+from berth.policy.injection.defaults import pod_total
 from berth.policy.injection.inject import inject
 from berth.policy.injection.patch import changed_paths
 from berth.policy.injection.server import server_candidates

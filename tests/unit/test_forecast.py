@@ -5,8 +5,8 @@ import pytest
 from berth.model.core import Node
 from berth.model.workload import Workload
 from berth.policy.forecast.forecast import Surroundings, forecast, forecast_exempt
+from berth.policy.queue.dead_ends import qualify
 from berth.policy.queue.fit import Snapshot
-from berth.policy.queue.nodes import qualify
 from tests.harness import objects, values
 from tests.harness.objects import expression, required, small, term
 from tests.harness.values import amounts, policy

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from berth.install import upgrade
+from berth.install import install as upgrade
 from berth.install.manifests import (
     SERVERS,
     WEBHOOK_KINDS,

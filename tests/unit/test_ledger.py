@@ -9,7 +9,7 @@ from berth.model.base import Key, Object
 from berth.model.journal import Intent, Target, journal_annotations, read_intent, read_journal
 from berth.model.resource_set import ResourceSet
 from berth.policy import ledger
-from berth.policy.quota.status import MAX_UNCAPPED, account_status, set_status
+from berth.policy.quota.caps import MAX_UNCAPPED, account_status, set_status
 from tests.harness import objects
 
 

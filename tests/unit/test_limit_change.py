@@ -5,8 +5,8 @@ import pytest
 from berth.model.core import Node
 from berth.model.resource_limit import LimitConfigMap
 from berth.policy.forecast.limit_change import limit_dead_ends, limit_violations
-from berth.policy.injection.applied import before_injection, can_resize_in_place
 from berth.policy.injection.inject import inject
+from berth.policy.injection.standing import before_injection, can_resize_in_place
 from tests.harness import objects, values
 from tests.harness.values import amounts, policy
 

@@ -17,12 +17,10 @@ from berth.billing.holdings import (
 )
 from berth.billing.recorder import Recorder
 from berth.cluster.accounts import charged
-from berth.model.account import AccountSpec, Plan
+from berth.model.account import AccountSpec, Plan, Prices
 from berth.model.base import Key
 from berth.model.core import Namespace, VolumeClaim
-from berth.model.month import DAY, HOUR, Month, as_datetime
-from berth.model.prices import Prices
-from berth.model.statement import Gap, Statement, Terms
+from berth.model.statement import DAY, HOUR, Gap, Month, Statement, Terms, as_datetime
 from tests.harness import objects, values
 from tests.harness.values import amounts
 

@@ -14,9 +14,8 @@ from berth.billing.accrual import advanced, following, opening
 from berth.billing.holdings import membership, pod_holding
 from berth.billing.recorder import Recorder
 from berth.model.core import Namespace
-from berth.model.month import DAY, Month, as_datetime
 from berth.model.pod import Pod
-from berth.model.statement import Statement, Terms
+from berth.model.statement import DAY, Month, Statement, Terms, as_datetime
 
 ACCOUNTS, NAMESPACES = ("a", "b"), ("x", "y", "z")
 SECONDS = 160

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from berth.admission.room import LIGHT_COST, ROOM_COST, SLOW_COST, Room
+from berth.admission.review import LIGHT_COST, ROOM_COST, SLOW_COST, Room
 from berth.cluster import kinds
 from berth.cluster.budgeted import BudgetedCache
 from berth.cluster.cache import whole
@@ -17,9 +17,8 @@ from berth.cluster.client import Event, Page, Unreadable
 from berth.extender.protocol import NodesArguments, PreemptArguments
 from berth.ledger.driver import Busy
 from berth.model.core import Namespace
-from berth.model.narrowing import TooLarge, narrowed
 from berth.model.pod import Pod
-from berth.model.wire import parse_json
+from berth.model.wire import TooLarge, narrowed, parse_json
 from berth.model.workload import Workload
 from berth.policy.charge import charge, demand
 from tests.harness import objects

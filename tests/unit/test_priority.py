@@ -6,8 +6,8 @@ from berth.model.account import PlanSpec
 from berth.model.base import Model
 from berth.model.core import PriorityClass
 from berth.policy.injection.inject import inject
+from berth.policy.quota.caps import class_to_check
 from berth.policy.quota.judge import judge_pod
-from berth.policy.quota.priority import class_to_check
 from tests.harness.objects import small
 from tests.harness.values import messages, pod, policy
 

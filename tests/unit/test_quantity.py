@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from berth.model.duration import parse_duration
+from berth.model.formats import parse_duration
 from berth.model.quantity import CEILING, format_quantity, parse_quantity, parse_size
 
 

@@ -8,10 +8,16 @@ from berth.model.account import AccountSpec, PlanSpec
 from berth.model.base import Key
 from berth.policy.queue import preemption
 from berth.policy.queue.contenders import Holders, Standing, account_weights, queue_account
-from berth.policy.queue.notices import REPEAT_SECONDS, Notice, due_notices
 from berth.policy.queue.passage import has_turn_on, kept_for_others, less_starting
 from berth.policy.queue.queue import Why, line_up
-from berth.policy.queue.reasons import REASONS, describe_place, describe_preemption
+from berth.policy.queue.reasons import (
+    REASONS,
+    REPEAT_SECONDS,
+    Notice,
+    describe_place,
+    describe_preemption,
+    due_notices,
+)
 from tests.harness.contests import NOW, contest, holder, next_preemption, waiter
 
 GPUS = {"n1": 2, "n2": 2}

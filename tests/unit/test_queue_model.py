@@ -8,7 +8,7 @@ from itertools import combinations, takewhile
 
 import pytest
 
-from berth.policy.queue import room
+from berth.policy.queue import contenders as room
 from berth.policy.queue.contenders import Standing
 from berth.policy.queue.queue import Why, line_up
 from tests.harness.contests import NOW, contest, holder, next_preemption, waiter

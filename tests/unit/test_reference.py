@@ -5,8 +5,13 @@ from berth.model.base import Key
 from berth.model.core import Namespace
 from berth.model.pod import Pod
 from berth.model.resource_limit import InvalidLimit, LimitConfigMap, Template
-from berth.policy.injection.dependants import dependants, plans_in_use
-from berth.policy.injection.reference import choose_limit, choose_reference, search_path
+from berth.policy.injection.reference import (
+    choose_limit,
+    choose_reference,
+    dependants,
+    plans_in_use,
+    search_path,
+)
 from berth.policy.pod_policy import Reference
 from tests.harness import objects, values
 from tests.harness.objects import LIMIT, expression

@@ -2,8 +2,8 @@
 
 import pytest
 
-from berth.model.resource_quota import ResourceQuota
-from berth.policy.quota.resource_quota import check_resource_quotas
+from berth.model.bounds import ResourceQuota
+from berth.policy.quota.namespace import check_resource_quotas
 from tests.harness.objects import container
 from tests.harness.values import pod
 

@@ -7,13 +7,20 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from berth.model.account import AccountSpec
-from berth.model.trend import MAX_CONTAINERS, ContainerTrend, Day, trend_name
+from berth.model.usage import MAX_CONTAINERS, ContainerTrend, Day, trend_name
 from berth.policy.quota.caps import check_containers, shortfalls
-from berth.usage.prediction import Forecast, due_warnings, with_warning
-from berth.usage.rightsizing import plans
+from berth.usage.rightsizing import sizes as plans
 from berth.usage.rightsizing.sizes import Verdict, evidence, fitted_size, verdict
 from berth.usage.rightsizing.trends import Identity, Kill, Unsaved, identity, memory_kills, with_samples
-from berth.usage.rules import FRESH_FOR, as_amounts, combined_containers, sampled
+from berth.usage.rules import (
+    FRESH_FOR,
+    Forecast,
+    as_amounts,
+    combined_containers,
+    due_warnings,
+    sampled,
+    with_warning,
+)
 from tests.harness import objects, values
 from tests.harness.values import PLANS, amounts
 

@@ -6,10 +6,10 @@ from berth.cluster.accounts import charged
 from berth.model.account import AccountSpec, PlanSpec
 from berth.model.core import VolumeClaim
 from berth.model.pod import Pod
+from berth.policy.charge import claimed, storage_charge
 from berth.policy.pod_policy import PodPolicy, Reason, Tenant
 from berth.policy.quota.judge import judge_claim
 from berth.policy.quota.refusal import refusal_message
-from berth.policy.quota.storage import claimed, storage_charge
 from tests.harness import objects
 from tests.harness.values import amounts
 

@@ -8,7 +8,7 @@ from berth.model.account import PlanSpec
 from berth.model.charged import Charged
 from berth.model.pod import Pod
 from berth.model.surge import BackOff, Lineage, Pair, SurgeRecord
-from berth.policy.forecast.freed_room import KEPT_SECONDS, FreedRoom
+from berth.policy.forecast.waking import KEPT_SECONDS, FreedRoom
 from berth.policy.quota import surge
 from berth.policy.quota.surge import NoSurge, Successor
 from tests.harness import objects

@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.model.reported_pod import ReportedPod
+from berth.model.pod import ReportedPod
 from berth.policy.injection.inject import inject
 from berth.policy.quota.judge import judge_pod
 from berth.policy.quota.refusal import refusal_message

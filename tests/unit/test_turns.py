@@ -6,8 +6,9 @@ import pytest
 
 from berth.model.base import Key
 from berth.model.core import ConfigMap, DisruptionBudget
-from berth.model.queue_record import RECORD_KEY, QueueRecord, read_record
-from berth.policy.queue import node_sets, turns
+from berth.model.resource_set import RECORD_KEY, QueueRecord, read_record
+from berth.policy.queue import passage as node_sets
+from berth.policy.queue import turns
 from berth.policy.queue.contenders import Contest, Standing
 from berth.policy.queue.pods import Attempt, PoolPod, as_holder, covering_budgets, pool_pod
 from berth.policy.queue.queue import Why, line_up

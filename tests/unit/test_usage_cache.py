@@ -2,8 +2,8 @@
 
 from berth.model.base import Key
 from berth.model.usage import PodUsage
-from berth.usage.collection.cache import UsageCache
 from berth.usage.collection.sources import Watched
+from berth.usage.collection.writer import UsageCache
 from berth.usage.rightsizing.trends import Identity
 from berth.usage.rules import Running
 

@@ -13,10 +13,9 @@ from .api.check.results import (
     Violation,
     WorkloadCheck,
 )
-from .api.common.quota import AccountQuota, Total
-from .api.common.refusals import Refusal
+from .api.common.inventory import Refusal
+from .api.common.quota import AccountQuota, Replacement, SurgeBackOff, SurgeUse, Total
 from .api.common.simulation import Impact
-from .api.common.surge import Replacement, SurgeBackOff, SurgeUse
 from .api.explain.findings import Explanation, Finding
 from .api.limits.effects import LimitEffect
 from .api.limits.format import Limit
@@ -24,19 +23,17 @@ from .api.limits.limits import LimitDeletion, LimitPage, Limits, LimitUpdate
 from .api.limits.plan import SyncStep
 from .api.limits.sync import LimitSync
 from .api.report import AccountReport, Alert, Oversized, Report, Rising
-from .api.resources.pools import Pool, ResourceSnapshot
-from .api.resources.queue import ResourceQueue, Waiter
+from .api.resources.pools import Pool, ResourceQueue, ResourceSnapshot, Waiter
 from .api.resources.resources import Publication, PublishedResource, Resources, Withdrawal
 from .billing.bills import AccountBill, Bill, BillDay, Period
 from .billing.pricing import Line, MonthlyCost
 from .cluster.errors import ApiError, NoCredentials
 from .model.errors import AlreadyExists, BadInput, BerthError, Incomplete, NotFound, Refused
 from .policy.pod_policy import Reason
-from .usage.containers import AccountUsage, ContainerUsage, HourlyPeak, Measure
 from .usage.rightsizing.results import PlanAdvice, Recommendations, SizeAdvice
 from .usage.rightsizing.sizes import Evidence, Verdict
 from .usage.samples import Recording
-from .usage.usage import Usage
+from .usage.usage import AccountUsage, ContainerUsage, HourlyPeak, Measure, Usage
 
 __all__ = [
     "Access",

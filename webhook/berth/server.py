@@ -13,26 +13,21 @@ from typing import Any
 
 from aiohttp import web
 
-from berth.admission.accounts import AccountAdmission
 from berth.admission.advice import WorkloadAdvice
 from berth.admission.app import admission_app
 from berth.admission.certificates import CertificateManager
 from berth.admission.claims import ClaimAdmission
-from berth.admission.deletions import DeletionAdmission
-from berth.admission.limits import LimitAdmission
-from berth.admission.mutation import PodMutation
-from berth.admission.pods import PodAdmission
-from berth.admission.refusals import RefusalRecorder
-from berth.admission.resource_sets import ResourceSetAdmission
-from berth.billing.measurements import Measurements
-from berth.billing.observer import Observer
+from berth.admission.objects import AccountAdmission, LimitAdmission, ResourceSetAdmission
+from berth.admission.outcomes import RefusalRecorder
+from berth.admission.pods import DeletionAdmission, PodAdmission, PodMutation
+from berth.billing.observer import Measurements, Observer
 from berth.billing.writer import Metering, StatementWriter
 from berth.cluster import kinds
-from berth.cluster.addresses import TenantAddresses
+from berth.cluster.accounts import TenantAddresses
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
+from berth.cluster.installation import SettingsPublisher, settings_cache
 from berth.cluster.policy_cache import PolicyCache
-from berth.cluster.published import SettingsPublisher, settings_cache
 from berth.cluster.resolve import Settings
 from berth.cluster.trimming import without_last_applied
 from berth.controller.audit import Audit
@@ -40,17 +35,14 @@ from berth.controller.election import Election
 from berth.controller.finalizers import Finalizers
 from berth.controller.status import StatusWriter
 from berth.controller.surge import SurgeDeadlines
-from berth.controller.waking.waker import WorkloadWaker
+from berth.controller.waker import WorkloadWaker
 from berth.extender.app import Extender
 from berth.extender.binder import Binder
-from berth.extender.gate import Gate
-from berth.extender.nodes import NodeChanges
+from berth.extender.gate import Gate, Volumes
 from berth.extender.notices import Notices
 from berth.extender.preemptor import Preemptor
-from berth.extender.record import Recorder
-from berth.extender.state import QueueState
-from berth.extender.volumes import Volumes
-from berth.extender.waker import Waker
+from berth.extender.state import QueueState, Recorder
+from berth.extender.waker import NodeChanges, Waker
 from berth.ledger.accounts import AccountLedger
 from berth.ledger.journals import Journals
 from berth.ledger.pools import PoolLedger
@@ -61,12 +53,13 @@ from berth.model.core import Node
 from berth.model.names import CONTROLLER_DEPLOYMENT
 from berth.policy.queue.fit import Strategy
 from berth.policy.queue.pods import pool_pod
-from berth.runtime.health import Health, serve_metrics
 from berth.runtime.http import (
+    Health,
     is_loopback,
     open_listener,
     refuse_tenants,
     require_client_certificate,
+    serve_metrics,
     serving,
 )
 from berth.runtime.tls import ServerTls

@@ -5,12 +5,10 @@ from berth.cluster import kinds
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.policy_cache import PolicyCache
-from berth.cluster.resolve import Settings, resolve_pod
-from berth.cluster.source import Source
+from berth.cluster.resolve import Settings, Source, resolve_pod
 from berth.ledger.usage import AccountUsage
-from berth.model.autoscaler import Autoscaler
 from berth.model.core import Node
-from berth.model.workload import Workload
+from berth.model.workload import Autoscaler, Workload
 from berth.policy.forecast.forecast import Forecast, Surroundings, autoscaler_warnings, forecast
 from berth.policy.queue.dead_ends import Offers
 

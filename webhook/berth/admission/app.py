@@ -4,24 +4,18 @@ from functools import partial
 
 from aiohttp import web
 
-from berth.admission.accounts import AccountAdmission
 from berth.admission.advice import WorkloadAdvice
 from berth.admission.claims import ClaimAdmission
-from berth.admission.deletions import DeletionAdmission
-from berth.admission.limits import LimitAdmission
-from berth.admission.mutation import PodMutation
-from berth.admission.pods import PodAdmission
-from berth.admission.resource_sets import ResourceSetAdmission
-from berth.admission.review import MAX_BODY_BYTES, endpoint
-from berth.admission.room import Room
+from berth.admission.objects import AccountAdmission, LimitAdmission, ResourceSetAdmission
+from berth.admission.pods import DeletionAdmission, PodAdmission, PodMutation
+from berth.admission.review import MAX_BODY_BYTES, Room, endpoint
 from berth.cluster.kinds import ROLLOUTS, WORKLOADS
 from berth.model.account import Account
-from berth.model.autoscaler import Autoscaler
 from berth.model.core import VolumeClaim
 from berth.model.pod import Pod
 from berth.model.resource_limit import LimitConfigMap
 from berth.model.resource_set import ResourceSet
-from berth.model.workload import Workload
+from berth.model.workload import Autoscaler, Workload
 from berth.runtime.http import timed
 
 

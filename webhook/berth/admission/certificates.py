@@ -18,7 +18,7 @@ from berth.cluster.client import STRATEGIC_PATCH, Client
 from berth.cluster.errors import ApiError
 from berth.model.core import Secret
 from berth.model.names import TLS_SECRET, WEBHOOK_CONFIGURATION
-from berth.runtime.metrics import CERTIFICATE_EXPIRY
+from berth.runtime.telemetry import CERTIFICATE_EXPIRY
 from berth.runtime.tls import ServerTls
 from berth.runtime.waiting import signalled
 

@@ -3,8 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from berth.admission.outcomes import ATTEMPTS, CHANGING, Undecided, answer_undecided, attempt
-from berth.admission.refusals import RefusalRecorder
+from berth.admission.outcomes import ATTEMPTS, CHANGING, RefusalRecorder, Undecided, answer_undecided, attempt
 from berth.admission.review import Request, Response, allowed, bad_request
 from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings, resolve_namespace
@@ -13,10 +12,10 @@ from berth.model.base import Key
 from berth.model.core import VolumeClaim
 from berth.model.journal import Target
 from berth.model.labels import is_object_name
+from berth.policy.charge import claimed, storage_charge
 from berth.policy.pod_policy import PodPolicy
 from berth.policy.quota.judge import Verdict, judge_claim
 from berth.policy.quota.refusal import refusal_message
-from berth.policy.quota.storage import claimed, storage_charge
 
 # It tries again, and all tenants share its few workers.
 _STATEFUL_SETS = "system:serviceaccount:kube-system:statefulset-controller"

@@ -1,32 +1,44 @@
-"""The validating call: resolve what governs the final pod, judge it, reserve its room, and respond."""
+"""Admitting pods: the mutating call injects, and the validating call judges and reserves."""
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from berth.admission.outcomes import ATTEMPTS, CHANGING, Undecided, answer_undecided, attempt, note
-from berth.admission.refusals import RefusalRecorder
-from berth.admission.review import Request, Response, allowed, bad_request
+from berth.admission.outcomes import (
+    ATTEMPTS,
+    CHANGING,
+    RefusalRecorder,
+    Undecided,
+    answer_undecided,
+    attempt,
+    note,
+)
+from berth.admission.review import Request, Response, allowed, bad_request, denied
 from berth.cluster.accounts import open_account
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
+from berth.cluster.namespace_rules import NamespaceQuotas
 from berth.cluster.policy_cache import PolicyCache
-from berth.cluster.quotas import NamespaceQuotas
-from berth.cluster.resolve import Settings, resolve_namespace, resolve_pod, resolve_successor
-from berth.cluster.source import Source
+from berth.cluster.resolve import Settings, Source, resolve_namespace, resolve_pod, resolve_successor
 from berth.ledger.accounts import AccountLedger, Demand, Refused, Stale
+from berth.model.account import PlanSpec
 from berth.model.base import Key
+from berth.model.bounds import ResourceQuota
+from berth.model.formats import listed
 from berth.model.labels import is_object_name
 from berth.model.names import RESTORED_LABEL
 from berth.model.pod import Pod
 from berth.model.quantity import Amounts, total
-from berth.model.resource_quota import ResourceQuota
 from berth.policy.charge import charge, demand
-from berth.policy.pod_policy import PodPolicy, Reason
+from berth.policy.injection.inject import inject, route
+from berth.policy.injection.patch import changed_paths, json_patch
+from berth.policy.pod_policy import PodPolicy, Reason, Violation
 from berth.policy.queue.dead_ends import Offers, unservable
 from berth.policy.quota import caps
-from berth.policy.quota.judge import Verdict, judge_pod, judge_resize
+from berth.policy.quota.grace import deletion_fault
+from berth.policy.quota.judge import Verdict, check_ranges, judge_pod, judge_resize
 from berth.policy.quota.refusal import circumstances, refusal_message
 from berth.policy.quota.surge import has_surge
 
@@ -220,3 +232,51 @@ def _judge(request: Request[Pod], policy: PodPolicy, quotas: Sequence[ResourceQu
         return judge_resize(request.old_object, request.object, policy)
     # Outside accounts no room is reserved, so the ResourceQuotas can be left to the API server.
     return judge_pod(request.object, policy, quotas if policy.tenant else ())
+
+
+class PodMutation:
+    def __init__(self, policies: PolicyCache, admission: PodAdmission, settings: Settings) -> None:
+        self._policies = policies
+        self._admission = admission
+        self._settings = settings
+
+    async def mutate(self, request: Request[Pod], *, in_account: bool) -> Response:
+        pod, namespace = request.object, request.namespace
+        if (request.operation, request.sub_resource) != ("CREATE", "") or not is_object_name(namespace):
+            return bad_request("this endpoint reviews the creation of a pod in a namespace")
+        policy = await resolve_pod(
+            self._policies.source_for(namespace, in_account), pod, namespace, self._settings
+        )
+        # The API server would stall on such a quantity before it made the validating call.
+        if not policy.observe and (absurd := check_ranges(pod)):
+            return self._admission.deny(request, Decided(policy, Verdict(tuple(absurd), pod=pod)))
+        injection = inject(pod, policy)
+        if injection.violations and not is_controllers(pod):
+            policy = await resolve_pod(self._policies.live, pod, namespace, self._settings)
+            injection = inject(pod, policy)
+        if policy.observe:
+            routed = route(pod, policy.scheduler_name).pod
+            paths = changed_paths(routed, injection.pod)
+            changes = [f"Observe mode: Berth would change {listed(paths)}"] if paths else []
+            return allowed(changes, json_patch(pod, routed))
+        if injection.violations:
+            return allowed()
+        return allowed(injection.warnings, json_patch(pod, injection.pod))
+
+
+class DeletionAdmission:
+    def __init__(self, policies: PolicyCache, settings: Settings) -> None:
+        self._policies = policies
+        self._settings = settings
+
+    async def validate(self, request: Request[Pod | None]) -> Response:
+        pod, asked = request.old_object, request.grace_seconds
+        if pod is None or asked is None or not is_object_name(request.namespace):
+            return bad_request("this endpoint reviews the deletion of a pod with a grace period")
+        policy = await resolve_namespace(self._policies.live, request.namespace, self._settings)
+        fault = deletion_fault(pod, asked, policy.allowance or PlanSpec(), time.time())
+        if fault is None:
+            return allowed()
+        if policy.observe:
+            return allowed([f"Observe mode: {fault}."])
+        return denied(f"{fault}.", [Violation(Reason.GRACE, fault)])

@@ -4,7 +4,9 @@ import asyncio
 import base64
 import logging
 import re
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, Literal, TypeVar
@@ -15,15 +17,59 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 from yarl import URL
 
-from berth.admission.room import LIGHT_COST, Room
 from berth.cluster.errors import ApiError
 from berth.ledger.driver import Busy
 from berth.model.base import Model, Object, at, describe_errors
-from berth.model.narrowing import TooLarge, estimated_cost, narrowed
-from berth.model.wire import MAX_DOCUMENT_COST, parse_json
+from berth.model.wire import MAX_DOCUMENT_COST, TooLarge, estimated_cost, narrowed, parse_json
 from berth.policy.pod_policy import Violation
 from berth.policy.quota.refusal import MAX_VIOLATIONS
 from berth.runtime.http import json_response, parse_body, read_body
+
+# Larger bodies arrive a few at a time, so that the rest wait in the sender's memory and not in ours.
+SMALL_BODY_BYTES = 256 << 10
+# Several times the cost of a usual review. Up to this, one needs no room.
+LIGHT_COST = 256 << 10
+ROOM_COST = 32 << 20
+# Parsing more than this stops the event loop for a noticeable time, so a pause comes before each such review.
+SLOW_COST = 2 << 20
+PAUSE_SECONDS = 0.1
+TURN_SECONDS = 3
+
+_CROWDED = "too many very large objects are being checked"
+
+
+class Room:
+    def __init__(self) -> None:
+        self._held: Counter[str] = Counter()
+        self._uploads = asyncio.Semaphore(4)
+        self._turn = asyncio.Lock()
+
+    def upload(self, size: int | None) -> AbstractAsyncContextManager[None]:
+        """To be held from before a body is read until it is parsed."""
+        return nullcontext() if size is not None and size <= SMALL_BODY_BYTES else self._uploads
+
+    async def turn_to_parse(self, cost: int) -> None:
+        if cost > SLOW_COST:
+            try:
+                async with asyncio.timeout(TURN_SECONDS), self._turn:
+                    await asyncio.sleep(PAUSE_SECONDS)
+            except TimeoutError:
+                raise Busy(_CROWDED) from None
+
+    @contextmanager
+    def taken(self, namespace: str, cost: int) -> Iterator[None]:
+        """What a namespace holds counts twice against it, so that it leaves room for the others."""
+        if cost <= LIGHT_COST:
+            yield
+            return
+        if self._held.total() + self._held[namespace] + cost > ROOM_COST:
+            raise Busy(_CROWDED)
+        self._held[namespace] += cost
+        try:
+            yield
+        finally:
+            self._held -= Counter({namespace: cost})
+
 
 log = logging.getLogger(__name__)
 

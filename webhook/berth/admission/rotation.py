@@ -9,7 +9,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from berth.model.names import ADMISSION_SERVICE
-from berth.runtime.pki import KeyPair, issue, new_authority
+from berth.runtime.tls import KeyPair, issue, new_authority
 
 AUTHORITY_LIFETIME = timedelta(days=5 * 365)
 SERVING_LIFETIME = timedelta(days=365)

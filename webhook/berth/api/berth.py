@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING
 from berth.api.accounts.accounts import Accounts
 from berth.api.check.checker import Checker
 from berth.api.common.arguments import checked, distinct_names
-from berth.api.common.refusals import Refusal, recent_refusals
+from berth.api.common.inventory import Refusal, recent_refusals
 from berth.cluster.client import Client
 from berth.cluster.credentials import Target
+from berth.cluster.installation import connect_to_berth, published_settings
 from berth.cluster.listing import Listing
-from berth.cluster.location import connect_to_berth
-from berth.cluster.published import published_settings
 from berth.cluster.resolve import Settings
 from berth.model.labels import check_object_name
 

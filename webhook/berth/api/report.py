@@ -16,8 +16,7 @@ from berth.cluster.client import Client
 from berth.cluster.errors import unless_forbidden
 from berth.cluster.listing import Listing
 from berth.cluster.pools import read_pools
-from berth.cluster.resolve import Settings
-from berth.cluster.standing import Standings
+from berth.cluster.resolve import Settings, Standings
 from berth.model.account import Account
 from berth.model.base import Key
 from berth.model.formats import format_limit, format_time, format_usage, in_thousandths
@@ -25,10 +24,9 @@ from berth.model.pod import Pod
 from berth.model.usage import PodUsage
 from berth.policy.injection.standing import Standing
 from berth.runtime.waiting import background
-from berth.usage.containers import AccountUsage, usage_of_pods
-from berth.usage.prediction import on_course
-from berth.usage.rules import container_limits
-from berth.usage.store import usage_key
+from berth.usage.rules import container_limits, on_course
+from berth.usage.samples import usage_key
+from berth.usage.usage import AccountUsage, usage_of_pods
 
 # A limit is far above real use when no hour reached this share of it, over at least this many hours.
 IDLE_SHARE, IDLE_HOURS = 0.25, 3

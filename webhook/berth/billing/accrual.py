@@ -5,12 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from berth.billing.history import History, Span, smaller
-from berth.billing.recorder import Recorder
-from berth.model.month import DAY, Month
+from berth.billing.recorder import History, Recorder, Span, smaller
 from berth.model.names import PODS, SIZES, STORAGE, VOLUME_CLAIMS
 from berth.model.quantity import Amounts, total
-from berth.model.statement import Gap, Row, SizeGroup, Statement, Terms
+from berth.model.statement import DAY, Gap, Month, Row, SizeGroup, Statement, Terms
 
 # These keep a Statement far below the size that etcd takes, whatever a tenant does.
 MAX_UNPRICED_NAMES = 32

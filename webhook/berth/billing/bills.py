@@ -19,10 +19,9 @@ from berth.cluster.listing import Listing
 from berth.model.errors import BadInput, NotFound, Refused
 from berth.model.formats import format_time
 from berth.model.labels import check_object_name
-from berth.model.month import Month, as_datetime
 from berth.model.names import MONTH_LABEL
 from berth.model.quantity import total
-from berth.model.statement import Row, Statement, statement_name
+from berth.model.statement import Month, Row, Statement, as_datetime, statement_name
 
 
 def decimal_text(value: Decimal | None) -> str | None:

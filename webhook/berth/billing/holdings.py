@@ -9,12 +9,11 @@ from typing import NamedTuple
 from berth.model.base import Key, Object
 from berth.model.charged import Charged, Claimed
 from berth.model.core import Namespace, VolumeClaim
-from berth.model.month import instant, read_instant
 from berth.model.names import STORAGE
 from berth.model.pod import Pod
 from berth.model.quantity import Amounts
-from berth.policy.charge import charge, charged_until
-from berth.policy.quota.storage import claimed, storage_charge
+from berth.model.statement import instant, read_instant
+from berth.policy.charge import charge, charged_until, claimed, storage_charge
 
 
 class Holding(NamedTuple):

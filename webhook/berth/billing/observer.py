@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import time
-from collections import deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
+from berth.billing.accrual import Measurement
 from berth.billing.holdings import (
     Holding,
     Membership,
@@ -26,9 +28,10 @@ from berth.model.account import Account, Plan, PlanSpec
 from berth.model.base import Key
 from berth.model.charged import Charged
 from berth.model.core import VolumeClaim
-from berth.model.month import HOUR, read_instant
+from berth.model.names import CPU
 from berth.model.pod import Pod
-from berth.model.statement import Terms
+from berth.model.quantity import UNIT
+from berth.model.statement import HOUR, Terms, read_instant
 
 log = logging.getLogger(__name__)
 
@@ -186,3 +189,46 @@ class Observer:
             self.is_confirmed.set()
             confirmed, lists = began, self._lists()
             await asyncio.sleep(began + self._interval - time.time())
+
+
+KEPT_SECONDS = 3 * HOUR
+
+
+class Sums:
+    """One round of collection, by account."""
+
+    def __init__(self) -> None:
+        self.used: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.limits: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def add(self, account: str, resource: str, used: int, limit: int) -> None:
+        """In millicores or bytes. A container with no limit is not billed, so its use is left out too."""
+        if limit:
+            scale = 1 if resource == CPU else UNIT
+            self.used[account][resource] += used * scale
+            self.limits[account][resource] += limit * scale
+
+
+class Measurements:
+    def __init__(self) -> None:
+        self._by_account: dict[str, deque[Measurement]] = {}
+
+    def add(self, sums: Sums, valid_seconds: float) -> None:
+        """A round stands for the time until the next, if that comes soon enough."""
+        now = int(time.time())
+        for account, kept in list(self._by_account.items()):
+            kept[-1] = kept[-1]._replace(end=min(kept[-1].end, now))
+            self.forget(account, now - KEPT_SECONDS)
+        for account, used in sums.used.items():
+            measurement = Measurement(now, now + int(valid_seconds), used, sums.limits[account])
+            self._by_account.setdefault(account, deque()).append(measurement)
+
+    def of(self, account: str) -> Iterable[Measurement]:
+        return self._by_account.get(account, ())
+
+    def forget(self, account: str, before: int) -> None:
+        kept = self._by_account.get(account, deque())
+        while kept and kept[0].end <= before:
+            kept.popleft()
+        if not kept:
+            self._by_account.pop(account, None)

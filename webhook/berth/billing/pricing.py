@@ -6,12 +6,11 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-from berth.model.devices import is_huge_pages
-from berth.model.month import HOUR
+from berth.model.account import Prices
 from berth.model.names import CPU, DISK, MEMORY, PODS, STORAGE
-from berth.model.prices import Prices
 from berth.model.quantity import UNIT, Amounts, total
-from berth.model.statement import Row, Statement
+from berth.model.resource_names import is_huge_pages
+from berth.model.statement import HOUR, Row, Statement
 
 # A twelfth of a year, by which cloud providers quote a month too.
 HOURS_A_MONTH = 730

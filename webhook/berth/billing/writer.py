@@ -4,25 +4,76 @@ import asyncio
 import logging
 import time
 from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import NoReturn
 
 from prometheus_client import REGISTRY
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
+from berth.billing import pricing
 from berth.billing.accrual import advanced, following, opening
-from berth.billing.gauges import BillGauges
-from berth.billing.measurements import Measurements
-from berth.billing.observer import Lifetime, Observer
+from berth.billing.observer import Lifetime, Measurements, Observer
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.model.base import Object
-from berth.model.month import DAY, Month, read_instant
-from berth.model.names import ACCOUNT_LABEL, MONTH_LABEL
-from berth.model.statement import Statement, statement_name
-from berth.runtime.metrics import STATEMENT_WRITES
+from berth.model.names import ACCOUNT_LABEL, MONTH_LABEL, SIZES, STORAGE
+from berth.model.quantity import total
+from berth.model.statement import DAY, Month, Statement, read_instant, statement_name
+from berth.runtime.telemetry import STATEMENT_WRITES
+
+_FAMILIES = {
+    "account_cost": ("An account's bill for this month so far", ("account", "currency")),
+    "account_projected_cost": ("The same at the month's end, if what is held stays", ("account", "currency")),
+    "account_metered_hours": ("Core-, GiB- or unit-hours in this month so far", ("account", "resource")),
+    "statement_through_timestamp_seconds": ("The instant that a bill is complete through", ("account",)),
+}
+
+_Sample = tuple[str, tuple[str, ...], float]
+
+
+def _samples(statement: Statement) -> Iterator[_Sample]:
+    account = statement.account
+    yield "statement_through_timestamp_seconds", (account,), statement.through
+    for family, rows in (
+        ("account_cost", statement.days),
+        ("account_projected_cost", pricing.projected_rows(statement)),
+    ):
+        for currency, part in pricing.rows_by_currency(statement, rows).items():
+            if currency:
+                amount = pricing.total_of(pricing.lines(statement, part, currency), currency)
+                yield family, (account, currency), float(amount or 0)
+    # Only names that an administrator chose become labels.
+    chosen = {*SIZES, STORAGE, *(name for terms in statement.terms for name in terms.prices.per_hour)}
+    for name, held in total(row.held for row in statement.days).items():
+        if name in chosen:
+            yield "account_metered_hours", (account, name), float(pricing.quantity(name, held))
+
+
+class BillGauges(Collector):
+    def __init__(self) -> None:
+        self._by_account: dict[str, list[_Sample]] = {}
+
+    def show(self, statement: Statement) -> None:
+        self._by_account[statement.account] = list(_samples(statement))
+
+    def hide(self, account: str) -> None:
+        self._by_account.pop(account, None)
+
+    def collect(self) -> Iterable[Metric]:
+        families = {
+            name: GaugeMetricFamily(f"berth_{name}", description, labels=labels)
+            for name, (description, labels) in _FAMILIES.items()
+        }
+        for samples in list(self._by_account.values()):
+            for name, labels, value in samples:
+                families[name].add_metric(labels, value)
+        return families.values()
+
 
 log = logging.getLogger(__name__)
 

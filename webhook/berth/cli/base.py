@@ -17,7 +17,7 @@ from berth.cli.output import complain
 from berth.cluster.client import Client
 from berth.cluster.credentials import Target
 from berth.cluster.errors import NoCredentials
-from berth.cluster.location import connect_to_berth
+from berth.cluster.installation import connect_to_berth
 from berth.model.errors import BadInput, BerthError, Incomplete
 from berth.runtime.waiting import run_event_loop
 

@@ -15,10 +15,10 @@ from berth.cli.flags import Context, Kubeconfig
 COMMANDS = {
     "check": ("check:check", "Show what would happen to pods and workloads."),
     "explain": ("explain:explain", "Say why pods were changed, are refused, or are waiting."),
-    "refusals": ("refusals:refusals", "List recent refusals, and those that observe mode held back."),
+    "refusals": ("explain:refusals", "List recent refusals, and those that observe mode held back."),
     "report": ("report:report", "Accounts against their plans, real use, alerts and resource pools."),
-    "bill": ("bill:bill", "What accounts held in a month, and what that costs."),
-    "recommend": ("recommend:recommend", "Sizes that fit real use, and plans for refused accounts."),
+    "bill": ("report:bill", "What accounts held in a month, and what that costs."),
+    "recommend": ("report:recommend", "Sizes that fit real use, and plans for refused accounts."),
     "install": ("install:install", "Install or upgrade Berth."),
     "uninstall": ("install:uninstall", "Remove Berth from the cluster."),
     "status": ("install:status", "Check that the installation works."),

@@ -1,23 +1,26 @@
-"""An account's namespaces, and what each of its pods is charged."""
+"""An account's namespaces, what each of its pods is charged, and which addresses are its pods'."""
 
 import math
 import sys
 import time
 from collections import Counter
 from functools import lru_cache
+from typing import Any
 
 from berth.cluster import kinds
+from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError, retrying
 from berth.cluster.trimming import MAX_NAME_LENGTH, trimmed_namespace
+from berth.model.base import Key
 from berth.model.charged import Charged, Sized
+from berth.model.core import Namespace
 from berth.model.names import ACCOUNT_LABEL, DEFAULT_PLAN, OPENED_ANNOTATION, SIZES
 from berth.model.pod import Pod
 from berth.model.quantity import Amounts
-from berth.policy.charge import charge, charged_until
-from berth.policy.injection.applied import applied_limit, server_of
-from berth.policy.injection.dependants import plans_in_use
-from berth.policy.quota.storage import ephemeral_claims
+from berth.policy.charge import charge, charged_until, ephemeral_claims
+from berth.policy.injection.reference import plans_in_use
+from berth.policy.injection.standing import applied_limit, server_of
 from berth.policy.quota.surge import workload_of
 
 # Of one pod. Any more are charged as storage too.
@@ -94,3 +97,36 @@ async def remove_placeholder(client: Client, name: str) -> bool:
         )
 
     return await retrying(attempt)
+
+
+def _own_addresses(pod: Pod) -> str | None:
+    """Those that only this pod can call from. As one string, which takes the least memory."""
+    if pod.spec.host_network or pod.is_finished:
+        return None
+    return " ".join(each.ip for each in pod.status.pod_ips) or None
+
+
+@lru_cache(maxsize=4096)
+def _shared_namespaces(*namespaces: str) -> tuple[str, ...]:
+    return namespaces
+
+
+class TenantAddresses:
+    def __init__(self, pods: Cache[Pod, Any], namespaces: Cache[Namespace, Namespace]) -> None:
+        self._namespaces = namespaces
+        # An address may pass to another pod before the first one's end is reported.
+        self._by_address: dict[str, tuple[str, ...]] = {}
+        pods.also(_own_addresses).listen(self._on_pod)
+
+    def includes(self, address: str) -> bool:
+        found = map(self._namespaces.get, self._by_address.get(address, ()))
+        return any(each and each.account is not None for each in found)
+
+    def _on_pod(self, key: Key, old: str | None, new: str | None) -> None:
+        for address in (old or "").split():
+            others = list(self._by_address.pop(address))
+            others.remove(key.namespace)
+            if others:
+                self._by_address[address] = tuple(others)
+        for address in (new or "").split():
+            self._by_address[address] = _shared_namespaces(*self._by_address.get(address, ()), key.namespace)

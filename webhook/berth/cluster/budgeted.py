@@ -8,7 +8,7 @@ from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.kinds import Kind
 from berth.model.base import Key, Model, Object
-from berth.model.narrowing import estimated_cost
+from berth.model.wire import estimated_cost
 
 T = TypeVar("T", bound=Object)
 V = TypeVar("V", bound=Model)

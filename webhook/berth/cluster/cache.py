@@ -12,9 +12,8 @@ from berth.cluster.client import PAGE_SIZE, WATCH_SECONDS, Client, Event, Page
 from berth.cluster.errors import ApiError
 from berth.cluster.kinds import Kind
 from berth.model.base import Key, Object
-from berth.runtime.clock import moment
-from berth.runtime.metrics import CACHE_AGE, RELISTS
-from berth.runtime.waiting import first
+from berth.runtime.telemetry import CACHE_AGE, RELISTS
+from berth.runtime.waiting import first, moment
 
 log = logging.getLogger(__name__)
 

@@ -20,10 +20,9 @@ from berth.cluster.credentials import Credentials, Target
 from berth.cluster.errors import ApiError, NoCredentials
 from berth.cluster.kinds import Kind
 from berth.model.base import Key, Model, Object, Version, describe_errors
+from berth.model.labels import is_loopback_host
 from berth.model.names import API_VERSION, SYSTEM_NAMESPACE
-from berth.model.narrowing import estimated_cost
-from berth.model.wire import MAX_DOCUMENT_COST, parse_json
-from berth.runtime.hosts import is_loopback_host
+from berth.model.wire import MAX_DOCUMENT_COST, estimated_cost, parse_json
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,8 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from berth.model.account import Account, Plan
-from berth.model.autoscaler import Autoscaler
 from berth.model.base import Object
-from berth.model.bounds import LimitRange
+from berth.model.bounds import LimitRange, ResourceQuota
 from berth.model.core import (
     ClusterEvent,
     ConfigMap,
@@ -20,17 +19,14 @@ from berth.model.core import (
     VolumeClaim,
     WebhookConfiguration,
 )
-from berth.model.devices import DeviceClass
 from berth.model.names import API_VERSION
-from berth.model.pod import Pod
-from berth.model.reported_pod import ReportedPod
+from berth.model.pod import Pod, ReportedPod
 from berth.model.resource_limit import LimitConfigMap, Template
-from berth.model.resource_quota import ResourceQuota
+from berth.model.resource_names import DeviceClass
 from berth.model.resource_set import ResourceSet
 from berth.model.statement import Statement
-from berth.model.trend import WorkloadUsage
-from berth.model.usage import PodUsage
-from berth.model.workload import Workload
+from berth.model.usage import PodUsage, WorkloadUsage
+from berth.model.workload import Autoscaler, Workload
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
 U = TypeVar("U", bound=Object)

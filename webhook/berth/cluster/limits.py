@@ -9,7 +9,7 @@ from berth.cluster.client import Client
 from berth.cluster.trimming import trimmed_limit, trimmed_namespace, trimmed_template
 from berth.model.base import Key
 from berth.model.resource_limit import TEMPLATE_SELECTOR, Form, LimitConfigMap, Template
-from berth.policy.injection.dependants import dependants
+from berth.policy.injection.reference import dependants
 
 # Of one namespace's templates that use one limit.
 MAX_NAMED = 20

@@ -1,28 +1,54 @@
 """The cached objects that say how pods are governed: namespaces, Accounts, Plans, limits and the like."""
 
+import asyncio
+import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar, cast
 
 from berth.cluster import kinds, trimming
-from berth.cluster.bounds import NamespaceBounds
 from berth.cluster.budgeted import TENANT_BYTES, BudgetedCache
 from berth.cluster.cache import Cache, whole
 from berth.cluster.client import Client
-from berth.cluster.device_classes import DeviceClassCache
+from berth.cluster.errors import ApiError
 from berth.cluster.kinds import Kind
-from berth.cluster.quotas import NamespaceQuotas
+from berth.cluster.namespace_rules import NamespaceBounds, NamespaceQuotas
 from berth.cluster.refreshable import RefreshableCache
-from berth.cluster.source import Source
+from berth.cluster.resolve import Source
+from berth.cluster.trimming import trimmed
 from berth.model.account import Account
 from berth.model.base import Key, Object
 from berth.model.bounds import Bounds
 from berth.model.core import Namespace
-from berth.model.devices import DeviceClasses
 from berth.model.names import ENFORCEMENT_CONFIG_MAP, SHARED_NAMESPACES
 from berth.model.resource_limit import TEMPLATE_SELECTOR, Form
-from berth.policy.injection.sharing import shares_limits
+from berth.model.resource_names import DeviceClass, DeviceClasses, extended_names
+from berth.policy.injection.reference import shares_limits
 from berth.runtime.recent import Recent
-from berth.runtime.shared_calls import SharedCalls
+from berth.runtime.waiting import SharedCalls
+
+# How often to ask a cluster that lacks the API, in case it has been upgraded.
+RETRY_SECONDS = 60
+
+
+class DeviceClassCache(Cache[DeviceClass, DeviceClass]):
+    def __init__(self, client: Client) -> None:
+        super().__init__(client, kinds.DEVICE_CLASSES, trimmed)
+
+    @property
+    def names(self) -> DeviceClasses:
+        return extended_names(self.items.values())
+
+    async def fill(self) -> None:
+        while True:
+            try:
+                return await super().fill()
+            except ApiError as error:
+                if not error.is_missing:
+                    raise
+            self._heard_at = time.monotonic()
+            self.synced.set()
+            await asyncio.sleep(RETRY_SECONDS)
+
 
 T = TypeVar("T", bound=Object)
 

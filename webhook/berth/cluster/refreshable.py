@@ -7,8 +7,8 @@ from berth.cluster.cache import Cache
 from berth.cluster.client import Client, Event
 from berth.cluster.kinds import Kind
 from berth.model.base import Key, Object
-from berth.runtime.metrics import REFRESHES
-from berth.runtime.shared_calls import SharedCalls
+from berth.runtime.telemetry import REFRESHES
+from berth.runtime.waiting import SharedCalls
 
 T = TypeVar("T", bound=Object)
 V = TypeVar("V")

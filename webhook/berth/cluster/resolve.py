@@ -1,27 +1,66 @@
 """Gathering what governs a pod. Admission, `berth check` and `berth explain` all come through here."""
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
+from typing import Protocol, TypeVar
 
 from berth.cluster import kinds
+from berth.cluster.client import Client
 from berth.cluster.errors import ApiError, unless_forbidden
-from berth.cluster.source import Objects, Source
+from berth.cluster.kinds import Kind
 from berth.model.account import AccountSpec
-from berth.model.labels import is_object_name
+from berth.model.base import Object
+from berth.model.bounds import Bounds
+from berth.model.core import WebhookConfiguration
+from berth.model.labels import LabelSelector, Requirement, is_object_name
 from berth.model.names import (
     ACCOUNT_LABEL,
     ENFORCEMENT_CONFIG_MAP,
     SCHEDULER,
     SHARED_NAMESPACES,
+    is_exempt,
 )
 from berth.model.pod import Pod
 from berth.model.quantity import Amounts
 from berth.model.resource_limit import Form, InvalidLimit, ResourceLimit
+from berth.model.resource_names import DeviceClasses
 from berth.policy.injection import reference as references
-from berth.policy.injection.sharing import shares_limits
+from berth.policy.injection.reference import shares_limits
+from berth.policy.injection.standing import Standing, standing_of
 from berth.policy.injection.volumes import claims_to_check
 from berth.policy.pod_policy import PodPolicy, Reason, Reference, Tenant, Violation
-from berth.policy.quota.priority import class_to_check
+from berth.policy.quota.caps import class_to_check
 from berth.policy.quota.surge import Successor, successor_of
+
+T = TypeVar("T", bound=Object)
+
+
+class Objects(Protocol):
+    system_namespace: str
+
+    async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None: ...
+
+
+class Source(Objects, Protocol):
+    async def bounds(self, namespace: str) -> Bounds:
+        """What the namespace's LimitRanges and ResourceQuotas allow."""
+
+    async def device_classes(self) -> DeviceClasses | None:
+        """The DeviceClasses' extended names, or None if they cannot be known."""
+
+
+_KEY = "berth.mcp/enforcement-is-off"
+# The manifests leave `objectSelector` out, so applying them again does not undo this.
+MATCHES_NOTHING = LabelSelector(
+    match_expressions=(
+        Requirement(key=_KEY, operator="Exists"),
+        Requirement(key=_KEY, operator="DoesNotExist"),
+    )
+)
+
+
+def lets_pods_by(configuration: WebhookConfiguration) -> bool:
+    return any(webhook.object_selector == MATCHES_NOTHING for webhook in configuration.webhooks)
 
 
 @dataclass(frozen=True)
@@ -172,3 +211,34 @@ async def resolve_successor(source: Source, pod: Pod, namespace: str, amounts: A
     return successor_of(
         pod, namespace, amounts, rollout is not None and rollout.spec.strategy.moves_traffic_first
     )
+
+
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+class Standings:
+    """Serves one pass over some pods, in which each namespace's policy is resolved once."""
+
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self._source = source
+        self._settings = settings
+        self._by_namespace: dict[str, PodPolicy] = {}
+
+    async def of(self, pod: Pod) -> Standing:
+        source, namespace = self._source, pod.metadata.namespace
+        if is_exempt(namespace, source.system_namespace):
+            return Standing()
+        try:
+            if namespace not in self._by_namespace:
+                self._by_namespace[namespace] = await resolve_namespace(source, namespace, self._settings)
+            policy = self._by_namespace[namespace]
+            return standing_of(pod, await resolve_within(source, pod, namespace, policy, self._settings))
+        except ApiError as error:
+            if not error.is_invalid:
+                raise
+            return Standing()  # Its Account or Plan is unreadable, which must not end the work for others.
+
+    async def read(self, client: Client, namespace: str) -> AsyncIterator[tuple[Pod, Standing]]:
+        """The unfinished pods of one namespace, or of all if it is empty."""
+        async for pod in client.each(kinds.PODS, namespace, fieldSelector=_UNFINISHED):
+            yield pod, await self.of(pod)

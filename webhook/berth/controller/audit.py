@@ -17,11 +17,9 @@ from prometheus_client.registry import Collector
 from berth.cluster import kinds
 from berth.cluster.cache import Cache, whole
 from berth.cluster.client import Client
-from berth.cluster.enforcement import lets_pods_by
 from berth.cluster.errors import ApiError
 from berth.cluster.policy_cache import SETTLING_SECONDS, PolicyCache
-from berth.cluster.resolve import Settings
-from berth.cluster.standing import Standings
+from berth.cluster.resolve import Settings, Standings, lets_pods_by
 from berth.ledger.usage import AccountUsage
 from berth.model.account import Account
 from berth.model.base import Key

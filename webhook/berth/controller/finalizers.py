@@ -20,7 +20,7 @@ from berth.model.account import Account
 from berth.model.base import Key, Object
 from berth.model.names import ACCOUNT_FINALIZER, LIMIT_FINALIZER, PLAN_FINALIZER
 from berth.model.resource_limit import LimitConfigMap
-from berth.policy.injection.dependants import dependants, plans_in_use
+from berth.policy.injection.reference import dependants, plans_in_use
 
 log = logging.getLogger(__name__)
 

@@ -11,16 +11,16 @@ from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.cluster.kinds import Kind
 from berth.cluster.policy_cache import PolicyCache
-from berth.cluster.resources import Holdings
+from berth.cluster.pools import Holdings
 from berth.ledger.usage import AccountUsage
+from berth.model.account import Status, WithStatus
 from berth.model.base import Key
 from berth.model.pod import Pod
 from berth.model.resource_set import ResourceSet
-from berth.model.status import Status, WithStatus
 from berth.policy.queue.pods import PoolPod
-from berth.policy.quota.status import account_status, set_status
-from berth.runtime.metrics import STATUS_WRITES
+from berth.policy.quota.caps import account_status, set_status
 from berth.runtime.recent import Recent
+from berth.runtime.telemetry import STATUS_WRITES
 from berth.runtime.waiting import signalled
 
 log = logging.getLogger(__name__)

@@ -9,14 +9,13 @@ from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.events import event_manifest, pod_reference, write_event
 from berth.cluster.policy_cache import PolicyCache
-from berth.cluster.resolve import Settings, resolve_account
-from berth.cluster.source import Source
+from berth.cluster.resolve import Settings, Source, resolve_account
 from berth.ledger.replacements import Replacements, is_young
 from berth.ledger.usage import AccountUsage
 from berth.model.names import SURGE_EXPIRED_REASON, WORKLOAD_ANNOTATION
 from berth.model.surge import SURGE_PREFIX, Lineage, Pair, SurgeRecord
 from berth.policy.quota import surge
-from berth.runtime.metrics import SURGE_EXPIRED
+from berth.runtime.telemetry import SURGE_EXPIRED
 from berth.runtime.waiting import a_few_at_a_time
 from berth.runtime.work_queue import WorkQueue
 

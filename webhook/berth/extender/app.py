@@ -12,7 +12,7 @@ from berth.extender.state import QueueState
 from berth.policy.charge import demand
 from berth.policy.queue.fit import Strategy, score_nodes
 from berth.runtime.http import json_response, parse_body, read_body, timed
-from berth.runtime.metrics import BINDS
+from berth.runtime.telemetry import BINDS
 
 log = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ from berth.ledger.pools import Refused
 from berth.model.names import GRANT_ANNOTATION, RESOURCE_PREFIX
 from berth.model.quantity import UNIT
 from berth.policy.queue.pods import PoolPod, pool_pod
-from berth.runtime.metrics import WAIT_SECONDS
+from berth.runtime.telemetry import WAIT_SECONDS
 
 log = logging.getLogger(__name__)
 

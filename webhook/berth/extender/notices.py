@@ -11,8 +11,7 @@ from berth.cluster.events import event_manifest, pod_reference, write_event
 from berth.extender.state import REST, QueueState
 from berth.model.base import Key
 from berth.model.names import QUEUE_TOPIC, QUEUED
-from berth.policy.queue.notices import Notice, due_notices
-from berth.policy.queue.reasons import describe_place
+from berth.policy.queue.reasons import Notice, describe_place, due_notices
 
 log = logging.getLogger(__name__)
 

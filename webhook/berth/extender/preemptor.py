@@ -3,23 +3,119 @@
 import asyncio
 import logging
 import time
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import NoReturn
 
-from berth.cluster.client import Client
+from berth.cluster import kinds
+from berth.cluster.budgeted import BudgetedCache
+from berth.cluster.client import STRATEGIC_PATCH, Client
 from berth.cluster.errors import ApiError
-from berth.extender.budgets import Budgets, Coverage
-from berth.extender.eviction import Eviction
+from berth.cluster.events import event_manifest, pod_reference, write_event
+from berth.cluster.trimming import trimmed
 from berth.extender.state import REST, TICK_SECONDS, QueueState
 from berth.extender.waker import Waker
 from berth.model.base import Key
-from berth.policy.queue.contenders import Holder, Holders
+from berth.model.core import DisruptionBudget
+from berth.model.formats import format_time
+from berth.model.names import PREEMPTED, QUEUE_TOPIC
+from berth.policy.queue.contenders import MAX_GRACE_SECONDS, Holder, Holders
+from berth.policy.queue.pods import PoolPod, covering_budgets
 from berth.policy.queue.preemption import Preemption, is_worthwhile, preemptible, searches
 from berth.policy.queue.queue import Queue
 from berth.policy.queue.reasons import describe_preemption
 from berth.runtime.recent import Recent
+from berth.runtime.telemetry import PREEMPTIONS
 
 log = logging.getLogger(__name__)
+
+# Of one namespace, so that no tenant can hold up the search. Having more is only its own loss.
+MAX_BUDGETS = 1000
+
+
+@dataclass
+class Coverage:
+    by_pod: dict[Key, list[Key]] = field(default_factory=dict)
+    disruptions_allowed: dict[Key, int] = field(default_factory=dict)
+
+
+class Budgets:
+    def __init__(self, client: Client) -> None:
+        self.cache = BudgetedCache(client, kinds.DISRUPTION_BUDGETS, trimmed)
+        self._client = client
+
+    async def _of(self, namespace: str) -> AsyncIterator[DisruptionBudget]:
+        """Yield a namespace's budgets. Any that the cache had no room for are read from the cluster."""
+        cached = dict(self.cache.in_namespace(namespace))
+        for budget in cached.values():
+            yield budget
+        if self.cache.is_complete(namespace):
+            return
+        try:
+            count = 0
+            async for budget in self._client.each(kinds.DISRUPTION_BUDGETS, namespace):
+                if (count := count + 1) > MAX_BUDGETS:
+                    return
+                if budget.name not in cached:
+                    yield budget
+        except ApiError as error:
+            log.warning("disruption budgets not listed", extra={"namespace": namespace, "error": str(error)})
+
+    async def covering(self, pods: Mapping[Key, PoolPod]) -> Coverage:
+        coverage, by_namespace = Coverage({key: [] for key in pods}), defaultdict(list)
+        for key in pods:
+            by_namespace[key.namespace].append(key)
+        for namespace, keys in by_namespace.items():
+            async for budget in self._of(namespace):
+                coverage.disruptions_allowed[budget.key] = budget.status.disruptions_allowed
+                for key in keys:
+                    coverage.by_pod[key] += covering_budgets(pods[key], [budget])
+        return coverage
+
+
+class Eviction:
+    def __init__(self, client: Client, key: Key, pod: PoolPod, message: str) -> None:
+        self.key = key
+        self.uid = pod.uid
+        # Zero would remove the pod at once, and free its units while its process still runs.
+        self.grace_seconds = max(1, min(pod.grace_seconds, MAX_GRACE_SECONDS))
+        self._client = client
+        self._message = message
+
+    async def prepare(self) -> None:
+        """Raises if the pod cannot be deleted. A Job's `podFailurePolicy` can match the condition."""
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": self._message,
+            "lastTransitionTime": format_time(datetime.now(UTC)),
+        }
+        changes = {"metadata": {"uid": self.uid}, "status": {"conditions": [condition]}}
+        await self._client.patch(kinds.PODS, self.key, changes, "status", content_type=STRATEGIC_PATCH)
+        await self._delete(dryRun=["All"])
+
+    async def carry_out(self) -> None:
+        await self._delete()
+        PREEMPTIONS.inc()
+        about = pod_reference(self.key, self.uid)
+        try:
+            event = event_manifest(about, PREEMPTED, self._message, topic=QUEUE_TOPIC, identity=self.uid)
+            await write_event(self._client, event)
+        except ApiError as error:
+            log.warning("victim not told", extra={"pod": str(self.key), "error": str(error)})
+
+    async def _delete(self, **options: object) -> None:
+        await self._client.delete(
+            kinds.PODS,
+            self.key,
+            gracePeriodSeconds=self.grace_seconds,
+            preconditions={"uid": self.uid},
+            **options,
+        )
+
 
 # Nobody is evicted for a pod unless the scheduler has just said where that pod can go.
 CONFIRMED_SECONDS = 2

@@ -9,12 +9,16 @@ import math
 import time
 from typing import NoReturn
 
+from berth.cluster import kinds
+from berth.cluster.cache import Cache
+from berth.cluster.client import Client
 from berth.extender.gate import Gate
 from berth.extender.state import REST, TICK_SECONDS, QueueState
 from berth.ledger.pools import Touch
 from berth.model.base import Key
+from berth.model.core import Node
 from berth.policy.queue.queue import Queue
-from berth.runtime.metrics import WAKES
+from berth.runtime.telemetry import WAKES
 from berth.runtime.waiting import signalled
 
 WAKES_PER_SECOND = 50
@@ -63,3 +67,38 @@ class Waker:
                 known.wake_after = min(known.wake_after, time.time() + 2 / WAKES_PER_SECOND)
             case Touch.FAILED:
                 known.wake_after = time.time() + RETRY_SECONDS
+
+
+# Kubernetes 1.31 retries a pod for a changed node only if the node advertises all that the pod asks for,
+# which no node does for Berth's resources. Later versions retry it unasked.
+
+
+RECHECKS_PER_SECOND = 5
+
+
+def _placement_digest(node: Node) -> int:
+    return hash((frozenset(node.metadata.labels.items()), node.spec.model_dump_json()))
+
+
+class NodeChanges:
+    def __init__(self, client: Client, state: QueueState, waker: Waker) -> None:
+        self.cache = Cache(client, kinds.NODES, _placement_digest)
+        self._state = state
+        self._waker = waker
+        self._changed_at = 0.0
+        self.cache.listen(self._on_node)
+
+    def _on_node(self, _: Key, __: int | None, new: int | None) -> None:
+        if new is not None:
+            self._changed_at = time.time()
+
+    async def run(self) -> NoReturn:
+        turns = self._state.turns
+        while True:
+            changed_at = self._changed_at
+            await asyncio.sleep(1)  # A scheduler that retries unasked does so meanwhile.
+            if not self._state.is_active:
+                continue
+            for key in turns.take_outdated(changed_at, RECHECKS_PER_SECOND, time.time()):
+                if key in turns.pending:
+                    await self._waker.wake(key)

@@ -8,14 +8,11 @@ from berth.admission.certificates import read_certificates
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.kinds import Kind
-from berth.install.discovery import Discovery
-from berth.install.enforcement import Enforcement, store_mode, switch_webhooks
-from berth.install.inventory import add_to_inventory
-from berth.install.live import definition_fault, read_manifest, until_clear
+from berth.install.enforcement import Enforcement, round_trip_fault, store_mode, switch_webhooks
+from berth.install.inventory import add_to_inventory, restore_scope
+from berth.install.live import Discovery, definition_fault, read_manifest, until_clear
 from berth.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, admission_settings, key_of, name_of
-from berth.install.probe import round_trip_fault
 from berth.install.settings import TLS_DIR
-from berth.install.webhook_scope import restore_scope
 from berth.model.base import Object
 from berth.model.errors import Refused
 from berth.model.names import API_VERSION, TLS_SECRET

@@ -1,6 +1,6 @@
 """Installing or upgrading Berth, and saying what that would do."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -8,13 +8,15 @@ from typing import Any
 from berth.api.common.arguments import checked
 from berth.cluster import kinds
 from berth.cluster.client import Client
-from berth.install import preflight, upgrade
+from berth.install import preflight
 from berth.install.apply import apply_in_order, is_plan
 from berth.install.enforcement import Enforcement, mode_manifest, read_enforcement
 from berth.install.live import (
     emulated_minor,
     image_minor,
     is_foreign_namespace,
+    is_skewed,
+    minor_version,
     read_deployment,
     rollout_fault,
     until_clear,
@@ -22,9 +24,12 @@ from berth.install.live import (
 )
 from berth.install.manifests import (
     EMULATION_FLAG,
+    SERVERS,
     Manifest,
     admission_settings,
     annotate,
+    annotations_of,
+    at_version,
     configured,
     find,
     key_of,
@@ -32,10 +37,13 @@ from berth.install.manifests import (
     namespace_of,
     scheduler_container,
     server_container,
+    set_variables,
+    settings_of,
+    split_image,
 )
 from berth.install.plans import MissingFields, outdated_plans
-from berth.install.settings import INSTALLABLE, NAMESPACE
-from berth.model.errors import BadInput
+from berth.install.settings import INSTALLABLE, NAMESPACE, TLS_DIR
+from berth.model.errors import BadInput, Refused
 from berth.model.names import (
     ADMISSION_SERVICE,
     CONTROLLER_DEPLOYMENT,
@@ -45,6 +53,59 @@ from berth.model.names import (
     WEBHOOK_CONFIGURATION,
 )
 from berth.runtime.shipped import shipped
+
+OWN_MANIFESTS_ANNOTATION = "berth.mcp/own-manifests"
+SCHEDULER_IMAGE_ANNOTATION = "berth.mcp/scheduler-image"
+
+Installed = Mapping[str, Manifest]
+"""Berth's Deployments as they are in the cluster, by name."""
+
+
+def refuse_to_undo(admission: Manifest) -> None:
+    """The shipped manifests must not replace the operator's own."""
+    if TLS_DIR.variable in admission_settings([admission]):
+        raise Refused(
+            "nothing was changed: this installation mounts its certificates, as from cert-manager, and the "
+            "shipped manifests would drop them. Give your manifests with -f, such as kubectl kustomize certs/"
+        )
+    if OWN_MANIFESTS_ANNOTATION in annotations_of(admission):
+        raise Refused(
+            "nothing was changed: this installation was made with -f, and the shipped manifests would undo "
+            "your changes. Give -f again, or to go back to the shipped ones, first run: "
+            f"kubectl -n {key_of(admission).namespace} annotate deploy/{ADMISSION_SERVICE} "
+            f"{OWN_MANIFESTS_ANNOTATION}-"
+        )
+
+
+def keep_settings(
+    manifests: list[Manifest], installed: Installed, changed: Collection[str], *, is_own: bool
+) -> None:
+    """Each server keeps its settings, unless they are `changed` or the operator's manifests state them."""
+    for server, name in SERVERS.items():
+        container = server_container(find(manifests, "Deployment", name), server)
+        kept = settings_of(server_container(installed[name], server)) if name in installed else {}
+        stated = {*changed, *(variable["name"] for variable in container["env"] if is_own)}
+        set_variables(container, {name: kept[name] for name in kept.keys() & INSTALLABLE.keys() - stated})
+
+
+def keep_scheduler_image(
+    manifests: list[Manifest], installed: Installed, given: str | None, version: str, *, is_own: bool
+) -> None:
+    """A chosen image stays. Once it no longer suits the cluster's version, only its tag changes.
+
+    `given` is the choice that is made now, and an empty one withdraws the earlier.
+    """
+    deployment = find(manifests, "Deployment", SCHEDULER_DEPLOYMENT)
+    container, chosen = scheduler_container(deployment), given
+    if given is None and (earlier := installed.get(SCHEDULER_DEPLOYMENT)):
+        running = scheduler_container(earlier)["image"]
+        is_mirrored = not is_own and split_image(running)[0] != split_image(container["image"])[0]
+        chosen = running if is_mirrored else annotations_of(earlier).get(SCHEDULER_IMAGE_ANNOTATION)
+        if chosen and is_skewed(image_minor(chosen), minor_version(version)):
+            chosen = at_version(chosen, version)
+    if chosen:
+        container["image"] = chosen
+        annotate(deployment, {SCHEDULER_IMAGE_ANNOTATION: chosen})
 
 
 def _check_one_namespace(manifests: list[Manifest], given: str | None) -> None:
@@ -174,11 +235,11 @@ async def _manifests_for(client: Client, choices: Choices, version: str) -> list
     is_own = choices.own_manifests is not None
     installed = {name: found for name in DEPLOYMENTS if (found := await read_deployment(client, name))}
     if is_own:
-        annotate(find(manifests, "Deployment", ADMISSION_SERVICE), {upgrade.OWN_MANIFESTS_ANNOTATION: "true"})
+        annotate(find(manifests, "Deployment", ADMISSION_SERVICE), {OWN_MANIFESTS_ANNOTATION: "true"})
     elif ADMISSION_SERVICE in installed:
-        upgrade.refuse_to_undo(installed[ADMISSION_SERVICE])
-    upgrade.keep_settings(manifests, installed, choices.variables, is_own=is_own)
-    upgrade.keep_scheduler_image(manifests, installed, choices.scheduler_image, version, is_own=is_own)
+        refuse_to_undo(installed[ADMISSION_SERVICE])
+    keep_settings(manifests, installed, choices.variables, is_own=is_own)
+    keep_scheduler_image(manifests, installed, choices.scheduler_image, version, is_own=is_own)
     await _match_emulation(client, manifests)
     return manifests
 

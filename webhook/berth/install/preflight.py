@@ -29,8 +29,8 @@ from berth.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES
 from berth.model.account import Plan
 from berth.model.base import Key, Object
 from berth.model.errors import Refused
+from berth.model.labels import is_loopback_host
 from berth.model.names import ACCOUNT_LABEL, ADMISSION_SERVICE, WEBHOOK_CONFIGURATION
-from berth.runtime.hosts import is_loopback_host
 
 _CLUSTER_ROLES = kinds.Kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", Object)
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from berth.cluster.location import CATEGORY_PREFIX
-from berth.model.duration import parse_duration
+from berth.cluster.installation import CATEGORY_PREFIX
+from berth.model.formats import parse_duration
 from berth.model.labels import check_object_name
 from berth.model.names import SCHEDULER, SYSTEM_NAMESPACE
 from berth.model.usage import DEFAULT_THRESHOLD

@@ -8,14 +8,20 @@ from datetime import UTC, datetime, timedelta
 from cryptography import x509
 
 from berth.admission.certificates import read_certificates
-from berth.api.limits.outdated import read_standings
+from berth.api.limits.effects import read_standings
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError, unless_forbidden
 from berth.cluster.listing import Listing
 from berth.cluster.resolve import Settings
-from berth.install.enforcement import NOT_INSTALLED, Enforcement, is_registered, read_enforcement
-from berth.install.inventory import read_inventory
+from berth.install.enforcement import (
+    NOT_INSTALLED,
+    Enforcement,
+    is_registered,
+    read_enforcement,
+    round_trip_fault,
+)
+from berth.install.inventory import read_inventory, scope_changes
 from berth.install.live import (
     definition_fault,
     image_minor,
@@ -35,8 +41,6 @@ from berth.install.manifests import (
     scheduler_container,
 )
 from berth.install.plans import outdated_plans
-from berth.install.probe import round_trip_fault
-from berth.install.webhook_scope import scope_changes
 from berth.model.formats import listed
 from berth.model.names import (
     ACCOUNT_LABEL,
@@ -48,8 +52,8 @@ from berth.model.names import (
     TLS_SECRET,
     WEBHOOK_CONFIGURATION,
 )
-from berth.model.plan_names import advice
-from berth.policy.injection.dependants import plans_in_use
+from berth.model.resource_names import advice
+from berth.policy.injection.reference import plans_in_use
 from berth.runtime.shipped import shipped
 
 # Berth and cert-manager both renew far earlier, so less than this means that renewal is failing.

@@ -9,10 +9,9 @@ from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.cluster.finalizers import remove_finalizer
-from berth.install.discovery import Discovery
 from berth.install.enforcement import is_registered
 from berth.install.inventory import INVENTORY, read_inventory, without_repeats
-from berth.install.live import is_allowed, is_foreign_namespace, until_clear
+from berth.install.live import Discovery, is_allowed, is_foreign_namespace, until_clear
 from berth.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, key_of, name_of
 from berth.install.preflight import check_not_helms
 from berth.model.base import Key, Object

@@ -23,10 +23,8 @@ from berth.model.surge import Pair, SurgeRecord
 from berth.policy import ledger as rules
 from berth.policy.quota.caps import shortfalls
 from berth.policy.quota.surge import NoSurge, Successor, is_within, keeping
-from berth.runtime.clock import moment
-from berth.runtime.metrics import LEDGER_RECOUNTS, REPLACEMENTS
-from berth.runtime.shared_calls import SharedCalls
-from berth.runtime.waiting import a_few_at_a_time
+from berth.runtime.telemetry import LEDGER_RECOUNTS, REPLACEMENTS
+from berth.runtime.waiting import SharedCalls, a_few_at_a_time, moment
 
 MAX_WAITING = 2000
 # How long a request that only intents keep out waits to learn what becomes of them.

@@ -17,8 +17,7 @@ from berth.ledger.journals import INTENT_SECONDS, Journals
 from berth.ledger.own_journals import OwnJournals
 from berth.model.base import Key
 from berth.model.journal import Intent, JournalVersion, Target, read_intent
-from berth.runtime.clock import moment
-from berth.runtime.waiting import a_few_at_a_time, first, signalled
+from berth.runtime.waiting import a_few_at_a_time, first, moment, signalled
 
 log = logging.getLogger(__name__)
 

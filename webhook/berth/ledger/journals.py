@@ -9,10 +9,10 @@ from typing import Protocol
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
-from berth.ledger.writer import JOURNALS
+from berth.ledger.own_journals import JOURNALS
 from berth.model.base import Key, Object
 from berth.model.journal import JOURNAL_LABEL, JournalVersion, read_journal
-from berth.runtime.clock import moment
+from berth.runtime.waiting import moment
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from berth.cluster import kinds
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
-from berth.cluster.resources import Holdings
+from berth.cluster.pools import Holdings
 from berth.cluster.trimming import without_last_applied
 from berth.ledger.driver import Busy, Ledger, new_id
 from berth.ledger.tracked import PodCache

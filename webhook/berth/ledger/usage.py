@@ -17,9 +17,8 @@ from berth.model.charged import Charged
 from berth.model.core import Namespace
 from berth.model.journal import Target
 from berth.model.names import SIZES
-from berth.model.quantity import Amounts, total
-from berth.model.totals import Totals
-from berth.policy.quota.storage import claimed, storage_charge
+from berth.model.quantity import Amounts, Totals, total
+from berth.policy.charge import claimed, storage_charge
 
 
 class AccountUsage:

@@ -1,12 +1,20 @@
-"""Plans and Accounts."""
+"""Plans and Accounts, with their prices and status."""
 
+from decimal import Decimal
 from functools import cached_property
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from berth.model.base import Model, Object
-from berth.model.devices import DeviceClasses, for_both_names, wildcard_for
 from berth.model.labels import LabelSelector
 from berth.model.names import (
     ALERTS_ANNOTATION,
@@ -16,10 +24,49 @@ from berth.model.names import (
     MEMORY,
     OPENED_ANNOTATION,
 )
-from berth.model.plan_names import is_plan_name
-from berth.model.prices import Prices
-from berth.model.quantity import UNIT, Size
-from berth.model.status import WithStatus
+from berth.model.quantity import UNIT, Quantity, Size
+from berth.model.resource_names import DeviceClasses, for_both_names, is_plan_name, wildcard_for
+
+Price = Annotated[
+    Decimal,
+    # An unquoted 0.03 arrives as a float, whose shortest spelling is what was written.
+    BeforeValidator(str),
+    Field(ge=0, le=10**12),
+    PlainSerializer(lambda price: f"{price:f}", return_type=str),
+]
+
+
+class Prices(Model):
+    currency: str | None = None
+    per_hour: dict[str, Price] = {}
+
+    def of(self, resource: str) -> Decimal | None:
+        """As in a plan's totals, DOMAIN/* stands for each name of that domain that is not listed."""
+        return self.per_hour.get(resource, self.per_hour.get(wildcard_for(resource) or resource))
+
+
+class Status(Model):
+    used: dict[str, Quantity] = Field(default_factory=dict)
+    hard: dict[str, Quantity] = Field(default_factory=dict)
+    """An Account's totals, with its overrides applied."""
+    scope: tuple[str, ...] = ()
+    """What was summed: an Account's namespaces, or a ResourceSet's resource names."""
+    summary: dict[str, str] = Field(default_factory=dict)
+    """For kubectl's columns."""
+    is_readable: bool = Field(default=True, exclude=True)
+
+
+def _or_unreadable(given: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return parse(given)
+    except ValidationError:
+        return Status(is_readable=False)
+
+
+class WithStatus(Object):
+    status: Annotated[Status, WrapValidator(_or_unreadable)] = Status()
+    """Junk here must not make the spec unreadable."""
+
 
 MAX_WEIGHT = 1_000_000
 MAX_GRACE_SECONDS = 10**9

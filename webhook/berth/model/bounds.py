@@ -1,4 +1,4 @@
-"""What a namespace's own LimitRanges and ResourceQuotas allow of CPU, memory and ephemeral storage."""
+"""A namespace's own LimitRanges and ResourceQuotas, and what they allow of each size."""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated
@@ -8,7 +8,32 @@ from pydantic import Field
 from berth.model.base import Model, NullIsEmpty, Object
 from berth.model.names import SIZES
 from berth.model.quantity import CEILING, Quantity
-from berth.model.resource_quota import ResourceQuota
+
+
+class ScopeRequirement(Model):
+    scope_name: str = ""
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(Model):
+    match_expressions: tuple[ScopeRequirement, ...] = ()
+
+
+class ResourceQuotaSpec(Model):
+    hard: dict[str, Quantity] = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: ScopeSelector = ScopeSelector()
+
+
+class ResourceQuotaStatus(Model):
+    hard: dict[str, Quantity] = {}
+    used: dict[str, Quantity] = {}
+
+
+class ResourceQuota(Object):
+    spec: ResourceQuotaSpec = ResourceQuotaSpec()
+    status: ResourceQuotaStatus = ResourceQuotaStatus()
 
 
 class Range(Model):

@@ -7,11 +7,11 @@ from pydantic import BeforeValidator, Field
 
 from berth.model.affinity import Taint
 from berth.model.base import Model, Object, OwnerReference
-from berth.model.devices import is_device
 from berth.model.labels import LabelSelector
 from berth.model.names import ACCOUNT_LABEL
 from berth.model.pod import ClaimSpec
 from berth.model.quantity import Quantity
+from berth.model.resource_names import is_device
 
 
 class Namespace(Object):

@@ -1,6 +1,8 @@
-"""Numbers and times as people and scripts read them. `format_quantity` is the spelling that is stored."""
+"""Numbers, times and names as people and scripts read and write them."""
 
-from collections.abc import Sequence
+import difflib
+import re
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
@@ -84,3 +86,25 @@ def listed(items: Sequence[str]) -> str:
     """The first few of `items`, and how many more there are."""
     more = len(items) - MAX_LISTED
     return ", ".join(items[:MAX_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|s|m|h|d)"
+MAX_SECONDS = 2**31 - 1
+
+
+def parse_duration(text: str) -> float:
+    """`90s`, `1m30s`, or a bare number of seconds."""
+    spelt = f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text
+    if re.fullmatch(f"(?:{_PART})+", spelt):
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, spelt))
+        if 0 < seconds <= MAX_SECONDS:
+            return seconds
+    raise ValueError(f"{text!r} is not a duration above zero, such as 30s, 5m or 1h")
+
+
+def did_you_mean(given: str, known: Iterable[str], *, likeness: float = 0.6) -> str | None:
+    """The question to put after an error, if one of `known` is that alike, from 0 to 1. Case is ignored."""
+    by_lower = {name.lower(): name for name in known if name != given}
+    nearest = difflib.get_close_matches(given[:100].lower(), by_lower, n=1, cutoff=likeness)
+    return f"did you mean {by_lower[nearest[0]]}?" if nearest else None

@@ -1,5 +1,6 @@
-"""The syntax of names and labels, and label selectors."""
+"""The syntax of names, hosts and labels, and label selectors."""
 
+import ipaddress
 import re
 from collections.abc import Mapping
 from typing import Annotated
@@ -99,3 +100,10 @@ class LabelSelector(Model):
         parts = [f"{key}={value}" for key, value in self.match_labels.items()]
         parts += [" ".join([each.key, each.operator, *each.values]) for each in self.match_expressions]
         return ", ".join(parts) or "anything"
+
+
+def is_loopback_host(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -16,7 +16,7 @@ from pydantic import (
 
 from berth.model.affinity import PREFERRED, REQUIRED
 from berth.model.base import describe_errors
-from berth.model.devices import is_device, is_huge_pages
+from berth.model.formats import did_you_mean
 from berth.model.labels import (
     LabelKey,
     LabelValue,
@@ -27,7 +27,7 @@ from berth.model.labels import (
 )
 from berth.model.names import RESOURCE_PREFIX
 from berth.model.quantity import UNIT, Size, format_quantity, parse_quantity
-from berth.model.spelling import did_you_mean
+from berth.model.resource_names import is_device, is_huge_pages
 
 MAX_ERRORS = 50
 POD_AFFINITY_KEYS = ("podAffinity", "podAntiAffinity")

@@ -228,3 +228,40 @@ class Pod(Object):
             containers=tuple(map(change, self.spec.containers)),
             init_containers=tuple(map(change, self.spec.init_containers)),
         )
+
+
+class Waiting(Model):
+    reason: str = ""
+    message: str = ""
+
+
+class Exit(Termination):
+    exit_code: int = 0
+
+
+class ReportedContainer(ContainerStatus):
+    restart_count: int = 0
+    waiting: Waiting | None = at("state", "waiting")
+    terminated: Exit | None = at("state", "terminated")
+    last_terminated: Exit | None = at("lastState", "terminated")
+
+
+class ReportedStatus(PodStatus):
+    reason: str = ""
+    message: str = ""
+    container_statuses: tuple[ReportedContainer, ...] = ()
+    init_container_statuses: tuple[ReportedContainer, ...] = ()
+
+
+class ReportedPod(Pod):
+    status: ReportedStatus = Field(default_factory=ReportedStatus)
+
+    @property
+    def containers(self) -> tuple[ReportedContainer, ...]:
+        return self.status.init_container_statuses + self.status.container_statuses
+
+    def condition(self, name: str) -> Condition | None:
+        """The condition of that type, if it holds."""
+        return next(
+            (each for each in self.status.conditions if (each.type, each.status) == (name, "True")), None
+        )

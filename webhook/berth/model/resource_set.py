@@ -1,17 +1,18 @@
-"""ResourceSets: the published capacity of one host, or of a group of floating resources."""
+"""ResourceSets, which publish the capacity of a host or a pool, and the record of their queue."""
 
 import math
 from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, Field, PlainSerializer
+from pydantic import AwareDatetime, Field, PlainSerializer, ValidationError
 
+from berth.model.account import WithStatus
 from berth.model.base import Model
+from berth.model.core import ConfigMap
 from berth.model.labels import LabelName
 from berth.model.names import RESOURCE_PREFIX
 from berth.model.quantity import UNIT
-from berth.model.status import WithStatus
 
 MAX_VALUE = 10**18
 MAX_VERSION = 2**63 - 1
@@ -73,3 +74,30 @@ class ResourceSet(WithStatus):
     def entries(self) -> dict[str, Entry]:
         """The entries, under the names by which pods ask for them."""
         return {RESOURCE_PREFIX + name: entry for name, entry in self.spec.resources.items()}
+
+
+RECORD_NAME = "berth-queue"
+RECORD_KEY = "record.json"
+# About 100 KiB.
+MAX_RECORDED = 1000
+
+
+class Remembered(Model):
+    keeps_place: bool = False
+    passed_over_until: float = 0
+    volume_node: str = ""
+    volume_until: float = 0
+
+
+class QueueRecord(Model):
+    writer: str = ""
+    waiters: dict[str, Remembered] = {}
+    """By the pod's UID."""
+
+
+def read_record(stored: ConfigMap | None) -> QueueRecord:
+    """A damaged record costs some waiters their head start, and no more."""
+    try:
+        return QueueRecord.model_validate_json(stored.data.get(RECORD_KEY, "{}") if stored else "{}")
+    except ValidationError:
+        return QueueRecord()

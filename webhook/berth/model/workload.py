@@ -1,10 +1,10 @@
-"""Objects that make pods: Deployments, StatefulSets, ReplicaSets, DaemonSets, Jobs and CronJobs."""
+"""Objects that make pods, from Deployments to CronJobs, and the autoscalers that scale them."""
 
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
-from berth.model.base import Model, Object, at
+from berth.model.base import Model, Object, OwnerReference, at
 from berth.model.core import VolumeClaim
 from berth.model.names import POD_LEVEL_RESOURCES
 from berth.model.pod import ClaimReference, Condition, Container, Pod, Volume
@@ -188,3 +188,17 @@ class Workload(Object):
         }
         own = [each for each in pod.spec.volumes if each.name not in claimed]
         return as_submitted(pod.with_spec(volumes=(*own, *claimed.values())))
+
+
+class AutoscalerSpec(Model):
+    scale_target_ref: OwnerReference = OwnerReference()
+    min_replicas: int = 1
+    max_replicas: int = 1
+
+
+class Autoscaler(Object):
+    spec: AutoscalerSpec = AutoscalerSpec()
+
+    @property
+    def target(self) -> str:
+        return f"{self.spec.scale_target_ref.kind}/{self.spec.scale_target_ref.name}"

@@ -1,9 +1,11 @@
-"""What a pod counts for: against its account's plan, and against host and floating resources."""
+"""What a pod or a volume claim counts for, against its account's plan and against pools."""
 
 import math
+from collections.abc import Iterator
 
 from berth.model.account import MAX_GRACE_SECONDS
-from berth.model.devices import is_device, is_huge_pages
+from berth.model.charged import Charged, Claimed
+from berth.model.core import VolumeClaim
 from berth.model.labels import is_label_name
 from berth.model.names import (
     CPU,
@@ -18,7 +20,9 @@ from berth.model.names import (
     VOLUME_CLAIMS,
 )
 from berth.model.pod import Container, ContainerStatus, Pod, PodStatus, Resources
-from berth.model.quantity import UNIT, Amounts, largest, total
+from berth.model.quantity import CEILING, UNIT, Amounts, excess, largest, total
+from berth.model.resource_names import is_device, is_huge_pages
+from berth.policy.pod_policy import Reason, Violation
 
 # Each name is kept in every server and stored with the pod's reservation. Real pods have two or three.
 MAX_DEVICE_NAMES, MAX_DEVICE_NAMES_LENGTH = 32, 1024
@@ -106,3 +110,43 @@ def charged_until(pod: Pod) -> float:
     if deadline is None or grace is None or not 0 <= grace <= MAX_GRACE_SECONDS:
         return math.inf
     return deadline.timestamp() + grace
+
+
+def ephemeral_claims(pod: Pod) -> tuple[tuple[str, int], ...]:
+    """The claims that Kubernetes makes for the pod, with their sizes."""
+    return tuple(
+        (f"{pod.name}-{each.name}", each.ephemeral.volume_claim_template.spec.size)
+        for each in pod.spec.volumes
+        if each.ephemeral
+    )
+
+
+def claimed(claim: VolumeClaim) -> Claimed:
+    """A volume that has grown stays charged at that size, even if the request is lowered again."""
+    size, owner = max(claim.spec.size, claim.status.allocated_resources.get(STORAGE, 0)), claim.controller
+    if owner and owner.kind == "Pod" and claim.name.startswith(f"{owner.name}-"):
+        return Claimed(claim.metadata.uid, claim.version, size, owner.name, owner.uid[:64])
+    return Claimed(claim.metadata.uid, claim.version, size, "", "")
+
+
+def whole_claim(size: int) -> dict[str, int]:
+    """Claims are counted too: many tiny ones would fill Berth's caches, and providers round each one up."""
+    return total([{STORAGE: size, VOLUME_CLAIMS: UNIT}])
+
+
+def storage_charge(name: str, claim: Claimed, pod: Charged | None) -> dict[str, int]:
+    """`pod` is the one that the claim names. Only what that pod is charged for now is left out."""
+    paid = dict(pod.claims).get(name) if pod and pod.amounts and pod.uid == claim.pod_uid else None
+    return whole_claim(claim.size) if paid is None else excess({STORAGE: claim.size}, {STORAGE: paid})
+
+
+def check_claim(claim: Claimed, old: Claimed | None) -> Iterator[Violation]:
+    if claim.size >= CEILING:
+        yield Violation(Reason.TOO_LARGE, "requests.storage is out of range: it must be below 1e30")
+    # Else it could leave `storage` for as long as that pod lives, and come back on top of a full total.
+    if old and claim.pod and (claim.pod, claim.pod_uid) != (old.pod, old.pod_uid):
+        yield Violation(
+            Reason.CONFLICT,
+            f"A claim that exists cannot become an ephemeral claim of the pod {claim.pod!r}; "
+            "leave its ownerReferences as they were",
+        )

@@ -7,10 +7,10 @@ from enum import StrEnum
 from berth.model.account import AccountSpec, PlanSpec
 from berth.model.bounds import NO_BOUNDS, Bounds
 from berth.model.core import PriorityClass
-from berth.model.devices import DeviceClasses
 from berth.model.names import SCHEDULER
 from berth.model.pod import ClaimSpec
 from berth.model.resource_limit import ResourceLimit
+from berth.model.resource_names import DeviceClasses
 
 
 class Reason(StrEnum):

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from berth.model.names import DISK, MEMORY, SIZES
-from berth.model.pod import Container
+from berth.model.pod import Container, ReportedContainer, ReportedPod
 from berth.model.quantity import format_quantity
-from berth.model.reported_pod import ReportedContainer, ReportedPod
-from berth.policy.injection.applied import applied_limit
 from berth.policy.injection.defaults_record import read_record
 from berth.policy.injection.server import server_name
+from berth.policy.injection.standing import applied_limit
 from berth.policy.pod_policy import PodPolicy
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")

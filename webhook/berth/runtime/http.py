@@ -5,20 +5,21 @@ import os
 import socket
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from berth.model.base import describe_errors
+from berth.model.labels import is_loopback_host
 from berth.model.wire import parse_json
-from berth.runtime.hosts import is_loopback_host
-from berth.runtime.metrics import REQUEST_SECONDS
+from berth.runtime.telemetry import REQUEST_SECONDS
 
 UPLOAD_SECONDS = 3
 # The API server keeps its connections for good. Closing a few lets a new replica get its share of calls.
@@ -161,3 +162,31 @@ async def serving(
         if runner.server and runner.server.connections:
             await asyncio.sleep(LINGER_SECONDS)
         await runner.cleanup()
+
+
+class Health:
+    def __init__(self, needs: Mapping[str, asyncio.Event], stopping: asyncio.Event) -> None:
+        self._needs = needs
+        self._stopping = stopping
+
+    async def until_ready(self) -> None:
+        for event in self._needs.values():
+            await event.wait()
+
+    def probes(self) -> list[web.RouteDef]:
+        return [web.get("/healthz", self._alive), web.get("/readyz", self._ready)]
+
+    async def _alive(self, _: web.Request) -> web.Response:
+        # A background task that dies takes the process with it, so being able to answer is the check.
+        return web.Response(text="ok")
+
+    async def _ready(self, _: web.Request) -> web.Response:
+        if self._stopping.is_set():
+            return web.Response(status=503, text="stopping")
+        if missing := [name for name, event in self._needs.items() if not event.is_set()]:
+            return web.Response(status=503, text=f"waiting for: {', '.join(missing)}")
+        return web.Response(text="ok")
+
+
+async def serve_metrics(_: web.Request) -> web.Response:
+    return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})

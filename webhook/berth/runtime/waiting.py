@@ -1,11 +1,16 @@
-"""Waiting on signals and on tasks."""
+"""Waiting on signals, on tasks and on calls that are shared."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Hashable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from itertools import count
+from typing import Any, Generic, TypeVar
 
 import uvloop
+
+moment = count(1).__next__
+"""A number that is higher at each call. Two readings of a clock can be equal."""
+
 
 T = TypeVar("T")
 
@@ -66,3 +71,35 @@ async def background() -> AsyncIterator[asyncio.TaskGroup]:
 
 def run_event_loop(main: Coroutine[Any, Any, None]) -> None:
     uvloop.run(main)
+
+
+K = TypeVar("K", bound=Hashable)
+R = TypeVar("R")
+
+
+class SharedCalls(Generic[K, R]):
+    """One call is in flight for each key, however many callers there are.
+
+    A call that has begun may predate what a new caller must see, so new callers share the next one.
+    """
+
+    def __init__(self, call: Callable[[K], Awaitable[R]]) -> None:
+        self._call = call
+        self._running: dict[K, asyncio.Task[R]] = {}
+        self._queued: dict[K, asyncio.Task[R]] = {}
+
+    async def __call__(self, key: K) -> R:
+        if key not in self._queued:
+            self._queued[key] = asyncio.create_task(self._run(key))
+            # Every caller may have given up, and an exception that nobody retrieves is logged as a bug.
+            self._queued[key].add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._queued[key])
+
+    async def _run(self, key: K) -> R:
+        if key in self._running:
+            await asyncio.wait([self._running[key]])
+        self._running[key] = self._queued.pop(key)
+        try:
+            return await self._call(key)
+        finally:
+            del self._running[key]

@@ -10,8 +10,7 @@ from functools import partial
 from typing import Generic, NoReturn, TypeVar
 
 from berth.model.errors import BerthError
-from berth.runtime.clock import moment
-from berth.runtime.waiting import background, signalled
+from berth.runtime.waiting import background, moment, signalled
 
 log = logging.getLogger(__name__)
 

@@ -1,18 +1,67 @@
-"""Child processes that are restarted when they die, and do not outlive the sandbox."""
+"""A sandbox's folder, and its child processes, which are restarted when they die."""
 
 import asyncio
 import ctypes
+import fcntl
+import shutil
 import signal
 import socket
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from berth.sandbox.errors import SandboxError
-from berth.sandbox.folder import write_atomically
+
+class SandboxError(Exception):
+    pass
+
+
+class BadChoice(SandboxError):
+    """What was asked for cannot be, on any machine."""
+
+
+_LOCK = "sandbox.lock"
+_OURS = ("kubeconfig", "addresses.json", "bin", "logs", "state")
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """For files that others wait for: they never see half of one. Only the owner may read it."""
+    draft = path.with_name(f".{path.name}.new")
+    draft.touch(mode=0o600)
+    draft.write_text(text)
+    draft.replace(path)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    taken = [name for name in _OURS if (folder / name).exists()]
+    if taken and not (folder / _LOCK).exists():
+        raise SandboxError(f"{folder} holds {', '.join(taken)}, which no sandbox made; choose another --dir")
+    with (folder / _LOCK).open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SandboxError(f"a sandbox is already running in {folder}") from None
+        for name in _OURS:
+            _remove(folder / name)
+        for name in ("bin", "logs", "state"):
+            (folder / name).mkdir(mode=0o700)
+        try:
+            yield
+        finally:
+            for name in ("kubeconfig", "addresses.json", "state"):
+                _remove(folder / name)
+
 
 RESTART_SECONDS = 0.2
 _PR_SET_PDEATHSIG = 1

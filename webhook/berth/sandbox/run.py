@@ -18,9 +18,8 @@ from berth.install.live import server_version, until_clear
 from berth.install.manifests import configured
 from berth.runtime.waiting import background
 from berth.sandbox.control_plane import ControlPlane
-from berth.sandbox.folder import claimed, write_atomically
 from berth.sandbox.kubelet import Kubelet, node_manifest
-from berth.sandbox.processes import Supervisor
+from berth.sandbox.processes import Supervisor, claimed, write_atomically
 from berth.sandbox.servers import Servers
 
 START_SECONDS = 120

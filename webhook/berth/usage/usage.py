@@ -1,6 +1,8 @@
-"""What containers really use."""
+"""What containers really use, against their limits. CPU is in millicores; memory and disk are in bytes."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from berth.api.common.overlay import Overlay
@@ -9,11 +11,144 @@ from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import unless_forbidden
 from berth.cluster.listing import Listing
+from berth.model.base import Key
 from berth.model.errors import NotFound
-from berth.model.usage import usage_name
+from berth.model.formats import format_time, specified_unit
+from berth.model.names import CPU, DISK, MEMORY, SIZES
+from berth.model.pod import Pod
+from berth.model.usage import Gauge, PodUsage, usage_name
 from berth.policy.injection.server import server_name
-from berth.usage.containers import AccountUsage, ContainerUsage, usage_of_pod, usage_of_pods
-from berth.usage.samples import NOT_FOUND, Recording, record_samples
+from berth.usage.rules import container_limits, hour_of, is_alerting, last_day, why_unknown
+from berth.usage.samples import NOT_FOUND, Recording, record_samples, usage_key
+
+# The first is misspelt in the specification, and so in the programs that follow it.
+USAGE_FIELDS = {CPU: "cpuUsageMilicores", MEMORY: "memoryUsageBytes", DISK: "diskUsageBytes"}
+
+
+@dataclass(frozen=True)
+class Measure:
+    used: int | None
+    limit: int
+    """Zero when there is none."""
+    unknown: str | None
+    """Why `used` is None."""
+    is_alerting: bool
+    time: datetime | None
+
+    def percent_of_limit(self, value: int | None) -> float | None:
+        return round(100 * value / self.limit, 1) if value is not None and self.limit else None
+
+    @property
+    def percent(self) -> float | None:
+        return self.percent_of_limit(self.used)
+
+
+@dataclass(frozen=True)
+class HourlyPeak:
+    time: datetime
+    peaks: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class ContainerUsage:
+    id: str
+    """NAMESPACE/POD/CONTAINER."""
+    account: str | None
+    measures: dict[str, Measure]
+    history: tuple[HourlyPeak, ...]
+    now: datetime
+
+    @property
+    def name(self) -> str:
+        return self.id.rpartition("/")[2]
+
+    @property
+    def sampled_at(self) -> datetime | None:
+        """Of the oldest figure that is shown."""
+        return min((each.time for each in self.measures.values() if each.time), default=None)
+
+    @property
+    def age_seconds(self) -> float | None:
+        return max(0, round((self.now - self.sampled_at).total_seconds())) if self.sampled_at else None
+
+    def hourly(self, resource: str) -> list[int | None]:
+        """24 peaks, ending with this hour's."""
+        peaks = {each.time: each.peaks.get(resource) for each in self.history}
+        return [peaks.get(hour_of(self.now) - timedelta(hours=back)) for back in range(23, -1, -1)]
+
+    def _figures(self, values: dict[str, int | None]) -> dict[str, Any]:
+        figures: dict[str, Any] = {}
+        for resource, measure in self.measures.items():
+            figures[USAGE_FIELDS[resource]] = values.get(resource)
+            figures[f"{resource}UsagePercent"] = measure.percent_of_limit(values.get(resource))
+            figures[f"{resource}Limit"] = specified_unit(resource, measure.limit) if measure.limit else None
+        return figures
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "containerId": self.id,
+            "accountId": self.account,
+            **self._figures({resource: each.used for resource, each in self.measures.items()}),
+            "alerts": {resource: each.is_alerting for resource, each in self.measures.items()},
+            "timestamp": self.sampled_at and format_time(self.sampled_at),
+            "ageSeconds": self.age_seconds,
+            "unknown": {resource: each.unknown for resource, each in self.measures.items() if each.unknown},
+        }
+
+    def history_json(self) -> list[dict[str, Any]]:
+        return [
+            {"timestamp": format_time(each.time), **self._figures(dict(each.peaks))} for each in self.history
+        ]
+
+
+def usage_of_pod(pod: Pod, account: str | None, stored: PodUsage | None) -> list[ContainerUsage]:
+    now, stored, views = datetime.now(UTC), stored or PodUsage(), []
+    for name, limits in container_limits(pod).items():
+        usage, measures = stored.containers.get(name), {}
+        for resource, limit in limits.items():
+            gauge = usage.latest.get(resource, Gauge()) if usage else Gauge()
+            unknown = why_unknown(gauge, now)
+            if unknown or gauge.value is None:
+                stopped = pod.status.phase != "Running"
+                measures[resource] = Measure(
+                    None, limit, f"the pod is {pod.status.phase}" if stopped else unknown, False, None
+                )
+            else:
+                firing = is_alerting(gauge.alerting, gauge.value, limit, stored.threshold)
+                measures[resource] = Measure(gauge.value, limit, None, firing, gauge.time)
+        history = tuple(HourlyPeak(point.time, point.peaks) for point in last_day(usage, now))
+        views.append(ContainerUsage(f"{pod.key}/{name}", account, measures, history, now))
+    return views
+
+
+def usage_of_pods(
+    pods: Iterable[Pod], account: str | None, stored: Mapping[Key, PodUsage]
+) -> tuple[ContainerUsage, ...]:
+    return tuple(
+        container
+        for pod in pods
+        if not pod.is_finished
+        for container in usage_of_pod(pod, account, stored.get(usage_key(pod.key, pod.metadata.uid)))
+    )
+
+
+@dataclass(frozen=True)
+class AccountUsage:
+    account: str
+    containers: tuple[ContainerUsage, ...]
+
+    @property
+    def totals(self) -> dict[str, int | None]:
+        """A sum with an unknown part is unknown."""
+        parts = {name: [container.measures[name].used for container in self.containers] for name in SIZES}
+        return {name: None if None in values else sum(filter(None, values)) for name, values in parts.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "accountId": self.account,
+            **{USAGE_FIELDS[resource]: value for resource, value in self.totals.items()},
+            "containers": [container.to_json() for container in self.containers],
+        }
 
 
 class Usage:

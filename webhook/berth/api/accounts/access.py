@@ -12,9 +12,8 @@ from berth.cluster.kinds import Kind
 from berth.model.base import Key, Object
 from berth.model.errors import BadInput
 from berth.model.labels import check_object_name
-from berth.model.month import Month
 from berth.model.names import ACCOUNT_LABEL, API_VERSION
-from berth.model.statement import readable_statements
+from berth.model.statement import Month, readable_statements
 from berth.model.surge import SURGE_PREFIX
 
 _RBAC = "rbac.authorization.k8s.io"

@@ -14,7 +14,7 @@ from berth.api.accounts.writes import (
     save_account,
 )
 from berth.api.common.arguments import checked, distinct_names
-from berth.api.common.fields import hint
+from berth.api.common.documents import hint
 from berth.api.common.overlay import Overlay
 from berth.api.common.quota import (
     AccountQuota,
@@ -22,9 +22,9 @@ from berth.api.common.quota import (
     count_account,
     describe_quota,
     own_account,
+    read_surge_use,
     require_account,
 )
-from berth.api.common.surge import read_surge_use
 from berth.cluster import kinds
 from berth.cluster.accounts import namespaces_naming
 from berth.cluster.client import Client

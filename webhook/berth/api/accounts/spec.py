@@ -1,6 +1,6 @@
-"""Changing an Account's spec as it is stored, so that a field which this version does not know is kept."""
+"""Changing and checking an Account's spec as it is stored, so that unknown fields are kept."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal, TypeAlias, get_origin
@@ -8,13 +8,17 @@ from typing import Any, Literal, TypeAlias, get_origin
 from pydantic.alias_generators import to_camel
 
 from berth.api.common.arguments import as_text, distinct_names
-from berth.api.common.fields import hint, without_none
-from berth.model.account import PlanSpec
+from berth.api.common.documents import hint, without_none
+from berth.api.common.overlay import Overlay
+from berth.cluster.resolve import Settings, find_limit
+from berth.model.account import AccountSpec, PlanSpec
 from berth.model.base import Model, Object
 from berth.model.errors import BadInput
 from berth.model.limit_schema import check_bytes
 from berth.model.names import DISK, MEMORY, STORAGE
 from berth.model.quantity import parse_size
+from berth.policy.injection.reference import search_path
+from berth.policy.pod_policy import Reference, Violation
 
 Mode: TypeAlias = Literal["enforce", "observe"]
 
@@ -125,3 +129,29 @@ class SpecChanges:
 
 def patched_spec(stored: StoredAccount | None, patch: Mapping[str, Any]) -> dict[str, Any]:
     return _merged(stored.spec if stored else {}, patch)
+
+
+async def limit_faults(
+    overlay: Overlay, spec: AccountSpec, namespaces: Sequence[str], settings: Settings
+) -> list[str]:
+    """For each limit that the Account names, why admission would refuse a pod that got it."""
+    references = [
+        *(
+            Reference(rule.resource_limit, f"rule {number} of the Account")
+            for number, rule in enumerate(spec.resource_limit_rules, start=1)
+        ),
+        Reference(spec.default_resource_limit or "", "the Account's defaultResourceLimit"),
+        *(
+            Reference(name, "the Account's allowedResourceLimits")
+            for name in spec.allowed_resource_limits or ()
+        ),
+    ]
+    faults: dict[str, str] = {}
+    for reference in (reference for reference in references if reference.name):
+        for namespace in namespaces or settings.shared_namespaces[:1]:
+            chosen = await find_limit(overlay, reference, namespace, spec, settings)
+            path = search_path(namespace, settings.shared_namespaces, spec)
+            # A limit that looks absent may be in a namespace that the caller may not read.
+            if isinstance(chosen, Violation) and overlay.hidden.isdisjoint(path):
+                faults.setdefault(reference.name, chosen.message)
+    return list(faults.values())

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from berth.api.accounts.access import follow_namespaces
-from berth.api.accounts.named_limits import limit_faults
-from berth.api.accounts.spec import Mode, StoredAccount, patched_spec
+from berth.api.accounts.spec import Mode, StoredAccount, limit_faults, patched_spec
 from berth.api.common.arguments import checked
 from berth.api.common.overlay import Overlay
 from berth.api.common.simulation import Impact, simulate_pods

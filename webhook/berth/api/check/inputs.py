@@ -9,8 +9,7 @@ from pydantic import ValidationError
 
 from berth.api.check.custom import may_make_pods, pod_templates
 from berth.api.check.results import NotJudged
-from berth.api.common.documents import Document, with_text_data
-from berth.api.common.fields import check_fields, hint
+from berth.api.common.documents import Document, check_fields, hint, with_text_data
 from berth.api.common.overlay import Overlay
 from berth.cluster import kinds
 from berth.cluster.errors import unless_forbidden
@@ -19,13 +18,13 @@ from berth.model.account import Account, Plan
 from berth.model.base import Object, describe_errors
 from berth.model.core import VolumeClaim
 from berth.model.errors import BadInput
+from berth.model.formats import did_you_mean
 from berth.model.names import API_VERSION, SIZES
-from berth.model.plan_names import advice
 from berth.model.pod import Pod
 from berth.model.resource_limit import Form, LimitConfigMap, Template
-from berth.model.spelling import did_you_mean
+from berth.model.resource_names import advice
 from berth.model.workload import Workload
-from berth.policy.quota.storage import claimed
+from berth.policy.charge import claimed
 
 _CLUSTER_WIDE: list[Kind[Any]] = [
     kinds.NAMESPACES,

@@ -9,8 +9,8 @@ from berth.api.check.inputs import Inputs
 from berth.api.check.release import forecast_release
 from berth.api.check.results import Check, ClaimCheck, InvalidLimit, Violation, WorkloadCheck
 from berth.api.common.overlay import Overlay
+from berth.api.common.quota import read_surge_use
 from berth.api.common.simulation import Simulation
-from berth.api.common.surge import read_surge_use
 from berth.api.common.wording import (
     describe_limit,
     describe_surge_use,
@@ -20,9 +20,8 @@ from berth.api.common.wording import (
 from berth.billing.pricing import monthly_cost
 from berth.cluster import kinds
 from berth.cluster.errors import unless_forbidden
-from berth.cluster.pools import read_pools
+from berth.cluster.pools import read_pools, snapshot_of
 from berth.cluster.resolve import Settings
-from berth.cluster.resources import snapshot_of
 from berth.model.base import Key
 from berth.model.core import Node, VolumeClaim
 from berth.model.errors import BadInput
@@ -31,9 +30,8 @@ from berth.model.pod import Pod
 from berth.policy.charge import demand
 from berth.policy.forecast.forecast import Forecast
 from berth.policy.injection.patch import json_patch
-from berth.policy.queue.dead_ends import despite_passing_taints
+from berth.policy.queue.dead_ends import Qualification, despite_passing_taints, qualify
 from berth.policy.queue.fit import Snapshot
-from berth.policy.queue.nodes import Qualification, qualify
 from berth.policy.quota.caps import remaining
 from berth.policy.quota.refusal import refusal_message
 from berth.policy.quota.surge import has_surge

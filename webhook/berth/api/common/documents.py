@@ -3,17 +3,20 @@
 import codecs
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from types import NoneType
+from typing import Any, NamedTuple, TypeAlias, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
+from pydantic.alias_generators import to_camel
 
-from berth.model.base import describe_errors
+from berth.model.base import Model, Object, describe_errors
 from berth.model.errors import BadInput
+from berth.model.formats import did_you_mean
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -230,3 +233,34 @@ def with_text_data(document: Document) -> tuple[Document, list[str]]:
         key: (_child(node, key) or node).value for key, each in data.items() if type(each) in (int, float)
     }
     return replace(document, content=document.content | {"data": data | bare}), list(bare)
+
+
+# Of these, the models hold only the parts that Berth reads.
+_OBJECT_FIELDS = ("apiVersion", "kind", "metadata", "status")
+
+
+def hint(key: str, known: Collection[str]) -> str:
+    return did_you_mean(key, known) or f"it takes {', '.join(known)}"
+
+
+def without_none(annotation: Any) -> Any:
+    """`X` for `X | None`."""
+    options = get_args(annotation)
+    return options[0] if len(options) == 2 and options[1] is NoneType else annotation
+
+
+def check_fields(document: Document, value: Any, expected: Any, path: tuple[int | str, ...] = ()) -> None:
+    """A model passes over a field that it does not know, so a misspelt cap would read as no cap."""
+    expected = without_none(expected)
+    if isinstance(value, list):
+        for index, each in enumerate(value):
+            check_fields(document, each, next(iter(get_args(expected)), None), (*path, index))
+    elif isinstance(value, dict) and isinstance(expected, type) and issubclass(expected, Model):
+        known = {to_camel(name): each.annotation for name, each in expected.model_fields.items()}
+        known |= dict.fromkeys(_OBJECT_FIELDS if issubclass(expected, Object) else ())
+        for key, each in value.items():
+            if key not in known:
+                raise BadInput(
+                    f"{document.place_of_key(path, key)}: unknown field {key!r}; {hint(key, known)}"
+                )
+            check_fields(document, each, known[key], (*path, key))

@@ -1,22 +1,69 @@
-"""The accounts that a report or a recommendation is about, with their plans, namespaces and pods."""
+"""The accounts that a report or a recommendation is about, with their pods and recent refusals."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from datetime import UTC, datetime
+from typing import Any, TypeVar
 
 from berth.api.common.overlay import Overlay
 from berth.api.common.quota import Count, namespaces_of, own_account, require_account
-from berth.api.common.refusals import Refusal, recent_refusals
 from berth.cluster import kinds
 from berth.cluster.errors import unless_forbidden
 from berth.cluster.kinds import Kind
 from berth.cluster.listing import Listing
 from berth.model.account import Account, Plan, PlanSpec
 from berth.model.base import Object
-from berth.model.core import VolumeClaim
-from berth.model.names import ACCOUNT_LABEL
+from berth.model.core import ClusterEvent, VolumeClaim
+from berth.model.names import ACCOUNT_LABEL, EVENT_LABEL, REFUSAL_TOPIC, WOULD_REFUSE
 from berth.model.pod import Pod
+
+
+@dataclass(frozen=True)
+class Refusal:
+    namespace: str
+    subject: str
+    """KIND/NAME of the pod, or of its controller."""
+    subject_uid: str
+    observed: bool
+    """Observe mode let the pod in."""
+    count: int
+    last_seen: datetime
+    message: str
+
+    @property
+    def verdict(self) -> str:
+        return "would-refuse" if self.observed else "refused"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "namespace": self.namespace,
+            "object": self.subject,
+            "verdict": self.verdict,
+            "count": self.count,
+            "lastSeen": self.last_seen.isoformat(),
+            "message": self.message,
+        }
+
+
+def _refusal(event: ClusterEvent) -> Refusal:
+    about = event.involved_object
+    return Refusal(
+        namespace=event.metadata.namespace,
+        subject=f"{about.kind}/{about.name}",
+        subject_uid=about.uid,
+        observed=event.reason == WOULD_REFUSE,
+        count=event.count,
+        last_seen=event.last_timestamp or datetime.fromtimestamp(0, UTC),
+        message=event.message,
+    )
+
+
+async def recent_refusals(listing: Listing, namespace: str) -> tuple[Refusal, ...]:
+    """Oldest first. The API server keeps Events for an hour by default."""
+    events = await listing.all(kinds.EVENTS, namespace, labelSelector=f"{EVENT_LABEL}={REFUSAL_TOPIC}")
+    return tuple(sorted(map(_refusal, events), key=lambda refusal: refusal.last_seen))
+
 
 T = TypeVar("T", bound=Object)
 

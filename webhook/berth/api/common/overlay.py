@@ -11,10 +11,10 @@ from berth.cluster.listing import Listing
 from berth.model.base import Key, Metadata, Object
 from berth.model.bounds import Bounds, quota_bounds, tightest
 from berth.model.core import Namespace, VolumeClaim
-from berth.model.devices import DeviceClasses, extended_names
 from berth.model.names import ACCOUNT_LABEL, SYSTEM_NAMESPACE
 from berth.model.pod import Pod
 from berth.model.resource_limit import TEMPLATE_SELECTOR, Form
+from berth.model.resource_names import DeviceClasses, extended_names
 
 T = TypeVar("T", bound=Object)
 

@@ -12,15 +12,14 @@ from berth.cluster import kinds
 from berth.cluster.accounts import charged
 from berth.cluster.errors import unless_forbidden
 from berth.cluster.resolve import Settings, resolve_namespace, resolve_pod
-from berth.model.autoscaler import Autoscaler
+from berth.model.bounds import ResourceQuota
 from berth.model.charged import Claimed
 from berth.model.core import Node, VolumeClaim
 from berth.model.names import is_exempt
 from berth.model.pod import Pod, PodStatus
 from berth.model.quantity import Amounts, excess, total
-from berth.model.resource_quota import ResourceQuota
-from berth.model.workload import Workload
-from berth.policy.charge import demand
+from berth.model.workload import Autoscaler, Workload
+from berth.policy.charge import claimed, demand, whole_claim
 from berth.policy.forecast.forecast import (
     Forecast,
     Surroundings,
@@ -33,8 +32,7 @@ from berth.policy.injection.patch import changed_paths
 from berth.policy.pod_policy import PodPolicy, Reason
 from berth.policy.queue.dead_ends import Offers, offers_of
 from berth.policy.quota.judge import Verdict, judge_claim
-from berth.policy.quota.resource_quota import with_pods
-from berth.policy.quota.storage import claimed, whole_claim
+from berth.policy.quota.namespace import with_pods
 
 # Of one StatefulSet. The claims of any more are charged again if it is judged a second time.
 _MAX_REMEMBERED_REPLICAS = 1000

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from berth.api.common.surge import SurgeUse
+from berth.api.common.quota import SurgeUse
 from berth.model.formats import format_age, format_count, listed
 from berth.model.resource_limit import ResourceLimit
 from berth.policy.pod_policy import PodPolicy

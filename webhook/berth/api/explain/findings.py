@@ -1,18 +1,23 @@
-"""What an explanation is made of."""
+"""What an explanation is made of, and the findings that several subjects share."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
+from berth.api.common.inventory import Refusal, recent_refusals
 from berth.api.common.overlay import Overlay
-from berth.api.common.refusals import Refusal, recent_refusals
-from berth.api.common.wording import describe_unlisted, describe_unreadable
+from berth.api.common.quota import read_surge_use
+from berth.api.common.wording import describe_surge_use, describe_unlisted, describe_unreadable
+from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import unless_forbidden
 from berth.cluster.listing import Listing
 from berth.cluster.resolve import Settings
-from berth.model.formats import format_amounts, format_since
+from berth.model.formats import MAX_LISTED, format_amounts, format_since
+from berth.model.names import SURGE_EXPIRED_REASON, WORKLOAD_ANNOTATION
 from berth.model.quantity import Amounts
 from berth.policy.pod_policy import PodPolicy
+from berth.policy.quota.surge import has_surge
 
 
 @dataclass(frozen=True)
@@ -79,3 +84,31 @@ def refusal_finding(refusal: Refusal) -> Finding:
     return Finding(
         "Would refuse" if refusal.observed else "Refused", f"{refusal.subject}, {when}: {refusal.message}"
     )
+
+
+async def surge_findings(reader: Reader, policy: PodPolicy, only: str | None = None) -> list[Finding]:
+    """Of the whole account, or of `only` one workload, as NAMESPACE/KIND/NAME."""
+    if policy.tenant is None or policy.allowance is None or not has_surge(policy.allowance):
+        return []
+    use = await read_surge_use(reader.overlay, policy.tenant.name, policy.allowance.surge)
+    if use is None:
+        reader.note("you may not read the account's surge record, so replacements are not shown")
+        return []
+    return [Finding("Surge", line) for line in describe_surge_use(use, time.time(), only)]
+
+
+async def expiry_findings(
+    reader: Reader, namespace: str, *, pod: str | None = None, workload: str | None = None
+) -> list[Finding]:
+    """The pods that Berth lately deleted when their surge ran out of time."""
+    listed = reader.listing.all(kinds.EVENTS, namespace, fieldSelector=f"reason={SURGE_EXPIRED_REASON}")
+    return [
+        Finding(
+            "Expired",
+            f"{event.involved_object.name}, {format_since(event.last_timestamp)} ago: {event.message}",
+        )
+        for event in await unless_forbidden(listed) or ()
+        if event.last_timestamp
+        and pod in (None, event.involved_object.name)
+        and workload in (None, event.metadata.annotations.get(WORKLOAD_ANNOTATION))
+    ][-MAX_LISTED:]

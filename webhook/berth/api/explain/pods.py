@@ -3,21 +3,24 @@
 from collections.abc import Iterable
 
 from berth.api.common.wording import describe_limit, sync_command
-from berth.api.explain.findings import Finding, Reader, charge_finding, refusal_finding
-from berth.api.explain.surge import expiry_findings, surge_findings
-from berth.api.explain.waiting import explain_waiting
-from berth.api.explain.waits import stuck_holders
+from berth.api.explain.findings import (
+    Finding,
+    Reader,
+    charge_finding,
+    expiry_findings,
+    refusal_finding,
+    surge_findings,
+)
+from berth.api.explain.waiting import explain_waiting, stuck_holders
 from berth.cluster import kinds
 from berth.cluster.accounts import charged
 from berth.cluster.resolve import resolve_pod
 from berth.model.errors import NotFound
 from berth.model.formats import format_amounts
 from berth.model.names import GRANT_ANNOTATION, is_exempt
-from berth.model.pod import Pod
-from berth.model.reported_pod import ReportedPod
+from berth.model.pod import Pod, ReportedPod
 from berth.policy.charge import demand
-from berth.policy.injection.applied import applied_limit
-from berth.policy.injection.standing import standing_of
+from berth.policy.injection.standing import applied_limit, standing_of
 from berth.policy.pod_policy import PodPolicy
 from berth.policy.symptoms import Symptom, symptoms
 

@@ -7,20 +7,25 @@ from collections.abc import Sequence
 
 from berth.api.common.simulation import Simulation
 from berth.api.common.wording import describe_limit, sync_command
-from berth.api.explain.findings import Finding, Reader, charge_finding, refusal_finding
+from berth.api.explain.findings import (
+    Finding,
+    Reader,
+    charge_finding,
+    expiry_findings,
+    refusal_finding,
+    surge_findings,
+)
 from berth.api.explain.pods import symptom_findings
-from berth.api.explain.surge import expiry_findings, surge_findings
 from berth.api.explain.waiting import explain_waiting
 from berth.cluster import kinds
 from berth.cluster.accounts import charged
 from berth.model.errors import NotFound
 from berth.model.formats import MAX_LISTED, format_amounts, listed
-from berth.model.pod import Pod
+from berth.model.pod import Pod, ReportedPod
 from berth.model.quantity import Amounts
-from berth.model.reported_pod import ReportedPod
 from berth.model.workload import Workload
 from berth.policy.charge import demand
-from berth.policy.forecast.rollout import SURGE_FREE_UPDATE, must_surge
+from berth.policy.forecast.placement import SURGE_FREE_UPDATE, must_surge
 from berth.policy.injection.standing import standing_of
 from berth.policy.pod_policy import PodPolicy
 from berth.policy.symptoms import symptoms

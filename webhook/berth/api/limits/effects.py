@@ -1,21 +1,38 @@
 """What one version of a ResourceLimit means for the workloads that get it."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from berth.api.common.overlay import Overlay
 from berth.api.common.simulation import Simulation
-from berth.api.limits.outdated import reach_of
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
-from berth.cluster.resolve import Settings, resolve_pod
+from berth.cluster.resolve import Settings, Standings, is_shared, resolve_pod
+from berth.model.base import Key
 from berth.model.names import is_exempt
+from berth.model.pod import Pod
 from berth.model.resource_limit import LimitConfigMap, ResourceLimit
 from berth.model.workload import Workload
 from berth.policy.forecast.forecast import Forecast
-from berth.policy.injection.applied import applied_limit, before_injection
+from berth.policy.injection.standing import Standing, applied_limit, before_injection
+
+
+async def reach_of(client: Client, namespace: str, settings: Settings) -> str:
+    """Where the pods are that can get a limit of this namespace. Empty is everywhere."""
+    return "" if await is_shared(client, namespace, settings) else namespace
+
+
+def read_standings(client: Client, settings: Settings, reach: str) -> AsyncIterator[tuple[Pod, Standing]]:
+    return Standings(Overlay(client, in_bulk=not reach), settings).read(client, reach)
+
+
+async def count_outdated(client: Client, settings: Settings, reach: str) -> dict[Key, int]:
+    """By the limit's ConfigMap."""
+    standings = read_standings(client, settings, reach)
+    return Counter([limit.source async for _, standing in standings if (limit := standing.outdated_by)])
 
 
 @dataclass(frozen=True)

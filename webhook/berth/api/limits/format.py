@@ -9,15 +9,20 @@ from typing import Any, Literal, Self, TypeAlias
 import yaml
 from pydantic.alias_generators import to_camel, to_snake
 
-from berth.api.common.documents import Document, with_text_data
-from berth.api.common.fields import check_fields
+from berth.api.common.documents import Document, check_fields, with_text_data
 from berth.cluster import kinds
 from berth.model.base import Model
 from berth.model.errors import BadInput
 from berth.model.formats import format_time
-from berth.model.limit_values import STRUCTURED_KEYS, decode_data
 from berth.model.names import DESCRIPTION_ANNOTATION, MANAGED_BY_LABEL, MANAGED_LABEL, ORCHESTRATOR
-from berth.model.resource_limit import BERTHS_ANNOTATION, LIMIT_TYPE, Form, LimitConfigMap
+from berth.model.resource_limit import (
+    BERTHS_ANNOTATION,
+    LIMIT_TYPE,
+    STRUCTURED_KEYS,
+    Form,
+    LimitConfigMap,
+    decode_data,
+)
 
 FormName: TypeAlias = Literal["plain", "specified", "orchestrator"]
 

@@ -10,17 +10,16 @@ from pydantic.alias_generators import to_snake
 
 from berth.api.common.arguments import as_text, distinct_names
 from berth.api.common.documents import Manifests, as_documents
-from berth.api.limits.effects import LimitEffect, effects_of
+from berth.api.limits.effects import LimitEffect, count_outdated, effects_of, reach_of
 from berth.api.limits.format import Draft, FormName, Limit
-from berth.api.limits.outdated import count_outdated, reach_of
 from berth.api.limits.plan import SyncStep, plan_enforcement, plan_sync
 from berth.api.limits.sync import LimitSync, Syncer
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import retrying, unless_forbidden
 from berth.cluster.finalizers import remove_finalizer, set_finalizer
+from berth.cluster.installation import published_settings
 from berth.cluster.limits import list_limits, read_dependants
-from berth.cluster.published import published_settings
 from berth.cluster.resolve import Settings
 from berth.model.errors import AlreadyExists, BadInput, NotFound, Refused
 from berth.model.formats import MAX_LISTED

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from berth.api.common.overlay import Overlay
-from berth.api.limits.effects import LimitEffect, effects_of, effects_on
-from berth.api.limits.outdated import reach_of, read_standings
+from berth.api.limits.effects import LimitEffect, effects_of, effects_on, reach_of, read_standings
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.resolve import Settings
@@ -16,7 +15,7 @@ from berth.model.base import Key
 from berth.model.pod import Pod
 from berth.model.resource_limit import LimitConfigMap, ResourceLimit
 from berth.model.workload import Workload
-from berth.policy.injection.applied import can_resize_in_place
+from berth.policy.injection.standing import can_resize_in_place
 
 _ROLLING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 

@@ -8,17 +8,15 @@ from decimal import Decimal
 from typing import Any
 
 from berth.api.common.arguments import Quantity, as_text, checked, distinct_names
-from berth.api.resources.pools import ResourceSnapshot, describe_snapshot
-from berth.api.resources.queue import ResourceQueue, describe_queue
+from berth.api.resources.pools import ResourceQueue, ResourceSnapshot, describe_queue, describe_snapshot
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.listing import Listing
 from berth.cluster.pools import read_pools
 from berth.cluster.publisher import STORED_SETS, Destination, find_node, publish, read_set
 from berth.model.base import Object
-from berth.model.duration import MAX_SECONDS
 from berth.model.errors import BadInput, NotFound, Refused
-from berth.model.formats import json_number
+from berth.model.formats import MAX_SECONDS, json_number
 from berth.model.labels import check_object_name
 from berth.model.readings import Reading, parse_assignments, resource_name
 from berth.model.resource_set import MAX_VERSION

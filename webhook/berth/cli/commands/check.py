@@ -14,7 +14,7 @@ from berth.cli.output import Output, show, warn
 from berth.cli.render.check import print_check, print_size_check
 from berth.cli.settings import SchedulerName, SharedNamespaces, read_settings
 from berth.cluster.credentials import Target
-from berth.cluster.location import connect_to_berth
+from berth.cluster.installation import connect_to_berth
 from berth.model.errors import BadInput
 
 Size = Annotated[

@@ -1,4 +1,4 @@
-"""`berth explain`."""
+"""`berth explain` and `berth refusals`."""
 
 from typing import Annotated
 
@@ -6,9 +6,11 @@ from typer import Argument
 
 from berth.api.berth import Berth
 from berth.api.explain.findings import Explanation
-from berth.cli.flags import Namespace
-from berth.cli.output import Output, say, show
+from berth.cli.base import even_if_incomplete, with_berth
+from berth.cli.flags import AllNamespaces, Namespace
+from berth.cli.output import Output, complain, emit, say, show, table
 from berth.cli.settings import with_berth_as_installed
+from berth.model.formats import format_since
 
 
 def _print(explanation: Explanation) -> None:
@@ -33,3 +35,25 @@ async def explain(
 ) -> None:
     """Say why a pod, a workload or an account's pods were changed, are refused, wait or fail."""
     show(await berth.explain(subject, namespace=namespace), output, _print)
+
+
+@with_berth
+async def refusals(
+    berth: Berth, namespace: Namespace = None, all_namespaces: AllNamespaces = False, output: Output = None
+) -> None:
+    """List recent refusals, and those that observe mode held back."""
+    async with even_if_incomplete(
+        berth.refusals(namespace=namespace, all_namespaces=all_namespaces)
+    ) as found:
+        if output:
+            emit([refusal.to_json() for refusal in found], output)
+        elif found:
+            rows = (
+                [row.namespace, row.subject, row.verdict, row.count, format_since(row.last_seen), row.message]
+                for row in found
+            )
+            table(["namespace", "object", "verdict", "count", "last seen", "message"], rows)
+        elif all_namespaces:
+            complain("No recent refusals in any namespace.")
+        else:
+            complain(f"No recent refusals in the namespace {namespace or berth.namespace}; -A shows all.")

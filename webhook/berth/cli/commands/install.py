@@ -14,20 +14,19 @@ from berth.api.common.arguments import checked
 from berth.cli.base import with_client, with_target
 from berth.cli.files import read_manifests
 from berth.cli.output import Format, Output, complain, emit, say, show
-from berth.cli.render.impacts import print_impacts
+from berth.cli.render.accounts import print_impacts
 from berth.cluster.client import Client
 from berth.cluster.credentials import Target
 from berth.cluster.errors import NoCredentials
-from berth.cluster.location import connect_to_berth
+from berth.cluster.installation import connect_to_berth
 from berth.install import install as installer
 from berth.install import uninstall as uninstaller
 from berth.install.enforcement import Enforcement, installed_enforcement, set_enforcement
-from berth.install.manifests import Manifest, name_of
+from berth.install.manifests import Manifest, name_of, schema_of
 from berth.install.preflight import PodsWouldBeRefused
-from berth.install.schema import schema_of
 from berth.install.status import findings
-from berth.model.duration import parse_duration
 from berth.model.errors import BadInput
+from berth.model.formats import parse_duration
 from berth.model.names import SYSTEM_NAMESPACE
 
 

@@ -1,15 +1,18 @@
-"""`berth report`."""
+"""`berth report`, `berth recommend` and `berth bill`."""
 
+from enum import StrEnum
 from typing import Annotated
 
+import typer
 from typer import Option
 
 from berth.api.berth import Berth
-from berth.cli.base import even_if_incomplete
-from berth.cli.output import Output, emit, say
+from berth.cli.base import even_if_incomplete, with_berth
+from berth.cli.output import Format, Output, emit, say, show
+from berth.cli.render.bills import as_csv, bill_page, print_bill
 from berth.cli.render.pages import write_page
-from berth.cli.render.report import print_report
-from berth.cli.render.report_page import as_page
+from berth.cli.render.recommendations import print_recommendations
+from berth.cli.render.report import print_report, report_page
 from berth.cli.settings import with_berth_as_installed
 from berth.model.errors import BadInput
 
@@ -28,10 +31,58 @@ async def report(
         raise BadInput("--html - and -o would both write to standard output")
     async with even_if_incomplete(berth.report(account)) as found:
         if html:
-            write_page(as_page(found), html)
+            write_page(report_page(found), html)
         if output:
             emit(found.to_json(), output)
         elif not html:
             print_report(found)
+        elif html != "-":
+            say(f"Wrote {html}")
+
+
+@with_berth_as_installed
+async def recommend(
+    berth: Berth,
+    account: Annotated[str | None, Option(help="Only this account.", show_default=False)] = None,
+    output: Output = None,
+) -> None:
+    """Sizes that fit what workloads really used, and plans for accounts that keep being refused."""
+    async with even_if_incomplete(berth.recommend(account)) as found:
+        show(found, output, print_recommendations)
+
+
+class BillFormat(StrEnum):
+    JSON = "json"
+    YAML = "yaml"
+    CSV = "csv"
+
+
+@with_berth
+async def bill(
+    berth: Berth,
+    account: Annotated[str | None, Option(help="Only this account.", show_default=False)] = None,
+    month: Annotated[
+        str | None, Option(metavar="YYYY-MM", help="In UTC. Default: this month.", show_default=False)
+    ] = None,
+    html: Annotated[
+        str | None, Option(metavar="FILE", help="Write a printable statement here; - is standard output.")
+    ] = None,
+    output: Annotated[
+        BillFormat | None,
+        Option("--output", "-o", help="Print data for scripts or spreadsheets.", show_default=False),
+    ] = None,
+) -> None:
+    """What accounts held in a month, what that costs, and a projection to the month's end."""
+    if html == "-" and output:
+        raise BadInput("--html - and -o would both write to standard output")
+    async with even_if_incomplete(berth.bill(account, month=month)) as found:
+        if html:
+            write_page(bill_page(found), html)
+        if output is BillFormat.CSV:
+            typer.echo(as_csv(found), nl=False)
+        elif output:
+            emit(found.to_json(), Format(output))
+        elif not html:
+            print_bill(found)
         elif html != "-":
             say(f"Wrote {html}")

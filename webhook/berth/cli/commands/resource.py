@@ -14,9 +14,9 @@ from berth.cli.base import even_if_incomplete, group, until_signalled, with_bert
 from berth.cli.output import Format, Output, complain, emit, say, show
 from berth.cli.render.resources import print_publication, print_queue, print_snapshot
 from berth.cluster.client import Client
-from berth.collector import loop
-from berth.model.duration import MAX_SECONDS, parse_duration
+from berth.collector import script as loop
 from berth.model.errors import BadInput
+from berth.model.formats import MAX_SECONDS, parse_duration
 from berth.model.readings import parse_assignments
 from berth.model.resource_set import MAX_VERSION
 

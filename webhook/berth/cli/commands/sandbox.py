@@ -13,8 +13,8 @@ from typer import Option
 from berth.cli.base import run, until_signalled
 from berth.cli.output import say
 from berth.model.errors import BadInput, Refused
-from berth.sandbox.binaries import check_folder, fetch_control_plane
-from berth.sandbox.errors import BadChoice, SandboxError
+from berth.sandbox.control_plane import check_folder, fetch_control_plane
+from berth.sandbox.processes import BadChoice, SandboxError
 from berth.sandbox.run import Layout
 from berth.sandbox.run import sandbox as running
 

@@ -14,7 +14,7 @@ from berth.cluster.resolve import Settings
 from berth.install import settings
 from berth.model.errors import BadInput
 from berth.policy.queue.fit import Strategy
-from berth.runtime.logs import configure_logging
+from berth.runtime.telemetry import configure_logging
 from berth.server import BadSettings, Listening, serve_admission, serve_controller, serve_extender
 from berth.usage.collection.monitor import Monitoring
 

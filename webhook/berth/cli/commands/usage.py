@@ -12,7 +12,7 @@ from berth.cli.flags import Namespace
 from berth.cli.output import Output, complain, emit, say
 from berth.cli.render.usage import print_containers, print_history
 from berth.model.errors import BadInput
-from berth.usage.containers import ContainerUsage
+from berth.usage.usage import ContainerUsage
 
 app = group("See what containers really use, and record samples.")
 

@@ -6,12 +6,25 @@ from collections.abc import Sequence
 from berth.api.accounts.access import Access
 from berth.api.accounts.writes import AccountChange
 from berth.api.common.quota import AccountQuota, Total
+from berth.api.common.simulation import Impact
 from berth.api.common.wording import describe_surge, describe_surge_use
 from berth.cli.output import bar, say, table
-from berth.cli.render.impacts import print_impacts
-from berth.model.devices import is_wildcard
-from berth.model.formats import format_units
+from berth.model.formats import format_units, listed
 from berth.model.names import PODS, SIZES, STORAGE
+from berth.model.resource_names import is_wildcard
+
+
+def print_impacts(impacts: Sequence[Impact], of: int | None = None) -> None:
+    """With `of`, the number of all pods, `impacts` holds only those that would be refused."""
+    refused = [impact for impact in impacts if impact.refusal]
+    changed = [impact for impact in impacts if impact.changes and not impact.refusal]
+    counts = f"{len(refused)} would be refused" + ("" if of else f" and {len(changed)} changed")
+    say(f"Of {of or len(impacts)} existing pod(s), if made again under enforcement, {counts}.")
+    for impact in refused:
+        say(f"  {impact.namespace}/{impact.pod} would be refused. {impact.refusal}", "red")
+    for impact in changed:
+        say(f"  {impact.namespace}/{impact.pod} would be changed at {listed(impact.changes)}")
+
 
 _COLUMNS = (*SIZES, PODS, STORAGE)
 

@@ -211,7 +211,7 @@ def _chart(bill: AccountBill) -> _Chart | None:
     return _Chart(title, _round_up(max(map(sum, days.values())) or 1), series, days)
 
 
-def as_page(bill: Bill) -> str:
+def bill_page(bill: Bill) -> str:
     ranked = sorted(bill.accounts, key=lambda each: (-(each.total or 0), -quantity_of(each.lines, CPU)))
     return render(
         "bill.html",

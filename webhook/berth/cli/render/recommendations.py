@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from berth.cli.output import say, table
 from berth.model.formats import format_usage
-from berth.model.trend import DAYS_KEPT
+from berth.model.usage import DAYS_KEPT
 from berth.usage.rightsizing.results import PlanAdvice, Recommendations, SizeAdvice
 from berth.usage.rightsizing.sizes import MIN_DAYS, Verdict
 

@@ -1,11 +1,16 @@
-"""The report for a terminal."""
+"""The report, for a terminal or as one page."""
 
-from berth.api.report import Report
+from decimal import Decimal
+
+from berth.api.report import IDLE_SHARE, Report
 from berth.cli.output import say, table
 from berth.cli.render.accounts import print_quota
+from berth.cli.render.pages import render
 from berth.cli.render.resources import print_pools
 from berth.cli.render.usage import print_containers
+from berth.model import formats
 from berth.model.formats import format_age, format_usage
+from berth.usage.usage import ContainerUsage
 
 MAX_LINES = 20
 
@@ -63,3 +68,30 @@ def print_report(report: Report) -> None:
             for row in report.oversized
         )
         table(["container", "resource", "limit", "peak", "hours"], rows)
+
+
+_TITLES = {"cpu": "CPU", "memory": "Memory", "disk": "Disk", "pods": "Pods", "storage": "Storage"}
+
+
+def _allocated(resource: str, value: Decimal) -> str:
+    return formats.format_limit(resource, formats.in_thousandths(value))
+
+
+def _fullest_first(containers: tuple[ContainerUsage, ...]) -> list[ContainerUsage]:
+    return sorted(
+        containers, key=lambda each: -max(measure.percent or 0 for measure in each.measures.values())
+    )
+
+
+def report_page(report: Report) -> str:
+    return render(
+        "report.html",
+        report=report,
+        idle_share=IDLE_SHARE,
+        title_of=lambda resource: _TITLES.get(resource, resource),
+        allocated=_allocated,
+        fullest_first=_fullest_first,
+        usage=formats.format_usage,
+        count=formats.format_count,
+        age=formats.format_age,
+    )

@@ -5,8 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 from berth.api.common.wording import describe_pods
-from berth.api.resources.pools import Pool, ResourceSnapshot
-from berth.api.resources.queue import ResourceQueue
+from berth.api.resources.pools import Pool, ResourceQueue, ResourceSnapshot
 from berth.api.resources.resources import Publication
 from berth.cli.output import say, table
 from berth.model.formats import format_age, format_count

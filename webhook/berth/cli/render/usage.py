@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from berth.cli.output import bar, say, table
 from berth.model.formats import format_age, format_time, format_usage
 from berth.model.names import SIZES
-from berth.usage.containers import ContainerUsage, Measure
+from berth.usage.usage import ContainerUsage, Measure
 
 
 def sparkline(values: Iterable[int | None], top: int) -> str:

@@ -5,30 +5,29 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from berth.model.account import PlanSpec
-from berth.model.autoscaler import Autoscaler
+from berth.model.bounds import ResourceQuota
 from berth.model.charged import Charged
 from berth.model.core import Node
 from berth.model.formats import listed
 from berth.model.names import PODS
 from berth.model.pod import ClaimSpec, Pod
 from berth.model.quantity import UNIT, Amounts, excess, largest, scaled, total
-from berth.model.resource_quota import ResourceQuota
 from berth.model.surge import Lineage, SurgeRecord
-from berth.model.workload import Workload
-from berth.policy.forecast.placement import daemon_nodes, place_replicas
+from berth.model.workload import Autoscaler, Workload
+from berth.policy.forecast.placement import daemon_nodes, describe_stall, must_surge, place_replicas
 from berth.policy.forecast.replica_claims import replica_claims
-from berth.policy.forecast.rollout import describe_stall, must_surge
 from berth.policy.injection.inject import Injection
 from berth.policy.pod_policy import PodPolicy, Reason, Violation
 from berth.policy.queue.dead_ends import Offers, is_quick_to_match
 from berth.policy.quota.caps import room_for
 from berth.policy.quota.judge import judge_template
-from berth.policy.quota.limit_ranges import bad_requests, with_range_defaults
-from berth.policy.quota.refusal import refusal_message
-from berth.policy.quota.resource_quota import (
+from berth.policy.quota.namespace import (
+    bad_requests,
     quota_room,
     with_pods,
+    with_range_defaults,
 )
+from berth.policy.quota.refusal import refusal_message
 from berth.policy.quota.surge import Successor, pair_up
 
 

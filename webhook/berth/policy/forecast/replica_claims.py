@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from berth.model.quantity import Amounts, scaled, total
 from berth.model.workload import Workload
+from berth.policy.charge import claimed
 from berth.policy.pod_policy import PodPolicy
 from berth.policy.quota.caps import room_for
 from berth.policy.quota.judge import Verdict, judge_claim
-from berth.policy.quota.storage import claimed
 
 
 class ReplicaClaims(NamedTuple):

@@ -9,24 +9,39 @@ from berth.model.names import (
     DEFAULT_SCHEDULER,
     DEFAULTS_ANNOTATION,
 )
-from berth.model.pod import Pod
+from berth.model.pod import Container, Pod
+from berth.model.resource_names import DeviceClasses
 from berth.policy.charge import demand
-from berth.policy.injection import sizing
 from berth.policy.injection.authorship import blame_webhook, is_changed_after_berth, is_foreign_field
 from berth.policy.injection.defaults import apply_defaults, choose_defaults, warn_of_small_defaults
 from berth.policy.injection.defaults_record import Record, encode_record, without_defaults
-from berth.policy.injection.device_names import with_extended_names
 from berth.policy.injection.placement import place
 from berth.policy.injection.reference import template_name
 from berth.policy.injection.server import (
+    check_pod_level,
     check_server_annotation,
     server_candidates,
     server_name,
+    size_server,
     warn_of_guess,
 )
 from berth.policy.injection.volumes import apply_volumes
 from berth.policy.pod_policy import PodPolicy, Reason, Violation
 from berth.policy.quota.grace import lower_grace
+
+
+def with_extended_names(pod: Pod, classes: DeviceClasses) -> Pod:
+    """The pod with each DeviceClass's own name replaced by the extended resource that the class names."""
+
+    def renamed(container: Container) -> Container:
+        requests, limits = dict(container.resources.requests), dict(container.resources.limits)
+        for own in sorted(classes.keys() & (requests | limits)):
+            count, name = max(requests.pop(own, 0), limits.pop(own, 0)), classes[own]
+            requests[name] = limits[name] = count + limits.get(name, 0)
+        return container.but(resources=container.resources.but(requests=requests, limits=limits))
+
+    return pod.with_containers(renamed)
+
 
 # The API server rejects a pod with more.
 MAX_ANNOTATION_BYTES = 256 << 10
@@ -44,14 +59,14 @@ def _apply_limit(pod: Pod, policy: PodPolicy) -> Injection:
     if limit is None:
         return Injection(pod)
     pod, misplaced = place(pod, limit)
-    pod, warnings = sizing.size_server(pod, limit)
+    pod, warnings = size_server(pod, limit)
     if limit.has_pod_affinity and not template_name(pod):
         warnings.append(
             f"ResourceLimit {limit.name!r} has pod affinity, which only the MCP orchestrator applies; "
             "this pod does not get it"
         )
     pod, oversized = apply_volumes(pod, limit, policy.claims)
-    return Injection(pod, (*misplaced, *sizing.check_pod_level(pod, limit), *oversized), tuple(warnings))
+    return Injection(pod, (*misplaced, *check_pod_level(pod, limit), *oversized), tuple(warnings))
 
 
 def _scheduler_remedy(pod: Pod) -> str:

@@ -8,7 +8,7 @@ from itertools import islice
 
 from berth.model.base import Key
 from berth.model.names import SCHEDULER
-from berth.model.queue_record import MAX_RECORDED, Remembered
+from berth.model.resource_set import MAX_RECORDED, Remembered
 from berth.policy.queue.contenders import MAX_GRACE_SECONDS, Standing, Waiter
 from berth.policy.queue.pods import Attempt, PoolPod
 from berth.policy.queue.queue import Entry, Queue, Why

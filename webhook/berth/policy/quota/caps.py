@@ -1,14 +1,25 @@
-"""A pod against its account's plan."""
+"""A pod against its account's plan, and what the account's status then says."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from berth.model.account import PlanSpec
-from berth.model.devices import CLASS_PREFIX, is_device
+from berth.model.account import Account, Plan, PlanSpec, Status
+from berth.model.core import PriorityClass
 from berth.model.formats import format_limit
-from berth.model.names import CPU, DISK, MEMORY, PODS, RESOURCE_CLAIMS, RESOURCE_PREFIX, SIZES, STORAGE
-from berth.model.plan_names import is_counted
+from berth.model.names import (
+    CPU,
+    DISK,
+    MEMORY,
+    PODS,
+    RESOURCE_CLAIMS,
+    RESOURCE_PREFIX,
+    SIZES,
+    STORAGE,
+    VOLUME_CLAIMS,
+)
 from berth.model.pod import Container, Pod
 from berth.model.quantity import Amounts, excess, format_quantity
+from berth.model.resource_names import CLASS_PREFIX, is_counted, is_device
+from berth.model.resource_set import ResourceSet
 from berth.policy.charge import MAX_DEVICE_NAMES, MAX_DEVICE_NAMES_LENGTH, devices
 from berth.policy.pod_policy import Reason, Violation
 
@@ -153,3 +164,55 @@ def remaining(allowance: PlanSpec, used: Amounts) -> dict[str, int]:
     """What is left of each total that has a cap."""
     rooms = {name: room(allowance, used, name) for name in open_totals(allowance, used)}
     return {name: left for name, left in rooms.items() if left is not None}
+
+
+# Every cluster has these, so `berth check` knows them without one.
+BUILT_IN_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+
+def class_to_check(pod: Pod, allowance: PlanSpec | None) -> str | None:
+    """The PriorityClass that the verdict depends on. A template names one, and has no `priority` yet."""
+    if allowance is None or allowance.max_priority is None:
+        return None
+    if pod.spec.priority and pod.spec.priority <= allowance.max_priority:
+        return None
+    return pod.spec.priority_class_name or None
+
+
+def check_priority(pod: Pod, allowance: PlanSpec, found: PriorityClass | None) -> Iterator[Violation]:
+    """What a pod gets by naming no class is always allowed, or nothing could run."""
+    name, most = pod.spec.priority_class_name, allowance.max_priority
+    priority = pod.spec.priority or (found.value if found else BUILT_IN_CLASSES.get(name, 0))
+    is_default = found.global_default if found else not (name or priority)
+    if most is not None and priority > most and not is_default:
+        source = f" of PriorityClass {name!r}" if name else ""
+        yield Violation(
+            Reason.PRIORITY,
+            f"The priority {priority}{source} exceeds the plan's maxPriority ({most}); "
+            "use a lower class, or remove spec.priorityClassName",
+        )
+
+
+# Of the names that have no cap of their own, which tenants choose.
+MAX_UNCAPPED = 64
+_OF_EVERY_POD = (*SIZES, PODS)
+
+
+def account_status(account: Account, plan: Plan | None, namespaces: Collection[str], used: Amounts) -> Status:
+    allowance = account.spec.allowance(plan) if plan else PlanSpec()
+    hard = allowance.total
+    chosen = used.keys() & {*hard, STORAGE, VOLUME_CLAIMS, RESOURCE_CLAIMS}
+    uncapped = sorted(used.keys() - {*_OF_EVERY_POD, *chosen})[:MAX_UNCAPPED]
+    # An empty map would read as unknown.
+    shown = {name: used.get(name, 0) for name in (*_OF_EVERY_POD, *sorted(chosen), *uncapped)}
+    return Status().but(
+        used=shown, hard=hard, scope=tuple(sorted(namespaces)), summary=summary(allowance, used)
+    )
+
+
+def set_status(resource_set: ResourceSet, held: Amounts) -> Status:
+    """A set that nothing was ever drawn from needs none, and most hosts are such."""
+    used = {name: held.get(name, 0) for name in sorted(resource_set.entries)}
+    if resource_set.status == Status() and not any(used.values()):
+        return resource_set.status
+    return Status().but(used=used, scope=tuple(used))

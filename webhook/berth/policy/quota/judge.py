@@ -8,20 +8,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from berth.model.account import PlanSpec
+from berth.model.bounds import ResourceQuota
 from berth.model.charged import Charged, Claimed
 from berth.model.formats import listed
 from berth.model.pod import Pod
 from berth.model.quantity import CEILING, Amounts, excess
-from berth.model.resource_quota import ResourceQuota
-from berth.policy.charge import charge
+from berth.policy.charge import charge, check_claim, storage_charge
 from berth.policy.injection.inject import Injection, impose, inject
 from berth.policy.injection.patch import json_patch
 from berth.policy.pod_policy import PodPolicy, Reason, Violation
 from berth.policy.quota import caps
-from berth.policy.quota.limit_ranges import check_limit_ranges, with_range_defaults
-from berth.policy.quota.priority import check_priority
-from berth.policy.quota.resource_quota import check_required_sizes, check_resource_quotas
-from berth.policy.quota.storage import check_claim, storage_charge
+from berth.policy.quota.caps import check_priority
+from berth.policy.quota.namespace import (
+    check_limit_ranges,
+    check_required_sizes,
+    check_resource_quotas,
+    with_range_defaults,
+)
 
 _API_SERVERS_REASONS = (Reason.LIMIT_RANGE, Reason.RESOURCE_QUOTA)
 

@@ -12,9 +12,9 @@ from typing import TypeAlias
 from berth.model.account import PlanSpec, Surge
 from berth.model.charged import Charged
 from berth.model.formats import format_age
-from berth.model.month import HOUR
 from berth.model.pod import Pod
 from berth.model.quantity import Amounts, excess, total
+from berth.model.statement import HOUR
 from berth.model.surge import BackOff, Lineage, Pair, SurgeRecord
 from berth.policy.quota.caps import shortfalls
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import TypeVar
 
 from prometheus_client import REGISTRY
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
-from berth.billing.measurements import Measurements, Sums
+from berth.billing.observer import Measurements, Sums
 from berth.billing.pricing import in_order
 from berth.cluster import kinds
 from berth.cluster.cache import Cache, Store
 from berth.cluster.client import Client
 from berth.cluster.policy_cache import PolicyCache
-from berth.cluster.resources import recorded_pools
+from berth.cluster.pools import recorded_pools
 from berth.ledger.usage import AccountUsage
 from berth.model.account import Account, PlanSpec
 from berth.model.base import Key
@@ -30,14 +32,61 @@ from berth.model.resource_set import ResourceSet
 from berth.policy.queue.pods import PoolPod
 from berth.policy.quota.caps import totals_of
 from berth.runtime.waiting import background
-from berth.usage.collection.gauges import ClusterGauges, Figures
-from berth.usage.collection.kubelets import kubelets
-from berth.usage.collection.sources import METRICS_SECONDS, Round, Watched
+from berth.usage.collection.sources import METRICS_SECONDS, Round, Watched, kubelets
 from berth.usage.collection.trends import Trends
 from berth.usage.collection.writer import UsageWriter
 from berth.usage.rightsizing.trends import identity
 from berth.usage.rules import FRESH_FOR, account_alerts, is_alerting, running, why_unknown
-from berth.usage.store import WRITES_PER_SECOND
+from berth.usage.samples import WRITES_PER_SECOND
+
+_FAMILIES = {
+    "account_allocated": ("What an account is charged, in cores, bytes or units", ("account", "resource")),
+    "account_quota": ("An account's cap, in cores, bytes or units", ("account", "resource")),
+    "account_usage": (
+        "What an account's containers use; absent while any is unknown",
+        ("account", "resource"),
+    ),
+    "container_alerts": ("Containers above the alert threshold", ("account", "resource")),
+    "usage_unknown": ("Running containers whose usage is unknown", ("resource",)),
+    "pool_capacity": ("Published capacity, over all sets", ("resource",)),
+    "pool_held": ("What pods hold", ("resource",)),
+    "pool_used_outside": ("What is used outside the cluster", ("resource",)),
+    "pool_free": ("What can be granted now", ("resource",)),
+    "pool_stale_sets": ("Sets whose figure is stale", ("resource",)),
+    "pool_waiters": ("Pods that wait and ask for the resource", ("resource",)),
+    "pool_longest_wait_seconds": ("The age of the oldest pod that waits for the resource", ("resource",)),
+    "pool_account_held": (
+        "What an account's pods hold, whether or not it has a cap",
+        ("resource", "account"),
+    ),
+    "usage_collected_timestamp_seconds": ("When the last collection ended", ()),
+}
+
+
+class Figures:
+    def __init__(self) -> None:
+        self.values: dict[str, dict[tuple[str, ...], float]] = {name: {} for name in _FAMILIES}
+
+    def add(self, family: str, value: float, *labels: str) -> None:
+        values = self.values[family]
+        values[labels] = values.get(labels, 0) + value
+
+    def raise_to(self, family: str, value: float, *labels: str) -> None:
+        values = self.values[family]
+        values[labels] = max(values.get(labels, 0), value)
+
+
+class ClusterGauges(Collector):
+    def __init__(self) -> None:
+        self.figures = Figures()
+
+    def collect(self) -> Iterable[Metric]:
+        for name, (description, labels) in _FAMILIES.items():
+            family = GaugeMetricFamily(f"berth_{name}", description, labels=labels)
+            for key, value in self.figures.values[name].items():
+                family.add_metric(key, value)
+            yield family
+
 
 # How many pods or sets are gone through before the leader's other jobs get a turn.
 SLICE = 100

@@ -15,8 +15,7 @@ from berth.cluster.errors import ApiError
 from berth.model.base import Key, Object
 from berth.model.names import LAST_DAY_LABEL
 from berth.model.pod import Pod
-from berth.model.trend import DAYS_KEPT, MAX_CONTAINERS, WorkloadUsage, trend_name
-from berth.model.usage import ContainerUsage
+from berth.model.usage import DAYS_KEPT, MAX_CONTAINERS, ContainerUsage, WorkloadUsage, trend_name
 from berth.usage.collection.sources import Watched
 from berth.usage.collection.writer import Errand
 from berth.usage.rightsizing.trends import Identity, Kill, Unsaved, identity, memory_kills, with_samples

@@ -5,20 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 
-from berth.api.common.inventory import Inventory, take_inventory
+from berth.api.common.inventory import Inventory, Refusal, take_inventory
 from berth.api.common.overlay import Overlay
-from berth.api.common.refusals import Refusal
 from berth.billing import pricing
 from berth.cluster.client import Client
 from berth.cluster.listing import Listing
 from berth.cluster.resolve import Settings, find_limit, is_shared
 from berth.model.base import Key
-from berth.model.month import HOUR
 from berth.model.names import SIZES
 from berth.model.quantity import format_quantity
 from berth.model.resource_limit import ResourceLimit
+from berth.model.statement import HOUR
 from berth.policy.pod_policy import Reference
-from berth.usage.rightsizing import commands, plans
+from berth.usage.rightsizing import containers as commands
+from berth.usage.rightsizing import sizes as plans
 from berth.usage.rightsizing.containers import WorkloadContainer, workload_containers
 from berth.usage.rightsizing.results import PlanAdvice, Recommendations, SizeAdvice
 from berth.usage.rightsizing.sizes import (

@@ -1,5 +1,7 @@
-"""Each workload's containers: their stored days, joined with the pods that run now."""
+"""Each workload's containers, with their stored days and the commands that resize them."""
 
+import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 
@@ -8,12 +10,15 @@ from berth.cluster import kinds
 from berth.cluster.errors import unless_forbidden
 from berth.model.account import Account, PlanSpec
 from berth.model.base import Object
-from berth.model.month import DAY
+from berth.model.formats import format_limit
+from berth.model.names import SIZES
 from berth.model.pod import Pod
-from berth.model.quantity import Amounts
-from berth.model.trend import ContainerTrend, Day, trend_name
+from berth.model.quantity import Amounts, format_quantity
+from berth.model.resource_limit import ResourceLimit
+from berth.model.statement import DAY
+from berth.model.usage import ContainerTrend, Day, trend_name
 from berth.usage.rightsizing.trends import identity, memory_kills, recent_days
-from berth.usage.rules import container_limits, is_marked
+from berth.usage.rules import as_amounts, container_limits, is_marked
 
 
 @dataclass
@@ -101,3 +106,43 @@ async def workload_containers(inventory: Inventory) -> list[WorkloadContainer]:
 async def _cron_jobs(inventory: Inventory) -> set[tuple[str, str]]:
     listed = inventory.each(kinds.WORKLOADS["CronJob"].read_as(Object))
     return {(item.metadata.namespace, f"CronJob/{item.name}") async for item in listed}
+
+
+# The kinds whose pod template kubectl can change.
+EDITABLE = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "CronJob")
+
+
+def _lowered_requests(requests: Amounts, limits: Amounts) -> Amounts:
+    """Each is stated, since a request that is left out would rise to its limit."""
+    return {
+        name: min(requests[SIZES[name]], value) for name, value in limits.items() if SIZES[name] in requests
+    }
+
+
+def resize_workload(container: WorkloadContainer, changes: Mapping[str, int]) -> str:
+    limits = as_amounts(changes)
+    words = ["kubectl", "set", "resources", container.workload.lower(), "-n", container.namespace]
+    words.append(f"--containers={container.name}")
+    # Between its runs, a CronJob has no pod to tell its requests.
+    requests = _lowered_requests(container.requests, limits) if container.running else limits
+    for flag, amounts in (("limits", limits), ("requests", requests)):
+        if amounts:
+            pairs = (f"{SIZES[name]}={format_limit(name, value)}" for name, value in amounts.items())
+            words.append(f"--{flag}={','.join(pairs)}")
+    return shlex.join(words)
+
+
+def update_limit(limit: ResourceLimit, changes: Mapping[str, int]) -> str:
+    limits = as_amounts(changes)
+    words = ["berth", "limit", "update", limit.name, "-n", limit.source.namespace]
+    for name, value in limits.items():
+        resource = SIZES[name]
+        if limit.requests.get(resource, 0) > value:
+            words += [f"--{resource}", format_quantity(value)]
+        words += [f"--{resource}-limit", format_quantity(value)]
+    return shlex.join(words)
+
+
+def update_account(account: str, plan: str | None, overrides: Mapping[str, str]) -> str:
+    flags = ["--plan", plan] if plan else [f"--override={path}={value}" for path, value in overrides.items()]
+    return shlex.join(["berth", "account", "update", account, *flags])

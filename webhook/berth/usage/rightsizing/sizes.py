@@ -1,15 +1,18 @@
-"""The size that would fit a container, given its days."""
+"""The size that would fit a container, and the plan that would fit an account."""
 
 import math
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
+from typing import NamedTuple
 
+from berth.model.account import AccountSpec, Plan, PlanSpec
 from berth.model.formats import MIB
-from berth.model.names import CPU, DISK, MEMORY, SIZES
-from berth.model.quantity import largest
-from berth.model.trend import Day
+from berth.model.names import CPU, DISK, MEMORY, PODS, SIZES
+from berth.model.quantity import CEILING, Amounts, largest, parse_quantity
+from berth.model.usage import Day
 
 # So that the same use again stays under the default alert at 80%.
 HEADROOM = 1.3
@@ -124,3 +127,53 @@ def verdict(limits: Mapping[str, int], size: Mapping[str, int], *, has_data: boo
     if any(value != limits.get(name, 0) for name, value in size.items()):
         return Verdict.SHRINK
     return Verdict.KEEP if has_data else Verdict.TOO_LITTLE_DATA
+
+
+# A refusal's Event has only its message. These two sentences are part of the contract with users.
+_QUANTITY = r"([0-9]{1,30}(?:[KMGTPE]i|[mkMGTPE])?)"
+_OVER_TOTAL = re.compile(rf"Insufficient ([\w./-]+) quota\. Available: \w+, Requested: {_QUANTITY}")
+_OVER_CONTAINER = re.compile(rf"(CPU|Memory|Disk) limit \({_QUANTITY}\) exceeds per-container max")
+_RESOURCES = {"CPU": "cpu", "pod": PODS}
+
+
+class Need(NamedTuple):
+    total: Amounts
+    per_container: Amounts
+
+
+def _asked(pattern: re.Pattern[str], messages: Iterable[str]) -> Iterator[Amounts]:
+    for message in messages:
+        for noun, quantity in pattern.findall(message):
+            yield {_RESOURCES.get(noun, noun if "/" in noun else noun.lower()): parse_quantity(quantity)}
+
+
+def is_about_the_plan(message: str) -> bool:
+    return bool(_OVER_TOTAL.search(message) or _OVER_CONTAINER.search(message))
+
+
+def need(used: Amounts, messages: list[str]) -> Need:
+    """What the account holds, and the largest pod that it was refused."""
+    per_container = largest(_asked(_OVER_CONTAINER, messages))
+    asked = largest([per_container, *_asked(_OVER_TOTAL, messages)])
+    return Need({name: used.get(name, 0) + asked.get(name, 0) for name in {**used, **asked}}, per_container)
+
+
+def unmet(allowance: PlanSpec, needed: Need) -> Need:
+    return Need(
+        {
+            name: value
+            for name, value in needed.total.items()
+            if (cap := allowance.cap(name)) is not None and value > cap
+        },
+        {
+            name: value
+            for name, value in needed.per_container.items()
+            if value > allowance.per_container.get(name, value)
+        },
+    )
+
+
+def smallest_plan(account: AccountSpec, needed: Need, plans: Iterable[Plan]) -> str | None:
+    fitting = [plan for plan in plans if not any(unmet(account.allowance(plan), needed))]
+    fitting.sort(key=lambda plan: ([plan.spec.total.get(name, CEILING) for name in SIZES], plan.name))
+    return fitting[0].name if fitting else None

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from berth.billing.holdings import resized
 from berth.model.labels import is_object_name
-from berth.model.month import as_datetime, read_instant
 from berth.model.names import APPLIED_ANNOTATION, MEMORY
 from berth.model.pod import Pod
-from berth.model.trend import DAYS_KEPT, MAX_CONTAINERS, ContainerTrend, Day
+from berth.model.statement import as_datetime, read_instant
+from berth.model.usage import DAYS_KEPT, MAX_CONTAINERS, ContainerTrend, Day
 from berth.policy.injection.server import server_name
 from berth.usage.rules import container_limits
 

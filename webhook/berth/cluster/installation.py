@@ -1,20 +1,53 @@
-"""The settings that admission publishes, so that commands and the controller judge as it does.
-
-They are in a ConfigMap that every user may read. Admission writes it, and not an installer, because only
-admission knows what its flags and variables come to.
-"""
+"""How Berth is installed: its namespace, and the settings that admission publishes."""
 
 import asyncio
+import json
 import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import NoReturn
 
 from berth.cluster import kinds
 from berth.cluster.cache import Cache
-from berth.cluster.client import Client
+from berth.cluster.client import Client, connect
+from berth.cluster.credentials import Target
 from berth.cluster.errors import ApiError, unless_forbidden
 from berth.cluster.resolve import Settings
 from berth.model.core import ConfigMap
-from berth.model.names import SETTINGS_CONFIG_MAP
+from berth.model.names import API_VERSION, SETTINGS_CONFIG_MAP, SYSTEM_NAMESPACE
+
+# The CRD of Plans carries it as a category. Categories show in the API server's discovery, which every user
+# may read, so a tenant finds the namespace with no right of its own.
+
+
+CATEGORY_PREFIX = "berth-in-"
+
+
+async def find_system_namespace(client: Client) -> str:
+    """Find Berth's namespace. Where Berth is not installed, it is the default one."""
+    try:
+        resources = json.loads(await client.request("GET", f"/apis/{API_VERSION}"))["resources"]
+    except ApiError as error:
+        if not error.is_missing:
+            raise
+        resources = []
+    for resource in resources:
+        for category in resource.get("categories", ()):
+            if category.startswith(CATEGORY_PREFIX):
+                return str(category.removeprefix(CATEGORY_PREFIX))
+    return SYSTEM_NAMESPACE
+
+
+@asynccontextmanager
+async def connect_to_berth(target: Target) -> AsyncIterator[Client]:
+    async with connect(target) as client:
+        client.system_namespace = await find_system_namespace(client)
+        yield client
+
+
+# They are in a ConfigMap that every user may read. Admission writes it, and not an installer, because only
+# admission knows what its flags and variables come to.
+
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,8 @@
-"""What each process counts about itself. No label holds anything that a tenant chooses."""
+"""What each process says about itself: its metrics, whose labels no tenant chooses, and its logs."""
+
+import json
+import logging
+from datetime import UTC, datetime
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
@@ -38,3 +42,29 @@ CERTIFICATE_EXPIRY = Gauge(
 )
 REPLACEMENTS = Counter("berth_replacements_total", "Pods admitted on a plan's surge")
 SURGE_EXPIRED = Counter("berth_replacements_expired_total", "Replacements deleted at their deadline")
+
+
+_STANDARD = frozenset(logging.makeLogRecord({}).__dict__) | {"message", "taskName"}
+_encode = json.JSONEncoder(default=str).encode
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "msg": record.getMessage(),
+        } | {key: value for key, value in record.__dict__.items() if key not in _STANDARD}
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return _encode(line)
+
+
+def configure_logging(level: str) -> None:
+    # Each admitted pod is logged, and no line shows where in the code, thread or process it came from.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("berth").setLevel(level.upper())

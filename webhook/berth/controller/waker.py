@@ -12,8 +12,7 @@ from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings
-from berth.controller.waking.prospects import Prospects
-from berth.controller.waking.waiters import Waiter, Waiters
+from berth.controller.waiters import Prospects, Waiter, Waiters
 from berth.ledger.replacements import Replacements
 from berth.ledger.usage import AccountUsage
 from berth.model.base import Key
@@ -22,10 +21,9 @@ from berth.model.names import TOUCHED_ANNOTATION
 from berth.model.quantity import Amounts, total
 from berth.model.surge import SURGE_PREFIX
 from berth.model.workload import Workload
-from berth.policy.forecast.freed_room import FreedRoom
-from berth.policy.forecast.waking import Prospect, next_pod
+from berth.policy.forecast.waking import FreedRoom, Prospect, next_pod
 from berth.policy.quota.surge import workload_of
-from berth.runtime.metrics import WORKLOAD_WAKES
+from berth.runtime.telemetry import WORKLOAD_WAKES
 from berth.runtime.waiting import signalled
 
 log = logging.getLogger(__name__)

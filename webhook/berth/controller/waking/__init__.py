@@ -1,1 +1,0 @@
-"""Having refused workloads try again as soon as their pods would fit."""
