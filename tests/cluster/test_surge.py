@@ -185,3 +185,16 @@ def test_renewing_a_replacement_spends_the_budget_which_nobody_can_reset(cluster
     assert "The surge budget has 0 s left" in " ".join(
         cluster.berth("account", "get", tenant.name).must().split()
     )
+
+
+def test_claims_that_outlive_replaced_pods_cannot_be_piled_up(cluster):
+    tenant, spec = cluster.tenant("free"), {"volumes": [objects.ephemeral_volume("tmp", "4Gi")], **PARKED}
+    old = cluster.create(forged(tenant.namespace, "v1", **spec))
+    name = f"{old['metadata']['name']}-tmp"
+    kept = eventually(lambda: cluster.get("PersistentVolumeClaim", name, tenant.namespace))
+    cluster.patch(kept, {"metadata": {"finalizers": ["example.com/keep"]}}).must()
+    admitted(cluster, forged(tenant.namespace, "v2", **spec))
+
+    cluster.remove(old)
+
+    assert "over its plan" in cluster.dry_run(forged(tenant.namespace, "v3", **spec)).refusal()

@@ -248,4 +248,7 @@ def test_a_server_does_not_match_rules_without_bound_against_the_nodes():
 def test_an_account_that_is_over_in_storage_gets_no_ephemeral_claim():
     volumes = {"volumes": [objects.ephemeral_volume("data", "1Mi")]}
 
-    assert "Insufficient storage" in outlook("Job", "10m", amounts(storage="6Gi"), pod_spec=volumes).refusal
+    assert (
+        "even if that pod has finished"
+        in outlook("Job", "10m", amounts(storage="6Gi"), pod_spec=volumes).refusal
+    )

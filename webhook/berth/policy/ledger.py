@@ -14,7 +14,7 @@ SHARED_BYTES, ASSURED_BYTES = 192 << 10, 2 << 10
 
 
 class Seen(Protocol):
-    """An object as a cache has it."""
+    """The identity and version of an object in a cache."""
 
     @property
     def uid(self) -> str: ...
@@ -39,7 +39,7 @@ def is_fulfilled(intent: Intent, seen: Seen | None, gone: Container[str]) -> boo
 def held_by_others(
     used: Amounts, charge_of: ChargeOf, intents: Iterable[Intent], own: tuple[Target, Key] | None = None
 ) -> dict[str, int]:
-    """What an account holds or may come to hold, under every name but `own`.
+    """What an account holds or has intents for, leaving out the pod or claim that is named `own`.
 
     Only one object of a name can exist, so a name counts once, at the largest of its object and its intents.
     That covers retries, duplicates and resizes.
@@ -53,7 +53,7 @@ def held_by_others(
 
 
 def being_bound(intents: Iterable[Intent], node: str | None) -> dict[str, int]:
-    """What binds in flight take of one host, or with None, of the whole cluster. A pod counts once."""
+    """The units that binds in flight take on one node, or on all if that is None. A pod counts once."""
     return total({each.uid: each.amounts for each in intents if node in (None, each.node)}.values())
 
 

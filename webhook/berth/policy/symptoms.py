@@ -28,7 +28,7 @@ class Symptom:
 
 
 def _set_by_limit_range(pod: ReportedPod, container: str, resource: str) -> bool:
-    """The note reads "LimitRanger plugin set: cpu, memory limit for container main; …"."""
+    """Whether a LimitRange gave the container its limit of this resource, by the API server's annotation."""
     note = pod.metadata.annotations.get(_LIMIT_RANGER, "")
     return any(
         resource in part
@@ -38,7 +38,7 @@ def _set_by_limit_range(pod: ReportedPod, container: str, resource: str) -> bool
 
 
 def _origin(pod: ReportedPod, container: Container, size: str, policy: PodPolicy) -> tuple[str, str]:
-    """Whose limit the container has, and how to raise it."""
+    """Who set a container's limit of this size, and how to raise it, both in words."""
     resource, name = SIZES[size], container.name
     applied = applied_limit(pod).name
     in_manifest = f"a higher resources.limits.{resource} for container {name!r} in the manifest"
@@ -109,7 +109,7 @@ def _of_container(pod: ReportedPod, status: ReportedContainer, policy: PodPolicy
 
 
 def _eviction(pod: ReportedPod, policy: PodPolicy) -> Symptom:
-    """Only the kubelet's message tells which limit it was."""
+    """Explains a kubelet's eviction of the pod. Only the kubelet's message tells which limit it broke."""
     message = pod.status.message.strip().removesuffix(".")
     what = f"The kubelet evicted it: {message}."
     if message.startswith("Usage of EmptyDir"):
@@ -147,7 +147,7 @@ def resize_symptom(pod: ReportedPod) -> Symptom | None:
 
 
 def symptoms(pod: ReportedPod, policy: PodPolicy) -> list[Symptom]:
-    """Where the pod as a whole has a reason to have failed, its containers' ends only follow from that."""
+    """What is wrong with a pod, by its status. If the whole pod failed, its containers' ends are left out."""
     if pod.status.reason == "Evicted":
         return [_eviction(pod, policy)]
     if pod.status.phase == "Failed" and pod.status.reason:

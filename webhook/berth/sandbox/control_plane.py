@@ -22,6 +22,8 @@ _INSTEAD = (
     "or use an x86-64 Linux machine or VM, or run `make kind-up` for a cluster in Docker."
 )
 
+LIFETIME = timedelta(days=365)
+
 
 def check_folder(folder: Path) -> Path:
     if missing := [name for name in PROGRAMS if not os.access(folder / name, os.X_OK)]:
@@ -74,9 +76,6 @@ async def fetch_control_plane(version: str) -> Path:
     return check_folder(await fetch_packages(f"kubernetes-{version}", specs))
 
 
-LIFETIME = timedelta(days=365)
-
-
 def _encoded(content: bytes) -> str:
     return base64.b64encode(content).decode()
 
@@ -94,7 +93,7 @@ def _is_free(port: int) -> bool:
 
 
 def free_ports(count: int) -> list[int]:
-    """Below the kernel's own range, so that no outgoing connection takes one while its program restarts."""
+    """Finds free loopback ports below the kernel's own range, so that no outgoing connection takes one."""
     candidates = random.SystemRandom().sample(range(20000, 32768), 200)
     return list(islice(filter(_is_free, candidates), count))
 
@@ -143,7 +142,7 @@ class ControlPlane:
         return path
 
     def _program(self, name: str, **values: object) -> Program:
-        """Programs run in the state folder, so files are named from there."""
+        """One program of the control plane with these flags. Its files are named from the state folder."""
         return Program(name, [self.binaries / name, *flags(**values)])
 
     def etcd(self) -> Program:

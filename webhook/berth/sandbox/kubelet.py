@@ -25,6 +25,24 @@ from berth.model.pod import Condition, Container, Pod
 from berth.model.quantity import UNIT, Amounts, Quantity, total
 from berth.runtime.waiting import signalled
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Object)
+
+# Annotations by which a pod makes its kubelet slow, in seconds.
+DELETION_DELAY = "sandbox.berth.mcp/deletion-delay"
+RESIZE_DELAY = "sandbox.berth.mcp/resize-delay"
+# How long its containers take to become Ready, and to exit once they are told to. Either may be `never`.
+READY_DELAY = "sandbox.berth.mcp/ready-delay"
+STOP_DELAY = "sandbox.berth.mcp/stop-delay"
+# And one by which a claim makes its storage driver slow.
+PROVISION_DELAY = "sandbox.berth.mcp/provision-delay"
+# Room for the largest shipped plan on one node.
+CAPACITY = {"cpu": "96", "memory": "512Gi", "ephemeral-storage": "10Ti", "pods": "500"}
+# On loopback, so that a test can call from a pod's address.
+POD_NETWORK = ipaddress.ip_network("127.128.0.0/9")
+VOLUMES = Kind("v1", "PersistentVolume", "persistentvolumes", Object)
+
 
 class _BoundPod(NamedTuple):
     uid: str
@@ -68,25 +86,6 @@ class NodeRoom:
         return None
 
 
-log = logging.getLogger(__name__)
-
-T = TypeVar("T", bound=Object)
-
-# Annotations by which a pod makes its kubelet slow, in seconds.
-DELETION_DELAY = "sandbox.berth.mcp/deletion-delay"
-RESIZE_DELAY = "sandbox.berth.mcp/resize-delay"
-# How long its containers take to become Ready, and to exit once they are told to. Either may be `never`.
-READY_DELAY = "sandbox.berth.mcp/ready-delay"
-STOP_DELAY = "sandbox.berth.mcp/stop-delay"
-# And one by which a claim makes its storage driver slow.
-PROVISION_DELAY = "sandbox.berth.mcp/provision-delay"
-# Room for the largest shipped plan on one node.
-CAPACITY = {"cpu": "96", "memory": "512Gi", "ephemeral-storage": "10Ti", "pods": "500"}
-# On loopback, so that a test can call from a pod's address.
-POD_NETWORK = ipaddress.ip_network("127.128.0.0/9")
-VOLUMES = Kind("v1", "PersistentVolume", "persistentvolumes", Object)
-
-
 class _NodeStatus(Model):
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
@@ -98,7 +97,7 @@ class _Node(Object):
 
 @dataclass(frozen=True)
 class _Step(Generic[T]):
-    """What an object needs next, and how many seconds that takes."""
+    """The next thing that the stand-in does to an object, and after how many seconds."""
 
     work: Callable[[T], Awaitable[None]]
     delay: float = 0
@@ -130,7 +129,7 @@ def _delay(item: Object, annotation: str) -> float:
 
 
 def _is_resizing(pod: Pod) -> bool:
-    """Where in-place resize is off, the API server drops `resources` from the status."""
+    """Whether a container's stated resources differ from those that its status reports."""
     running = {
         each.name: each.resources
         for each in pod.status.container_statuses + pod.status.init_container_statuses
@@ -142,8 +141,7 @@ def _is_resizing(pod: Pod) -> bool:
 
 
 def _awaits_readiness(pod: Pod) -> bool:
-    is_ready = any(state.type == "Ready" and state.status == "True" for state in pod.status.conditions)
-    return _delay(pod, READY_DELAY) > 0 and not is_ready
+    return _delay(pod, READY_DELAY) > 0 and not pod.is_ready
 
 
 def _container_status(container: Container, *, has_exited: bool, is_ready: bool) -> dict[str, Any]:

@@ -13,21 +13,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+_LOCK = "sandbox.lock"
+_OURS = ("kubeconfig", "addresses.json", "bin", "logs", "state")
+
+RESTART_SECONDS = 0.2
+_PR_SET_PDEATHSIG = 1
+_libc = ctypes.CDLL(None)
+
 
 class SandboxError(Exception):
     pass
 
 
 class BadChoice(SandboxError):
-    """What was asked for cannot be, on any machine."""
-
-
-_LOCK = "sandbox.lock"
-_OURS = ("kubeconfig", "addresses.json", "bin", "logs", "state")
+    """The user asked for a sandbox that no machine could run, such as an unsupported version."""
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """For files that others wait for: they never see half of one. Only the owner may read it."""
+    """Writes a file that only its owner may read, so that whoever waits for it never sees half of it."""
     draft = path.with_name(f".{path.name}.new")
     draft.touch(mode=0o600)
     draft.write_text(text)
@@ -61,11 +64,6 @@ def claimed(folder: Path) -> Iterator[None]:
         finally:
             for name in ("kubeconfig", "addresses.json", "state"):
                 _remove(folder / name)
-
-
-RESTART_SECONDS = 0.2
-_PR_SET_PDEATHSIG = 1
-_libc = ctypes.CDLL(None)
 
 
 def _die_with_parent() -> None:

@@ -1,12 +1,12 @@
 """Bringing a sandbox up, and keeping it up."""
 
-import asyncio
 import json
 import shlex
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from berth.cluster import kinds
@@ -16,7 +16,7 @@ from berth.cluster.errors import ApiError
 from berth.install.apply import apply_in_order
 from berth.install.live import server_version, until_clear
 from berth.install.manifests import configured
-from berth.runtime.waiting import background
+from berth.runtime.waiting import a_few_at_a_time, background
 from berth.sandbox.control_plane import ControlPlane
 from berth.sandbox.kubelet import Kubelet, node_manifest
 from berth.sandbox.processes import Supervisor, claimed, write_atomically
@@ -53,13 +53,8 @@ async def _policies_unready(client: Client) -> str | None:
 
 
 async def _add_nodes(client: Client, count: int) -> None:
-    names = (f"node{number:03}" for number in range(1, count + 1))
-
-    async def add() -> None:
-        for name in names:
-            await client.create(kinds.NODES, node_manifest(name))
-
-    await asyncio.gather(*(add() for _ in range(8)))
+    nodes = [node_manifest(f"node{number:03}") for number in range(1, count + 1)]
+    await a_few_at_a_time(partial(client.create, kinds.NODES), nodes, 8)
 
 
 def _link_programs(layout: Layout) -> None:
@@ -72,7 +67,7 @@ def _link_programs(layout: Layout) -> None:
 
 @asynccontextmanager
 async def sandbox(layout: Layout, progress: Callable[[str], None]) -> AsyncIterator[None]:
-    """A cluster on which Berth is enforcing, for the length of the block."""
+    """Runs a cluster on which Berth is enforcing, for the length of the block."""
     with claimed(layout.folder):
         _link_programs(layout)
         plane = ControlPlane(layout.folder / "state", layout.binaries)

@@ -33,12 +33,12 @@ def _address(listener: socket.socket) -> str:
 
 
 async def _leaderless(client: Client, name: str) -> str | None:
-    """The cluster is new, so a Lease that exists is held."""
+    """Names a server that has no leader yet, if any. The cluster is new, so a Lease that exists is held."""
     return None if await client.get(kinds.LEASES, name, SYSTEM_NAMESPACE) else "it has no leader"
 
 
 class Servers:
-    """The sandbox owns every listening socket, so that a restart refuses no connection."""
+    """Runs Berth's servers as local processes, on sockets that stay open through a restart."""
 
     def __init__(self, folder: Path, plane: ControlPlane, replicas: int, controllers: int) -> None:
         self._folder = folder
@@ -59,7 +59,7 @@ class Servers:
         }
 
     def _redirect(self, manifests: Sequence[Manifest]) -> None:
-        """The only changes to the manifests: no pods, and a Service that leads to loopback."""
+        """Changes a manifest for the sandbox: Deployments get no pods, and the Service leads to loopback."""
         find(manifests, "Service", ADMISSION_SERVICE)["spec"] = {
             "type": "ExternalName",
             "externalName": "127.0.0.1",

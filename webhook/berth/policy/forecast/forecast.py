@@ -33,7 +33,7 @@ from berth.policy.quota.surge import Successor, pair_up
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What a workload finds beside its account."""
+    """What a forecast knows of the namespace and the cluster, beyond the account."""
 
     offers: Offers | None = None
     """None where the ResourceSets are not known."""
@@ -78,7 +78,7 @@ class Forecast:
 
     @property
     def pod(self) -> Pod:
-        """As it would be stored."""
+        """The workload's pod as the API server would store it."""
         return _as_stored(self.workload, self.policy, self.injection)
 
     @property
@@ -112,19 +112,23 @@ class Forecast:
 
 
 def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
-    """A StatefulSet's claims do not exist yet, but their templates say what they will be."""
+    """The policy with a StatefulSet's claim templates standing in for the claims that they will make."""
     claims: dict[str, ClaimSpec] = {each.name: each.spec for each in workload.spec.volume_claim_templates}
     return replace(policy, claims={**policy.claims, **claims})
 
 
 def _rejection(workload: Workload, mutated: Pod) -> str | None:
-    """The API server validates a pod after the webhooks have changed it, and a template as it is written."""
+    """Why the API server would reject the workload, if it would. It validates a pod as mutated, and a
+    template as written.
+    """
     faults = list(bad_requests(mutated if workload.kind == "Pod" else workload.pod))
     return f"The API server would reject it: {listed(faults)}." if faults else None
 
 
 def _old_pods(own: Amounts, replicas: int) -> tuple[int, Amounts]:
-    """The pods that an update starts from, and their charge. Any beyond `replicas` go at once."""
+    """The number and the total charge of the pods that an update starts from. Any beyond `replicas` go at
+    once.
+    """
     count = own.get(PODS, 0) // UNIT
     if count <= replicas:
         return count, own
@@ -227,7 +231,7 @@ def _if_running(
 
 
 def _as_applied(result: Forecast, used: Amounts, own: Amounts) -> Forecast:
-    """A workload that is invalid, suspended or finished makes no pod."""
+    """Corrects a forecast for a workload that makes no pod, because it is invalid, suspended or finished."""
     workload = result.workload
     idle = replace(result, admitted=0, running=0, rollout_stalls=False, used_after=used, held=own)
     if rejection := _rejection(workload, result.pod):
@@ -250,20 +254,23 @@ def forecast(
     nodes: Sequence[Node] | None,
     around: Surroundings = _NOTHING_KNOWN,
 ) -> Forecast:
-    """`used` is the account's usage now, and `own` the part of it that this workload will replace."""
+    """Predicts how many of a workload's pods would be admitted and run.
+
+    `used` is the account's usage now, and `own` the part of it that this workload will replace.
+    """
     policy = with_claim_templates(workload, policy)
     return _as_applied(_if_running(workload, policy, used, own, nodes, around), used, own)
 
 
 def forecast_exempt(workload: Workload) -> Forecast:
-    """In a namespace that Berth leaves alone."""
+    """The forecast for a workload in a namespace that Berth leaves alone."""
     count = 1 if workload.replicas is None else workload.replicas
     result = Forecast(workload, PodPolicy(), Injection(workload.pod), count, count, None, {}, {}, False, {})
     return _as_applied(replace(result, running=count), {}, {})
 
 
 def autoscaler_warnings(autoscaler: Autoscaler, at_most: Forecast) -> list[str]:
-    """`at_most` is the forecast of its target with its maxReplicas."""
+    """Warns if an autoscaler may ask for more pods than can run. `at_most` forecasts its maxReplicas."""
     spec, running = autoscaler.spec, at_most.running
     if running >= spec.max_replicas or not (at_most.refusal or at_most.dead_ends):
         return []

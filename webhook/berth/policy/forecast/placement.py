@@ -14,7 +14,7 @@ SURGE_FREE_UPDATE = "Set its rollingUpdate to maxSurge: 0 and maxUnavailable: 1"
 
 
 def must_surge(workload: Workload, replicas: int) -> bool:
-    """Whether an update may stop no old pod until a new one is ready."""
+    """Whether the workload's updates must start a new pod before they may stop an old one."""
     if workload.spec.strategy.moves_traffic_first:
         return replicas > 0
     is_daemon = workload.kind == "DaemonSet"
@@ -51,7 +51,7 @@ class Placement(NamedTuple):
 
 
 def daemon_nodes(workload: Workload, nodes: Sequence[Node]) -> list[Node]:
-    """The DaemonSet controller goes by the template, before any injection, and includes cordoned nodes."""
+    """The nodes for which a DaemonSet makes a pod. It goes by its own template, cordoned or not."""
     return list(eligible_nodes(workload.pod, nodes))
 
 
@@ -76,7 +76,10 @@ def _stranded_daemons(workload: Workload, pod: Pod, count: int, nodes: Sequence[
 def place_replicas(
     workload: Workload, pod: Pod, count: int, nodes: Sequence[Node], offers: Offers | None
 ) -> Placement:
-    """`pod` is as it would be stored. Where nodes or offers are unknown, nothing is said about them."""
+    """How many of `count` admitted pods could get a node, with a warning for each endless wait.
+
+    `pod` is as it would be stored. Where nodes or offers are unknown, nothing is said about them.
+    """
     asked = demand(pod)
     if faults := (
         *filter(None, [unmatched(workload.pod if workload.replicas is None else pod, nodes)]),

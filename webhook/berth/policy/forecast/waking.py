@@ -19,6 +19,9 @@ LEAST_GAP_SECONDS = 0.5
 # A controller that nothing holds up usually makes its pods within this.
 CREATE_SECONDS = 1.0
 
+# How long the room that a workload has freed stays its own.
+KEPT_SECONDS = 5.0
+
 
 def _missing_from_job(job: Workload) -> int:
     spec, status = job.spec, job.status
@@ -57,12 +60,12 @@ POD_MAKERS = tuple(_MISSING)
 
 
 def missing_pods(workload: Workload) -> int:
-    """How many pods its controller would create now, by its status."""
+    """How many pods the workload's controller would create now, by the workload's status."""
     return 0 if workload.metadata.deletion_timestamp else max(0, _MISSING[workload.kind](workload))
 
 
 def next_pod(workload: Workload) -> Pod:
-    """As its controller would submit it."""
+    """The workload's next pod, as its controller would submit it."""
     pod, metadata = workload.pod, workload.metadata
     owner = OwnerReference(kind=workload.kind, name=workload.name, uid=metadata.uid, controller=True)
     return pod.but(
@@ -71,7 +74,7 @@ def next_pod(workload: Workload) -> Pod:
 
 
 def is_rolling(workload: Workload) -> bool:
-    """Whether older pods may be waiting for its next. A DaemonSet's template names no revision."""
+    """Whether the workload's next pod may be one of an update, which would replace an older pod."""
     status = workload.status
     return workload.kind == "ReplicaSet" or status.updated_number_scheduled < status.current_number_scheduled
 
@@ -84,7 +87,7 @@ def next_replica(workload: Workload, has_pod: Callable[[str], bool]) -> int:
 
 @dataclass(frozen=True)
 class Prospect:
-    """The grounds for thinking that a workload's next pod would be admitted."""
+    """The account's state in which a workload's next pod was found to fit. A change is worth a new try."""
 
     allowance: PlanSpec | None
     used: Amounts
@@ -102,8 +105,11 @@ class Prospect:
 
 @dataclass
 class Wait:
-    """One spell in which a workload lacks pods. Other webhooks may make a pod larger than its template, so
-    tries on the same prospect come ever more rarely, and then stop."""
+    """The tries to wake one workload while it lacks pods.
+
+    Other webhooks may make a pod larger than its template. So while nothing changes, tries come ever more
+    rarely, and then stop.
+    """
 
     since: float
     is_refused: bool = False
@@ -133,19 +139,17 @@ class Wait:
         self._tried_at, self._tried_on = now, prospect
 
     def keeps_room(self, prospect: Prospect) -> bool:
-        """Whether younger workloads wait for it. One that takes no room in two tries holds up nobody."""
+        """Whether room is kept for this workload from younger ones. That ends after two tries in vain."""
         return self.is_refused and self._tries_on(prospect) <= 2
-
-
-# A Recreate update, a StatefulSet and an eviction all end a pod before they start the next.
-
-
-KEPT_SECONDS = 5.0
 
 
 @dataclass
 class FreedRoom:
-    """Of one account. A workload is keyed by its namespace and KIND/NAME."""
+    """The room that an account's workloads have just freed, which nobody else is woken into for a while.
+
+    A Recreate update, a StatefulSet and an eviction all end a pod before they start the next. A workload is
+    keyed by its namespace and KIND/NAME.
+    """
 
     _rooms: dict[Key, tuple[Amounts, float]] = field(default_factory=dict)
 
@@ -153,7 +157,7 @@ class FreedRoom:
         return bool(self._rooms)
 
     def note(self, namespace: str, old: Charged | None, new: Charged | None, now: float) -> None:
-        """Takes in a change of one pod. A workload's new pod takes up the room that its old ones left."""
+        """Records one pod's change: an ended pod frees room for its workload, and a new one takes that up."""
         if old and old.workload and old.amounts and not (new and new.amounts and new.uid == old.uid):
             amounts, _ = self._rooms.get(key := Key(namespace, old.workload), ({}, 0))
             self._rooms[key] = total([amounts, old.amounts]), now + KEPT_SECONDS

@@ -17,7 +17,7 @@ def _is_added(pod: Pod, owns: Callable[[ManagedFields], object]) -> bool:
 
 
 def is_changed_after_berth(pod: Pod) -> bool:
-    """Berth annotates only a pod in which it finds no fault, so any fault in such a pod is newer."""
+    """Whether another webhook caused the fault in this pod. Berth annotates only a pod that has none yet."""
     return CONTAINER_ANNOTATION in pod.metadata.annotations and _is_added(
         pod, lambda entry: entry.server_note
     )

@@ -18,14 +18,18 @@ from berth.model.quantity import CEILING, UNIT, format_quantity
 from berth.policy.injection.defaults_record import Defaulted, Record
 from berth.policy.injection.server import server_name
 
+MEBIBYTE = 2**20 * UNIT
+
 
 class Choice(NamedTuple):
+    """The bounds on one container's figure, and the figure that it would get with no other constraint."""
+
     least: int
     wanted: int
     most: int
 
     def up_to(self, level: int) -> int:
-        """`least` wins over `most`: where they clash, what the pod stated is at fault."""
+        """The wanted figure, capped at `level` and `most`, but never below `least`."""
         return max(self.least, min(self.wanted, self.most, level))
 
 
@@ -38,7 +42,7 @@ def round_up(value: int, step: int) -> int:
 
 
 def pod_total(spec: PodSpec, values: Mapping[str, int]) -> int:
-    """`PodSpec.peak` for one figure by container name, and quick enough to bisect with."""
+    """The most that the pod needs at any stage, given one figure for each container by name."""
     sidecars = most = 0
     for container in spec.init_containers:
         stage = sidecars + values.get(container.name, 0)
@@ -49,7 +53,7 @@ def pod_total(spec: PodSpec, values: Mapping[str, int]) -> int:
 
 
 def _highest_level(fits: Callable[[int], bool], low: int, high: int, step: int) -> int:
-    """By bisection. `low` is known to fit."""
+    """The highest multiple of `step` up to `high` that fits, by bisection. `low` is known to fit."""
     low, high = low // step, round_up(high, step) // step
     while low < high:
         middle = (low + high + 1) // 2
@@ -86,7 +90,9 @@ def _raised(
 def fit(
     spec: PodSpec, stated: Mapping[str, int], choices: Mapping[str, Choice], least: int, most: int, step: int
 ) -> dict[str, int]:
-    """The largest figures give way first. The first of `choices` is the first to get more.
+    """Picks a figure for each container in `choices`, so that the pod's total is from `least` to `most`.
+
+    The largest figures shrink first, and the first of `choices` is the first to get more.
 
     If no figures fit, the wanted ones are kept, so that the refusal shows what the pod would need.
     """
@@ -106,9 +112,6 @@ def fit(
     values, (name, first) = up_to(level), next(iter(choices.items()))
     own_level = _highest_level(lambda level: fits(values | {name: first.up_to(level)}), level, top, step)
     return values | {name: first.up_to(own_level)}
-
-
-MEBIBYTE = 2**20 * UNIT
 
 
 def _stated_share(container: Container, allowance: PlanSpec) -> Fraction | None:
@@ -133,7 +136,7 @@ def _limit_for(request: int, ratio: int) -> int:
 
 @dataclass
 class _Sizer:
-    """Chooses one resource for all the containers of a pod."""
+    """Chooses the defaults of one resource for all the containers of a pod."""
 
     spec: PodSpec
     server: str
@@ -167,7 +170,7 @@ class _Sizer:
         return sizes
 
     def _with_files(self, files: int) -> int:
-        """Room for full volumes, and for the container itself."""
+        """The limit that holds this many bytes of volumes' files and the container itself, or 0 for none."""
         return round_up(files + self.helper_default, self.step) if files else 0
 
     def _wanted_limit(self, container: Container) -> int:
@@ -229,7 +232,7 @@ class _Sizer:
         return fit(self.spec, self.requests, choices, least, self._most_requested(), self.step)
 
     def choose(self) -> dict[str, Defaulted]:
-        """By container. A pod-level limit covers every container."""
+        """The chosen limit and request of each container that has no limit, unless the pod itself has one."""
         if not self.unsized or self.resource in self.spec.resources.limits:
             return {}
         limits = self._choose_limits()
@@ -243,7 +246,7 @@ class _Sizer:
 
 
 def choose_defaults(pod: Pod, allowance: PlanSpec, bounds: Bounds) -> Record:
-    """For each container that has no limit, or has zero, which means unlimited."""
+    """Chooses a limit and a request for each container whose limit is missing, or zero and so unlimited."""
     record: Record = {}
     server = server_name(pod)
     for size, resource in SIZES.items():

@@ -15,7 +15,7 @@ from berth.model.quantity import Quantity
 
 
 class Defaulted(Model):
-    """One resource of one container."""
+    """The limit and request that Berth chose for one resource of one container."""
 
     limit: Quantity
     request: Quantity
@@ -44,7 +44,7 @@ def read_record(pod: Pod) -> Record:
 
 
 def _was_scaled(chosen: Defaulted, request: int, limit: int) -> bool:
-    """A vertical autoscaler sets the request, and keeps the ratio that it found, to within its rounding."""
+    """Whether the request and limit are Berth's, scaled alike, as a vertical autoscaler would leave them."""
     if request == chosen.request or chosen.request <= 0:
         return False
     scaled = request * chosen.limit // chosen.request
@@ -52,7 +52,7 @@ def _was_scaled(chosen: Defaulted, request: int, limit: int) -> bool:
 
 
 def without_defaults(pod: Pod) -> Pod:
-    """The pod as its author and other webhooks stated it."""
+    """The pod without the limits and requests that Berth chose earlier."""
     record = read_record(pod)
     if not record:
         return pod

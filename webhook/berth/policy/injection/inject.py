@@ -29,6 +29,9 @@ from berth.policy.injection.volumes import apply_volumes
 from berth.policy.pod_policy import PodPolicy, Reason, Violation
 from berth.policy.quota.grace import lower_grace
 
+# The API server rejects a pod with more.
+MAX_ANNOTATION_BYTES = 256 << 10
+
 
 def with_extended_names(pod: Pod, classes: DeviceClasses) -> Pod:
     """The pod with each DeviceClass's own name replaced by the extended resource that the class names."""
@@ -41,10 +44,6 @@ def with_extended_names(pod: Pod, classes: DeviceClasses) -> Pod:
         return container.but(resources=container.resources.but(requests=requests, limits=limits))
 
     return pod.with_containers(renamed)
-
-
-# The API server rejects a pod with more.
-MAX_ANNOTATION_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def _apply_limit(pod: Pod, policy: PodPolicy) -> Injection:
 
 
 def _scheduler_remedy(pod: Pod) -> str:
-    """This field has a default, so managedFields always has it, and an earlier webhook leaves no trace."""
+    """What to do about a foreign schedulerName. That field has a default, so its author is often unknown."""
     field = f"spec.schedulerName ({pod.spec.scheduler_name[:260]!r})"
     if is_changed_after_berth(pod):
         return blame_webhook(field)
@@ -78,7 +77,7 @@ def _scheduler_remedy(pod: Pod) -> str:
 
 
 def _check_resource_claims(pod: Pod, scheduler_name: str, asked: str) -> tuple[Violation, ...]:
-    """Each scheduler allocates devices from its own cache, so two of them can hand out the same one."""
+    """Refuses DRA claims in a pod for a second scheduler, since two schedulers can allocate one device."""
     is_second = pod.spec.scheduler_name == scheduler_name != DEFAULT_SCHEDULER
     if not (pod.spec.resource_claims and is_second):
         return ()
@@ -91,7 +90,7 @@ def _check_resource_claims(pod: Pod, scheduler_name: str, asked: str) -> tuple[V
 
 
 def route(pod: Pod, scheduler_name: str) -> Injection:
-    """Send a pod that asks for a host or floating resource to the one scheduler that counts them."""
+    """Sends a pod that asks for a host or floating resource to the one scheduler that counts them."""
     if asked := ", ".join(sorted(demand(pod))):
         faults = []
         if pod.spec.node_name:
@@ -130,7 +129,7 @@ def _size(annotations: Mapping[str, str]) -> int:
 
 
 def impose(pod: Pod, policy: PodPolicy) -> Injection:
-    """The part of an injection that a final pod is held to. It finds all the violations."""
+    """Applies all that the validating call insists on, which is everything but defaults and annotations."""
     if not pod.spec.containers:
         return Injection(pod)  # The API server rejects it, in its own words.
     warnings: list[str] = []
@@ -150,7 +149,7 @@ def impose(pod: Pod, policy: PodPolicy) -> Injection:
 
 
 def inject(pod: Pod, policy: PodPolicy) -> Injection:
-    """The pod as Berth wants it, as far as its violations allow."""
+    """Makes all of Berth's changes to a new pod, and reports any violation that stands in their way."""
     allowance = policy.allowance
     imposed = impose(without_defaults(pod) if allowance else pod, policy)
     if not pod.spec.containers:

@@ -42,7 +42,7 @@ def json_patch(before: Pod, after: Pod) -> list[Operation]:
 
 
 def changed_paths(before: Pod, after: Pod) -> list[str]:
-    """For people. The notes that Berth makes for itself change nothing about a pod."""
+    """The JSON paths at which two pods differ, leaving out the annotations that Berth keeps for itself."""
 
     def without_notes(pod: Pod) -> Pod:
         annotations = dict(pod.metadata.annotations)

@@ -14,12 +14,15 @@ from berth.policy.pod_policy import Reason, Reference, Violation
 
 
 def shares_limits(name: str, stored: Namespace | None, configured: Collection[str]) -> bool:
-    """An account's namespace never does, or its tenant could size and place other tenants' pods."""
+    """Whether every tenant's pods look for ResourceLimits in this namespace.
+
+    They never do in an account's namespace, or its tenant could size and place other tenants' pods.
+    """
     return name in configured and (stored is None or stored.account is None)
 
 
 def template_name(pod: Pod) -> str | None:
-    """The template ConfigMap that owns an orchestrator's pod."""
+    """The name of the template ConfigMap that owns this pod, if the MCP orchestrator made it."""
     if pod.metadata.labels.get(ORCHESTRATOR_TYPE_LABEL) != "mcp-server":
         return None
     owners = (each.name for each in pod.metadata.owner_references if each.kind == "ConfigMap")
@@ -29,7 +32,7 @@ def template_name(pod: Pod) -> str | None:
 def choose_reference(
     pod: Pod, account: AccountSpec | None, template: Template | None
 ) -> Reference | Violation | None:
-    """The first of: the Account's rules, the pod's own choice, its template's, the Account's default."""
+    """Names the pod's ResourceLimit: by the Account's rules, the pod, its template, or the default."""
     metadata = pod.metadata
     for number, rule in enumerate(account.resource_limit_rules if account else (), start=1):
         if rule.selector.matches(metadata.labels):
@@ -51,7 +54,7 @@ def choose_reference(
 
 
 def search_path(namespace: str, shared: Sequence[str], account: AccountSpec | None) -> list[str]:
-    """Shared namespaces come first, so that a tenant cannot shadow an administrator's limit."""
+    """The namespaces in which to look for a limit. Shared ones come first, so no tenant can shadow them."""
     restricted = account is not None and account.allowed_resource_limits is not None
     return list(dict.fromkeys(shared if restricted else [*shared, namespace]))
 
@@ -62,7 +65,7 @@ def choose_limit(
     path: Sequence[str],
     found: Sequence[ResourceLimit | InvalidLimit],
 ) -> ResourceLimit | Violation:
-    """Pick among the limits of that name which were `found` along `path`."""
+    """Picks the limit that `reference` means among those `found` along `path`, or says why none will do."""
 
     def refuse(cause: str) -> Violation:
         subject = f"ResourceLimit {reference.name[:260]!r}, named by {reference.via},"
@@ -95,7 +98,7 @@ def dependants(
     namespaces: Iterable[Namespace],
     configured: Sequence[str],
 ) -> dict[Key, list[str]]:
-    """By ConfigMap. A reference holds the limit that it resolves to, not every limit of that name.
+    """For each ResourceLimit's ConfigMap, the Accounts and templates whose references resolve to it.
 
     `configured` are the namespaces that are set to be shared.
     """

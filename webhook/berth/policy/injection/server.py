@@ -14,9 +14,15 @@ SERVER_NAMES = ("main", "mcp", "mcp-server")
 HELPER_WORDS = frozenset(["agent", "envoy", "exporter", "metrics", "proxy", "reloader", "sidecar"])
 _APP_LABELS = ("app.kubernetes.io/name", "app")
 
+_POD_LEVEL_REMEDIES = {
+    # By the time of admission, one that the API server filled in cannot be told from the user's.
+    "request": "raise spec.resources.requests or, if it was derived from the containers' own, remove those",
+    "limit": "raise or remove spec.resources",
+}
+
 
 def _named_after_the_pod(pod: Pod, containers: Sequence[Container]) -> list[Container]:
-    """A workload's pods are called NAME-SUFFIX, so the longest name that begins the pod's is the closest."""
+    """The container, if any, with the longest name that begins the pod's name or app label."""
     metadata = pod.metadata
     titles = [metadata.name or metadata.generate_name, *(metadata.labels.get(key) for key in _APP_LABELS)]
     for title in filter(None, titles):
@@ -26,7 +32,7 @@ def _named_after_the_pod(pod: Pod, containers: Sequence[Container]) -> list[Cont
 
 
 def server_candidates(pod: Pod) -> list[str]:
-    """The containers that only their position tells apart. The first is taken for the server."""
+    """The names of the containers that are most likely the pod's server. The first is taken for it."""
     containers, annotations = list(pod.spec.containers), pod.metadata.annotations
     present = {container.name for container in containers}
     named = (annotations.get(CONTAINER_ANNOTATION), annotations.get(KUBECTL_CONTAINER_ANNOTATION))
@@ -62,15 +68,8 @@ def check_server_annotation(pod: Pod) -> list[Violation]:
     return [Violation(Reason.CONFLICT, message)]
 
 
-_POD_LEVEL_REMEDIES = {
-    # By the time of admission, one that the API server filled in cannot be told from the user's.
-    "request": "raise spec.resources.requests or, if it was derived from the containers' own, remove those",
-    "limit": "raise or remove spec.resources",
-}
-
-
 def size_server(pod: Pod, limit: ResourceLimit) -> tuple[Pod, list[str]]:
-    """Set the server container's resources, with a warning for each value that this replaces."""
+    """Gives the server container the limit's resources, with a warning for each value that this replaces."""
     name = server_name(pod)
     server = next(each for each in pod.spec.containers if each.name == name)
     requests = {**server.resources.requests, **limit.requests}

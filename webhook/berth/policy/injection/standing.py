@@ -53,7 +53,10 @@ def has_limit(pod: Pod, limit: ResourceLimit) -> bool:
 
 
 def _differs_only_in_size(pod: Pod, stored: LimitConfigMap, form: Form) -> bool:
-    """The old version is gone, but its digest is that of the present one with the pod's CPU and memory."""
+    """Whether the pod's version of its limit differed from the present one only in CPU and memory.
+
+    That version is gone, so its digest is compared with that of the present one at the pod's size.
+    """
     resources, spellings = server_of(pod).resources, []
     for name in (CPU, MEMORY):
         request, limit = (
@@ -76,7 +79,10 @@ def _is_guaranteed(pod: Pod) -> bool:
 
 
 def can_resize_in_place(pod: Pod, stored: LimitConfigMap, limit: ResourceLimit) -> bool:
-    """Kubernetes changes only CPU and memory, keeps the pod's QoS class, and takes no pod-level resources."""
+    """Whether a resize would bring the pod up to date with its limit.
+
+    A resize changes only CPU and memory, must keep the QoS class, and takes no pod-level resources.
+    """
     level, (resized, _) = pod.spec.resources, size_server(pod, limit)
     return (
         not (level.requests or level.limits)
@@ -135,7 +141,7 @@ def _at_present_size(limit: ResourceLimit, pod: Pod) -> ResourceLimit:
 
 
 def _lacks_limit(pod: Pod, limit: ResourceLimit | None) -> bool:
-    """`limit` is None if the one that the pod should have cannot be had."""
+    """Whether the pod was never given the ResourceLimit that it should have. `limit` is None if unusable."""
     applied = applied_limit(pod)
     if not applied.name:
         return limit is None or not has_limit(pod, limit)
@@ -165,7 +171,7 @@ def _lacks(pod: Pod, policy: PodPolicy) -> Iterator[str]:
 
 
 def standing_of(pod: Pod, policy: PodPolicy) -> Standing:
-    """Observe mode lets any pod in on purpose, and one that has ended or is ending needs nothing."""
+    """Compares a stored pod with the policy in force. Observed, ending and ended pods count as in order."""
     if policy.observe or pod.is_finished or pod.metadata.deletion_timestamp:
         return Standing()
     limit, applied, lacks = policy.limit, applied_limit(pod), tuple(_lacks(pod, policy))

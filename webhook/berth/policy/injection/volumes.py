@@ -10,7 +10,7 @@ from berth.policy.pod_policy import Reason, Violation
 
 
 def claims_to_check(pod: Pod, limit: ResourceLimit) -> list[str]:
-    """The existing claims that `apply_volumes` needs to see."""
+    """The names of the pod's existing claims that the limit puts a size or a storage class on."""
     return [
         volume.persistent_volume_claim.claim_name
         for volume in pod.spec.volumes

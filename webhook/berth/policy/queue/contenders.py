@@ -18,6 +18,9 @@ MAX_GRACE_SECONDS = 600
 # A kubelet that is alive has reported a pod's end well within this time after its deadline.
 STUCK_SECONDS = 30
 
+# For a pod that can use fewer nodes than this, trying each is quicker than searching all hosts for them.
+FEW_NODES = 64
+
 
 class Standing(IntEnum):
     IN_LINE = auto()
@@ -65,7 +68,9 @@ class Holder(NamedTuple):
 
 
 class Holders:
-    """With running sums, so that ordering the waiters does not take a pass over every holder."""
+    """The pods that hold units, with each account's running sums, so that ordering waiters needs no pass over
+    them.
+    """
 
     def __init__(self, holders: Iterable[Holder] = ()) -> None:
         self.terminating: dict[Key, Holder] = {}
@@ -98,6 +103,8 @@ class Holders:
 
 @dataclass(frozen=True)
 class Contest:
+    """Everything that the queue is computed from, at one instant."""
+
     snapshot: Snapshot
     """Its `free` has what the holders hold taken off already."""
     waiters: Collection[Waiter]
@@ -110,7 +117,7 @@ class Contest:
 
 
 def queue_account(namespace: str, account: str | None) -> str:
-    """A namespace outside accounts counts as an account, under a name that no Account can have."""
+    """The account that a pod queues under. A namespace outside accounts is one, by a name of its own."""
     return account or f"namespace/{namespace}"
 
 
@@ -122,12 +129,11 @@ def account_weights(accounts: Mapping[str, AccountSpec], plans: Mapping[str, Pla
     }
 
 
-# For a pod that can use fewer nodes than this, trying each is quicker than searching all hosts for them.
-FEW_NODES = 64
-
-
 class Room:
-    """A pool is named by its resource and its owner: a floating set or a host. Stale pools are left out."""
+    """What is left of each pool while the queue sets units aside. Stale pools are left out.
+
+    A pool is named by its resource and its owner, which is a floating set or a host.
+    """
 
     def __init__(self, contest: Contest, gone: Iterable[Holder] = ()) -> None:
         self._snapshot = contest.snapshot
@@ -147,11 +153,11 @@ class Room:
                 self.take(resource, self.owner(resource, holder.node), -amount)
 
     def owner(self, resource: str, host: str) -> str:
-        """The pool from which a pod on `host` draws."""
+        """The floating set, or else the host, from which a pod on `host` gets this resource."""
         return next(iter(self._snapshot.floating.get(resource, ())), host)
 
     def free(self, resource: str) -> dict[str, int]:
-        """By owner. Negative where more is held or set aside than exists."""
+        """The free units of a resource, by owner. Negative where more is held or set aside than exists."""
         if resource not in self._free:
             self._free[resource] = {
                 owner: pool.free
@@ -172,7 +178,7 @@ class Room:
         return self._largest[resource]
 
     def can_ever_serve(self, resource: str, owner: str, need: int) -> bool:
-        """What a holder on a lost node has does not come back by waiting."""
+        """Whether waiting could yield `need` units of this pool. Those of a stuck holder do not come back."""
         return (
             owner in self.free(resource)
             and self.pools(resource)[owner].capacity - self._stuck.get((resource, owner), 0) >= need

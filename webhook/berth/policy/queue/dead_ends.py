@@ -18,6 +18,24 @@ from berth.policy.queue.fit import Snapshot, filter_nodes
 
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
+# Enough to match ten rules against 5,000 nodes.
+MAX_MATCHING_STEPS = 50_000
+# Looking for the name that was meant is slow, and a pod may ask for thousands.
+MAX_UNSERVABLE = 5
+
+# Kubernetes gives a DaemonSet's pods these. They are also the taints that pass by themselves.
+_PASSING_TAINTS = tuple(
+    Toleration(key=f"node.kubernetes.io/{name}", operator="Exists")
+    for name in (
+        "unschedulable",
+        "not-ready",
+        "unreachable",
+        "disk-pressure",
+        "memory-pressure",
+        "pid-pressure",
+    )
+)
+
 
 @dataclass(frozen=True)
 class Qualification:
@@ -53,27 +71,8 @@ def qualify(
     return Qualification(passed, failures)
 
 
-# Ten rules on 5,000 nodes.
-MAX_MATCHING_STEPS = 50_000
-# Looking for the name that was meant is slow, and a pod may ask for thousands.
-MAX_UNSERVABLE = 5
-
-# Kubernetes gives a DaemonSet's pods these. They are also the taints that pass by themselves.
-_PASSING_TAINTS = tuple(
-    Toleration(key=f"node.kubernetes.io/{name}", operator="Exists")
-    for name in (
-        "unschedulable",
-        "not-ready",
-        "unreachable",
-        "disk-pressure",
-        "memory-pressure",
-        "pid-pressure",
-    )
-)
-
-
 class Offer(NamedTuple):
-    """All that one ResourceSet has of a resource, whoever uses it now."""
+    """How much of a resource one ResourceSet has in all, whoever uses it now."""
 
     amount: int
     is_floating: bool
@@ -103,13 +102,13 @@ def despite_passing_taints(pod: Pod) -> Pod:
 
 
 def eligible_nodes(pod: Pod, nodes: Iterable[Node]) -> Iterator[Node]:
-    """Those that take the pod, or will once they are uncordoned or healthy."""
+    """The nodes that take the pod, or will once they are uncordoned or healthy."""
     patient = despite_passing_taints(pod)
     return (node for node in nodes if not placement_obstacle(patient, node))
 
 
 def unmatched(pod: Pod, nodes: Sequence[Node]) -> str | None:
-    """A cluster with no nodes at all says nothing about the pod."""
+    """A warning if no node could ever take the pod. None too where no nodes are known."""
     if not nodes or any(eligible_nodes(pod, nodes)):
         return None
     patient = despite_passing_taints(pod)
@@ -120,7 +119,7 @@ def unmatched(pod: Pod, nodes: Sequence[Node]) -> str | None:
 
 
 def is_quick_to_match(pod: Pod, nodes: Sequence[Node]) -> bool:
-    """A tenant can write rules that would keep a server busy for minutes on thousands of nodes."""
+    """Whether matching the pod against these nodes is cheap. A tenant's rules could take minutes."""
     required = pod.spec.affinity.node_affinity.required
     terms = required.node_selector_terms if required else ()
     rules = [rule for term in terms for rule in term.match_expressions + term.match_fields]
@@ -129,7 +128,7 @@ def is_quick_to_match(pod: Pod, nodes: Sequence[Node]) -> bool:
 
 
 def unservable(demand: Amounts, offers: Offers) -> list[str]:
-    """What keeps even one such pod waiting."""
+    """Warnings for the resources in `demand` that nobody publishes, or publishes enough of."""
     return list(islice(_unservable(demand, offers), MAX_UNSERVABLE))
 
 

@@ -19,7 +19,7 @@ class Strategy(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Pool:
-    """One resource in one ResourceSet."""
+    """The capacity and the free units of one resource in one ResourceSet."""
 
     capacity: int
     free: int
@@ -31,7 +31,7 @@ class Pool:
         return not self.fresh_from <= now <= self.fresh_until
 
     def less(self, units: int) -> "Pool":
-        """Called for each of thousands of hosts, where `dataclasses.replace` is too slow."""
+        """A copy with fewer free units. `dataclasses.replace` is too slow for thousands of hosts."""
         return Pool(self.capacity, self.free - units, self.fresh_until, self.fresh_from, self.preemption)
 
 
@@ -67,7 +67,7 @@ def pools(resource_set: ResourceSet, held: Amounts) -> dict[str, Pool]:
 def advance(
     old: Snapshot, version: int, changes: Mapping[str, Mapping[str, Pool]], floating: Container[str]
 ) -> Snapshot:
-    """The next snapshot, from the new pools of the sets that changed."""
+    """Makes the next snapshot, from the old one and the new pools of the sets that changed."""
 
     def updated(index: Index, is_floating: bool) -> Index:
         mine = {name: found if (name in floating) == is_floating else {} for name, found in changes.items()}
@@ -93,7 +93,7 @@ def shortage(resource: str) -> str:
 
 
 def pool_obstacle(resource: str, pool: Pool | None, need: int, now: float) -> str | None:
-    """Why `pool` cannot serve. The words never vary: a changed reason makes the scheduler retry at once."""
+    """Why `pool` cannot give `need` units, if so. The words never vary, or the scheduler would retry."""
     if pool is None:
         return f"{resource} is not published for this node"
     if pool.is_stale(now):
@@ -102,7 +102,7 @@ def pool_obstacle(resource: str, pool: Pool | None, need: int, now: float) -> st
 
 
 def naming_obstacle(snapshot: Snapshot, demand: Amounts) -> str | None:
-    """Each resource must have exactly one home: the hosts, or one floating set."""
+    """Why a resource in `demand` is unusable: nobody publishes it, or conflicting sets do."""
     for resource in sorted(demand):
         homes = len(snapshot.floating.get(resource, ())) + (resource in snapshot.hosts)
         if homes != 1:
@@ -111,7 +111,7 @@ def naming_obstacle(snapshot: Snapshot, demand: Amounts) -> str | None:
 
 
 def cluster_obstacle(snapshot: Snapshot, demand: Amounts, now: float) -> str | None:
-    """What keeps the pod off every node alike."""
+    """Why no node at all can serve `demand`, if a name or a floating resource is the cause."""
     found = (
         pool_obstacle(resource, pool, need, now)
         for resource, need in sorted(demand.items())
@@ -153,7 +153,7 @@ def filter_nodes(
 def score_nodes(
     snapshot: Snapshot, demand: Amounts, nodes: Sequence[str], strategy: Strategy
 ) -> dict[str, int]:
-    """Rank nodes by the share of the pod's host resources that would be left. Floating ones play no part."""
+    """Scores nodes by the share of the pod's host resources that would be left on them."""
     wanted = _host_demand(snapshot, demand)
     if not wanted:
         return {}
@@ -173,7 +173,7 @@ def score_nodes(
 
 
 def sets_to_claim(snapshot: Snapshot, demand: Amounts, node: str) -> dict[str, dict[str, int]]:
-    """The demand split by ResourceSet, in name order so that two binds cannot each hold the other's half."""
+    """Splits a pod's demand by the ResourceSet that serves it, in the order of their names."""
     claims: dict[str, dict[str, int]] = {}
     for resource, need in demand.items():
         owner = next(iter(snapshot.floating.get(resource, ())), node)
@@ -182,7 +182,7 @@ def sets_to_claim(snapshot: Snapshot, demand: Amounts, node: str) -> dict[str, d
 
 
 def claim_obstacles(resource_set: ResourceSet, claim: Amounts, committed: Amounts, now: float) -> list[str]:
-    """The last word at bind, where `committed` already includes the claim."""
+    """Why a set cannot give the units in `claim` at bind. `committed` includes them already."""
     available = pools(resource_set, committed)
     return [
         found for resource in claim if (found := pool_obstacle(resource, available.get(resource), 0, now))
@@ -190,7 +190,10 @@ def claim_obstacles(resource_set: ResourceSet, claim: Amounts, committed: Amount
 
 
 def name_conflicts(candidate: ResourceSet, others: Iterable[ResourceSet]) -> list[str]:
-    """A name is either host or floating, and a floating name lives in one set."""
+    """Errors for the candidate's resource names that clash with another set's.
+
+    A name is either host or floating, and a floating name lives in one set.
+    """
     conflicts: dict[str, str] = {}
     for other in others:
         if other.name != candidate.name and (other.is_floating or candidate.is_floating):

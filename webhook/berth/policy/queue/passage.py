@@ -12,6 +12,8 @@ MAX_NAMES = 20_000
 
 
 class NodeSet(Collection[str]):
+    """A hashable set of node names that takes one byte for each node, since every waiter keeps one."""
+
     __slots__ = ("_count", "_members", "_numbers")
 
     def __init__(self, numbers: dict[str, int], members: bytes) -> None:
@@ -39,7 +41,7 @@ class NodeSet(Collection[str]):
 
 
 class NodeSets:
-    """Makes NodeSets. A run of equal ones, as for the pods of one Job, is one object."""
+    """Makes NodeSets that share one numbering. Equal ones in a row, as for a Job's pods, are one object."""
 
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
@@ -83,7 +85,7 @@ def has_turn_on(queue: Queue, entry: Entry, nodes: Collection[str]) -> bool:
 
 
 def kept_for_others(queue: Queue, entry: Entry, nodes: Iterable[str]) -> dict[str, str]:
-    """Those of `nodes` that have what the waiter needs, but not for it, each with a reason.
+    """The nodes on which what the waiter needs is set aside for other waiters, each with a reason.
 
     The reason is that of a full pool. Any other would cost a write of the pod whenever a unit came free.
     """

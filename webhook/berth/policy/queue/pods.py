@@ -128,7 +128,7 @@ def as_holder(key: Key, pod: PoolPod, account: str) -> Holder:
 
 
 def covering_budgets(pod: PoolPod, budgets: Iterable[DisruptionBudget]) -> tuple[Key, ...]:
-    """`budgets` are those of the pod's namespace."""
+    """The keys of the disruption budgets that select the pod, among those of its namespace."""
     return tuple(
         each.key for each in budgets if each.spec.selector and each.spec.selector.matches(pod.labels)
     )

@@ -31,7 +31,7 @@ class Preemption:
 
 
 class _FairShares:
-    """Each resource, divided by weight among the accounts that hold it or wait for it."""
+    """Each account's fair share of each resource, by weight among those that hold it or wait for it."""
 
     def __init__(self, queue: Queue, allocation: Allocation) -> None:
         self._weights = queue.contest.weights
@@ -55,7 +55,7 @@ class _FairShares:
 
 
 class _Search:
-    """For one waiter's victims."""
+    """The search for the holders whose eviction would let one waiter run."""
 
     def __init__(self, contest: Contest, allocation: Allocation, fair: _FairShares, waiter: Waiter) -> None:
         self._contest = contest
@@ -73,7 +73,7 @@ class _Search:
         return pool.preemption if pool else "Never"
 
     def _relief(self, holder: Holder, lack: _Lack) -> _Lack:
-        """What its going would make up of `lack`."""
+        """How much of `lack` evicting this holder would free."""
         freed = {(name, self._room.owner(name, holder.node)): each for name, each in holder.demand.items()}
         return {pool: min(amount, lack[pool]) for pool, amount in freed.items() if pool in lack}
 
@@ -84,9 +84,10 @@ class _Search:
         return lack
 
     def _may_evict(self, holder: Holder, lack: _Lack, chosen: Sequence[Holder]) -> bool:
-        """An equal goes only from an account that keeps its share, for one that stays within its own.
+        """Whether this holder may be evicted too, beside those already `chosen`.
 
-        So neither can take the units back. A higher priority never goes: its replacement would come first.
+        One of equal priority goes only if its account keeps its fair share, and the waiter's stays within its
+        own. So neither can take the units back.
         """
         relieved = [resource for resource, _ in self._relief(holder, lack)]
         going = [each for each in (*chosen, holder) if each.account == holder.account]
@@ -140,7 +141,7 @@ class _Search:
         return chosen
 
     def _cover(self, lack: _Lack, candidates: Sequence[Holder], chosen: list[Holder]) -> list[Holder] | None:
-        """The least costly victims that make up `lack`, beginning with `chosen`."""
+        """The least costly victims that free all of `lack`, including those already `chosen`, or None."""
         options = []
         for ceiling in sorted({holder.priority for holder in candidates}) or [0]:
             below = [holder for holder in candidates if holder.priority <= ceiling]
@@ -156,7 +157,7 @@ class _Search:
         return min(options, key=self._cost, default=None)
 
     def _lack(self, resources: Sequence[str], host: str) -> _Lack | None:
-        """None if some of it may not be had by eviction."""
+        """What the waiter lacks of these resources on `host`, or None if eviction cannot get it all."""
         lack = {}
         for resource in resources:
             owner, need = self._room.owner(resource, host), self._waiter.demand[resource]
@@ -217,7 +218,9 @@ def _leaving(contest: Contest) -> list[Holder]:
 
 
 def is_worthwhile(contest: Contest, found: Preemption) -> bool:
-    """Whether the waiter runs with these victims gone, and only then. One before it may take their units."""
+    """Whether evicting the victims lets the waiter run, and is needed for that. An earlier one may take the
+    units.
+    """
     key, leaving = found.waiter.key, _leaving(contest)
     return (
         all(contest.holders.get(victim.key) == victim for victim in found.victims)
@@ -235,7 +238,7 @@ def preemptible(snapshot: Snapshot, demands: Iterable[Amounts]) -> set[str]:
 
 
 def searches(queue: Queue) -> Iterator[Preemption | None]:
-    """Look for a waiter that would run if some holders were evicted, and would not otherwise.
+    """Looks for waiters that would run if some holders were evicted, and would not otherwise.
 
     Each search that finds none yields None, so that the caller can do other work in between. Holders that are
     leaving count as gone. So once the victims are terminating, the next waiter is found.

@@ -15,6 +15,10 @@ from berth.model.readings import Reading
 from berth.model.resource_set import MAX_VERSION, Entry, ResourceSet
 from berth.policy.charge import demand
 
+MAX_HOSTNAME_LENGTH = 63
+
+HeldByHost: TypeAlias = Mapping[str, Amounts]
+
 
 def next_entries(
     stored: Mapping[str, Entry],
@@ -23,7 +27,7 @@ def next_entries(
     ttl: int | None,
     now: datetime,
 ) -> dict[str, Entry]:
-    """The entries to write, all or none. One that exactly replays what is stored is left out."""
+    """The entries that a report changes. Raises Refused if any version is stale, and skips exact repeats."""
     entries, faults = {}, []
     for name, reading in report.items():
         old = stored.get(name)
@@ -73,13 +77,8 @@ def identify_host(host: str, nodes: Iterable[Node], sets: Iterable[ResourceSet])
     return matches[0]
 
 
-MAX_HOSTNAME_LENGTH = 63
-
-HeldByHost: TypeAlias = Mapping[str, Amounts]
-
-
 def hostname(pod: Pod) -> str:
-    """What the pod's processes give as their host, without a domain."""
+    """The host name that a licence server sees for the pod's processes, without a domain."""
     name = pod.spec.node_name if pod.spec.host_network else pod.spec.hostname or pod.name
     return name[:MAX_HOSTNAME_LENGTH].rstrip("-.").partition(".")[0]
 
@@ -89,7 +88,7 @@ def held_by(pod: Pod) -> Amounts:
 
 
 def without_counted(name: str, reading: Reading, held: HeldByHost) -> Reading:
-    """A checkout stays outside use unless a pod of that host name holds the seats for it now."""
+    """The reading with its outside use lowered by the checkouts that Berth's own pods hold seats for."""
     by_host: dict[str, Decimal] = {}
     for host, seats in reading.checkouts:
         short = host.lower().partition(".")[0]

@@ -19,7 +19,7 @@ _Rank = tuple[bool, int, bool, float, float, Key]
 
 
 class Shares:
-    """What each account holds of each resource, and is about to."""
+    """What each account holds of each resource, with what has been set aside for it."""
 
     def __init__(
         self, held: Counter[tuple[str, str]], weights: Mapping[str, int], total: Callable[[str], int]
@@ -33,7 +33,8 @@ class Shares:
             self.held[account, resource] += sign * amount
 
     def of(self, waiter: Waiter) -> float:
-        """The largest part that its account has of a resource that it asks for, for each unit of weight.
+        """The waiter's account's largest share of any resource that it asks for, divided by the account's
+        weight.
 
         One figure for all resources gives one order for all, so two waiters never each wait behind the other.
         """
@@ -44,7 +45,7 @@ class Shares:
 
 
 def in_order(waiters: Iterable[Waiter], shares: Shares) -> Iterator[Waiter]:
-    """What the caller adds to `shares` for one waiter counts when the next is chosen."""
+    """Yields waiters by priority, then their account's share, then age. `shares` may rise between two."""
 
     def rank(waiter: Waiter) -> _Rank:
         return (
@@ -118,7 +119,7 @@ class Queue:
     """The resources of which some waiter lacks units."""
 
     def hosts_closed_to(self, key: Key) -> dict[str, str]:
-        """Where a waiter would take what is set aside for one before it, and of which resource."""
+        """The hosts on which this waiter would take units from an earlier one, each with the resource."""
         demand, hosts = self.entries[key].waiter.demand, self.contest.snapshot.hosts
         taken: Counter[tuple[str, str]] = Counter()
         for entry in takewhile(lambda entry: entry.waiter.key != key, self.entries.values()):
@@ -134,7 +135,7 @@ class Queue:
 
     @cached_property
     def places(self) -> dict[Key, dict[str, int]]:
-        """From 1, for each resource that a waiter asks for, supposing that all before it get what they ask.
+        """Each waiter's place in line, from 1, for each resource, if all before it get what they ask.
 
         A waiter that cannot be served has no place.
         """
@@ -151,7 +152,7 @@ class Queue:
         return places
 
     def gained_since(self, earlier: "Queue") -> Iterator[Key]:
-        """The waiters that were next, and have been given more but not yet all. They keep their place."""
+        """The waiters for which more has been set aside since `earlier`, though not yet enough."""
         for key, entry in self.entries.items():
             before = earlier.entries.get(key) if entry.why is Why.NEXT else None
             if before and before.why is Why.NEXT and _part_held(entry) > _part_held(before):
@@ -163,7 +164,7 @@ def _part_held(entry: Entry) -> float:
 
 
 class Allocation:
-    """One pass down the queue, as it would be with the holders in `gone` gone."""
+    """One pass down the queue that sets units aside, as if the holders in `gone` had ended."""
 
     def __init__(self, contest: Contest, gone: Collection[Holder] = ()) -> None:
         self.room = Room(contest, gone)
@@ -178,7 +179,7 @@ class Allocation:
             self.shares.add(holder.account, holder.demand, -1)
 
     def __iter__(self) -> Iterator[Entry]:
-        """While an entry is yielded, `room` and `shares` are as that waiter finds them."""
+        """Yields each waiter's entry in order, while `room` and `shares` are as it finds them."""
         in_line = []
         for waiter in self._contest.waiters:
             if why := _ON_THEIR_WAY.get(waiter.standing):

@@ -26,6 +26,13 @@ REASONS = {
     Why.CONFLICT: "conflicting ResourceSets publish what it asks for",
 }
 
+# Most waits are shorter than this, and cost no write.
+QUIET_SECONDS = 3
+# An Event lasts an hour by default.
+REPEAT_SECONDS = 1800
+
+_UNDER_WAY = (Why.STARTING, Why.TURN)
+
 
 def describe_place(places: Mapping[str, int], why: Why) -> str:
     if not places:
@@ -47,14 +54,6 @@ def describe_preemption(preemption: Preemption, victim: Holder) -> str:
     return f"Preempted to free {names} for an account below its fair share, as this one is above its own"
 
 
-# Most waits are shorter than this, and cost no write.
-QUIET_SECONDS = 3
-# An Event lasts an hour by default.
-REPEAT_SECONDS = 1800
-
-_UNDER_WAY = (Why.STARTING, Why.TURN)
-
-
 class Notice(NamedTuple):
     places: Mapping[str, int]
     why: Why
@@ -62,7 +61,7 @@ class Notice(NamedTuple):
 
 
 def _is_news(told: Notice, notice: Notice) -> bool:
-    """Each hand-over moves every waiter up. Far down the queue, only a move of a tenth is worth a write."""
+    """Whether a waiter's place or reason has changed enough for a new Event. A place must move by a tenth."""
     if (told.why, told.places.keys()) != (notice.why, notice.places.keys()):
         return True
     has_moved = any(10 * abs(told.places[name] - place) >= place for name, place in notice.places.items())
@@ -72,7 +71,7 @@ def _is_news(told: Notice, notice: Notice) -> bool:
 def due_notices(
     queue: Queue, told: Mapping[Key, Notice], served: Mapping[str, float], most: int
 ) -> dict[Key, Notice]:
-    """Accounts take turns, by when each was last `served`. In an account, the longest untold goes first."""
+    """Up to `most` waiters to tell their place now. Accounts take turns, by when each was last `served`."""
     now = queue.contest.now
     by_account: dict[str, list[tuple[float, Key, Notice]]] = {}
     for key, (waiter, why, _) in queue.entries.items():

@@ -32,6 +32,8 @@ _NOWHERE: frozenset[str] = frozenset()
 
 @dataclass(slots=True)
 class Progress:
+    """What is known of one waiter's way through the scheduler."""
+
     pod: PoolPod
     judged_at: float
     """When the scheduler last showed where the pod can go."""
@@ -67,6 +69,8 @@ class Progress:
 
 
 class Turns:
+    """Follows each waiter through the scheduler, and passes over those that do not use their turn."""
+
     def __init__(self, volume_seconds: float = 0) -> None:
         self.pending: dict[Key, Progress] = {}
         self.revision = 0
@@ -101,7 +105,7 @@ class Turns:
             self.revision += not is_routine and old._replace(version=pod.version) != pod
 
     def room_freed(self, now: float) -> None:
-        """A holder has gone, and with it its CPU and memory."""
+        """Notes that a holder has gone, so that its node may have CPU and memory for a waiter."""
         self._room_freed_at = now
 
     def just_offered(self, key: Key, now: float) -> Collection[str]:
@@ -112,7 +116,7 @@ class Turns:
     def offer(
         self, key: Key, nodes: Collection[str] | None, now: float, *, by_eviction: bool = False
     ) -> None:
-        """The scheduler asks about a pod. `nodes` is None for one that asks for no host resource."""
+        """Notes the nodes that the scheduler offers a pod. They are None if it asks for no host resource."""
         known = self.pending[key]
         before = self._waiter(key, known, "", now)
         had = None if by_eviction else self._known_nodes(known)
@@ -131,7 +135,9 @@ class Turns:
         self.revision += self._waiter(key, known, "", now) != before
 
     def _end_silence(self, now: float) -> None:
-        """The scheduler was down, or calling another replica. Those who missed their turn get another."""
+        """Notes a call from the scheduler, and gives another turn to all who missed theirs while it was
+        silent.
+        """
         self.last_call = now
         for key in self._passed_over_in_silence:
             self.pending[key].passed_over_until, self.pending[key].turn_since = 0, now
@@ -139,7 +145,7 @@ class Turns:
         self._passed_over_in_silence.clear()
 
     def start(self, key: Key, nodes: Collection[str], now: float, seconds: float = START_SECONDS) -> None:
-        """The pod is on its way to one of `nodes`."""
+        """Notes that the pod has passed the filter, and is on its way to one of `nodes`."""
         known = self.pending[key]
         known.starting_on, known.starting_until = nodes, now + seconds
         known.turn_since = known.turn_since or now
@@ -147,7 +153,7 @@ class Turns:
         self.revision += 1
 
     def on_their_way(self, now: float) -> list[Waiter]:
-        """Those that have passed the filter, found without a pass over all waiters."""
+        """The waiters that have passed the filter and are not bound yet."""
         started = [
             self._waiter(key, self.pending[key], "", now) for key in self._started if key in self.pending
         ]
@@ -164,7 +170,7 @@ class Turns:
             self.revision += 1
 
     def take_outdated(self, nodes_changed_at: float, most: int, now: float) -> list[Key]:
-        """Waiters that were kept off nodes before that time, longest ago first. Each comes once."""
+        """Up to `most` waiters that were kept off nodes before the nodes changed, each returned only once."""
         outdated = [
             (checked_at, key)
             for key, known in self.pending.items()
@@ -198,7 +204,7 @@ class Turns:
             self.revision += 1
 
     def provision(self, key: Key, node: str, now: float) -> None:
-        """A volume is being made on `node` for a starting pod. A pod's time for that is given once."""
+        """Notes that a volume is being made on `node` for a starting pod, which gets time for that once."""
         known = self.pending[key]
         if now < known.starting_until and node in known.starting_on:
             known.volume_until = known.volume_until or now + self._volume_seconds
@@ -261,7 +267,7 @@ class Turns:
             yield self._waiter(key, known, account_of(key.namespace), now)
 
     def review(self, queue: Queue) -> None:
-        """Note who has gained units or been given a turn, and pass over those who have not used theirs."""
+        """Notes who has gained units or been given a turn, and passes over those who have not used theirs."""
         now, has_presumed_turn = queue.contest.now, False
         for key in queue.gained_since(self._reviewed or queue):
             self.keep_place(key)

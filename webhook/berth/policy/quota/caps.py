@@ -28,6 +28,13 @@ TOTALS = tuple(_NOUNS)
 _TITLES = {CPU: "CPU", MEMORY: "Memory", DISK: "Disk"}
 DEVICES_IN_COLUMN = 3
 
+# Every cluster has these, so `berth check` knows them without one.
+BUILT_IN_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+# How many names without a cap of their own an Account's status shows, since tenants choose them.
+MAX_UNCAPPED = 64
+_OF_EVERY_POD = (*SIZES, PODS)
+
 
 def room(allowance: PlanSpec, used: Amounts, resource: str) -> int | None:
     """What an account has left of one total, or None if that has no cap."""
@@ -36,7 +43,7 @@ def room(allowance: PlanSpec, used: Amounts, resource: str) -> int | None:
 
 
 def room_for(allowance: PlanSpec | None, used: Amounts, each: Amounts, wanted: int) -> int:
-    """How many things of that size fit, up to `wanted`."""
+    """How many pods or claims of the size `each` the account has room for, up to `wanted`."""
     rooms = {name: room(allowance, used, name) for name in each} if allowance else {}
     return min([wanted, *(left // each[name] for name, left in rooms.items() if left is not None)])
 
@@ -47,7 +54,7 @@ def totals_of(allowance: PlanSpec, used: Amounts) -> list[str]:
 
 
 def open_totals(allowance: PlanSpec, used: Amounts) -> list[str]:
-    """Less those that the plan rules out altogether, which would only be noise."""
+    """The totals to show for an account, without the unused ones that its plan caps at zero."""
     names = totals_of(allowance, used)
     return [name for name in names if name in TOTALS or name in used or allowance.cap(name)]
 
@@ -58,7 +65,7 @@ def effective_limit(pod: Pod, container: Container, resource: str) -> int:
 
 
 def check_containers(pod: Pod, allowance: PlanSpec, before: Pod | None = None) -> Iterator[Violation]:
-    """Each container needs limits, within the plan's maxima. A resize answers only for what it raises."""
+    """Refuses containers with no limit, or one above the plan's. A resize answers only for what it raises."""
     earlier = {each.name: each for each in before.spec.all_containers} if before else {}
     for container in pod.spec.all_containers:
         for size, resource in SIZES.items():
@@ -86,7 +93,7 @@ def check_containers(pod: Pod, allowance: PlanSpec, before: Pod | None = None) -
 
 
 def check_device_names(pod: Pod) -> Iterator[Violation]:
-    """A charge holds only so many names, and the rest must not escape their caps."""
+    """Refuses a pod with more device names than a charge holds, since the rest would escape their caps."""
     names = devices(pod)
     if len(names) > MAX_DEVICE_NAMES or sum(map(len, names)) > MAX_DEVICE_NAMES_LENGTH:
         yield Violation(
@@ -123,7 +130,7 @@ def _shortfall(resource: str, requested: int, available: int, cap: int | None) -
 
 
 def shortfalls(allowance: PlanSpec, before: Amounts, after: Amounts) -> dict[str, Violation]:
-    """The totals that would grow past the plan. One that is already past it may stay where it is."""
+    """A violation for each total that would grow past the plan. One that is past it already may stay so."""
     growth = excess(after, before)
     return {
         resource: _shortfall(resource, growth[resource], left, allowance.cap(resource))
@@ -146,13 +153,15 @@ def estimate_unsized(counts: Amounts, submitted: Amounts, injected: Amounts, all
 
 
 def share(allowance: PlanSpec, used: Amounts, resource: str) -> str:
-    """`used/total`, or `used` where there is no cap."""
+    """One total as text: `used/cap`, or `used` where there is no cap."""
     figures = (used.get(resource, 0), allowance.cap(resource))
     return "/".join(format_quantity(figure) for figure in figures if figure is not None)
 
 
 def summary(allowance: PlanSpec, used: Amounts) -> dict[str, str]:
-    """Each of kubectl's columns. None has a space or is empty, since scripts split the rows."""
+    """The text of each of kubectl's columns for an Account. None has a space or is empty, as scripts split
+    rows.
+    """
     held = sorted(name for name in used if is_device(name) or name == RESOURCE_CLAIMS)
     shown = [f"{name}={share(allowance, used, name)}" for name in held[:DEVICES_IN_COLUMN]]
     if len(held) > len(shown):
@@ -166,12 +175,8 @@ def remaining(allowance: PlanSpec, used: Amounts) -> dict[str, int]:
     return {name: left for name, left in rooms.items() if left is not None}
 
 
-# Every cluster has these, so `berth check` knows them without one.
-BUILT_IN_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
-
-
 def class_to_check(pod: Pod, allowance: PlanSpec | None) -> str | None:
-    """The PriorityClass that the verdict depends on. A template names one, and has no `priority` yet."""
+    """The name of the PriorityClass that must be read to judge this pod or template, if any."""
     if allowance is None or allowance.max_priority is None:
         return None
     if pod.spec.priority and pod.spec.priority <= allowance.max_priority:
@@ -180,7 +185,7 @@ def class_to_check(pod: Pod, allowance: PlanSpec | None) -> str | None:
 
 
 def check_priority(pod: Pod, allowance: PlanSpec, found: PriorityClass | None) -> Iterator[Violation]:
-    """What a pod gets by naming no class is always allowed, or nothing could run."""
+    """Refuses a priority above the plan's `maxPriority`, unless it is the cluster's default."""
     name, most = pod.spec.priority_class_name, allowance.max_priority
     priority = pod.spec.priority or (found.value if found else BUILT_IN_CLASSES.get(name, 0))
     is_default = found.global_default if found else not (name or priority)
@@ -191,11 +196,6 @@ def check_priority(pod: Pod, allowance: PlanSpec, found: PriorityClass | None) -
             f"The priority {priority}{source} exceeds the plan's maxPriority ({most}); "
             "use a lower class, or remove spec.priorityClassName",
         )
-
-
-# Of the names that have no cap of their own, which tenants choose.
-MAX_UNCAPPED = 64
-_OF_EVERY_POD = (*SIZES, PODS)
 
 
 def account_status(account: Account, plan: Plan | None, namespaces: Collection[str], used: Amounts) -> Status:
@@ -211,7 +211,7 @@ def account_status(account: Account, plan: Plan | None, namespaces: Collection[s
 
 
 def set_status(resource_set: ResourceSet, held: Amounts) -> Status:
-    """A set that nothing was ever drawn from needs none, and most hosts are such."""
+    """The status that a ResourceSet should have. One that nothing was ever drawn from keeps none."""
     used = {name: held.get(name, 0) for name in sorted(resource_set.entries)}
     if resource_set.status == Status() and not any(used.values()):
         return resource_set.status

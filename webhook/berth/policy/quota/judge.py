@@ -49,7 +49,7 @@ class Verdict:
 
 
 def check_ranges(pod: Pod) -> list[Violation]:
-    """Quantities that are negative, or so large that the API server would stall on comparing them."""
+    """Refuses quantities that are negative, or so large that the API server would stall on comparing them."""
     holders = [(f"container {each.name!r}", each.resources) for each in pod.spec.all_containers]
     return [
         Violation(
@@ -63,7 +63,7 @@ def check_ranges(pod: Pod) -> list[Violation]:
 
 
 def _check_applied(pod: Pod, wanted: Pod, policy: PodPolicy) -> Iterator[Violation]:
-    """The mutating call may have been skipped, or a later webhook may have undone its work."""
+    """Refuses a pod that lacks Berth's changes, as when a later webhook has undone them."""
     if paths := [operation["path"] for operation in json_patch(pod, wanted)]:
         source = f"ResourceLimit {policy.limit.name!r}" if policy.limit else "Berth"
         yield Violation(

@@ -28,7 +28,7 @@ def with_range_defaults(pod: Pod, bounds: Bounds) -> Pod:
 
 
 def _outside(allowed: Range, request: int, limit: int) -> Iterator[str]:
-    """Zero is a value that is not set."""
+    """The rules of a LimitRange that a request and limit break, in words. Zero stands for a missing value."""
     if request < allowed.least:
         yield f"a request of at least {format_quantity(allowed.least)}"
     if allowed.most < CEILING and not (limit and max(limit, request) <= allowed.most):
@@ -57,7 +57,7 @@ def range_faults(pod: Pod, bounds: Bounds) -> Iterator[str]:
 
 
 def bad_requests(pod: Pod) -> Iterator[str]:
-    """The requests that the API server rejects beside their limits."""
+    """Faults for each request that is above its limit, or differs from it where the two must be equal."""
     holders = [(f"container {each.name!r}", each.resources) for each in pod.spec.all_containers]
     for holder, resources in [*holders, ("the pod", pod.spec.resources)]:
         for name, request in resources.requests.items():
@@ -71,17 +71,13 @@ def bad_requests(pod: Pod) -> Iterator[str]:
 
 
 def check_limit_ranges(pod: Pod, bounds: Bounds) -> Iterator[Violation]:
-    """What the API server holds against a mutated pod. A LimitRange's default may lie below a request."""
+    """Refuses a mutated pod that the API server would refuse under the namespace's LimitRanges."""
     if faults := [*range_faults(pod, bounds), *bad_requests(pod)]:
         yield Violation(Reason.LIMIT_RANGE, f"The namespace's LimitRange refuses it: {listed(faults)}")
 
 
-# The API server checks those after Berth. Room that Berth had reserved for a pod that they refuse would be
-# held for nothing, and a controller that keeps trying would fill the account that way.
-
-
 def quota_usage(pod: Pod) -> dict[str, int]:
-    """What a new pod adds, under the names that a ResourceQuota uses."""
+    """What a new pod adds to a ResourceQuota's usage, under that quota's names."""
     spec, level = pod.spec, pod.spec.resources
     requests = {
         **spec.requested,
@@ -98,7 +94,7 @@ def quota_usage(pod: Pod) -> dict[str, int]:
 
 
 def _is_in_scope(pod: Pod, scope: ScopeRequirement) -> bool:
-    """False for a scope that Berth cannot judge. A pod in an account has limits, so is never BestEffort."""
+    """Whether a pod that has limits falls in a ResourceQuota's scope. An unknown scope gives False."""
     if scope.scope_name == "PriorityClass":
         name = pod.spec.priority_class_name
         return Requirement(operator=scope.operator, values=scope.values).matches({"": name} if name else {})
@@ -116,7 +112,11 @@ def _figures(amounts: Amounts, names: Iterable[str]) -> str:
 
 
 def check_resource_quotas(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator[Violation]:
-    """In the API server's words, which other programs look for."""
+    """Refuses a pod that a ResourceQuota has no room for, in the API server's own words.
+
+    The API server checks quotas after Berth, which would meanwhile have reserved room for a pod that never
+    comes.
+    """
     for quota in quotas:
         hard, used, asked = quota.status.hard, quota.status.used, quota_usage(pod)
         over = sorted(
@@ -134,7 +134,7 @@ def check_resource_quotas(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator
 def with_pods(
     quotas: Iterable[ResourceQuota], pods: Sequence[tuple[Pod, int]], sign: int = 1
 ) -> list[ResourceQuota]:
-    """The quotas once these pods, each so many times, have been added or with a `sign` of -1 removed."""
+    """The quotas with these pods added to their usage, each so many times, or removed if `sign` is -1."""
 
     def changed(quota: ResourceQuota) -> ResourceQuota:
         added = total(scaled(quota_usage(pod), sign * count) for pod, count in pods if applies_to(quota, pod))
@@ -145,7 +145,7 @@ def with_pods(
 
 
 def check_required_sizes(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator[Violation]:
-    """A quota on CPU or memory turns away a container that does not state it. Berth's defaults always do."""
+    """Refuses a container that lacks a CPU or memory figure which a ResourceQuota counts."""
     for quota in (quota for quota in quotas if applies_to(quota, pod)):
         for name in sorted(quota.status.hard):
             side, _, resource = name.rpartition(".")

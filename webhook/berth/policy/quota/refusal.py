@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from berth.model.formats import format_limit, listed
-from berth.model.names import SIZES
+from berth.model.names import SIZES, STORAGE, VOLUME_CLAIMS
 from berth.model.pod import Pod
 from berth.policy.injection.authorship import foreign_containers
 from berth.policy.injection.defaults_record import read_record
@@ -15,7 +15,7 @@ MAX_VIOLATIONS = 100
 
 
 def refusal_message(verdict: Verdict, policy: PodPolicy, circumstances: Sequence[str] = ()) -> str:
-    """Every violation, then their likely causes and the remedy. `circumstances` say why room is lacking."""
+    """Words a refusal: every violation, its likely causes, the `circumstances`, and the remedy."""
     violations = verdict.violations
     sentences = [violation.message for violation in violations[:MAX_VIOLATIONS]]
     if len(violations) > MAX_VIOLATIONS:
@@ -48,6 +48,8 @@ def _advice(
     remedy = f"Use a smaller ResourceLimit than {policy.limit.name!r}" if policy.limit else "Set lower limits"
     if exhausted:
         yield from circumstances
+        if STORAGE in exhausted or VOLUME_CLAIMS in exhausted:
+            yield "An ephemeral volume counts until its pod is deleted, even if that pod has finished"
         remedy += ", delete pods that the account no longer needs"
     yield f"{remedy}, or ask an administrator for a larger plan"
 
@@ -62,7 +64,7 @@ def _defaults_among(pod: Pod, sizes: Collection[str | None]) -> list[str]:
 
 
 def circumstances(terminating: Sequence[str], no_surge: NoSurge | None, in_flight: int) -> list[str]:
-    """Why an account lacks room just now. `in_flight` counts its intents, if only they are in the way."""
+    """Sentences on why an account lacks room just now. `in_flight` counts the intents in the way."""
     found = []
     if terminating:
         found.append(f"Terminating pods hold their room until they are gone: {listed(terminating)}")

@@ -92,7 +92,7 @@ def budget_left(record: SurgeRecord, surge: Surge, now: float) -> float:
 
 
 def _paying(record: SurgeRecord, pair: Pair, until: float, now: float) -> SurgeRecord:
-    """The record with `pair` in it, paid for up to `until`."""
+    """The record with `pair` in it, and the budget charged for that pair's time up to `until`."""
     paid = pair.but(paid_until=until)
     pairs = {other.uid: other for other in (*record.pairs, paid)}
     full_at = max(record.full_at, now) + (until - max(pair.paid_until, now)) * pair.cost
@@ -131,7 +131,7 @@ def still_open(
 
 
 def _overlap(pairs: Iterable[Pair], counted: Counted) -> dict[str, int]:
-    """The least that these pairs give back as they close, whichever of their pods end."""
+    """The least room that closing these pairs will free, whichever of their pods end."""
 
     def least(pair: Pair) -> Amounts:
         new, *old = (counted[uid].amounts if uid in counted else {} for uid in (pair.uid, *pair.old_uids))
