@@ -10,7 +10,7 @@ from typing import Any
 from berth.cluster import kinds
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError, retrying
+from berth.cluster.errors import CONFLICT, ignoring, retrying
 from berth.cluster.trimming import MAX_NAME_LENGTH, trimmed_namespace
 from berth.model.base import Key
 from berth.model.charged import Charged, Sized
@@ -28,6 +28,7 @@ MAX_EPHEMERAL_CLAIMS = 32
 
 
 def charged(pod: Pod) -> Charged:
+    """Reduce a pod to what it is charged, and the little else that the servers keep of it."""
     until = charged_until(pod)
     amounts = charge(pod) if until > time.time() else {}
     return Charged(
@@ -48,7 +49,7 @@ def _sized(pod: Pod) -> Sized | None:
     if not (name := applied_limit(pod).name) or pod.metadata.deletion_timestamp:
         return None
     limits = server_of(pod).resources.limits
-    return _shared_sized(name[:MAX_NAME_LENGTH], *(limits.get(each, 0) for each in SIZES.values()))
+    return _shared_sized(name[:MAX_NAME_LENGTH], *(limits.get(size, 0) for size in SIZES.values()))
 
 
 @lru_cache(maxsize=4096)
@@ -58,7 +59,7 @@ def _shared_sized(limit: str, *sizes: int) -> Sized:
 
 @lru_cache(maxsize=4096)
 def _shared(amounts: tuple[tuple[str, int], ...]) -> Amounts:
-    """Pods come in few sizes, so the cache holds each size once."""
+    """One shared dict for each distinct charge. Pods come in few sizes, so this saves memory."""
     return dict(amounts)
 
 
@@ -66,7 +67,7 @@ async def namespaces_naming(client: Client, account: str) -> list[str]:
     if len(account) > 63:
         return []  # Too long for a label value.
     found = await client.list(kinds.NAMESPACES, labelSelector=f"{ACCOUNT_LABEL}={account}")
-    return [each.name for each in found if each.account]
+    return [namespace.name for namespace in found if namespace.account]
 
 
 async def read_plans_in_use(client: Client) -> Counter[str]:
@@ -76,34 +77,30 @@ async def read_plans_in_use(client: Client) -> Counter[str]:
 
 
 async def open_account(client: Client, name: str) -> None:
-    """Make the Account that a namespace names and nobody made."""
+    """Create the Account that a namespace names, on the default plan, unless it exists."""
     metadata = {"name": name, "annotations": {OPENED_ANNOTATION: "true"}}
-    try:
+    with ignoring(CONFLICT):
         await client.create(kinds.ACCOUNTS, kinds.ACCOUNTS.manifest(metadata, spec={"plan": DEFAULT_PLAN}))
-    except ApiError as error:
-        if not error.is_conflict:
-            raise
 
 
 async def remove_placeholder(client: Client, name: str) -> bool:
-    """Whether there was an Account that Berth had opened, and that nobody had changed."""
+    """Delete an Account that Berth opened and nobody has changed, and return whether there was one."""
 
     async def attempt() -> bool:
         stored = await client.get(kinds.ACCOUNTS, name)
         if stored is None or not stored.is_placeholder:
             return False
-        return await client.delete(
-            kinds.ACCOUNTS, stored.key, preconditions={"resourceVersion": str(stored.version)}
-        )
+        unchanged = {"resourceVersion": str(stored.version)}
+        return await client.delete(kinds.ACCOUNTS, stored.key, preconditions=unchanged)
 
     return await retrying(attempt)
 
 
 def _own_addresses(pod: Pod) -> str | None:
-    """Those that only this pod can call from. As one string, which takes the least memory."""
+    """The addresses that only this pod can call from, in one string, which takes the least memory."""
     if pod.spec.host_network or pod.is_finished:
         return None
-    return " ".join(each.ip for each in pod.status.pod_ips) or None
+    return " ".join(address.ip for address in pod.status.pod_ips) or None
 
 
 @lru_cache(maxsize=4096)
@@ -112,6 +109,8 @@ def _shared_namespaces(*namespaces: str) -> tuple[str, ...]:
 
 
 class TenantAddresses:
+    """Tells whether an IP address belongs to a pod in some account's namespace."""
+
     def __init__(self, pods: Cache[Pod, Any], namespaces: Cache[Namespace, Namespace]) -> None:
         self._namespaces = namespaces
         # An address may pass to another pod before the first one's end is reported.
@@ -120,7 +119,7 @@ class TenantAddresses:
 
     def includes(self, address: str) -> bool:
         found = map(self._namespaces.get, self._by_address.get(address, ()))
-        return any(each and each.account is not None for each in found)
+        return any(namespace and namespace.account is not None for namespace in found)
 
     def _on_pod(self, key: Key, old: str | None, new: str | None) -> None:
         for address in (old or "").split():

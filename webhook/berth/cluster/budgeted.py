@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from berth.cluster.cache import Cache
+from berth.cluster.cache import Cache, NamespaceIndex
 from berth.cluster.client import Client
 from berth.cluster.kinds import Kind
 from berth.model.base import Key, Model, Object
@@ -32,7 +32,7 @@ class _Spending:
         self._spent: Counter[str] = Counter()
 
     def replace(self, namespace: str, old: Model | None, new: Model | None) -> bool:
-        """Whether `new` has room. The room of `old` is freed either way."""
+        """Free the memory of `old`, and count that of `new` if it fits. Return whether it does."""
         others, weight = self._spent[namespace] - _weight(old), _weight(new)
         has_room = others + weight <= self._budget(namespace)
         self._spent[namespace] = others + weight if has_room else others
@@ -56,23 +56,13 @@ class BudgetedCache(Cache[T, V]):
         self._budget = budget
         self._spending = self._listing = _Spending(budget)
         self._overflow_listeners: list[Callable[[Key, V], None]] = []
-        self._by_namespace: dict[str, dict[str, V]] = {}
-        self.listen(self._index)
+        self._index = NamespaceIndex(self)
 
     def in_namespace(self, namespace: str) -> Mapping[str, V]:
-        return self._by_namespace.get(namespace, {})
-
-    def _index(self, key: Key, _: V | None, new: V | None) -> None:
-        named = self._by_namespace.setdefault(key.namespace, {})
-        if new is not None:
-            named[key.name] = new
-            return
-        del named[key.name]
-        if not named:
-            del self._by_namespace[key.namespace]
+        return {key.name: self.items[key] for key in self._index.keys_of(namespace)}
 
     def is_complete(self, namespace: str) -> bool:
-        """If not, an object that the cache lacks may exist all the same. That lasts until the next list."""
+        """Whether all of the namespace's objects have fitted its budget since the last list."""
         return namespace not in self._spending.incomplete
 
     def listen_to_overflow(self, listener: Callable[[Key, V], None]) -> None:

@@ -1,19 +1,21 @@
-"""A list-and-watch cache that keeps only what its user needs of each object."""
+"""The list-and-watch cache, and the parts that are added to one: views, an index, and fresh reads."""
 
 import asyncio
 import logging
 import random
 import sys
 import time
-from collections.abc import Callable
-from typing import Any, Generic, NoReturn, TypeVar
+from collections.abc import Callable, Collection
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
+from berth.cluster import kinds
 from berth.cluster.client import PAGE_SIZE, WATCH_SECONDS, Client, Event, Page
 from berth.cluster.errors import ApiError
 from berth.cluster.kinds import Kind
 from berth.model.base import Key, Object
-from berth.runtime.telemetry import CACHE_AGE, RELISTS
-from berth.runtime.waiting import first, moment
+from berth.model.core import ConfigMap
+from berth.runtime.telemetry import CACHE_AGE, REFRESHES, RELISTS
+from berth.runtime.waiting import SharedCalls, first, moment
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +35,12 @@ def whole(item: T) -> T:
 
 
 class Store(Generic[T, V]):
-    """What `keep` makes of each object. An object of which it makes None is left out."""
+    """A map of what `keep` makes of each object, with listeners. Where it makes None, nothing is kept."""
 
     def __init__(self, keep: Callable[[T], V | None]) -> None:
         self.items: dict[Key, V] = {}
+        self.is_ahead: Callable[[Key], bool] = lambda _: False
+        """Whether the store has a newer value for a key than lists and events bring. They then skip it."""
         self._keep = keep
         self._listeners: list[Callable[[Key, V | None, V | None], None]] = []
 
@@ -68,12 +72,34 @@ class Store(Generic[T, V]):
 
     def end_list(self, listed: dict[Key, V]) -> None:
         for key in [key for key in self.items if key not in listed]:  # Subtracting would copy every key.
-            self.put(key, None)
+            if not self.is_ahead(key):
+                self.put(key, None)
         for key, value in listed.items():
-            self.put(key, value)
+            if not self.is_ahead(key):
+                self.put(key, value)
 
     def on_event(self, key: Key, item: T | None) -> None:
-        self.put(key, None if item is None else self._keep(item))
+        if not self.is_ahead(key):
+            self.put(key, None if item is None else self._keep(item))
+
+
+class NamespaceIndex:
+    """The keys of a store, by namespace, in the order in which they were added."""
+
+    def __init__(self, store: Store[Any, Any]) -> None:
+        self._keys: dict[str, dict[Key, None]] = {}
+        store.listen(self._on_change)
+
+    def keys_of(self, namespace: str) -> Collection[Key]:
+        return self._keys.get(namespace, ())
+
+    def _on_change(self, key: Key, old: object, new: object) -> None:
+        if old is None:
+            self._keys.setdefault(key.namespace, {})[key] = None
+        elif new is None:
+            del self._keys[key.namespace][key]
+            if not self._keys[key.namespace]:
+                del self._keys[key.namespace]
 
 
 def _key_of(item: Object) -> Key:
@@ -81,7 +107,7 @@ def _key_of(item: Object) -> Key:
 
 
 class Cache(Store[T, V]):
-    """At every `await`, `items` is the cluster's state at `position`."""
+    """A store that lists and watches a kind. At every `await`, `items` is the state at `position`."""
 
     def __init__(
         self,
@@ -105,13 +131,18 @@ class Cache(Store[T, V]):
         self._namespace = namespace
         self._selectors = selectors
         self._stores: list[Store[T, Any]] = [self]
+        self._event_listeners: list[Callable[[Event[T]], None]] = []
         self._relist = asyncio.Event()
         self._heard_at = time.monotonic()
 
     def also(self, keep: Callable[[T], W | None]) -> Store[T, W]:
-        """Another view of the same objects, which needs no watch of its own. Ask before the cache runs."""
+        """Return another store of the same objects, fed by the same watch. Call it before the cache runs."""
         self._stores.append(store := Store(keep))
         return store
+
+    def listen_to_events(self, listener: Callable[[Event[T]], None]) -> None:
+        """Have `listener` called with each event of the watch, once the stores have taken it."""
+        self._event_listeners.append(listener)
 
     def relist(self) -> None:
         self._relist.set()
@@ -123,38 +154,44 @@ class Cache(Store[T, V]):
         return None
 
     async def fill(self) -> None:
+        """List all objects, and put them in every store at once."""
         RELISTS.labels(self.name).inc()
         self._relist.clear()
-        began, lists = moment(), [(store, store.begin_list()) for store in self._stores]
+        began, lists = moment(), {store: store.begin_list() for store in self._stores}
         size = RELIST_PAGE_SIZE if self.synced.is_set() else PAGE_SIZE
-        async for page in self._client.pages(self._kind, self._namespace, 0, size, **self._selectors):
-            self._add_page(page, lists)
-            position = page.metadata.resource_version
-            del page  # All caches wait side by side, so none may hold what it has parsed meanwhile.
-        self.position, self.listed_at, self._heard_at = position, began, time.monotonic()
-        for store, listed in lists:
+        self.position = await self.list_into(lists, namespace=self._namespace, size=size, **self._selectors)
+        self.listed_at, self._heard_at = began, time.monotonic()
+        for store, listed in lists.items():
             store.end_list(listed)
         self.synced.set()
         log.info("cache listed", extra={"cache": self.name, "objects": len(self.items)})
 
-    def _add_page(self, page: Page[T], lists: list[tuple[Store[T, Any], dict[Key, Any]]]) -> None:
+    async def list_into(self, lists: dict[Store[T, Any], dict[Key, Any]], **query: Any) -> int:
+        """List objects into a dict for each store, and return the list's version. No store changes."""
+        async for page in self._client.pages(self._kind, **query):
+            self._add_page(page, lists)
+            position = page.metadata.resource_version
+            del page  # All caches wait side by side, so none may hold what it has parsed meanwhile.
+        return position
+
+    def _add_page(self, page: Page[T], lists: dict[Store[T, Any], dict[Key, Any]]) -> None:
         for item in filter(None, map(self.readable, page.items)):
             key = _key_of(item)
-            for store, listed in lists:
+            for store, listed in lists.items():
                 store.add_listed(listed, key, item)
 
     def _receive(self, event: Event[T]) -> None:
         self.position, self._heard_at = event.object.version, time.monotonic()
         if event.type != "BOOKMARK":
-            key, item = (
-                _key_of(event.object),
-                None if event.type == "DELETED" else self.readable(event.object),
-            )
+            key = _key_of(event.object)
+            item = None if event.type == "DELETED" else self.readable(event.object)
             for store in self._stores:
                 store.on_event(key, item)
+        for listener in self._event_listeners:
+            listener(event)
 
     async def _watch(self) -> NoReturn:
-        """A connection that drops gets one quick retry, which finds any other API server that is up."""
+        """Follow the watch. A dropped connection gets one quick retry, to find another API server."""
         has_dropped = False
         while True:
             started = time.monotonic()
@@ -211,3 +248,72 @@ class Cache(Store[T, V]):
             is_lone = self._relist.is_set() or time.monotonic() - started > 10
             pause = 0 if is_lone else min(max(0.1, 2 * pause), MAX_PAUSE_SECONDS)
             await asyncio.sleep(pause * random.uniform(0.5, 1))
+
+
+class _Read(NamedTuple):
+    position: int
+    moment: int
+
+
+class Refresher:
+    """Reads parts of a cache afresh, and keeps older events and lists from undoing what it has read.
+
+    A part is a namespace, or for a cluster-scoped kind, one object. `keys_of` gives a part's cached keys.
+    """
+
+    def __init__(self, cache: Cache[Any, Any], keys_of: Callable[[str], Collection[Key]]) -> None:
+        self._cache = cache
+        self._keys_of = keys_of
+        self._reads: dict[str, _Read] = {}
+        """The last read of each part, until the watch has passed it."""
+        cache.is_ahead = lambda key: self._read_at(key.namespace or key.name) >= cache.position
+        cache.listen_to_events(self._forget_passed)
+
+    def position_of(self, part: str) -> int:
+        """The resourceVersion up to which the cache has every change to this part."""
+        return max(self._cache.position, self._read_at(part))
+
+    async def refresh(self, part: str, **query: str) -> None:
+        """List the part with `query`, and put it in the cache unless the cache has a newer version."""
+        cache = self._cache
+        REFRESHES.labels(cache.name).inc()
+        before = cache.position
+        listed: dict[Key, Any] = {}
+        position = await cache.list_into({cache: listed}, **query)
+        if position < before:
+            cache.relist()  # Time ran backwards: etcd was restored.
+        elif position > self.position_of(part):
+            self._reads[part] = _Read(position, moment())
+            for key in {*self._keys_of(part), *listed}:
+                cache.put(key, listed.get(key))
+
+    def _read_at(self, part: str) -> int:
+        """The position of the part's last read, or -1. A list that began later voids the read."""
+        read = self._reads.get(part)
+        return read.position if read and read.moment > self._cache.listed_at else -1
+
+    def _forget_passed(self, event: Event[Any]) -> None:
+        if event.type == "BOOKMARK":
+            position = self._cache.position
+            self._reads = {part: read for part, read in self._reads.items() if self._read_at(part) > position}
+
+
+class RefreshableCache(Cache[T, T]):
+    """A cache of a cluster-scoped kind, in which one object can be read afresh by its name."""
+
+    def __init__(self, client: Client, kind: Kind[T], keep: Callable[[T], T]) -> None:
+        super().__init__(client, kind, keep)
+        refresher = Refresher(self, lambda name: [Key("", name)])
+        self.position_of = refresher.position_of
+        self.refresh: SharedCalls[str, None] = SharedCalls(
+            lambda name: refresher.refresh(name, fieldSelector=f"metadata.name={name}")
+        )
+        """Returns once the object is at least as new as it was in the cluster when this was called."""
+
+
+def config_map_cache(
+    client: Client, config_map: str, keep: Callable[[ConfigMap], V | None], name: str
+) -> Cache[ConfigMap, V]:
+    """A cache of one ConfigMap in Berth's namespace. `name` is the cache's, in logs and metrics."""
+    namespace, selector = client.system_namespace, f"metadata.name={config_map}"
+    return Cache(client, kinds.CONFIG_MAPS, keep, name=name, namespace=namespace, fieldSelector=selector)

@@ -17,7 +17,7 @@ from pydantic import Field, ValidationError
 from yarl import URL
 
 from berth.cluster.credentials import Credentials, Target
-from berth.cluster.errors import ApiError, NoCredentials
+from berth.cluster.errors import MISSING, ApiError, NoCredentials, ignoring
 from berth.cluster.kinds import Kind
 from berth.model.base import Key, Model, Object, Version, describe_errors
 from berth.model.labels import is_loopback_host
@@ -49,7 +49,7 @@ class ListMetadata(Model):
 
 
 class Unreadable(Object):
-    """Stands in for an item that does not fit its model, so that it cannot hide the others."""
+    """An item of a list or a watch that does not fit its model. It cannot then hide the others."""
 
 
 class Page(Model, Generic[T]):
@@ -104,7 +104,7 @@ def _parsed_event(model: type[M], line: bytes) -> M:
 
 
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    """Of any length: escaping can make an object six times the size at which it is stored."""
+    """Yield a response's lines, of any length: escaping can make an object six times its stored size."""
     begun: list[bytes] = []
     async for chunk in response.content.iter_any():
         *ends, rest = chunk.split(b"\n")
@@ -125,19 +125,15 @@ async def _read_up_to(response: aiohttp.ClientResponse, most: float) -> bytes | 
 
 
 def _fullness(page: bytes) -> float:
-    """The share that a page takes of what one may."""
+    """How full a page is, in bytes or in the cost of parsing it, where 1 is the most allowed."""
     return max(len(page) / MAX_PAGE_BYTES, estimated_cost(page) / MAX_DOCUMENT_COST)
 
 
-def _proxy_for(server: URL) -> str | None:
-    """As in kubectl, loopback never goes through a proxy."""
-    host = server.host or ""
-    if is_loopback_host(host) or urllib.request.proxy_bypass(host):
-        return None
-    return urllib.request.getproxies().get(server.scheme)
-
-
-def _usable_proxy(address: str | None) -> str | None:
+def _proxy(configured: str | None, server: URL) -> str | None:
+    """The proxy to use: the kubeconfig's, or else the environment's, which as in kubectl skips loopback."""
+    address, host = configured, server.host or ""
+    if not (address or is_loopback_host(host) or urllib.request.proxy_bypass(host)):
+        address = urllib.request.getproxies().get(server.scheme)
     if not address:
         return None
     scheme, separator, _ = address.partition("://")
@@ -157,8 +153,8 @@ class _Transport:
 
     def __init__(self, credentials: Credentials) -> None:
         self.certificate = credentials.certificate
-        self._api = ApiClient(credentials.configuration)
-        self._api.user_agent = "berth"
+        self.api = ApiClient(credentials.configuration)
+        self.api.user_agent = "berth"
         self._requests = 0
         self._is_retired = False
 
@@ -166,7 +162,7 @@ class _Transport:
     async def in_use(self) -> AsyncIterator[ApiClient]:
         self._requests += 1
         try:
-            yield self._api
+            yield self.api
         finally:
             self._requests -= 1
             if self._is_retired:
@@ -176,10 +172,7 @@ class _Transport:
         """Close the connections once the requests that are under way have ended."""
         self._is_retired = True
         if not self._requests:
-            await self.close()
-
-    async def close(self) -> None:
-        await self._api.close()
+            await self.api.close()
 
 
 class Client:
@@ -189,21 +182,21 @@ class Client:
         configuration.connection_pool_maxsize = 128
         # The library's own proxy lookup costs a thread hand-over on every request.
         configuration.client_session_kwargs = {"trust_env": False, "read_bufsize": 1 << 16}
-        configuration.proxy = _usable_proxy(configuration.proxy or _proxy_for(URL(configuration.host)))
+        configuration.proxy = _proxy(configuration.proxy, URL(configuration.host))
         self._transport = _Transport(credentials)
         self.server: str = configuration.host
         self.namespace = credentials.namespace
         self.system_namespace = SYSTEM_NAMESPACE
-        """Berth's own. A server is told it, and `connect_to_berth` finds it."""
+        """Berth's own namespace. A server is told it, and `connect_to_berth` finds it."""
         self.authority_file: str | None = configuration.ssl_ca_cert
 
     async def authorization(self) -> dict[str, str]:
-        """For a kubelet. It knows no impersonation, and would take the token for the stronger identity."""
+        """The header for calling a kubelet. Empty under impersonation, which a kubelet would ignore."""
         token = await self._credentials.configuration.get_api_key_with_prefix("BearerToken")
         return {"Authorization": token} if token and not self._credentials.impersonation else {}
 
     async def close(self) -> None:
-        await self._transport.close()
+        await self._transport.api.close()
 
     async def _refresh_credentials(self) -> None:
         try:
@@ -282,7 +275,7 @@ class Client:
             return await response.read()
 
     async def read_bounded(self, path: str, max_bytes: int, seconds: float) -> bytes | None:
-        """For an API that cannot send pages. None if it sends more than `max_bytes`."""
+        """GET a path that has no paging, and return its body, or None if that exceeds `max_bytes`."""
         async with self._open("GET", path, {}, None, {}, seconds) as response:
             return await _read_up_to(response, max_bytes)
 
@@ -290,12 +283,9 @@ class Client:
         return _parsed(kind.model, await self.request(method, path, body, **options), path)
 
     async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
-        try:
+        with ignoring(MISSING):
             return await self._object(kind, "GET", kind.path(namespace, name))
-        except ApiError as error:
-            if error.is_missing:
-                return None
-            raise
+        return None
 
     async def create(self, kind: Kind[T], body: Mapping[str, Any], **options: Any) -> T:
         return await self._object(
@@ -328,19 +318,16 @@ class Client:
         return await self._object(kind, "PATCH", path, changes, content_type=content_type, **options)
 
     async def apply(self, kind: Kind[T], body: Mapping[str, Any], *, manager: str = "berth-install") -> T:
-        """Server-side apply, under a manager of its own so that what the servers set is left alone."""
+        """Write an object by server-side apply. Fields that other managers set are left alone."""
         key = Key(body["metadata"].get("namespace", ""), body["metadata"]["name"])
         return await self.patch(kind, key, body, content_type=APPLY_PATCH, fieldManager=manager, force="true")
 
     async def delete(self, kind: Kind[T], key: Key, **delete_options: Any) -> bool:
-        """Whether there was something to delete."""
-        try:
+        """Delete an object, and return whether it existed."""
+        with ignoring(MISSING):
             await self.request("DELETE", kind.path(*key), delete_options)
-        except ApiError as error:
-            if error.is_missing:
-                return False
-            raise
-        return True
+            return True
+        return False
 
     async def pages(
         self, kind: Kind[T], namespace: str = "", at: int = 0, size: int = PAGE_SIZE, **query: Any
@@ -371,7 +358,7 @@ class Client:
                 return
 
     async def each(self, kind: Kind[T], namespace: str = "", **query: Any) -> AsyncIterator[T]:
-        """For a caller that keeps less than the whole of every object."""
+        """Yield the readable objects of a list one by one, holding only one page in memory."""
         async for page in self.pages(kind, namespace, **query):
             for item in page.items:
                 if isinstance(item, kind.model):
@@ -383,7 +370,7 @@ class Client:
     async def watch(
         self, kind: Kind[T], after: int, namespace: str = "", seconds: int = WATCH_SECONDS, /, **query: Any
     ) -> AsyncIterator[Event[T]]:
-        """Events until the server ends the watch, which is normal. One that stays silent past that raises."""
+        """Yield the events after version `after`, until the watch ends. Raise if it is silent for longer."""
         query |= {
             "watch": "true",
             "resourceVersion": after,

@@ -20,7 +20,7 @@ class Target:
 
     def files(self) -> list[Path]:
         listed = self.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        return [Path(each).expanduser() for each in listed.split(os.pathsep) if each]
+        return [Path(path).expanduser() for path in listed.split(os.pathsep) if path]
 
     @property
     def is_in_cluster(self) -> bool:
@@ -29,7 +29,7 @@ class Target:
 
 
 class Credentials:
-    """The client library is slow to import, so a command that needs no cluster never does."""
+    """A cluster's address and credentials. The slow client library is imported only when they are made."""
 
     def __init__(self, target: Target) -> None:
         from kubernetes.aio.client.configuration import Configuration
@@ -62,7 +62,7 @@ class Credentials:
     async def _load_kubeconfig(self) -> None:
         from berth.cluster.kubeconfig import Kubeconfig
 
-        files = [each for each in self._target.files() if each.is_file()]
+        files = [file for file in self._target.files() if file.is_file()]
         if not files:
             looked = ", ".join(map(str, self._target.files()))
             raise NoCredentials(f"no kubeconfig at {looked}; set KUBECONFIG or pass --kubeconfig")

@@ -1,6 +1,7 @@
 """How talking to the API server fails."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from berth.model.errors import BerthError
@@ -8,10 +9,11 @@ from berth.model.errors import BerthError
 T = TypeVar("T")
 
 ATTEMPTS = 10
+FORBIDDEN, MISSING, CONFLICT, INVALID = 403, 404, 409, 422
 
 
 class ApiError(BerthError):
-    """The API server said no, or with status 0, said nothing: the request may then have taken effect."""
+    """A request was refused, or with status 0, got no answer and may have taken effect."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -23,42 +25,46 @@ class ApiError(BerthError):
 
     @property
     def is_conflict(self) -> bool:
-        return self.status == 409
+        return self.status == CONFLICT
 
     @property
     def is_forbidden(self) -> bool:
-        return self.status == 403
+        return self.status == FORBIDDEN
 
     @property
     def is_invalid(self) -> bool:
-        """The API server cannot take the request's object, or Berth cannot read the answer's."""
-        return self.status == 422
+        """Whether the API server cannot take the request's object, or Berth cannot read the answer's."""
+        return self.status == INVALID
 
     @property
     def is_missing(self) -> bool:
-        return self.status == 404
+        return self.status == MISSING
 
 
 class NoCredentials(BerthError):
     """There is no usable kubeconfig or ServiceAccount."""
 
 
+@contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Suppress an ApiError that has one of these HTTP statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
+
 async def retrying(attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeat a read and its conditional write for as long as another writer gets in between."""
     for _ in range(ATTEMPTS - 1):
-        try:
+        with ignoring(CONFLICT, MISSING):
             return await attempt()
-        except ApiError as error:
-            if not (error.is_conflict or error.is_missing):
-                raise
     return await attempt()
 
 
 async def unless_forbidden(read: Awaitable[T]) -> T | None:
-    """For what adds to an answer, but that RBAC may keep from the caller."""
-    try:
+    """Await a read, and return None if RBAC forbids it."""
+    with ignoring(FORBIDDEN):
         return await read
-    except ApiError as error:
-        if not error.is_forbidden:
-            raise
-        return None
+    return None

@@ -6,7 +6,7 @@ from typing import Any
 
 from berth.cluster import kinds
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError, retrying
+from berth.cluster.errors import CONFLICT, ignoring, retrying
 from berth.model.base import Key
 from berth.model.core import ObjectReference
 from berth.model.formats import format_time
@@ -22,7 +22,7 @@ def pod_reference(key: Key, uid: str) -> ObjectReference:
 def event_manifest(
     about: ObjectReference, reason: str, message: str, *, topic: str, identity: str, is_warning: bool = True
 ) -> dict[str, Any]:
-    """The name follows from `identity`, so that replicas which report the same thing write one Event."""
+    """Build an Event. Its name follows from `identity`, so replicas that report one thing share it."""
     digest = hashlib.sha256(f"{about.kind}/{about.name}/{reason}/{identity}".encode()).hexdigest()[:20]
     now = format_time(datetime.now(UTC))
     return kinds.EVENTS.manifest(
@@ -44,7 +44,7 @@ def event_manifest(
 
 
 async def write_event(client: Client, event: dict[str, Any]) -> None:
-    """Create it, or add its count to the Event of the same name."""
+    """Create the Event, or add its count to the stored Event of the same name."""
     name, namespace = event["metadata"]["name"], event["metadata"]["namespace"]
 
     async def count_again() -> None:
@@ -53,9 +53,7 @@ async def write_event(client: Client, event: dict[str, Any]) -> None:
             changes = latest | {"count": stored.count + event["count"]}
             await client.patch(kinds.EVENTS, stored.key, changes, if_version=stored.version)
 
-    try:
+    with ignoring(CONFLICT):
         await client.create(kinds.EVENTS, event)
-    except ApiError as error:
-        if not error.is_conflict:
-            raise
-        await retrying(count_again)
+        return
+    await retrying(count_again)

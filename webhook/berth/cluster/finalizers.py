@@ -11,7 +11,7 @@ from berth.model.base import Key, Object
 async def set_finalizer(
     client: Client, kind: Kind[Any], item: Object, finalizer: str, *, present: bool
 ) -> None:
-    others = [each for each in item.metadata.finalizers if each != finalizer]
+    others = [name for name in item.metadata.finalizers if name != finalizer]
     changes = {"metadata": {"finalizers": [*others, finalizer] if present else others}}
     await client.patch(kind, item.key, changes, if_version=item.version)
 

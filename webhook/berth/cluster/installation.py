@@ -8,52 +8,39 @@ from contextlib import asynccontextmanager
 from typing import NoReturn
 
 from berth.cluster import kinds
-from berth.cluster.cache import Cache
+from berth.cluster.cache import Cache, config_map_cache
 from berth.cluster.client import Client, connect
 from berth.cluster.credentials import Target
-from berth.cluster.errors import ApiError, unless_forbidden
+from berth.cluster.errors import MISSING, ApiError, ignoring, unless_forbidden
 from berth.cluster.resolve import Settings
 from berth.model.core import ConfigMap
 from berth.model.names import API_VERSION, SETTINGS_CONFIG_MAP, SYSTEM_NAMESPACE
 
-# The CRD of Plans carries it as a category. Categories show in the API server's discovery, which every user
-# may read, so a tenant finds the namespace with no right of its own.
+log = logging.getLogger(__name__)
 
-
+# The CRD of Plans carries Berth's namespace as a category. Categories show in the API server's discovery,
+# which every user may read, so a tenant finds the namespace with no right of its own.
 CATEGORY_PREFIX = "berth-in-"
+RETRY_SECONDS = 2
+# In a rollout, the old replicas are gone by then, and so do not undo what the new ones have published.
+OVERRULED_SECONDS = 60
 
 
-async def find_system_namespace(client: Client) -> str:
+async def _find_system_namespace(client: Client) -> str:
     """Find Berth's namespace. Where Berth is not installed, it is the default one."""
-    try:
-        resources = json.loads(await client.request("GET", f"/apis/{API_VERSION}"))["resources"]
-    except ApiError as error:
-        if not error.is_missing:
-            raise
-        resources = []
-    for resource in resources:
-        for category in resource.get("categories", ()):
-            if category.startswith(CATEGORY_PREFIX):
-                return str(category.removeprefix(CATEGORY_PREFIX))
+    with ignoring(MISSING):
+        for resource in json.loads(await client.request("GET", f"/apis/{API_VERSION}"))["resources"]:
+            for category in resource.get("categories", ()):
+                if category.startswith(CATEGORY_PREFIX):
+                    return str(category.removeprefix(CATEGORY_PREFIX))
     return SYSTEM_NAMESPACE
 
 
 @asynccontextmanager
 async def connect_to_berth(target: Target) -> AsyncIterator[Client]:
     async with connect(target) as client:
-        client.system_namespace = await find_system_namespace(client)
+        client.system_namespace = await _find_system_namespace(client)
         yield client
-
-
-# They are in a ConfigMap that every user may read. Admission writes it, and not an installer, because only
-# admission knows what its flags and variables come to.
-
-
-log = logging.getLogger(__name__)
-
-RETRY_SECONDS = 2
-# In a rollout, the old replicas are gone by then, and so do not undo what the new ones have published.
-OVERRULED_SECONDS = 60
 
 
 def _settings_in(record: ConfigMap | None) -> Settings | None:
@@ -64,24 +51,20 @@ def _settings_in(record: ConfigMap | None) -> Settings | None:
 
 
 async def published_settings(client: Client) -> Settings | None:
-    """Read admission's settings. None until it has published them: a tenant then lacks the right to look."""
+    """Read the settings that admission has published, or None if there are none to read yet."""
     reading = client.get(kinds.CONFIG_MAPS, SETTINGS_CONFIG_MAP, client.system_namespace)
     return _settings_in(await unless_forbidden(reading))
 
 
 def settings_cache(client: Client) -> Cache[ConfigMap, Settings]:
-    return Cache(
-        client,
-        kinds.CONFIG_MAPS,
-        _settings_in,
-        name="settings",
-        namespace=client.system_namespace,
-        fieldSelector=f"metadata.name={SETTINGS_CONFIG_MAP}",
-    )
+    return config_map_cache(client, SETTINGS_CONFIG_MAP, _settings_in, "settings")
 
 
 class SettingsPublisher:
-    """Publishes a replica's settings when it starts, and again if they are deleted or stay changed."""
+    """Publishes a replica's settings when it starts, and again if they are deleted or stay changed.
+
+    Admission writes them, and not an installer, because only it knows what its flags and variables come to.
+    """
 
     def __init__(self, client: Client, settings: Settings) -> None:
         self.cache = settings_cache(client)

@@ -17,6 +17,16 @@ from pydantic import ValidationError
 from berth.cluster.errors import NoCredentials
 from berth.model.base import Model, describe_errors
 
+_IDENTITY = {"as": "User", "as-uid": "Uid"}
+_SHOWN_TO_PLUGINS = (
+    "server",
+    "tls-server-name",
+    "insecure-skip-tls-verify",
+    "proxy-url",
+    "disable-compression",
+)
+_PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
+
 
 class _Variable(Model):
     name: str
@@ -33,7 +43,7 @@ class _Plugin(Model):
     provide_cluster_info: bool = False
 
 
-class Credential(Model):
+class _Credential(Model):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
@@ -41,7 +51,7 @@ class Credential(Model):
 
 class _Answer(Model):
     api_version: str
-    status: Credential
+    status: _Credential
 
 
 def _failed(cause: str) -> NoCredentials:
@@ -57,7 +67,7 @@ async def _output(plugin: _Plugin, folder: Path, cluster: Mapping[str, Any]) -> 
     if plugin.provide_cluster_info:
         spec["cluster"] = cluster
     request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
-    variables = {each.name: each.value for each in plugin.env or ()}
+    variables = {variable.name: variable.value for variable in plugin.env or ()}
     try:
         process = await asyncio.create_subprocess_exec(
             folder / plugin.command if os.sep in plugin.command else plugin.command,
@@ -79,8 +89,8 @@ async def _output(plugin: _Plugin, folder: Path, cluster: Mapping[str, Any]) -> 
     return output
 
 
-async def run_plugin(settings: object, folder: Path, cluster: Mapping[str, Any]) -> Credential:
-    """`folder` holds the kubeconfig. The plugin shares standard error, where it may ask for a login."""
+async def _run_plugin(settings: object, folder: Path, cluster: Mapping[str, Any]) -> _Credential:
+    """Run a kubeconfig's exec plugin, and return its credential. `folder` holds the kubeconfig."""
     try:
         plugin = _Plugin.model_validate(settings)
     except ValidationError as error:
@@ -97,17 +107,6 @@ async def run_plugin(settings: object, folder: Path, cluster: Mapping[str, Any])
     return credential
 
 
-_IDENTITY = {"as": "User", "as-uid": "Uid"}
-_SHOWN_TO_PLUGINS = (
-    "server",
-    "tls-server-name",
-    "insecure-skip-tls-verify",
-    "proxy-url",
-    "disable-compression",
-)
-_PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
-
-
 def _read(file: Path) -> dict[str, Any]:
     try:
         return dict(yaml.safe_load(file.read_bytes()) or {})
@@ -118,7 +117,7 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _merged(files: Sequence[Path]) -> dict[str, Any]:
-    """The first file to set something wins. The library's errors name each entry by its whole content."""
+    """Merge kubeconfig files: the first to set something wins. Entries get names that show no secret."""
     documents = {file: _read(file) for file in files}
     contexts = (document.get("current-context") for document in documents.values())
     merged: dict[str, Any] = {"current-context": next(filter(None, contexts), None)}
@@ -150,8 +149,8 @@ def _impersonation(user: Mapping[str, Any]) -> list[tuple[str, str]]:
     }
     for name, values in lists.items():
         if not isinstance(values, list):
-            raise ValueError("as-groups, and each value of as-user-extra, must be a list")
-        headers += [(f"Impersonate-{name}", each) for each in values]
+            raise ValueError("as-groups, and value value of as-user-extra, must be a list")
+        headers += [(f"Impersonate-{name}", value) for value in values]
     if headers and not user.get("as"):
         raise ValueError("as-uid, as-groups and as-user-extra need as, the user to impersonate")
     for name, value in headers:
@@ -178,7 +177,7 @@ class Kubeconfig(KubeConfigLoader):
 
     @property
     def impersonation(self) -> list[tuple[str, str]]:
-        """The headers that kubectl sends for the user. The library ignores these keys."""
+        """The Impersonate headers that the kubeconfig's user asks for. The library ignores those keys."""
         return _impersonation(dict(self._user.value) if self._user else {})
 
     @property
@@ -200,7 +199,7 @@ class Kubeconfig(KubeConfigLoader):
         return bool(token)
 
     async def _load_oid_token(self) -> None:
-        """A refresh token may be good for one use, and spending it would log kubectl out."""
+        """Use the stored OIDC id-token. It is never renewed here, since that could log kubectl out."""
         token = str((self._user["auth-provider"].safe_get("config") or {}).get("id-token") or "")
         if not token or _has_expired(token):
             raise NoCredentials(
@@ -215,11 +214,11 @@ class Kubeconfig(KubeConfigLoader):
         folder = Path(self._cluster.path).absolute().parent
         if authority := FileOrData(self._cluster, "certificate-authority", file_base_path=folder).as_data():
             shown["certificate-authority-data"] = authority
-        extensions = {each["name"]: each.get("extension") for each in cluster.get("extensions") or ()}
+        extensions = {entry["name"]: entry.get("extension") for entry in cluster.get("extensions") or ()}
         return shown | {"config": extensions.get(_PLUGIN_EXTENSION)}
 
     async def load_from_exec_plugin(self) -> bool:
-        credential = await run_plugin(
+        credential = await _run_plugin(
             self._user.value["exec"], self._users_folder, self._cluster_for_plugins()
         )
         if credential.token:

@@ -16,36 +16,36 @@ MAX_NAMED = 20
 
 
 async def list_limits(client: Client, namespace: str = "", query: str = "") -> list[LimitConfigMap]:
-    """In both forms, by namespace and name."""
+    """List the ConfigMaps of ResourceLimits, in both forms, sorted by namespace and name."""
     selectors = [",".join(filter(None, (form.selector, query))) for form in Form]
     found = {
-        each.key: each
+        limit.key: limit
         for selector in selectors
-        for each in await client.list(kinds.LIMITS, namespace, labelSelector=selector)
-        if each.form
+        for limit in await client.list(kinds.LIMITS, namespace, labelSelector=selector)
+        if limit.form
     }
-    return sorted(found.values(), key=lambda each: (each.metadata.namespace, each.limit_name, each.name))
+    return sorted(found.values(), key=lambda limit: (limit.metadata.namespace, limit.limit_name, limit.name))
 
 
 async def read_dependants(
     client: Client, shared: Sequence[str], names: Collection[str] | None = None
 ) -> dict[Key, list[str]]:
-    """Of the limits called one of `names`, or of all. Tenants can make any number, so a server names some."""
-    limits = [
-        trimmed_limit(each).but(data={})
+    """For each limit in `names`, or for all, name what uses it. At most 20 templates a namespace."""
+    limits = {
+        limit.key: trimmed_limit(limit).but(data={})
         for form in Form
-        async for each in client.each(kinds.LIMITS, labelSelector=form.selector)
-        if names is None or each.limit_name in names
-    ]
+        async for limit in client.each(kinds.LIMITS, labelSelector=form.selector)
+        if names is None or limit.limit_name in names
+    }
     templates: defaultdict[tuple[str, str], list[Template]] = defaultdict(list)
-    async for each in client.each(kinds.TEMPLATES, labelSelector=TEMPLATE_SELECTOR):
-        name = each.limit_name or ""
-        if (names is None or name in names) and len(templates[each.metadata.namespace, name]) < MAX_NAMED:
-            templates[each.metadata.namespace, name].append(trimmed_template(each))
+    async for template in client.each(kinds.TEMPLATES, labelSelector=TEMPLATE_SELECTOR):
+        name, namespace = template.limit_name or "", template.metadata.namespace
+        if (names is None or name in names) and len(templates[namespace, name]) < MAX_NAMED:
+            templates[namespace, name].append(trimmed_template(template))
     return dependants(
-        {each.key: each for each in limits}.values(),
+        limits.values(),
         await client.list(kinds.ACCOUNTS),
         chain.from_iterable(templates.values()),
-        [trimmed_namespace(each) async for each in client.each(kinds.NAMESPACES)],
+        [trimmed_namespace(namespace) async for namespace in client.each(kinds.NAMESPACES)],
         shared,
     )

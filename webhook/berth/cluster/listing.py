@@ -17,7 +17,7 @@ MAX_EXPLAINED = 5
 
 
 class Listing:
-    """The lists behind one result, which is handed over through `complete`."""
+    """Lists objects for one result, and notes those that it cannot read, for `complete` to report."""
 
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -42,7 +42,7 @@ class Listing:
         return [item async for item in self.each(kind, namespace, **query)]
 
     async def complete(self, result: R) -> R:
-        """`result`, or Incomplete with `result` inside."""
+        """Return `result` if every listed object was readable. Otherwise raise Incomplete, with it inside."""
         if not self._unreadable:
             return result
         names = self.unreadable

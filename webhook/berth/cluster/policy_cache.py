@@ -5,16 +5,21 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar, cast
 
-from berth.cluster import kinds, trimming
+from berth.cluster import kinds
 from berth.cluster.budgeted import TENANT_BYTES, BudgetedCache
-from berth.cluster.cache import Cache, whole
+from berth.cluster.cache import Cache, RefreshableCache, config_map_cache, whole
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError
+from berth.cluster.errors import MISSING, ignoring
 from berth.cluster.kinds import Kind
-from berth.cluster.namespace_rules import NamespaceBounds, NamespaceQuotas
-from berth.cluster.refreshable import RefreshableCache
+from berth.cluster.namespace_rules import NamespaceQuotas
 from berth.cluster.resolve import Source
-from berth.cluster.trimming import trimmed
+from berth.cluster.trimming import (
+    trimmed,
+    trimmed_limit,
+    trimmed_namespace,
+    trimmed_template,
+    without_last_applied,
+)
 from berth.model.account import Account
 from berth.model.base import Key, Object
 from berth.model.bounds import Bounds
@@ -26,11 +31,24 @@ from berth.policy.injection.reference import shares_limits
 from berth.runtime.recent import Recent
 from berth.runtime.waiting import SharedCalls
 
+T = TypeVar("T", bound=Object)
+
 # How often to ask a cluster that lacks the API, in case it has been upgraded.
 RETRY_SECONDS = 60
+# Well above the time that a change takes to reach the caches of the API server and of every replica.
+SETTLING_SECONDS = 2.0
+# Every tenant's pods look in the shared namespaces, so these have room for thousands of objects.
+SHARED_BYTES = 16 << 20
+
+_TRIM: dict[Kind[Any], Callable[[Any], Any]] = {
+    kinds.LIMITS: trimmed_limit,
+    kinds.TEMPLATES: trimmed_template,
+}
 
 
 class DeviceClassCache(Cache[DeviceClass, DeviceClass]):
+    """The cluster's DeviceClasses. It is empty, and counts as synced, where the cluster lacks that API."""
+
     def __init__(self, client: Client) -> None:
         super().__init__(client, kinds.DEVICE_CLASSES, trimmed)
 
@@ -40,27 +58,11 @@ class DeviceClassCache(Cache[DeviceClass, DeviceClass]):
 
     async def fill(self) -> None:
         while True:
-            try:
+            with ignoring(MISSING):
                 return await super().fill()
-            except ApiError as error:
-                if not error.is_missing:
-                    raise
             self._heard_at = time.monotonic()
             self.synced.set()
             await asyncio.sleep(RETRY_SECONDS)
-
-
-T = TypeVar("T", bound=Object)
-
-# Well above the time that a change takes to reach the caches of the API server and of every replica.
-SETTLING_SECONDS = 2.0
-# Every tenant's pods look in the shared namespaces, so these have room for thousands of objects.
-SHARED_BYTES = 16 << 20
-
-_TRIM: dict[Kind[Any], Callable[[Any], Any]] = {
-    kinds.LIMITS: trimming.trimmed_limit,
-    kinds.TEMPLATES: trimming.trimmed_template,
-}
 
 
 class PolicyCache:
@@ -74,25 +76,17 @@ class PolicyCache:
             return BudgetedCache(client, kind, _TRIM[kind], budget, name=name, labelSelector=selector)
 
         self._shared_namespaces = shared_namespaces
-        self.namespaces = RefreshableCache(client, kinds.NAMESPACES, trimming.trimmed_namespace)
-        self.accounts = RefreshableCache(client, kinds.ACCOUNTS, trimming.without_last_applied)
-        self.plans = RefreshableCache(client, kinds.PLANS, trimming.without_last_applied)
+        self.namespaces = RefreshableCache(client, kinds.NAMESPACES, trimmed_namespace)
+        self.accounts = RefreshableCache(client, kinds.ACCOUNTS, without_last_applied)
+        self.plans = RefreshableCache(client, kinds.PLANS, without_last_applied)
         self.limits = [budgeted(kinds.LIMITS, f"{form.name.lower()}-limits", form.selector) for form in Form]
         self.templates = budgeted(kinds.TEMPLATES, "templates", TEMPLATE_SELECTOR)
-        self.enforcement = Cache(
-            client,
-            kinds.CONFIG_MAPS,
-            whole,
-            name="enforcement",
-            namespace=client.system_namespace,
-            fieldSelector=f"metadata.name={ENFORCEMENT_CONFIG_MAP}",
-        )
+        self.enforcement = config_map_cache(client, ENFORCEMENT_CONFIG_MAP, whole, "enforcement")
         self.classes = DeviceClassCache(client)
         self.system_namespace = client.system_namespace
         self.quotas = NamespaceQuotas(client)
-        self._bounds = NamespaceBounds(client, self.quotas.cache)
         self.live: Source = _Live(self)
-        """Answers as the cluster would have when it was asked, or later."""
+        """A source that reads from the cluster, and so is never late."""
         self._client = client
         self._caches: dict[Kind[Any], Sequence[Cache[Any, Any]]] = {
             kinds.NAMESPACES: [self.namespaces],
@@ -119,11 +113,10 @@ class PolicyCache:
 
     @property
     def namespaced_caches(self) -> list[Cache[Any, Any]]:
-        config_maps: list[Cache[Any, Any]] = [*self.limits, self.templates, *self._caches[kinds.CONFIG_MAPS]]
-        return [*config_maps, self.quotas.cache, self._bounds.ranges]
+        return [*self.limits, self.templates, self.enforcement, self.quotas.cache, self.quotas.ranges]
 
     async def bounds(self, namespace: str) -> Bounds:
-        return await self._bounds.of(namespace)
+        return await self.quotas.bounds(namespace)
 
     async def device_classes(self) -> DeviceClasses:
         return self.classes.names
@@ -135,7 +128,7 @@ class PolicyCache:
         return None
 
     def _absence_is_known(self, kind: Kind[T], namespace: str) -> bool:
-        """Most places where a limit might be are empty. Those are read live only before a refusal."""
+        """Whether a miss in the cache needs no read. Limits are read live only before a refusal."""
         if kind is kinds.LIMITS:
             return all(cache.is_complete(namespace) for cache in self.limits)
         return kind is kinds.CONFIG_MAPS
@@ -157,10 +150,10 @@ class PolicyCache:
         found, cached = await self._client.get(*wanted), self.cached(*wanted)
         if found and cached and found.version == cached.version:
             return cached  # It has been parsed already.
-        return found and _TRIM.get(wanted[0], trimming.trimmed)(found)
+        return found and _TRIM.get(wanted[0], trimmed)(found)
 
     def source_for(self, namespace: str, in_account: bool) -> Source:
-        """The API server picks a webhook by the namespace's label. A cache that disagrees with it is late."""
+        """The caches, or the live source if they lack the account label that the API server saw."""
         return self.live if in_account and self.account_of(namespace) is None else self
 
     def account_of(self, namespace: str) -> str | None:
@@ -174,7 +167,7 @@ class PolicyCache:
         return frozenset(self._members.get(account, ()))
 
     def changed_just_now(self, namespace: str, account: str, *config_maps: Key) -> bool:
-        """Whether the two webhook calls for one pod may have seen different versions of these."""
+        """Whether any of these changed so lately that a pod's two webhook calls may have seen it differ."""
         keys = [(kinds.NAMESPACES, namespace), (kinds.ACCOUNTS, account), *config_maps]
         return any(
             key in self._changed for key in [*keys, Key(self.system_namespace, ENFORCEMENT_CONFIG_MAP)]
@@ -209,7 +202,7 @@ class _Live:
         return await self._policies.read(kind, name, namespace)
 
     async def bounds(self, namespace: str) -> Bounds:
-        """Berth refuses nothing on these, so the cached ones do."""
+        """The namespace's cached bounds. Berth refuses nothing on them, so they need no live read."""
         return await self._policies.bounds(namespace)
 
     async def device_classes(self) -> DeviceClasses:

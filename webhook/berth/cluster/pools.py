@@ -40,23 +40,23 @@ class Holdings:
 
 
 def recorded_pools(resource_set: ResourceSet) -> dict[str, Pool]:
-    """By the set's status, which follows the pods within seconds while the controller runs."""
+    """A set's pools, with what is used taken from its status, which lags the pods by seconds."""
     return pools(resource_set, resource_set.status.used)
 
 
 def snapshot_of(sets: Sequence[ResourceSet], pods: Mapping[Key, PoolPod] | None, version: int) -> Snapshot:
-    """For a reader that has listed both at `version`. One that may not list pods takes the statuses' word."""
+    """Build a snapshot from sets and pods listed at `version`. Without pods, use the sets' statuses."""
     if pods is None:
-        found = {each.name: recorded_pools(each) for each in sets}
+        found = {owner.name: recorded_pools(owner) for owner in sets}
     else:
         holdings = Holdings(pods.values())
-        found = {each.name: pools(each, holdings.of(each)) for each in sets}
-    floating = {each.name for each in sets if each.is_floating}
+        found = {owner.name: pools(owner, holdings.of(owner)) for owner in sets}
+    floating = {owner.name for owner in sets if owner.is_floating}
     return advance(Snapshot(0, {}, {}), version, found, floating)
 
 
 def _usable_nodes(pods: Mapping[Key, Pod], nodes: Sequence[Node]) -> dict[Key, Collection[str]]:
-    """By selectors and taints. Only the scheduler knows which of them have room."""
+    """For each pod, the nodes that its selectors and tolerations allow, whether or not they have room."""
     by_placement: dict[str, frozenset[str]] = {}
     usable: dict[Key, Collection[str]] = {}
     for key, pod in pods.items():
@@ -67,10 +67,10 @@ def _usable_nodes(pods: Mapping[Key, Pod], nodes: Sequence[Node]) -> dict[Key, C
     return usable
 
 
-async def read_queue(
+async def _read_queue(
     listing: Listing, snapshot: Snapshot, pods: Mapping[Key, PoolPod], pending: Mapping[Key, Pod], now: float
 ) -> tuple[Queue, bool]:
-    """And whether the reader was allowed to see all that the order depends on."""
+    """Work out the queue of pending pods, and whether RBAC let us see all that its order depends on."""
     if not pending:
         return line_up(Contest(snapshot, (), Holders(), now)), True
     on_hosts = {key: pod for key, pod in pending.items() if pods[key].demand.keys() & snapshot.hosts.keys()}
@@ -111,7 +111,7 @@ class ClusterPools:
     """None for a reader who may not list every pod."""
     snapshot: Snapshot
     queue: Queue | None = None
-    """None as for `pods`."""
+    """None for a reader who may not list every pod."""
     is_order_exact: bool = False
     """Whether the reader may also see the accounts, their weights, the nodes and the extender's record."""
 
@@ -147,5 +147,5 @@ async def read_pools(listing: Listing) -> ClusterPools:
     if pods is None:
         return ClusterPools(sets, None, snapshot)
     return ClusterPools(
-        sets, pods, snapshot, *await read_queue(listing, snapshot, pods, pending, time.time())
+        sets, pods, snapshot, *await _read_queue(listing, snapshot, pods, pending, time.time())
     )

@@ -24,7 +24,7 @@ ATTEMPTS = 100
 
 
 class _StoredSet(ResourceSet):
-    """A set as a writer reads it. An entry that cannot be read must still be replaced or deleted."""
+    """A ResourceSet whose unreadable entries read as zero, so that they can be replaced or deleted."""
 
     @model_validator(mode="before")
     @classmethod
@@ -65,7 +65,7 @@ async def read_set(client: Client, destination: Destination) -> ResourceSet | No
 
 
 def _stored_form(entry: Entry) -> dict[str, Any]:
-    """With null for what is unset, which removes it in a merge."""
+    """An entry as JSON for a merge patch, with null for what is unset, which removes the old value."""
     return entry.model_dump(mode="json") | ({} if entry.used_outside else {"usedOutside": None})
 
 
@@ -86,7 +86,7 @@ async def publish(
     version: int | None,
     ttl: int | None,
 ) -> ResourceSet:
-    """One write changes all of the report's entries, and no others.
+    """Write all of a report's entries to a ResourceSet at once, and leave its others alone.
 
     The write is not conditional on the whole object, which other collectors and the ledger keep changing. The
     API server's rule that a changed entry's version must rise settles any race for one entry.

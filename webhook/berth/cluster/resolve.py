@@ -6,26 +6,19 @@ from typing import Protocol, TypeVar
 
 from berth.cluster import kinds
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError, unless_forbidden
+from berth.cluster.errors import INVALID, ApiError, ignoring, unless_forbidden
 from berth.cluster.kinds import Kind
 from berth.model.account import AccountSpec
 from berth.model.base import Object
 from berth.model.bounds import Bounds
 from berth.model.core import WebhookConfiguration
 from berth.model.labels import LabelSelector, Requirement, is_object_name
-from berth.model.names import (
-    ACCOUNT_LABEL,
-    ENFORCEMENT_CONFIG_MAP,
-    SCHEDULER,
-    SHARED_NAMESPACES,
-    is_exempt,
-)
-from berth.model.pod import Pod
+from berth.model.names import ACCOUNT_LABEL, ENFORCEMENT_CONFIG_MAP, SCHEDULER, SHARED_NAMESPACES, is_exempt
+from berth.model.pod import UNFINISHED, Pod
 from berth.model.quantity import Amounts
 from berth.model.resource_limit import Form, InvalidLimit, ResourceLimit
 from berth.model.resource_names import DeviceClasses
 from berth.policy.injection import reference as references
-from berth.policy.injection.reference import shares_limits
 from berth.policy.injection.standing import Standing, standing_of
 from berth.policy.injection.volumes import claims_to_check
 from berth.policy.pod_policy import PodPolicy, Reason, Reference, Tenant, Violation
@@ -33,6 +26,15 @@ from berth.policy.quota.caps import class_to_check
 from berth.policy.quota.surge import Successor, successor_of
 
 T = TypeVar("T", bound=Object)
+
+_OFF_KEY = "berth.mcp/enforcement-is-off"
+# The manifests leave `objectSelector` out, so applying them again does not undo this.
+MATCHES_NOTHING = LabelSelector(
+    match_expressions=(
+        Requirement(key=_OFF_KEY, operator="Exists"),
+        Requirement(key=_OFF_KEY, operator="DoesNotExist"),
+    )
+)
 
 
 class Objects(Protocol):
@@ -49,16 +51,6 @@ class Source(Objects, Protocol):
         """The DeviceClasses' extended names, or None if they cannot be known."""
 
 
-_KEY = "berth.mcp/enforcement-is-off"
-# The manifests leave `objectSelector` out, so applying them again does not undo this.
-MATCHES_NOTHING = LabelSelector(
-    match_expressions=(
-        Requirement(key=_KEY, operator="Exists"),
-        Requirement(key=_KEY, operator="DoesNotExist"),
-    )
-)
-
-
 def lets_pods_by(configuration: WebhookConfiguration) -> bool:
     return any(webhook.object_selector == MATCHES_NOTHING for webhook in configuration.webhooks)
 
@@ -66,14 +58,14 @@ def lets_pods_by(configuration: WebhookConfiguration) -> bool:
 @dataclass(frozen=True)
 class Settings:
     shared_namespaces: tuple[str, ...] = SHARED_NAMESPACES
-    """As configured. `is_shared` says whether one really is."""
+    """The configured ones. `is_shared` says whether one really shares its limits."""
     scheduler_name: str = SCHEDULER
 
     @classmethod
     def of(
         cls, system_namespace: str, shared_namespaces: tuple[str, ...] | None, scheduler_name: str = SCHEDULER
     ) -> "Settings":
-        """Unless they are given, the shared namespaces are Berth's own and then the orchestrator's."""
+        """Build settings. By default the shared namespaces are Berth's own and the orchestrator's."""
         if shared_namespaces is None:
             shared_namespaces = tuple(dict.fromkeys((system_namespace, *SHARED_NAMESPACES[1:])))
         return cls(shared_namespaces, scheduler_name)
@@ -85,27 +77,26 @@ async def enforcement_mode(source: Objects) -> str:
 
 
 async def resolve_account(source: Source, account: str | None, settings: Settings) -> PodPolicy:
-    """The policy that every pod of an account shares. None is a namespace without one."""
-    observe, scheduler = await enforcement_mode(source) in ("observe", "off"), settings.scheduler_name
+    """Read the policy that all pods of an account share. `account` is None for a namespace without one."""
+    observe = await enforcement_mode(source) in ("observe", "off")
+    policy = PodPolicy(observe=observe, scheduler_name=settings.scheduler_name)
     if account is None:
-        return PodPolicy(observe=observe, scheduler_name=scheduler)
+        return policy
     if not is_object_name(account):
         message = (
             f"The namespace's label {ACCOUNT_LABEL} is {account!r}, which no Account can be called; "
             "use lower-case letters, digits, '-' and '.'"
         )
-        return PodPolicy(
-            violations=(Violation(Reason.ACCOUNT, message),), observe=observe, scheduler_name=scheduler
-        )
+        return replace(policy, violations=(Violation(Reason.ACCOUNT, message),))
     found = await source.get(kinds.ACCOUNTS, account)
     spec = found.spec if found else AccountSpec()
     plan = await source.get(kinds.PLANS, spec.plan)
     missing = f"The Plan {spec.plan!r} does not exist; create it, or change the Account's plan"
-    return PodPolicy(
+    return replace(
+        policy,
         tenant=Tenant(account, spec, spec.allowance(plan) if plan else None),
         violations=() if plan else (Violation(Reason.ACCOUNT, missing),),
         observe=observe or spec.mode == "observe",
-        scheduler_name=scheduler,
     )
 
 
@@ -120,7 +111,7 @@ async def is_shared(source: Objects, namespace: str, settings: Settings) -> bool
         return False
     # A tenant may be allowed to read the shared limits, and not their namespace.
     stored = await unless_forbidden(source.get(kinds.NAMESPACES, namespace))
-    return shares_limits(namespace, stored, configured)
+    return references.shares_limits(namespace, stored, configured)
 
 
 async def _limits_in(source: Source, name: str, namespace: str) -> list[ResourceLimit | InvalidLimit]:
@@ -132,7 +123,7 @@ async def _limits_in(source: Source, name: str, namespace: str) -> list[Resource
 async def find_limit(
     source: Source, reference: Reference, namespace: str, account: AccountSpec | None, settings: Settings
 ) -> ResourceLimit | Violation:
-    """A namespace is read only if it has such a limit, since most of the shared ones do not exist."""
+    """Find the ResourceLimit that a reference names, shared namespaces first, or say why there is none."""
     shared = list(settings.shared_namespaces)
     for place in settings.shared_namespaces:
         if found := await _limits_in(source, reference.name, place):
@@ -161,9 +152,24 @@ async def limit_in_force(
     return None if policy.observe or isinstance(found, Violation) else found
 
 
-async def _with_limit(
+async def resolve_pod(source: Source, pod: Pod, namespace: str, settings: Settings) -> PodPolicy:
+    policy = await resolve_namespace(source, namespace, settings)
+    if policy.tenant and policy.allowance:
+        classes, tenant = await source.device_classes(), policy.tenant
+        if classes:
+            tenant = replace(tenant, allowance=policy.allowance.with_classes(classes))
+        policy = replace(policy, tenant=tenant, device_classes=classes, bounds=await source.bounds(namespace))
+    return await resolve_within(source, pod, namespace, policy, settings)
+
+
+async def resolve_within(
     source: Source, pod: Pod, namespace: str, policy: PodPolicy, settings: Settings
 ) -> PodPolicy:
+    """Add to a namespace's `policy` what depends on the pod: its PriorityClass, limit and claims."""
+    if name := class_to_check(pod, policy.allowance):
+        # A tenant that runs `berth check` may have no right to read it.
+        found = await unless_forbidden(source.get(kinds.PRIORITY_CLASSES, name))
+        policy = replace(policy, priority_class=found)
     account = policy.tenant.spec if policy.tenant else None
     owner = references.template_name(pod)
     template = await source.get(kinds.TEMPLATES, owner, namespace) if owner else None
@@ -183,29 +189,8 @@ async def _with_limit(
     return replace(policy, reference=chosen, limit=limit, claims=claims)
 
 
-async def resolve_pod(source: Source, pod: Pod, namespace: str, settings: Settings) -> PodPolicy:
-    policy = await resolve_namespace(source, namespace, settings)
-    if policy.tenant and policy.allowance:
-        classes, tenant = await source.device_classes(), policy.tenant
-        if classes:
-            tenant = replace(tenant, allowance=policy.allowance.with_classes(classes))
-        policy = replace(policy, tenant=tenant, device_classes=classes, bounds=await source.bounds(namespace))
-    return await resolve_within(source, pod, namespace, policy, settings)
-
-
-async def resolve_within(
-    source: Source, pod: Pod, namespace: str, policy: PodPolicy, settings: Settings
-) -> PodPolicy:
-    """The namespace's `policy`, with what depends on the pod."""
-    if name := class_to_check(pod, policy.allowance):
-        # A tenant that runs `berth check` may have no right to read it.
-        found = await unless_forbidden(source.get(kinds.PRIORITY_CLASSES, name))
-        policy = replace(policy, priority_class=found)
-    return await _with_limit(source, pod, namespace, policy, settings)
-
-
 async def resolve_successor(source: Source, pod: Pod, namespace: str, amounts: Amounts) -> Successor | None:
-    """The new pod as surge sees it. None if it has no controller, and so replaces nothing."""
+    """Describe a new pod as a possible replacement. None if it has no controller, and so cannot be one."""
     kind, _, name = pod.workload.partition("/")
     rollout = await source.get(kinds.ROLLOUTS, name, namespace) if kind == kinds.ROLLOUTS.kind else None
     return successor_of(
@@ -213,11 +198,8 @@ async def resolve_successor(source: Source, pod: Pod, namespace: str, amounts: A
     )
 
 
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-
-
 class Standings:
-    """Serves one pass over some pods, in which each namespace's policy is resolved once."""
+    """Compares running pods with today's policy, reading each namespace's policy only once."""
 
     def __init__(self, source: Source, settings: Settings) -> None:
         self._source = source
@@ -228,17 +210,14 @@ class Standings:
         source, namespace = self._source, pod.metadata.namespace
         if is_exempt(namespace, source.system_namespace):
             return Standing()
-        try:
+        with ignoring(INVALID):
             if namespace not in self._by_namespace:
                 self._by_namespace[namespace] = await resolve_namespace(source, namespace, self._settings)
             policy = self._by_namespace[namespace]
             return standing_of(pod, await resolve_within(source, pod, namespace, policy, self._settings))
-        except ApiError as error:
-            if not error.is_invalid:
-                raise
-            return Standing()  # Its Account or Plan is unreadable, which must not end the work for others.
+        return Standing()  # Its Account or Plan is unreadable, which must not end the work for others.
 
     async def read(self, client: Client, namespace: str) -> AsyncIterator[tuple[Pod, Standing]]:
-        """The unfinished pods of one namespace, or of all if it is empty."""
-        async for pod in client.each(kinds.PODS, namespace, fieldSelector=_UNFINISHED):
+        """Yield each unfinished pod with its standing, for one namespace, or for all if that is empty."""
+        async for pod in client.each(kinds.PODS, namespace, fieldSelector=UNFINISHED):
             yield pod, await self.of(pod)

@@ -31,7 +31,7 @@ def _only(values: Mapping[str, str], keys: Collection[str]) -> dict[str, str]:
 def trimmed(
     item: T, labels: Collection[str] = (), annotations: Collection[str] = (), finalizers: Collection[str] = ()
 ) -> T:
-    """With its identity, and of the rest of its metadata only what is named."""
+    """Copy an object, keeping of its metadata only its identity and the keys that are named."""
     metadata = item.metadata
     kept = Metadata(
         name=metadata.name,
@@ -41,13 +41,13 @@ def trimmed(
         deletion_timestamp=metadata.deletion_timestamp,
         labels=_only(metadata.labels, labels),
         annotations=_only(metadata.annotations, annotations),
-        finalizers=tuple(each for each in finalizers if each in metadata.finalizers),
+        finalizers=tuple(name for name in finalizers if name in metadata.finalizers),
     )
     return item.but(metadata=kept)
 
 
 def without_last_applied(item: T) -> T:
-    """For what only administrators write. kubectl stores a second copy of the object in an annotation."""
+    """Copy an object without kubectl's annotations, one of which holds a second copy of it."""
     annotations = {key: text for key, text in item.metadata.annotations.items() if "kubectl." not in key}
     return item.but(metadata=item.metadata.but(annotations=annotations))
 
@@ -68,7 +68,7 @@ def trimmed_template(template: Template) -> Template:
 
 
 def trimmed_workload(workload: Workload) -> Workload:
-    """With what decides the fate of its pods."""
+    """Copy a workload, keeping only the metadata that decides whether its pods are admitted."""
     template = workload.spec.template
     read = [RESOURCE_LIMIT_KEY, CONTAINER_ANNOTATION, KUBECTL_CONTAINER_ANNOTATION]
     of_pods = Metadata(

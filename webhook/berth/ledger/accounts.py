@@ -34,7 +34,7 @@ RECORD_ATTEMPTS = 8
 
 @dataclass(frozen=True)
 class Demand:
-    """A pod or claim that is made or grows, and the account as it was when that was judged."""
+    """A request for room for a new or larger pod or claim, with the account's terms at that time."""
 
     account: str
     spec: AccountSpec
@@ -70,13 +70,15 @@ class Refused:
 
 @dataclass(frozen=True)
 class Stale:
-    """The Account has changed, or the namespace has left it. The caches know that now."""
+    """The demand is out of date: the Account has changed, or the namespace has left it."""
 
 
 Outcome: TypeAlias = Granted | Refused | Stale
 
 
 class AccountLedger:
+    """Grants room in accounts to pods and claims, so that replicas together never exceed a plan."""
+
     def __init__(self, client: Client, policies: PolicyCache, usage: AccountUsage) -> None:
         self._client = client
         self._policies = policies
@@ -95,8 +97,7 @@ class AccountLedger:
         self._evidence: list[Cache[Any, Any]] = [*usage.caches, policies.namespaces, policies.accounts]
         for cache in self._evidence:
             cache.starts_after = self._ledger.journals.synced
-        usage.pods.review_with(self._ledger.review)
-        usage.claims.review_with(self._ledger.review)
+        usage.pods.review = usage.claims.review = self._ledger.review
         policies.accounts.listen(lambda key, *_: self._ledger.review(key))
         policies.namespaces.listen(self._on_namespace)
 
@@ -105,12 +106,12 @@ class AccountLedger:
         return [self._ledger.journals, self._replacements.records]
 
     def estimate(self, demand: Demand) -> Outcome:
-        """By the caches and the intents heard so far. It reserves nothing."""
+        """Judge a demand by the caches and the intents heard so far, and reserve nothing."""
         outcome = self._judge(demand, self._ledger.in_force(demand.account))
         return self._judge_replacement(demand, outcome, self._replacements.cached(demand.account))
 
     async def reserve(self, demand: Demand, *, patient: bool, dry_run: bool = False) -> Outcome:
-        """A patient request is not refused for the sake of intents that may yet come to nothing."""
+        """Reserve room for a demand. If `patient`, wait for intents that may yet fail before refusing."""
         if self._waiting[demand.account] >= MAX_WAITING:
             raise Busy(f"{MAX_WAITING} requests are already waiting for Account {demand.account!r}")
         self._waiting[demand.account] += 1
@@ -158,7 +159,10 @@ class AccountLedger:
             return outcome
 
     async def _record_replacement(self, demand: Demand, proposal: Proposal) -> Outcome:
-        """The pair is written while the intent is in force, so whoever reads the one has heard the other."""
+        """Try to grant a demand as a replacement, and write its pair to the account's surge record.
+
+        The pair is written while the intent is in force, so whoever reads the one has heard the other.
+        """
         record = self._replacements.cached(demand.account)
         for _ in range(RECORD_ATTEMPTS):
             await self.usage.pods.refresh(demand.key.namespace)
@@ -181,7 +185,7 @@ class AccountLedger:
 
         def is_coming(pair: Pair) -> bool:
             intents = self._ledger.in_force(demand.account)
-            return heard_to < pair.journals_version or any(each.uid == pair.uid for each in intents)
+            return heard_to < pair.journals_version or any(intent.uid == pair.uid for intent in intents)
 
         record = self._replacements.settled(demand.account, record, is_coming)
         is_all_heard = record.pairs and all(heard_to >= pair.journals_version for pair in record.pairs)
@@ -198,8 +202,8 @@ class AccountLedger:
         return Granted(outcome.before, outcome.after, paired.but(pairs=pairs))
 
     def _held_beside(self, demand: Demand) -> Amounts:
-        """With later intents too, and those of the demand's own name, which may be stored in its place."""
-        others = (each for each in self._ledger.in_force(demand.account) if each.uid != demand.uid)
+        """What the account holds apart from this demand, with every other intent, even of the same name."""
+        others = (intent for intent in self._ledger.in_force(demand.account) if intent.uid != demand.uid)
         return rules.held_by_others(self.usage.used(demand.account), self._charge_in(demand.account), others)
 
     def _judge(self, demand: Demand, intents: Collection[Intent]) -> Outcome:
@@ -233,7 +237,7 @@ class AccountLedger:
             await self._verify(account)
         if late := self._late_namespaces(account):
             await a_few_at_a_time(self._policies.namespaces.refresh, late)
-        if any(each.target is Target.ACCOUNT for each in earlier):
+        if any(intent.target is Target.ACCOUNT for intent in earlier):
             await self._policies.accounts.refresh(account)
 
     def _late_namespaces(self, account: str) -> dict[str, int]:
@@ -251,7 +255,7 @@ class AccountLedger:
             self._verified_at.pop(old.account, None)
 
     async def _read_whole_account(self, account: str) -> None:
-        """After a break in the journals' watch. Listing every pod again would hold up all accounts."""
+        """Read an account's namespaces, pods and claims afresh, after a break in the journals' watch."""
         began = moment()
         members = set(await namespaces_naming(self._client, account))
         moved = members ^ self._policies.namespaces_of(account)
@@ -262,10 +266,10 @@ class AccountLedger:
             self._verified_at[account] = began
 
     async def _recount(self, account: str) -> None:
-        """Only namespaces that hold something can give room back."""
+        """Read afresh those of the account's namespaces that hold something, and so could give room back."""
         LEDGER_RECOUNTS.inc()
         holding = self.usage.charged_namespaces(account)
-        holding |= {each.key.namespace for each in self._ledger.in_force(account) if each.key.namespace}
+        holding |= {intent.key.namespace for intent in self._ledger.in_force(account) if intent.key.namespace}
         # An account's only namespace is the caller's own, which it reads for itself.
         may_have_left = holding if len(self._policies.namespaces_of(account)) > 1 else ()
         await asyncio.gather(

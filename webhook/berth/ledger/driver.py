@@ -48,7 +48,7 @@ class Evidence(Protocol):
     def is_fulfilled(self, intent: Intent) -> bool: ...
 
     async def revoke(self, intent: Intent) -> bool:
-        """Make sure that an overdue intent can no longer be used. False if that failed."""
+        """Make sure that an overdue intent can no longer be used, and return whether that worked."""
 
     async def refresh(self, intent: Intent) -> None:
         """Bring the cache up to date where the intent's object would be."""
@@ -63,7 +63,7 @@ class _Entry:
     term: float = field(default_factory=lambda: INTENT_SECONDS)
     """How long after `heard_at` it is revoked."""
     is_dropped: bool = False
-    """Another process forgot it, so its write has landed or never will. Our own cache may still lack it."""
+    """Whether another process forgot it, so its write has landed or never will. Our cache may lack it."""
     forgotten: asyncio.Future[None] | None = None
 
 
@@ -79,6 +79,8 @@ class Proposal:
 
 
 class Ledger:
+    """The intents in force on one topic, in the order in which every process hears them."""
+
     def __init__(self, client: Client, topic: str, evidence: Evidence) -> None:
         self._own = OwnJournals(client, topic)
         self.journals = Journals(client, topic, self._own.includes, self)
@@ -94,7 +96,7 @@ class Ledger:
         """By scope, while any request waits for room, so that one account's pods do not wake all others."""
 
     def in_force(self, scope: str, before: float = float("inf")) -> list[Intent]:
-        return [each.intent for each in self._by_scope.get(scope, {}).values() if each.order < before]
+        return [entry.intent for entry in self._by_scope.get(scope, {}).values() if entry.order < before]
 
     def concerns(self, key: Key) -> bool:
         return key in self._by_key
@@ -132,14 +134,16 @@ class Ledger:
         """Wait to learn what becomes of the intents that may still be in flight. False if there are none."""
         now = time.monotonic()
         young = [
-            each for each in self._by_scope.get(scope, {}).values() if now - each.heard_at < YOUNG_SECONDS
+            entry for entry in self._by_scope.get(scope, {}).values() if now - entry.heard_at < YOUNG_SECONDS
         ]
         if not young or now >= until:
             return False
-        for each in young:
-            each.forgotten = each.forgotten or asyncio.get_running_loop().create_future()
+        for entry in young:
+            entry.forgotten = entry.forgotten or asyncio.get_running_loop().create_future()
         seconds = min(until, young[-1].heard_at + YOUNG_SECONDS) - now
-        await asyncio.wait([each.forgotten for each in young if each.forgotten], timeout=max(seconds, 0.001))
+        await asyncio.wait(
+            [entry.forgotten for entry in young if entry.forgotten], timeout=max(seconds, 0.001)
+        )
         return True
 
     def on_written(self, name: str, old: JournalVersion | None, new: JournalVersion) -> None:
@@ -160,7 +164,7 @@ class Ledger:
             self._by_line[line].is_dropped = True
 
     def on_damaged(self, name: str, lost: Iterable[str]) -> None:
-        """Its process may be dead, so we carry its intents for any process that starts now."""
+        """Copy a damaged journal's intents to our own, since its process may be dead. Rewrite it if ours."""
         for line in filter(self._by_line.__contains__, lost):
             self._own.add(self._by_line[line].intent, line)
         self._own.mend(name)
@@ -175,12 +179,10 @@ class Ledger:
         return entry.order
 
     def review(self, key: Key) -> None:
-        """Call it when the cache has learnt something about the object."""
-        if entries := self._by_key.get(key):
-            for each in [
-                each.intent for each in entries.values() if self._evidence.is_fulfilled(each.intent)
-            ]:
-                self._forget(each.id)
+        """Forget the intents for this object that the cache now shows to be fulfilled."""
+        for entry in list(self._by_key.get(key, {}).values()):
+            if self._evidence.is_fulfilled(entry.intent):
+                self._forget(entry.intent.id)
 
     def _forget(self, id_: str) -> None:
         if (entry := self._by_id.pop(id_, None)) is None:
@@ -205,10 +207,10 @@ class Ledger:
     async def _settle(self, entries: Iterable[_Entry], dropped_for: float) -> None:
         now, over = time.monotonic(), self.journals.announced_over()
         by_namespace: dict[str, list[_Entry]] = {}
-        for each in entries:
-            each.is_dropped |= each.intent.id in over
-            if now - each.heard_at >= (dropped_for if each.is_dropped else each.term):
-                by_namespace.setdefault(each.intent.key.namespace, []).append(each)
+        for entry in entries:
+            entry.is_dropped |= entry.intent.id in over
+            if now - entry.heard_at >= (dropped_for if entry.is_dropped else entry.term):
+                by_namespace.setdefault(entry.intent.key.namespace, []).append(entry)
         # Those of one namespace go together, and so share one read.
         await a_few_at_a_time(lambda group: asyncio.gather(*map(self._expire, group)), by_namespace.values())
 
@@ -225,7 +227,7 @@ class Ledger:
         await first(self._own.run(), self._keep_hearing(), self._keep_announcing(), self._keep_tidy())
 
     async def _keep_hearing(self) -> NoReturn:
-        """A journal that does not echo is a broken watch."""
+        """List the journals again whenever our own writes stop coming back on the watch."""
         ticks, awaited = 0, 0
         while True:
             await asyncio.sleep(TICK_SECONDS)

@@ -26,13 +26,15 @@ ALIVE_SECONDS = 60.0
 
 class Reader(Protocol):
     def on_written(self, name: str, old: JournalVersion | None, new: JournalVersion) -> None:
-        """Its own process wrote `new`."""
+        """Take note that the journal's own process has written `new`."""
 
     def on_damaged(self, name: str, lost: Iterable[str]) -> None:
-        """Someone else changed or deleted it. `lost` are the lines that it had."""
+        """Take note that someone else changed or deleted the journal. `lost` are the lines that it had."""
 
 
 class Journals(Cache[Object, JournalVersion]):
+    """A cache of all journals on one topic, which tells `reader` of each write and of any damage."""
+
     def __init__(self, client: Client, topic: str, is_own: Callable[[str], bool], reader: Reader) -> None:
         selector = f"{JOURNAL_LABEL}={topic}"
         super().__init__(
@@ -65,13 +67,14 @@ class Journals(Cache[Object, JournalVersion]):
             self._reader.on_damaged(key.name, old.lines if old else ())
 
     def end_list(self, listed: dict[Key, JournalVersion]) -> None:
-        """A list does not show what a journal held before it was damaged, as the watch would have."""
+        """Take a list of journals. If one was damaged unseen, be incomplete until it is written again."""
         now = time.monotonic()
         own = {key for key in {*self.items, *listed} if self._is_own(key.name)}
         for key in {*self.items, *listed} - own:
             old, new = self.items.get(key), listed.get(key)
             was_alive = key in self._changed_at and now - self._changed_at[key] < ALIVE_SECONDS
-            if was_alive if new is None else new != old and not new.follows(old):
+            is_damaged = was_alive if new is None else new != old and not new.follows(old)
+            if is_damaged:
                 log.warning(
                     "journal damaged; waiting for its process to mend it", extra={"journal": key.name}
                 )
@@ -92,7 +95,7 @@ class Journals(Cache[Object, JournalVersion]):
             self.is_complete.set()
 
     def expire_damage(self) -> None:
-        """Whatever a damaged journal held has landed by now, or never will."""
+        """Stop waiting for journals damaged so long ago that their intents have landed or never will."""
         now = time.monotonic()
         self._give_up_on([key for key, since in self._unheard_since.items() if now - since >= INTENT_SECONDS])
 
@@ -106,7 +109,9 @@ class Journals(Cache[Object, JournalVersion]):
 
     def dead(self) -> dict[Key, JournalVersion]:
         now = time.monotonic()
-        return {key: each for key, each in self.items.items() if now - self._changed_at[key] >= DEAD_SECONDS}
+        return {
+            key: journal for key, journal in self.items.items() if now - self._changed_at[key] >= DEAD_SECONDS
+        }
 
     async def delete(self, key: Key, version: int) -> None:
         try:

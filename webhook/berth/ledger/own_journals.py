@@ -1,4 +1,4 @@
-"""This process's journals: which intents get a place, and in which journal."""
+"""This process's journals: which intents get a place in which journal, and when each is written."""
 
 import asyncio
 import logging
@@ -21,6 +21,8 @@ from berth.runtime.waiting import background, moment, signalled
 log = logging.getLogger(__name__)
 
 JOURNALS = kinds.LEASES.read_as(Object)
+# A Lease's annotations could hold 256 KiB, but every write carries the whole journal.
+JOURNAL_BYTES = 64 << 10
 # Only while writes fail can there be more. An intent whose withdrawal is lost is settled by a read.
 MAX_WITHDRAWN = 2000
 # An idle journal is written this often, which shows that its process lives and that the watch works.
@@ -28,17 +30,17 @@ HEARTBEAT_SECONDS = 10.0
 # Forgotten intents leave the journal with the next write, or after this long.
 TIDY_SECONDS = 1.0
 WRITE_SECONDS, RETRY_SECONDS = 5.0, 0.25
-# A write costs the API server as much as a pod, so under load it waits for most of the crowd that the last
-# one saw. The longest wait is a multiple of the last write's time.
+# Under load, a write waits until half as many intents are queued as the last write had, since it costs the
+# API server as much as a pod. The longest wait is a multiple of the last write's time.
 GATHER_SHARE, GATHER_WRITES, MAX_GATHER_SECONDS = 0.5, 2, 0.05
 
 
-class JournalWriter:
+class _JournalWriter:
     def __init__(self, client: Client, topic: str, name: str, *, is_spare: bool) -> None:
         self.name = name
         self.size = 0
         self.written_serial = 0
-        """Of the last version that the API server confirmed."""
+        """The serial of the last version that the API server confirmed."""
         self._client = client
         self._topic = topic
         self._is_spare = is_spare
@@ -95,9 +97,9 @@ class JournalWriter:
             if self._is_spare and not (self._lines or self._withdrawn or self._is_untidy):
                 return
 
-    async def _until_due(self, crowd: int, write_seconds: float) -> None:
+    async def _until_due(self, last_batch: int, write_seconds: float) -> None:
         written = time.monotonic()
-        self._quorum = GATHER_SHARE * crowd
+        self._quorum = GATHER_SHARE * last_batch
         gathered = written + min(GATHER_WRITES * write_seconds, MAX_GATHER_SECONDS)
         while not self._is_due:
             await signalled(self._wake, TIDY_SECONDS)
@@ -125,15 +127,11 @@ class JournalWriter:
         lease = JOURNALS.manifest(metadata, spec={"holderIdentity": socket.gethostname()})
         stored = await self._client.replace(JOURNALS, lease, seconds=WRITE_SECONDS, fieldValidation="Ignore")
         self._version, self.written_serial = stored.version, serial
-        self._withdrawn = deque((each for each in self._withdrawn if each not in withdrawn), MAX_WITHDRAWN)
-
-
-# A Lease's annotations could hold 256 KiB, but every write carries the whole journal.
-JOURNAL_BYTES = 64 << 10
+        self._withdrawn = deque((id_ for id_ in self._withdrawn if id_ not in withdrawn), MAX_WITHDRAWN)
 
 
 class OwnJournals:
-    """The main journal lasts as long as the process. Spare ones take what does not fit, until they are idle.
+    """This process's journals: a main one, and spare ones that take what does not fit until idle.
 
     Other processes need not know whose a journal is: they read a spare one like any other.
     """
@@ -143,13 +141,12 @@ class OwnJournals:
         self._topic = topic
         self._prefix = f"{JOURNAL_PREFIX}{topic}-{secrets.token_hex(5)}-"
         self._numbers = count()
-        self._writers: dict[str, JournalWriter] = {}
-        self._unstarted: asyncio.Queue[JournalWriter] = asyncio.Queue()
+        self._writers: dict[str, _JournalWriter] = {}
+        self._unstarted: asyncio.Queue[_JournalWriter] = asyncio.Queue()
         self._main = self._open(is_spare=False)
-        self._places: dict[str, JournalWriter] = {}
+        self._places: dict[str, _JournalWriter] = {}
         """By the intent's ID."""
         self._bytes_by_scope: Counter[str] = Counter()
-        self._total_bytes = 0
 
     @property
     def written_serial(self) -> int:
@@ -160,7 +157,8 @@ class OwnJournals:
         return name.startswith(self._prefix)
 
     def has_room(self, scope: str, line: str) -> bool:
-        return has_journal_room(len(line), self._bytes_by_scope[scope], self._total_bytes)
+        total = sum(writer.size for writer in self._writers.values())
+        return has_journal_room(len(line), self._bytes_by_scope[scope], total)
 
     def add(self, intent: Intent, line: str) -> None:
         if intent.id in self._places:
@@ -170,19 +168,16 @@ class OwnJournals:
         writer = self._places[intent.id] = next(fitting, None) or self._open(is_spare=True)
         writer.add(intent.id, line)
         self._bytes_by_scope[intent.scope] += len(line)
-        self._total_bytes += len(line)
 
     def remove(self, intent: Intent) -> None:
         if (writer := self._places.pop(intent.id, None)) is None:
             return
-        size = len(writer.remove(intent.id))
-        self._bytes_by_scope[intent.scope] -= size
-        self._total_bytes -= size
+        self._bytes_by_scope[intent.scope] -= len(writer.remove(intent.id))
         if not self._bytes_by_scope[intent.scope]:
             del self._bytes_by_scope[intent.scope]
 
     def withdraw(self, intent: Intent) -> None:
-        """The withdrawal goes in the intent's own journal, so that nobody hears it before the intent."""
+        """Withdraw an intent, in its own journal, so that nobody hears the withdrawal before the intent."""
         self._places.get(intent.id, self._main).withdraw(intent.id)
         self.remove(intent)
 
@@ -198,13 +193,13 @@ class OwnJournals:
             while True:
                 tasks.create_task(self._write_until_idle(await self._unstarted.get()))
 
-    def _open(self, *, is_spare: bool) -> JournalWriter:
+    def _open(self, *, is_spare: bool) -> _JournalWriter:
         name = f"{self._prefix}{next(self._numbers)}"
-        writer = self._writers[name] = JournalWriter(self._client, self._topic, name, is_spare=is_spare)
+        writer = self._writers[name] = _JournalWriter(self._client, self._topic, name, is_spare=is_spare)
         self._unstarted.put_nowait(writer)
         return writer
 
-    async def _write_until_idle(self, writer: JournalWriter) -> None:
-        """The empty Lease is left to be deleted as a dead process's is. Any sooner would look like damage."""
+    async def _write_until_idle(self, writer: _JournalWriter) -> None:
+        """Run a journal's writer until it is idle. Its Lease stays, as deleting it would look like damage."""
         await writer.run()
         del self._writers[writer.name]

@@ -15,21 +15,14 @@ from berth.cluster.errors import ApiError
 from berth.cluster.pools import Holdings
 from berth.cluster.trimming import without_last_applied
 from berth.ledger.driver import Busy, Ledger, new_id
-from berth.ledger.tracked import PodCache
+from berth.ledger.tracked import TrackedCache
 from berth.model.base import Key
 from berth.model.journal import Intent, Target
 from berth.model.names import TOUCHED_ANNOTATION
 from berth.model.quantity import Amounts, total
 from berth.model.resource_set import ResourceSet
 from berth.policy.ledger import being_bound
-from berth.policy.queue.fit import (
-    Snapshot,
-    advance,
-    claim_obstacles,
-    naming_obstacle,
-    pools,
-    sets_to_claim,
-)
+from berth.policy.queue.fit import Snapshot, advance, claim_obstacles, naming_obstacle, pools, sets_to_claim
 from berth.policy.queue.pods import PoolPod, pool_pod
 
 log = logging.getLogger(__name__)
@@ -59,7 +52,7 @@ class Refused:
 
 class PoolLedger:
     def __init__(self, client: Client) -> None:
-        self.pods = PodCache(client, pool_pod)
+        self.pods = TrackedCache(client, kinds.PODS, pool_pod)
         self.sets = Cache(client, kinds.RESOURCE_SETS, without_last_applied)
         self.changed = asyncio.Event()
         self._client = client
@@ -72,7 +65,7 @@ class PoolLedger:
         self._relisting_for = 0
         self.pods.starts_after = self._ledger.journals.synced
         self.pods.listen(self._on_pod)
-        self.pods.review_with(self._ledger.review)
+        self.pods.review = self._ledger.review
         self.sets.listen(self._on_set)
 
     @property
@@ -91,7 +84,9 @@ class PoolLedger:
             return self._snapshot
         binds = self.binds_in_flight()
         found = {name: self.sets.get(name) for name in self._outdated}
-        changes = {name: pools(each, self._held(each, binds)) if each else {} for name, each in found.items()}
+        changes = {
+            name: pools(owner, self._held(owner, binds)) if owner else {} for name, owner in found.items()
+        }
         self._outdated = set()
         self._snapshot = advance(self._snapshot, self.sets.position, changes, self._floating)
         return self._snapshot
@@ -101,7 +96,7 @@ class PoolLedger:
         return total([self._holdings.of(resource_set), being_bound(binds, node)])
 
     async def reserve(self, key: Key, pod: PoolPod, node: str) -> Granted | Refused:
-        """All of the pod's resources or none, for a Binding that is conditional on `pod.version`."""
+        """Reserve all of a pod's resources on `node`, or none, for a Binding conditional on `pod.version`."""
         intent = Intent(new_id(), _SCOPE, Target.POD, key, pod.uid, dict(pod.demand), pod.version, node=node)
         if isinstance(outcome := self._judge(intent, self.binds_in_flight()), Refused):
             return outcome
@@ -112,7 +107,7 @@ class PoolLedger:
             return outcome
 
     def _check_caught_up(self) -> None:
-        """A floating resource may be held anywhere, so only a list of all pods makes up for a break."""
+        """Raise Busy, and list all pods again, unless that was done since the journals' watch last broke."""
         complete_since = self._ledger.journals.complete_since
         if self.pods.listed_at < complete_since:
             if self._relisting_for != complete_since:
@@ -125,11 +120,11 @@ class PoolLedger:
         snapshot = self.snapshot()
         if obstacle := naming_obstacle(snapshot, intent.amounts):
             return Refused([obstacle])
-        counted = [*(each for each in binds if each.uid != intent.uid), intent]
+        counted = [*(bind for bind in binds if bind.uid != intent.uid), intent]
         sets: dict[str, ResourceSet] = {}
         for name, wanted in sets_to_claim(snapshot, intent.amounts, intent.node).items():
             if (found := self.sets.get(name)) is None:
-                return Refused([f"{each} is not published for this node" for each in wanted])
+                return Refused([f"{resource} is not published for this node" for resource in wanted])
             if obstacles := claim_obstacles(found, wanted, self._held(found, counted), now):
                 return Refused(obstacles)
             sets |= dict.fromkeys(wanted, found)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from berth.cluster import kinds
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError
+from berth.cluster.errors import CONFLICT, ignoring
 from berth.cluster.policy_cache import PolicyCache
 from berth.ledger.journals import INTENT_SECONDS
 from berth.ledger.usage import AccountUsage
@@ -26,7 +26,7 @@ def is_young(pair: Pair) -> bool:
 
 
 class Replacements:
-    """A record is written conditionally, so replicas that race for an account's surge take turns."""
+    """Reads and writes the accounts' surge records. Writes are conditional, so replicas take turns."""
 
     def __init__(self, client: Client, policies: PolicyCache, usage: AccountUsage) -> None:
         self._client = client
@@ -50,19 +50,16 @@ class Replacements:
         return read_surge_record(lease) if lease else SurgeRecord()
 
     async def write(self, account: str, record: SurgeRecord) -> bool:
-        """False if someone else has written it since it was read."""
+        """Store an account's record, or delete it if blank. False if it has changed since it was read."""
         lease = _RECORDS.manifest(record.metadata(account) | {"namespace": self._namespace})
-        try:
+        with ignoring(CONFLICT):
             if not record.is_blank(time.time()):
                 await (self._client.replace if record.version else self._client.create)(_RECORDS, lease)
             else:
                 key, unchanged = Key(self._namespace, SURGE_PREFIX + account), str(record.version)
                 await self._client.delete(_RECORDS, key, preconditions={"resourceVersion": unchanged})
-        except ApiError as error:
-            if error.is_conflict:
-                return False
-            raise
-        return True
+            return True
+        return False
 
     def counted(self, account: str, pairs: Iterable[Pair]) -> surge.Counted:
         """The pods that the account is charged for, in the namespaces of these pairs."""
@@ -91,7 +88,7 @@ class Replacements:
     def pair_up(
         self, account: str, allowance: PlanSpec, new: Successor, used: Amounts, record: SurgeRecord
     ) -> SurgeRecord | NoSurge | None:
-        """`surge.pair_up` for the pods in the cache. `record` is settled."""
+        """Add `new` to the settled `record`, as the replacement of a cached sibling, if it can be one."""
         namespace = new.lineage.namespace
         # Under a name that is taken, `used` would lack a pod that the pairs count on.
         if self._usage.pods.get(new.name, namespace):

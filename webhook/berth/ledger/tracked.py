@@ -1,60 +1,78 @@
 """A cache that can tell when an intent has been fulfilled."""
 
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from berth.cluster import kinds
+from berth.cluster.cache import Cache, NamespaceIndex, Refresher
 from berth.cluster.client import Client, Event
 from berth.cluster.errors import ApiError
 from berth.cluster.kinds import Kind
-from berth.cluster.refreshable import NamespacedCache
 from berth.ledger.journals import INTENT_SECONDS
 from berth.model.base import Key, Object
 from berth.model.journal import Intent
-from berth.model.pod import Pod
+from berth.model.pod import UNFINISHED, Pod
 from berth.policy import ledger as rules
 from berth.runtime.recent import Recent
+from berth.runtime.telemetry import REFRESHES
+from berth.runtime.waiting import SharedCalls
 
 T = TypeVar("T", bound=Object)
 S = TypeVar("S", bound=rules.Seen)
 
 
-class TrackedCache(NamespacedCache[T, S]):
-    """Every object is watched, with no selector: one that left a selector would look deleted while it ran."""
+def _is_finished(item: Object) -> bool:
+    return isinstance(item, Pod) and item.is_finished
 
-    def __init__(
-        self, client: Client, kind: Kind[T], keep: Callable[[T], S | None], kept: Mapping[str, str] = {}
-    ) -> None:
-        super().__init__(client, kind, keep, kept)
+
+class TrackedCache(Cache[T, S]):
+    """A cache of pods or volume claims, which remembers those that ended, and can read a namespace afresh.
+
+    Every object is watched, with no selector: one that left a selector would look deleted while it ran.
+    """
+
+    def __init__(self, client: Client, kind: Kind[T], keep: Callable[[T], S | None]) -> None:
+        # Finished pods hold nothing, and a tenant can leave any number of them, so they are not kept.
+        super().__init__(client, kind, lambda item: None if _is_finished(item) else keep(item))
+        self._kept: dict[str, Any] = {"fieldSelector": UNFINISHED} if kind is kinds.PODS else {}
+        self.keys_of = NamespaceIndex(self).keys_of
+        self._refresher = Refresher(self, self.keys_of)
+        self.position_of = self._refresher.position_of
+        self.refresh = SharedCalls(self._refresh)
+        """Returns once the namespace is at least as new as it was in the cluster when this was called."""
         self.gone = Recent(2 * INTENT_SECONDS)
-        self._reviewers: list[Callable[[Key], None]] = []
+        """The UIDs of the objects that have lately been deleted, or have finished."""
+        self.review: Callable[[Key], None] = lambda _: None
+        """The ledger's hook. It runs after the listeners, so an object counts before its intent goes."""
+        self.listen_to_events(self._note_end)
 
     def has_fulfilled(self, intent: Intent) -> bool:
         return rules.is_fulfilled(intent, self.items.get(intent.key), self.gone)
-
-    def review_with(self, reviewer: Callable[[Key], None]) -> None:
-        """Have `reviewer` called after the listeners, so that an object counts before its intent goes."""
-        self._reviewers.append(reviewer)
-
-    def _review(self, key: Key) -> None:
-        for reviewer in self._reviewers:
-            reviewer(key)
 
     def put(self, key: Key, value: S | None) -> None:
         if (old := self.items.get(key)) and (value is None or value.uid != old.uid):
             self.gone.add(old.uid)
         super().put(key, value)
-        self._review(key)
+        self.review(key)
 
-    def _has_ended(self, event: Event[T]) -> bool:
-        return event.type == "DELETED"
-
-    def _receive(self, event: Event[T]) -> None:
-        """An object can come and go without being in the cache, if a refresh has overtaken its events."""
-        super()._receive(event)
-        if self._has_ended(event):
+    def _note_end(self, event: Event[T]) -> None:
+        """Remember an object that ended. It was never in the cache if a refresh overtook its events."""
+        if event.type == "DELETED" or _is_finished(event.object):
             self.gone.add(event.object.metadata.uid)
-            self._review(event.object.key)
+            self.review(event.object.key)
+
+    async def _refresh(self, namespace: str) -> None:
+        """List the namespace's metadata, and its whole objects only if that shows the cache to be late."""
+        versions: dict[Key, int] = {}
+        before = self.position
+        async for page in self._client.pages(self._kind.read_as(Object), namespace, **self._kept):
+            versions |= {item.key: item.version for item in page.items}
+            position = page.metadata.resource_version
+        is_overtaken = before <= position <= self.position_of(namespace)
+        if is_overtaken or versions == {key: self.items[key].version for key in self.keys_of(namespace)}:
+            REFRESHES.labels(self.name).inc()
+        else:
+            await self._refresher.refresh(namespace, namespace=namespace, **self._kept)
 
     def readable(self, item: T | Object) -> T:
         if not isinstance(item, self._kind.model):
@@ -64,12 +82,5 @@ class TrackedCache(NamespacedCache[T, S]):
         return item
 
 
-class PodCache(TrackedCache[Pod, S]):
-    """Finished pods hold nothing, and a tenant can leave any number of them, so they are not kept."""
-
-    def __init__(self, client: Client, keep: Callable[[Pod], S | None]) -> None:
-        unfinished = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-        super().__init__(client, kinds.PODS, lambda pod: None if pod.is_finished else keep(pod), unfinished)
-
-    def _has_ended(self, event: Event[Pod]) -> bool:
-        return super()._has_ended(event) or (isinstance(event.object, Pod) and event.object.is_finished)
+def PodCache(client: Client, keep: Callable[[Pod], S | None]) -> TrackedCache[Pod, S]:
+    return TrackedCache(client, kinds.PODS, keep)

@@ -16,16 +16,14 @@ from pydantic import (
 
 from berth.model.base import Model, Object
 from berth.model.labels import LabelSelector
-from berth.model.names import (
-    ALERTS_ANNOTATION,
-    CPU,
-    DEFAULT_PLAN,
-    DISK,
-    MEMORY,
-    OPENED_ANNOTATION,
-)
+from berth.model.names import ALERTS_ANNOTATION, CPU, DEFAULT_PLAN, DISK, MEMORY, OPENED_ANNOTATION
 from berth.model.quantity import UNIT, Quantity, Size
 from berth.model.resource_names import DeviceClasses, for_both_names, is_plan_name, wildcard_for
+
+MAX_WEIGHT = 1_000_000
+MAX_GRACE_SECONDS = 10**9
+
+M = TypeVar("M", bound=Model)
 
 Price = Annotated[
     Decimal,
@@ -41,7 +39,7 @@ class Prices(Model):
     per_hour: dict[str, Price] = {}
 
     def of(self, resource: str) -> Decimal | None:
-        """As in a plan's totals, DOMAIN/* stands for each name of that domain that is not listed."""
+        """The hourly price of a resource. DOMAIN/* stands for each name of that domain that is not listed."""
         return self.per_hour.get(resource, self.per_hour.get(wildcard_for(resource) or resource))
 
 
@@ -65,17 +63,11 @@ def _or_unreadable(given: Any, parse: ValidatorFunctionWrapHandler) -> Any:
 
 class WithStatus(Object):
     status: Annotated[Status, WrapValidator(_or_unreadable)] = Status()
-    """Junk here must not make the spec unreadable."""
-
-
-MAX_WEIGHT = 1_000_000
-MAX_GRACE_SECONDS = 10**9
-
-M = TypeVar("M", bound=Model)
+    """Junk in the status reads as an empty one, so that the spec stays readable."""
 
 
 def _merged(base: M, overrides: M) -> M:
-    """Maps and nested sections merge key by key. Any other field that `overrides` gives replaces the old."""
+    """Lay `overrides` over `base`. Maps and sections merge key by key, and other fields are replaced."""
     changes = {}
     for name in overrides.model_fields_set:
         old, new = getattr(base, name), getattr(overrides, name)
@@ -118,7 +110,7 @@ class PlanSpec(Model):
         return _merged(self, overrides)
 
     def cap(self, resource: str) -> int | None:
-        """The most of `resource` that an account may hold, if there is a most."""
+        """The most of `resource` that an account may hold, or None if it is not capped."""
         return self.total.get(resource, self.total.get(wildcard_for(resource) or resource))
 
     def uncounted(self) -> list[tuple[tuple[str, ...], str]]:
@@ -178,7 +170,7 @@ class Account(WithStatus):
 
     @property
     def is_placeholder(self) -> bool:
-        """Whether Berth opened it and nobody has changed it, so that it says no more than its absence."""
+        """Whether Berth created this Account for a namespace that named it, and nobody has changed it."""
         metadata = self.metadata
         return (
             metadata.annotations.keys() - {ALERTS_ANNOTATION} == {OPENED_ANNOTATION}

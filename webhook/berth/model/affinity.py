@@ -13,7 +13,7 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class Term(Model):
-    """Requirements that must all hold. A term with none matches no node."""
+    """A node selector term: requirements that must all hold. A term with none matches no node."""
 
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
@@ -25,13 +25,13 @@ class Term(Model):
     def matches(self, node_name: str, labels: Mapping[str, str]) -> bool:
         return (
             not self.is_empty
-            and all(each.matches(labels) for each in self.match_expressions)
-            and all(each.matches({"metadata.name": node_name}) for each in self.match_fields)
+            and all(requirement.matches(labels) for requirement in self.match_expressions)
+            and all(requirement.matches({"metadata.name": node_name}) for requirement in self.match_fields)
         )
 
 
 class NodeSelector(Model):
-    """Terms of which one must hold."""
+    """A node selector: terms of which at least one must hold."""
 
     node_selector_terms: Annotated[tuple[Term, ...], NullIsEmpty] = ()
 

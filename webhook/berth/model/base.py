@@ -21,7 +21,7 @@ class Model(BaseModel):
     )
 
     def __deepcopy__(self, memo: object = None) -> Self:
-        """Nothing changes a value, so pydantic need not copy a default for each object that lacks a field."""
+        """Return this same value. It is immutable, so pydantic need not copy a default for each object."""
         return self
 
     def but(self, **changes: Any) -> Self:
@@ -66,7 +66,7 @@ def at(*path: str) -> Any:
 
 
 class OwnedSpec(Model):
-    """Of a pod's spec, the fields that a refusal may blame."""
+    """Which fields of a pod's spec one client has set, of those that a refusal may blame."""
 
     node_name: Model | None = at("f:nodeName")
     node_selector: Model | None = at("f:nodeSelector")
@@ -76,7 +76,7 @@ class OwnedSpec(Model):
 
 
 class ManagedFields(Model):
-    """The last write by one client, and whether it owns certain fields."""
+    """An entry of `managedFields`: one client's last write, and whether it owns certain fields."""
 
     time: str | None = None
     """Left as text, like every time that a tenant can set: Go has years that Python lacks."""
@@ -125,10 +125,10 @@ class Object(Model):
 
     @property
     def controller(self) -> OwnerReference | None:
-        return next((each for each in self.metadata.owner_references if each.controller), None)
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
 
 
-def field_path(location: tuple[int | str, ...]) -> str:
+def _field_path(location: tuple[int | str, ...]) -> str:
     parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in location if part != "[key]")
     return "".join(parts).removeprefix(".")
 
@@ -136,6 +136,6 @@ def field_path(location: tuple[int | str, ...]) -> str:
 def describe_errors(error: ValidationError) -> list[str]:
     """One `path: cause` for each error, without the input, which may hold secrets."""
     return [
-        f"{field_path(each['loc'])}: {each['msg'].removeprefix('Value error, ')}".removeprefix(": ")
-        for each in error.errors(include_input=False, include_url=False)
+        f"{_field_path(fault['loc'])}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(": ")
+        for fault in error.errors(include_input=False, include_url=False)
     ]

@@ -37,7 +37,7 @@ class ResourceQuota(Object):
 
 
 class Range(Model):
-    """For one resource, in thousandths."""
+    """What LimitRanges allow of one resource, in thousandths of a unit."""
 
     least: int = 0
     most: int = CEILING
@@ -76,7 +76,7 @@ _UNBOUNDED = ResourceBounds()
 
 
 class Bounds(Model):
-    """Of a fixed size, however large and numerous the objects that it was read from."""
+    """What a namespace's LimitRanges and ResourceQuotas together allow of CPU, memory and disk."""
 
     resources: dict[str, ResourceBounds] = Field(default_factory=dict)
 
@@ -118,7 +118,7 @@ class _LimitRangeItem(Model):
     default_request: _Sizes = _Sizes()
 
     def for_containers(self, resource: str) -> ResourceBounds:
-        """With the defaults that the API server fills in when it stores a LimitRange."""
+        """This item's bounds on a container, with the defaults that the API server would fill in."""
         limit = self.default.get(resource, self.max.get(resource, 0))
         request = self.default_request.get(resource, limit or self.min.get(resource, 0))
         return ResourceBounds(container=self.range_of(resource), default_request=request, default_limit=limit)
@@ -151,7 +151,7 @@ class LimitRange(Object):
 
 
 def quota_bounds(quota: ResourceQuota) -> Bounds:
-    """One with scopes holds for some pods only, and is left out."""
+    """The bounds that a ResourceQuota sets. One with scopes holds only for some pods, and sets none."""
     if quota.spec.scopes or quota.spec.scope_selector.match_expressions:
         return NO_BOUNDS
     hard = quota.spec.hard

@@ -17,7 +17,7 @@ from berth.model.resource_names import is_device
 class Namespace(Object):
     @property
     def account(self) -> str | None:
-        """None for kube-system, whose pods are never governed. Berth's own cannot be given the label."""
+        """The account that the namespace's label names. None for kube-system, which is never governed."""
         return None if self.name == "kube-system" else self.metadata.labels.get(ACCOUNT_LABEL)
 
 

@@ -12,7 +12,7 @@ def _as_argument(name: str, value: str | None) -> str:
 
 
 class BerthError(Exception):
-    """The root of the family.
+    """The base class of every error that Berth's API raises.
 
     A `remedy` names options in braces, which Python and the command line each spell their own way: `{force}`
     is a switch, `{host=}` takes a value, and `{mode=observe}` is given one.

@@ -12,10 +12,13 @@ from berth.model.quantity import UNIT, Amounts, format_quantity
 
 MIB = 1 << 20
 MAX_LISTED = 5
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|s|m|h|d)"
+MAX_SECONDS = 2**31 - 1
 
 
 def in_units(thousandths: int) -> Decimal:
-    """Cores, bytes or a count, exactly. The API gives every amount so."""
+    """Convert thousandths to cores, bytes or a count, exactly. The API gives every amount so."""
     if thousandths % UNIT == 0:
         return Decimal(thousandths // UNIT)
     return Decimal(f"{Decimal(f'{thousandths}e-3'):f}".rstrip("0"))
@@ -26,7 +29,7 @@ def in_thousandths(units: Decimal) -> int:
 
 
 def format_limit(resource: str, thousandths: int) -> str:
-    """CPU is always in millicores, so that the figures in one sentence compare at a glance."""
+    """Format an amount as a quantity. CPU is always in millicores, so that figures compare at a glance."""
     return f"{thousandths}m" if resource == CPU else format_quantity(thousandths)
 
 
@@ -35,7 +38,7 @@ def format_amounts(amounts: Amounts) -> str:
 
 
 def format_usage(resource: str, value: float) -> str:
-    """Millicores or bytes, rounded for reading."""
+    """Format a measured value, in millicores or bytes, rounded for reading."""
     if resource == CPU:
         return f"{value:.0f}m"
     for suffix, bits in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):
@@ -45,7 +48,7 @@ def format_usage(resource: str, value: float) -> str:
 
 
 def format_count(value: Decimal | int) -> str:
-    """A published figure: fractions as decimals, and large figures with their suffix."""
+    """Format a ResourceSet's figure: a fraction as a decimal, and a large number with its suffix."""
     return format_quantity(int(value) * UNIT) if value == int(value) else f"{Decimal(value).normalize():f}"
 
 
@@ -54,7 +57,7 @@ def json_number(value: Decimal) -> float:
 
 
 def specified_unit(resource: str, value: int) -> float:
-    """From millicores or bytes to the units that limits have in JSON: millicores and MiB."""
+    """Convert millicores or bytes to the units that limits have in JSON: millicores and MiB."""
     if resource == CPU:
         return value
     return value // MIB if value % MIB == 0 else round(value / MIB, 3)
@@ -78,23 +81,18 @@ def format_since(moment: datetime) -> str:
 
 
 def format_units(units: Decimal) -> str:
-    """An amount from the API, as a quantity."""
+    """Format cores, bytes or a count as a Kubernetes quantity."""
     return format_quantity(in_thousandths(units))
 
 
 def listed(items: Sequence[str]) -> str:
-    """The first few of `items`, and how many more there are."""
+    """Join the first few of `items` with commas, and say how many more there are."""
     more = len(items) - MAX_LISTED
     return ", ".join(items[:MAX_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|s|m|h|d)"
-MAX_SECONDS = 2**31 - 1
-
-
 def parse_duration(text: str) -> float:
-    """`90s`, `1m30s`, or a bare number of seconds."""
+    """Parse a duration, such as `90s`, `1m30s` or a bare number, into seconds."""
     spelt = f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text
     if re.fullmatch(f"(?:{_PART})+", spelt):
         seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, spelt))
@@ -104,7 +102,7 @@ def parse_duration(text: str) -> float:
 
 
 def did_you_mean(given: str, known: Iterable[str], *, likeness: float = 0.6) -> str | None:
-    """The question to put after an error, if one of `known` is that alike, from 0 to 1. Case is ignored."""
+    """Return "did you mean X?" if one of `known` resembles `given` by `likeness`, from 0 to 1."""
     by_lower = {name.lower(): name for name in known if name != given}
     nearest = difflib.get_close_matches(given[:100].lower(), by_lower, n=1, cutoff=likeness)
     return f"did you mean {by_lower[nearest[0]]}?" if nearest else None

@@ -68,7 +68,7 @@ class JournalVersion:
     """The IDs of intents that other journals still list, though their writes have landed or never will."""
 
     def follows(self, earlier: "JournalVersion | None") -> bool:
-        """Whether its own process wrote this, after `earlier`."""
+        """Whether the journal's own process wrote this version, and did so after `earlier`."""
         return self.serial is not None and self.serial > ((earlier.serial if earlier else None) or 0)
 
 
@@ -84,8 +84,8 @@ def journal_annotations(
 
 
 def read_journal(lease: Object) -> JournalVersion:
-    """The seal is a checksum, so that an edit that leaves well-formed lines is noticed too."""
-    intents, ids, seal = (lease.metadata.annotations.get(each, "") for each in (_INTENTS, _WITHDRAWN, _SEAL))
+    """Parse a journal's Lease. If its checksum does not match, the result has no serial and no intents."""
+    intents, ids, seal = (lease.metadata.annotations.get(key, "") for key in (_INTENTS, _WITHDRAWN, _SEAL))
     with suppress(ValueError):
         serial, lines = int(seal.partition(" ")[0]), tuple(intents.splitlines())
         if seal == _seal(serial, intents, ids) and all(map(read_intent, lines)):

@@ -24,6 +24,13 @@ def is_label_name(text: str) -> bool:
     return bool(_LABEL_NAME.fullmatch(text))
 
 
+def is_loopback_host(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def check_object_name(text: str) -> str:
     if not is_object_name(text):
         raise ValueError(
@@ -34,14 +41,14 @@ def check_object_name(text: str) -> str:
 
 
 def check_label_name(text: str) -> str:
-    if not _LABEL_NAME.fullmatch(text):
+    if not is_label_name(text):
         raise ValueError(f"{text[:70]!r} must be {_LABEL_RULE}")
     return text
 
 
 def check_label_key(text: str) -> str:
     prefix, slash, name = text.rpartition("/")
-    if (slash and not is_object_name(prefix)) or not _LABEL_NAME.fullmatch(name):
+    if (slash and not is_object_name(prefix)) or not is_label_name(name):
         raise ValueError(
             f"{text[:320]!r} is not a label key: an optional lower-case domain and '/', then {_LABEL_RULE}"
         )
@@ -53,7 +60,7 @@ def check_label_value(text: str) -> str:
 
 
 def as_int64(text: str) -> int | None:
-    """The number that `Gt` and `Lt` see in `text`, if they see one."""
+    """Parse `text` as the selector operators `Gt` and `Lt` do. None if it is no 64-bit integer."""
     return int(text) if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
 
 
@@ -98,12 +105,5 @@ class LabelSelector(Model):
 
     def __str__(self) -> str:
         parts = [f"{key}={value}" for key, value in self.match_labels.items()]
-        parts += [" ".join([each.key, each.operator, *each.values]) for each in self.match_expressions]
+        parts += [" ".join([rule.key, rule.operator, *rule.values]) for rule in self.match_expressions]
         return ", ".join(parts) or "anything"
-
-
-def is_loopback_host(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

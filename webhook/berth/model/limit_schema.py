@@ -17,14 +17,7 @@ from pydantic import (
 from berth.model.affinity import PREFERRED, REQUIRED
 from berth.model.base import describe_errors
 from berth.model.formats import did_you_mean
-from berth.model.labels import (
-    LabelKey,
-    LabelValue,
-    ObjectName,
-    as_int64,
-    check_label_key,
-    check_label_name,
-)
+from berth.model.labels import LabelKey, LabelValue, ObjectName, as_int64, check_label_key, check_label_name
 from berth.model.names import RESOURCE_PREFIX
 from berth.model.quantity import UNIT, Size, format_quantity, parse_quantity
 from berth.model.resource_names import is_device, is_huge_pages
@@ -63,7 +56,7 @@ def _check_resource_name(name: str) -> str:
 
 
 def full_resource_name(name: str) -> str:
-    """What a pod calls an entry of `resources`."""
+    """The name by which a pod requests an entry of a limit's `resources`."""
     return name if is_device(name) else RESOURCE_PREFIX + name
 
 
@@ -142,7 +135,7 @@ class _NodeAffinity(_Strict):
     @classmethod
     def _unwrap(cls, value: Any) -> Any:
         if isinstance(value, dict) and isinstance(inner := value.get("nodeAffinity"), dict):
-            return {key: each for key, each in value.items() if key != "nodeAffinity"} | inner
+            return {key: item for key, item in value.items() if key != "nodeAffinity"} | inner
         return value
 
 
@@ -226,11 +219,11 @@ def _unknown_key(key: str) -> str:
 
 
 def explain_errors(error: ValidationError, *, skip: Container[str]) -> list[str]:
-    """Each error with its path in the ConfigMap, except under the keys in `skip`."""
+    """Describe each error with its path in the ConfigMap, except those under the keys in `skip`."""
     lines = []
-    for each, line in zip(error.errors()[:MAX_ERRORS], describe_errors(error), strict=False):
-        if each["type"] == "extra_forbidden":
-            line = f"{line.rpartition(': ')[0]}: {_unknown_key(str(each['loc'][-1]))}"
-        if each["loc"][0] not in skip:
+    for fault, line in zip(error.errors()[:MAX_ERRORS], describe_errors(error), strict=False):
+        if fault["type"] == "extra_forbidden":
+            line = f"{line.rpartition(': ')[0]}: {_unknown_key(str(fault['loc'][-1]))}"
+        if fault["loc"][0] not in skip:
             lines.append(f"data.{line}")
     return lines

@@ -65,5 +65,5 @@ SIZES = {CPU: CPU, MEMORY: MEMORY, DISK: EPHEMERAL_STORAGE}
 
 
 def is_exempt(namespace: str, system_namespace: str) -> bool:
-    """Whether its pods are never sent to Berth."""
+    """Whether the namespace's pods are never sent to Berth."""
     return namespace in ("kube-system", system_namespace)

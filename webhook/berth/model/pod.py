@@ -12,6 +12,11 @@ from berth.model.base import Model, NullIsEmpty, Object, at
 from berth.model.names import DEFAULT_SCHEDULER
 from berth.model.quantity import Amounts, Quantity, largest, total
 
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+"""The field selector for pods that have not finished."""
+# By the label that holds the suffix of their ReplicaSets' names. The second is Argo's.
+_MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
+
 
 class Resources(Model):
     requests: dict[str, Quantity] = Field(default_factory=dict)
@@ -19,7 +24,7 @@ class Resources(Model):
 
 
 class Named(Model):
-    """A port, a volume mount or a resource claim."""
+    """A port, a volume mount, a resource claim or a scheduling gate."""
 
     name: str = ""
 
@@ -39,7 +44,7 @@ class Container(Model):
 
     @property
     def is_sidecar(self) -> bool:
-        """For an init container: whether it keeps running beside the others."""
+        """Whether this init container keeps running beside the others."""
         return self.restart_policy == "Always"
 
 
@@ -78,10 +83,6 @@ class Volume(Model):
     persistent_volume_claim: ClaimReference | None = None
 
 
-class SchedulingGate(Model):
-    name: str = ""
-
-
 class PodSpec(Model):
     containers: Annotated[tuple[Container, ...], NullIsEmpty] = ()
     init_containers: tuple[Container, ...] = ()
@@ -101,7 +102,7 @@ class PodSpec(Model):
     priority: int = 0
     priority_class_name: str = ""
     preemption_policy: str = ""
-    scheduling_gates: tuple[SchedulingGate, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
 
     @property
     def all_containers(self) -> tuple[Container, ...]:
@@ -109,15 +110,17 @@ class PodSpec(Model):
 
     @property
     def running_containers(self) -> tuple[Container, ...]:
-        """Those that keep running once the pod has started."""
-        return (*self.containers, *(each for each in self.init_containers if each.is_sidecar))
+        """The containers that keep running once the pod has started: the main ones and the sidecars."""
+        return (*self.containers, *(container for container in self.init_containers if container.is_sidecar))
 
     @property
     def ephemeral_claims_size(self) -> int:
-        return sum(each.ephemeral.volume_claim_template.spec.size for each in self.volumes if each.ephemeral)
+        return sum(
+            volume.ephemeral.volume_claim_template.spec.size for volume in self.volumes if volume.ephemeral
+        )
 
     def peak(self, of: Callable[[Container], Amounts]) -> dict[str, int]:
-        """Kubernetes' formula: the most that the containers need at any one stage of the pod's life."""
+        """The most that the containers need at any one stage of the pod's life, by Kubernetes' formula."""
         sidecars: dict[str, int] = {}
         most: dict[str, int] = {}
         for container in self.init_containers:
@@ -169,17 +172,13 @@ class PodStatus(Model):
 
 
 def _cron_job_of(job: str, pod_created: datetime | None) -> str | None:
-    """A CronJob names each Job after the minute since 1970 at which it was due. Other numbers are far off."""
+    """The name of the CronJob that made `job`, if the Job's name ends in the minute when it was due."""
     match = re.fullmatch(r"(.+)-([0-9]{8})", job)
     if match is None or pod_created is None:
         return None
     minutes_late = pod_created.timestamp() / 60 - int(match[2])
     # A yearly CronJob that was suspended makes up its last run, and clocks differ.
     return match[1] if -60 <= minutes_late <= 366 * 24 * 60 else None
-
-
-# By the label that holds the suffix of their ReplicaSets' names. The second is Argo's.
-_MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
 
 class Pod(Object):
@@ -215,7 +214,7 @@ class Pod(Object):
 
     @property
     def revision(self) -> str:
-        """It differs between a workload's pods that were made from different templates."""
+        """Text that identifies the pod's controller and template. Empty for a pod with no controller."""
         owner = self.controller
         return f"{owner.uid[:64]}/{self.metadata.labels.get('controller-revision-hash', '')}" if owner else ""
 
@@ -254,6 +253,8 @@ class ReportedStatus(PodStatus):
 
 
 class ReportedPod(Pod):
+    """A pod with the parts of its status that say why it is not running."""
+
     status: ReportedStatus = Field(default_factory=ReportedStatus)
 
     @property
@@ -261,7 +262,7 @@ class ReportedPod(Pod):
         return self.status.init_container_statuses + self.status.container_statuses
 
     def condition(self, name: str) -> Condition | None:
-        """The condition of that type, if it holds."""
+        """The pod's condition of type `name`, if its status is True."""
         return next(
-            (each for each in self.status.conditions if (each.type, each.status) == (name, "True")), None
+            (found for found in self.status.conditions if (found.type, found.status) == (name, "True")), None
         )

@@ -123,7 +123,7 @@ def excess(amounts: Amounts, over: Amounts) -> dict[str, int]:
 
 
 class Totals:
-    """By group. A group whose sum is nothing takes no memory."""
+    """Running sums of amounts, by the name of a group. A group whose sum is zero takes no memory."""
 
     def __init__(self) -> None:
         self._sums: dict[str, dict[str, int]] = {}

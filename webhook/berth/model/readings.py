@@ -60,7 +60,7 @@ def _bounded(report: dict[str, Reading]) -> dict[str, Reading]:
 
 
 def parse_assignments(words: list[str]) -> dict[str, Reading]:
-    """`gpu=4`, or `license_x=10,outside=4`."""
+    """Parse words such as `gpu=4` or `license_x=10,outside=4` into readings by resource name."""
     items: list[tuple[str, object, object]] = []
     for word in words:
         match = re.fullmatch(r"([^=]*)=([^,]*)(?:,outside=([^,]*))?", word)
@@ -92,8 +92,8 @@ def _parse_line(line: str, on_skip: Callable[[str], None]) -> dict[str, Reading]
 def _parse_object(found: dict[str, Any]) -> dict[str, Reading]:
     items: list[tuple[str, object, object]] = []
     checkouts = {}
-    for name, each in found.items():
-        entry = dict(each) if isinstance(each, dict) else {"value": each}
+    for name, given in found.items():
+        entry = dict(given) if isinstance(given, dict) else {"value": given}
         hosts = checkouts[name.removeprefix(RESOURCE_PREFIX)] = entry.pop("checkouts", {})
         if entry.keys() not in ({"value"}, {"value", "outside"}, {"value", "usedOutside"}):
             raise ValueError(f"{name[:80]}: expected a number, or an object with value and outside")
@@ -111,7 +111,7 @@ def _parse_object(found: dict[str, Any]) -> dict[str, Reading]:
 
 
 def parse_output(text: str, on_skip: Callable[[str], None] = lambda _: None) -> dict[str, Reading]:
-    """A script's lines and JSON objects, in order: a later figure for a name replaces an earlier one.
+    """Parse a script's lines and JSON objects. A later figure for a name replaces an earlier one.
 
     `on_skip` is told why each pair of an elim line that is no resource was left out.
     """

@@ -34,9 +34,12 @@ from berth.model.names import (
 )
 from berth.model.quantity import Amounts
 
-# Every scalar stays text, so that `gpu: true` and `zone: 010` select the labels that they spell.
-
-
+LIMIT_TYPE = "resource-limit"
+TEMPLATE_TYPE = "mcp-template"
+TEMPLATE_SELECTOR = f"{ORCHESTRATOR_TYPE_LABEL}={TEMPLATE_TYPE}"
+MAX_DESCRIPTION_LENGTH = 2048
+# Berth writes the orchestrator's form with the orchestrator's labels, so those do not tell whose it is.
+BERTHS_ANNOTATION = "berth.mcp/managed"
 STRUCTURED_KEYS = ("volumes", "node_selector", "node_affinity", "tolerations", "resources")
 _PLACEMENT_KEYS = ("node_selector", "node_affinity")
 # Far above any real placement rule, and small enough to parse between two admissions.
@@ -46,8 +49,10 @@ _BOM = "\ufeff"
 
 
 class _TextLoader(yaml.SafeLoader):
+    """A YAML loader that keeps scalars as text, so that `zone: 010` selects the label that it spells."""
+
     yaml_implicit_resolvers = {
-        first: [each for each in resolvers if each[0].endswith(":null")]
+        first: [resolver for resolver in resolvers if resolver[0].endswith(":null")]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
@@ -59,7 +64,7 @@ class _TextLoader(yaml.SafeLoader):
 
 
 def decode_scalar(text: str) -> str | None:
-    """Read `500m`, or the orchestrator's `"500m"` and `null`."""
+    """Decode a ConfigMap's scalar value: plain `500m`, or the orchestrator's `"500m"` and `null`."""
     text = text.removeprefix(_BOM).strip()
     if text == "null":
         return None
@@ -89,17 +94,17 @@ def _decode_structured(text: str) -> Any:
 def _tidy(value: Any, *, keep_nulls: bool) -> Any:
     if isinstance(value, dict):
         return {
-            key: _tidy(each, keep_nulls=keep_nulls)
-            for key, each in value.items()
-            if keep_nulls or each is not None
+            key: _tidy(item, keep_nulls=keep_nulls)
+            for key, item in value.items()
+            if keep_nulls or item is not None
         }
     if isinstance(value, list):
-        return [_tidy(each, keep_nulls=keep_nulls) for each in value]
+        return [_tidy(item, keep_nulls=keep_nulls) for item in value]
     return json.dumps(value) if isinstance(value, bool) else value
 
 
 def decode_data(data: Mapping[str, str], *, empty_is_unset: bool) -> tuple[dict[str, Any], dict[str, str]]:
-    """The values that are set, and for each key that cannot be read, why."""
+    """Decode a limit's `data`. Return the values that are set, and why each other key is unreadable."""
     values: dict[str, Any] = {}
     unreadable: dict[str, str] = {}
     for key, text in data.items():
@@ -120,14 +125,6 @@ def decode_data(data: Mapping[str, str], *, empty_is_unset: bool) -> tuple[dict[
     return values, unreadable
 
 
-LIMIT_TYPE = "resource-limit"
-TEMPLATE_TYPE = "mcp-template"
-TEMPLATE_SELECTOR = f"{ORCHESTRATOR_TYPE_LABEL}={TEMPLATE_TYPE}"
-MAX_DESCRIPTION_LENGTH = 2048
-# Berth writes the orchestrator's form with the orchestrator's labels, so those do not tell whose it is.
-BERTHS_ANNOTATION = "berth.mcp/managed"
-
-
 class Form(Enum):
     PLAIN = (PLAIN_TYPE_LABEL, "resource-limit-")
     SPECIFIED = PLAIN  # Its name in JSON.
@@ -143,9 +140,6 @@ class Form(Enum):
 
     def labels(self, config_map: Object) -> bool:
         return config_map.metadata.labels.get(self.label) == LIMIT_TYPE
-
-    def holds(self, config_map: Object) -> bool:
-        return self.labels(config_map) and config_map.name.startswith(self.prefix)
 
 
 @dataclass(frozen=True)
@@ -171,7 +165,7 @@ class InvalidLimit:
 
 
 def _take_pod_affinity(values: dict[str, Any]) -> bool:
-    """Remove it from `values`, and tell whether there was any."""
+    """Remove pod affinity and anti-affinity from a limit's `values`, and return whether there was any."""
     affinity = values.get("node_affinity")
     taken = [affinity.pop(key, None) for key in POD_AFFINITY_KEYS] if isinstance(affinity, dict) else []
     return any(taken)
@@ -211,7 +205,7 @@ def read_limit(config_map: ConfigMap, form: Form) -> ResourceLimit | InvalidLimi
         limits={key: value for key, value in limits.items() if value is not None} | counted,
         node_selector=data.node_selector or {},
         node_affinity=NodeAffinity.model_validate(content.get("node_affinity", {})),
-        tolerations=tuple(Toleration.model_validate(each) for each in content.get("tolerations", ())),
+        tolerations=tuple(Toleration.model_validate(given) for given in content.get("tolerations", ())),
         volumes=data.volumes,
         has_pod_affinity=has_pod_affinity,
     )
@@ -220,7 +214,7 @@ def read_limit(config_map: ConfigMap, form: Form) -> ResourceLimit | InvalidLimi
 class LimitConfigMap(ConfigMap):
     @property
     def form(self) -> Form | None:
-        return next((form for form in Form if form.holds(self)), None)
+        return next((form for form in Form if form.labels(self) and self.name.startswith(form.prefix)), None)
 
     @property
     def limit_name(self) -> str:
@@ -228,7 +222,7 @@ class LimitConfigMap(ConfigMap):
 
     @property
     def is_orchestrators(self) -> bool:
-        """Whether the orchestrator manages it, and so decides by its own finalizer when it may go."""
+        """Whether the orchestrator manages this limit, and so decides by its own finalizer when it may go."""
         return (
             self.form is Form.ORCHESTRATOR
             and self.metadata.labels.get(MANAGED_BY_LABEL) == ORCHESTRATOR
@@ -238,7 +232,7 @@ class LimitConfigMap(ConfigMap):
     def errors(self) -> list[str]:
         """Everything that is wrong with a ConfigMap that is labelled as a limit."""
         errors = []
-        form = self.form or next((each for each in Form if each.labels(self)), None)
+        form = self.form or next((labelled for labelled in Form if labelled.labels(self)), None)
         if form is None:
             return []
         if not self.form:
@@ -259,7 +253,7 @@ class LimitConfigMap(ConfigMap):
 
     @cached_property
     def limit(self) -> ResourceLimit | InvalidLimit | None:
-        """Parsed on first use, so that a limit which no pod names costs nothing."""
+        """The limit that this ConfigMap holds, if any. It is parsed on first use, as most never are."""
         return read_limit(self, self.form) if self.form else None
 
 

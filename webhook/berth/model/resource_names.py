@@ -16,7 +16,18 @@ CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 DeviceClasses: TypeAlias = Mapping[str, str]
 """For each DeviceClass that names an extended resource: that name, by the class's own prefixed one."""
 
-_HUGE_PAGES = re.compile(r"hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?")
+PLAIN_NAMES = (*SIZES, STORAGE, PODS, VOLUME_CLAIMS, RESOURCE_CLAIMS)
+CHOICES = f"{', '.join(PLAIN_NAMES)}, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*"
+OTHERWISE = f"use {CHOICES}. A ResourceQuota can cap other things"
+
+# CEL reads these patterns too, so they have no backslash and no look-ahead.
+_HUGE_PAGES = re.compile("hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?")
+_WORD = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_DEVICE = f"{_WORD}([.]{_WORD})*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{{0,61}}[A-Za-z0-9])?)"
+WELL_FORMED = f"^({'|'.join(PLAIN_NAMES)}|{_HUGE_PAGES.pattern}|{_DEVICE})$"
+# A ResourceQuota's own spellings. They look like the names of devices, but no pod asks for them.
+QUOTA_PREFIX = "^(requests[.]|limits[.]|count/)"
+QUOTA_SPELLING = f"{QUOTA_PREFIX}|[.](storageclass[.]storage|deviceclass[.]resource)[.]k8s[.]io/"
 
 
 def is_huge_pages(name: str) -> bool:
@@ -47,7 +58,7 @@ def extended_names(classes: Iterable[DeviceClass]) -> DeviceClasses:
 
 
 def for_both_names(entries: dict[str, V], classes: DeviceClasses) -> dict[str, V]:
-    """A plan's caps or prices, with one figure for both names of each class.
+    """Copy a plan's caps or prices, giving both names of each DeviceClass the same figure.
 
     A name comes before a wildcard, and then the extended name before the class's own.
     """
@@ -57,19 +68,6 @@ def for_both_names(entries: dict[str, V], classes: DeviceClasses) -> dict[str, V
         if key := next((key for key in keys if key in entries), None):
             shared[own] = shared[extended] = entries[key]
     return entries | shared
-
-
-PLAIN_NAMES = (*SIZES, STORAGE, PODS, VOLUME_CLAIMS, RESOURCE_CLAIMS)
-CHOICES = f"{', '.join(PLAIN_NAMES)}, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*"
-OTHERWISE = f"use {CHOICES}. A ResourceQuota can cap other things"
-
-# CEL reads these patterns too, so they have no backslash and no look-ahead.
-_WORD = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_DEVICE = f"{_WORD}([.]{_WORD})*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{{0,61}}[A-Za-z0-9])?)"
-WELL_FORMED = f"^({'|'.join(PLAIN_NAMES)}|hugepages-[0-9]{{1,19}}([KMGT]i|[kMGT])?|{_DEVICE})$"
-# A ResourceQuota's own spellings. They look like the names of devices, but no pod asks for them.
-QUOTA_PREFIX = "^(requests[.]|limits[.]|count/)"
-QUOTA_SPELLING = f"{QUOTA_PREFIX}|[.](storageclass[.]storage|deviceclass[.]resource)[.]k8s[.]io/"
 
 
 def is_plan_name(key: str) -> bool:

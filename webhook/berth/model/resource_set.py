@@ -17,6 +17,10 @@ from berth.model.quantity import UNIT
 MAX_VALUE = 10**18
 MAX_VERSION = 2**63 - 1
 MAX_RESOURCES = 256
+RECORD_NAME = "berth-queue"
+RECORD_KEY = "record.json"
+# This many waiters take about 100 KiB of the record.
+MAX_RECORDED = 1000
 
 SetType = Literal["Host", "Floating"]
 Preemption = Literal["Never", "LowerPriority", "FairShare"]
@@ -47,7 +51,7 @@ class Entry(Model):
 
     @property
     def fresh_from(self) -> float:
-        """A collector whose clock is hours ahead would otherwise go on granting for hours after its death."""
+        """The time before which this entry is not trusted, as its collector's clock must be far ahead."""
         if self.observed_at is None or self.ttl_seconds is None:
             return -math.inf
         return self.observed_at.timestamp() - self.ttl_seconds
@@ -76,12 +80,6 @@ class ResourceSet(WithStatus):
         return {RESOURCE_PREFIX + name: entry for name, entry in self.spec.resources.items()}
 
 
-RECORD_NAME = "berth-queue"
-RECORD_KEY = "record.json"
-# About 100 KiB.
-MAX_RECORDED = 1000
-
-
 class Remembered(Model):
     keeps_place: bool = False
     passed_over_until: float = 0
@@ -96,7 +94,7 @@ class QueueRecord(Model):
 
 
 def read_record(stored: ConfigMap | None) -> QueueRecord:
-    """A damaged record costs some waiters their head start, and no more."""
+    """Parse the queue's record. A damaged one reads as empty, which only costs waiters a head start."""
     try:
         return QueueRecord.model_validate_json(stored.data.get(RECORD_KEY, "{}") if stored else "{}")
     except ValidationError:

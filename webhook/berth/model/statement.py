@@ -80,7 +80,7 @@ class Terms(Model):
 
 
 class Row(NamedTuple):
-    """One day under one set of terms. The amounts are multiplied by seconds."""
+    """What an account held on one day under one set of terms. The amounts are multiplied by seconds."""
 
     day: int
     terms: int
@@ -97,7 +97,7 @@ def _as_units(thousandths: int) -> str:
 
 
 def _format_row(row: Row) -> str:
-    """One string, since the API server keeps every Statement in memory, and a map takes it far more."""
+    """Encode a row as one string, which takes far less of the API server's memory than a map."""
     words = [str(row.day), str(row.terms)]
     for name in sorted({*row.held, *row.measured}):
         columns = (row.held, row.used, row.measured) if name in row.measured else (row.held,)
@@ -142,7 +142,7 @@ class Statement(Object):
     holding: dict[str, Quantity] = {}
     """The sum of what is held at `through`."""
     sizes: tuple[SizeGroup, ...] = ()
-    """Its parts. A pod that is resized during an outage does not say what size it had before."""
+    """The parts of `holding`. A pod that is resized during an outage does not say what size it had."""
 
     @property
     def is_complete(self) -> bool:
@@ -158,5 +158,5 @@ def statement_name(account: str, month: Month) -> str:
 
 
 def readable_statements(account: str, now: Month) -> list[str]:
-    """The names for a tenant's role. RBAC has no patterns, so these reach two years back and ten ahead."""
+    """The Statement names that a tenant's role lists: two years back and ten ahead."""
     return [statement_name(account, now.plus(months)) for months in range(-24, 121)]

@@ -73,7 +73,7 @@ class SurgeRecord(Model):
     """The Lease's, or 0 if there is none."""
 
     def is_blank(self, now: float) -> bool:
-        """Whether it says no more than its absence would."""
+        """Whether the record has no pairs, no back-offs and a full budget, and so need not be stored."""
         return not (self.pairs or self.back_offs) and self.full_at <= now
 
     def metadata(self, account: str) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from pydantic import AwareDatetime, BeforeValidator, PlainSerializer
 from berth.model.base import Model, Object
 
 DEFAULT_THRESHOLD = 80.0
+DAYS_KEPT = 14
+MAX_CONTAINERS = 32
 
 
 class Gauge(Model):
@@ -46,12 +48,9 @@ class PodUsage(Object):
 
 
 def usage_name(pod_name: str, pod_uid: str) -> str:
-    """With part of the UID, so that a new pod of an old name never inherits its samples."""
+    """The name of a pod's PodUsage. It has part of the UID, so a new pod inherits no samples."""
     return f"{pod_name[:240].rstrip('.-')}-{pod_uid[:8]}"
 
-
-DAYS_KEPT = 14
-MAX_CONTAINERS = 32
 
 Histogram = Annotated[
     dict[int, int],

@@ -13,14 +13,16 @@ from pydantic import AliasPath, BaseModel, ValidationError
 
 from berth.model.base import Object
 
+M = TypeVar("M", bound=BaseModel)
+
 # `{},` takes 3 bytes on the wire and 600 once parsed, so a bound on bytes is no bound on memory. Here a text
 # has a *cost*: about the bytes that parsing it builds.
-
-
 OBJECT_COST = 500
 VALUE_COST = 50
 # About 15,000 JSON objects, or 150,000 strings. A usual pod has fifty of the first and 200 of the second.
 MAX_OBJECT_COST = 8 << 20
+# Of a document that is parsed as it comes: about 350 usual pods.
+MAX_DOCUMENT_COST = 24 << 20
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 
@@ -39,7 +41,7 @@ _TOKEN = re.compile(rb'%s|(\{)|\[|[^\s",:\[\]{}]++' % _STRING)
 
 
 class TooLarge(Exception):
-    pass
+    """A document would take too much memory to parse, even with only the fields that Berth reads."""
 
 
 class _Malformed(Exception):
@@ -52,7 +54,7 @@ class Narrowed(NamedTuple):
 
 
 def estimated_cost(body: bytes) -> int:
-    """Quick, and too high where strings have braces or commas in them."""
+    """Estimate the bytes that parsing this JSON builds. Too high where strings hold braces or commas."""
     return len(body) + OBJECT_COST * body.count(b"{") + VALUE_COST * (body.count(b",") + body.count(b"["))
 
 
@@ -94,7 +96,7 @@ def _fields_of(model: type[BaseModel]) -> dict[bytes, Any]:
 
 
 class _Narrower:
-    """One pass over `body`. Each method starts at `_position`, and moves it past what it has read."""
+    """Copies from a JSON text only the fields that a model reads. Each method advances `_position`."""
 
     def __init__(self, body: bytes, most: float) -> None:
         self.kept = bytearray()
@@ -118,7 +120,7 @@ class _Narrower:
             raise TooLarge
 
     def _skip_rest(self) -> None:
-        """Of the list or object that is open."""
+        """Skip to the end of the list or object that is open."""
         depth = 1
         while depth:
             depth += 1 if self._take(_UP_TO_A_BRACKET) in b"[{" else -1
@@ -128,7 +130,7 @@ class _Narrower:
             self._skip_rest()
 
     def _members(self) -> Iterator[None]:
-        """Stops before each member of the list or object that is open."""
+        """Yield once before each member of the list or object that is open."""
         separator = self._take(_SEPARATOR) or b","
         while separator == b",":
             yield
@@ -210,12 +212,6 @@ def narrowed(model: type[BaseModel], body: bytes, most: float = math.inf) -> Nar
     with suppress(_Malformed, RecursionError):
         narrower.value(model)
     return Narrowed(bytes(narrower.kept), narrower.built + len(narrower.kept))
-
-
-M = TypeVar("M", bound=BaseModel)
-
-# Of a document that is parsed as it comes: about 350 usual pods.
-MAX_DOCUMENT_COST = 24 << 20
 
 
 def parse_json(model: type[M], body: bytes) -> M:

@@ -73,7 +73,7 @@ class WorkloadSpec(Model):
 
 
 def _count_if_listed(active: object) -> object:
-    """A Job counts its active pods, and a CronJob lists its active Jobs."""
+    """Read `status.active` as a number: a Job counts its active pods, but a CronJob lists its Jobs."""
     return len(active) if isinstance(active, list) else active
 
 
@@ -102,7 +102,7 @@ def as_submitted(pod: Pod) -> Pod:
     summed = {
         name: spec.requested.get(name, 0)
         for name in POD_LEVEL_RESOURCES
-        if any(name in each.resources.requests for each in spec.all_containers)
+        if any(name in container.resources.requests for container in spec.all_containers)
     }
     return pod.with_spec(resources=level.but(requests=level.limits | summed | level.requests))
 
@@ -126,7 +126,7 @@ class Workload(Object):
         return cls(kind="Pod", metadata=pod.metadata, spec=WorkloadSpec(template=pod))
 
     def as_one_more(self) -> "Workload":
-        """One further pod of this workload, beside those that it has."""
+        """A workload that stands for one further pod of this one, beside those that it has."""
         return self.but(
             kind="Pod", metadata=self.metadata.but(name=""), spec=self._running_spec.but(replicas=1)
         )
@@ -146,7 +146,7 @@ class Workload(Object):
 
     @property
     def owners(self) -> frozenset[str]:
-        """The titles of the workloads whose pods include this one's."""
+        """The KIND/NAME of each workload whose pods include this one's."""
         owner = self.controller
         if owner is None or owner.kind not in _MADE_BY.get(self.kind, ()):
             return frozenset()
@@ -162,7 +162,8 @@ class Workload(Object):
         if self.kind == "Pod":
             return self.spec.template.is_finished
         return any(
-            each.type in ("Complete", "Failed") and each.status == "True" for each in self.status.conditions
+            condition.type in ("Complete", "Failed") and condition.status == "True"
+            for condition in self.status.conditions
         )
 
     @property
@@ -171,7 +172,7 @@ class Workload(Object):
 
     @property
     def replicas(self) -> int | None:
-        """How many pods it runs at once. None for a DaemonSet, where that depends on the nodes."""
+        """How many pods the workload runs at once. None for a DaemonSet, where that depends on the nodes."""
         spec = self._running_spec
         if self.kind in ("Job", "CronJob"):
             return min(spec.parallelism, spec.parallelism if spec.completions is None else spec.completions)
@@ -183,10 +184,10 @@ class Workload(Object):
         if self.kind != "Pod" and self.name:  # The server container may be named after it.
             pod = pod.but(metadata=pod.metadata.but(name="", generate_name=f"{self.name}-"))
         claimed = {
-            each.name: Volume(name=each.name, persistent_volume_claim=ClaimReference(claim_name=each.name))
-            for each in self.spec.volume_claim_templates
+            name: Volume(name=name, persistent_volume_claim=ClaimReference(claim_name=name))
+            for name in (claim.name for claim in self.spec.volume_claim_templates)
         }
-        own = [each for each in pod.spec.volumes if each.name not in claimed]
+        own = [volume for volume in pod.spec.volumes if volume.name not in claimed]
         return as_submitted(pod.with_spec(volumes=(*own, *claimed.values())))
 
 
