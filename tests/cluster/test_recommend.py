@@ -153,3 +153,18 @@ def test_an_account_that_keeps_being_refused_is_told_its_plan_and_leads_the_repo
     run(cluster, found["command"])
     cluster.create(wanted)
     assert plans() == []
+
+
+def test_an_account_that_is_refused_huge_pages_is_told_to_raise_that_name(cluster):
+    tenant = cluster.tenant("pro")
+    cluster.berth("account", "update", tenant.name, "--override", "total.hugepages-2Mi=2Mi").must()
+    wanted = objects.pod(tenant.namespace, objects.small(), **objects.PARKED)
+    wanted["spec"]["containers"][0]["resources"]["limits"]["hugepages-2Mi"] = "4Mi"
+    for _ in range(5):
+        cluster.post(wanted).refusal()
+
+    [found] = eventually(
+        lambda: cluster.berth("recommend", "--account", tenant.name, "-ojson").json()["accounts"]
+    )
+
+    assert found["needs"] == {"total.hugepages-2Mi": "4Mi"}

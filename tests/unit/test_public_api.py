@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 
 import berth
-from berth.api.accounts.spec import SpecChanges, StoredAccount, nested_overrides, patched_spec
+from berth.api.accounts.spec import merged, nested_overrides, typed_overrides
 from tests.harness import objects
 from tests.harness.cluster import run
 
@@ -52,7 +52,7 @@ def test_a_change_keeps_all_that_it_does_not_name():
     later = {"plan": "pro", "newer": [1], "overrides": {"newer": {"a": 1}, "total": {"pods": 3, "cpu": "1"}}}
     flat = {"total.cpu": "", "total.example.com/gpu": "2", "weight": "2", "surge.pods": "3"}
 
-    spec = patched_spec(StoredAccount(spec=later), SpecChanges(overrides=nested_overrides(flat)).as_patch())
+    spec = merged(later, {"overrides": typed_overrides(nested_overrides(flat))})
 
     total = {"pods": 3, "example.com/gpu": "2"}
     assert spec == later | {
@@ -73,7 +73,7 @@ def test_a_change_keeps_all_that_it_does_not_name():
 )
 def test_a_wrong_override_names_its_fault(flat, message):
     with pytest.raises(berth.BadInput) as raised:
-        SpecChanges(overrides=nested_overrides(flat)).as_patch()
+        typed_overrides(nested_overrides(flat))
 
     assert message in str(raised.value)
 

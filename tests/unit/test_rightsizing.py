@@ -7,10 +7,12 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from berth.model.account import AccountSpec
+from berth.model.core import ClusterEvent
 from berth.model.usage import MAX_CONTAINERS, ContainerTrend, Day, trend_name
+from berth.policy.charge import OVER_PLAN_ANNOTATION, OverPlan
+from berth.policy.pod_policy import Reason, Violation
 from berth.policy.quota.caps import check_containers, shortfalls
-from berth.usage.rightsizing import sizes as plans
-from berth.usage.rightsizing.sizes import Verdict, evidence, fitted_size, verdict
+from berth.usage.rightsizing.sizes import Need, Verdict, evidence, fitted_size, need, smallest_plan, verdict
 from berth.usage.rightsizing.trends import Identity, Kill, Unsaved, identity, memory_kills, with_samples
 from berth.usage.rules import (
     FRESH_FOR,
@@ -219,22 +221,40 @@ def test_advice_that_is_followed_is_not_changed_again():
         assert fitted_size(size, seen, {}) == size
 
 
-def test_a_plan_is_chosen_by_the_sentences_that_admission_writes():
+def read_back(text):
+    return OverPlan.read(ClusterEvent(metadata={"annotations": {OVER_PLAN_ANNOTATION: text}}))
+
+
+def recorded(*violations):
+    return read_back(OverPlan.of(violations).model_dump_json())
+
+
+def test_a_refusal_keeps_the_case_of_a_name():
+    asked = amounts(**{"hugepages-2Mi": "4Mi"})
+    allowance = PLANS["free"].spec.but(total=amounts(**{"hugepages-2Mi": "2Mi"}))
+
+    assert need({}, [recorded(*shortfalls(allowance, {}, asked).values())]) == (asked, {})
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"total": {"cpu": "many"}}', '{"total": {"cpu": "-1"}}'])
+def test_a_malformed_record_of_a_refusal_asks_for_nothing(text):
+    assert read_back(text) == OverPlan()
+
+
+def test_a_plan_is_chosen_by_what_admission_records():
     free, used = AccountSpec(plan="free"), amounts(cpu="500m", memory="512Mi", pods=10)
     allowance = free.allowance(PLANS["free"]).but(
         total=amounts(cpu="500m", pods=10, **{"berth.mcp/License": 0})
     )
     after = amounts(cpu="1", pods=11, **{"berth.mcp/License": 2})
     large = values.pod(objects.container(cpu="100m", memory="5Gi", disk="1Mi"))
-    messages = [
-        each.message
-        for each in (*shortfalls(allowance, used, after).values(), *check_containers(large, allowance))
-    ]
-    needed = plans.need(used, messages)
+    broken = (*shortfalls(allowance, used, after).values(), *check_containers(large, allowance))
+    refused = [recorded(violation) for violation in broken]
+    needed = need(used, refused)
 
-    assert all(map(plans.is_about_the_plan, messages))
+    assert OverPlan() not in refused
     assert needed == (after | amounts(memory="5632Mi"), as_amounts({"memory": 5120 * MIB}))
-    assert plans.smallest_plan(free, plans.need(used, messages[:-1]), PLANS.values()) == "pro"
-    assert plans.smallest_plan(free, needed, PLANS.values()) == "enterprise"
-    assert plans.smallest_plan(free, plans.Need(amounts(cpu=65), {}), PLANS.values()) is None
-    assert not plans.is_about_the_plan("ResourceLimit 'x' was not found")
+    assert smallest_plan(free, need(used, refused[:-1]), PLANS.values()) == "pro"
+    assert smallest_plan(free, needed, PLANS.values()) == "enterprise"
+    assert smallest_plan(free, Need(amounts(cpu=65), {}), PLANS.values()) is None
+    assert recorded(Violation(Reason.RESOURCE_LIMIT, "ResourceLimit 'x' was not found")) == OverPlan()

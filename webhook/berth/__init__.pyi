@@ -1,110 +1,71 @@
-from .api.accounts.access import Access, Subject
-from .api.accounts.accounts import AccountDeletion, Accounts
-from .api.accounts.spec import Rule
-from .api.accounts.writes import AccountChange
-from .api.berth import Berth
-from .api.check.checker import Checker
-from .api.check.results import (
-    Check,
-    ClaimCheck,
-    InvalidLimit,
-    NotJudged,
-    SizeCheck,
-    Violation,
-    WorkloadCheck,
-)
-from .api.common.inventory import Refusal
-from .api.common.quota import AccountQuota, Replacement, SurgeBackOff, SurgeUse, Total
-from .api.common.simulation import Impact
-from .api.explain.findings import Explanation, Finding
-from .api.limits.effects import LimitEffect
-from .api.limits.format import Limit
-from .api.limits.limits import LimitDeletion, LimitPage, Limits, LimitUpdate
-from .api.limits.plan import SyncStep
-from .api.limits.sync import LimitSync
-from .api.report import AccountReport, Alert, Oversized, Report, Rising
-from .api.resources.pools import Pool, ResourceQueue, ResourceSnapshot, Waiter
-from .api.resources.resources import Publication, PublishedResource, Resources, Withdrawal
-from .billing.bills import AccountBill, Bill, BillDay, Period
-from .billing.pricing import Line, MonthlyCost
-from .cluster.errors import ApiError, NoCredentials
-from .model.errors import AlreadyExists, BadInput, BerthError, Incomplete, NotFound, Refused
-from .policy.pod_policy import Reason
-from .usage.rightsizing.results import PlanAdvice, Recommendations, SizeAdvice
-from .usage.rightsizing.sizes import Evidence, Verdict
-from .usage.samples import Recording
-from .usage.usage import AccountUsage, ContainerUsage, HourlyPeak, Measure, Usage
-
-__all__ = [
-    "Access",
-    "AccountBill",
-    "AccountChange",
-    "AccountDeletion",
-    "AccountQuota",
-    "AccountReport",
-    "AccountUsage",
-    "Accounts",
-    "Alert",
-    "AlreadyExists",
-    "ApiError",
-    "BadInput",
-    "Berth",
-    "BerthError",
-    "Bill",
-    "BillDay",
-    "Check",
-    "Checker",
-    "ClaimCheck",
-    "ContainerUsage",
-    "Evidence",
-    "Explanation",
-    "Finding",
-    "HourlyPeak",
-    "Impact",
-    "Incomplete",
-    "InvalidLimit",
-    "Limit",
-    "LimitDeletion",
-    "LimitEffect",
-    "LimitPage",
-    "LimitSync",
-    "LimitUpdate",
-    "Limits",
-    "Line",
-    "Measure",
-    "MonthlyCost",
-    "NoCredentials",
-    "NotFound",
-    "NotJudged",
-    "Oversized",
-    "Period",
-    "PlanAdvice",
-    "Pool",
-    "Publication",
-    "PublishedResource",
-    "Reason",
-    "Recommendations",
-    "Recording",
-    "Refusal",
-    "Refused",
-    "Replacement",
-    "Report",
-    "ResourceQueue",
-    "ResourceSnapshot",
-    "Resources",
-    "Rising",
-    "Rule",
-    "SizeAdvice",
-    "SizeCheck",
-    "Subject",
-    "SurgeBackOff",
-    "SurgeUse",
-    "SyncStep",
-    "Total",
-    "Usage",
-    "Verdict",
-    "Violation",
-    "Waiter",
-    "Withdrawal",
-    "WorkloadCheck",
-]
+from .api.accounts.access import Access as Access
+from .api.accounts.access import Subject as Subject
+from .api.accounts.accounts import AccountDeletion as AccountDeletion
+from .api.accounts.accounts import Accounts as Accounts
+from .api.accounts.spec import Rule as Rule
+from .api.accounts.writes import AccountChange as AccountChange
+from .api.berth import Berth as Berth
+from .api.check.checker import Checker as Checker
+from .api.check.results import Check as Check
+from .api.check.results import ClaimCheck as ClaimCheck
+from .api.check.results import InvalidLimit as InvalidLimit
+from .api.check.results import NotJudged as NotJudged
+from .api.check.results import SizeCheck as SizeCheck
+from .api.check.results import Violation as Violation
+from .api.check.results import WorkloadCheck as WorkloadCheck
+from .api.common.inventory import Refusal as Refusal
+from .api.common.quota import AccountQuota as AccountQuota
+from .api.common.quota import Replacement as Replacement
+from .api.common.quota import SurgeBackOff as SurgeBackOff
+from .api.common.quota import SurgeUse as SurgeUse
+from .api.common.quota import Total as Total
+from .api.common.simulation import Impact as Impact
+from .api.explain.findings import Explanation as Explanation
+from .api.explain.findings import Finding as Finding
+from .api.limits.effects import LimitEffect as LimitEffect
+from .api.limits.format import Limit as Limit
+from .api.limits.limits import LimitDeletion as LimitDeletion
+from .api.limits.limits import LimitPage as LimitPage
+from .api.limits.limits import Limits as Limits
+from .api.limits.limits import LimitUpdate as LimitUpdate
+from .api.limits.plan import SyncStep as SyncStep
+from .api.limits.sync import LimitSync as LimitSync
+from .api.report import AccountReport as AccountReport
+from .api.report import Alert as Alert
+from .api.report import Oversized as Oversized
+from .api.report import Report as Report
+from .api.report import Rising as Rising
+from .api.resources.pools import Pool as Pool
+from .api.resources.pools import ResourceQueue as ResourceQueue
+from .api.resources.pools import ResourceSnapshot as ResourceSnapshot
+from .api.resources.pools import Waiter as Waiter
+from .api.resources.resources import Publication as Publication
+from .api.resources.resources import PublishedResource as PublishedResource
+from .api.resources.resources import Resources as Resources
+from .api.resources.resources import Withdrawal as Withdrawal
+from .billing.bills import AccountBill as AccountBill
+from .billing.bills import Bill as Bill
+from .billing.bills import BillDay as BillDay
+from .billing.bills import Period as Period
+from .billing.pricing import Line as Line
+from .billing.pricing import MonthlyCost as MonthlyCost
+from .cluster.errors import ApiError as ApiError
+from .cluster.errors import NoCredentials as NoCredentials
+from .model.errors import AlreadyExists as AlreadyExists
+from .model.errors import BadInput as BadInput
+from .model.errors import BerthError as BerthError
+from .model.errors import Incomplete as Incomplete
+from .model.errors import NotFound as NotFound
+from .model.errors import Refused as Refused
+from .policy.pod_policy import Reason as Reason
+from .usage.rightsizing.advice import PlanAdvice as PlanAdvice
+from .usage.rightsizing.advice import Recommendations as Recommendations
+from .usage.rightsizing.advice import SizeAdvice as SizeAdvice
+from .usage.rightsizing.sizes import Evidence as Evidence
+from .usage.rightsizing.sizes import Verdict as Verdict
+from .usage.samples import Recording as Recording
+from .usage.usage import AccountUsage as AccountUsage
+from .usage.usage import ContainerUsage as ContainerUsage
+from .usage.usage import HourlyPeak as HourlyPeak
+from .usage.usage import Measure as Measure
+from .usage.usage import Usage as Usage

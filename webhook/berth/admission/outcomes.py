@@ -17,6 +17,7 @@ from berth.ledger.driver import Busy
 from berth.model.base import Object
 from berth.model.core import ObjectReference
 from berth.model.names import REFUSAL_TOPIC, REFUSED, WOULD_REFUSE
+from berth.policy.charge import OVER_PLAN_ANNOTATION, OverPlan
 from berth.policy.pod_policy import PodPolicy, Violation
 from berth.runtime.recent import Recent
 from berth.runtime.telemetry import DECISIONS
@@ -118,10 +119,10 @@ class RefusalRecorder:
         outcome = "would-refuse" if policy.observe else "refused"
         note(request, policy, outcome, violations[0].reason.value, message)
         if not request.dry_run:
-            self._record(request, message, observed=policy.observe)
+            self._record(request, message, OverPlan.of(violations), observed=policy.observe)
         return allowed([f"Observe mode: {message}"]) if policy.observe else denied(message, violations)
 
-    def _record(self, request: Request[Any], message: str, *, observed: bool) -> None:
+    def _record(self, request: Request[Any], message: str, asked: OverPlan, *, observed: bool) -> None:
         """Never waits: a flood is counted in memory, and written at a bounded rate."""
         namespace = request.namespace
         if namespace not in self._pending and len(self._pending) >= MAX_NAMESPACES:
@@ -130,6 +131,7 @@ class RefusalRecorder:
         event = event_manifest(
             subject, WOULD_REFUSE if observed else REFUSED, message, topic=REFUSAL_TOPIC, identity=subject.uid
         )
+        event["metadata"]["annotations"] = {OVER_PLAN_ANNOTATION: asked.model_dump_json()}
         pending = self._pending.setdefault(namespace, {})
         earlier = pending.get(name := event["metadata"]["name"])
         pending[name] = _Pending(event, earlier.count + 1 if earlier else 1)

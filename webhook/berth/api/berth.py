@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from berth.api.report import Report
     from berth.api.resources.resources import Resources
     from berth.billing.bills import Bill
-    from berth.usage.rightsizing.results import Recommendations
+    from berth.usage.rightsizing.advice import Recommendations
     from berth.usage.usage import Usage
 
 
@@ -45,7 +45,7 @@ def _overridden(
 async def settings_for(
     client: Client | None, shared_namespaces: Iterable[str] | None = None, scheduler_name: str | None = None
 ) -> Settings:
-    """Each setting as it is given, or else as admission has published it, or else its default."""
+    """Builds the settings: each as given, or else as admission published it, or else its default."""
     settings = Settings()
     if client:
         settings = await published_settings(client) or Settings.of(client.system_namespace, None)
@@ -91,9 +91,9 @@ class Berth(Checker):
         shared_namespaces: Iterable[str] | None = None,
         scheduler_name: str | None = None,
     ) -> AsyncIterator[Berth]:
-        """Find the cluster as kubectl does, or in a pod use its ServiceAccount.
+        """Connects to the cluster that kubectl would use, or in a pod to its own.
 
-        The last two are read from the cluster on connecting, unless they are given.
+        `shared_namespaces` and `scheduler_name` are read from the cluster, unless they are given.
         """
         async with connect_to_berth(Target(fspath(kubeconfig) if kubeconfig else None, context)) as client:
             yield cls(client, await settings_for(client, shared_namespaces, scheduler_name))
@@ -102,11 +102,11 @@ class Berth(Checker):
     def offline(
         *, shared_namespaces: Iterable[str] | None = None, scheduler_name: str | None = None
     ) -> Checker:
-        """The two checks with no cluster: the manifests and the shipped plans are all there is."""
+        """Returns a Checker that needs no cluster, and knows only the manifests and the shipped plans."""
         return Checker(None, _overridden(Settings(), shared_namespaces, scheduler_name))
 
     async def explain(self, subject: str, *, namespace: str | None = None) -> Explanation:
-        """`subject` is a pod's name, or KIND/NAME such as `deploy/search` or `account/acme`."""
+        """Explains the state of a pod by name, or of KIND/NAME such as `deploy/search` or `account/acme`."""
         from berth.api.explain.findings import Reader
         from berth.api.explain.subjects import explain
 
@@ -115,25 +115,25 @@ class Berth(Checker):
     async def refusals(
         self, *, namespace: str | None = None, all_namespaces: bool = False
     ) -> tuple[Refusal, ...]:
-        """Recent refusals, and those that observe mode held back, oldest first."""
+        """Lists recent refusals, and those that observe mode let through, oldest first."""
         listing = Listing(self._client)
         scope = "" if all_namespaces else namespace or self.namespace
         return await listing.complete(await recent_refusals(listing, scope))
 
     async def report(self, account: str | None = None) -> Report:
-        """Without a name, all accounts, or the caller's own if it may not list them."""
+        """Reports on one account, or else on all, or else on the caller's own if it may not list them."""
         from berth.api.report import gather_report
 
         return await gather_report(self._client, self._settings, account)
 
     async def bill(self, account: str | None = None, *, month: str | None = None) -> Bill:
-        """One account's month, or every account's. `month` is such as "2027-01", and by default this one."""
+        """Reads the bill of one account or of all, for a month such as "2027-01" or else this one."""
         from berth.billing.bills import read_bill
 
         return await read_bill(self._client, account, month)
 
     async def recommend(self, account: str | None = None) -> Recommendations:
-        """Without a name, for the whole cluster, or for the caller's own account if it may not list them."""
+        """Recommends sizes and plans for one account, or else for all that the caller may list."""
         from berth.usage.rightsizing.advice import recommend
 
         return await recommend(self._client, self._settings, account)

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import computed_field, model_serializer
 
 from berth.api.common.inventory import take_inventory
 from berth.api.common.overlay import Overlay
@@ -19,8 +21,9 @@ from berth.cluster.pools import read_pools
 from berth.cluster.resolve import Settings, Standings
 from berth.model.account import Account
 from berth.model.base import Key
-from berth.model.formats import format_limit, format_time, format_usage, in_thousandths
+from berth.model.formats import format_limit, format_usage, in_thousandths
 from berth.model.pod import Pod
+from berth.model.result import NotInJson, Result, Time, named
 from berth.model.usage import PodUsage
 from berth.policy.injection.standing import Standing
 from berth.runtime.waiting import background
@@ -51,7 +54,7 @@ class Oversized:
 
 @dataclass(frozen=True)
 class Rising:
-    """Memory or disk that is on course to reach its limit."""
+    """A container's memory or disk use that is on course to reach its limit."""
 
     container: str
     resource: str
@@ -60,13 +63,17 @@ class Rising:
 
 
 @dataclass(frozen=True)
-class AccountReport:
+class AccountReport(Result):
     quota: AccountQuota
     usage: AccountUsage
     refusals: int
     """Of pods and claims, by the Events that the cluster still has. Those that observe mode let in count."""
     last_refusal: str | None
     rising: tuple[Rising, ...]
+
+    @model_serializer
+    def _as_json(self) -> dict[str, Any]:
+        return self.quota.to_json() | self.usage.to_json() | {"refusals": self.refusals}
 
 
 def _rising(pod: Pod, stored: Mapping[Key, PodUsage], now: datetime) -> Iterator[Rising]:
@@ -91,7 +98,7 @@ def _container_alerts(account: AccountReport) -> Iterator[Alert]:
 
 
 def _account_alert(account: AccountReport) -> Alert | None:
-    """One for all of its totals, under the name of the fullest."""
+    """One alert for all of an account's alerting totals, named after the fullest. None if none is."""
     percents, figures = {}, []
     for name, total in account.quota.totals.items():
         if total.is_alerting and total.percent and total.used and total.cap:
@@ -125,15 +132,15 @@ def _oversized(account: AccountReport) -> Iterator[Oversized]:
 
 
 @dataclass(frozen=True)
-class Report:
-    time: datetime
+class Report(Result):
+    time: Annotated[Time, named("timestamp")]
     accounts: tuple[AccountReport, ...]
     """The most refused first."""
     pools: tuple[Pool, ...]
     """Empty for a caller that may not list ResourceSets."""
     outdated_pods: Mapping[str, int]
     """By a ResourceLimit's NAMESPACE/NAME, the running pods that lack its present version."""
-    unenforced_alerts: tuple[Alert, ...]
+    unenforced_alerts: NotInJson[tuple[Alert, ...]]
     """One for each workload with pods that lack what admission gives. The percentage is of its pods."""
 
     @cached_property
@@ -145,42 +152,23 @@ class Report:
     def account_alerts(self) -> tuple[Alert, ...]:
         return tuple(filter(None, map(_account_alert, self.accounts)))
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def alerts(self) -> tuple[Alert, ...]:
-        """A full account is normal, so those come last."""
+        """All alerts. Those of accounts come last, since a full account is normal."""
         return self.unenforced_alerts + self.container_alerts + self.account_alerts
 
+    @computed_field  # type: ignore[prop-decorator]
     @cached_property
     def rising(self) -> tuple[Rising, ...]:
-        found = (each for account in self.accounts for each in account.rising)
-        return tuple(sorted(found, key=lambda each: each.seconds_left))
+        found = (rising for account in self.accounts for rising in account.rising)
+        return tuple(sorted(found, key=lambda rising: rising.seconds_left))
 
+    @computed_field  # type: ignore[prop-decorator]
     @cached_property
     def oversized(self) -> tuple[Oversized, ...]:
         found = (limit for account in self.accounts for limit in _oversized(account))
         return tuple(sorted(found, key=lambda limit: limit.peak / limit.limit))
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "timestamp": format_time(self.time),
-            "alerts": [asdict(alert) for alert in self.alerts],
-            "rising": [
-                {
-                    "container": each.container,
-                    "resource": each.resource,
-                    "secondsLeft": each.seconds_left,
-                    "figures": each.figures,
-                }
-                for each in self.rising
-            ],
-            "accounts": [
-                account.quota.to_json() | account.usage.to_json() | {"refusals": account.refusals}
-                for account in self.accounts
-            ],
-            "pools": [pool.to_json() for pool in self.pools],
-            "outdatedPods": dict(self.outdated_pods),
-            "oversized": [asdict(limit) for limit in self.oversized],
-        }
 
 
 async def gather_report(client: Client, settings: Settings, only: str | None) -> Report:
@@ -199,7 +187,7 @@ async def gather_report(client: Client, settings: Settings, only: str | None) ->
             usage=AccountUsage(account.name, usage_of_pods(pods, account.name, stored)),
             refusals=sum(refusal.count for refusal in refused),
             last_refusal=refused[-1].message if refused else None,
-            rising=tuple(each for pod in pods for each in _rising(pod, stored, now)),
+            rising=tuple(rising for pod in pods for rising in _rising(pod, stored, now)),
         )
 
     accounts = tuple(sorted(map(report_on, inventory.accounts), key=_by_urgency))

@@ -7,7 +7,9 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from fractions import Fraction
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import PlainSerializer, computed_field
 
 from berth.api.common.arguments import checked
 from berth.billing import pricing
@@ -21,68 +23,12 @@ from berth.model.formats import format_time
 from berth.model.labels import check_object_name
 from berth.model.names import MONTH_LABEL
 from berth.model.quantity import total
+from berth.model.result import Exact, NotInJson, Result, Time
 from berth.model.statement import Month, Row, Statement, as_datetime, statement_name
 
 
 def decimal_text(value: Decimal | None) -> str | None:
     return None if value is None else f"{value:f}"
-
-
-class Period(NamedTuple):
-    start: datetime
-    end: datetime
-
-
-@dataclass(frozen=True)
-class BillDay:
-    date: date
-    quantities: Mapping[str, Decimal]
-    costs: Mapping[str, float]
-    """For charts. Money is rounded on a month's lines, so it is those that are exact."""
-
-
-@dataclass(frozen=True)
-class AccountBill:
-    """One account's month. If its currency changed in that month, it has one of these for each."""
-
-    account: str
-    currency: str | None
-    total: Decimal | None
-    lines: tuple[Line, ...]
-    projected_total: Decimal | None
-    projected_lines: tuple[Line, ...]
-    """The same two at the end of the month, if what the account holds now stays."""
-    plans: tuple[str, ...]
-    since: datetime
-    through: datetime
-    complete: bool
-    gaps: tuple[Period, ...]
-    """When Berth was not watching. What was gone by the end of one is not billed for its time in it."""
-    days: tuple[BillDay, ...]
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "account": self.account,
-            "currency": self.currency,
-            "total": decimal_text(self.total),
-            "lines": [_line_json(line) for line in self.lines],
-            "projection": {
-                "total": decimal_text(self.projected_total),
-                "lines": [_line_json(line) for line in self.projected_lines],
-            },
-            "plans": list(self.plans),
-            "since": format_time(self.since),
-            "through": format_time(self.through),
-            "complete": self.complete,
-            "gaps": [{"start": format_time(gap.start), "end": format_time(gap.end)} for gap in self.gaps],
-            "days": [
-                {
-                    "date": day.date.isoformat(),
-                    "quantities": {name: decimal_text(value) for name, value in day.quantities.items()},
-                }
-                for day in self.days
-            ],
-        }
 
 
 def _line_json(line: Line) -> dict[str, Any]:
@@ -92,23 +38,64 @@ def _line_json(line: Line) -> dict[str, Any]:
     }
 
 
+class Period(NamedTuple):
+    start: datetime
+    end: datetime
+
+
+def _period_json(period: Period) -> dict[str, str]:
+    return {"start": format_time(period.start), "end": format_time(period.end)}
+
+
 @dataclass(frozen=True)
-class Bill:
+class BillDay(Result):
+    date: date
+    quantities: Mapping[str, Exact]
+    costs: NotInJson[Mapping[str, float]]
+    """For charts. Money is rounded on a month's lines, so it is those that are exact."""
+
+
+@dataclass(frozen=True)
+class AccountBill(Result):
+    """One account's bill for a month. If its currency changed in that month, it has one for each."""
+
+    account: str
+    currency: str | None
+    total: Exact | None
+    lines: tuple[Annotated[Line, PlainSerializer(_line_json)], ...]
+    projected_total: NotInJson[Decimal | None]
+    projected_lines: NotInJson[tuple[Line, ...]]
+    """The same two at the end of the month, if what the account holds now stays."""
+    plans: tuple[str, ...]
+    since: Time
+    through: Time
+    complete: bool
+    gaps: tuple[Annotated[Period, PlainSerializer(_period_json)], ...]
+    """When Berth was not watching. What was gone by the end of one is not billed for its time in it."""
+    days: tuple[BillDay, ...]
+
+    @computed_field(alias="projection")
+    def _projection(self) -> dict[str, Any]:
+        return {
+            "total": decimal_text(self.projected_total),
+            "lines": [*map(_line_json, self.projected_lines)],
+        }
+
+
+@dataclass(frozen=True)
+class Bill(Result):
     month: str
-    period: Period
+    period: NotInJson[Period]
     accounts: tuple[AccountBill, ...]
 
     @property
     def totals(self) -> dict[str, Decimal]:
-        """By currency."""
+        """The sum of all accounts' bills, by currency."""
         sums: dict[str, Fraction] = {}
-        for each in self.accounts:
-            if each.currency and each.total is not None:
-                sums[each.currency] = sums.get(each.currency, Fraction()) + Fraction(each.total)
+        for bill in self.accounts:
+            if bill.currency and bill.total is not None:
+                sums[bill.currency] = sums.get(bill.currency, Fraction()) + Fraction(bill.total)
         return {currency: pricing.money(amount, currency) for currency, amount in sums.items()}
-
-    def to_json(self) -> dict[str, Any]:
-        return {"month": self.month, "accounts": [each.to_json() for each in self.accounts]}
 
 
 def _days(statement: Statement, rows: list[Row]) -> Iterator[BillDay]:
@@ -171,9 +158,9 @@ async def read_bill(client: Client, account: str | None, month: str | None) -> B
         if listed is None:
             raise Refused("you may not list every account's Statements", "name your own with {account=}")
         # A copy under another name would be billed twice.
-        statements = [each for each in listed if each.name == statement_name(each.account, wanted)]
+        statements = [found for found in listed if found.name == statement_name(found.account, wanted)]
     bills = (
-        bill for each in sorted(statements, key=lambda each: each.account) for bill in account_bills(each)
+        bill for found in sorted(statements, key=lambda found: found.account) for bill in account_bills(found)
     )
     period = Period(as_datetime(wanted.start), as_datetime(wanted.end))
     return await listing.complete(Bill(str(wanted), period, tuple(bills)))

@@ -29,11 +29,19 @@ Output = Annotated[
 
 
 def printable(text: str) -> str:
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def say(line: str = "", colour: str | None = None) -> None:
     typer.echo(typer.style(printable(line), fg=colour) if colour else printable(line))
+
+
+def say_first(lines: Sequence[str], most: int) -> None:
+    """Prints up to `most` lines, indented, and then how many were left out."""
+    for line in lines[:most]:
+        say(f"  {line}")
+    if len(lines) > most:
+        say(f"  and {len(lines) - most} more, which -o json lists")
 
 
 def complain(text: str) -> None:
@@ -59,15 +67,15 @@ def show(result: R, output: Format | None, as_text: Callable[[R], None]) -> None
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned as kubectl aligns, and never cut to the terminal's width."""
-    lines = [[each.upper() for each in headers], *([printable(str(cell)) for cell in row] for row in rows)]
+    """Prints a table, aligned as kubectl aligns, and never cut to the terminal's width."""
+    lines = [[name.upper() for name in headers], *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         typer.echo("   ".join(map(set_cell_size, line, widths)).rstrip())
 
 
 def bar(percent: float | None) -> str:
-    """Only for a terminal: piped output is plain."""
+    """Draws a percentage as a bar for a terminal. Piped output gets an empty string."""
     if percent is None or not sys.stdout.isatty():
         return ""
     filled = min(10, round(percent / 10))

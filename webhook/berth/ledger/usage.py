@@ -18,10 +18,12 @@ from berth.model.core import Namespace
 from berth.model.journal import Target
 from berth.model.names import SIZES
 from berth.model.quantity import Amounts, Totals, total
-from berth.policy.charge import claimed, storage_charge
+from berth.policy.charge import claim_charge, claimed
 
 
 class AccountUsage:
+    """Keeps each account's `total_charge` up to date, as the pod and claim caches change."""
+
     def __init__(self, client: Client, policies: PolicyCache) -> None:
         self.pods = PodCache(client, charged)
         self.claims = TrackedCache(client, kinds.VOLUME_CLAIMS, claimed)
@@ -46,11 +48,11 @@ class AccountUsage:
         await asyncio.gather(self.pods.refresh(namespace), self.claims.refresh(namespace))
 
     async def refresh_held(self, namespace: str) -> None:
-        """For finding room that has come free, which a namespace with no claim cannot do in storage."""
+        """Reads a namespace's pods again, and its claims if it has any, to find freed room."""
         await (self.refresh if self.claims.keys_of(namespace) else self.pods.refresh)(namespace)
 
     def listen(self, listener: Callable[[str], None]) -> None:
-        """Have `listener` called with an account's name when its usage or its namespaces change."""
+        """Has `listener` called with an account's name when its usage or its namespaces change."""
         self._listeners.append(listener)
 
     def used(self, account: str) -> Amounts:
@@ -70,31 +72,36 @@ class AccountUsage:
         return total(pod.amounts for _, pod in self.pods_of(namespace, workload))
 
     def charged_namespaces(self, account: str) -> set[str]:
-        return {each for each in self._policies.namespaces_of(account) if self._by_namespace[each]}
+        return {name for name in self._policies.namespaces_of(account) if self._by_namespace[name]}
 
     def unsized(self, account: str) -> Amounts:
-        """For each size, how many of the account's pods have no limit, and so are charged nothing."""
-        return total(self._unsized[each] for each in self._policies.namespaces_of(account))
+        """Counts, for each size, the account's pods that have no limit and so are charged nothing."""
+        return total(self._unsized[name] for name in self._policies.namespaces_of(account))
 
     def terminating(self, account: str) -> list[str]:
         namespaces = self._policies.namespaces_of(account) & self._lapses.keys()
-        return sorted(f"{each}/{name}" for each in namespaces for name in self._lapses[each])
+        return sorted(f"{namespace}/{name}" for namespace in namespaces for name in self._lapses[namespace])
 
-    def _add(self, account: str | None, amounts: Amounts, sign: int) -> None:
+    def _change(self, account: str | None, before: Amounts, after: Amounts) -> None:
+        """Replaces one part of an account's usage, and tells the listeners."""
         if account is not None:
-            self._by_account.add(account, amounts, sign)
-
-    def _announce(self, account: str | None) -> None:
-        if account is not None:
+            self._by_account.add(account, before, -1)
+            self._by_account.add(account, after)
             for listener in self._listeners:
                 listener(account)
+
+    def _recount(self, namespace: str, before: Amounts, after: Amounts) -> None:
+        """Replaces one object's charge in the usage of its namespace and of its account."""
+        if before != after:
+            self._by_namespace.add(namespace, before, -1)
+            self._by_namespace.add(namespace, after)
+            self._change(self._policies.account_of(namespace), before, after)
 
     def _on_namespace(self, key: Key, old: Namespace | None, new: Namespace | None) -> None:
         before, after = old.account if old else None, new.account if new else None
         if before != after:
-            for account, sign in ((before, -1), (after, 1)):
-                self._add(account, self._by_namespace[key.name], sign)
-                self._announce(account)
+            self._change(before, self._by_namespace[key.name], {})
+            self._change(after, {}, self._by_namespace[key.name])
 
     def _on_pod(self, key: Key, old: Charged | None, new: Charged | None) -> None:
         if old and old.until < math.inf:
@@ -104,30 +111,21 @@ class AccountUsage:
         if new and new.until < math.inf:
             timer = asyncio.get_running_loop().call_later(new.until - time.time(), self._lapse, key, new)
             self._lapses.setdefault(key.namespace, {})[key.name] = timer
-        account = self._policies.account_of(key.namespace)
-        if (old and old.amounts) != (new and new.amounts):
-            for pod, sign in ((old, -1), (new, 1)):
-                if pod and pod.amounts:
-                    self._by_namespace.add(key.namespace, pod.amounts, sign)
-                    self._add(account, pod.amounts, sign)
-                    if unsized := {name: 1 for name in SIZES if name not in pod.amounts}:
-                        self._unsized.add(key.namespace, unsized, sign)
-            self._announce(account)
+        before, after = old.amounts if old else {}, new.amounts if new else {}
+        for amounts, sign in ((before, -1), (after, 1)):
+            if amounts and (unsized := {name: 1 for name in SIZES if name not in amounts}):
+                self._unsized.add(key.namespace, unsized, sign)
+        self._recount(key.namespace, before, after)
         for name, _ in (old.claims if old else ()) + (new.claims if new else ()):
             self._recharge(Key(key.namespace, name))
 
     def _recharge(self, key: Key) -> None:
         claim, before = self.claims.items.get(key), self._storage.pop(key, {})
-        after = storage_charge(key.name, claim, self.pods.get(claim.pod, key.namespace)) if claim else {}
+        after = claim_charge(key, claim, self.pods.items) if claim else {}
         if after:
             self._storage[key] = after
-        if before != after:
-            account = self._policies.account_of(key.namespace)
-            for amounts, sign in ((before, -1), (after, 1)):
-                self._by_namespace.add(key.namespace, amounts, sign)
-                self._add(account, amounts, sign)
-            self._announce(account)
+        self._recount(key.namespace, before, after)
 
     def _lapse(self, key: Key, pod: Charged) -> None:
-        """No event marks the moment at which a pod that is stuck terminating stops counting."""
+        """Stops charging a pod that is stuck terminating. A timer calls this, since no event does."""
         self.pods.put(key, pod._replace(amounts={}, until=math.inf))

@@ -1,9 +1,13 @@
 """What a pod or a volume claim counts for, against its account's plan and against pools."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
+
+from pydantic import ValidationError
 
 from berth.model.account import MAX_GRACE_SECONDS
+from berth.model.base import Key, Model, Object
 from berth.model.charged import Charged, Claimed
 from berth.model.core import VolumeClaim
 from berth.model.labels import is_label_name
@@ -20,16 +24,17 @@ from berth.model.names import (
     VOLUME_CLAIMS,
 )
 from berth.model.pod import Container, ContainerStatus, Pod, PodStatus, Resources
-from berth.model.quantity import CEILING, UNIT, Amounts, excess, largest, total
+from berth.model.quantity import CEILING, UNIT, Amounts, Size, excess, largest, total
 from berth.model.resource_names import is_device, is_huge_pages
 from berth.policy.pod_policy import Reason, Violation
 
 # Each name is kept in every server and stored with the pod's reservation. Real pods have two or three.
 MAX_DEVICE_NAMES, MAX_DEVICE_NAMES_LENGTH = 32, 1024
+OVER_PLAN_ANNOTATION = "berth.mcp/over-plan"
 
 
 def _counted(amounts: Amounts) -> dict[str, int]:
-    """The API server rejects any other name under our prefix, so only a forged review has one."""
+    """Keeps the well-formed names of host and floating resources. Only a forged review has others."""
     return {
         name: value
         for name, value in amounts.items()
@@ -44,7 +49,7 @@ def demand(pod: Pod) -> dict[str, int]:
 
 
 def _devices_in(resources: Resources) -> dict[str, int]:
-    """A request and its limit are equal, except under kubernetes.io, where a request may stand alone."""
+    """The devices among the requests and limits. Under kubernetes.io, a request may stand alone."""
     return {name: value for name, value in (resources.requests | resources.limits).items() if is_device(name)}
 
 
@@ -85,7 +90,7 @@ def _sizes(pod: Pod) -> dict[str, int]:
 
 
 def charge(pod: Pod) -> dict[str, int]:
-    """What the pod counts for, under a Plan's names."""
+    """What the pod counts for against its account's totals, by the names that a Plan uses."""
     if pod.is_finished:
         return {}
     spec, sizes = pod.spec, _sizes(pod)
@@ -115,14 +120,14 @@ def charged_until(pod: Pod) -> float:
 def ephemeral_claims(pod: Pod) -> tuple[tuple[str, int], ...]:
     """The claims that Kubernetes makes for the pod, with their sizes."""
     return tuple(
-        (f"{pod.name}-{each.name}", each.ephemeral.volume_claim_template.spec.size)
-        for each in pod.spec.volumes
-        if each.ephemeral
+        (f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template.spec.size)
+        for volume in pod.spec.volumes
+        if volume.ephemeral
     )
 
 
 def claimed(claim: VolumeClaim) -> Claimed:
-    """A volume that has grown stays charged at that size, even if the request is lowered again."""
+    """Reduces a volume claim to its owner pod and its size. A grown volume keeps its larger size."""
     size, owner = max(claim.spec.size, claim.status.allocated_resources.get(STORAGE, 0)), claim.controller
     if owner and owner.kind == "Pod" and claim.name.startswith(f"{owner.name}-"):
         return Claimed(claim.metadata.uid, claim.version, size, owner.name, owner.uid[:64])
@@ -130,14 +135,28 @@ def claimed(claim: VolumeClaim) -> Claimed:
 
 
 def whole_claim(size: int) -> dict[str, int]:
-    """Claims are counted too: many tiny ones would fill Berth's caches, and providers round each one up."""
+    """The charge for a claim that no pod pays for: its storage, and one of the plan's claims.
+
+    Claims are counted, as many tiny ones would fill Berth's caches, and providers round each one up.
+    """
     return total([{STORAGE: size, VOLUME_CLAIMS: UNIT}])
 
 
 def storage_charge(name: str, claim: Claimed, pod: Charged | None) -> dict[str, int]:
-    """`pod` is the one that the claim names. Only what that pod is charged for now is left out."""
+    """What a volume claim is charged, less what `pod`, its owner, already pays for it."""
     paid = dict(pod.claims).get(name) if pod and pod.amounts and pod.uid == claim.pod_uid else None
     return whole_claim(claim.size) if paid is None else excess({STORAGE: claim.size}, {STORAGE: paid})
+
+
+def claim_charge(key: Key, claim: Claimed, pods: Mapping[Key, Charged]) -> dict[str, int]:
+    """What a volume claim adds to its account's usage, given the account's pods."""
+    return storage_charge(key.name, claim, pods.get(Key(key.namespace, claim.pod)))
+
+
+def total_charge(pods: Mapping[Key, Charged], claims: Mapping[Key, Claimed]) -> dict[str, int]:
+    """What these pods and volume claims count for together. For all of an account's, that is its usage."""
+    storage = (claim_charge(key, claim, pods) for key, claim in claims.items())
+    return total([*(pod.amounts for pod in pods.values()), *storage])
 
 
 def check_claim(claim: Claimed, old: Claimed | None) -> Iterator[Violation]:
@@ -150,3 +169,26 @@ def check_claim(claim: Claimed, old: Claimed | None) -> Iterator[Violation]:
             f"A claim that exists cannot become an ephemeral claim of the pod {claim.pod!r}; "
             "leave its ownerReferences as they were",
         )
+
+
+class OverPlan(Model):
+    """What a refused pod or claim asked for, of each cap that it broke. The refusal's Event carries it."""
+
+    total: dict[str, Size] = {}
+    per_container: dict[str, Size] = {}
+
+    @classmethod
+    def of(cls, violations: Sequence[Violation]) -> Self:
+        def asked(reason: Reason) -> dict[str, int]:
+            broken = (violation for violation in violations if violation.reason is reason)
+            return largest({violation.resource or "": violation.requested or 0} for violation in broken)
+
+        return cls().but(total=asked(Reason.QUOTA), per_container=asked(Reason.PER_CONTAINER))
+
+    @classmethod
+    def read(cls, event: Object) -> Self:
+        """Reads an Event's annotation. It is empty if that is absent or malformed."""
+        try:
+            return cls.model_validate_json(event.metadata.annotations.get(OVER_PLAN_ANNOTATION, "{}"))
+        except ValidationError:
+            return cls()

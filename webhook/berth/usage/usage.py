@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from pydantic import model_serializer
+
 from berth.api.common.overlay import Overlay
 from berth.api.common.quota import namespaces_of, own_account
 from berth.cluster import kinds
@@ -16,6 +18,7 @@ from berth.model.errors import NotFound
 from berth.model.formats import format_time, specified_unit
 from berth.model.names import CPU, DISK, MEMORY, SIZES
 from berth.model.pod import Pod
+from berth.model.result import Result
 from berth.model.usage import Gauge, PodUsage, usage_name
 from berth.policy.injection.server import server_name
 from berth.usage.rules import container_limits, hour_of, is_alerting, last_day, why_unknown
@@ -50,7 +53,7 @@ class HourlyPeak:
 
 
 @dataclass(frozen=True)
-class ContainerUsage:
+class ContainerUsage(Result):
     id: str
     """NAMESPACE/POD/CONTAINER."""
     account: str | None
@@ -64,16 +67,16 @@ class ContainerUsage:
 
     @property
     def sampled_at(self) -> datetime | None:
-        """Of the oldest figure that is shown."""
-        return min((each.time for each in self.measures.values() if each.time), default=None)
+        """When the oldest of the container's present figures was measured."""
+        return min((measure.time for measure in self.measures.values() if measure.time), default=None)
 
     @property
     def age_seconds(self) -> float | None:
         return max(0, round((self.now - self.sampled_at).total_seconds())) if self.sampled_at else None
 
     def hourly(self, resource: str) -> list[int | None]:
-        """24 peaks, ending with this hour's."""
-        peaks = {each.time: each.peaks.get(resource) for each in self.history}
+        """The resource's peak in each of the last 24 hours, oldest first. None is unknown."""
+        peaks = {hour.time: hour.peaks.get(resource) for hour in self.history}
         return [peaks.get(hour_of(self.now) - timedelta(hours=back)) for back in range(23, -1, -1)]
 
     def _figures(self, values: dict[str, int | None]) -> dict[str, Any]:
@@ -84,20 +87,23 @@ class ContainerUsage:
             figures[f"{resource}Limit"] = specified_unit(resource, measure.limit) if measure.limit else None
         return figures
 
-    def to_json(self) -> dict[str, Any]:
+    @model_serializer
+    def _as_json(self) -> dict[str, Any]:
         return {
             "containerId": self.id,
             "accountId": self.account,
-            **self._figures({resource: each.used for resource, each in self.measures.items()}),
-            "alerts": {resource: each.is_alerting for resource, each in self.measures.items()},
+            **self._figures({resource: measure.used for resource, measure in self.measures.items()}),
+            "alerts": {resource: measure.is_alerting for resource, measure in self.measures.items()},
             "timestamp": self.sampled_at and format_time(self.sampled_at),
             "ageSeconds": self.age_seconds,
-            "unknown": {resource: each.unknown for resource, each in self.measures.items() if each.unknown},
+            "unknown": {
+                resource: measure.unknown for resource, measure in self.measures.items() if measure.unknown
+            },
         }
 
     def history_json(self) -> list[dict[str, Any]]:
         return [
-            {"timestamp": format_time(each.time), **self._figures(dict(each.peaks))} for each in self.history
+            {"timestamp": format_time(hour.time), **self._figures(dict(hour.peaks))} for hour in self.history
         ]
 
 
@@ -133,26 +139,28 @@ def usage_of_pods(
 
 
 @dataclass(frozen=True)
-class AccountUsage:
+class AccountUsage(Result):
     account: str
     containers: tuple[ContainerUsage, ...]
 
     @property
     def totals(self) -> dict[str, int | None]:
-        """A sum with an unknown part is unknown."""
+        """The use of each resource over all containers. It is None if any container's is unknown."""
         parts = {name: [container.measures[name].used for container in self.containers] for name in SIZES}
         return {name: None if None in values else sum(filter(None, values)) for name, values in parts.items()}
 
-    def to_json(self) -> dict[str, Any]:
+    @model_serializer
+    def _as_json(self) -> dict[str, Any]:
+        totals = {USAGE_FIELDS[resource]: value for resource, value in self.totals.items()}
         return {
             "accountId": self.account,
-            **{USAGE_FIELDS[resource]: value for resource, value in self.totals.items()},
+            **totals,
             "containers": [container.to_json() for container in self.containers],
         }
 
 
 class Usage:
-    """`berth.usage`. What the caller may not read looks just like what is absent."""
+    """Reads and records usage, as `berth.usage`. What the caller may not read looks absent."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -165,7 +173,7 @@ class Usage:
         container: str | None = None,
         account: str | None = None,
     ) -> tuple[ContainerUsage, ...]:
-        """Its containers, the server first. With `account`, a pod of another account is not found."""
+        """Reads each container's usage, the server's first. With `account`, other pods are not found."""
         client, namespace = self._client, namespace or self._client.namespace
 
         async def read() -> list[ContainerUsage]:
@@ -185,7 +193,7 @@ class Usage:
     async def of_account(
         self, name: str | None = None, *, namespace: str | None = None, container: str | None = None
     ) -> AccountUsage:
-        """Without a name, the account of the caller's namespace. The other two narrow the answer."""
+        """Reads an account's usage, by default the caller's own. `namespace` and `container` narrow it."""
         name = name or await own_account(self._client)
         if await unless_forbidden(self._client.get(kinds.ACCOUNTS, name)) is None:
             raise NotFound(f"there is no Account {name!r} that you may read")

@@ -3,9 +3,14 @@
 import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from pydantic import model_serializer
+
+from berth.api.accounts.spec import STORED_ACCOUNTS
 from berth.api.common.arguments import checked, distinct_names
+from berth.api.common.quota import require_account
+from berth.cluster.accounts import namespaces_naming
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError, retrying, unless_forbidden
 from berth.cluster.kinds import Kind
@@ -13,6 +18,7 @@ from berth.model.base import Key, Object
 from berth.model.errors import BadInput
 from berth.model.labels import check_object_name
 from berth.model.names import ACCOUNT_LABEL, API_VERSION
+from berth.model.result import Result, named
 from berth.model.statement import Month, readable_statements
 from berth.model.surge import SURGE_PREFIX
 
@@ -20,7 +26,7 @@ _RBAC = "rbac.authorization.k8s.io"
 
 
 @dataclass(frozen=True, order=True)
-class Subject:
+class Subject(Result):
     kind: Literal["Group", "User", "ServiceAccount"]
     name: str
     namespace: str = ""
@@ -28,21 +34,18 @@ class Subject:
     def __str__(self) -> str:
         return f"{self.kind} {Key(self.namespace, self.name)}"
 
-    def to_json(self) -> dict[str, Any]:
+    @model_serializer
+    def _as_json(self) -> dict[str, Any]:
         where = {"namespace": self.namespace} if self.kind == "ServiceAccount" else {"apiGroup": _RBAC}
         return {"kind": self.kind, "name": self.name, **where}
 
 
 @dataclass(frozen=True)
-class Access:
-    account: str
+class Access(Result):
+    account: Annotated[str, named("accountId")]
     subjects: tuple[Subject, ...]
     """All who have it now."""
     namespaces: tuple[str, ...]
-
-    def to_json(self) -> dict[str, Any]:
-        subjects = [subject.to_json() for subject in self.subjects]
-        return {"accountId": self.account, "subjects": subjects, "namespaces": list(self.namespaces)}
 
 
 class _Binding(Object):
@@ -78,7 +81,7 @@ def _tenant_binding(account: str, namespace: str) -> Key:
 
 
 def _metadata(account: Object, key: Key) -> dict[str, Any]:
-    """Owned by the Account, so that the access goes with it, and a later account of that name gets none."""
+    """Metadata for an RBAC object that the Account owns, so that access ends when it is deleted."""
     owner = {"apiVersion": API_VERSION, "kind": "Account", "name": account.name, "uid": account.metadata.uid}
     metadata = {"name": key.name, "labels": {ACCOUNT_LABEL: account.name}, "ownerReferences": [owner]}
     return metadata | {"namespace": key.namespace} if key.namespace else metadata
@@ -103,38 +106,24 @@ async def _bind_in(client: Client, account: Object, namespace: str, subjects: Se
     await _apply(client, _BINDINGS, _binding(_BINDINGS, account, key, "berth-tenant", subjects))
 
 
+def _may_get(group: str, resource: str, *names: str) -> dict[str, Any]:
+    """An RBAC rule that allows reading the named objects, or any if none is named."""
+    rule = {"apiGroups": [group], "resources": [resource], "verbs": ["get"]}
+    return rule | {"resourceNames": list(names)} if names else rule
+
+
 async def change_access(
-    client: Client,
-    account: Object,
-    namespaces: Sequence[str],
-    *,
-    add: Collection[Subject] = (),
-    remove: Collection[Subject] = (),
+    client: Client, account_name: str, *, add: Collection[Subject] = (), remove: Collection[Subject] = ()
 ) -> Access:
-    """The ClusterRoleBinding is the record of who has access. The other bindings copy its subjects."""
-    name = _role_name(account.name)
-    statements = readable_statements(account.name, Month.of(int(time.time())))
+    """Changes who may read an account. Its ClusterRoleBinding is the record, which other bindings copy."""
+    account = await require_account(client, STORED_ACCOUNTS, account_name)
+    name, namespaces = _role_name(account.name), await namespaces_naming(client, account.name)
     rules = [
-        {
-            "apiGroups": ["berth.mcp"],
-            "resources": ["accounts"],
-            "resourceNames": [account.name],
-            "verbs": ["get"],
-        },
-        {
-            "apiGroups": ["berth.mcp"],
-            "resources": ["statements"],
-            "resourceNames": statements,
-            "verbs": ["get"],
-        },
-        {"apiGroups": ["berth.mcp"], "resources": ["plans"], "verbs": ["get"]},
-        {
-            "apiGroups": ["coordination.k8s.io"],
-            "resources": ["leases"],
-            "resourceNames": [SURGE_PREFIX + account.name],
-            "verbs": ["get"],
-        },
-        {"apiGroups": ["scheduling.k8s.io"], "resources": ["priorityclasses"], "verbs": ["get"]},
+        _may_get("berth.mcp", "accounts", account.name),
+        _may_get("berth.mcp", "statements", *readable_statements(account.name, Month.of(int(time.time())))),
+        _may_get("berth.mcp", "plans"),
+        _may_get("coordination.k8s.io", "leases", SURGE_PREFIX + account.name),
+        _may_get("scheduling.k8s.io", "priorityclasses"),
     ]
     await _apply(client, _ROLES, _ROLES.manifest(_metadata(account, Key("", name)), rules=rules))
 
@@ -168,7 +157,7 @@ async def change_access(
 async def follow_namespaces(
     client: Client, account: Object, joined: Iterable[str], left: Iterable[tuple[str, str]]
 ) -> list[str]:
-    """Extend any access to namespaces that joined, and end it in each of `left`: an account and a namespace.
+    """Extends tenants' access to `joined` namespaces, and ends it for each (account, namespace) `left`.
 
     Returns a warning for each change that the caller's rights do not allow.
     """

@@ -1,18 +1,12 @@
 """Accounts: a tenant, its plan and its namespaces."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Literal, TypedDict, Unpack
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 from berth.api.accounts.access import Access, change_access, subjects_of
-from berth.api.accounts.spec import Mode, Rule, SpecChanges, StoredAccount
-from berth.api.accounts.writes import (
-    STORED_ACCOUNTS,
-    AccountChange,
-    AccountRequest,
-    release_namespace,
-    save_account,
-)
+from berth.api.accounts.spec import STORED_ACCOUNTS, Mode, Rule, StoredAccount, typed_overrides
+from berth.api.accounts.writes import AccountChange, AccountRequest, release_namespace, save_account
 from berth.api.common.arguments import checked, distinct_names
 from berth.api.common.documents import hint
 from berth.api.common.overlay import Overlay
@@ -36,10 +30,18 @@ from berth.model.account import Surge
 from berth.model.errors import AlreadyExists, BadInput, NotFound, Refused
 from berth.model.labels import check_label_name, check_object_name
 from berth.model.names import ACCOUNT_FINALIZER, OPENED_ANNOTATION
+from berth.model.result import Result, named
+
+
+@dataclass(frozen=True)
+class AccountDeletion(Result):
+    name: Annotated[str, named("accountId")]
+    outcome: Literal["deleted"] = field(default="deleted", init=False)
+    released: tuple[str, ...]
 
 
 class AccountOptions(TypedDict, total=False):
-    """What is left out or None stays as it is. An empty value removes its setting."""
+    """The changes to an account. What is left out or None stays; an empty value removes its setting."""
 
     plan: str | None
     mode: Mode | None
@@ -56,45 +58,49 @@ class AccountOptions(TypedDict, total=False):
     dry_run: bool
 
 
-@dataclass(frozen=True)
-class AccountDeletion:
-    name: str
-    released: tuple[str, ...]
-
-    def to_json(self) -> dict[str, Any]:
-        return {"accountId": self.name, "outcome": "deleted", "released": list(self.released)}
+def _spec_patch(options: AccountOptions) -> dict[str, Any]:
+    """Turns the options into a JSON merge patch of an Account's spec."""
+    patch: dict[str, Any] = {key: text for key in ("plan", "mode") if (text := options.get(key))}
+    if overrides := options.get("overrides"):
+        patch["overrides"] = typed_overrides(overrides)
+    if (rules := options.get("rules")) is not None:
+        patch["resourceLimitRules"] = [
+            {"selector": {"matchLabels": dict(rule.labels)}, "resourceLimit": rule.limit} for rule in rules
+        ] or None
+    if (default := options.get("default_limit")) is not None:
+        patch["defaultResourceLimit"] = default or None
+    if (allowed := options.get("allowed_limits")) is not None:
+        patch["allowedResourceLimits"] = distinct_names(allowed, "allowed_limits") or None
+    return patch
 
 
 def _request(name: str, options: AccountOptions) -> AccountRequest:
     known = list(AccountOptions.__annotations__)
     if unknown := next((key for key in options if key not in known), None):
         raise TypeError(f"unexpected keyword argument {unknown!r}; {hint(unknown, known)}")
-    changes = SpecChanges(
-        options.get("plan"),
-        options.get("mode"),
-        options.get("overrides"),
-        options.get("rules"),
-        options.get("default_limit"),
-        options.get("allowed_limits"),
-    )
     joining = distinct_names(options.get("namespaces", ()), "namespaces")
     leaving = distinct_names(options.get("remove_namespaces", ()), "remove_namespaces")
     if both := sorted({*joining} & {*leaving}):
         raise BadInput(f"{', '.join(both)} cannot both join and leave")
     return AccountRequest(
-        name, changes.as_patch(), joining, leaving, options.get("move", False), options.get("dry_run", False)
+        name,
+        _spec_patch(options),
+        joining,
+        leaving,
+        options.get("move", False),
+        options.get("dry_run", False),
     )
 
 
 async def _is_placeholder(client: Client, stored: StoredAccount) -> bool:
-    """Only one that Berth opened is read as an Account, since any other may not fit the model."""
+    """Whether Berth opened this Account for a pod, and nobody has changed it since."""
     is_opened = OPENED_ANNOTATION in stored.metadata.annotations
     account = await client.get(kinds.ACCOUNTS, stored.name) if is_opened else None
     return account is not None and account.is_placeholder
 
 
 class Accounts:
-    """`berth.accounts`."""
+    """Manages accounts, as `berth.accounts`."""
 
     def __init__(self, client: Client, settings: Settings) -> None:
         self._client = client
@@ -124,7 +130,7 @@ class Accounts:
         return await self._save(_request(name, options), "apply")
 
     async def create(self, name: str, **options: Unpack[AccountOptions]) -> AccountChange:
-        """With pods already in its namespaces, and no `mode`, it starts in observe mode.
+        """Creates an account. With pods in its namespaces and no `mode`, it starts in observe mode.
 
         It takes over an Account that Berth opened and nobody changed, and that one stays enforced.
         """
@@ -138,7 +144,7 @@ class Accounts:
         return await self._save(request, "update")
 
     async def get(self, name: str | None = None) -> AccountQuota:
-        """Counted from its pods as they are now. Without a name, the account of the caller's namespace."""
+        """Reads an account's quota and present usage. The default is that of the caller's namespace."""
         overlay = Overlay(self._client)
         account = await require_account(self._client, kinds.ACCOUNTS, name or await own_account(self._client))
         plan = await overlay.get(kinds.PLANS, account.spec.plan)
@@ -147,7 +153,7 @@ class Accounts:
         return replace(quota, surge_use=await read_surge_use(overlay, account.name, surge))
 
     async def list(self) -> tuple[AccountQuota, ...]:
-        """With the usage that their status shows, which follows the pods within a few seconds."""
+        """Lists all accounts, with the usage in their status, which follows the pods within seconds."""
         listing = Listing(self._client)
         plans = {plan.name: plan for plan in await listing.all(kinds.PLANS)}
         found = [
@@ -157,7 +163,7 @@ class Accounts:
         return await listing.complete(tuple(found))
 
     async def delete(self, name: str, *, force: bool = False) -> AccountDeletion:
-        """With `force`, its namespaces lose their label, and then have no quota."""
+        """Deletes an account. One with namespaces needs `force`, which leaves them with no quota."""
         client = self._client
         account = await require_account(client, STORED_ACCOUNTS, name)
         members = await namespaces_naming(client, name)
@@ -179,12 +185,9 @@ class Accounts:
         users: Iterable[str] = (),
         service_accounts: Iterable[str] = (),
     ) -> Access:
-        """Let these read the account, and its pods and their usage. A service account is NAMESPACE/NAME."""
+        """Lets these subjects read the account, its pods and usage. A service account is NAMESPACE/NAME."""
         subjects = subjects_of(groups, users, service_accounts)
-        account = await require_account(self._client, STORED_ACCOUNTS, name)
-        return await change_access(
-            self._client, account, await namespaces_naming(self._client, name), add=subjects
-        )
+        return await change_access(self._client, name, add=subjects)
 
     async def revoke(
         self,
@@ -194,9 +197,6 @@ class Accounts:
         users: Iterable[str] = (),
         service_accounts: Iterable[str] = (),
     ) -> Access:
-        """Undo `grant` for these."""
+        """Takes from these subjects the access that `grant` gave them."""
         subjects = subjects_of(groups, users, service_accounts)
-        account = await require_account(self._client, STORED_ACCOUNTS, name)
-        return await change_access(
-            self._client, account, await namespaces_naming(self._client, name), remove=subjects
-        )
+        return await change_access(self._client, name, remove=subjects)

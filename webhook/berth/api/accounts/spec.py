@@ -1,15 +1,14 @@
 """Changing and checking an Account's spec as it is stored, so that unknown fields are kept."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal, TypeAlias, get_origin
 
-from pydantic.alias_generators import to_camel
-
-from berth.api.common.arguments import as_text, distinct_names
-from berth.api.common.documents import hint, without_none
+from berth.api.common.arguments import as_text
+from berth.api.common.documents import fields_of, hint
 from berth.api.common.overlay import Overlay
+from berth.cluster import kinds
 from berth.cluster.resolve import Settings, find_limit
 from berth.model.account import AccountSpec, PlanSpec
 from berth.model.base import Model, Object
@@ -26,21 +25,20 @@ _IN_BYTES = (MEMORY, DISK, STORAGE)
 
 
 class StoredAccount(Object):
-    """It reads even when the spec does not fit Berth's model, so that such an Account can be mended."""
+    """An Account with its spec unparsed, so that an invalid one can still be read and mended."""
 
     spec: dict[str, Any] = {}
 
 
+STORED_ACCOUNTS = kinds.ACCOUNTS.read_as(StoredAccount)
+
+
 @dataclass(frozen=True)
 class Rule:
-    """Pods that have all of `labels` get the ResourceLimit `limit`."""
+    """An Account's rule that pods with all of `labels` get the ResourceLimit `limit`."""
 
     labels: Mapping[str, str]
     limit: str
-
-
-def _fields(model: type[Model]) -> dict[str, Any]:
-    return {to_camel(name): without_none(field.annotation) for name, field in model.model_fields.items()}
 
 
 def _is_section(annotation: Any) -> bool:
@@ -48,7 +46,7 @@ def _is_section(annotation: Any) -> bool:
 
 
 def nested_overrides(flat: Mapping[str, str]) -> dict[str, Any]:
-    """From `total.cpu` to `total: {cpu: …}`. A resource's own name may have dots. An empty value is None."""
+    """Nests dotted keys: `total.cpu` becomes `total: {cpu: …}`. An empty value becomes None."""
     nested: dict[str, Any] = {}
     for path, value in flat.items():
         section, expected, key = nested, PlanSpec, path
@@ -56,13 +54,13 @@ def nested_overrides(flat: Mapping[str, str]) -> dict[str, Any]:
             name, _, key = key.partition(".")
             if not isinstance(section.setdefault(name, {}), dict):
                 raise BadInput(f"the override {name} is given both as a whole and by its keys")
-            section, expected = section[name], _fields(expected).get(name, dict)
+            section, expected = section[name], fields_of(expected).get(name, dict)
         section[key] = value or None
     return nested
 
 
-def _typed(value: Any, expected: Any, path: tuple[str, ...]) -> Any:
-    """A part of the overrides, with each value of the JSON type that the API server wants."""
+def typed_overrides(value: Any, expected: Any = PlanSpec, path: tuple[str, ...] = ()) -> Any:
+    """Checks overrides, or their part at `path`, and gives each value the JSON type of its field."""
     place = ".".join(path)
     if value is None:
         return None
@@ -78,19 +76,19 @@ def _typed(value: Any, expected: Any, path: tuple[str, ...]) -> Any:
     if not isinstance(value, Mapping):
         raise BadInput(f"the override {place} has keys, so name one, as in total.cpu")
     if not _is_section(expected):
-        return {key: _typed(item, str, (*path, key)) for key, item in value.items()}
-    known = _fields(expected)
+        return {key: typed_overrides(item, str, (*path, key)) for key, item in value.items()}
+    known = fields_of(expected)
     if unknown := next((key for key in value if key not in known), None):
         raise BadInput(f"a plan has no field {'.'.join((*path, unknown))!r}; {hint(unknown, known)}")
-    return {key: _typed(item, known[key], (*path, key)) for key, item in value.items()}
+    return {key: typed_overrides(item, known[key], (*path, key)) for key, item in value.items()}
 
 
-def _merged(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """As a JSON merge patch: mappings merge, and None removes. A mapping that this empties goes too."""
+def merged(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Applies `changes` as a JSON merge patch, in which None removes. An emptied mapping goes too."""
     result = dict(stored)
     for key, value in changes.items():
         if isinstance(value, dict):
-            value = _merged(result.get(key, {}), value) or None
+            value = merged(result.get(key, {}), value) or None
         if value is None:
             result.pop(key, None)
         else:
@@ -98,54 +96,17 @@ def _merged(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     return result
 
 
-@dataclass(frozen=True)
-class SpecChanges:
-    """What is None stays as it is. An empty value removes its setting."""
-
-    plan: str | None = None
-    mode: Mode | None = None
-    overrides: Mapping[str, Any] | None = None
-    rules: Iterable[Rule] | None = None
-    default_limit: str | None = None
-    allowed_limits: Iterable[str] | None = None
-
-    def as_patch(self) -> dict[str, Any]:
-        patch: dict[str, Any] = {
-            key: text for key, text in (("plan", self.plan), ("mode", self.mode)) if text
-        }
-        if self.overrides:
-            patch["overrides"] = _typed(self.overrides, PlanSpec, ())
-        if self.rules is not None:
-            patch["resourceLimitRules"] = [
-                {"selector": {"matchLabels": dict(rule.labels)}, "resourceLimit": rule.limit}
-                for rule in self.rules
-            ] or None
-        if self.default_limit is not None:
-            patch["defaultResourceLimit"] = self.default_limit or None
-        if self.allowed_limits is not None:
-            patch["allowedResourceLimits"] = distinct_names(self.allowed_limits, "allowed_limits") or None
-        return patch
-
-
-def patched_spec(stored: StoredAccount | None, patch: Mapping[str, Any]) -> dict[str, Any]:
-    return _merged(stored.spec if stored else {}, patch)
-
-
 async def limit_faults(
     overlay: Overlay, spec: AccountSpec, namespaces: Sequence[str], settings: Settings
 ) -> list[str]:
-    """For each limit that the Account names, why admission would refuse a pod that got it."""
+    """Says, for each unusable limit that the Account names, why admission would refuse its pods."""
     references = [
-        *(
-            Reference(rule.resource_limit, f"rule {number} of the Account")
-            for number, rule in enumerate(spec.resource_limit_rules, start=1)
-        ),
-        Reference(spec.default_resource_limit or "", "the Account's defaultResourceLimit"),
-        *(
-            Reference(name, "the Account's allowedResourceLimits")
-            for name in spec.allowed_resource_limits or ()
-        ),
+        Reference(rule.resource_limit, f"rule {number} of the Account")
+        for number, rule in enumerate(spec.resource_limit_rules, start=1)
     ]
+    references.append(Reference(spec.default_resource_limit or "", "the Account's defaultResourceLimit"))
+    for name in spec.allowed_resource_limits or ():
+        references.append(Reference(name, "the Account's allowedResourceLimits"))
     faults: dict[str, str] = {}
     for reference in (reference for reference in references if reference.name):
         for namespace in namespaces or settings.shared_namespaces[:1]:

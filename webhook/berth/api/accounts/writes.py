@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from berth.api.accounts.access import follow_namespaces
-from berth.api.accounts.spec import Mode, StoredAccount, limit_faults, patched_spec
+from berth.api.accounts.spec import STORED_ACCOUNTS, Mode, StoredAccount, limit_faults, merged
 from berth.api.common.arguments import checked
 from berth.api.common.overlay import Overlay
 from berth.api.common.simulation import Impact, simulate_pods
@@ -20,13 +20,12 @@ from berth.model.core import Namespace
 from berth.model.errors import NotFound, Refused
 from berth.model.labels import check_object_name
 from berth.model.names import ACCOUNT_LABEL, OPENED_ANNOTATION, is_exempt
-
-STORED_ACCOUNTS = kinds.ACCOUNTS.read_as(StoredAccount)
+from berth.model.result import NotInJson, Result, named
 
 
 @dataclass(frozen=True)
-class AccountChange:
-    name: str
+class AccountChange(Result):
+    name: Annotated[str, named("accountId")]
     outcome: Literal["created", "updated", "unchanged"]
     plan: str
     mode: Mode
@@ -36,24 +35,10 @@ class AccountChange:
     released: tuple[str, ...]
     impacts: tuple[Impact, ...]
     """One for each of the account's existing pods."""
-    starts_observing: bool
+    starts_observing: NotInJson[bool]
     """It is new, no mode was given and it has pods already, so it is in observe mode."""
     warnings: tuple[str, ...]
     dry_run: bool
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "accountId": self.name,
-            "outcome": self.outcome,
-            "plan": self.plan,
-            "mode": self.mode,
-            "labelled": list(self.labelled),
-            "createdNamespaces": list(self.created_namespaces),
-            "released": list(self.released),
-            "impacts": [impact.to_json() for impact in self.impacts],
-            "warnings": list(self.warnings),
-            "dryRun": self.dry_run,
-        }
 
 
 @dataclass(frozen=True)
@@ -67,7 +52,7 @@ class AccountRequest:
 
 
 async def _joining(client: Client, settings: Settings, request: AccountRequest) -> list[Namespace]:
-    """The namespaces to label. One that is still to be made has no UID."""
+    """Checks and returns the namespaces to label. One that is still to be made has no UID."""
     found = []
     for name in request.joining:
         if is_exempt(checked(check_object_name, name), client.system_namespace):
@@ -103,7 +88,7 @@ async def release_namespace(client: Client, namespace: str, **options: Any) -> N
 
 
 async def _replace_spec(client: Client, stored: StoredAccount, spec: dict[str, Any], **options: Any) -> None:
-    """Conditional on the generation, since the version also changes with each write of the status."""
+    """Writes the Account's spec, or raises a conflict if its generation has changed meanwhile."""
     operations = [
         {"op": "test", "path": "/metadata/generation", "value": stored.metadata.generation},
         {"op": "add", "path": "/spec", "value": spec},
@@ -120,13 +105,13 @@ async def _replace_spec(client: Client, stored: StoredAccount, spec: dict[str, A
 
 
 async def _take_over(client: Client, opened: StoredAccount, spec: dict[str, Any], **options: Any) -> None:
-    """In place, so that it works while admission is down. Of two that try at once, one gets a conflict."""
+    """Turns an Account that Berth opened into the user's own. It works while admission is down."""
     changes = {"metadata": {"annotations": {OPENED_ANNOTATION: None}}, "spec": spec}
     await client.patch(STORED_ACCOUNTS, opened.key, changes, if_version=opened.version, **options)
 
 
 async def _check_plan(overlay: Overlay, name: str) -> list[str]:
-    """Returns warnings."""
+    """Raises NotFound if there is no such Plan, and returns a warning if it is being deleted."""
     found = await overlay.get(kinds.PLANS, name)
     if found is None:
         plans = ", ".join(plan.name for plan in await overlay.every(kinds.PLANS))
@@ -136,25 +121,14 @@ async def _check_plan(overlay: Overlay, name: str) -> list[str]:
     return []
 
 
-async def _impacts(
-    overlay: Overlay, account: Account, namespaces: list[str], settings: Settings
-) -> list[Impact]:
-    overlay.put(kinds.ACCOUNTS, account)
-    for name in namespaces:
-        overlay.assign(name, account.name)
-    return await simulate_pods(
-        overlay, settings, [pod for name in namespaces for pod in await overlay.pods(name)]
-    )
-
-
 async def save_account(
     client: Client, settings: Settings, request: AccountRequest, stored: StoredAccount | None, *, is_new: bool
 ) -> AccountChange:
-    """One attempt, which raises a conflict if another writer gets in between.
+    """Writes an Account and its namespaces' labels. It raises a conflict if another writer interferes.
 
     An account that `is_new` is stored only if Berth opened it. Its pods are then enforced already.
     """
-    name, spec = request.name, patched_spec(stored, request.patch)
+    name, spec = request.name, merged(stored.spec if stored else {}, request.patch)
     account = checked(Account.model_validate, {"metadata": {"name": name}, "spec": spec})
     joining, members = await _joining(client, settings, request), await namespaces_naming(client, name)
     joined = [namespace.name for namespace in joining]
@@ -163,7 +137,11 @@ async def save_account(
 
     overlay = Overlay(client)
     warnings = await _check_plan(overlay, account.spec.plan)
-    impacts = await _impacts(overlay, account, namespaces, settings)
+    overlay.put(kinds.ACCOUNTS, account)
+    for member in namespaces:
+        overlay.assign(member, name)
+    pods = [pod for namespace in namespaces for pod in await overlay.pods(namespace)]
+    impacts = await simulate_pods(overlay, settings, pods)
     faults = await limit_faults(overlay, account.spec, namespaces, settings)
     warnings += [f"{fault}. Under enforcement, pods that get it are refused" for fault in faults]
     has_mode = "mode" in request.patch

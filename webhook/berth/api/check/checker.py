@@ -26,10 +26,10 @@ from berth.policy.quota.caps import remaining
 from berth.runtime.shipped import shipped_plans
 
 
-async def check_size(
+async def _check_size(
     overlay: Overlay, settings: Settings, account: str, asked: Mapping[str, Quantity], warnings: list[str]
 ) -> SizeCheck:
-    """Sizes that are left out are the plan's defaults."""
+    """Judges one more container with the `asked` limits. Sizes left out are the plan's defaults."""
     limits = {SIZES[name]: checked(parse_size, as_text(size)) for name, size in asked.items()}
     for name in asked.keys() - {CPU}:
         checked(check_bytes, limits[SIZES[name]])
@@ -55,7 +55,7 @@ async def check_size(
 
 
 class Checker:
-    """Objects among the manifests take the place of the cluster's. Nothing is written or reserved."""
+    """Checks what admission would do, and writes nothing. Given objects replace the cluster's."""
 
     def __init__(self, client: Client | None, settings: Settings) -> None:
         """Not public: use `Berth.connect` or `Berth.offline`."""
@@ -84,7 +84,7 @@ class Checker:
     async def check(
         self, manifests: Manifests, *, namespace: str | None = None, account: str | None = None
     ) -> Check:
-        """What would happen to the workloads. With `account`, as if their namespaces belonged to it."""
+        """Says what would happen to the workloads, and with `account`, as if their namespaces were in it."""
         overlay, inputs = await self._read(manifests, namespace, account)
         if account:
             for item, _ in (*inputs.workloads, *inputs.claims):
@@ -100,11 +100,11 @@ class Checker:
         disk: Quantity | None = None,
         manifests: Manifests | None = None,
     ) -> SizeCheck:
-        """Would one more container with these limits fit? One that is left out is the plan's default."""
+        """Says whether one more container with these limits fits. One left out is the plan's default."""
         overlay, inputs = await self._read(manifests, None, account)
         if inputs.workloads:
             raise BadInput("give either workloads or sizes, not both")
         asked = {
             name: size for name, size in ((CPU, cpu), (MEMORY, memory), (DISK, disk)) if size is not None
         }
-        return await check_size(overlay, self._settings, account, asked, inputs.notes)
+        return await _check_size(overlay, self._settings, account, asked, inputs.notes)

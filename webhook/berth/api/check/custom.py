@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from berth.api.common.documents import Document
 
@@ -25,12 +25,6 @@ _PODLESS_DOMAINS = (
 _PODLESS_KINDS = ("PodMonitor", "PrometheusRule", "ServiceMonitor")
 
 
-class Found(NamedTuple):
-    path: Path
-    document: Document
-    """Shaped as a built-in workload."""
-
-
 def _is_within(group: str, *domains: str) -> bool:
     return f".{group}".endswith(tuple(f".{domain}" for domain in domains))
 
@@ -44,7 +38,7 @@ def _is_podless(document: Document) -> bool:
 
 
 def may_make_pods(document: Document) -> bool:
-    """For an object with no pod template. Those of Kubernetes' own groups make none."""
+    """Whether an object with no pod template may still make pods. Kubernetes' own kinds do not."""
     group = _group(document)
     return "." in group and not _is_within(group, "k8s.io") and not _is_podless(document)
 
@@ -62,7 +56,7 @@ def _as_template(key: int | str, value: dict[str, Any]) -> dict[str, Any] | None
 
 
 def _templates(value: Any, path: Path, around: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Each with the nearest count, and any claim templates, that stand around it."""
+    """Yields each pod template's path, and a workload spec with the nearest count and claim templates."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _templates(item, (*path, index), around)
@@ -80,7 +74,8 @@ def _templates(value: Any, path: Path, around: dict[str, Any]) -> Iterator[tuple
                 yield from _templates(item, (*path, key), around)
 
 
-def pod_templates(document: Document) -> list[Found]:
+def pod_templates(document: Document) -> list[tuple[Path, Document]]:
+    """Finds an object's pod templates. Each comes with its path, shaped as a built-in workload."""
     if _is_podless(document):
         return []
     header = {
@@ -90,6 +85,6 @@ def pod_templates(document: Document) -> list[Found]:
     own = document.content.get("spec")
     strategy = {"strategy": own.get("strategy", {})} if is_rollout and isinstance(own, dict) else {}
     return [
-        Found(path, replace(document, content=header | {"spec": spec}))
+        (path, replace(document, content=header | {"spec": spec}))
         for path, spec in _templates(document.content, (), strategy)
     ]

@@ -65,29 +65,30 @@ def _within(item: Any, namespace: str) -> Any:
 
 
 def _with_volume_defaults(value: Any) -> Any:
-    """The API server makes a volume with no source an emptyDir, and the model cannot see other sources."""
+    """Makes each volume that has no source an emptyDir, as the API server does."""
     if not isinstance(value, dict):
         return value
-    result = {key: _with_volume_defaults(each) for key, each in value.items()}
+    result = {key: _with_volume_defaults(item) for key, item in value.items()}
     if isinstance(volumes := value.get("volumes"), list):
         bare: dict[str, Any] = {"emptyDir": {}}
         result["volumes"] = [
-            each | bare if isinstance(each, dict) and each.keys() == {"name"} else each for each in volumes
+            volume | bare if isinstance(volume, dict) and volume.keys() == {"name"} else volume
+            for volume in volumes
         ]
     return result
 
 
 def _check_spelling(document: Document, value: Any, path: tuple[int | str, ...]) -> None:
-    """kubectl would refuse these. Passed over, they would get a verdict on the defaults instead."""
+    """Raises BadInput for a near miss of a key that affects the verdict, such as `limts`."""
     if isinstance(value, list):
-        for index, each in enumerate(value):
-            _check_spelling(document, each, (*path, index))
+        for index, item in enumerate(value):
+            _check_spelling(document, item, (*path, index))
     elif isinstance(value, dict):
         known = _WEIGHTY_KEYS.get(next(step for step in reversed(path) if isinstance(step, str)), ())
-        for key, each in value.items():
+        for key, item in value.items():
             if key not in known and (question := did_you_mean(key, known, likeness=0.9)):
                 raise BadInput(f"{document.place((*path, key))}: unknown field {key!r}; {question}")
-            _check_spelling(document, each, (*path, key))
+            _check_spelling(document, item, (*path, key))
 
 
 def _workload(document: Document) -> Workload:
@@ -100,7 +101,7 @@ def _workload(document: Document) -> Workload:
 
 
 def _check_sizes(document: Document, item: Object) -> None:
-    """The API server refuses these keys. Taken quietly, a misspelt one would read as no cap."""
+    """Raises BadInput if a Plan or an Account caps a name that the API server would refuse."""
     if not isinstance(item, Plan | Account):
         return
     path, spec = (
@@ -124,7 +125,8 @@ def _add_config_map(document: Document, overlay: Overlay, namespace: str, inputs
     elif any(form.labels(header) for form in Form):
         limit = _within(document.parse(LimitConfigMap), namespace)
         overlay.put(kinds.LIMITS, limit)
-        inputs.invalid_limits += [(limit, document.place())] if limit.errors() else []
+        if limit.errors():
+            inputs.invalid_limits.append((limit, document.place()))
         inputs.notes += [
             f"{document.place(['data', key])}: quote data.{key} before you apply it: "
             "a ConfigMap holds only text"
@@ -140,13 +142,13 @@ def _check_own_kind(document: Document) -> None:
         )
     if kind == "ResourceLimit":
         raise BadInput(f"{document.place()}: a ResourceLimit is a ConfigMap, and no kind of its own")
-    if kind not in (known := [each.kind for each in kinds.BERTHS]):
+    if kind not in (known := [own.kind for own in kinds.BERTHS]):
         question = did_you_mean(kind, known) or f"it has {', '.join(known)}"
         raise BadInput(f"{document.place()}: {API_VERSION} has no kind {kind}; {question}")
 
 
 def _add_custom(document: Document, namespace: str, inputs: Inputs) -> None:
-    """Only its controller knows its schema, so what Berth cannot read in it is no error."""
+    """Adds a custom object's pod templates to `inputs`. One that cannot be read is noted as not judged."""
     templates, faults = pod_templates(document), []
     for number, (path, shaped) in enumerate(templates):
         try:
@@ -164,12 +166,12 @@ def _add_custom(document: Document, namespace: str, inputs: Inputs) -> None:
 
 
 def _drop_owned(inputs: Inputs) -> None:
-    """`kubectl get all` has the same pods three times: as a Deployment, its ReplicaSet and themselves."""
-    titles = {(each.metadata.namespace, each.title) for each, _ in inputs.workloads}
+    """Drops the workloads whose owner is among the inputs too, so that no pod counts twice."""
+    titles = {(workload.metadata.namespace, workload.title) for workload, _ in inputs.workloads}
     kept = [
-        (each, place)
-        for each, place in inputs.workloads
-        if not any((each.metadata.namespace, owner) in titles for owner in each.owners)
+        (workload, place)
+        for workload, place in inputs.workloads
+        if not any((workload.metadata.namespace, owner) in titles for owner in workload.owners)
     ]
     if dropped := len(inputs.workloads) - len(kept):
         inputs.notes.append(f"{dropped} object(s) are judged only as part of the workloads that own them")
@@ -177,7 +179,7 @@ def _drop_owned(inputs: Inputs) -> None:
 
 
 def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: str) -> Inputs:
-    """Governing objects go into `overlay`, wherever they stand."""
+    """Returns the workloads and claims to judge, and puts the objects that govern them in `overlay`."""
     inputs = Inputs()
     for document in documents:
         api_version, kind = document.kind
@@ -190,11 +192,11 @@ def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: s
             overlay.put(kinds.VOLUME_CLAIMS, claim)
             if not claimed(claim).pod:  # A pod's ephemeral claim is part of that pod.
                 inputs.claims.append((claim, document.place()))
-        elif found := next((each for each in _NAMESPACED if _is(document, each)), None):
+        elif found := next((known for known in _NAMESPACED if _is(document, known)), None):
             overlay.put(found, _within(document.parse(found.model), namespace))
         elif kind == kinds.AUTOSCALERS.kind and api_version.startswith("autoscaling/"):
             overlay.put(kinds.AUTOSCALERS, _within(document.parse(kinds.AUTOSCALERS.model), namespace))
-        elif found := next((each for each in _CLUSTER_WIDE if _is(document, each)), None):
+        elif found := next((known for known in _CLUSTER_WIDE if _is(document, known)), None):
             if found in (kinds.PLANS, kinds.ACCOUNTS):
                 check_fields(document, document.content, found.model)
             item = document.parse(found.model)
@@ -213,12 +215,12 @@ def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: s
 
 
 def _kept_labels(stored: Object) -> dict[str, str]:
-    """`kubectl apply` removes only the labels that an earlier apply set."""
+    """The labels that `kubectl apply` would keep: all but those that an earlier apply set."""
     try:
         applied = Object.model_validate_json(stored.metadata.annotations.get(_LAST_APPLIED, "{}"))
     except ValidationError:
         applied = Object()
-    return {key: each for key, each in stored.metadata.labels.items() if key not in applied.metadata.labels}
+    return {key: value for key, value in stored.metadata.labels.items() if key not in applied.metadata.labels}
 
 
 async def merge_labels(overlay: Overlay) -> None:

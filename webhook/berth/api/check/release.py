@@ -25,6 +25,8 @@ class Stage(IntEnum):
 
 
 class Moment(NamedTuple):
+    """A point in a Helm release's life at which a workload's pods are made."""
+
     stage: Stage
     event: str = ""
     """Such as `pre-install`. Empty for what is no hook."""
@@ -32,14 +34,14 @@ class Moment(NamedTuple):
     """Whether applying these manifests runs it. Only then does its refusal fail the check."""
 
 
-def is_hook(workload: Workload) -> bool:
-    """Helm waits for Jobs and Pods to end. Any other hook stays, as the rest of the release does."""
+def _is_hook(workload: Workload) -> bool:
+    """Whether this is a Helm hook that runs to its end. Hooks other than Jobs and Pods stay."""
     return workload.kind in ("Job", "Pod") and _HOOK in workload.metadata.annotations
 
 
-def moments(workload: Workload, *, is_upgrade: bool) -> list[Moment]:
-    """Those that applying runs come first."""
-    if not is_hook(workload):
+def _moments(workload: Workload, *, is_upgrade: bool) -> list[Moment]:
+    """Lists when the workload's pods are made, starting with the moments that applying it runs."""
+    if not _is_hook(workload):
         return [Moment(Stage.RELEASE)]
     verb, found = "upgrade" if is_upgrade else "install", []
     for event in dict.fromkeys(
@@ -54,7 +56,7 @@ def moments(workload: Workload, *, is_upgrade: bool) -> list[Moment]:
 
 
 def _of_hook(outcomes: Sequence[tuple[Moment, Forecast]]) -> Forecast:
-    """Its verdict is that of the moments which applying runs. A refusal at any other is a warning."""
+    """Combines a hook's forecasts. A refusal at a moment that applying does not run is only a warning."""
     now = [result for moment, result in outcomes if moment.is_now or result.is_invalid]
     verdict = next((result for result in now if result.refusal), now[0] if now else None)
     if verdict is None:
@@ -74,32 +76,24 @@ def _of_hook(outcomes: Sequence[tuple[Moment, Forecast]]) -> Forecast:
 
 
 async def forecast_release(simulation: Simulation, workloads: Sequence[Workload]) -> list[Forecast]:
-    """One for each of `workloads`."""
-    lasting = [workload for workload in workloads if not is_hook(workload)]
+    """Returns a forecast for each workload, in order. Helm hooks are judged as of when they run."""
+    lasting = [workload for workload in workloads if not _is_hook(workload)]
     is_upgrade = len(lasting) < len(workloads) and any(
-        [await simulation.is_running(each) for each in lasting]
+        [await simulation.is_running(workload) for workload in lasting]
     )
-    due = [
-        (moment, index)
-        for index, each in enumerate(workloads)
-        for moment in moments(each, is_upgrade=is_upgrade)
-    ]
-    results: dict[tuple[Moment, int], Forecast] = {}
+    due = [_moments(workload, is_upgrade=is_upgrade) for workload in workloads]
+    results: list[dict[Moment, Forecast]] = [{} for _ in workloads]
     for stage in Stage:
-        at_stage = [(moment, index) for moment, index in due if moment.stage is stage]
+        at_stage = [
+            (index, moment) for index, own in enumerate(due) for moment in own if moment.stage is stage
+        ]
         current = await simulation.without(lasting) if stage is Stage.REMOVED and at_stage else simulation
-        for moment, index in at_stage:
+        for index, moment in at_stage:
             workload = workloads[index]
-            results[moment, index] = await current.forecast(
-                workload,
-                workload.metadata.namespace,
-                stays=stage is Stage.RELEASE,
-                replaces=not workload.is_further_template,
+            results[index][moment] = await current.forecast(
+                workload, stays=stage is Stage.RELEASE, replaces=not workload.is_further_template
             )
-    outcomes: list[list[tuple[Moment, Forecast]]] = [[] for _ in workloads]
-    for moment, index in due:
-        outcomes[index].append((moment, results[moment, index]))
     return [
-        _of_hook(found) if is_hook(each) else found[0][1]
-        for each, found in zip(workloads, outcomes, strict=True)
+        _of_hook([(moment, found[moment]) for moment in own]) if _is_hook(workload) else found[own[0]]
+        for workload, own, found in zip(workloads, due, results, strict=True)
     ]

@@ -92,7 +92,7 @@ async def _snapshot(overlay: Overlay) -> Snapshot | None:
     found = await unless_forbidden(read_pools(overlay.listing)) if overlay.listing else None
     if found is None:
         return snapshot_of(given, {}, 0) if given else None
-    return snapshot_of(list({each.name: each for each in (*found.sets, *given)}.values()), found.pods, 0)
+    return snapshot_of(list({owner.name: owner for owner in (*found.sets, *given)}.values()), found.pods, 0)
 
 
 async def _check_claim(simulation: Simulation, claim: VolumeClaim, source: str) -> ClaimCheck:
@@ -106,13 +106,13 @@ async def _check_claim(simulation: Simulation, claim: VolumeClaim, source: str) 
 async def _with_autoscalers(
     overlay: Overlay, simulation: Simulation, results: list[Forecast], notes: list[str]
 ) -> None:
-    """An autoscaler's warning joins its target's. If only the cluster has that target, it joins `notes`."""
+    """Adds each autoscaler's warnings to its target's result, or to `notes` if it has none."""
     places = {
         Key(result.workload.metadata.namespace, result.workload.title): index
         for index, result in enumerate(results)
     }
     given = overlay.given(kinds.AUTOSCALERS)
-    for namespace in sorted({key.namespace for key in (*places, *(each.key for each in given))}):
+    for namespace in sorted({key.namespace for key in (*places, *(scaler.key for scaler in given))}):
         for autoscaler in await overlay.within(kinds.AUTOSCALERS, namespace):
             target = autoscaler.spec.scale_target_ref
             if (index := places.get(Key(namespace, autoscaler.target))) is not None:
@@ -120,13 +120,12 @@ async def _with_autoscalers(
                 results[index] = replace(results[index], notes=(*results[index].notes, *warnings))
             elif autoscaler in given and (kind := kinds.SCALABLE.get(target.kind)):
                 stored = await unless_forbidden(overlay.stored(kind, target.name, namespace))
-                notes += (
-                    await simulation.autoscale(stored.but(kind=target.kind), autoscaler) if stored else []
-                )
+                if stored:
+                    notes += await simulation.autoscale(stored.but(kind=target.kind), autoscaler)
 
 
 async def _surge_notes(overlay: Overlay, results: Sequence[Forecast]) -> list[str]:
-    """The state of each account's surge, since the forecast assumes that it is free and its budget full."""
+    """Describes each account's surge, since the forecast assumes it unused and its budget full."""
     surges = {
         result.policy.tenant.name: allowance.surge
         for result in results
@@ -179,8 +178,11 @@ async def check_workloads(overlay: Overlay, settings: Settings, inputs: Inputs) 
         )
         for result, (_, source) in zip(results, inputs.workloads, strict=True)
     ]
-    invalid = (
+    invalid = tuple(
         InvalidLimit(limit.name, limit.metadata.namespace, source, tuple(limit.errors()))
         for limit, source in inputs.invalid_limits
     )
-    return Check(tuple(workloads), tuple(invalid), tuple(notes), tuple(claims), tuple(inputs.not_judged))
+    allowed = (
+        not invalid and all(item.allowed for item in workloads) and all(claim.allowed for claim in claims)
+    )
+    return Check(allowed, tuple(workloads), tuple(claims), tuple(inputs.not_judged), invalid, tuple(notes))

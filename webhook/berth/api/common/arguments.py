@@ -18,6 +18,7 @@ Quantity: TypeAlias = str | int | float | Decimal
 
 
 def checked(parse: Callable[[T], U], given: T) -> U:
+    """Returns `parse(given)`, and raises BadInput with the cause if `given` is invalid."""
     try:
         return parse(given)
     except ValidationError as error:
@@ -27,14 +28,14 @@ def checked(parse: Callable[[T], U], given: T) -> U:
 
 
 def distinct_names(given: Iterable[str], parameter: str) -> list[str]:
-    """A string is an iterable of names too, each of one letter, and no type checker objects."""
+    """Lists the names without repeats. It refuses a lone string, which would be read letter by letter."""
     if isinstance(given, str):
         raise BadInput(f"{parameter} takes a list of names, such as [{given!r}]")
     return list(dict.fromkeys(given))
 
 
 def as_text(quantity: Quantity) -> str:
-    """A Decimal would turn a small fraction into an exponent, and a quantity rounds that up."""
+    """Writes a quantity as text. A Decimal gets no exponent, since parsing would round that up."""
     if isinstance(quantity, Decimal) and abs(quantity.adjusted()) < MAX_LENGTH:
         return f"{quantity:f}"
     return str(quantity)

@@ -18,6 +18,9 @@ from berth.model.base import Model, Object, describe_errors
 from berth.model.errors import BadInput
 from berth.model.formats import did_you_mean
 
+# Of these fields, the models hold only the parts that Berth reads.
+_OBJECT_FIELDS = ("apiVersion", "kind", "metadata", "status")
+
 M = TypeVar("M", bound=BaseModel)
 
 MAX_BYTES = 32 << 20
@@ -26,16 +29,18 @@ MAX_VALUES, MAX_DEPTH = 2_000_000, 100
 
 
 class _Loader(yaml.CSafeLoader):
-    """As kubectl reads YAML: a date, or a lone `=`, is text."""
+    """A YAML loader that reads a date, or a lone `=`, as text, as kubectl does."""
 
     yaml_implicit_resolvers = {
-        first: [each for each in resolvers if not each[0].endswith((":timestamp", ":value"))]
+        first: [resolver for resolver in resolvers if not resolver[0].endswith((":timestamp", ":value"))]
         for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
     }
 
 
 @dataclass(frozen=True)
 class Document:
+    """One object from a manifest, with the YAML node that knows its lines."""
+
     content: dict[str, Any]
     file: str
     node: yaml.Node
@@ -44,26 +49,20 @@ class Document:
     def kind(self) -> tuple[str, str]:
         return str(self.content.get("apiVersion", "")), str(self.content.get("kind", ""))
 
-    def place(self, path: Iterable[int | str] = ()) -> str:
-        """FILE:LINE of the value at `path`, or of as much of the path as exists."""
+    def place(self, path: Iterable[int | str] = (), key: str | None = None) -> str:
+        """FILE:LINE of the value at `path`, or at as much of it as exists, or of that value's `key`."""
         node = self.node
         for step in path:
             node = _child(node, step) or node
+        if key is not None and isinstance(node, yaml.MappingNode):
+            node = next((name for name, _ in node.value if name.value == key), node)
         return f"{self.file}:{node.start_mark.line + 1}"
-
-    def place_of_key(self, path: Iterable[int | str], key: str) -> str:
-        """FILE:LINE of a key in the mapping at `path`. Its value may start on a later line."""
-        node = self.node
-        for step in path:
-            node = _child(node, step) or node
-        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
-        return replace(self, node=next((each for each, _ in pairs if each.value == key), node)).place()
 
     def parse(self, model: type[M]) -> M:
         try:
             return model.model_validate(self.content)
         except ValidationError as error:
-            places = (self.place(each["loc"]) for each in error.errors())
+            places = (self.place(fault["loc"]) for fault in error.errors())
             lines = (f"{place}: {text}" for place, text in zip(places, describe_errors(error), strict=True))
             raise BadInput("\n".join(lines)) from None
 
@@ -84,7 +83,7 @@ class _Extent(NamedTuple):
 
 
 def _check_size(content: bytes, file: str) -> None:
-    """Measure the text as it would be once aliases are expanded, without expanding them."""
+    """Raises BadInput if the text would be too large or deep with its aliases expanded."""
     anchors: dict[str | None, _Extent] = {}
     # For each open collection: its anchor, the totals at its start, and the deepest level inside it so far.
     opened: list[tuple[str | None, _Extent]] = []
@@ -93,9 +92,8 @@ def _check_size(content: bytes, file: str) -> None:
         added = _Extent(1, 0, 0)
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, _Extent(values, characters, 0)))
-            anchors[event.anchor] = _Extent(
-                MAX_VALUES, 0, 0
-            )  # Until it is closed, an alias to it is a cycle.
+            # Until it is closed, an alias to it is a cycle.
+            anchors[event.anchor] = _Extent(MAX_VALUES, 0, 0)
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = opened.pop()
             anchors[anchor] = _Extent(values - start.values, characters - start.characters, start.depth + 1)
@@ -114,7 +112,7 @@ def _check_size(content: bytes, file: str) -> None:
 
 
 def _check_keys(node: yaml.Node) -> None:
-    """A top-level key that comes twice is a missing `---`. Further down the last wins, as in kubectl."""
+    """Refuses a repeated top-level key, which means a missing `---`. Nested keys may repeat."""
     seen = set()
     for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
         if str(key.value) in seen and key.value != "<<":
@@ -124,7 +122,7 @@ def _check_keys(node: yaml.Node) -> None:
 
 
 def _without_marks(content: bytes) -> bytes:
-    """UTF-8 with no byte order mark, of which files that were joined have one each."""
+    """Returns the text as UTF-8 without byte order marks. Joined files may have one each."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         with suppress(UnicodeDecodeError):  # The YAML reader says where.
             content = content.decode("utf-16").encode()
@@ -132,7 +130,7 @@ def _without_marks(content: bytes) -> bytes:
 
 
 def _stream_as_list(content: bytes) -> bytes:
-    """JSON objects in a row, as jq writes them, become one list with each on the line where it was."""
+    """Turns JSON objects in a row, as jq writes them, into one list with the same line numbers."""
     text, starts = content.decode("latin-1"), [0]
     decoder, opening = json.JSONDecoder(), re.compile(r"\s*(?=\{)")
     with suppress(ValueError, RecursionError):  # It may still be YAML, whose reader also says what is wrong.
@@ -145,7 +143,7 @@ def _stream_as_list(content: bytes) -> bytes:
 
 
 def _json_as_yaml(content: bytes) -> bytes:
-    """JSON is YAML, but for the pairs of escapes in which it writes an emoji."""
+    """Makes JSON readable as YAML, by decoding the pairs of escapes in which it writes an emoji."""
 
     def join(found: re.Match[bytes]) -> bytes:
         return str(json.loads(b'"%s"' % found[0])).encode() if found[1] else found[0]
@@ -155,10 +153,10 @@ def _json_as_yaml(content: bytes) -> bytes:
 
 
 def _without_nulls(value: Any) -> Any:
-    """To the API server, a null is a field that was left out."""
+    """Drops every null field, at any depth, as the API server does."""
     if isinstance(value, dict):
-        return {str(key): _without_nulls(each) for key, each in value.items() if each is not None}
-    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+        return {str(key): _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _flatten(value: Any, node: yaml.Node, file: str) -> Iterator[Document]:
@@ -166,7 +164,7 @@ def _flatten(value: Any, node: yaml.Node, file: str) -> Iterator[Document]:
         # The API's own lists say the kind once, for all of their items.
         implied = {"apiVersion": value.get("apiVersion", ""), "kind": value["kind"].removesuffix("List")}
         items = value["items"] if isinstance(value["items"], list) else [value["items"]]
-        value = [implied | each if isinstance(each, dict) else each for each in items]
+        value = [implied | item if isinstance(item, dict) else item for item in items]
         node = _child(node, "items") or node
     if isinstance(value, list):
         for index, item in enumerate(value):
@@ -225,42 +223,38 @@ def check_objects(documents: list[Document]) -> list[Document]:
 
 
 def with_text_data(document: Document) -> tuple[Document, list[str]]:
-    """A ConfigMap with its bare numbers as the text that was typed, and the keys that had them."""
+    """Returns a ConfigMap with its unquoted numbers as typed text, and the keys that had them."""
     data, node = document.content.get("data"), _child(document.node, "data")
     if not (isinstance(data, dict) and node):
         return document, []
     bare = {
-        key: (_child(node, key) or node).value for key, each in data.items() if type(each) in (int, float)
+        key: (_child(node, key) or node).value for key, item in data.items() if type(item) in (int, float)
     }
     return replace(document, content=document.content | {"data": data | bare}), list(bare)
-
-
-# Of these, the models hold only the parts that Berth reads.
-_OBJECT_FIELDS = ("apiVersion", "kind", "metadata", "status")
 
 
 def hint(key: str, known: Collection[str]) -> str:
     return did_you_mean(key, known) or f"it takes {', '.join(known)}"
 
 
-def without_none(annotation: Any) -> Any:
-    """`X` for `X | None`."""
-    options = get_args(annotation)
-    return options[0] if len(options) == 2 and options[1] is NoneType else annotation
+def fields_of(model: type[Model]) -> dict[str, Any]:
+    """A model's field types by their names in JSON, with `X` for `X | None`."""
+
+    def required(annotation: Any) -> Any:
+        options = get_args(annotation)
+        return options[0] if len(options) == 2 and options[1] is NoneType else annotation
+
+    return {to_camel(name): required(field.annotation) for name, field in model.model_fields.items()}
 
 
 def check_fields(document: Document, value: Any, expected: Any, path: tuple[int | str, ...] = ()) -> None:
-    """A model passes over a field that it does not know, so a misspelt cap would read as no cap."""
-    expected = without_none(expected)
+    """Raises BadInput for a field that the `expected` type lacks, so a misspelt cap is not ignored."""
     if isinstance(value, list):
-        for index, each in enumerate(value):
-            check_fields(document, each, next(iter(get_args(expected)), None), (*path, index))
+        for index, item in enumerate(value):
+            check_fields(document, item, next(iter(get_args(expected)), None), (*path, index))
     elif isinstance(value, dict) and isinstance(expected, type) and issubclass(expected, Model):
-        known = {to_camel(name): each.annotation for name, each in expected.model_fields.items()}
-        known |= dict.fromkeys(_OBJECT_FIELDS if issubclass(expected, Object) else ())
-        for key, each in value.items():
+        known = fields_of(expected) | dict.fromkeys(_OBJECT_FIELDS if issubclass(expected, Object) else ())
+        for key, item in value.items():
             if key not in known:
-                raise BadInput(
-                    f"{document.place_of_key(path, key)}: unknown field {key!r}; {hint(key, known)}"
-                )
-            check_fields(document, each, known[key], (*path, key))
+                raise BadInput(f"{document.place(path, key)}: unknown field {key!r}; {hint(key, known)}")
+            check_fields(document, item, known[key], (*path, key))

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Annotated, TypeVar
+
+from pydantic import PlainSerializer, computed_field
 
 from berth.api.common.overlay import Overlay
 from berth.api.common.quota import Count, namespaces_of, own_account, require_account
@@ -17,33 +19,29 @@ from berth.model.base import Object
 from berth.model.core import ClusterEvent, VolumeClaim
 from berth.model.names import ACCOUNT_LABEL, EVENT_LABEL, REFUSAL_TOPIC, WOULD_REFUSE
 from berth.model.pod import Pod
+from berth.model.result import NotInJson, Result, named
+
+T = TypeVar("T", bound=Object)
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True)
-class Refusal:
+class Refusal(Result):
     namespace: str
-    subject: str
+    subject: Annotated[str, named("object")]
     """KIND/NAME of the pod, or of its controller."""
-    subject_uid: str
-    observed: bool
+    subject_uid: NotInJson[str]
+    observed: NotInJson[bool]
     """Observe mode let the pod in."""
     count: int
-    last_seen: datetime
+    last_seen: Annotated[datetime, PlainSerializer(lambda time: time.isoformat())]
     message: str
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def verdict(self) -> str:
         return "would-refuse" if self.observed else "refused"
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "namespace": self.namespace,
-            "object": self.subject,
-            "verdict": self.verdict,
-            "count": self.count,
-            "lastSeen": self.last_seen.isoformat(),
-            "message": self.message,
-        }
 
 
 def _refusal(event: ClusterEvent) -> Refusal:
@@ -54,26 +52,30 @@ def _refusal(event: ClusterEvent) -> Refusal:
         subject_uid=about.uid,
         observed=event.reason == WOULD_REFUSE,
         count=event.count,
-        last_seen=event.last_timestamp or datetime.fromtimestamp(0, UTC),
+        last_seen=event.last_timestamp or _EPOCH,
         message=event.message,
     )
 
 
-async def recent_refusals(listing: Listing, namespace: str) -> tuple[Refusal, ...]:
-    """Oldest first. The API server keeps Events for an hour by default."""
+async def _refusal_events(listing: Listing, namespace: str) -> list[ClusterEvent]:
     events = await listing.all(kinds.EVENTS, namespace, labelSelector=f"{EVENT_LABEL}={REFUSAL_TOPIC}")
-    return tuple(sorted(map(_refusal, events), key=lambda refusal: refusal.last_seen))
+    return sorted(events, key=lambda event: event.last_timestamp or _EPOCH)
 
 
-T = TypeVar("T", bound=Object)
+async def recent_refusals(listing: Listing, namespace: str) -> tuple[Refusal, ...]:
+    """Lists the refusals that still have an Event, oldest first. Events last an hour by default."""
+    return tuple(map(_refusal, await _refusal_events(listing, namespace)))
 
 
 @dataclass(frozen=True)
 class Inventory:
+    """All accounts, or one, with their plans, namespaces, pods and volume claims as listed once."""
+
     listing: Listing
     accounts: Sequence[Account]
     plans: Mapping[str, Plan]
     members: Mapping[str, Sequence[str]]
+    """Each account's namespaces."""
     is_whole_cluster: bool
     pods: defaultdict[str, list[Pod]]
     claims: defaultdict[str, list[VolumeClaim]]
@@ -89,7 +91,7 @@ class Inventory:
                 yield item
 
     def owners(self) -> dict[str, Account]:
-        """By namespace."""
+        """The account that owns each namespace."""
         return {name: account for account in self.accounts for name in self.members.get(account.name, ())}
 
     def allowance(self, account: Account | None) -> PlanSpec:
@@ -104,18 +106,18 @@ class Inventory:
         claims = (claim for namespace in namespaces for claim in self.claims[namespace])
         return Count.of_objects(namespaces, self.pods_of(account), claims)
 
-    async def refusals(self) -> dict[str, list[Refusal]]:
-        """By account. None for a caller that may not list Events."""
-        owners, found = self.owners(), defaultdict[str, list[Refusal]](list)
+    async def refusals(self) -> dict[str, list[ClusterEvent]]:
+        """Lists each account's refusal Events, oldest first. A caller that may not list Events gets none."""
+        owners, found = self.owners(), defaultdict[str, list[ClusterEvent]](list)
         for scope in self._scopes:
-            for refusal in await unless_forbidden(recent_refusals(self.listing, scope)) or ():
-                if owner := owners.get(refusal.namespace):
-                    found[owner.name].append(refusal)
+            for event in await unless_forbidden(_refusal_events(self.listing, scope)) or ():
+                if owner := owners.get(event.metadata.namespace):
+                    found[owner.name].append(event)
         return dict(found)
 
 
 async def take_inventory(listing: Listing, only: str | None) -> Inventory:
-    """All accounts take one list of each kind. A caller that may not list them gets its own."""
+    """Lists the account `only`, or else all accounts, or else the caller's own if it may not."""
     client, members = listing.client, defaultdict[str, list[str]](list)
     accounts = None if only else await unless_forbidden(listing.all(kinds.ACCOUNTS))
     is_whole_cluster = accounts is not None

@@ -56,7 +56,7 @@ class Overlay:
         self._given[kind][item.key] = item
 
     def assign(self, namespace: str, account: str) -> None:
-        """Take a namespace to belong to an account."""
+        """Treats the namespace as belonging to the account, whatever its real label says."""
         metadata = Metadata(name=namespace, labels={ACCOUNT_LABEL: account})
         self.put(kinds.NAMESPACES, Namespace(metadata=metadata))
 
@@ -81,7 +81,7 @@ class Overlay:
             self._listed[kind] = {}  # Before an install, the cluster has no Accounts.
 
     async def stored(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
-        """The cluster's own object, whatever is given."""
+        """Reads an object from the cluster, and ignores any given object of that name."""
         key = Key(namespace, name)
         if self.client is None:
             return None
@@ -110,7 +110,7 @@ class Overlay:
         return list({item.key: item for item in (*stored, *given)}.values())
 
     async def visible(self, kind: Kind[T]) -> list[T] | None:
-        """All objects of a kind, or None if that cannot be known."""
+        """Lists all objects of a kind. None if the caller may not, or if offline and none is given."""
         if kind not in self._visible:
             found = await unless_forbidden(self.every(kind))
             if found is None:
@@ -119,7 +119,7 @@ class Overlay:
         return self._visible[kind]
 
     async def _grouped(self, kind: Kind[T], namespace: str) -> dict[str, list[T]]:
-        """The cluster's own by namespace: of this one, or in bulk of all."""
+        """The cluster's objects by namespace: those of `namespace`, or with `in_bulk` those of all."""
         scope = "" if self._in_bulk else namespace
         if (kind, scope) not in self._by_namespace:
             grouped: dict[str, list[T]] = {}
@@ -129,12 +129,12 @@ class Overlay:
         return self._by_namespace[kind, scope]
 
     async def pods(self, namespace: str) -> list[Pod]:
-        """Of one namespace, or of all if it is empty."""
+        """Lists the cluster's pods in one namespace, or in all if `namespace` is empty."""
         grouped = await self._grouped(kinds.PODS, namespace)
         return grouped.get(namespace, []) if namespace else [pod for pods in grouped.values() for pod in pods]
 
     async def claims(self, namespace: str) -> list[VolumeClaim]:
-        """The cluster's own, whatever is given."""
+        """Lists the cluster's volume claims in a namespace, without the given ones."""
         return (await self._grouped(kinds.VOLUME_CLAIMS, namespace)).get(namespace, [])
 
     async def members(self, account: str) -> list[str]:
@@ -148,7 +148,7 @@ class Overlay:
         return sorted(self._members[selector].get(account, ()))
 
     async def within(self, kind: Kind[T], namespace: str) -> list[T]:
-        """A namespace's objects of one kind, as far as the caller may list them."""
+        """Lists a namespace's objects of one kind: the given ones, and any that the caller may list."""
         grouped = await unless_forbidden(self._grouped(kind, namespace))
         if grouped is None:
             self.unlisted.add(kind.kind)

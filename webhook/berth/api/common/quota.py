@@ -8,6 +8,8 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from pydantic import model_serializer
+
 from berth.api.common.overlay import Overlay
 from berth.cluster import kinds
 from berth.cluster.accounts import charged
@@ -15,66 +17,53 @@ from berth.cluster.client import Client
 from berth.cluster.errors import unless_forbidden
 from berth.cluster.kinds import Kind
 from berth.model.account import Account, Plan, PlanSpec, Surge
-from berth.model.base import Key, Object
+from berth.model.base import Object
 from berth.model.charged import Charged
 from berth.model.core import VolumeClaim
 from berth.model.errors import BadInput, NotFound
-from berth.model.formats import format_time, format_units, in_thousandths, in_units, specified_unit
+from berth.model.formats import format_units, in_thousandths, in_units, specified_unit
 from berth.model.labels import is_label_name
 from berth.model.names import CPU, SIZES
 from berth.model.pod import Pod
-from berth.model.quantity import Amounts, total
+from berth.model.quantity import Amounts
+from berth.model.result import Result, Time
 from berth.model.surge import SURGE_PREFIX, SurgeRecord, read_surge_record
-from berth.policy.charge import claimed, storage_charge
+from berth.policy.charge import claimed, total_charge
 from berth.policy.quota.caps import room, totals_of
 from berth.policy.quota.surge import budget_left, keeping, still_open
 
+T = TypeVar("T", bound=Object)
+
 
 @dataclass(frozen=True)
-class Replacement:
+class Replacement(Result):
     namespace: str
     pod: str
     workload: str
-    deadline: datetime
+    deadline: Time
     """Berth then deletes one pod of the pair, unless one is ending or the account has room."""
-
-    def to_json(self) -> dict[str, Any]:
-        names = {"namespace": self.namespace, "pod": self.pod, "workload": self.workload}
-        return names | {"deadline": format_time(self.deadline)}
 
 
 @dataclass(frozen=True)
-class SurgeBackOff:
+class SurgeBackOff(Result):
     namespace: str
     workload: str
     failures: int
     """How often in a row one of its revisions has run out of time."""
-    next_try: datetime
-
-    def to_json(self) -> dict[str, Any]:
-        names = {"namespace": self.namespace, "workload": self.workload}
-        return names | {"failures": self.failures, "nextTry": format_time(self.next_try)}
+    next_try: Time
 
 
 @dataclass(frozen=True)
-class SurgeUse:
+class SurgeUse(Result):
     replacements: tuple[Replacement, ...]
     back_offs: tuple[SurgeBackOff, ...]
     budget_seconds: int
-    """What is left of twice the plan's `surge.seconds`. It is negative while the account is in debt."""
-    budget_full_at: datetime | None
+    """What is left of twice the plan's `surge.seconds`. It is negative once the account has overdrawn it."""
+    budget_full_at: Time | None
     """None if it is full."""
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "replacements": [replacement.to_json() for replacement in self.replacements],
-            "backOffs": [back_off.to_json() for back_off in self.back_offs],
-            "budgetSeconds": self.budget_seconds,
-            "budgetFullAt": self.budget_full_at and format_time(self.budget_full_at),
-        }
 
-
-async def _read(overlay: Overlay, account: str, surge: Surge) -> SurgeUse:
+async def _read_surge_use(overlay: Overlay, account: str, surge: Surge) -> SurgeUse:
     lease = await overlay.stored(kinds.LEASES, SURGE_PREFIX + account, overlay.system_namespace)
     record, counted = read_surge_record(lease) if lease else SurgeRecord(), dict[str, Charged]()
     for namespace in {pair.lineage.namespace for pair in record.pairs}:
@@ -100,10 +89,7 @@ async def _read(overlay: Overlay, account: str, surge: Surge) -> SurgeUse:
 
 async def read_surge_use(overlay: Overlay, account: str, surge: Surge) -> SurgeUse | None:
     """Reads the account's surge record. None if the caller may not read it, or the pods in it."""
-    return await unless_forbidden(_read(overlay, account, surge))
-
-
-T = TypeVar("T", bound=Object)
+    return await unless_forbidden(_read_surge_use(overlay, account, surge))
 
 
 @dataclass(frozen=True)
@@ -123,7 +109,7 @@ class Total:
 
 
 @dataclass(frozen=True)
-class AccountQuota:
+class AccountQuota(Result):
     name: str
     plan: str
     plan_exists: bool
@@ -138,7 +124,8 @@ class AccountQuota:
     surge_use: SurgeUse | None = None
     """Only `get` reads it, and only for a caller that may."""
 
-    def to_json(self) -> dict[str, Any]:
+    @model_serializer
+    def _as_json(self) -> dict[str, Any]:
         def figure(resource: str, value: Decimal | None) -> float | None:
             if value is None:
                 return None
@@ -169,6 +156,8 @@ class AccountQuota:
 
 
 class Count(NamedTuple):
+    """An account's namespaces and what it is charged, which is None if unknown."""
+
     namespaces: Sequence[str]
     used: Amounts | None
 
@@ -176,23 +165,19 @@ class Count(NamedTuple):
     def of_objects(
         cls, namespaces: Sequence[str], pods: Iterable[Pod], claims: Iterable[VolumeClaim]
     ) -> "Count":
-        charges = {pod.key: charged(pod) for pod in pods}
-        parts = [pod.amounts for pod in charges.values()]
-        for claim in claims:
-            found = claimed(claim)
-            parts.append(
-                storage_charge(claim.name, found, charges.get(Key(claim.metadata.namespace, found.pod)))
-            )
-        return cls(namespaces, total(parts))
+        used = total_charge(
+            {pod.key: charged(pod) for pod in pods}, {claim.key: claimed(claim) for claim in claims}
+        )
+        return cls(namespaces, used)
 
     @classmethod
     def of_status(cls, account: Account) -> "Count":
-        """It may be a few seconds behind the pods."""
+        """Takes the count from the Account's status, which may be a few seconds behind the pods."""
         return cls(account.status.scope, account.status.used or None)
 
 
 async def namespaces_of(overlay: Overlay, account: str) -> list[str]:
-    """A tenant cannot list namespaces, so it gets those that its Account's status names, and its own."""
+    """Lists an account's namespaces. A tenant gets those in the Account's status, and its own."""
     if not is_label_name(account):
         return []
     if (found := await unless_forbidden(overlay.members(account))) is not None:
@@ -207,14 +192,13 @@ async def namespaces_of(overlay: Overlay, account: str) -> list[str]:
 
 
 async def count_account(overlay: Overlay, account: str) -> Count:
-    """From its pods and claims as they are now, or from its status if the caller may not list them."""
+    """Sums an account's pods and claims, or reads its status if the caller may not list them."""
     namespaces = await namespaces_of(overlay, account)
 
     async def from_objects() -> Count:
         pods = [pod for name in namespaces for pod in await overlay.pods(name)]
-        return Count.of_objects(
-            namespaces, pods, [claim for name in namespaces for claim in await overlay.claims(name)]
-        )
+        claims = [claim for name in namespaces for claim in await overlay.claims(name)]
+        return Count.of_objects(namespaces, pods, claims)
 
     if counted := await unless_forbidden(from_objects()):
         return counted

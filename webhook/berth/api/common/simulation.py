@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
 
 from berth.api.common.overlay import Overlay
 from berth.api.common.quota import count_account
@@ -18,6 +17,7 @@ from berth.model.core import Node, VolumeClaim
 from berth.model.names import is_exempt
 from berth.model.pod import Pod, PodStatus
 from berth.model.quantity import Amounts, excess, total
+from berth.model.result import Result
 from berth.model.workload import Autoscaler, Workload
 from berth.policy.charge import claimed, demand, whole_claim
 from berth.policy.forecast.forecast import (
@@ -40,7 +40,7 @@ _MAX_REMEMBERED_REPLICAS = 1000
 
 @dataclass(frozen=True)
 class _Present:
-    """The pods of one workload."""
+    """The pods that one workload has now, and their total charge."""
 
     charge: Amounts
     pods: Sequence[tuple[Pod, int]]
@@ -109,26 +109,26 @@ class Simulation:
         return workload.title in (await self._namespace(workload.metadata.namespace)).workloads
 
     async def _offers_for(self, pod: Pod, policy: PodPolicy) -> Offers | None:
-        """Read only once some pod needs them, since there may be a ResourceSet for each node."""
+        """The published resources, which are read only once a pod asks for one: there may be many."""
         names = (*demand(pod), *(policy.limit.limits if policy.limit else ()))
         if self._offers is None and not self._from_empty and any("/" in name for name in names):
             sets = await self._overlay.visible(kinds.RESOURCE_SETS)
             self._offers = None if sets is None else offers_of(sets)
         return self._offers
 
-    async def forecast(
-        self, workload: Workload, namespace: str, *, stays: bool = True, replaces: bool = True
-    ) -> Forecast:
-        """If it `stays`, it takes room from later ones. If it `replaces`, its present pods give theirs up."""
+    async def forecast(self, workload: Workload, *, stays: bool = True, replaces: bool = True) -> Forecast:
+        """Forecasts what admission would do with a workload's pods.
+
+        If it `stays`, it takes room from later workloads. If it `replaces`, its present pods give theirs up.
+        """
+        namespace = workload.metadata.namespace
         if is_exempt(namespace, self._overlay.system_namespace):
             return forecast_exempt(workload)
         policy = await resolve_pod(self._overlay, workload.pod, namespace, self._settings)
         if policy.allowance is None:
             policy = replace(policy, bounds=await self._overlay.bounds(namespace))
-        state, used = (
-            await self._namespace(namespace),
-            await self.used(policy.tenant.name) if policy.tenant else {},
-        )
+        state = await self._namespace(namespace)
+        used = await self.used(policy.tenant.name) if policy.tenant else {}
         # One with a generated name never comes again.
         own = state.workloads.get(workload.title, _ABSENT) if workload.name and replaces else _ABSENT
         if own.pods and workload.kind == "Pod":  # Its node is the scheduler's choice, not a way round it.
@@ -158,7 +158,7 @@ class Simulation:
             )
 
     async def without(self, workloads: Iterable[Workload]) -> "Simulation":
-        """A copy in which these have been deleted."""
+        """Returns a copy of this simulation in which `workloads` have been deleted."""
         other = copy(self)
         other._used = dict(self._used)
         other._namespaces = {
@@ -175,9 +175,7 @@ class Simulation:
 
     async def autoscale(self, workload: Workload, autoscaler: Autoscaler) -> list[str]:
         largest = workload.scaled_to(autoscaler.spec.max_replicas)
-        return autoscaler_warnings(
-            autoscaler, await self.forecast(largest, workload.metadata.namespace, stays=False)
-        )
+        return autoscaler_warnings(autoscaler, await self.forecast(largest, stays=False))
 
     async def claim(self, claim: VolumeClaim) -> tuple[PodPolicy, Verdict]:
         """Judges a volume claim, which then takes its room from later ones."""
@@ -198,7 +196,7 @@ class Simulation:
 
 
 @dataclass(frozen=True)
-class Impact:
+class Impact(Result):
     """What would become of an existing pod if it were made again under enforcement."""
 
     namespace: str
@@ -207,17 +205,9 @@ class Impact:
     """The paths at which Berth would change it."""
     refusal: str | None
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "namespace": self.namespace,
-            "pod": self.pod,
-            "changes": list(self.changes),
-            "refusal": self.refusal,
-        }
-
 
 def _berths_refusal(result: Forecast) -> str | None:
-    """The refusal, unless it is only the API server's own, and the pod would get one without Berth too."""
+    """The forecast's refusal, or None if the API server would refuse the pod without Berth too."""
     reasons = {violation.reason for violation in result.violations}
     if result.refusal and reasons <= {Reason.LIMIT_RANGE, Reason.INVALID}:
         ungoverned = forecast(result.workload, PodPolicy(bounds=result.policy.bounds), {}, {}, None)
@@ -226,13 +216,13 @@ def _berths_refusal(result: Forecast) -> str | None:
 
 
 async def simulate_pods(overlay: Overlay, settings: Settings, pods: Iterable[Pod]) -> list[Impact]:
-    """What enforcement would do to pods like these if they were made again, oldest first."""
+    """Says what enforcement would do to each live pod if all were made again, oldest first."""
     simulation, impacts = Simulation(overlay, settings, None, from_empty=True), []
-    for pod in sorted(pods, key=lambda each: (str(each.metadata.creation_timestamp), each.key)):
+    for pod in sorted(pods, key=lambda pod: (str(pod.metadata.creation_timestamp), pod.key)):
         if pod.is_finished or pod.metadata.deletion_timestamp:
             continue
         again = Workload.of_pod(pod.with_spec(node_name="").but(status=PodStatus()))
-        result = await simulation.forecast(again, pod.metadata.namespace)
+        result = await simulation.forecast(again)
         changes = changed_paths(again.pod, result.injection.pod)
         impacts.append(Impact(*pod.key, tuple(changes), _berths_refusal(result)))
     return impacts

@@ -33,7 +33,7 @@ def describe_surge(pods: int, seconds: int) -> str:
 
 
 def describe_surge_use(use: SurgeUse, now: float, only: str | None = None) -> list[str]:
-    """`only` is one workload, as NAMESPACE/KIND/NAME."""
+    """Describes an account's surge in sentences. `only` picks a workload: NAMESPACE/KIND/NAME."""
     lines = [
         f"{pod.namespace}/{pod.pod} is over the plan to replace a pod of {pod.workload}. If both still run "
         f"in {format_age(pod.deadline.timestamp() - now)}, Berth deletes the one that is not Ready, "
@@ -58,7 +58,7 @@ def sync_command(limit: ResourceLimit, system_namespace: str) -> str:
 
 
 def describe_unlisted(kinds: Collection[str]) -> str:
-    """Admission has the rights that a tenant lacks, and gives its warnings to anyone who applies."""
+    """Says which kinds the caller may not list, and so what was left unchecked."""
     names = ", ".join(f"{kind}s" for kind in sorted(kinds))
     elsewhere = "; kubectl apply --dry-run=server warns of waits that cannot end" if "Node" in kinds else ""
     return f"you may not list {names}, so what depends on them is not checked{elsewhere}"

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any
 
 from berth.api.common.inventory import Refusal, recent_refusals
 from berth.api.common.overlay import Overlay
@@ -16,6 +15,7 @@ from berth.cluster.resolve import Settings
 from berth.model.formats import MAX_LISTED, format_amounts, format_since
 from berth.model.names import SURGE_EXPIRED_REASON, WORKLOAD_ANNOTATION
 from berth.model.quantity import Amounts
+from berth.model.result import NotInJson, Result
 from berth.policy.pod_policy import PodPolicy
 from berth.policy.quota.surge import has_surge
 
@@ -27,15 +27,11 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Result):
     subject: str
     """KIND/NAME."""
-    namespace: str | None
+    namespace: NotInJson[str | None]
     findings: tuple[Finding, ...]
-
-    def to_json(self) -> dict[str, Any]:
-        findings = [{"topic": finding.topic, "text": finding.text} for finding in self.findings]
-        return {"subject": self.subject, "findings": findings}
 
 
 class Reader:
@@ -87,7 +83,7 @@ def refusal_finding(refusal: Refusal) -> Finding:
 
 
 async def surge_findings(reader: Reader, policy: PodPolicy, only: str | None = None) -> list[Finding]:
-    """Of the whole account, or of `only` one workload, as NAMESPACE/KIND/NAME."""
+    """Describes the account's surge, or that of `only` one workload: NAMESPACE/KIND/NAME."""
     if policy.tenant is None or policy.allowance is None or not has_surge(policy.allowance):
         return []
     use = await read_surge_use(reader.overlay, policy.tenant.name, policy.allowance.surge)
@@ -100,7 +96,7 @@ async def surge_findings(reader: Reader, policy: PodPolicy, only: str | None = N
 async def expiry_findings(
     reader: Reader, namespace: str, *, pod: str | None = None, workload: str | None = None
 ) -> list[Finding]:
-    """The pods that Berth lately deleted when their surge ran out of time."""
+    """Lists the pods that Berth lately deleted because their surge ran out of time."""
     listed = reader.listing.all(kinds.EVENTS, namespace, fieldSelector=f"reason={SURGE_EXPIRED_REASON}")
     return [
         Finding(

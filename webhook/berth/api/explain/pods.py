@@ -92,6 +92,6 @@ async def explain_pod(reader: Reader, name: str, namespace: str) -> list[Finding
         findings += await surge_findings(reader, policy, f"{namespace}/{pod.workload}")
     if not pod.spec.node_name:
         return findings + await explain_waiting(reader, pod)
-    findings += (Finding(*line) for line in stuck_holders(pod))
+    findings += stuck_holders(pod)
     grant = pod.metadata.annotations.get(GRANT_ANNOTATION)
     return [*findings, Finding("Granted", grant)] if grant else findings

@@ -1,4 +1,4 @@
-"""From a subject as kubectl spells it to its explanation. An account's is made here."""
+"""Finding the explanation for a subject as kubectl spells it, and explaining an account."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -29,6 +29,18 @@ from berth.model.pod import Pod
 from berth.model.quantity import Amounts, total
 from berth.policy.quota.caps import open_totals, share
 
+_SHORT = {
+    "po": "Pod",
+    "deploy": "Deployment",
+    "sts": "StatefulSet",
+    "rs": "ReplicaSet",
+    "ds": "DaemonSet",
+    "cj": "CronJob",
+}
+_KINDS = _SHORT | {
+    kind.lower() + plural: kind for kind in ("Pod", "Account", *kinds.WORKLOADS) for plural in ("", "s")
+}
+
 
 def _largest_charges(pods: Iterable[Pod]) -> list[Finding]:
     by_workload: defaultdict[str, Amounts] = defaultdict(dict)
@@ -45,7 +57,7 @@ def _shares(allowance: PlanSpec, used: Amounts) -> str:
     return ", ".join(f"{name} {share(allowance, used, name)}" for name in open_totals(allowance, used))
 
 
-async def explain_account(reader: Reader, name: str) -> list[Finding]:
+async def _explain_account(reader: Reader, name: str) -> list[Finding]:
     overlay, account = reader.overlay, await require_account(reader.client, kinds.ACCOUNTS, name)
     policy, spec = await resolve_account(overlay, name, reader.settings), account.spec
     namespaces, used = await count_account(overlay, name)
@@ -77,19 +89,6 @@ async def explain_account(reader: Reader, name: str) -> list[Finding]:
     return findings
 
 
-_SHORT = {
-    "po": "Pod",
-    "deploy": "Deployment",
-    "sts": "StatefulSet",
-    "rs": "ReplicaSet",
-    "ds": "DaemonSet",
-    "cj": "CronJob",
-}
-_KINDS = _SHORT | {
-    kind.lower() + plural: kind for kind in ("Pod", "Account", *kinds.WORKLOADS) for plural in ("", "s")
-}
-
-
 async def explain(reader: Reader, subject: str, namespace: str) -> Explanation:
     given, _, name = subject.rpartition("/")
     kind = _KINDS.get(given.lower().partition(".")[0] or "pod")
@@ -98,7 +97,7 @@ async def explain(reader: Reader, subject: str, namespace: str) -> Explanation:
             f"cannot explain a {given!r}: use one of pod, account, {', '.join(kinds.WORKLOADS).lower()}"
         )
     if kind == "Account":
-        findings = await explain_account(reader, name)
+        findings = await _explain_account(reader, name)
     elif kind == "Pod":
         findings = await explain_pod(reader, name, namespace)
     else:

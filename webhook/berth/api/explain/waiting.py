@@ -14,7 +14,7 @@ from berth.cluster.errors import unless_forbidden
 from berth.cluster.pools import ClusterPools, read_pools
 from berth.model.base import Key
 from berth.model.core import Node
-from berth.model.formats import MAX_LISTED, format_age, format_count, listed
+from berth.model.formats import MAX_LISTED, format_age, format_count, format_since, listed
 from berth.model.names import QUEUED
 from berth.model.pod import Pod
 from berth.model.quantity import format_quantity
@@ -23,14 +23,12 @@ from berth.policy.queue.dead_ends import qualify
 from berth.policy.queue.pods import PoolPod, as_holder, pool_pod
 from berth.policy.queue.reasons import describe_place
 
-Lines = list[tuple[str, str]]
 
-
-def stuck_holders(pod: Pod, others: Mapping[Key, PoolPod] | None = None) -> Lines:
-    """Those of `others` that hold what `pod` asks for. Without any, the pod itself."""
+def stuck_holders(pod: Pod, others: Mapping[Key, PoolPod] | None = None) -> list[Finding]:
+    """Finds the pods stuck terminating that hold what `pod` asks for: among `others`, or else itself."""
     if others is None:
         others = {pod.key: own} if (own := pool_pod(pod)) else {}
-    now, asked, lines = time.time(), demand(pod), []
+    now, asked, findings = time.time(), demand(pod), []
     for key, other in sorted(others.items()):
         if (names := sorted(other.held.keys() & asked)) and as_holder(key, other, "").is_stuck(now):
             release = ["kubectl", "-n", key.namespace, "delete", "pod", key.name, "--force"]
@@ -39,37 +37,37 @@ def stuck_holders(pod: Pod, others: Mapping[Key, PoolPod] | None = None) -> Line
                 f"deadline. It keeps {', '.join(names)}, since its process may still run. "
                 f"Once you know that it has stopped, run: {shlex.join(release)}"
             )
-            lines.append(("Stuck", text))
-    return lines[:MAX_LISTED]
+            findings.append(Finding("Stuck", text))
+    return findings[:MAX_LISTED]
 
 
-async def _as_told(client: Client, pod: Pod) -> Lines:
-    """For a tenant, which can see only its own namespace."""
+async def _as_told(client: Client, pod: Pod) -> list[Finding]:
+    """Describes the pod's wait from its Events and its own namespace, which is all a tenant can see."""
     namespace, selector = pod.metadata.namespace, f"involvedObject.uid={pod.metadata.uid},reason={QUEUED}"
     events = await unless_forbidden(client.list(kinds.EVENTS, namespace, fieldSelector=selector)) or []
     neighbours = await unless_forbidden(client.list(kinds.PODS, namespace)) or []
-    lines = [
-        ("Queue", f"{event.message} (as of {format_age(time.time() - event.last_timestamp.timestamp())} ago)")
+    findings = [
+        Finding("Queue", f"{event.message} (as of {format_since(event.last_timestamp)} ago)")
         for event in events
         if event.last_timestamp
     ]
-    holders = {each.key: found for each in neighbours if (found := pool_pod(each))}
-    return lines + stuck_holders(pod, holders)
+    holders = {other.key: found for other in neighbours if (found := pool_pod(other))}
+    return findings + stuck_holders(pod, holders)
 
 
-async def queue_findings(client: Client, pod: Pod, pools: ClusterPools | None) -> Lines:
+async def _queue_findings(client: Client, pod: Pod, pools: ClusterPools | None) -> list[Finding]:
     if not demand(pod):
         return []
     if not (pools and pools.queue and pools.is_order_exact and pod.key in pools.queue.entries):
         return await _as_told(client, pod)
     queue, entry = pools.queue, pools.queue.entries[pod.key]
-    lines = [("Queue", describe_place(queue.places.get(pod.key, {}), entry.why))]
-    lines += [
-        ("Set aside", f"{waiter.set_aside} of {waiter.resource} in {waiter.set_aside_in}")
+    findings = [Finding("Queue", describe_place(queue.places.get(pod.key, {}), entry.why))]
+    findings += [
+        Finding("Set aside", f"{waiter.set_aside} of {waiter.resource} in {waiter.set_aside_in}")
         for waiter in describe_entry(queue, entry)
         if waiter.set_aside
     ]
-    return lines + stuck_holders(pod, pools.pods)
+    return findings + stuck_holders(pod, pools.pods)
 
 
 def _needs(pod: Pod, pools: ClusterPools, nodes: Sequence[Node] | None) -> Iterator[Finding]:
@@ -106,7 +104,7 @@ async def explain_waiting(reader: Reader, pod: Pod) -> list[Finding]:
         findings.append(Finding("Nodes", describe_nodes(found.passed, dict(found.failures.most_common()))))
     if pools:
         findings += _needs(pod, pools, nodes)
-    findings += (Finding(*line) for line in await queue_findings(reader.client, pod, pools))
+    findings += await _queue_findings(reader.client, pod, pools)
     said = next(
         (condition.message for condition in pod.status.conditions if condition.type == "PodScheduled"), ""
     )

@@ -32,7 +32,7 @@ from berth.policy.symptoms import symptoms
 
 
 async def _pod_makers(reader: Reader, workload: Workload) -> Sequence[Workload]:
-    """What owns the pods: a Deployment's ReplicaSets, a CronJob's Jobs, or the workload itself."""
+    """Lists what owns the pods: a Deployment's ReplicaSets, a CronJob's Jobs, or the workload."""
     kind = {"Deployment": "ReplicaSet", "CronJob": "Job"}.get(workload.kind)
     if kind is None:
         return [workload]
@@ -51,22 +51,14 @@ def _is_short(maker: Workload, pods: Sequence[Pod]) -> bool:
 
 
 def _retry(maker: Workload) -> Finding:
-    stamp = f"berth.mcp/retry={int(time.time())}"
-    command = [
-        "kubectl",
-        "-n",
-        maker.metadata.namespace,
-        "annotate",
-        "--overwrite",
-        maker.title.lower(),
-        stamp,
-    ]
+    command = ["kubectl", "-n", maker.metadata.namespace, "annotate", "--overwrite", maker.title.lower()]
+    command.append(f"berth.mcp/retry={int(time.time())}")
     text = "the cause is gone, and berth-controller will wake it. You can also do that yourself"
     return Finding("Retry", f"{text}. Run: {shlex.join(command)}")
 
 
 def _charges(policy: PodPolicy, pods: Sequence[Pod], new: Amounts) -> list[Finding]:
-    """Pods keep the size that they were made with, which need not be that of the next one."""
+    """Describes what the pods are charged, by size, and what a `new` pod would be if that differs."""
     sizes = Counter(tuple(sorted(charged(pod).amounts.items())) for pod in pods)
     if policy.tenant is None or sizes.keys() <= {tuple(sorted(new.items()))}:
         return [charge_finding(policy, new, " for each pod")]
@@ -87,7 +79,7 @@ def _outdated(policy: PodPolicy, pods: Sequence[Pod], system_namespace: str) -> 
 
 
 def _failures(policy: PodPolicy, pods: Sequence[ReportedPod]) -> list[Finding]:
-    """The newest pod stands for all that fail in the same way."""
+    """Describes why pods fail. The newest pod stands for all that fail in the same way."""
     alike: dict[tuple[str, ...], list[ReportedPod]] = {}
     for pod in sorted(pods, key=lambda pod: str(pod.metadata.creation_timestamp), reverse=True):
         if reasons := tuple(symptom.reason for symptom in symptoms(pod, policy)):
@@ -99,7 +91,11 @@ def _failures(policy: PodPolicy, pods: Sequence[ReportedPod]) -> list[Finding]:
     return findings
 
 
-def _presence(pods: Sequence[ReportedPod], leaving: Sequence[Pod], wanted: int) -> list[Finding]:
+def _presence(
+    workload: Workload, pods: Sequence[ReportedPod], leaving: Sequence[Pod], wanted: int
+) -> list[Finding]:
+    if workload.is_finished:
+        return [Finding("State", "finished")]
     findings = [Finding("Pods", f"{len(pods)} of {wanted} exist")]
     if unready := [pod.name for pod in pods if pod.spec.node_name and not pod.is_ready]:
         findings.append(Finding("Not ready", listed(unready)))
@@ -109,7 +105,7 @@ def _presence(pods: Sequence[ReportedPod], leaving: Sequence[Pod], wanted: int) 
 
 
 def _waits_for_itself(workload: Workload, waiter: Pod, pods: Sequence[Pod], replicas: int) -> list[Finding]:
-    """This needs no right to read the ResourceSets, and holds when others have the remaining seats."""
+    """Reports an update whose new pod, `waiter`, needs a resource that the old pods hold."""
     old = (pod for pod in pods if pod.spec.node_name and pod.revision != waiter.revision)
     held = sorted({name for pod in old for name in demand(pod).keys() & demand(waiter)})
     if not (held and must_surge(workload, replicas)):
@@ -129,14 +125,10 @@ async def explain_workload(reader: Reader, kind: str, name: str, namespace: str)
     leaving = [pod for pod in owned if pod.metadata.deletion_timestamp and not pod.is_finished]
     pods = [pod for pod in owned if not (pod.is_finished or pod.metadata.deletion_timestamp)]
     nodes = await overlay.visible(kinds.NODES)
-    result = await Simulation(overlay, reader.settings, nodes).forecast(workload, namespace)
+    result = await Simulation(overlay, reader.settings, nodes).forecast(workload)
     policy = result.policy
     findings = [
-        *(
-            [Finding("State", "finished")]
-            if workload.is_finished
-            else _presence(pods, leaving, result.replicas)
-        ),
+        *_presence(workload, pods, leaving, result.replicas),
         *_failures(policy, owned),
         Finding("ResourceLimit", describe_limit(policy)),
         *_outdated(policy, pods, overlay.system_namespace),
@@ -153,7 +145,7 @@ async def explain_workload(reader: Reader, kind: str, name: str, namespace: str)
             if not result.refusal:
                 findings.append(refusal_finding(refusal))
             # The forecast sets the workload's own pods aside. A controller in mid-update cannot.
-            now = await Simulation(overlay, reader.settings, nodes).forecast(maker.as_one_more(), namespace)
+            now = await Simulation(overlay, reader.settings, nodes).forecast(maker.as_one_more())
             if not now.is_refused:
                 findings.append(_retry(maker))
     if waiting := [pod for pod in pods if not pod.spec.node_name]:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from berth.api.common.overlay import Overlay
 from berth.api.common.simulation import Simulation
@@ -15,13 +14,14 @@ from berth.model.base import Key
 from berth.model.names import is_exempt
 from berth.model.pod import Pod
 from berth.model.resource_limit import LimitConfigMap, ResourceLimit
+from berth.model.result import Result
 from berth.model.workload import Workload
 from berth.policy.forecast.forecast import Forecast
 from berth.policy.injection.standing import Standing, applied_limit, before_injection
 
 
 async def reach_of(client: Client, namespace: str, settings: Settings) -> str:
-    """Where the pods are that can get a limit of this namespace. Empty is everywhere."""
+    """The namespace whose pods can get a limit stored in `namespace`, or "" for all if it is shared."""
     return "" if await is_shared(client, namespace, settings) else namespace
 
 
@@ -30,13 +30,13 @@ def read_standings(client: Client, settings: Settings, reach: str) -> AsyncItera
 
 
 async def count_outdated(client: Client, settings: Settings, reach: str) -> dict[Key, int]:
-    """By the limit's ConfigMap."""
+    """Counts the running pods that lack their limit's present version, by the limit's ConfigMap."""
     standings = read_standings(client, settings, reach)
     return Counter([limit.source async for _, standing in standings if (limit := standing.outdated_by)])
 
 
 @dataclass(frozen=True)
-class LimitEffect:
+class LimitEffect(Result):
     """What would become of one workload's pods, or of one bare pod, if they were made again."""
 
     namespace: str
@@ -53,16 +53,6 @@ class LimitEffect:
     def problems(self) -> tuple[str, ...]:
         refused = [f"Its pods would be refused. {self.refusal}"] if self.refusal else []
         return (*refused, *self.waits)
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "namespace": self.namespace,
-            "workload": self.workload,
-            "account": self.account,
-            "pods": self.pods,
-            "refusal": self.refusal,
-            "waits": list(self.waits),
-        }
 
 
 def _effect(result: Forecast) -> LimitEffect:
@@ -81,18 +71,16 @@ def _effect(result: Forecast) -> LimitEffect:
 async def effects_on(
     overlay: Overlay, settings: Settings, workloads: Iterable[Workload]
 ) -> tuple[LimitEffect, ...]:
-    """Each account's workloads share its room, as if they were all made again in turn."""
+    """Forecasts the workloads being made again in turn, with each account's sharing its room."""
     simulation = Simulation(overlay, settings, await overlay.visible(kinds.NODES))
-    effects = [
-        _effect(await simulation.forecast(workload, workload.metadata.namespace)) for workload in workloads
-    ]
+    effects = [_effect(await simulation.forecast(workload)) for workload in workloads]
     return tuple(sorted(effects, key=lambda effect: (effect.namespace, effect.workload)))
 
 
 async def _candidates(
     client: Client, overlay: Overlay, stored: LimitConfigMap, reach: str
 ) -> AsyncIterator[Workload]:
-    """Every workload, and each pod with this limit whose maker Berth does not know."""
+    """Yields what may get the limit: every workload, and its pods that belong to no known workload."""
     known = set()
     for name, kind in kinds.WORKLOADS.items():
         async for item in client.each(kind, reach):
@@ -111,12 +99,12 @@ async def _candidates(
 async def effects_of(
     client: Client, settings: Settings, stored: LimitConfigMap, changed: LimitConfigMap
 ) -> tuple[LimitEffect, ...]:
-    """On the workloads that would get the `changed` limit."""
+    """Forecasts what changing a limit from `stored` to `changed` does to each workload that gets it."""
     reach = await reach_of(client, stored.metadata.namespace, settings)
     overlay = Overlay(client, in_bulk=not reach)
     overlay.put(kinds.LIMITS, changed)
     affected = []
-    for workload in [each async for each in _candidates(client, overlay, stored, reach)]:
+    for workload in [candidate async for candidate in _candidates(client, overlay, stored, reach)]:
         namespace = workload.metadata.namespace
         if is_exempt(namespace, client.system_namespace):
             continue

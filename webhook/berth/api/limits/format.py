@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from typing import Any, Literal, Self, TypeAlias
 
 import yaml
@@ -13,7 +12,6 @@ from berth.api.common.documents import Document, check_fields, with_text_data
 from berth.cluster import kinds
 from berth.model.base import Model
 from berth.model.errors import BadInput
-from berth.model.formats import format_time
 from berth.model.names import DESCRIPTION_ANNOTATION, MANAGED_BY_LABEL, MANAGED_LABEL, ORCHESTRATOR
 from berth.model.resource_limit import (
     BERTHS_ANNOTATION,
@@ -23,6 +21,7 @@ from berth.model.resource_limit import (
     LimitConfigMap,
     decode_data,
 )
+from berth.model.result import NotInJson, Result, Time
 
 FormName: TypeAlias = Literal["plain", "specified", "orchestrator"]
 
@@ -48,39 +47,39 @@ class _Body(Model):
 
 
 def _as_typed(node: yaml.Node) -> Any:
-    """With every scalar as its text: YAML would turn `535.10`, `010` and `yes` into other labels."""
+    """Converts a YAML node with every scalar as typed text, so `535.10`, `010` and `yes` stay so."""
     if isinstance(node, yaml.MappingNode):
         return {key.value: _as_typed(value) for key, value in node.value}
     if isinstance(node, yaml.SequenceNode):
-        return [_as_typed(each) for each in node.value]
+        return [_as_typed(item) for item in node.value]
     return None if node.tag.endswith(":null") else node.value
 
 
 def _given(value: Any) -> Any:
-    """A null field is left out. A null further down is for validation to judge."""
+    """Drops a mapping's null fields. A null further down is left for validation to judge."""
     if not isinstance(value, dict):
         return value
-    return {key: each for key, each in value.items() if each is not None}
+    return {key: item for key, item in value.items() if item is not None}
 
 
 def _numbers_restored(value: Any) -> Any:
-    """Values are read as text, but other readers of a limit need these two as numbers."""
+    """Turns `weight` and `tolerationSeconds` from text into the numbers that other readers need."""
     if isinstance(value, list):
-        return [_numbers_restored(each) for each in value]
+        return [_numbers_restored(item) for item in value]
     if not isinstance(value, dict):
         return value
     return {
-        key: int(each)
-        if key in ("weight", "tolerationSeconds") and str(each).lstrip("-").isdecimal()
-        else _numbers_restored(each)
-        for key, each in value.items()
+        key: int(item)
+        if key in ("weight", "tolerationSeconds") and str(item).lstrip("-").isdecimal()
+        else _numbers_restored(item)
+        for key, item in value.items()
     }
 
 
 def _respelt(volumes: Any, spell: Any) -> Any:
-    if not (isinstance(volumes, dict) and all(isinstance(each, dict) for each in volumes.values())):
+    if not (isinstance(volumes, dict) and all(isinstance(item, dict) for item in volumes.values())):
         return volumes
-    return {name: {spell(key): value for key, value in each.items()} for name, each in volumes.items()}
+    return {name: {spell(key): value for key, value in item.items()} for name, item in volumes.items()}
 
 
 def _normalised(data: dict[str, str], *, empty_is_unset: bool) -> tuple[dict[str, Any], dict[str, str]]:
@@ -89,17 +88,16 @@ def _normalised(data: dict[str, str], *, empty_is_unset: bool) -> tuple[dict[str
         values[key] = _numbers_restored(values[key])
     if "volumes" in values:
         values["volumes"] = _respelt(values["volumes"], to_snake)
-    if (
-        isinstance(affinity := values.get("node_affinity"), dict)
-        and affinity
-        and "nodeAffinity" not in affinity
-    ):
+    affinity = values.get("node_affinity")
+    if isinstance(affinity, dict) and affinity and "nodeAffinity" not in affinity:
         values["node_affinity"] = {"nodeAffinity": affinity}
     return values, {key: data[key] for key in unreadable}
 
 
 @dataclass(frozen=True)
 class Draft:
+    """A ResourceLimit that is being read or edited, in neither ConfigMap form, and not yet validated."""
+
     name: str = ""
     namespace: str = ""
     form: Form | None = None
@@ -139,10 +137,10 @@ class Draft:
             return cls.of(stored)
         typed = _given(_as_typed(document.node)) if document.content else {}
         check_fields(document, typed, _Body)
-        body = replace(document, content={key: _given(each) for key, each in typed.items()}).parse(_Body)
+        body = replace(document, content={key: _given(item) for key, item in typed.items()}).parse(_Body)
         data = {
-            to_snake(key): each if isinstance(each, str) else json.dumps(each)
-            for key, each in body.limits.items()
+            to_snake(key): item if isinstance(item, str) else json.dumps(item)
+            for key, item in body.limits.items()
         }
         form = Form[body.form.upper()] if body.form else None
         return cls(body.name, body.namespace, form, body.description, body.labels).with_data(data)
@@ -155,27 +153,24 @@ class Draft:
     def without(self, keys: Any) -> "Draft":
         return replace(
             self,
-            values={key: each for key, each in self.values.items() if key not in keys},
-            unreadable={key: each for key, each in self.unreadable.items() if key not in keys},
-            binary={key: each for key, each in self.binary.items() if key not in keys},
+            values={key: item for key, item in self.values.items() if key not in keys},
+            unreadable={key: item for key, item in self.unreadable.items() if key not in keys},
+            binary={key: item for key, item in self.binary.items() if key not in keys},
         )
 
     def manifest(self, form: Form, *, is_orchestrators: bool = False) -> dict[str, Any]:
         values = _ORCHESTRATOR_UNSET | self.values if form is Form.ORCHESTRATOR else self.values
         data = {
-            key: each
+            key: item
             if form is Form.PLAIN and key not in STRUCTURED_KEYS
-            else json.dumps(each, separators=(",", ":"))
-            for key, each in values.items()
+            else json.dumps(item, separators=(",", ":"))
+            for key, item in values.items()
         }
-        foreign = (
-            {key for other in Form if other is not form for key in _OWN_LABELS[other]}
-            if form is not self.form
-            else set()
-        )
-        labels = {
-            key: value for key, value in (self.labels or {}).items() if key not in foreign
-        } | _OWN_LABELS[form]
+        labels = dict(self.labels or {})
+        if form is not self.form:
+            foreign = {key for other in Form if other is not form for key in _OWN_LABELS[other]}
+            labels = {key: value for key, value in labels.items() if key not in foreign}
+        labels |= _OWN_LABELS[form]
         metadata = {"name": form.prefix + self.name, "namespace": self.namespace, "labels": labels}
         annotations = self.annotations | {DESCRIPTION_ANNOTATION: self.description or ""}
         annotations.pop(BERTHS_ANNOTATION, None)
@@ -189,8 +184,8 @@ class Draft:
 
 
 @dataclass(frozen=True)
-class Limit:
-    """A stored ResourceLimit."""
+class Limit(Result):
+    """A stored ResourceLimit. Its JSON is the specified ResourceLimitResponse, and how it is stored."""
 
     name: str
     namespace: str
@@ -199,10 +194,10 @@ class Limit:
     limits: Mapping[str, Any]
     """As in a request body: `cpu`, `memoryLimit`, `nodeSelector` and so on."""
     labels: Mapping[str, str]
-    created_at: datetime | None
-    deleted_at: datetime | None
-    config_map: str
-    errors: tuple[str, ...]
+    created_at: Time | None
+    deleted_at: Time | None
+    config_map: NotInJson[str]
+    errors: NotInJson[tuple[str, ...]]
     """Why it is invalid, and refuses its pods."""
 
     @classmethod
@@ -223,16 +218,3 @@ class Limit:
             config_map=stored.name,
             errors=tuple(stored.errors()),
         )
-
-    def to_json(self) -> dict[str, Any]:
-        """The specified ResourceLimitResponse, in protobuf's JSON spelling, and how it is stored."""
-        return {
-            "name": self.name,
-            "namespace": self.namespace,
-            "form": self.form,
-            "description": self.description,
-            "limits": dict(self.limits),
-            "labels": dict(self.labels),
-            "createdAt": self.created_at and format_time(self.created_at),
-            "deletedAt": self.deleted_at and format_time(self.deleted_at),
-        }

@@ -2,17 +2,18 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import model_serializer
 from pydantic.alias_generators import to_snake
 
 from berth.api.common.arguments import as_text, distinct_names
 from berth.api.common.documents import Manifests, as_documents
 from berth.api.limits.effects import LimitEffect, count_outdated, effects_of, reach_of
 from berth.api.limits.format import Draft, FormName, Limit
-from berth.api.limits.plan import SyncStep, plan_enforcement, plan_sync
+from berth.api.limits.plan import SyncStep, plan_sync
 from berth.api.limits.sync import LimitSync, Syncer
 from berth.cluster import kinds
 from berth.cluster.client import Client
@@ -21,34 +22,31 @@ from berth.cluster.finalizers import remove_finalizer, set_finalizer
 from berth.cluster.installation import published_settings
 from berth.cluster.limits import list_limits, read_dependants
 from berth.cluster.resolve import Settings
+from berth.model.base import Key
 from berth.model.errors import AlreadyExists, BadInput, NotFound, Refused
 from berth.model.formats import MAX_LISTED
 from berth.model.labels import check_label_key, check_label_value
 from berth.model.limit_schema import LimitData
 from berth.model.names import LIMIT_FINALIZER
 from berth.model.resource_limit import Form, LimitConfigMap, ResourceLimit
+from berth.model.result import NotInJson, Result, UnlessEmpty, named
 
 _MERGED_KEYS = ("node_selector", "resources", "volumes")
 
 
 @dataclass(frozen=True)
-class LimitPage:
-    limits: tuple[Limit, ...]
+class LimitPage(Result):
+    limits: Annotated[tuple[Limit, ...], named("data")]
     end_cursor: str | None
     has_next_page: bool
-    namespace: str | None
+    namespace: NotInJson[str | None]
     """Where they were looked for. None is everywhere."""
-    outdated_pods: Mapping[str, int] | None
+    outdated_pods: UnlessEmpty[Mapping[str, int] | None]
     """By NAMESPACE/NAME, the running pods with an earlier version. None if the caller may not see them."""
-
-    def to_json(self) -> dict[str, Any]:
-        data = [limit.to_json() for limit in self.limits]
-        page = {"data": data, "endCursor": self.end_cursor, "hasNextPage": self.has_next_page}
-        return page | {"outdatedPods": self.outdated_pods} if self.outdated_pods else page
 
 
 @dataclass(frozen=True)
-class LimitUpdate:
+class LimitUpdate(Result):
     limit: Limit
     effects: tuple[LimitEffect, ...] | None
     """One for each workload that gets the changed limit. None if the caller may not see them."""
@@ -61,13 +59,16 @@ class LimitUpdate:
                 "you may not list the pods and workloads that get it, so its effect on them is not checked"
             ]
         found = [
-            f"{each.namespace}/{each.workload}: {text}" for each in self.effects for text in each.problems
+            f"{effect.namespace}/{effect.workload}: {text}"
+            for effect in self.effects
+            for text in effect.problems
         ]
         more = len(found) - MAX_LISTED
         return [*found[:MAX_LISTED], f"and {more} more, which a dry run lists"] if more > 0 else found
 
-    def to_json(self) -> dict[str, Any]:
-        """Unless it is a dry run, just the limit, which can be edited and given back."""
+    @model_serializer
+    def _as_json(self) -> dict[str, Any]:
+        """The limit, which can be edited and given back. A dry run adds its effects."""
         if not self.dry_run:
             return self.limit.to_json()
         effects = None if self.effects is None else [effect.to_json() for effect in self.effects]
@@ -75,15 +76,13 @@ class LimitUpdate:
 
 
 @dataclass(frozen=True)
-class LimitDeletion:
-    name: str
-    is_gone: bool
+class LimitDeletion(Result):
+    success: bool = field(default=True, init=False)
+    name: NotInJson[str]
+    is_gone: NotInJson[bool]
     """False while it is only marked for deletion."""
-    used_by: tuple[str, ...]
+    used_by: NotInJson[tuple[str, ...]]
     message: str
-
-    def to_json(self) -> dict[str, Any]:
-        return {"success": True, "message": self.message}
 
 
 def _given(name: str | None, body: Manifests | None, namespace: str | None, home: str) -> Draft:
@@ -135,7 +134,7 @@ def _validated(draft: Draft, form: Form, *, is_orchestrators: bool = False) -> d
 
 
 class Limits:
-    """`berth.limits`. The namespace is Berth's own unless given.
+    """Manages ResourceLimits, as `berth.limits`. The namespace is Berth's own unless given.
 
     `limits` has a ConfigMap's keys, such as `{"cpu": "1", "node_selector": {"gpu": "true"}}`. A `body` is a
     whole request body or ConfigMap, and the other arguments apply on top of it.
@@ -191,7 +190,7 @@ class Limits:
         namespace: str | None = None,
         dry_run: bool = False,
     ) -> LimitUpdate:
-        """`limits` changes the keys that it names, and a `body` replaces all. A None label is removed."""
+        """Changes the keys that `limits` names, or with a `body` all. A None label is removed."""
         given = _given(name, body, namespace, self._client.system_namespace)
         removed = {to_snake(key) for key in distinct_names(unset, "unset")}
 
@@ -236,20 +235,20 @@ class Limits:
         keep_going: bool = False,
         on_step: Callable[[SyncStep], None] = lambda _: None,
     ) -> LimitSync:
-        """Bring running pods up to date. The time is for each pod or rollout.
+        """Resizes or restarts the pods that lack a limit's present version. The timeout is for each step.
 
         Without a name, replace the pods that came past admission, in `namespace` or everywhere.
         No step starts once one has failed, unless `keep_going`. `on_step` hears of each as it ends.
         """
         if parallel < 1 or not timeout_seconds > 0:
             raise BadInput("parallel is at least 1, and the timeout is above 0")
-        if name is None:
-            limit, tasks = None, await plan_enforcement(self._client, self._settings, namespace or "")
-        else:
+        stored, limit, reach = None, None, namespace or ""
+        if name is not None:
             stored = await self._find(name, namespace)
             if not isinstance(stored.limit, ResourceLimit):
                 raise Refused(f"{name} is not a valid ResourceLimit: {'; '.join(stored.errors())}")
-            limit, tasks = stored.limit, await plan_sync(self._client, self._settings, stored, stored.limit)
+            limit, reach = stored.limit, await reach_of(self._client, stored.key.namespace, self._settings)
+        tasks = await plan_sync(self._client, self._settings, reach, stored)
         if dry_run:
             return LimitSync(name, tuple(task.step for task in tasks), True)
         syncer = Syncer(self._client, limit, timeout_seconds, on_step)
@@ -259,7 +258,7 @@ class Limits:
         return Limit.of(await self._find(name, namespace))
 
     async def delete(self, name: str, *, namespace: str | None = None, force: bool = False) -> LimitDeletion:
-        """One that is in use is only marked, and goes with its last reference, unless `force`."""
+        """Deletes a limit. One in use is only marked, and goes with its last user, unless `force`."""
         client, key = self._client, (await self._find(name, namespace)).key
         # Letting go cannot be undone, so it goes by admission's settings of now, whatever the caller's are.
         settings = await published_settings(client) or self._settings
@@ -281,14 +280,12 @@ class Limits:
         await client.delete(kinds.LIMITS, key)
         marked = f"ResourceLimit {name} is marked for deletion"
         if is_held:
-            return LimitDeletion(
-                name, False, used_by, f"{marked}, and keeps working while it is used by {users}"
-            )
+            message = f"{marked}, and keeps working while it is used by {users}"
+            return LimitDeletion(name, False, used_by, message)
         await remove_finalizer(client, kinds.LIMITS, key, LIMIT_FINALIZER)
         if left := await client.get(kinds.LIMITS, key.name, key.namespace):
-            return LimitDeletion(
-                name, False, used_by, f"{marked}, and waits for {', '.join(left.metadata.finalizers)}"
-            )
+            message = f"{marked}, and waits for {', '.join(left.metadata.finalizers)}"
+            return LimitDeletion(name, False, used_by, message)
         was_used = f"; it was used by {users}" if users else ""
         return LimitDeletion(name, True, used_by, f"ResourceLimit {name} deleted{was_used}")
 
@@ -301,7 +298,7 @@ class Limits:
         first: int | None = None,
         after: str | None = None,
     ) -> LimitPage:
-        """By namespace and name: the `first` so many `after` an earlier page's `end_cursor`."""
+        """Lists limits by namespace and name: the `first` so many `after` a page's `end_cursor`."""
         if first is not None and first < 1:
             raise BadInput("first is at least 1")
         scope = "" if all_namespaces else namespace or self._client.system_namespace
@@ -316,13 +313,6 @@ class Limits:
             cursor = f"{page[-1].namespace}/{page[-1].name}" if all_namespaces else page[-1].name
         reach = await reach_of(self._client, scope, self._settings)
         counts = await unless_forbidden(count_outdated(self._client, self._settings, reach)) if page else {}
-        outdated = (
-            None
-            if counts is None
-            else {
-                f"{stored.metadata.namespace}/{stored.limit_name}": counts[stored.key]
-                for stored in found[:first]
-                if stored.key in counts
-            }
-        )
+        names = {Key(limit.namespace, limit.config_map): f"{limit.namespace}/{limit.name}" for limit in page}
+        outdated = None if counts is None else {names[key]: counts[key] for key in names if key in counts}
         return LimitPage(page, cursor, len(page) < len(found), scope or None, outdated)

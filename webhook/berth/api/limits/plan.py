@@ -2,18 +2,19 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from berth.api.common.overlay import Overlay
-from berth.api.limits.effects import LimitEffect, effects_of, effects_on, reach_of, read_standings
+from berth.api.limits.effects import LimitEffect, effects_of, effects_on, read_standings
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.resolve import Settings
 from berth.model.base import Key
 from berth.model.pod import Pod
 from berth.model.resource_limit import LimitConfigMap, ResourceLimit
+from berth.model.result import Result
 from berth.model.workload import Workload
 from berth.policy.injection.standing import can_resize_in_place
 
@@ -21,7 +22,7 @@ _ROLLING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 
 
 @dataclass(frozen=True)
-class SyncStep:
+class SyncStep(Result):
     namespace: str
     workload: str
     """KIND/NAME. A bare pod is Pod/NAME."""
@@ -32,19 +33,11 @@ class SyncStep:
     """One that is still `planned` after a real run was not reached. In a dry run, `failed` is foreseen."""
     message: str = ""
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "namespace": self.namespace,
-            "workload": self.workload,
-            "pods": list(self.pods),
-            "action": self.action,
-            "outcome": self.outcome,
-            "message": self.message,
-        }
-
 
 @dataclass(frozen=True)
 class Task:
+    """One step of a sync, with what is needed to carry it out."""
+
     step: SyncStep
     pods: list[Pod]
     account: str
@@ -90,7 +83,7 @@ def _task(
 
 
 async def _restartable(client: Client, reach: str, wanted: Collection[Key]) -> dict[Key, Workload]:
-    """By namespace and KIND/NAME."""
+    """Reads the `wanted` workloads that can be restarted, keyed by namespace and KIND/NAME."""
     return {
         key: workload.but(kind=kind)
         for kind in _ROLLING_KINDS
@@ -99,65 +92,43 @@ async def _restartable(client: Client, reach: str, wanted: Collection[Key]) -> d
     }
 
 
-def _by_workload(effects: Iterable[LimitEffect]) -> dict[Key, LimitEffect]:
-    return {Key(effect.namespace, effect.workload): effect for effect in effects}
-
-
-async def _effects_of_enforcing(
-    client: Client, settings: Settings, reach: str, workloads: Iterable[Workload]
-) -> dict[Key, LimitEffect]:
-    """Forecast with no overlap of old and new pods, since unenforced ones do not hold what the new need."""
-    recreated = [
-        workload.but(spec=workload.spec.but(strategy=workload.spec.strategy.but(type="Recreate")))
-        for workload in workloads
-    ]
-    if not recreated:
-        return {}
-    return _by_workload(await effects_on(Overlay(client, in_bulk=not reach), settings, recreated))
+def _recreated(workload: Workload) -> Workload:
+    return workload.but(spec=workload.spec.but(strategy=workload.spec.strategy.but(type="Recreate")))
 
 
 async def plan_sync(
-    client: Client, settings: Settings, stored: LimitConfigMap, limit: ResourceLimit
+    client: Client, settings: Settings, reach: str, stored: LimitConfigMap | None
 ) -> list[Task]:
-    """For the pods that lack the present version of one limit."""
-    reach = await reach_of(client, stored.metadata.namespace, settings)
+    """Plans a task for each workload with pods that lack the `stored` limit, or if None, are unenforced."""
     groups, unenforced = defaultdict(list), set()
     async for pod, standing in read_standings(client, settings, reach):
-        if standing.outdated_by and standing.outdated_by.source == stored.key:
+        limit = standing.outdated_by
+        is_due = (limit and limit.source == stored.key) if stored else standing.lacks
+        if is_due:
             groups[key := Key(pod.metadata.namespace, pod.workload)].append(pod)
             if standing.lacks:
                 unenforced.add(key)
     if not groups:
         return []
     workloads = await _restartable(client, reach, groups)
-    effects = _by_workload(await effects_of(client, settings, stored, stored))
-    effects |= await _effects_of_enforcing(
-        client, settings, reach, [workload for key, workload in workloads.items() if key in unenforced]
-    )
-    resizable = groups.keys() - unenforced if await _cluster_can_resize(client) else set()
+    found = await effects_of(client, settings, stored, stored) if stored else ()
+    # Forecast with no overlap of old and new pods, since unenforced ones do not hold what the new need.
+    if recreated := [_recreated(workload) for key, workload in workloads.items() if key in unenforced]:
+        found += await effects_on(Overlay(client, in_bulk=not reach), settings, recreated)
+    effects = {Key(effect.namespace, effect.workload): effect for effect in found}
+    resizable = set()
+    if stored and isinstance(wanted := stored.limit, ResourceLimit) and await _cluster_can_resize(client):
+        enforced = groups.keys() - unenforced
+        resizable = {
+            key for key in enforced if all(can_resize_in_place(pod, stored, wanted) for pod in groups[key])
+        }
     return [
         _task(
             key.name,
             pods,
             workloads.get(key),
             effects.get(key) or effects.get(Key(key.namespace, f"Pod/{pods[0].name}")),
-            in_place=key in resizable and all(can_resize_in_place(pod, stored, limit) for pod in pods),
+            in_place=key in resizable,
         )
-        for key, pods in sorted(groups.items())
-    ]
-
-
-async def plan_enforcement(client: Client, settings: Settings, reach: str) -> list[Task]:
-    """For the unenforced pods, whether or not they get a limit. Only admission can mend those."""
-    groups = defaultdict(list)
-    async for pod, standing in read_standings(client, settings, reach):
-        if standing.lacks:
-            groups[Key(pod.metadata.namespace, pod.workload)].append(pod)
-    if not groups:
-        return []
-    workloads = await _restartable(client, reach, groups)
-    effects = await _effects_of_enforcing(client, settings, reach, workloads.values())
-    return [
-        _task(key.name, pods, workloads.get(key), effects.get(key), in_place=False)
         for key, pods in sorted(groups.items())
     ]

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+
+from pydantic import computed_field
 
 from berth.api.limits.plan import SyncStep, Task
 from berth.cluster import kinds
@@ -15,6 +16,7 @@ from berth.cluster.errors import ApiError
 from berth.model.names import APPLIED_ANNOTATION, POD_LEVEL_RESOURCES
 from berth.model.pod import Container, Pod, Resources
 from berth.model.resource_limit import ResourceLimit
+from berth.model.result import Result
 from berth.model.workload import Workload
 from berth.policy.injection.server import size_server
 from berth.policy.injection.standing import server_of
@@ -29,28 +31,25 @@ _FIRST_FAILURES = ("ErrImagePull", "Error")
 
 
 @dataclass(frozen=True)
-class LimitSync:
+class LimitSync(Result):
     name: str | None
     """Of the ResourceLimit. None for a sync of the unenforced pods."""
     steps: tuple[SyncStep, ...]
     dry_run: bool
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def succeeded(self) -> bool:
-        """Steps that are `left` for their owners do not count against it."""
+        """Whether no step failed. One that is `left` for its owner is no failure."""
         return all(step.outcome != "failed" for step in self.steps)
-
-    def to_json(self) -> dict[str, Any]:
-        steps = [step.to_json() for step in self.steps]
-        return {"name": self.name, "succeeded": self.succeeded, "dryRun": self.dry_run, "steps": steps}
 
 
 class _Failed(Exception):
-    pass
+    """A step did not bring its pods up to date."""
 
 
 class _NotInPlace(_Failed):
-    """The pod is as it was, and a restart may still work."""
+    """A resize failed and left the pod as it was, so a restart may still work."""
 
 
 def _sizes(resources: Resources) -> Resources:
@@ -71,7 +70,7 @@ class Syncer:
         self._on_step = on_step
 
     async def run(self, tasks: Sequence[Task], parallel: int, *, keep_going: bool) -> tuple[SyncStep, ...]:
-        """The first goes alone, and an account's go one at a time, since they share its room."""
+        """Carries out the tasks: the first alone, then one at a time in each account, as they share room."""
         steps = [task.step for task in tasks]
         has_failed = False
 

@@ -4,20 +4,22 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from decimal import Decimal
-from typing import Any
+from typing import Annotated
+
+from pydantic import PlainSerializer
 
 from berth.cluster.pools import ClusterPools
-from berth.model.formats import in_units, json_number
+from berth.model.formats import in_units
 from berth.model.names import RESOURCE_PREFIX
 from berth.model.quantity import UNIT
 from berth.model.resource_set import ResourceSet, SetType
+from berth.model.result import Number, Result, UnlessNone, named
 from berth.policy.queue.queue import Entry, Queue, Why
 from berth.policy.queue.reasons import REASONS
 
 
 @dataclass(frozen=True)
-class Waiter:
+class Waiter(Result):
     """One pod's wait for one resource. A pod that asks for two is listed under each."""
 
     resource: str
@@ -36,29 +38,11 @@ class Waiter:
     reason: str
     message: str
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "resource": self.resource,
-            "place": self.place,
-            "pod": self.pod,
-            "account": self.account,
-            "priority": self.priority,
-            "need": self.need,
-            "setAside": self.set_aside,
-            "setAsideIn": self.set_aside_in,
-            "waitingSeconds": self.waiting_seconds,
-            "reason": self.reason,
-            "message": self.message,
-        }
-
 
 @dataclass(frozen=True)
-class ResourceQueue:
+class ResourceQueue(Result):
     waiters: tuple[Waiter, ...]
     """By resource, and then in the order in which they will be served."""
-
-    def to_json(self) -> dict[str, Any]:
-        return {"waiters": [waiter.to_json() for waiter in self.waiters]}
 
 
 def describe_entry(queue: Queue, entry: Entry) -> Iterator[Waiter]:
@@ -86,61 +70,37 @@ def describe_queue(queue: Queue, name: str | None = None) -> ResourceQueue:
 
     waiters = (waiter for entry in queue.entries.values() for waiter in describe_entry(queue, entry))
     return ResourceQueue(
-        tuple(sorted((each for each in waiters if name in (None, each.resource)), key=order))
+        tuple(sorted((waiter for waiter in waiters if name in (None, waiter.resource)), key=order))
     )
 
 
 @dataclass(frozen=True)
-class Pool:
+class Pool(Result):
     """One resource of one ResourceSet."""
 
     name: str
     type: SetType
     set: str
-    capacity: Decimal
-    held: Decimal
-    used_outside: Decimal
-    free: Decimal
+    capacity: Number
+    held: Number
+    used_outside: Number
+    free: Number
     version: int
     age_seconds: float | None
     stale: bool
-    holders: Mapping[str, int] | None = None
-    waiters: Mapping[str, int] | None = None
+    holders: UnlessNone[Mapping[str, int] | None] = None
+    waiters: UnlessNone[Mapping[str, int] | None] = None
     """These two are counts by NAMESPACE/POD, and None unless they were asked for."""
-
-    def to_json(self) -> dict[str, Any]:
-        pods = {"holders": self.holders, "waiters": self.waiters}
-        return {
-            "name": self.name,
-            "type": self.type,
-            "set": self.set,
-            "capacity": json_number(self.capacity),
-            "held": json_number(self.held),
-            "usedOutside": json_number(self.used_outside),
-            "free": json_number(self.free),
-            "version": self.version,
-            "ageSeconds": self.age_seconds,
-            "stale": self.stale,
-            **{key: dict(counts) for key, counts in pods.items() if counts is not None},
-        }
 
 
 @dataclass(frozen=True)
-class ResourceSnapshot:
-    version: int
-    pools: tuple[Pool, ...]
-    unpublished: Mapping[str, Mapping[str, int]] | None = None
+class ResourceSnapshot(Result):
+    version: Annotated[int, PlainSerializer(str)]
+    pools: Annotated[tuple[Pool, ...], named("resources")]
+    unpublished: UnlessNone[Mapping[str, Mapping[str, int]] | None] = None
     """The waiters for each resource that nobody publishes. None unless waiters were asked for."""
     set_aside: tuple[Waiter, ...] = ()
     """The waiters for which some of what is free is being kept. Empty for a reader who may not list pods."""
-
-    def to_json(self) -> dict[str, Any]:
-        data = {
-            "version": str(self.version),
-            "resources": [pool.to_json() for pool in self.pools],
-            "setAside": [waiter.to_json() for waiter in self.set_aside],
-        }
-        return data if self.unpublished is None else data | {"unpublished": self.unpublished}
 
 
 def describe_pool(pools: ClusterPools, owner: ResourceSet, resource: str, now: datetime) -> Pool:

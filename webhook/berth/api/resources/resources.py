@@ -4,8 +4,6 @@ import ipaddress
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any
 
 from berth.api.common.arguments import Quantity, as_text, checked, distinct_names
 from berth.api.resources.pools import ResourceQueue, ResourceSnapshot, describe_queue, describe_snapshot
@@ -16,47 +14,33 @@ from berth.cluster.pools import read_pools
 from berth.cluster.publisher import STORED_SETS, Destination, find_node, publish, read_set
 from berth.model.base import Object
 from berth.model.errors import BadInput, NotFound, Refused
-from berth.model.formats import MAX_SECONDS, json_number
+from berth.model.formats import MAX_SECONDS
 from berth.model.labels import check_object_name
 from berth.model.readings import Reading, parse_assignments, resource_name
 from berth.model.resource_set import MAX_VERSION
+from berth.model.result import Number, Result
 
 
 @dataclass(frozen=True)
-class PublishedResource:
+class PublishedResource(Result):
     name: str
-    value: Decimal
-    used_outside: Decimal
+    value: Number
+    used_outside: Number
     version: int
     ttl_seconds: int | None
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "value": json_number(self.value),
-            "usedOutside": json_number(self.used_outside),
-            "version": self.version,
-            "ttlSeconds": self.ttl_seconds,
-        }
-
 
 @dataclass(frozen=True)
-class Publication:
+class Publication(Result):
     set: str
     resources: tuple[PublishedResource, ...]
 
-    def to_json(self) -> dict[str, Any]:
-        return {"set": self.set, "resources": [resource.to_json() for resource in self.resources]}
-
 
 @dataclass(frozen=True)
-class Withdrawal:
+class Withdrawal(Result):
     set: str
     resources: tuple[str, ...]
     set_deleted: bool
-
-    def to_json(self) -> dict[str, Any]:
-        return {"set": self.set, "resources": list(self.resources), "setDeleted": self.set_deleted}
 
 
 async def find_destination(
@@ -95,7 +79,10 @@ async def publish_readings(
 
 
 class Resources:
-    """`berth.resources`. A set is named by `host`, a Node's name, hostname or address, or by `floating`."""
+    """Manages published resources, as `berth.resources`.
+
+    A set is named by `host`, which is a Node's name, hostname or address, or by `floating`.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -150,7 +137,7 @@ class Resources:
         return Withdrawal(stored.name, tuple(wanted), set_deleted=False)
 
     async def snapshot(self, *, holders: bool = False, waiters: bool = False) -> ResourceSnapshot:
-        """Every resource as of one version, and if asked, the pods that hold each or wait for it."""
+        """Reads every resource as of one version, and if asked, the pods that hold or wait for each."""
         listing = Listing(self._client)
         pools = await read_pools(listing)
         if pools.pods is None and (holders or waiters):
@@ -158,7 +145,7 @@ class Resources:
         return await listing.complete(describe_snapshot(pools, holders=holders, waiters=waiters))
 
     async def queue(self, name: str | None = None) -> ResourceQueue:
-        """The pods that wait for the resource `name`, or for any, in order and each with its reason."""
+        """Lists the pods that wait for the resource `name`, or for any, in order and with reasons."""
         wanted, listing = name and checked(resource_name, name), Listing(self._client)
         pools = await read_pools(listing)
         if pools.queue is None or not pools.is_order_exact:
@@ -167,6 +154,6 @@ class Resources:
                 "a pod's own place is in its Events",
             )
         found = describe_queue(pools.queue, wanted)
-        if wanted and not found.waiters and all(wanted not in each.spec.resources for each in pools.sets):
+        if wanted and not found.waiters and all(wanted not in owner.spec.resources for owner in pools.sets):
             raise NotFound(f"nobody publishes {wanted}, and no pod waits for it")
         return await listing.complete(found)

@@ -13,9 +13,11 @@ from berth.model.formats import format_units, listed
 from berth.model.names import PODS, SIZES, STORAGE
 from berth.model.resource_names import is_wildcard
 
+_COLUMNS = (*SIZES, PODS, STORAGE)
+
 
 def print_impacts(impacts: Sequence[Impact], of: int | None = None) -> None:
-    """With `of`, the number of all pods, `impacts` holds only those that would be refused."""
+    """Prints what enforcement would do to pods. If `impacts` has only refusals, `of` counts all pods."""
     refused = [impact for impact in impacts if impact.refusal]
     changed = [impact for impact in impacts if impact.changes and not impact.refusal]
     counts = f"{len(refused)} would be refused" + ("" if of else f" and {len(changed)} changed")
@@ -24,9 +26,6 @@ def print_impacts(impacts: Sequence[Impact], of: int | None = None) -> None:
         say(f"  {impact.namespace}/{impact.pod} would be refused. {impact.refusal}", "red")
     for impact in changed:
         say(f"  {impact.namespace}/{impact.pod} would be changed at {listed(impact.changes)}")
-
-
-_COLUMNS = (*SIZES, PODS, STORAGE)
 
 
 def _row(name: str, total: Total) -> list[str]:

@@ -9,10 +9,17 @@ from typing import NamedTuple
 
 from berth.billing.bills import AccountBill, Bill, decimal_text
 from berth.billing.pricing import Line
-from berth.cli.output import printable, say, table
+from berth.cli.output import printable, say, say_first, table
 from berth.cli.render.pages import render
 from berth.model.formats import format_time
 from berth.model.names import CPU, DISK, MEMORY, STORAGE
+
+_COLUMNS = """
+    BillingAccountId BillingAccountName BillingCurrency BillingPeriodStart BillingPeriodEnd
+    ChargePeriodStart ChargePeriodEnd ChargeCategory ChargeFrequency ChargeDescription ServiceName
+    ServiceCategory SkuId PricingQuantity PricingUnit ConsumedQuantity ConsumedUnit ListUnitPrice
+    ListCost EffectiveCost BilledCost x_Plans x_UsedQuantity x_MeasuredQuantity x_Gaps
+"""
 
 MAX_GAPS_SHOWN = 10
 # Beyond this, a page has the summary of all and the statements of the largest.
@@ -21,94 +28,83 @@ CHART_COLOURS = 6
 GAP_NOTE = "What ran through these times is billed. What ended in them and left no trace is left out:"
 
 
-def figure(value: Decimal | None) -> str:
-    """A quantity, to the precision at which even a short life shows."""
+def _figure(value: Decimal | None) -> str:
+    """Formats a quantity with two decimals, or with more if it is below one."""
     if value is None:
         return "-"
     return f"{value:,.2f}" if value >= 1 or not value else f"{value:f}".rstrip("0")
 
 
-def amount(value: Decimal | None, currency: str | None = None) -> str:
+def _amount(value: Decimal | None, currency: str | None = None) -> str:
     return "-" if value is None else f"{value:,f} {currency or ''}".rstrip()
 
 
-def moment(time: datetime) -> str:
+def _moment(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S}"
 
 
-def used(line: Line) -> str:
+def _used(line: Line) -> str:
     if line.used is None or not line.measured:
         return "-"
     coverage = line.measured / line.quantity
     part = "" if coverage >= Decimal("0.95") else f", measured for {coverage:.0%}"
-    return f"{figure(line.used)} ({line.used / line.measured:.0%}{part})"
+    return f"{_figure(line.used)} ({line.used / line.measured:.0%}{part})"
 
 
-def quantity_of(lines: tuple[Line, ...], resource: str) -> Decimal:
+def _quantity_of(lines: tuple[Line, ...], resource: str) -> Decimal:
     return sum((line.quantity for line in lines if line.resource == resource), Decimal())
 
 
 def _print_account(bill: AccountBill, month: str) -> None:
     say(f"{bill.account}, {month}, plan {' then '.join(bill.plans) or 'unknown'}")
-    say(f"From {moment(bill.since)} to {moment(bill.through)} UTC")
+    say(f"From {_moment(bill.since)} to {_moment(bill.through)} UTC")
     say()
     is_priced = bill.total is not None
     projected = {(line.resource, line.price): line.quantity for line in bill.projected_lines}
     columns = {
         "resource": [line.resource for line in bill.lines],
-        "quantity": [figure(line.quantity) for line in bill.lines],
+        "quantity": [_figure(line.quantity) for line in bill.lines],
         "unit": [line.unit for line in bill.lines],
-        "used": [used(line) for line in bill.lines],
+        "used": [_used(line) for line in bill.lines],
     }
     if is_priced:
-        columns["price"] = [amount(line.price) for line in bill.lines]
-        columns["amount"] = [amount(line.amount) for line in bill.lines]
+        columns["price"] = [_amount(line.price) for line in bill.lines]
+        columns["amount"] = [_amount(line.amount) for line in bill.lines]
     elif not bill.complete:
-        columns["projected"] = [figure(projected[line.resource, line.price]) for line in bill.lines]
+        columns["projected"] = [_figure(projected[line.resource, line.price]) for line in bill.lines]
     if bill.lines:
         table(list(columns), zip(*columns.values(), strict=True))
     else:
         say("Nothing was held.")
     if is_priced:
         say()
-        say(f"Total: {amount(bill.total, bill.currency)}")
+        say(f"Total: {_amount(bill.total, bill.currency)}")
         if not bill.complete:
-            say(f"Projected to the end of the month: {amount(bill.projected_total, bill.currency)}")
+            say(f"Projected to the end of the month: {_amount(bill.projected_total, bill.currency)}")
     if bill.gaps:
         say()
         say(f"Berth was not watching throughout. {GAP_NOTE}", "yellow")
-        for gap in bill.gaps[:MAX_GAPS_SHOWN]:
-            say(f"  {moment(gap.start)} to {moment(gap.end)}")
-        if len(bill.gaps) > MAX_GAPS_SHOWN:
-            say(f"  and {len(bill.gaps) - MAX_GAPS_SHOWN} more, which -o json lists")
+        say_first([f"{_moment(gap.start)} to {_moment(gap.end)}" for gap in bill.gaps], MAX_GAPS_SHOWN)
 
 
 def _print_summary(bill: Bill) -> None:
     sizes = (CPU, MEMORY, DISK, STORAGE)
-    headers = [
-        "account",
-        "plan",
-        "core-h",
-        *(f"{name} GiB-h" for name in sizes[1:]),
-        "total",
-        "projected",
-        "through",
-    ]
+    quantities = ["core-h", *(f"{name} GiB-h" for name in sizes[1:])]
     rows = (
         [
-            each.account,
-            ",".join(each.plans),
-            *(figure(quantity_of(each.lines, name)) for name in sizes),
-            amount(each.total, each.currency),
-            amount(each.projected_total, each.currency),
-            moment(each.through),
+            account.account,
+            ",".join(account.plans),
+            *(_figure(_quantity_of(account.lines, name)) for name in sizes),
+            _amount(account.total, account.currency),
+            _amount(account.projected_total, account.currency),
+            _moment(account.through),
         ]
-        for each in bill.accounts
+        for account in bill.accounts
     )
-    table(headers, rows)
+    table(["account", "plan", *quantities, "total", "projected", "through"], rows)
     for currency, total in bill.totals.items():
-        say(f"Total for {bill.month}: {amount(total, currency)}")
-    if with_gaps := sum(bool(each.gaps) for each in bill.accounts):
+        say(f"Total for {bill.month}: {_amount(total, currency)}")
+    if with_gaps := sum(bool(account.gaps) for account in bill.accounts):
         say(
             f"{with_gaps} of these leave out time when Berth was not watching; --account NAME says which.",
             "yellow",
@@ -118,23 +114,23 @@ def _print_summary(bill: Bill) -> None:
 def print_bill(bill: Bill) -> None:
     if not bill.accounts:
         say(f"Nothing has been metered for {bill.month}.")
-    elif len({each.account for each in bill.accounts}) > 1:
+    elif len({account.account for account in bill.accounts}) > 1:
         _print_summary(bill)
     else:
-        for index, each in enumerate(bill.accounts):
+        for index, account in enumerate(bill.accounts):
             if index:
                 say()
-            _print_account(each, bill.month)
+            _print_account(account, bill.month)
 
 
 def _as_text(value: str | None) -> str:
-    """A spreadsheet runs a cell that starts with one of these as a formula."""
+    """Makes a value safe as a CSV cell, so that no spreadsheet runs it as a formula."""
     text = printable(value or "")
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _focus_row(bill: Bill, account: AccountBill, line: Line) -> dict[str, str | None]:
-    """The FinOps Open Cost and Usage Specification's columns. It gives other columns the prefix x_."""
+    """A bill's line in the columns of FOCUS, the FinOps cost format. Berth's own start with x_."""
     unit = {"core-hours": "Core-Hours", "GiB-hours": "GiB-Hours"}.get(line.unit, "Unit-Hours")
     return {
         "BillingAccountId": account.account,
@@ -161,14 +157,6 @@ def _focus_row(bill: Bill, account: AccountBill, line: Line) -> dict[str, str | 
     }
 
 
-_COLUMNS = """
-    BillingAccountId BillingAccountName BillingCurrency BillingPeriodStart BillingPeriodEnd
-    ChargePeriodStart ChargePeriodEnd ChargeCategory ChargeFrequency ChargeDescription ServiceName
-    ServiceCategory SkuId PricingQuantity PricingUnit ConsumedQuantity ConsumedUnit ListUnitPrice
-    ListCost EffectiveCost BilledCost x_Plans x_UsedQuantity x_MeasuredQuantity x_Gaps
-"""
-
-
 def as_csv(bill: Bill) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, _COLUMNS.split(), lineterminator="\n")
@@ -193,7 +181,7 @@ def _round_up(value: float) -> float:
 
 
 def _chart(bill: AccountBill) -> _Chart | None:
-    """Cost by resource, or where nothing has a price, the first line's quantity."""
+    """A chart of each day's cost by resource, or without prices, of the first line's quantity."""
     if series := list(dict.fromkeys(line.resource for line in bill.lines if line.price)):
         title, own = f"Cost each day, in {bill.currency or 'money'}", series[: CHART_COLOURS - 1]
         groups = [[name] for name in own] + ([rest] if (rest := series[len(own) :]) else [])
@@ -212,7 +200,9 @@ def _chart(bill: AccountBill) -> _Chart | None:
 
 
 def bill_page(bill: Bill) -> str:
-    ranked = sorted(bill.accounts, key=lambda each: (-(each.total or 0), -quantity_of(each.lines, CPU)))
+    ranked = sorted(
+        bill.accounts, key=lambda account: (-(account.total or 0), -_quantity_of(account.lines, CPU))
+    )
     return render(
         "bill.html",
         bill=bill,
@@ -221,9 +211,9 @@ def bill_page(bill: Bill) -> str:
         days_in_month=(bill.period.end - bill.period.start).days,
         gap_note=GAP_NOTE,
         chart_of=_chart,
-        quantity_of=quantity_of,
-        figure=figure,
-        amount=amount,
-        moment=moment,
-        used=used,
+        quantity_of=_quantity_of,
+        figure=_figure,
+        amount=_amount,
+        moment=_moment,
+        used=_used,
     )

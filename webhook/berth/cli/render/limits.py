@@ -42,7 +42,7 @@ def describe_step(step: SyncStep, *, dry_run: bool = False) -> str:
 
 
 def print_sync(sync: LimitSync) -> None:
-    """The steps that were carried out have been shown as progress."""
+    """Prints a sync's summary, and the steps that were not already shown as progress."""
     for step in sync.steps:
         if sync.dry_run or step.outcome == "left":
             say(describe_step(step, dry_run=sync.dry_run), "red" if step.outcome == "failed" else None)

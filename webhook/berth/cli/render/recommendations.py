@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from berth.cli.output import say, table
+from berth.cli.output import say, say_first, table
 from berth.model.formats import format_usage
 from berth.model.usage import DAYS_KEPT
-from berth.usage.rightsizing.results import PlanAdvice, Recommendations, SizeAdvice
+from berth.usage.rightsizing.advice import PlanAdvice, Recommendations, SizeAdvice
 from berth.usage.rightsizing.sizes import MIN_DAYS, Verdict
 
 BARS = "▁▂▃▄▅▆▇█"
@@ -36,8 +36,8 @@ def _print_size(advice: SizeAdvice) -> None:
             _size(name, advice.current.get(name), "none"),
             _size(name, size, "none") if size != advice.current.get(name) else "the same",
             *(
-                format_usage(name, each[name]) if name in each else "unknown"
-                for each in (seen.peaks, seen.p95)
+                format_usage(name, figures[name]) if name in figures else "unknown"
+                for figures in (seen.peaks, seen.p95)
             ),
             _daily(advice, name),
         ]
@@ -47,14 +47,14 @@ def _print_size(advice: SizeAdvice) -> None:
     say(f"  Seen on {seen.days} of the last {DAYS_KEPT} days, in {seen.hours} hour(s).")
     for verb, sign in (("Saves", 1), ("Adds", -1)):
         parts = [
-            f"{format_usage(name, sign * each)} of {name}"
-            for name, each in advice.saving.items()
-            if sign * each > 0
+            f"{format_usage(name, sign * saved)} of {name}"
+            for name, saved in advice.saving.items()
+            if sign * saved > 0
         ]
         parts += [
-            f"{sign * each:,f} {name} a month"
-            for name, each in advice.monthly_saving.items()
-            if sign * each > 0
+            f"{sign * saved:,f} {name} a month"
+            for name, saved in advice.monthly_saving.items()
+            if sign * saved > 0
         ]
         if parts:
             say(f"  {verb}, over {advice.pods:g} pod(s): {', '.join(parts)}.")
@@ -75,10 +75,9 @@ def _print_plan(advice: PlanAdvice) -> None:
 def _print_rest(found: Sequence[SizeAdvice], outcome: str) -> None:
     if found:
         say(f"{len(found)} {outcome}:")
-        for advice in found[:MAX_NAMED]:
-            say(f"  {_name(advice)} ({advice.evidence.days} day(s) of samples)")
-        if len(found) > MAX_NAMED:
-            say(f"  and {len(found) - MAX_NAMED} more, which -o json lists")
+        say_first(
+            [f"{_name(advice)} ({advice.evidence.days} day(s) of samples)" for advice in found], MAX_NAMED
+        )
 
 
 def print_recommendations(found: Recommendations) -> None:

@@ -3,35 +3,33 @@
 from decimal import Decimal
 
 from berth.api.report import IDLE_SHARE, Report
-from berth.cli.output import say, table
+from berth.cli.output import say, say_first, table
 from berth.cli.render.accounts import print_quota
 from berth.cli.render.pages import render
 from berth.cli.render.resources import print_pools
 from berth.cli.render.usage import print_containers
-from berth.model import formats
-from berth.model.formats import format_age, format_usage
+from berth.model.formats import format_age, format_count, format_limit, format_usage, in_thousandths
 from berth.usage.usage import ContainerUsage
+
+_TITLES = {"cpu": "CPU", "memory": "Memory", "disk": "Disk", "pods": "Pods", "storage": "Storage"}
 
 MAX_LINES = 20
 
 
 def _print_list(heading: str, lines: list[str]) -> None:
     say(f"{len(lines)} {heading}", "red" if lines else "green")
-    for line in lines[:MAX_LINES]:
-        say(f"  {line}")
-    if len(lines) > MAX_LINES:
-        say(f"  and {len(lines) - MAX_LINES} more, which -o json lists")
+    say_first(lines, MAX_LINES)
 
 
 def print_report(report: Report) -> None:
     refused = [
-        f"{each.quota.name}: {each.refusals} time(s). {each.last_refusal}"
-        for each in report.accounts
-        if each.refusals
+        f"{account.quota.name}: {account.refusals} time(s). {account.last_refusal}"
+        for account in report.accounts
+        if account.refusals
     ]
     rising = [
-        f"{each.container}: {each.resource} in {format_age(each.seconds_left)}, {each.figures}"
-        for each in report.rising
+        f"{item.container}: {item.resource} in {format_age(item.seconds_left)}, {item.figures}"
+        for item in report.rising
     ]
     if refused:
         _print_list("account(s) refused lately", refused)
@@ -39,7 +37,10 @@ def print_report(report: Report) -> None:
         _print_list("on course for a limit", rising)
     _print_list(
         "alert(s)",
-        [f"{each.subject}: {each.resource} at {each.percent:.0f}%, {each.figures}" for each in report.alerts],
+        [
+            f"{alert.subject}: {alert.resource} at {alert.percent:.0f}%, {alert.figures}"
+            for alert in report.alerts
+        ],
     )
     if report.outdated_pods:
         outdated = [f"{limit}: {count} running pod(s)" for limit, count in report.outdated_pods.items()]
@@ -70,16 +71,13 @@ def print_report(report: Report) -> None:
         table(["container", "resource", "limit", "peak", "hours"], rows)
 
 
-_TITLES = {"cpu": "CPU", "memory": "Memory", "disk": "Disk", "pods": "Pods", "storage": "Storage"}
-
-
 def _allocated(resource: str, value: Decimal) -> str:
-    return formats.format_limit(resource, formats.in_thousandths(value))
+    return format_limit(resource, in_thousandths(value))
 
 
 def _fullest_first(containers: tuple[ContainerUsage, ...]) -> list[ContainerUsage]:
     return sorted(
-        containers, key=lambda each: -max(measure.percent or 0 for measure in each.measures.values())
+        containers, key=lambda usage: -max(measure.percent or 0 for measure in usage.measures.values())
     )
 
 
@@ -91,7 +89,7 @@ def report_page(report: Report) -> str:
         title_of=lambda resource: _TITLES.get(resource, resource),
         allocated=_allocated,
         fullest_first=_fullest_first,
-        usage=formats.format_usage,
-        count=formats.format_count,
-        age=formats.format_age,
+        usage=format_usage,
+        count=format_count,
+        age=format_age,
     )

@@ -15,31 +15,27 @@ MAX_WAITERS = 20
 
 
 def print_publication(publication: Publication) -> None:
-    """With all of each entry, since a report replaces all of it."""
+    """Prints each published resource with all of its fields, since a report replaces them all."""
     for entry in publication.resources:
         figures = f"{entry.name}={format_count(entry.value)},outside={format_count(entry.used_outside)}"
         life = f"stale after {entry.ttl_seconds} s" if entry.ttl_seconds else "never stale"
         say(f"{publication.set}: {figures} (version {entry.version}, {life})")
 
 
-def _cells(pool: Pool) -> dict[str, object]:
-    return {
-        "resource": pool.name,
-        "type": pool.type,
-        "set": pool.set,
-        "capacity": format_count(pool.capacity),
-        "held": format_count(pool.held),
-        "outside": format_count(pool.used_outside),
-        "free": format_count(pool.free),
-        "version": pool.version,
-        "age": format_age(pool.age_seconds),
-        "stale": "yes" if pool.stale else "no",
-    }
-
-
 def print_pools(pools: Sequence[Pool]) -> None:
-    rows = [_cells(pool) for pool in pools]
-    table(list(rows[0]), (list(row.values()) for row in rows))
+    rows = (
+        [
+            pool.name,
+            pool.type,
+            pool.set,
+            *map(format_count, (pool.capacity, pool.held, pool.used_outside, pool.free)),
+            pool.version,
+            format_age(pool.age_seconds),
+            "yes" if pool.stale else "no",
+        ]
+        for pool in pools
+    )
+    table(["resource", "type", "set", "capacity", "held", "outside", "free", "version", "age", "stale"], rows)
 
 
 def _say_wrapped(text: str) -> None:

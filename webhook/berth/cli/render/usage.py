@@ -9,8 +9,8 @@ from berth.model.names import SIZES
 from berth.usage.usage import ContainerUsage, Measure
 
 
-def sparkline(values: Iterable[int | None], top: int) -> str:
-    return "".join("·" if each is None else "▁▂▃▄▅▆▇█"[min(7, 8 * each // max(top, 1))] for each in values)
+def _sparkline(values: Iterable[int | None], top: int) -> str:
+    return "".join("·" if value is None else "▁▂▃▄▅▆▇█"[min(7, 8 * value // max(top, 1))] for value in values)
 
 
 def _cell(resource: str, measure: Measure) -> str:
@@ -26,13 +26,13 @@ def print_containers(views: Sequence[ContainerUsage]) -> None:
         ["container", *SIZES, "alerts", "age"],
         (
             [
-                each.id,
-                *(_cell(resource, measure) for resource, measure in each.measures.items()),
-                ",".join(resource for resource, measure in each.measures.items() if measure.is_alerting)
+                view.id,
+                *(_cell(resource, measure) for resource, measure in view.measures.items()),
+                ",".join(resource for resource, measure in view.measures.items() if measure.is_alerting)
                 or "-",
-                format_age(each.age_seconds),
+                format_age(view.age_seconds),
             ]
-            for each in views
+            for view in views
         ),
     )
     reasons: dict[str, dict[str, None]] = {}
@@ -49,7 +49,7 @@ def print_history(container: ContainerUsage) -> None:
         for resource, measure in container.measures.items():
             peaks = container.hourly(resource)
             top = measure.limit or max(filter(None, peaks), default=1)
-            say(f"{resource:<8}{sparkline(peaks, top)}  of {format_usage(resource, top)}")
+            say(f"{resource:<8}{_sparkline(peaks, top)}  of {format_usage(resource, top)}")
         say()
     rows = (
         [

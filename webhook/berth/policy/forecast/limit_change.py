@@ -12,16 +12,16 @@ from berth.policy.charge import demand
 from berth.policy.injection.inject import impose
 from berth.policy.pod_policy import PodPolicy, Reason, Violation
 from berth.policy.queue.dead_ends import Offers, is_quick_to_match, unmatched, unservable
-from berth.policy.quota import caps
+from berth.policy.quota.judge import judge_pod
 
 
 def _plainest_pod(limit: ResourceLimit) -> Pod:
-    """What is true of it is true of every pod that gets the limit."""
+    """A pod with nothing but what the limit sets, which so stands for every pod that gets it."""
     return impose(Pod(spec=PodSpec(containers=(Container(name="server"),))), PodPolicy(limit=limit)).pod
 
 
 def limit_dead_ends(limit: ResourceLimit, nodes: Sequence[Node], offers: Offers) -> list[str]:
-    """A pod may bring tolerations of its own, so no taint counts."""
+    """Says why pods with this limit could never be scheduled. Taints are ignored: pods may tolerate."""
     pod = _plainest_pod(limit).with_spec(tolerations=(Toleration(operator="Exists"),))
     no_node = unmatched(pod, nodes if is_quick_to_match(pod, nodes) else ())
     return [*filter(None, [no_node]), *unservable(demand(pod), offers)]
@@ -30,14 +30,18 @@ def limit_dead_ends(limit: ResourceLimit, nodes: Sequence[Node], offers: Offers)
 def limit_violations(
     limit: ResourceLimit, policy: PodPolicy, used: Amounts, servers: Sequence[Amounts]
 ) -> Iterator[Violation]:
-    """`servers` has the present limits of each of the account's server containers that would change."""
+    """Yields why an account's pods would be refused if they were made again with this limit.
+
+    `servers` has the present limits of each of the account's server containers that would change.
+    """
     if policy.allowance is None:
         return
-    too_large = caps.check_containers(_plainest_pod(limit), policy.allowance)
-    yield from (violation for violation in too_large if violation.reason is Reason.PER_CONTAINER)
     sizes = {resource: size for size, resource in SIZES.items()}
     changes = (
         {sizes[name]: value - server.get(name, 0) for name, value in limit.limits.items() if name in sizes}
         for server in servers
     )
-    yield from caps.shortfalls(policy.allowance, used, total([used, *changes])).values()
+    verdict = judge_pod(_plainest_pod(limit), PodPolicy(tenant=policy.tenant))
+    verdict = verdict.against_totals(policy.allowance, used, total([used, *changes]))
+    # What the limit leaves unset comes from each pod's manifest or from the plan's defaults.
+    yield from (violation for violation in verdict.violations if violation.reason is not Reason.NOT_APPLIED)

@@ -1,33 +1,46 @@
-"""From what containers used to what their sizes should be."""
+"""What `berth recommend` advises. CPU is in millicores, memory and disk in bytes, and zero is no limit."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from typing import Annotated
 
-from berth.api.common.inventory import Inventory, Refusal, take_inventory
+from berth.api.common.inventory import Inventory, take_inventory
 from berth.api.common.overlay import Overlay
 from berth.billing import pricing
 from berth.cluster.client import Client
 from berth.cluster.listing import Listing
 from berth.cluster.resolve import Settings, find_limit, is_shared
 from berth.model.base import Key
+from berth.model.core import ClusterEvent
 from berth.model.names import SIZES
 from berth.model.quantity import format_quantity
 from berth.model.resource_limit import ResourceLimit
+from berth.model.result import Exact, Result, named
 from berth.model.statement import HOUR
+from berth.policy.charge import OverPlan
 from berth.policy.pod_policy import Reference
-from berth.usage.rightsizing import containers as commands
-from berth.usage.rightsizing import sizes as plans
-from berth.usage.rightsizing.containers import WorkloadContainer, workload_containers
-from berth.usage.rightsizing.results import PlanAdvice, Recommendations, SizeAdvice
+from berth.usage.rightsizing.containers import (
+    EDITABLE,
+    WorkloadContainer,
+    resize_workload,
+    update_account,
+    update_limit,
+    workload_containers,
+)
 from berth.usage.rightsizing.sizes import (
     MIN_DAYS,
     MIN_HOURS,
+    TOLERANCE,
     Evidence,
     Verdict,
     evidence,
     fitted_size,
+    need,
+    smallest_plan,
+    unmet,
     verdict,
 )
 from berth.usage.rules import as_amounts, as_usage
@@ -38,6 +51,57 @@ MIN_REFUSALS = 5
 SHORT_LIVED = ("Pod", "Job")
 
 
+@dataclass(frozen=True)
+class SizeAdvice(Result):
+    """The size recommended for one container of a workload, or for a ResourceLimit."""
+
+    namespace: str
+    subject: Annotated[str, named("object")]
+    """KIND/NAME."""
+    container: str | None
+    account: str | None
+    resource_limit: str | None
+    """The one that sizes this container."""
+    verdict: Verdict
+    current: Mapping[str, int]
+    recommended: Mapping[str, int]
+    evidence: Evidence
+    pods: float
+    """How many run now, or on average for those that come and go."""
+    saving: Mapping[str, int]
+    """Over all of those pods. Growth is negative."""
+    monthly_saving: Mapping[str, Exact]
+    """By currency, where there are prices."""
+    command: str | None
+    notes: tuple[str, ...]
+
+    @property
+    def is_short_of_room(self) -> bool:
+        """Whether the container was OOM-killed, or its use comes close to a limit."""
+        seen = self.evidence
+        return seen.killed_at_limit is not None or any(
+            0 < TOLERANCE * limit < (seen.basis(name) or 0) for name, limit in self.current.items()
+        )
+
+
+@dataclass(frozen=True)
+class PlanAdvice(Result):
+    account: str
+    plan: str
+    refusals: int
+    needs: Mapping[str, str]
+    """The settings of its plan that are too low, such as `total.cpu`, with the least that would do."""
+    recommended_plan: str | None
+    command: str
+
+
+@dataclass(frozen=True)
+class Recommendations(Result):
+    workloads: tuple[SizeAdvice, ...]
+    resource_limits: tuple[SizeAdvice, ...]
+    accounts: tuple[PlanAdvice, ...]
+
+
 def _changes(current: Mapping[str, int], size: Mapping[str, int]) -> dict[str, int]:
     return {name: value for name, value in size.items() if value != current.get(name, 0)}
 
@@ -45,7 +109,7 @@ def _changes(current: Mapping[str, int], size: Mapping[str, int]) -> dict[str, i
 def _savings(
     containers: Sequence[WorkloadContainer], changes: Mapping[str, int]
 ) -> tuple[dict[str, int], dict[str, Decimal]]:
-    """A container that has no limit is not charged, so nothing is saved on it."""
+    """What the new limits in `changes` save, by resource and by currency. No old limit saves nothing."""
     saved, money = dict.fromkeys(changes, 0), defaultdict[str, Fraction](Fraction)
     for container in containers:
         limits, prices = container.trend.limits, container.allowance.prices
@@ -75,21 +139,12 @@ def _notes(seen: Evidence, size: Mapping[str, int], unbounded: Mapping[str, int]
 
 
 def _limit_advice(limit: ResourceLimit, users: Sequence[WorkloadContainer]) -> SizeAdvice:
-    """It has to hold the largest of its users, and fit the smallest of their plans."""
-    seen, in_use = (
-        evidence(days for user in users for days in user.histories),
-        [user for user in users if user.is_in_use],
-    )
+    """Sizes a ResourceLimit to hold the largest of its users, and fit the smallest of their plans."""
+    seen = evidence(days for user in users for days in user.histories)
+    in_use = [user for user in users if user.is_in_use]
     current = as_usage({name: limit.limits[key] for name, key in SIZES.items() if key in limit.limits})
-    most = {
-        name: min(maxima)
-        for name in SIZES
-        if (
-            maxima := [
-                user.allowance.per_container[name] for user in in_use if name in user.allowance.per_container
-            ]
-        )
-    }
+    maxima = [user.allowance.per_container for user in in_use]
+    most = {name: min(caps[name] for caps in maxima if name in caps) for name in set().union(*maxima)}
     size, unbounded = (
         {name: fitted_size(current, seen, caps)[name] for name in current} for caps in (as_usage(most), {})
     )
@@ -115,7 +170,7 @@ def _limit_advice(limit: ResourceLimit, users: Sequence[WorkloadContainer]) -> S
         pods=sum(user.pods for user in in_use),
         saving=saving,
         monthly_saving=monthly_saving,
-        command=commands.update_limit(limit, changes) if changes else None,
+        command=update_limit(limit, changes) if changes else None,
         notes=tuple(notes),
     )
 
@@ -135,7 +190,7 @@ def _workload_advice(container: WorkloadContainer, limit: ResourceLimit | None) 
         notes.append(
             f"The ResourceLimit {container.trend.resource_limit} sizes it. Change that, or give it another."
         )
-    if own and container.kind not in commands.EDITABLE:
+    if own and container.kind not in EDITABLE:
         notes.append("Set these limits where its pods are defined.")
     saving, monthly_saving = _savings([container], changes)
     return SizeAdvice(
@@ -151,22 +206,20 @@ def _workload_advice(container: WorkloadContainer, limit: ResourceLimit | None) 
         pods=container.pods,
         saving=saving,
         monthly_saving=monthly_saving,
-        command=commands.resize_workload(container, own)
-        if own and container.kind in commands.EDITABLE
-        else None,
+        command=resize_workload(container, own) if own and container.kind in EDITABLE else None,
         notes=tuple(notes),
     )
 
 
-def plan_advice(inventory: Inventory, refusals: Mapping[str, Sequence[Refusal]]) -> list[PlanAdvice]:
-    """For accounts that keep being refused, and would be again now. The most refused come first."""
+def _plan_advice(inventory: Inventory, refusals: Mapping[str, Sequence[ClusterEvent]]) -> list[PlanAdvice]:
+    """Recommends a plan for each account that keeps being refused, the most refused first."""
     found = []
     for account in inventory.accounts:
-        over_plan = [each for each in refusals.get(account.name, ()) if plans.is_about_the_plan(each.message)]
-        if (count := sum(refusal.count for refusal in over_plan)) < MIN_REFUSALS:
+        asked = [(OverPlan.read(event), event.count) for event in refusals.get(account.name, ())]
+        if (count := sum(times for over, times in asked if over != OverPlan())) < MIN_REFUSALS:
             continue
-        needed = plans.need(inventory.count(account).used or {}, [refusal.message for refusal in over_plan])
-        lacking = plans.unmet(inventory.allowance(account), needed)
+        needed = need(inventory.count(account).used or {}, [over for over, _ in asked])
+        lacking = unmet(inventory.allowance(account), needed)
         needs = {
             f"{section}.{name}": format_quantity(value)
             for section, amounts in (("total", lacking.total), ("perContainer", lacking.per_container))
@@ -174,8 +227,8 @@ def plan_advice(inventory: Inventory, refusals: Mapping[str, Sequence[Refusal]])
         }
         if needs:
             offered = [plan for plan in inventory.plans.values() if not plan.metadata.deletion_timestamp]
-            plan = plans.smallest_plan(account.spec, needed, offered)
-            command = commands.update_account(account.name, plan, needs)
+            plan = smallest_plan(account.spec, needed, offered)
+            command = update_account(account.name, plan, needs)
             found.append(PlanAdvice(account.name, account.spec.plan, count, needs, plan, command))
     return sorted(found, key=lambda advice: -advice.refusals)
 
@@ -211,7 +264,7 @@ async def recommend(client: Client, settings: Settings, account: str | None) -> 
             workloads.append(_workload_advice(container, limit))
     result = Recommendations(
         workloads=tuple(sorted(workloads, key=_by_urgency)),
-        resource_limits=tuple(sorted((_limit_advice(*each) for each in limits.values()), key=_by_urgency)),
-        accounts=tuple(plan_advice(inventory, await inventory.refusals())),
+        resource_limits=tuple(sorted((_limit_advice(*entry) for entry in limits.values()), key=_by_urgency)),
+        accounts=tuple(_plan_advice(inventory, await inventory.refusals())),
     )
     return await listing.complete(result)

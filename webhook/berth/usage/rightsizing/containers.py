@@ -20,9 +20,14 @@ from berth.model.usage import ContainerTrend, Day, trend_name
 from berth.usage.rightsizing.trends import identity, memory_kills, recent_days
 from berth.usage.rules import as_amounts, container_limits, is_marked
 
+# The kinds whose pod template kubectl can change.
+EDITABLE = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "CronJob")
+
 
 @dataclass
 class WorkloadContainer:
+    """One container of a workload, over all of the workload's pods."""
+
     namespace: str
     workload: str
     name: str
@@ -58,14 +63,14 @@ class WorkloadContainer:
         limit_name = who.resource_limit if self.name == who.server else ""
         self.trend = self.trend.but(limits=limits, resource_limit=limit_name)
         self.requests = next(
-            each for each in pod.spec.running_containers if each.name == self.name
+            container for container in pod.spec.running_containers if container.name == self.name
         ).resources.requests
         self.has_pod_level_limits = bool(pod.spec.resources.limits)
         self.running += 1
 
 
 async def workload_containers(inventory: Inventory) -> list[WorkloadContainer]:
-    """With those that are gone, since they still show what their ResourceLimit has to hold."""
+    """Lists every workload's containers. Those that are gone still count towards their limit."""
     owners, today = inventory.owners(), datetime.now(UTC).date()
     found: dict[tuple[str, str, str], WorkloadContainer] = {}
 
@@ -108,12 +113,8 @@ async def _cron_jobs(inventory: Inventory) -> set[tuple[str, str]]:
     return {(item.metadata.namespace, f"CronJob/{item.name}") async for item in listed}
 
 
-# The kinds whose pod template kubectl can change.
-EDITABLE = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "CronJob")
-
-
 def _lowered_requests(requests: Amounts, limits: Amounts) -> Amounts:
-    """Each is stated, since a request that is left out would rise to its limit."""
+    """The requests, cut to the new limits. All are stated, or they would rise to their limits."""
     return {
         name: min(requests[SIZES[name]], value) for name, value in limits.items() if SIZES[name] in requests
     }

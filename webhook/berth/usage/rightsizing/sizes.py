@@ -1,18 +1,21 @@
 """The size that would fit a container, and the plan that would fit an account."""
 
 import math
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import PlainSerializer
 
 from berth.model.account import AccountSpec, Plan, PlanSpec
 from berth.model.formats import MIB
-from berth.model.names import CPU, DISK, MEMORY, PODS, SIZES
-from berth.model.quantity import CEILING, Amounts, largest, parse_quantity
+from berth.model.names import CPU, DISK, MEMORY, SIZES
+from berth.model.quantity import CEILING, Amounts, largest, total
+from berth.model.result import Result, named
 from berth.model.usage import Day
+from berth.policy.charge import OverPlan
 
 # So that the same use again stays under the default alert at 80%.
 HEADROOM = 1.3
@@ -32,8 +35,8 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """CPU is in millicores, and memory and disk are in bytes."""
+class Evidence(Result):
+    """What a container was seen to use. CPU is in millicores, and memory and disk are in bytes."""
 
     days: int
     hours: int
@@ -41,7 +44,9 @@ class Evidence:
     p95: Mapping[str, int]
     """Of the busiest day."""
     daily_peaks: Mapping[date, Mapping[str, int]]
-    killed_at_limit: int | None
+    killed_at_limit: Annotated[
+        int | None, named("oomKilled"), PlainSerializer(lambda limit: limit is not None)
+    ]
     """The highest memory limit under which it was OOM-killed, if it was."""
 
     @property
@@ -49,7 +54,7 @@ class Evidence:
         return self.days >= MIN_DAYS and self.hours >= MIN_HOURS
 
     def basis(self, resource: str) -> int | None:
-        """A burst of CPU is only slowed by a limit, but one of memory or disk ends the pod."""
+        """The use to size by: CPU's p95, as a limit only slows it, or else the peak. None if unknown."""
         is_known = sum(resource in peaks for peaks in self.daily_peaks.values()) >= MIN_DAYS
         return (self.p95 if resource == CPU else self.peaks).get(resource) if is_known else None
 
@@ -60,34 +65,34 @@ def evidence(histories: Iterable[Mapping[date, Day]]) -> Evidence:
         for day, figures in history.items():
             by_date.setdefault(day, []).append(figures)
     days = [figures for same_day in by_date.values() for figures in same_day]
-    daily_peaks = {day: _highest(each.peaks for each in by_date[day]) for day in sorted(by_date)}
+    daily_peaks = {day: _highest(figures.peaks for figures in by_date[day]) for day in sorted(by_date)}
     hours = {
         (day, hour)
         for day in by_date
-        for each in by_date[day]
+        for figures in by_date[day]
         for hour in range(24)
-        if each.hours >> hour & 1
+        if figures.hours >> hour & 1
     }
     return Evidence(
         days=sum(map(bool, daily_peaks.values())),
         hours=len(hours),
         peaks=_highest(daily_peaks.values()),
-        p95=_highest(each.p95 for each in days),
+        p95=_highest(figures.p95 for figures in days),
         daily_peaks=daily_peaks,
         killed_at_limit=max(
-            (each.killed_at_limit for each in days if each.killed_at_limit is not None), default=None
+            (figures.killed_at_limit for figures in days if figures.killed_at_limit is not None), default=None
         ),
     )
 
 
 def _highest(figures: Iterable[Mapping[str, int]]) -> dict[str, int]:
-    """A measured zero is a figure too."""
+    """The maximum of each resource. Unlike `largest`, it keeps a measured zero."""
     listed = list(figures)
-    return {name: 0 for each in listed for name in each} | largest(listed)
+    return {name: 0 for amounts in listed for name in amounts} | largest(listed)
 
 
 def _round_up(resource: str, value: float) -> int:
-    """To a figure that a person would write, at most a quarter above."""
+    """Rounds a size up to a figure that a person would write, at most a quarter above it."""
     value = max(value, SMALLEST[resource])
     if resource == CPU:
         step = 10 if value <= 200 else 50 if value <= 1000 else 250
@@ -112,7 +117,7 @@ def _fitted(resource: str, limit: int, seen: Evidence) -> int:
 
 
 def fitted_size(limits: Mapping[str, int], seen: Evidence, most: Mapping[str, int]) -> dict[str, int]:
-    """Zero is no limit. Nothing grows beyond `most`."""
+    """The limits that fit the use that was `seen`. None grows beyond `most`, and zero is no limit."""
     size = {}
     for resource in SIZES:
         limit = limits.get(resource, 0)
@@ -129,33 +134,15 @@ def verdict(limits: Mapping[str, int], size: Mapping[str, int], *, has_data: boo
     return Verdict.KEEP if has_data else Verdict.TOO_LITTLE_DATA
 
 
-# A refusal's Event has only its message. These two sentences are part of the contract with users.
-_QUANTITY = r"([0-9]{1,30}(?:[KMGTPE]i|[mkMGTPE])?)"
-_OVER_TOTAL = re.compile(rf"Insufficient ([\w./-]+) quota\. Available: \w+, Requested: {_QUANTITY}")
-_OVER_CONTAINER = re.compile(rf"(CPU|Memory|Disk) limit \({_QUANTITY}\) exceeds per-container max")
-_RESOURCES = {"CPU": "cpu", "pod": PODS}
-
-
 class Need(NamedTuple):
     total: Amounts
     per_container: Amounts
 
 
-def _asked(pattern: re.Pattern[str], messages: Iterable[str]) -> Iterator[Amounts]:
-    for message in messages:
-        for noun, quantity in pattern.findall(message):
-            yield {_RESOURCES.get(noun, noun if "/" in noun else noun.lower()): parse_quantity(quantity)}
-
-
-def is_about_the_plan(message: str) -> bool:
-    return bool(_OVER_TOTAL.search(message) or _OVER_CONTAINER.search(message))
-
-
-def need(used: Amounts, messages: list[str]) -> Need:
-    """What the account holds, and the largest pod that it was refused."""
-    per_container = largest(_asked(_OVER_CONTAINER, messages))
-    asked = largest([per_container, *_asked(_OVER_TOTAL, messages)])
-    return Need({name: used.get(name, 0) + asked.get(name, 0) for name in {**used, **asked}}, per_container)
+def need(used: Amounts, refused: Sequence[OverPlan]) -> Need:
+    """The caps that an account needs for what it holds and the largest pod that it was refused."""
+    per_container = largest(asked.per_container for asked in refused)
+    return Need(total([used, largest([per_container, *(asked.total for asked in refused)])]), per_container)
 
 
 def unmet(allowance: PlanSpec, needed: Need) -> Need:

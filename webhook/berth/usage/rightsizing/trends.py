@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from berth.billing.holdings import resized
 from berth.model.labels import is_object_name
-from berth.model.names import APPLIED_ANNOTATION, MEMORY
+from berth.model.names import MEMORY
 from berth.model.pod import Pod
 from berth.model.statement import as_datetime, read_instant
 from berth.model.usage import DAYS_KEPT, MAX_CONTAINERS, ContainerTrend, Day
 from berth.policy.injection.server import server_name
+from berth.policy.injection.standing import applied_limit
 from berth.usage.rules import container_limits
 
 PERCENTILE = 0.95
@@ -23,7 +24,7 @@ MAX_WORKLOAD_LENGTH = 320
 
 
 class Identity(NamedTuple):
-    """Which history a pod adds to."""
+    """The workload whose usage history a pod adds to, with the pod's server container and limit."""
 
     workload: str
     server: str
@@ -32,13 +33,13 @@ class Identity(NamedTuple):
 
 
 def identity(pod: Pod) -> Identity:
-    """Pods that come and go under new names are one workload if a template or a name prefix joins them."""
+    """Finds a pod's Identity. Pods that share a template or a name prefix count as one workload."""
     workload, owner = pod.workload, pod.controller
     if owner and owner.kind == "ConfigMap":
         workload = f"ConfigMap/{owner.name}"
     elif owner is None and pod.metadata.generate_name:
         workload = f"Pod/{pod.metadata.generate_name}*"
-    limit = pod.metadata.annotations.get(APPLIED_ANNOTATION, "").partition("@")[0]
+    limit = applied_limit(pod).name
     return Identity(workload[:MAX_WORKLOAD_LENGTH], server_name(pod), limit if is_object_name(limit) else "")
 
 
@@ -64,7 +65,7 @@ def _bucket(value: int) -> int:
 
 
 def _percentile(histogram: Mapping[int, int], peak: int) -> int:
-    """The end of its bucket, so never below the true one."""
+    """A histogram's 95th percentile, rounded up to the end of its bucket but not above `peak`."""
     rank, buckets = math.ceil(PERCENTILE * sum(histogram.values())), iter(sorted(histogram))
     while rank > 0:
         rank -= histogram[bucket := next(buckets)]
@@ -142,11 +143,11 @@ def with_samples(
     for name in dict.fromkeys([*unsaved, *stored]):
         trend, new = stored.get(name, ContainerTrend()), unsaved.get(name, Unsaved())
         days = trend.days | {
-            day: _day_with(trend.days.get(day, Day()), each) for day, each in new.days.items()
+            day: _day_with(trend.days.get(day, Day()), samples) for day, samples in new.days.items()
         }
         kept = {
-            day: each if day == today else each.but(histograms={})
-            for day, each in recent_days(days, today).items()
+            day: figures if day == today else figures.but(histograms={})
+            for day, figures in recent_days(days, today).items()
         }
         if new.limits:
             trend = trend.but(limits=dict(new.limits), resource_limit=new.resource_limit)
