@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import inspect
+import json
 import sys
 import typing
 from decimal import Decimal
@@ -94,3 +95,16 @@ def test_a_command_imports_only_what_it_needs(arguments, needless):
     imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
     assert "typer" in imported
     assert imported & needless == set()
+
+
+def test_a_result_is_written_as_the_types_of_its_fields_say():
+    pool = berth.Pool(
+        "seat", "Host", "n", Decimal(2), Decimal("0.5"), Decimal(0), Decimal("1.5"), 7, 0, False
+    )
+
+    written = berth.ResourceSnapshot(9, (pool,)).to_json()
+
+    figures = {"capacity": 2, "held": 0.5, "usedOutside": 0, "free": 1.5, "version": 7, "ageSeconds": 0}
+    resource = {"name": "seat", "type": "Host", "set": "n", **figures, "stale": False}
+    # As text, since 2 equals 2.0 in Python but not for a typed reader of JSON.
+    assert json.dumps(written) == json.dumps({"version": "9", "resources": [resource], "setAside": []})

@@ -86,7 +86,7 @@ class Pool(Result):
     used_outside: Number
     free: Number
     version: int
-    age_seconds: float | None
+    age_seconds: int | float | None
     stale: bool
     holders: UnlessNone[Mapping[str, int] | None] = None
     waiters: UnlessNone[Mapping[str, int] | None] = None

@@ -66,7 +66,7 @@ class SizeAdvice(Result):
     current: Mapping[str, int]
     recommended: Mapping[str, int]
     evidence: Evidence
-    pods: float
+    pods: int | float
     """How many run now, or on average for those that come and go."""
     saving: Mapping[str, int]
     """Over all of those pods. Growth is negative."""
