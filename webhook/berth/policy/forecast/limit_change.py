@@ -10,19 +10,20 @@ from berth.model.quantity import Amounts, total
 from berth.model.resource_limit import ResourceLimit
 from berth.policy.charge import demand
 from berth.policy.injection.inject import impose
+from berth.policy.injection.server import size_server
 from berth.policy.pod_policy import PodPolicy, Reason, Violation
 from berth.policy.queue.dead_ends import Offers, is_quick_to_match, unmatched, unservable
 from berth.policy.quota.judge import judge_pod
 
-
-def _plainest_pod(limit: ResourceLimit) -> Pod:
-    """A pod with nothing but what the limit sets, which so stands for every pod that gets it."""
-    return impose(Pod(spec=PodSpec(containers=(Container(name="server"),))), PodPolicy(limit=limit)).pod
+# Given a limit, it stands for every pod that gets that limit.
+_BARE_POD = Pod(spec=PodSpec(containers=(Container(name="server"),)))
 
 
 def limit_dead_ends(limit: ResourceLimit, nodes: Sequence[Node], offers: Offers) -> list[str]:
     """Says why pods with this limit could never be scheduled. Taints are ignored: pods may tolerate."""
-    pod = _plainest_pod(limit).with_spec(tolerations=(Toleration(operator="Exists"),))
+    pod = impose(_BARE_POD, PodPolicy(limit=limit)).pod.with_spec(
+        tolerations=(Toleration(operator="Exists"),)
+    )
     no_node = unmatched(pod, nodes if is_quick_to_match(pod, nodes) else ())
     return [*filter(None, [no_node]), *unservable(demand(pod), offers)]
 
@@ -41,7 +42,7 @@ def limit_violations(
         {sizes[name]: value - server.get(name, 0) for name, value in limit.limits.items() if name in sizes}
         for server in servers
     )
-    verdict = judge_pod(_plainest_pod(limit), PodPolicy(tenant=policy.tenant))
+    verdict = judge_pod(size_server(_BARE_POD, limit)[0], PodPolicy(tenant=policy.tenant))
     verdict = verdict.against_totals(policy.allowance, used, total([used, *changes]))
     # What the limit leaves unset comes from each pod's manifest or from the plan's defaults.
     yield from (violation for violation in verdict.violations if violation.reason is not Reason.NOT_APPLIED)
