@@ -4,13 +4,15 @@ import pytest
 
 from berth.cluster.accounts import charged
 from berth.model.account import AccountSpec, PlanSpec
+from berth.model.base import Key
+from berth.model.charged import Claimed
 from berth.model.core import VolumeClaim
 from berth.model.pod import Pod
-from berth.policy.charge import claimed, storage_charge
+from berth.policy.charge import claimed, storage_charge, total_charge
 from berth.policy.pod_policy import PodPolicy, Reason, Tenant
 from berth.policy.quota.judge import judge_claim
 from berth.policy.quota.refusal import refusal_message
-from tests.harness import objects
+from tests.harness import objects, values
 from tests.harness.values import amounts
 
 PLAN = PlanSpec.model_validate({"total": {"storage": "10"}})
@@ -70,3 +72,14 @@ def test_a_claim_needs_room_only_if_it_is_new_or_grows():
         return judge_claim("server-tmp", claim(size), POLICY, old and claim(old)).charge
 
     assert (needed("4", None), needed("4", "3"), needed("4", "4")) == (WHOLE, WHOLE, None)
+
+
+def test_an_accounts_usage_counts_a_claim_that_its_pod_pays_for_once():
+    owner = charged(values.pod())._replace(uid="u", amounts={"storage": 5000}, claims=(("p-data", 5000),))
+    ephemeral = Claimed("c", 1, 5000, "p", "u")
+
+    at_home = total_charge({Key("a", "p"): owner}, {Key("a", "p-data"): ephemeral})
+    elsewhere = total_charge({Key("a", "p"): owner}, {Key("b", "p-data"): ephemeral})
+
+    assert at_home == {"storage": 5000}
+    assert elsewhere == {"storage": 10000, "persistentvolumeclaims": 1000}
