@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Iterable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,7 +19,7 @@ from berth.admission.certificates import CertificateManager
 from berth.admission.claims import ClaimAdmission
 from berth.admission.objects import AccountAdmission, LimitAdmission, ResourceSetAdmission
 from berth.admission.outcomes import RefusalRecorder
-from berth.admission.pods import DeletionAdmission, PodAdmission, PodMutation
+from berth.admission.pods import PodAdmission
 from berth.billing.observer import Measurements, Observer
 from berth.billing.writer import Metering, StatementWriter
 from berth.cluster import kinds
@@ -31,7 +31,7 @@ from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings
 from berth.cluster.trimming import without_last_applied
 from berth.controller.audit import Audit
-from berth.controller.election import Election
+from berth.controller.election import Election, Job
 from berth.controller.finalizers import Finalizers
 from berth.controller.status import StatusWriter
 from berth.controller.surge import SurgeDeadlines
@@ -54,7 +54,7 @@ from berth.model.names import CONTROLLER_DEPLOYMENT
 from berth.policy.queue.fit import Strategy
 from berth.policy.queue.pods import pool_pod
 from berth.runtime.http import (
-    Health,
+    health_probes,
     is_loopback,
     open_listener,
     refuse_tenants,
@@ -67,8 +67,6 @@ from berth.runtime.waiting import background, first
 from berth.usage.collection.monitor import Monitor, Monitoring
 
 log = logging.getLogger(__name__)
-
-Job = Callable[[], Coroutine[Any, Any, None]]
 
 
 class BadSettings(Exception):
@@ -87,7 +85,7 @@ class Listening:
 
 @dataclass
 class _Parts:
-    caches: Sequence[Cache[Any, Any]]
+    caches: list[Cache[Any, Any]]
     tenants: TenantAddresses
     app: web.Application = field(default_factory=web.Application)
     tls: ServerTls | None = None
@@ -100,6 +98,11 @@ class _Parts:
     """Set when these parts must make way for new ones in the same process."""
 
 
+async def _until_set(events: Iterable[asyncio.Event]) -> None:
+    for event in events:
+        await event.wait()
+
+
 async def _run(
     parts: _Parts, listening: Listening, tasks: asyncio.TaskGroup, *, private: bool = False
 ) -> None:
@@ -108,7 +111,9 @@ async def _run(
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
     # The journals notice a fault by themselves, and listing them has each account read again.
     for_relisting = [cache.relist for cache in parts.caches if not isinstance(cache, Journals)]
-    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, lambda: [each() for each in for_relisting])
+    asyncio.get_running_loop().add_signal_handler(
+        signal.SIGUSR1, lambda: [relist() for relist in for_relisting]
+    )
     try:
         if private and listening.address and not listening.client_ca and not is_loopback(listening.address):
             raise BadSettings(
@@ -120,11 +125,13 @@ async def _run(
         raise BadSettings(f"cannot listen: {error}") from error
 
     needs = {cache.name: cache.synced for cache in parts.caches} | parts.needs
-    health = Health(needs | ({"certificate": parts.tls.loaded} if parts.tls else {}), stopping)
+    if parts.tls:
+        needs["certificate"] = parts.tls.loaded
+    probes = health_probes(needs, stopping)
     guard = refuse_tenants(parts.tenants.includes)
     health_app = web.Application(middlewares=[guard])
-    health_app.add_routes([*health.probes(), web.get("/metrics", serve_metrics)])
-    parts.app.add_routes(health.probes())
+    health_app.add_routes([*probes, web.get("/metrics", serve_metrics)])
+    parts.app.add_routes(probes)
     parts.app.middlewares.append(require_client_certificate if listening.client_ca else guard)
     if parts.tls and listening.tls_dir:
         tasks.create_task(parts.tls.follow(listening.tls_dir))
@@ -133,7 +140,7 @@ async def _run(
 
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(serving(health_app, health_listener, stopping))
-        await first(health.until_ready(), stopping.wait(), outdated.wait())
+        await first(_until_set(needs.values()), stopping.wait(), outdated.wait())
         if stopping.is_set() or outdated.is_set():
             return
         # What is loaded by now stays, and a full collection over it would pause every request.
@@ -161,17 +168,15 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
         policies = PolicyCache(client, settings.shared_namespaces)
         usage = AccountUsage(client, policies)
         ledger = AccountLedger(client, policies, usage)
-        quotas, resource_sets = policies.quotas, ResourceSetAdmission(client)
+        resource_sets = ResourceSetAdmission(client)
         nodes = Cache(client, kinds.NODES, _placement_and_address)
         recorder, publisher = RefusalRecorder(client), SettingsPublisher(client, settings)
-        pods = PodAdmission(client, policies, ledger, quotas, resource_sets.published, recorder, settings)
+        pods = PodAdmission(client, policies, ledger, resource_sets.published, recorder, settings)
         tls = ServerTls(listening.client_ca)
         parts = _Parts(
             app=admission_app(
-                PodMutation(policies, pods, settings),
                 pods,
                 ClaimAdmission(policies, ledger, recorder, settings),
-                DeletionAdmission(policies, settings),
                 AccountAdmission(client, ledger),
                 resource_sets,
                 LimitAdmission(policies, usage, nodes, resource_sets.published, settings),
@@ -188,12 +193,12 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
             tenants=TenantAddresses(usage.pods, policies.namespaces),
             tls=tls,
             before_ready=[ledger.run],
-            once_ready=[publisher.run, recorder.run],
+            once_ready=[publisher.run, recorder.queue.run],
             needs={"journal": ledger.is_complete},
         )
         if listening.tls_dir is None:
             certificates = CertificateManager(client, tls)
-            parts.caches = [*parts.caches, *certificates.caches]
+            parts.caches += certificates.caches
             parts.before_ready.append(certificates.run)
         await _run(parts, listening, tasks)
 
@@ -208,7 +213,7 @@ async def serve_extender(
         state = QueueState(client, pools, volume_seconds)
         volumes, recorder = Volumes(client, state.turns), Recorder(client, state)
         gate = Gate(state, volumes)
-        waker = Waker(state, gate)
+        waker, notices = Waker(state, gate), Notices(client, state)
         preemptor, nodes = Preemptor(client, state, waker), NodeChanges(client, state, waker)
         parts = _Parts(
             app=Extender(state, gate, Binder(client, state, gate), strategy).app(),
@@ -218,19 +223,14 @@ async def serve_extender(
                 volumes.cache,
                 nodes.cache,
                 recorder.cache,
-                preemptor.budgets.cache,
+                preemptor.budgets,
             ],
             tenants=TenantAddresses(pools.pods, state.namespaces),
             tls=ServerTls(listening.client_ca) if listening.tls_dir else None,
             before_ready=[pools.run],
-            once_ready=[recorder.run, waker.run, nodes.run, preemptor.run, Notices(client, state).run],
+            once_ready=[recorder.run, waker.run, nodes.run, preemptor.run, notices.run, notices.queue.run],
         )
         await _run(parts, listening, tasks, private=True)
-
-
-async def _run_together(jobs: Sequence[Job]) -> None:
-    async with background() as tasks:
-        await asyncio.wait([tasks.create_task(job()) for job in jobs])
 
 
 async def serve_controller(
@@ -269,13 +269,9 @@ async def _control(
         resource_sets = Cache(client, kinds.RESOURCE_SETS, without_last_applied)
         replacements = Replacements(client, policies, usage)
         pool_pods = usage.pods.also(pool_pod)
-        observer, measurements = (
-            Observer(policies, usage, metering.interval),
-            Measurements(),
-        )
+        observer, measurements = (Observer(policies, usage, metering.interval), Measurements())
         workloads = WorkloadWaker(client, policies, usage, replacements, settings)
         audit = Audit(client, policies, usage, settings)
-        # Each is cancelled when this replica loses the Lease, and called again if it wins it back.
         jobs: list[Job] = [
             Finalizers(client, policies, settings.shared_namespaces).run,
             workloads.run,
@@ -296,10 +292,7 @@ async def _control(
                 replacements.records,
                 published,
             ],
-            once_ready=[
-                observer.run,
-                partial(Election(client, CONTROLLER_DEPLOYMENT).run, partial(_run_together, jobs)),
-            ],
+            once_ready=[observer.run, partial(Election(client, CONTROLLER_DEPLOYMENT).run, jobs)],
             tenants=TenantAddresses(usage.pods, policies.namespaces),
             stopping=stopping,
             outdated=outdated,

@@ -1,5 +1,7 @@
 """Warnings on a workload or an autoscaler, so that its author hears before any pod is refused or waits."""
 
+from dataclasses import dataclass
+
 from berth.admission.review import Request, Response, allowed
 from berth.cluster import kinds
 from berth.cluster.cache import Cache
@@ -13,47 +15,39 @@ from berth.policy.forecast.forecast import Forecast, Surroundings, autoscaler_wa
 from berth.policy.queue.dead_ends import Offers
 
 
+@dataclass
 class WorkloadAdvice:
-    """It never blocks: the pods may fit by the time that they are made."""
+    """Warns of workloads whose pods would be refused. It never blocks, since they may fit later."""
 
-    def __init__(
-        self,
-        client: Client,
-        policies: PolicyCache,
-        usage: AccountUsage,
-        nodes: Cache[Node, Node],
-        offers: Offers,
-        settings: Settings,
-    ) -> None:
-        self._client = client
-        self._policies = policies
-        self._usage = usage
-        self._nodes = nodes
-        self._offers = offers
-        self._settings = settings
+    client: Client
+    policies: PolicyCache
+    usage: AccountUsage
+    nodes: Cache[Node, Node]
+    offers: Offers
+    settings: Settings
 
     async def warn(self, request: Request[Workload]) -> Response:
         workload, namespace = request.object.but(kind=request.kind.kind), request.namespace
-        account = self._policies.account_of(namespace)
+        account = self.policies.account_of(namespace)
         warnings = []
-        if account is None or (await self._forecast(self._policies, workload, namespace)).warnings():
-            warnings = (await self._forecast(self._policies.live, workload, namespace)).warnings()
+        if account is None or (await self._forecast(self.policies, workload, namespace)).warnings():
+            warnings = (await self._forecast(self.policies.live, workload, namespace)).warnings()
         return allowed(warnings)
 
     async def warn_of_autoscaler(self, request: Request[Autoscaler]) -> Response:
         autoscaler, target = request.object, request.object.spec.scale_target_ref
         kind = kinds.SCALABLE.get(target.kind)
-        workload = await self._client.get(kind, target.name, request.namespace) if kind else None
+        workload = await self.client.get(kind, target.name, request.namespace) if kind else None
         if workload is None:
             return allowed()
         largest = workload.but(kind=target.kind).scaled_to(autoscaler.spec.max_replicas)
-        result = await self._forecast(self._policies.live, largest, request.namespace)
+        result = await self._forecast(self.policies.live, largest, request.namespace)
         return allowed(autoscaler_warnings(autoscaler, result))
 
     async def _forecast(self, source: Source, workload: Workload, namespace: str) -> Forecast:
-        policy, usage = await resolve_pod(source, workload.pod, namespace, self._settings), self._usage
+        policy, usage = await resolve_pod(source, workload.pod, namespace, self.settings), self.usage
         used = usage.used(policy.tenant.name) if policy.tenant else {}
         claims = [key.name for key in usage.claims.keys_of(namespace)]
-        around = Surroundings(self._offers, claims=claims, is_hurried=True)
-        own, nodes = usage.used_by(namespace, workload.title), list(self._nodes.items.values())
+        around = Surroundings(self.offers, claims=claims, is_hurried=True)
+        own, nodes = usage.used_by(namespace, workload.title), list(self.nodes.items.values())
         return forecast(workload, policy, used, own, nodes, around)

@@ -7,7 +7,7 @@ from aiohttp import web
 from berth.admission.advice import WorkloadAdvice
 from berth.admission.claims import ClaimAdmission
 from berth.admission.objects import AccountAdmission, LimitAdmission, ResourceSetAdmission
-from berth.admission.pods import DeletionAdmission, PodAdmission, PodMutation
+from berth.admission.pods import PodAdmission
 from berth.admission.review import MAX_BODY_BYTES, Room, endpoint
 from berth.cluster.kinds import ROLLOUTS, WORKLOADS
 from berth.model.account import Account
@@ -20,10 +20,8 @@ from berth.runtime.http import timed
 
 
 def admission_app(
-    mutation: PodMutation,
     pods: PodAdmission,
     claims: ClaimAdmission,
-    deletions: DeletionAdmission,
     accounts: AccountAdmission,
     resource_sets: ResourceSetAdmission,
     limits: LimitAdmission,
@@ -33,10 +31,10 @@ def admission_app(
     # One path for each webhook entry, so that a late namespace cache never reads as "no quota".
     handlers = {
         f"{verb}/{group}-pods": serve(Pod, ["Pod"], partial(decide, in_account=group == "account"))
-        for verb, decide in (("mutate", mutation.mutate), ("validate", pods.validate))
+        for verb, decide in (("mutate", pods.mutate), ("validate", pods.validate))
         for group in ("account", "other")
     }
-    handlers["validate/ending-pods"] = serve(Pod | None, ["Pod"], deletions.validate)  # type: ignore[arg-type]
+    handlers["validate/ending-pods"] = serve(Pod | None, ["Pod"], pods.validate_deletion)  # type: ignore[arg-type]
     handlers["validate/account-claims"] = serve(VolumeClaim, ["PersistentVolumeClaim"], claims.validate)
     handlers["validate/resource-sets"] = serve(
         ResourceSet, ["ResourceSet"], resource_sets.validate, advisory=True

@@ -3,7 +3,6 @@
 Every replica does this. All writes are conditional, so replicas that start together agree on the first.
 """
 
-import asyncio
 import base64
 import logging
 import math
@@ -20,7 +19,7 @@ from berth.model.core import Secret
 from berth.model.names import TLS_SECRET, WEBHOOK_CONFIGURATION
 from berth.runtime.telemetry import CERTIFICATE_EXPIRY
 from berth.runtime.tls import ServerTls
-from berth.runtime.waiting import signalled
+from berth.runtime.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -51,22 +50,24 @@ class CertificateManager:
             for kind in kinds.WEBHOOK_CONFIGURATIONS
         }
         self.caches: list[Cache[Any, Any]] = [self._secrets, *self._configurations.values()]
-        self._changed = asyncio.Event()
+        self._queue = WorkQueue[None]("certificates not updated", self._check, retry_seconds=CHECK_SECONDS)
         self._last_good: Certificates | None = None
         self._published = (b"", math.inf)
         for cache in self.caches:
-            cache.listen(lambda *_: self._changed.set())
+            cache.listen(lambda *_: self._queue.add(None))
 
     async def run(self) -> NoReturn:
         for cache in self.caches:
             await cache.synced.wait()
-        while True:
-            try:
-                await self._reconcile()
-            except ApiError as error:
-                if not error.is_conflict:
-                    log.warning("certificates not updated", extra={"error": str(error)})
-            await signalled(self._changed, CHECK_SECONDS)
+        await self._queue.run(None)
+
+    async def _check(self, _: None) -> float:
+        try:
+            await self._reconcile()
+        except ApiError as error:
+            if not error.is_conflict:  # Another replica was first.
+                raise
+        return CHECK_SECONDS
 
     async def _reconcile(self) -> None:
         secret = self._secrets.get(TLS_SECRET, self._namespace)
@@ -98,14 +99,14 @@ class CertificateManager:
         encoded = base64.b64encode(bundle).decode()
         for kind, cache in self._configurations.items():
             found = cache.get(WEBHOOK_CONFIGURATION)
-            if found is None or all(each.client_config.ca_bundle == encoded for each in found.webhooks):
+            if found is None or all(hook.client_config.ca_bundle == encoded for hook in found.webhooks):
                 continue
             self._published = (b"", math.inf)
             # Our Secret may be older than the bundle that another replica just published.
             live = read_certificates(await self._client.get(kinds.SECRETS, TLS_SECRET, self._namespace))
             if live is None or live.bundle != bundle:
                 return
-            webhooks = [{"name": each.name, "clientConfig": {"caBundle": encoded}} for each in found.webhooks]
+            webhooks = [{"name": hook.name, "clientConfig": {"caBundle": encoded}} for hook in found.webhooks]
             await self._client.patch(
                 kind,
                 found.key,

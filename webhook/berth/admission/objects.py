@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from dataclasses import dataclass
 
 from berth.admission.review import Request, Response, allowed, invalid
 from berth.cluster import kinds
@@ -25,19 +26,19 @@ from berth.policy.queue.dead_ends import Offer, Offers, offers_in
 from berth.policy.queue.fit import name_conflicts
 
 
+@dataclass
 class AccountAdmission:
-    def __init__(self, client: Client, ledger: AccountLedger) -> None:
-        self._client = client
-        self._ledger = ledger
+    client: Client
+    ledger: AccountLedger
 
     async def validate(self, request: Request[Account]) -> Response:
         old, new = request.old_object, request.object
         if request.dry_run:
             return allowed()
         if old and old.version and old.spec != new.spec:
-            await self._ledger.announce_change(old)
+            await self.ledger.announce_change(old)
         # The API server looks for an Account of the same name only after this call.
-        elif not (old or new.is_placeholder) and await remove_placeholder(self._client, new.name):
+        elif not (old or new.is_placeholder) and await remove_placeholder(self.client, new.name):
             return allowed(
                 [f"This replaces the Account {new.name!r} that Berth had opened on the default plan"]
             )
@@ -49,7 +50,7 @@ class ResourceSetAdmission:
         self._client = client
         self.cache = Cache(client, kinds.RESOURCE_SETS, without_last_applied)
         self.published: dict[str, dict[str, Offer]] = {}
-        """By resource, then by set."""
+        """What is on offer, by resource and then by ResourceSet."""
         self.cache.listen(self._count)
 
     def _count(self, key: Key, old: ResourceSet | None, new: ResourceSet | None) -> None:
@@ -74,20 +75,13 @@ class ResourceSetAdmission:
         return invalid("; ".join(conflicts)) if conflicts else allowed()
 
 
+@dataclass
 class LimitAdmission:
-    def __init__(
-        self,
-        policies: PolicyCache,
-        usage: AccountUsage,
-        nodes: Cache[Node, Node],
-        offers: Offers,
-        settings: Settings,
-    ) -> None:
-        self._policies = policies
-        self._usage = usage
-        self._nodes = nodes
-        self._offers = offers
-        self._settings = settings
+    policies: PolicyCache
+    usage: AccountUsage
+    nodes: Cache[Node, Node]
+    offers: Offers
+    settings: Settings
 
     async def validate(self, request: Request[LimitConfigMap]) -> Response:
         new, old = request.object, request.old_object
@@ -98,24 +92,24 @@ class LimitAdmission:
         return allowed(await self._warnings(new.limit))
 
     async def _servers(self, limit: ResourceLimit) -> dict[str | None, list[Amounts]]:
-        """By account. A tenant's own limit reaches one namespace, and so tells it of no other."""
+        """The sizes of the running servers that get `limit`, by account. A tenant's own has one namespace."""
         home, found = limit.source.namespace, defaultdict[str | None, list[Amounts]](list)
-        is_shared = self._policies.is_shared(home)
-        for namespace in [key.name for key in self._policies.namespaces.items] if is_shared else [home]:
-            pods = (self._usage.pods.items[key].sized for key in self._usage.pods.keys_of(namespace))
+        is_shared = self.policies.is_shared(home)
+        for namespace in [key.name for key in self.policies.namespaces.items] if is_shared else [home]:
+            pods = (self.usage.pods.items[key].sized for key in self.usage.pods.keys_of(namespace))
             if servers := [pod.server for pod in pods if pod and pod.limit == limit.name]:
-                current = await limit_in_force(self._policies, limit.name, namespace, self._settings)
+                current = await limit_in_force(self.policies, limit.name, namespace, self.settings)
                 if current and current.source == limit.source:
-                    found[self._policies.account_of(namespace)] += servers
+                    found[self.policies.account_of(namespace)] += servers
                 await asyncio.sleep(0)  # Pods are being admitted meanwhile.
         return found
 
     async def _warnings(self, limit: ResourceLimit) -> list[str]:
         by_account, refused = await self._servers(limit), []
         for account, servers in by_account.items():
-            policy = await resolve_account(self._policies, account, self._settings)
+            policy = await resolve_account(self.policies, account, self.settings)
             if violation := next(
-                limit_violations(limit, policy, self._usage.used(account or ""), servers), None
+                limit_violations(limit, policy, self.usage.used(account or ""), servers), None
             ):
                 refused.append(
                     f"Pods of account {account!r} would be refused when made again. {violation.message}"
@@ -124,7 +118,7 @@ class LimitAdmission:
         warnings = sorted(refused)[:MAX_LISTED]
         if len(refused) > len(warnings):
             warnings.append(f"So would those of {len(refused) - len(warnings)} more account(s)")
-        warnings += limit_dead_ends(limit, list(self._nodes.items.values()), self._offers)
+        warnings += limit_dead_ends(limit, list(self.nodes.items.values()), self.offers)
         if warnings and (count := sum(map(len, by_account.values()))):
             warnings.append(
                 f"{count} running pod(s) have this limit. berth limit update --dry-run lists their workloads"

@@ -1,35 +1,39 @@
-"""How a review ends: counting verdicts, answering when Berth cannot decide, and recording refusals."""
+"""What pods and claims share: deciding by the caches or a fresh read, and recording the outcome."""
 
 import asyncio
 import logging
-from collections import OrderedDict
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from typing import Any
 
 from berth.admission.review import Request, Response, allowed, denied, retry_later
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.cluster.events import event_manifest, write_event
 from berth.cluster.trimming import MAX_NAME_LENGTH
+from berth.ledger.accounts import Refused, Stale
 from berth.ledger.driver import Busy
 from berth.model.base import Object
 from berth.model.core import ObjectReference
 from berth.model.names import REFUSAL_TOPIC, REFUSED, WOULD_REFUSE
 from berth.policy.charge import OVER_PLAN_ANNOTATION, OverPlan
 from berth.policy.pod_policy import PodPolicy, Violation
+from berth.policy.quota.judge import Verdict
 from berth.runtime.recent import Recent
 from berth.runtime.telemetry import DECISIONS
+from berth.runtime.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
-
-D = TypeVar("D")
 
 # A policy that changes under a request this often is being edited as it runs.
 ATTEMPTS = 4
 # Observe mode must not hold a request up for the sake of a warning.
 OBSERVE_SECONDS = 3
+WRITES_PER_SECOND = 5
+# Beyond this many subjects in a namespace within the window, the rest share one Event.
+MAX_SUBJECTS, WINDOW_SECONDS = 10, 600
+MAX_NAMESPACES = 5000
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,41 @@ class Undecided:
 CHANGING = Undecided("its namespace, Account or ResourceLimit changed while it was being admitted")
 
 
-async def attempt(deciding: Awaitable[D], request: Request[Any], policy: PodPolicy) -> D | Undecided:
+@dataclass(frozen=True)
+class Decided:
+    policy: PodPolicy
+    verdict: Verdict
+    refused: Refused | None = None
+    """The ledger's answer, if the account has no room."""
+
+
+async def decide(
+    request: Request[Any],
+    policy: PodPolicy,
+    reserve: Callable[[PodPolicy, bool], Awaitable[Decided | Stale]],
+    resolve: Callable[[], Awaitable[PodPolicy]],
+    *,
+    is_retried: bool,
+) -> Decided | Undecided:
+    """Decides by the caches first, and confirms a refusal by a fresh read unless a controller will try again.
+
+    `reserve` judges the request, after a fresh read if it is passed True. `resolve` gives the cached policy.
+    """
+    is_fresh = request.dry_run  # It writes no intent, and so has no other way to catch up.
     try:
         async with asyncio.timeout(OBSERVE_SECONDS) if policy.observe else nullcontext():
-            return await deciding
+            for _ in range(ATTEMPTS):
+                decision = await reserve(policy, is_fresh)
+                if isinstance(decision, Stale):
+                    policy = await resolve()
+                elif is_fresh or is_retried or not decision.verdict.violations:
+                    return decision
+                else:
+                    is_fresh = True
     except (ApiError, Busy, TimeoutError) as error:
         log.warning("undecided", extra={"namespace": request.namespace, "cause": str(error)})
         return Undecided(str(error))
+    return CHANGING
 
 
 def answer_undecided(request: Request[Any], undecided: Undecided, *, is_retried: bool) -> Response:
@@ -57,7 +89,7 @@ def answer_undecided(request: Request[Any], undecided: Undecided, *, is_retried:
 
 
 def note(request: Request[Any], policy: PodPolicy, outcome: str, reason: str = "", message: str = "") -> None:
-    """Count and log a verdict."""
+    """Counts and logs a verdict, unless the request is a dry run."""
     if request.dry_run:
         return
     DECISIONS.labels(outcome, reason).inc()
@@ -72,23 +104,15 @@ def note(request: Request[Any], policy: PodPolicy, outcome: str, reason: str = "
     log.info(outcome, extra={key: value for key, value in fields.items() if value})
 
 
-WRITES_PER_SECOND = 5
-# Beyond this many subjects in a namespace within the window, the rest share one Event.
-MAX_SUBJECTS, WINDOW_SECONDS = 10, 600
-MAX_NAMESPACES = 5000
-
-
-@dataclass
-class _Pending:
-    event: dict[str, Any]
-    count: int
-
-
 class RefusalRecorder:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._pending: OrderedDict[str, dict[str, _Pending]] = OrderedDict()
-        self._has_work = asyncio.Event()
+        self._pending: dict[str, dict[str, dict[str, Any]]] = {}
+        """The Events to write, by namespace and name."""
+        # Namespaces take turns, so that one tenant's flood hides nobody else's refusal.
+        self.queue = WorkQueue(
+            "refusal not recorded", self._write_one, per_second=WRITES_PER_SECOND, retry_seconds=None
+        )
         self._known = Recent(WINDOW_SECONDS)
         self._slots = Recent(WINDOW_SECONDS)
 
@@ -103,7 +127,7 @@ class RefusalRecorder:
             )
         subject = subject.but(namespace=namespace)
         if subject not in self._known:
-            slot = next((each for each in range(MAX_SUBJECTS) if (namespace, each) not in self._slots), None)
+            slot = next((slot for slot in range(MAX_SUBJECTS) if (namespace, slot) not in self._slots), None)
             if slot is None:
                 return ObjectReference(
                     api_version="v1", kind="Namespace", name=namespace, namespace=namespace
@@ -115,7 +139,7 @@ class RefusalRecorder:
     def refuse(
         self, request: Request[Any], policy: PodPolicy, violations: Sequence[Violation], message: str
     ) -> Response:
-        """Observe mode turns this into a warning."""
+        """Records a refusal and answers with it, or in observe mode with a warning."""
         outcome = "would-refuse" if policy.observe else "refused"
         note(request, policy, outcome, violations[0].reason.value, message)
         if not request.dry_run:
@@ -123,7 +147,7 @@ class RefusalRecorder:
         return allowed([f"Observe mode: {message}"]) if policy.observe else denied(message, violations)
 
     def _record(self, request: Request[Any], message: str, asked: OverPlan, *, observed: bool) -> None:
-        """Never waits: a flood is counted in memory, and written at a bounded rate."""
+        """Queues the refusal's Event. Repeats are counted in memory until it is written."""
         namespace = request.namespace
         if namespace not in self._pending and len(self._pending) >= MAX_NAMESPACES:
             return
@@ -134,26 +158,16 @@ class RefusalRecorder:
         event["metadata"]["annotations"] = {OVER_PLAN_ANNOTATION: asked.model_dump_json()}
         pending = self._pending.setdefault(namespace, {})
         earlier = pending.get(name := event["metadata"]["name"])
-        pending[name] = _Pending(event, earlier.count + 1 if earlier else 1)
-        self._has_work.set()
+        pending[name] = event | {"count": earlier["count"] + 1 if earlier else 1}
+        self.queue.add(namespace)
 
-    async def run(self) -> NoReturn:
-        while True:
-            await self._has_work.wait()
-            # Namespaces take turns, so that one tenant's flood hides nobody else's refusal.
-            namespace, pending = next(iter(self._pending.items()))
-            item = pending.pop(next(iter(pending)))
-            self._pending.move_to_end(namespace)
-            if not pending:
-                del self._pending[namespace]
-            if not self._pending:
-                self._has_work.clear()
-            await self._write(item)
-            await asyncio.sleep(1 / WRITES_PER_SECOND)
-
-    async def _write(self, item: _Pending) -> None:
-        try:
-            await write_event(self._client, item.event | {"count": item.count})
-        except ApiError as error:
-            namespace = item.event["metadata"]["namespace"]
-            log.warning("refusal not recorded", extra={"namespace": namespace, "error": str(error)})
+    async def _write_one(self, namespace: str) -> None:
+        if not (pending := self._pending.get(namespace)):
+            return
+        event = pending.pop(next(iter(pending)))
+        if pending:
+            self.queue.add(namespace)
+        else:
+            del self._pending[namespace]
+        self.queue.count_write()
+        await write_event(self._client, event)

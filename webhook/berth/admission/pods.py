@@ -3,23 +3,21 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from berth.admission.outcomes import (
-    ATTEMPTS,
     CHANGING,
+    Decided,
     RefusalRecorder,
-    Undecided,
     answer_undecided,
-    attempt,
+    decide,
     note,
 )
 from berth.admission.review import Request, Response, allowed, bad_request, denied
 from berth.cluster.accounts import open_account
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
-from berth.cluster.namespace_rules import NamespaceQuotas
 from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings, Source, resolve_namespace, resolve_pod, resolve_successor
 from berth.ledger.accounts import AccountLedger, Demand, Refused, Stale
@@ -47,17 +45,9 @@ log = logging.getLogger(__name__)
 _RETRYING_KINDS = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 
 
-def is_controllers(pod: Pod) -> bool:
-    """Whether a built-in controller is creating it. Those try again, and all tenants share their workers."""
+def _is_retried(pod: Pod) -> bool:
+    """Whether a built-in controller is creating the pod. Those try again, and tenants share their workers."""
     return (owner := pod.controller) is not None and owner.kind in _RETRYING_KINDS and not pod.version
-
-
-@dataclass(frozen=True)
-class Decided:
-    policy: PodPolicy
-    verdict: Verdict
-    refused: Refused | None = None
-    """The ledger's answer, if the account has no room."""
 
 
 def _is_reviewable(request: Request[Pod]) -> bool:
@@ -71,83 +61,69 @@ def _is_reviewable(request: Request[Pod]) -> bool:
     )
 
 
+@dataclass
 class PodAdmission:
-    def __init__(
-        self,
-        client: Client,
-        policies: PolicyCache,
-        ledger: AccountLedger,
-        quotas: NamespaceQuotas,
-        published: Offers,
-        recorder: RefusalRecorder,
-        settings: Settings,
-    ) -> None:
-        self._client = client
-        self._policies = policies
-        self._ledger = ledger
-        self._quotas = quotas
-        self._published = published
-        self._recorder = recorder
-        self._settings = settings
+    client: Client
+    policies: PolicyCache
+    ledger: AccountLedger
+    published: Offers
+    recorder: RefusalRecorder
+    settings: Settings
 
     async def validate(self, request: Request[Pod], *, in_account: bool) -> Response:
         if not _is_reviewable(request):
             return bad_request("this endpoint reviews the creation or resize of a pod with a name and a UID")
-        policy = await self._resolve(self._policies.source_for(request.namespace, in_account), request)
-        decision = await attempt(self._decide(request, policy), request, policy)
-        if isinstance(decision, Undecided) and policy.observe:
-            decision = Decided(policy, Verdict())
-        return await self._respond(request, decision)
+        policy = await self._resolve(self.policies.source_for(request.namespace, in_account), request)
+        is_retried = _is_retried(request.object)
+        resolve = partial(self._resolve, self.policies, request)
+        decision = await decide(
+            request, policy, partial(self._reserve, request), resolve, is_retried=is_retried
+        )
+        if isinstance(decision, Decided) and self._is_mid_change(request, decision, policy):
+            decision = CHANGING
+        if isinstance(decision, Decided):
+            return await self._respond(request, decision)
+        if policy.observe:
+            return await self._respond(request, Decided(policy, Verdict()))
+        return answer_undecided(request, decision, is_retried=is_retried)
 
     async def _resolve(self, source: Source, request: Request[Pod]) -> PodPolicy:
         if request.old_object:
-            return await resolve_namespace(source, request.namespace, self._settings)
-        return await resolve_pod(source, request.object, request.namespace, self._settings)
-
-    async def _decide(self, request: Request[Pod], first: PodPolicy) -> Decided | Undecided:
-        """By the caches first. A refusal then rests on a fresh read, unless a controller will try again."""
-        policy, quotas = first, self._quotas.cached(request.namespace)
-        is_fresh = request.dry_run  # It writes no intent, and so has no other way to catch up.
-        for _ in range(ATTEMPTS):
-            if is_fresh:
-                policy, quotas = await self._read_afresh(request, policy)
-            decision = await self._reserve(request, policy, _judge(request, policy, quotas), is_fresh)
-            if isinstance(decision, Stale):
-                policy = await self._resolve(self._policies, request)
-            elif not decision.verdict.violations:
-                return decision
-            elif is_fresh or is_controllers(request.object):
-                return CHANGING if self._is_mid_change(request, decision, first) else decision
-            else:
-                is_fresh = True
-        return CHANGING
+            return await resolve_namespace(source, request.namespace, self.settings)
+        return await resolve_pod(source, request.object, request.namespace, self.settings)
 
     async def _read_afresh(
         self, request: Request[Pod], expected: PodPolicy
     ) -> tuple[PodPolicy, list[ResourceQuota]]:
         async def recount(policy: PodPolicy) -> None:
             if policy.tenant:
-                await self._ledger.recount(policy.tenant.name)
+                await self.ledger.recount(policy.tenant.name)
 
         policy, quotas, _ = await asyncio.gather(
-            self._resolve(self._policies.live, request),
-            self._quotas.live(request.namespace),
+            self._resolve(self.policies.live, request),
+            self.policies.quotas.live(request.namespace),
             recount(expected),
         )
         if (policy.tenant and policy.tenant.name) != (expected.tenant and expected.tenant.name):
             await recount(policy)
         return policy, quotas
 
-    async def _reserve(
-        self, request: Request[Pod], policy: PodPolicy, verdict: Verdict, is_fresh: bool
-    ) -> Decided | Stale:
+    async def _reserve(self, request: Request[Pod], policy: PodPolicy, is_fresh: bool) -> Decided | Stale:
+        quotas = self.policies.quotas.cached(request.namespace)
+        if is_fresh:
+            policy, quotas = await self._read_afresh(request, policy)
         tenant, allowance, old = policy.tenant, policy.allowance, request.old_object
+        if old:
+            verdict = judge_resize(old, request.object, policy)
+        else:
+            # Outside accounts no room is reserved, so the ResourceQuotas can be left to the API server.
+            verdict = judge_pod(request.object, policy, quotas if tenant else ())
         if tenant is None or allowance is None or verdict.charge is None:
             return Decided(policy, verdict)
         successor = None
         if has_surge(allowance) and not (old or policy.observe):
             successor = await resolve_successor(
-                self._policies, request.object, request.namespace, verdict.charge
+                self.policies, request.object, request.namespace, verdict.charge
             )
         wanted = Demand(
             tenant.name,
@@ -161,15 +137,15 @@ class PodAdmission:
             successor=successor,
         )
         if verdict.violations:
-            outcome = self._ledger.estimate(wanted)  # So that the refusal lists everything.
+            outcome = self.ledger.estimate(wanted)  # So that the refusal lists everything.
         else:
             patient = is_fresh and not policy.observe
-            outcome = await self._ledger.reserve(wanted, patient=patient, dry_run=request.dry_run)
+            outcome = await self.ledger.reserve(wanted, patient=patient, dry_run=request.dry_run)
         if isinstance(outcome, Stale):
             return outcome
         unseen: Amounts = {}
         if policy.observe:
-            unsized = self._ledger.usage.unsized(tenant.name)
+            unsized = self.ledger.usage.unsized(tenant.name)
             unseen = caps.estimate_unsized(unsized, charge(request.object), wanted.amounts, allowance)
         if unseen or isinstance(outcome, Refused):
             before, after = total([outcome.before, unseen]), total([outcome.after, unseen])
@@ -179,80 +155,60 @@ class PodAdmission:
     def _is_mid_change(self, request: Request[Pod], decision: Decided, first: PodPolicy) -> bool:
         """Whether the pod was perhaps injected under another policy, so that a second attempt would pass."""
         policy, violations = decision.policy, decision.verdict.violations
-        if request.old_object or all(each.reason is not Reason.NOT_APPLIED for each in violations):
+        if request.old_object or all(violation.reason is not Reason.NOT_APPLIED for violation in violations):
             return False
         account = policy.tenant.name if policy.tenant else ""
         sources = [policy.limit.source] if policy.limit else []
-        return policy != first or self._policies.changed_just_now(request.namespace, account, *sources)
+        return policy != first or self.policies.changed_just_now(request.namespace, account, *sources)
 
-    async def _respond(self, request: Request[Pod], decision: Decided | Undecided) -> Response:
-        if isinstance(decision, Undecided):
-            return answer_undecided(request, decision, is_retried=is_controllers(request.object))
+    async def _respond(self, request: Request[Pod], decision: Decided) -> Response:
         policy, verdict = decision.policy, decision.verdict
         if verdict.violations:
-            response = self.deny(request, decision)
+            response = self._deny(request, decision)
         else:
             note(request, policy, "allowed")
-            response = allowed(
-                []
-                if request.old_object
-                else unservable(demand(verdict.pod or request.object), self._published)
-            )
+            asked = {} if request.old_object else demand(verdict.pod or request.object)
+            response = allowed(unservable(asked, self.published))
         if response.is_allowed and policy.tenant:
             await self._open_account(request, policy.tenant.name)
         return response
 
-    def deny(self, request: Request[Pod], decision: Decided) -> Response:
+    def _deny(self, request: Request[Pod], decision: Decided) -> Response:
         policy, verdict, refused = decision.policy, decision.verdict, decision.refused
         causes = []
         if refused and policy.tenant:
-            terminating = self._ledger.usage.terminating(policy.tenant.name)
+            terminating = self.ledger.usage.terminating(policy.tenant.name)
             causes = circumstances(terminating, refused.no_surge, refused.in_flight)
         message = refusal_message(verdict, policy, causes)
-        return self._recorder.refuse(request, policy, verdict.violations, message)
+        return self.recorder.refuse(request, policy, verdict.violations, message)
 
     async def _open_account(self, request: Request[Pod], name: str) -> None:
-        policies = self._policies
+        policies = self.policies
         if policies.accounts.get(name) or request.dry_run:
             return
         # The real Account is about to come: a restore brings it after the pods, or it is replacing ours.
         labelled = filter(None, (request.object, policies.namespaces.get(request.namespace)))
-        if any(RESTORED_LABEL in each.metadata.labels for each in labelled) or policies.was_just_deleted(
-            name
-        ):
+        is_restored = any(RESTORED_LABEL in item.metadata.labels for item in labelled)
+        if is_restored or policies.was_just_deleted(name):
             return
         try:
-            await open_account(self._client, name)
+            await open_account(self.client, name)
         except ApiError as error:
             log.warning("account not opened", extra={"account": name, "error": str(error)})
-
-
-def _judge(request: Request[Pod], policy: PodPolicy, quotas: Sequence[ResourceQuota]) -> Verdict:
-    if request.old_object:
-        return judge_resize(request.old_object, request.object, policy)
-    # Outside accounts no room is reserved, so the ResourceQuotas can be left to the API server.
-    return judge_pod(request.object, policy, quotas if policy.tenant else ())
-
-
-class PodMutation:
-    def __init__(self, policies: PolicyCache, admission: PodAdmission, settings: Settings) -> None:
-        self._policies = policies
-        self._admission = admission
-        self._settings = settings
 
     async def mutate(self, request: Request[Pod], *, in_account: bool) -> Response:
         pod, namespace = request.object, request.namespace
         if (request.operation, request.sub_resource) != ("CREATE", "") or not is_object_name(namespace):
             return bad_request("this endpoint reviews the creation of a pod in a namespace")
         policy = await resolve_pod(
-            self._policies.source_for(namespace, in_account), pod, namespace, self._settings
+            self.policies.source_for(namespace, in_account), pod, namespace, self.settings
         )
         # The API server would stall on such a quantity before it made the validating call.
         if not policy.observe and (absurd := check_ranges(pod)):
-            return self._admission.deny(request, Decided(policy, Verdict(tuple(absurd), pod=pod)))
+            return self._deny(request, Decided(policy, Verdict(tuple(absurd), pod=pod)))
         injection = inject(pod, policy)
-        if injection.violations and not is_controllers(pod):
-            policy = await resolve_pod(self._policies.live, pod, namespace, self._settings)
+        if injection.violations and not _is_retried(pod):
+            policy = await resolve_pod(self.policies.live, pod, namespace, self.settings)
             injection = inject(pod, policy)
         if policy.observe:
             routed = route(pod, policy.scheduler_name).pod
@@ -263,17 +219,11 @@ class PodMutation:
             return allowed()
         return allowed(injection.warnings, json_patch(pod, injection.pod))
 
-
-class DeletionAdmission:
-    def __init__(self, policies: PolicyCache, settings: Settings) -> None:
-        self._policies = policies
-        self._settings = settings
-
-    async def validate(self, request: Request[Pod | None]) -> Response:
+    async def validate_deletion(self, request: Request[Pod | None]) -> Response:
         pod, asked = request.old_object, request.grace_seconds
         if pod is None or asked is None or not is_object_name(request.namespace):
             return bad_request("this endpoint reviews the deletion of a pod with a grace period")
-        policy = await resolve_namespace(self._policies.live, request.namespace, self._settings)
+        policy = await resolve_namespace(self.policies.live, request.namespace, self.settings)
         fault = deletion_fault(pod, asked, policy.allowance or PlanSpec(), time.time())
         if fault is None:
             return allowed()

@@ -25,6 +25,8 @@ from berth.policy.pod_policy import Violation
 from berth.policy.quota.refusal import MAX_VIOLATIONS
 from berth.runtime.http import json_response, parse_body, read_body
 
+log = logging.getLogger(__name__)
+
 # Larger bodies arrive a few at a time, so that the rest wait in the sender's memory and not in ours.
 SMALL_BODY_BYTES = 256 << 10
 # Several times the cost of a usual review. Up to this, one needs no room.
@@ -37,15 +39,28 @@ TURN_SECONDS = 3
 
 _CROWDED = "too many very large objects are being checked"
 
+T = TypeVar("T", bound=Object | None)
+
+# A review holds up to two objects of 3 MiB, and their managedFields.
+MAX_BODY_BYTES = 8 << 20
+DEFAULT_TIMEOUT_SECONDS = 10
+_TOO_LARGE = (
+    "This object is too large for Berth to check: its lists and maps hold over about 15,000 objects or "
+    "150,000 strings. Shorten the longest, such as affinity terms, tolerations or labels"
+)
+_REASONS = {400: "BadRequest", 403: "Forbidden", 422: "Invalid", 429: "TooManyRequests", 500: "InternalError"}
+
 
 class Room:
+    """Bounds the memory and the parsing time that large reviews take."""
+
     def __init__(self) -> None:
         self._held: Counter[str] = Counter()
         self._uploads = asyncio.Semaphore(4)
         self._turn = asyncio.Lock()
 
     def upload(self, size: int | None) -> AbstractAsyncContextManager[None]:
-        """To be held from before a body is read until it is parsed."""
+        """A slot to hold while a body of `size` bytes is read and parsed. Small bodies need none."""
         return nullcontext() if size is not None and size <= SMALL_BODY_BYTES else self._uploads
 
     async def turn_to_parse(self, cost: int) -> None:
@@ -58,7 +73,7 @@ class Room:
 
     @contextmanager
     def taken(self, namespace: str, cost: int) -> Iterator[None]:
-        """What a namespace holds counts twice against it, so that it leaves room for the others."""
+        """Holds `cost` bytes or raises Busy. A namespace's own count twice, which leaves room for others."""
         if cost <= LIGHT_COST:
             yield
             return
@@ -69,20 +84,6 @@ class Room:
             yield
         finally:
             self._held -= Counter({namespace: cost})
-
-
-log = logging.getLogger(__name__)
-
-T = TypeVar("T", bound=Object | None)
-
-# A review holds up to two objects of 3 MiB, and their managedFields.
-MAX_BODY_BYTES = 8 << 20
-DEFAULT_TIMEOUT_SECONDS = 10
-_TOO_LARGE = (
-    "This object is too large for Berth to check: its lists and maps hold over about 15,000 objects or "
-    "150,000 strings. Shorten the longest, such as affinity terms, tolerations or labels"
-)
-_REASONS = {400: "BadRequest", 403: "Forbidden", 422: "Invalid", 429: "TooManyRequests", 500: "InternalError"}
 
 
 class GroupKind(Model):
@@ -138,7 +139,7 @@ class Response:
             response["status"]["details"] = self.details
         if self.warnings:
             # The API server drops a warning that has a control character.
-            response["warnings"] = [" ".join(each.split()) for each in self.warnings]
+            response["warnings"] = [" ".join(warning.split()) for warning in self.warnings]
         if self.patch:
             response |= {"patchType": "JSONPatch", "patch": base64.b64encode(to_json(self.patch)).decode()}
         return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
@@ -149,10 +150,11 @@ def allowed(warnings: Sequence[str] = (), patch: Sequence[Any] = ()) -> Response
 
 
 def denied(message: str, violations: Sequence[Violation]) -> Response:
-    """With one cause for each violation, so that a program need not parse the message."""
+    """A 403 with one cause for each violation, so that a program need not parse the message."""
     causes = [
-        {"reason": each.reason, "message": each.message} | ({"field": each.resource} if each.resource else {})
-        for each in violations[:MAX_VIOLATIONS]
+        {"reason": cause.reason, "message": cause.message}
+        | ({"field": cause.resource} if cause.resource else {})
+        for cause in violations[:MAX_VIOLATIONS]
     ]
     return Response(403, message, {"causes": causes})
 
@@ -166,14 +168,14 @@ def bad_request(message: str) -> Response:
 
 
 def retry_later(cause: str, *, says_when: bool = True) -> Response:
-    """The API server turns the details into Retry-After, on which clients try again by themselves."""
+    """A 429. With `says_when` it has a Retry-After, on which clients try again by themselves."""
     details = {"retryAfterSeconds": 1} if says_when else None
     return Response(429, f"Berth cannot decide yet: {cause}. Try again.", details)
 
 
 @lru_cache(maxsize=16)
 def _seconds_allowed(target: str) -> float:
-    """A little less than the API server waits, so that the user gets our message and not its timeout."""
+    """The time to decide in: a second less than the `timeout` in the request's URL `target`."""
     given = re.fullmatch(r"([0-9]{1,2})s", URL(target, encoded=True).query.get("timeout", ""))
     return max(0.5, (int(given[1]) if given else DEFAULT_TIMEOUT_SECONDS) - 1)
 
@@ -186,7 +188,7 @@ def endpoint(
     *,
     advisory: bool = False,
 ) -> Handler:
-    """Serve `decide`. When an advisory check cannot be made, the object is let through with a warning."""
+    """The HTTP handler for `decide`. An `advisory` one admits with a warning what it cannot check."""
     review = Review[Request[model]]  # type: ignore[valid-type]
 
     def undecided(response: Response) -> Response:

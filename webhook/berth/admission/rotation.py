@@ -30,13 +30,13 @@ class Certificates:
             trusted = x509.load_pem_x509_certificates(files["ca.crt"])
         except (KeyError, ValueError, TypeError):
             return None
-        usable = any(_is_issuer(each, serving.certificate) for each in trusted)
+        usable = any(_is_issuer(issuer, serving.certificate) for issuer in trusted)
         return cls(authority, serving, tuple(trusted[1:])) if usable else None
 
     @property
     def bundle(self) -> bytes:
         return b"".join(
-            each.public_bytes(Encoding.PEM) for each in (self.authority.certificate, *self.retired)
+            issuer.public_bytes(Encoding.PEM) for issuer in (self.authority.certificate, *self.retired)
         )
 
     def to_files(self) -> dict[str, bytes]:
@@ -61,7 +61,7 @@ def _is_issuer(authority: x509.Certificate, certificate: x509.Certificate) -> bo
 
 
 def _is_due(pair: KeyPair, now: datetime) -> bool:
-    """In the last third of its life, which leaves months to notice a renewal that fails."""
+    """Whether a certificate is in the last third of its life, and so should be renewed."""
     start, end = pair.certificate.not_valid_before_utc, pair.certificate.not_valid_after_utc
     return now >= end - (end - start) / 3
 
@@ -73,11 +73,11 @@ def _new_authority(now: datetime) -> KeyPair:
 def renewed(
     current: Certificates | None, host: str, now: datetime, *, bundle_is_trusted: bool
 ) -> Certificates:
-    """The next step. A new authority signs nothing until the API server has had time to trust it."""
+    """The certificates to store next. A new authority signs nothing until the API server trusts it."""
     if current is None or now >= current.authority.certificate.not_valid_after_utc:
         authority = _new_authority(now)
         return Certificates(authority, issue(authority, [host], now, SERVING_LIFETIME))
-    retired = tuple(each for each in current.retired if now < each.not_valid_after_utc)
+    retired = tuple(issuer for issuer in current.retired if now < issuer.not_valid_after_utc)
     if _is_due(current.authority, now):
         return Certificates(_new_authority(now), current.serving, (current.authority.certificate, *retired))
     serving = current.serving

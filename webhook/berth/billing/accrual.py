@@ -36,7 +36,7 @@ def following(complete: Statement) -> Statement:
 
 
 def _terms_in_force(statement: Statement, history: History) -> list[tuple[int, Terms]]:
-    """Each with the instant from which it applies. The first apply from the Statement's `through`."""
+    """The plans and prices in force from the Statement's `through` on, each with its starting time."""
     start = statement.through
     earlier = [terms for time, terms in history.terms if time <= start]
     later = [(time, terms) for time, terms in history.terms if time > start]
@@ -48,7 +48,7 @@ def _terms_in_force(statement: Statement, history: History) -> list[tuple[int, T
 
 
 def _before_resizes(statement: Statement, history: History) -> Iterator[Span]:
-    """What was resized while nobody watched counts until then at the smaller of its two sizes."""
+    """Spans that bill what was resized while nobody watched, until then, at the smaller of its sizes."""
     sizes = statement.size_by_id if statement.through < history.watched_from else {}
     for found in history.found:
         if before := sizes.get(found.uid[:ID_LENGTH]):
@@ -94,7 +94,7 @@ class _Rows:
                 self._indexes.append(len(self.terms) - 1)
 
     def metered(self, amounts: Amounts, terms: Terms) -> dict[str, int]:
-        """A tenant can make up any number of device names. Pods are counted only where they have a price."""
+        """The part of `amounts` to record: what has a price, and a bounded number of other names."""
         for name in amounts.keys() - self._names - {PODS, VOLUME_CLAIMS}:
             if len(self._names) < MAX_UNPRICED_NAMES:
                 self._names.add(name)
@@ -117,7 +117,7 @@ class _Rows:
 
 
 def advanced(statement: Statement, recorder: Recorder, measurements: Iterable[Measurement] = ()) -> Statement:
-    """As far as the recorder has settled, or to the end of the Statement's month."""
+    """The Statement brought up to the time that the recorder has settled, or to its month's end."""
     start, end = statement.through, min(recorder.settled, statement.month.end)
     if end <= start:
         return statement

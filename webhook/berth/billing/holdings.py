@@ -17,7 +17,7 @@ from berth.policy.charge import charge, charged_until, claimed, storage_charge
 
 
 class Holding(NamedTuple):
-    """A pod or a volume claim that counts."""
+    """A pod or a volume claim that is billed."""
 
     uid: str
     namespace: str
@@ -45,18 +45,18 @@ def _shared(amounts: tuple[tuple[str, int], ...]) -> Amounts:
 
 
 def spec_written(item: Object) -> int:
-    """No earlier than the last time that a field of its spec was set."""
+    """When the object's spec was last written at the latest, by its managed fields."""
     writes = (write.time for write in item.metadata.managed_fields if write.spec is not None)
     return _latest([item.metadata.creation_timestamp, *writes]) or 0
 
 
 def resized(pod: Pod) -> int:
-    """When a resize was last asked for; zero if none was."""
+    """When a resize of the pod was last asked for, or zero if none was."""
     return _latest(write.time for write in pod.metadata.managed_fields if write.subresource == "resize") or 0
 
 
 def membership(namespace: Namespace) -> Membership | None:
-    """The label was set no later than the last write of whoever owns it."""
+    """A namespace's account, and the latest time at which its account label can have been set."""
     if namespace.account is None:
         return None
     metadata = namespace.metadata
@@ -65,22 +65,24 @@ def membership(namespace: Namespace) -> Membership | None:
 
 
 def pod_holding(pod: Pod) -> Holding | None:
-    """Nothing for a pod that waits, or that has finished and does not say when."""
+    """What a pod is billed for. None if it has no node, or has finished and does not say when."""
     if not pod.spec.node_name:
         return None
     metadata, status = pod.metadata, pod.status
     ends = [int(lapse)] if (lapse := charged_until(pod)) < float("inf") else []
     if pod.is_finished:
         containers = status.container_statuses + status.init_container_statuses
-        if not (finished := _latest(each.terminated.finished_at for each in containers if each.terminated)):
+        if not (
+            finished := _latest(
+                container.terminated.finished_at for container in containers if container.terminated
+            )
+        ):
             return None
         ends.append(finished)
-    since = _latest(
-        [
-            metadata.creation_timestamp,
-            *(each.last_transition_time for each in status.conditions if each.type == "PodScheduled"),
-        ]
+    scheduled = (
+        condition.last_transition_time for condition in status.conditions if condition.type == "PodScheduled"
     )
+    since = _latest([metadata.creation_timestamp, *scheduled])
     deadline = metadata.deletion_timestamp
     amounts = charge(pod.but(status=status.but(phase="Running")))
     amounts.pop(STORAGE, None)  # Its ephemeral claims are billed once, as disk.
@@ -100,12 +102,12 @@ class Volume(NamedTuple):
 
 
 def bound_volume(claim: VolumeClaim) -> Volume | None:
-    """A claim that waits for a volume costs nothing."""
+    """A claim's size and since when it has had it. None if it has no volume yet, which costs nothing."""
     return Volume(claimed(claim)._replace(version=0), spec_written(claim)) if claim.spec.volume_name else None
 
 
 def claim_holding(key: Key, volume: Volume, pod: Charged | None, now: int) -> Holding | None:
-    """`pod` is the one that the claim names, if that is billed. Nothing says since when it has not been."""
+    """What a bound claim is billed for, beyond what `pod`, its billed owner if any, already pays."""
     amounts = storage_charge(key.name, volume.claimed, pod)
     since = now if volume.claimed.pod else volume.since
     return Holding(volume.claimed.uid, key.namespace, amounts, since) if amounts else None

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -28,9 +28,8 @@ from berth.model.account import Account, Plan, PlanSpec
 from berth.model.base import Key
 from berth.model.charged import Charged
 from berth.model.core import VolumeClaim
-from berth.model.names import CPU
 from berth.model.pod import Pod
-from berth.model.quantity import UNIT
+from berth.model.quantity import Amounts
 from berth.model.statement import HOUR, Terms, read_instant
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ FORGET_EVERY_SECONDS = 600
 
 
 class _Priced(NamedTuple):
-    """A Plan, or an Account with its overrides."""
+    """The prices that a Plan states, or that an Account overrides."""
 
     plan: str
     spec: PlanSpec
@@ -76,6 +75,7 @@ class Observer:
         self.accounts: dict[str, Lifetime] = {}
         """Those that exist, and those that went too recently to be sure that their Statements are final."""
         self.is_confirmed = asyncio.Event()
+        self.on_settled: Callable[[], None] = lambda: None
         self._interval = interval
         self._caches: list[Cache[Any, Any]] = [
             usage.pods,
@@ -147,7 +147,7 @@ class Observer:
             self._on_account(key, account, account)
 
     def _forget(self) -> None:
-        """The past is counted in rounds, so that what came before a long outage is still there after it."""
+        """Drops old history. Age is counted in rounds, so that a long outage does not expire it."""
         if self._marks and self.recorder.settled - self._marks[-1] < FORGET_EVERY_SECONDS:
             return
         if len(self._marks) == self._marks.maxlen:
@@ -162,7 +162,7 @@ class Observer:
         return [cache.listed_at for cache in self._caches]
 
     async def run(self) -> NoReturn:
-        """Call it once the caches are full, since what two of them decide together is reported only then."""
+        """Feeds the recorder and settles it at each interval. Call it only once the caches are full."""
         self._price_all()
         for key in self._volumes.items:
             self._on_volume(key)
@@ -187,40 +187,25 @@ class Observer:
             self.recorder.settle(int(began) - SETTLE_SECONDS, was_blind=is_late or lists != self._lists())
             self._forget()
             self.is_confirmed.set()
+            self.on_settled()
             confirmed, lists = began, self._lists()
             await asyncio.sleep(began + self._interval - time.time())
 
 
-KEPT_SECONDS = 3 * HOUR
-
-
-class Sums:
-    """One round of collection, by account."""
-
-    def __init__(self) -> None:
-        self.used: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self.limits: defaultdict[str, Counter[str]] = defaultdict(Counter)
-
-    def add(self, account: str, resource: str, used: int, limit: int) -> None:
-        """In millicores or bytes. A container with no limit is not billed, so its use is left out too."""
-        if limit:
-            scale = 1 if resource == CPU else UNIT
-            self.used[account][resource] += used * scale
-            self.limits[account][resource] += limit * scale
-
-
 class Measurements:
+    """What each account's containers have used lately, until its Statement has taken that in."""
+
     def __init__(self) -> None:
         self._by_account: dict[str, deque[Measurement]] = {}
 
-    def add(self, sums: Sums, valid_seconds: float) -> None:
-        """A round stands for the time until the next, if that comes soon enough."""
-        now = int(time.time())
+    def add(self, used: Mapping[str, Amounts], limits: Mapping[str, Amounts], valid_seconds: float) -> None:
+        """Adds one collection's sums by account. They stand until the next, for `valid_seconds` at most."""
+        now = _now()
         for account, kept in list(self._by_account.items()):
             kept[-1] = kept[-1]._replace(end=min(kept[-1].end, now))
-            self.forget(account, now - KEPT_SECONDS)
-        for account, used in sums.used.items():
-            measurement = Measurement(now, now + int(valid_seconds), used, sums.limits[account])
+            self.forget(account, now - MEMORY_SECONDS)
+        for account, amounts in used.items():
+            measurement = Measurement(now, now + int(valid_seconds), amounts, limits[account])
             self._by_account.setdefault(account, deque()).append(measurement)
 
     def of(self, account: str) -> Iterable[Measurement]:

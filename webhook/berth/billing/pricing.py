@@ -48,7 +48,7 @@ def hours(resource: str, held: int) -> Fraction:
 
 
 def _rounded(value: Fraction, places: int) -> Decimal:
-    """Half away from zero, and with no limit on the digits."""
+    """`value` rounded to `places` decimals, half away from zero, with no limit on the digits."""
     digits = math.floor(abs(value) * 10**places + Fraction(1, 2))
     return Decimal(f"{-digits if value < 0 else digits}e-{places}")
 
@@ -62,7 +62,7 @@ def quantity(resource: str, held: int) -> Decimal:
 
 
 def cost(held: Amounts, prices: Prices) -> Fraction:
-    """Of amounts that are multiplied by seconds."""
+    """The exact price of `held`, whose amounts are already multiplied by seconds."""
     return sum(
         (hours(name, value) * Fraction(prices.of(name) or 0) for name, value in held.items()), Fraction()
     )
@@ -84,7 +84,7 @@ class MonthlyCost(NamedTuple):
 
 
 def monthly_cost(amounts: Amounts, pods: int, prices: Prices) -> MonthlyCost | None:
-    """Of that many pods that run throughout."""
+    """What `pods` pods of this size cost if they run for a month, or None if nothing has a price."""
     if not prices.per_hour:
         return None
     return MonthlyCost(
@@ -97,7 +97,7 @@ def in_order(resources: Iterable[str]) -> list[str]:
 
 
 def rows_by_currency(statement: Statement, rows: Iterable[Row]) -> Mapping[str | None, list[Row]]:
-    """Amounts in two currencies have no sum. Time under a plan with no currency goes with the last one."""
+    """Groups `rows` by their currency. Time under a plan that has none goes with the last currency."""
     currencies = [terms.prices.currency for terms in statement.terms]
     last = next(filter(None, reversed(currencies)), None)
     grouped: dict[str | None, list[Row]] = {}
@@ -107,7 +107,7 @@ def rows_by_currency(statement: Statement, rows: Iterable[Row]) -> Mapping[str |
 
 
 def lines(statement: Statement, rows: Iterable[Row], currency: str | None) -> list[Line]:
-    """One for each resource and each price that it had."""
+    """The lines of a bill: one for each resource and each price that it had."""
     grouped: dict[str, dict[Decimal | None, list[Row]]] = {}
     for row in rows:
         for name in row.held:
@@ -123,10 +123,8 @@ def lines(statement: Statement, rows: Iterable[Row], currency: str | None) -> li
 
 def _line(name: str, price: Decimal | None, rows: list[Row], currency: str | None) -> Line:
     held = sum(row.held[name] for row in rows)
-    used, measured = (
-        sum(row.used.get(name, 0) for row in rows),
-        sum(row.measured.get(name, 0) for row in rows),
-    )
+    used = sum(row.used.get(name, 0) for row in rows)
+    measured = sum(row.measured.get(name, 0) for row in rows)
     return Line(
         resource=name,
         unit=unit_of(name),
@@ -145,6 +143,6 @@ def total_of(priced: Iterable[Line], currency: str | None) -> Decimal | None:
 
 
 def projected_rows(statement: Statement) -> list[Row]:
-    """The rows so far, and one for the rest of the month if what is held now stays."""
+    """The Statement's rows so far, and one for the rest of the month if what is held now stays."""
     rest = total([times(statement.holding, statement.month.end - statement.through)])
     return [*statement.days, Row(0, len(statement.terms) - 1, rest)] if rest else list(statement.days)

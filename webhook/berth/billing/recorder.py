@@ -33,7 +33,7 @@ class Span(NamedTuple):
 
 
 class Found(NamedTuple):
-    """A holding that was there when watching began."""
+    """A pod or claim that was already there when watching began."""
 
     uid: str
     amounts: Amounts
@@ -63,7 +63,7 @@ class History:
         self._level = total([self._level, amounts])
 
     def spans(self, start: int, end: int) -> list[Span]:
-        """From the one that holds `start`. Worked out backwards, so that the hours before it cost nothing."""
+        """The spans of constant total from the one that holds `start` up to `end`, in order."""
         spans, level = [], self._level
         for time in reversed(self._times):
             spans.append(Span(time, end, level))
@@ -128,7 +128,7 @@ class Recorder:
         self._reports.append((partial(self._steps_of_terms, account, terms, written), now))
 
     def settle(self, through: int, *, was_blind: bool) -> None:
-        """Everything that happened before `through` has been reported."""
+        """Makes the histories final up to `through`. `was_blind` says that a watch broke since last time."""
         through, self._was_blind = max(through, self.settled), was_blind or not self.settled
         self.watched_from = self.watched_from or through
         reports, self._reports = self._reports, []
@@ -149,7 +149,7 @@ class Recorder:
         self._moved_at = {name: time for name, time in self._moved_at.items() if time > through}
 
     def history(self, account: str, since: int) -> History:
-        """For the time from `since`. If that is forgotten, it is what a new process would know."""
+        """An account's history from `since`. If that is forgotten, only what a new process would know."""
         known = self._history(account)
         if since >= self._horizon:
             return known
@@ -181,7 +181,7 @@ class Recorder:
         ]
 
     def _when(self, stated: int | None, seen: int) -> int:
-        """An object's own time, if it can be the time of the change that was seen."""
+        """When a change took effect: the object's `stated` time if that is plausible, else when `seen`."""
         return stated if stated is not None and self.settled <= stated <= seen else max(seen, self.settled)
 
     def _steps_of_holding(self, holding: Holding, seen: int) -> Iterator[_Step]:

@@ -1,18 +1,11 @@
 """Writing Statements in turn. Each write is conditional on the version that it was computed from."""
 
 import asyncio
-import logging
-import time
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
-from typing import NoReturn
-
-from prometheus_client import REGISTRY
-from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+from itertools import chain
+from typing import NamedTuple
 
 from berth.billing import pricing
 from berth.billing.accrual import advanced, following, opening
@@ -20,11 +13,19 @@ from berth.billing.observer import Lifetime, Measurements, Observer
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
-from berth.model.base import Object
+from berth.model.base import Key, Object
 from berth.model.names import ACCOUNT_LABEL, MONTH_LABEL, SIZES, STORAGE
 from berth.model.quantity import total
 from berth.model.statement import DAY, Month, Statement, read_instant, statement_name
-from berth.runtime.telemetry import STATEMENT_WRITES
+from berth.runtime.telemetry import STATEMENT_WRITES, Gauges, Reading
+from berth.runtime.work_queue import WorkQueue
+
+# Deletions included.
+WRITES_PER_SECOND = 2.5
+# The queue's priorities. What has ended is in memory alone, and a crash would lose it.
+SHRUNK, ROUTINE, EXPIRED = range(3)
+TURNS = (ROUTINE, EXPIRED, *(ROUTINE, SHRUNK) * 4)
+RETRY_SECONDS = 5
 
 _FAMILIES = {
     "account_cost": ("An account's bill for this month so far", ("account", "currency")),
@@ -33,10 +34,8 @@ _FAMILIES = {
     "statement_through_timestamp_seconds": ("The instant that a bill is complete through", ("account",)),
 }
 
-_Sample = tuple[str, tuple[str, ...], float]
 
-
-def _samples(statement: Statement) -> Iterator[_Sample]:
+def _readings(statement: Statement) -> Iterator[Reading]:
     account = statement.account
     yield "statement_through_timestamp_seconds", (account,), statement.through
     for family, rows in (
@@ -54,38 +53,15 @@ def _samples(statement: Statement) -> Iterator[_Sample]:
             yield "account_metered_hours", (account, name), float(pricing.quantity(name, held))
 
 
-class BillGauges(Collector):
-    def __init__(self) -> None:
-        self._by_account: dict[str, list[_Sample]] = {}
-
-    def show(self, statement: Statement) -> None:
-        self._by_account[statement.account] = list(_samples(statement))
-
-    def hide(self, account: str) -> None:
-        self._by_account.pop(account, None)
-
-    def collect(self) -> Iterable[Metric]:
-        families = {
-            name: GaugeMetricFamily(f"berth_{name}", description, labels=labels)
-            for name, (description, labels) in _FAMILIES.items()
-        }
-        for samples in list(self._by_account.values()):
-            for name, labels, value in samples:
-                families[name].add_metric(labels, value)
-        return families.values()
-
-
-log = logging.getLogger(__name__)
-
-# Deletions included.
-WRITES_PER_SECOND = 2.5
-RETRY_SECONDS = 5
-
-
 @dataclass(frozen=True)
 class Metering:
     interval: float
     months_kept: int
+
+
+class _Expired(NamedTuple):
+    key: Key
+    uid: str
 
 
 class StatementWriter:
@@ -97,79 +73,83 @@ class StatementWriter:
         self._recorder = observer.recorder
         self._measurements = measurements
         self._months_kept = months_kept
-        self._gauges = BillGauges()
+        self._readings: dict[str, list[Reading]] = {}
+        self._surveyed_on: int | None = None
         self._began = 0
         """When metering began in this cluster. Nobody is billed for the time before."""
         self._latest: dict[str, Month] = {}
         self._tried: dict[str, int] = {}
         """By account, how far the recorder had settled at its last turn."""
         self._final: dict[str, Lifetime] = {}
-        self._expired: deque[Object] = deque()
+        self._queue = WorkQueue(
+            "statement not written",
+            self._write,
+            per_second=WRITES_PER_SECOND,
+            turns=TURNS,
+            retry_seconds=None,
+        )
+        observer.on_settled = self._enqueue_due
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
         await self._observer.is_confirmed.wait()
-        self._gauges, surveyed_on, turns = BillGauges(), None, count()
-        REGISTRY.register(self._gauges)
-        try:
-            while True:
-                began = time.monotonic()
-                try:
-                    if surveyed_on != (today := self._recorder.settled // DAY):
-                        await self._survey()
-                        surveyed_on = today
-                    await self._take_turn(next(turns))
-                except ApiError as error:
-                    STATEMENT_WRITES.labels("conflict" if error.is_conflict else "error").inc()
-                    log.warning("statement not written", extra={"error": str(error)})
-                    if surveyed_on is None:
-                        await asyncio.sleep(RETRY_SECONDS)
-                await asyncio.sleep(began + 1 / WRITES_PER_SECOND - time.monotonic())
-        finally:
-            REGISTRY.unregister(self._gauges)
+        self._readings, self._surveyed_on = {}, None
+        self._enqueue_due()
+        with Gauges(_FAMILIES, lambda: chain(*self._readings.values())).exported():
+            await self._queue.run()
+
+    def _enqueue_due(self) -> None:
+        """Queues the accounts that have new time to bill, with the longest unwritten first."""
+        due = [
+            account
+            for account, life in self._observer.accounts.items()
+            if max(life.created, self._tried.get(account, 0)) < self._recorder.settled
+            and self._final.get(account) != life
+        ]
+        due.sort(key=lambda account: self._tried.get(account, 0))
+        self._queue.replace(due or [None], priority=ROUTINE)
+        self._queue.replace(filter(self._recorder.shrunk.__contains__, due), priority=SHRUNK)
 
     async def _survey(self) -> None:
-        """Find each account's latest Statement, and those that are past keeping."""
+        """Finds each account's latest Statement, and queues those that are past keeping for deletion."""
         oldest_kept = Month.of(self._recorder.settled).plus(-self._months_kept)
-        began, latest, expired = self._recorder.watched_from, dict[str, Month](), deque[Object]()
+        began, latest, expired = self._recorder.watched_from, dict[str, Month](), []
         async for item in self._client.each(kinds.STATEMENTS.read_as(Object)):
             with suppress(ValueError):  # Somebody's copy under another name.
                 account, month = item.name[:-8], Month.parse(item.name[-7:])
                 began = min(began, read_instant(item.metadata.creation_timestamp) or began)
                 if month < oldest_kept:
-                    expired.append(item)
+                    expired.append(_Expired(item.key, item.metadata.uid))
                 else:
                     latest[account] = max(month, latest.get(account, month))
-        self._began, self._latest, self._expired = began, latest, expired
+        self._began, self._latest = began, latest
+        self._queue.replace(expired, priority=EXPIRED)
         for account in self._tried.keys() - self._observer.accounts.keys():
             del self._tried[account]
             self._final.pop(account, None)
 
-    async def _take_turn(self, turn: int) -> None:
-        if self._expired and turn % 10 == 1:
-            await self._delete_one()
-            return
-        due = [
-            account
-            for account, life in self._observer.accounts.items()
-            if life.created < self._recorder.settled
-            and self._tried.get(account, 0) < self._recorder.settled
-            and self._final.get(account) != life
-        ]
-        # What has ended is in memory alone, and a crash would lose it. So it has every other turn.
-        shrunk = [account for account in due if account in self._recorder.shrunk] if turn % 2 else []
-        if account := min(shrunk or due, key=lambda name: self._tried.get(name, 0), default=None):
-            await self._advance(account, self._observer.accounts[account])
-
-    async def _delete_one(self) -> None:
-        item = self._expired.popleft()
-        await self._client.delete(kinds.STATEMENTS, item.key, preconditions={"uid": item.metadata.uid})
-        STATEMENT_WRITES.labels("ok").inc()
+    async def _write(self, subject: str | _Expired | None) -> None:
+        """Brings an account's Statement up to date, or deletes an expired one. None only surveys."""
+        self._queue.count_write()
+        try:
+            if self._surveyed_on != (today := self._recorder.settled // DAY):
+                await self._survey()
+                self._surveyed_on = today
+            if isinstance(subject, _Expired):
+                await self._client.delete(kinds.STATEMENTS, subject.key, preconditions={"uid": subject.uid})
+                STATEMENT_WRITES.labels("ok").inc()
+            elif subject and (life := self._observer.accounts.get(subject)):
+                await self._advance(subject, life)
+        except ApiError as error:
+            STATEMENT_WRITES.labels("conflict" if error.is_conflict else "error").inc()
+            if self._surveyed_on is None:
+                await asyncio.sleep(RETRY_SECONDS)
+            raise
 
     async def _read(self, account: str, month: Month) -> Statement | None:
         return await self._client.get(kinds.STATEMENTS, statement_name(account, month))
 
     async def _open_statement(self, account: str, life: Lifetime) -> Statement:
-        """The one to add to, which has no version if it is not stored yet."""
+        """The account's Statement that new time is added to. It has no version if it is not stored yet."""
         month = self._latest.get(account)
         # An Account of an old name does not carry on from the months of the one before it.
         statement = await self._read(account, month) if month and month >= Month.of(life.created) else None
@@ -189,10 +169,10 @@ class StatementWriter:
             await self._store(statement)
         self._latest[account] = statement.month
         self._measurements.forget(account, statement.through)
-        self._gauges.show(statement)
+        self._readings[account] = list(_readings(statement))
         if life.deleted is not None and life.deleted <= statement.through:
             self._final[account] = life
-            self._gauges.hide(account)
+            del self._readings[account]
 
     async def _store(self, statement: Statement) -> None:
         fields = statement.model_dump(mode="json", exclude={"metadata"}, exclude_none=True)

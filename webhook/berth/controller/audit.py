@@ -7,12 +7,8 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import NoReturn
-
-from prometheus_client import REGISTRY
-from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 
 from berth.cluster import kinds
 from berth.cluster.cache import Cache, whole
@@ -26,6 +22,8 @@ from berth.model.base import Key
 from berth.model.charged import Charged
 from berth.model.core import Namespace
 from berth.model.names import ENFORCEMENT_CONFIG_MAP, WEBHOOK_CONFIGURATION
+from berth.runtime.telemetry import Gauges, Reading
+from berth.runtime.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +31,13 @@ EVERYWHERE = ""
 # A round is followed by a pause this many times as long, so that the job takes a small share of the process.
 PAUSE_FACTOR, MAX_PAUSE_SECONDS = 4, 60.0
 
+_FAMILIES = {
+    "enforcement_mode": ("1 for the cluster's mode", ("mode",)),
+    "unenforced_pods": ("Pods that lack what admission gives", ("account",)),
+}
 
-class Audit(Collector):
+
+class Audit:
     def __init__(
         self, client: Client, policies: PolicyCache, usage: AccountUsage, settings: Settings
     ) -> None:
@@ -50,10 +53,9 @@ class Audit(Collector):
             fieldSelector=f"metadata.name={WEBHOOK_CONFIGURATION}",
         )
         self._unenforced: set[Key] = set()
-        self._due = {EVERYWHERE}
+        self._due: set[str] = set()
         """The namespaces whose pods are to be listed."""
-        self._has_work = asyncio.Event()
-        self._has_work.set()
+        self._queue = WorkQueue[None]("pods not audited", self._review_due)
         self.webhooks.listen(lambda *_: self._mark(EVERYWHERE))
         policies.enforcement.listen(lambda *_: self._mark(EVERYWHERE))
         policies.accounts.listen(self._on_account)
@@ -65,7 +67,7 @@ class Audit(Collector):
             self._due = {EVERYWHERE}
         elif EVERYWHERE not in self._due and self._pods.keys_of(namespace):
             self._due.add(namespace)
-        self._has_work.set()
+        self._queue.add(None)
 
     def _on_account(self, key: Key, old: Account | None, new: Account | None) -> None:
         if (old and old.spec) != (new and new.spec):
@@ -86,7 +88,7 @@ class Audit(Collector):
 
     @property
     def _mode(self) -> str:
-        """The webhooks come first, since a sync of the manifests may reset the stored mode but not them."""
+        """The enforcement mode. Webhooks that are off decide it, since a sync may reset the stored mode."""
         webhooks = self.webhooks.get(WEBHOOK_CONFIGURATION)
         if webhooks is None or lets_pods_by(webhooks):
             return "off"
@@ -94,18 +96,13 @@ class Audit(Collector):
         mode = setting and setting.data.get("mode")
         return mode if mode in ("observe", "off") else "on"
 
-    def collect(self) -> Iterable[Metric]:
-        modes = GaugeMetricFamily("berth_enforcement_mode", "1 for the cluster's mode", labels=["mode"])
+    def _readings(self) -> Iterator[Reading]:
         for mode in ("on", "observe", "off"):
-            modes.add_metric([mode], mode == self._mode)
-        pods = GaugeMetricFamily(
-            "berth_unenforced_pods", "Pods that lack what admission gives", labels=["account"]
-        )
+            yield "enforcement_mode", (mode,), mode == self._mode
         present = self._unenforced & self._pods.items.keys()  # One may have gone while the list was read.
         counts = Counter(self._policies.account_of(key.namespace) or "" for key in present)
         for account, count in ({"": 0} | counts).items():
-            pods.add_metric([account], count)
-        return [modes, pods]
+            yield "unenforced_pods", (account,), count
 
     async def _review(self, namespace: str) -> None:
         pods = Standings(self._policies, self._settings).read(self._client, namespace)
@@ -113,23 +110,20 @@ class Audit(Collector):
         others = {key for key in self._unenforced if namespace not in (EVERYWHERE, key.namespace)}
         self._unenforced = others | found
 
+    async def _review_due(self, _: None) -> None:
+        due, self._due = self._due, set()
+        # Pods keep coming past admission until every API server has heard of the change.
+        await asyncio.sleep(SETTLING_SECONDS)
+        began = time.monotonic()
+        for namespace in due:
+            try:
+                await self._review(namespace)
+            except ApiError as error:
+                log.warning("pods not audited", extra={"namespace": namespace, "error": str(error)})
+                self._mark(namespace)
+        self._queue.rest(None, min(PAUSE_FACTOR * (time.monotonic() - began), MAX_PAUSE_SECONDS))
+
     async def run(self) -> NoReturn:
-        REGISTRY.register(self)
-        try:
-            while True:
-                await self._has_work.wait()
-                self._has_work.clear()
-                due, self._due = self._due, set()
-                # Pods keep coming past admission until every API server has heard of the change.
-                await asyncio.sleep(SETTLING_SECONDS)
-                began = time.monotonic()
-                for namespace in due:
-                    try:
-                        await self._review(namespace)
-                    except ApiError as error:
-                        log.warning("pods not audited", extra={"namespace": namespace, "error": str(error)})
-                        self._mark(namespace)
-                await asyncio.sleep(min(PAUSE_FACTOR * (time.monotonic() - began), MAX_PAUSE_SECONDS))
-        finally:
-            REGISTRY.unregister(self)
-            self._mark(EVERYWHERE)  # For when this replica leads again.
+        self._mark(EVERYWHERE)
+        with Gauges(_FAMILIES, self._readings).exported():
+            await self._queue.run()

@@ -5,7 +5,7 @@ import logging
 import secrets
 import socket
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NoReturn
@@ -23,9 +23,11 @@ DURATION_SECONDS = 12
 GIVE_UP_SECONDS = 8
 POLL_SECONDS = 2
 
+Job = Callable[[], Coroutine[Any, Any, None]]
+
 
 class Election:
-    """Time is judged by each replica's own monotonic clock, from when it last saw the Lease change."""
+    """Leader election on a Lease, which expires by each replica's own clock once it stops changing."""
 
     def __init__(self, client: Client, name: str) -> None:
         self._client = client
@@ -33,14 +35,16 @@ class Election:
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._seen = (-1, 0.0)
 
-    async def run(self, job: Callable[[], Coroutine[Any, Any, None]]) -> NoReturn:
+    async def run(self, jobs: Sequence[Job]) -> NoReturn:
+        """Runs `jobs` whenever this replica holds the Lease, and cancels them when it loses it."""
         while True:
             started = time.monotonic()
             if await self._try_to_hold():
                 log.info("lease acquired", extra={"lease": self._name, "identity": self._identity})
                 try:
                     async with background() as tasks:
-                        tasks.create_task(job())
+                        for job in jobs:
+                            tasks.create_task(job())
                         await self._keep_holding(started)
                 except BaseException:
                     await self._release()
@@ -81,7 +85,7 @@ class Election:
         return True
 
     async def _release(self) -> None:
-        """So that after a stop or a failed job the next owner need not wait."""
+        """Gives up the Lease if this replica holds it, so that the next leader need not wait."""
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(GIVE_UP_SECONDS / 2):
                 lease = await self._read()

@@ -1,6 +1,5 @@
 """Holding back the deletion of what is still in use. Every replica does this; its writes are conditional."""
 
-import asyncio
 import logging
 import random
 import time
@@ -21,6 +20,7 @@ from berth.model.base import Key, Object
 from berth.model.names import ACCOUNT_FINALIZER, LIMIT_FINALIZER, PLAN_FINALIZER
 from berth.model.resource_limit import LimitConfigMap
 from berth.policy.injection.reference import dependants, plans_in_use
+from berth.runtime.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +41,11 @@ class Finalizers:
         self._client = client
         self._policies = policies
         self._shared = shared_namespaces
-        self._changed = asyncio.Event()
+        self._queue = WorkQueue[None]("finalizers not updated", self._reconcile, retry_seconds=RETRY_SECONDS)
         self._uncached: set[Key] = set()
         """ConfigMaps that may have our finalizer, but lost their label or have no room in the cache."""
         for cache in (policies.namespaces, policies.plans, policies.templates):
-            cache.listen(lambda *_: self._changed.set())
+            cache.listen(lambda *_: self._queue.add(None))
         for limits in policies.limits:
             limits.listen(self._on_limit)
             limits.listen_to_overflow(lambda key, limit: self._on_limit(key, limit, None))
@@ -54,47 +54,41 @@ class Finalizers:
     def _on_account(self, _: Key, old: Account | None, new: Account | None) -> None:
         # A new status alone changes nothing here.
         if not (old and new and old.spec == new.spec) or _needs_work(new):
-            self._changed.set()
+            self._queue.add(None)
 
     def _on_limit(self, key: Key, old: LimitConfigMap | None, new: LimitConfigMap | None) -> None:
         if old and not new and LIMIT_FINALIZER in old.metadata.finalizers:
             self._uncached.add(key)
-        self._changed.set()
+        self._queue.add(None)
 
     async def run(self) -> NoReturn:
-        self._changed.set()
-        while True:
-            await self._changed.wait()
-            self._changed.clear()
-            began = time.monotonic()
-            try:
-                await self._keep_accounts()
-                await self._keep_plans()
-                await self._keep_limits()
-            except ApiError as error:
-                log.warning("finalizers not updated", extra={"error": str(error)})
-                self._retry()
-            await asyncio.sleep(max(PAUSE_SECONDS, min(time.monotonic() - began, MAX_PAUSE_SECONDS)))
+        await self._queue.run(None)
 
-    def _retry(self) -> None:
-        asyncio.get_running_loop().call_later(RETRY_SECONDS, self._changed.set)
+    async def _reconcile(self, _: None) -> None:
+        began = time.monotonic()
+        try:
+            await self._keep_accounts()
+            await self._keep_plans()
+            await self._keep_limits()
+        finally:
+            self._queue.rest(None, max(PAUSE_SECONDS, min(time.monotonic() - began, MAX_PAUSE_SECONDS)))
 
     async def _set(self, kind: Kind[Any], item: Object, finalizer: str, *, present: bool) -> None:
-        """One object that cannot be written, perhaps by its tenant's design, must not hold up the others."""
+        """Adds or removes a finalizer. A failure is retried later, so that it holds up no other object."""
         try:
             # The cache has only our own finalizer, and the others must stay.
             whole = await self._client.get(kind, item.name, item.metadata.namespace)
             if whole and whole.version == item.version:
                 await set_finalizer(self._client, kind, whole, finalizer, present=present)
             else:
-                self._retry()
+                self._queue.add(None, RETRY_SECONDS)
         except ApiError as error:
             if not (error.is_conflict or error.is_missing):
                 log.warning("finalizer not updated", extra={"object": str(item.key), "error": str(error)})
-            self._retry()
+            self._queue.add(None, RETRY_SECONDS)
 
     async def _keep_accounts(self) -> None:
-        """Deleting an Account that a namespace names would drop a paying customer to the default plan."""
+        """Keeps each Account from deletion while a namespace names it, lest it drop to the default plan."""
         for account in list(filter(_needs_work, self._policies.accounts.items.values())):
             if not account.metadata.deletion_timestamp:
                 await self._set(kinds.ACCOUNTS, account, ACCOUNT_FINALIZER, present=True)
@@ -105,7 +99,7 @@ class Finalizers:
                 await self._set(kinds.ACCOUNTS, account, ACCOUNT_FINALIZER, present=False)
 
     async def _keep_plans(self) -> None:
-        """Without its Plan, an account gets no pod and has no prices. An unused Plan is not held."""
+        """Keeps the finalizer on the Plans that are in use, and on no others."""
         policies = self._policies
         in_use = plans_in_use(policies.accounts.items.values(), policies.namespaces.items.values())
         for plan in list(policies.plans.items.values()):
@@ -117,7 +111,7 @@ class Finalizers:
                 await self._set(kinds.PLANS, plan, PLAN_FINALIZER, present=False)
 
     async def _read_uncached(self) -> dict[Key, LimitConfigMap]:
-        """Some of them. A key stays in the set until a read shows that its ConfigMap is no longer held."""
+        """Reads some of the limits that the cache lacks, and returns those that still have our finalizer."""
         held = {}
         for key in random.sample(list(self._uncached), min(len(self._uncached), UNCACHED_AT_ONCE)):
             found = await self._client.get(kinds.LIMITS, key.name, key.namespace)
@@ -126,13 +120,13 @@ class Finalizers:
             else:
                 self._uncached.discard(key)
         if len(self._uncached) > len(held):
-            self._retry()
+            self._queue.add(None, RETRY_SECONDS)
         return held
 
     async def _keep_limits(self) -> None:
-        """Only a limit in use is held, so that any other can be deleted while Berth is down."""
+        """Keeps the finalizer only on limits in use, so that any other can be deleted while Berth is down."""
         policies = self._policies
-        limits = {key: each for cache in policies.limits for key, each in cache.items.items()}
+        limits = {key: limit for cache in policies.limits for key, limit in cache.items.items()}
         self._uncached -= limits.keys()
         limits |= await self._read_uncached()
         in_use = dependants(
@@ -152,7 +146,7 @@ class Finalizers:
         if not unused:
             return
         # Letting go cannot be undone, so it does not rest on caches.
-        in_use = await read_dependants(self._client, self._shared, {each.limit_name for each in unused})
+        in_use = await read_dependants(self._client, self._shared, {limit.limit_name for limit in unused})
         for limit in unused:
             if limit.key not in in_use:
                 await self._set(kinds.LIMITS, limit, LIMIT_FINALIZER, present=False)

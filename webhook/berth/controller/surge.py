@@ -41,7 +41,7 @@ class SurgeDeadlines:
         self._usage = usage
         self._replacements = replacements
         self._stamp_of = stamp_of
-        self._queue = WorkQueue("tending a surge record", self._tend, workers=4)
+        self._queue = WorkQueue("tending a surge record failed", self._tend, workers=4)
         replacements.records.listen(lambda key, *_: self._queue.add(key.name.removeprefix(SURGE_PREFIX)))
 
     async def run(self) -> NoReturn:
@@ -65,7 +65,7 @@ class SurgeDeadlines:
     async def _review(
         self, source: Source, account: str, record: SurgeRecord
     ) -> tuple[SurgeRecord, tuple[Pair, str] | None]:
-        """What the record should say now, and any pair with the UID of the pod to delete."""
+        """What the surge record should say now, and any overdue pair with the UID of the pod to delete."""
         policy = await resolve_account(source, account, Settings())
         record = self._replacements.settled(account, record, self._replacements.may_be_coming)
         record = surge.with_back_offs_reviewed(record, self._stamp_of, time.time())
@@ -78,7 +78,7 @@ class SurgeDeadlines:
         return surge.at_deadlines(record, counted, allowance.surge, time.time())
 
     async def _tend_afresh(self, account: str) -> None:
-        """Acts on a fresh read, since neither closing a pair nor deleting a pod may rest on a late cache."""
+        """Updates an account's surge record and deletes an overdue pod, on a fresh read and not on caches."""
         record = await self._replacements.read(account)
         if record.pairs:
             namespaces = {pair.lineage.namespace for pair in record.pairs}

@@ -42,7 +42,7 @@ class Waiter:
 
     @property
     def age(self) -> tuple[float, str, Key]:
-        """The least is the oldest. Those that were waiting when we started go by their creation."""
+        """A sort key that puts the longest waiter first. Those from before our start go by creation."""
         return self.wait.since, str(self.workload.metadata.creation_timestamp), self.workload.key
 
 
@@ -73,7 +73,7 @@ class Waiters:
         return sorted(found, key=lambda waiter: waiter.age)
 
     def stamp_of(self, lineage: Lineage) -> str | None:
-        """The stamp of a pod's controller, if that lacks pods."""
+        """The `stamp` of the workload that owns a pod, or None if that workload lacks no pods."""
         waiter = self._by_namespace.get(lineage.namespace, {}).get(lineage.owner)
         return waiter.workload.stamp if waiter else None
 
@@ -95,34 +95,30 @@ class Waiters:
         self._on_change(key.namespace)
 
 
-class Prospects:
-    def __init__(
-        self, policies: PolicyCache, usage: AccountUsage, replacements: Replacements, settings: Settings
-    ) -> None:
-        self._policies = policies
-        self._usage = usage
-        self._replacements = replacements
-        self._settings = settings
+@dataclass
+class NextPodJudge:
+    policies: PolicyCache
+    usage: AccountUsage
+    replacements: Replacements
+    settings: Settings
 
-    async def of(self, workload: Workload, set_aside: Amounts) -> Prospect | NoSurge | None:
-        """The grounds for waking a workload, or why not. `set_aside` is room that is kept for others."""
+    async def judge(self, workload: Workload, set_aside: Amounts) -> Prospect | NoSurge | None:
+        """A Prospect if the workload's next pod would be admitted, with `set_aside` kept for others."""
         namespace, pod = workload.metadata.namespace, next_pod(workload)
         policy = with_claim_templates(
-            workload, await resolve_pod(self._policies, pod, namespace, self._settings)
+            workload, await resolve_pod(self.policies, pod, namespace, self.settings)
         )
         tenant, allowance, missing = policy.tenant, policy.allowance, missing_pods(workload)
-        injection, verdict = judge_template(pod, policy, self._policies.quotas.cached(namespace))
+        injection, verdict = judge_template(pod, policy, self.policies.quotas.cached(namespace))
         if verdict.is_apiservers or (verdict.violations and not policy.observe):
             return None
         if policy.observe or tenant is None or allowance is None or verdict.charge is None:
             return Prospect(None, {}, {}, missing)
 
-        used, pod = self._usage.used(tenant.name), injection.pod
+        used, pod = self.usage.used(tenant.name), injection.pod
         before = total([used, set_aside])
-        replica = next_replica(workload, lambda name: bool(self._usage.pods.get(name, namespace)))
-        existing = [
-            name for name in claim_names(workload, replica) if self._usage.claims.get(name, namespace)
-        ]
+        replica = next_replica(workload, lambda name: bool(self.usage.pods.get(name, namespace)))
+        existing = [name for name in claim_names(workload, replica) if self.usage.claims.get(name, namespace)]
         claims = judge_replica(workload, replica, policy, existing)
         if claims.against_totals(allowance, before, total([before, claims.charge or {}])).violations:
             return None
@@ -133,12 +129,12 @@ class Prospects:
         # Room that is only set aside would not make it a replacement: admission would give it that room.
         if not verdict.against_totals(allowance, used, total([used, verdict.charge])).violations:
             return None
-        successor = await resolve_successor(self._policies, pod, namespace, verdict.charge)
+        successor = await resolve_successor(self.policies, pod, namespace, verdict.charge)
         assert successor, "the workload is its controller"
-        record = self._replacements.cached(tenant.name)
-        record = self._replacements.settled(tenant.name, record, self._replacements.may_be_coming)
+        record = self.replacements.cached(tenant.name)
+        record = self.replacements.settled(tenant.name, record, self.replacements.may_be_coming)
         if is_within(allowance, used):
             record = keeping(record, (), time.time())
         successor = replace(successor, rolls=is_rolling(workload))
-        paired = self._replacements.pair_up(tenant.name, allowance, successor, used, record)
+        paired = self.replacements.pair_up(tenant.name, allowance, successor, used, record)
         return prospect if isinstance(paired, SurgeRecord) else paired

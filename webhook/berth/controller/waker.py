@@ -12,7 +12,7 @@ from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings
-from berth.controller.waiters import Prospects, Waiter, Waiters
+from berth.controller.waiters import NextPodJudge, Waiter, Waiters
 from berth.ledger.replacements import Replacements
 from berth.ledger.usage import AccountUsage
 from berth.model.base import Key
@@ -24,7 +24,7 @@ from berth.model.workload import Workload
 from berth.policy.forecast.waking import FreedRoom, Prospect, next_pod
 from berth.policy.quota.surge import workload_of
 from berth.runtime.telemetry import WORKLOAD_WAKES
-from berth.runtime.waiting import signalled
+from berth.runtime.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -54,16 +54,14 @@ class WorkloadWaker:
     ) -> None:
         self._client = client
         self._policies = policies
-        self._prospects = Prospects(policies, usage, replacements, settings)
+        self._next_pod = NextPodJudge(policies, usage, replacements, settings)
         self._waiters = Waiters(client, self._mark_namespace)
         self.caches = self._waiters.caches
         self.stamp_of = self._waiters.stamp_of
         self._usage = usage
         self._freed: dict[str, FreedRoom] = {}
         self._is_running = False
-        self._due: dict[_Group, float] = {}
-        self._rests_until: dict[_Group, float] = {}
-        self._has_work = asyncio.Event()
+        self._queue = WorkQueue("workloads not woken", self._take_turn, per_second=TRIES_PER_SECOND)
         usage.listen(self._mark_account)
         usage.pods.listen(self._on_pod)
         replacements.records.listen(lambda key, *_: self._mark_account(key.name.removeprefix(SURGE_PREFIX)))
@@ -73,10 +71,9 @@ class WorkloadWaker:
         for cache in policies.namespaced_caches:
             cache.listen(self._on_namespaced)
 
-    def _mark(self, group: _Group, at: float = 0) -> None:
-        if self._is_running and at < self._due.get(group, math.inf):
-            self._due[group] = max(at, self._rests_until.get(group, 0))
-            self._has_work.set()
+    def _mark(self, group: _Group) -> None:
+        if self._is_running:
+            self._queue.add(group)
 
     def _mark_account(self, account: str) -> None:
         self._mark(_Group(account, is_account=True))
@@ -103,12 +100,12 @@ class WorkloadWaker:
         return any(pod.is_terminating for _, pod in self._usage.pods_of(*workload))
 
     def _freed_room(self, group: _Group) -> FreedRoom:
-        """What the account's workloads have just freed. The account has another turn while there is any."""
+        """The room that the account's workloads have just freed. While there is any, it is queued again."""
         freed = self._freed.pop(group.name, FreedRoom()) if group.is_account else FreedRoom()
         freed.lapse(self._is_stopping, time.monotonic())
         if freed:
             self._freed[group.name] = freed
-            self._mark(group, time.monotonic() + 1)
+            self._queue.add(group, after=1)
         return freed
 
     def _on_namespaced(self, key: Key, *_: object) -> None:
@@ -121,34 +118,26 @@ class WorkloadWaker:
         self._is_running = True
         self._mark_all()
         try:
-            while True:
-                now = time.monotonic()
-                if group := next((group for group, at in self._due.items() if at <= now), None):
-                    await self._take_turn(group)
-                else:
-                    await signalled(self._has_work, min(self._due.values()) - now if self._due else None)
+            await self._queue.run()
         finally:
             self._is_running = False
 
-    async def _take_turn(self, group: _Group) -> None:
-        del self._due[group]
-        self._rests_until.pop(group, None)
+    async def _take_turn(self, group: _Group) -> float | None:
         namespaces = self._policies.namespaces_of(group.name) if group.is_account else [group.name]
         freed = self._freed_room(group)
         if not (waiters := self._waiters.oldest_first(namespaces)):
-            return
+            return None
         spent = time.process_time()
         chosen, next_at = await self._choose(waiters, freed)
-        rest = min(REST_FACTOR * (time.process_time() - spent), MAX_REST_SECONDS)
-        self._rests_until[group] = time.monotonic() + rest
+        self._queue.rest(group, min(REST_FACTOR * (time.process_time() - spent), MAX_REST_SECONDS))
         for waiter in chosen:
-            began = time.monotonic()
+            await self._queue.until_allowed()
+            self._queue.count_write()
             await self._try(waiter)
-            await asyncio.sleep(began + 1 / TRIES_PER_SECOND - time.monotonic())
-        self._mark(group, min(0 if chosen else next_at, self._due.pop(group, math.inf)))
+        return 0 if chosen else next_at - time.monotonic()
 
     async def _choose(self, waiters: list[Waiter], freed: FreedRoom) -> tuple[list[Waiter], float]:
-        """Those to try now, and when the next is due."""
+        """The waiters to touch now, and the time at which the next one is due."""
         chosen: list[Waiter] = []
         next_at = math.inf
         set_aside: Amounts = {}
@@ -157,7 +146,9 @@ class WorkloadWaker:
             wait, now = waiter.wait, time.monotonic()
             own = Key(waiter.workload.metadata.namespace, workload_of(next_pod(waiter.workload)))
             try:
-                prospect = await self._prospects.of(waiter.workload, total([set_aside, freed.kept_from(own)]))
+                prospect = await self._next_pod.judge(
+                    waiter.workload, total([set_aside, freed.kept_from(own)])
+                )
             except ApiError as error:
                 log.warning(
                     "workload not judged", extra={"workload": str(waiter.workload.key), "error": str(error)}
@@ -193,7 +184,7 @@ class WorkloadWaker:
                 log.warning("workload not woken", extra={"workload": str(workload.key), "error": str(error)})
 
     async def _was_refused(self, workload: Workload) -> bool:
-        """For one that we never saw without room: Berth was down, or the room came back before we looked."""
+        """Whether the workload has a FailedCreate Event that names one of Berth's webhooks."""
         selector = f"involvedObject.uid={workload.metadata.uid},reason=FailedCreate"
         async for event in self._client.each(
             kinds.EVENTS, workload.metadata.namespace, fieldSelector=selector

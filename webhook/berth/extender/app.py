@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import dataclass
 
 from aiohttp import web
 
@@ -20,12 +21,12 @@ log = logging.getLogger(__name__)
 MAX_BODY_BYTES = 128 << 20
 
 
+@dataclass
 class Extender:
-    def __init__(self, state: QueueState, gate: Gate, binder: Binder, strategy: Strategy) -> None:
-        self._state = state
-        self._gate = gate
-        self._binder = binder
-        self._strategy = strategy
+    state: QueueState
+    gate: Gate
+    binder: Binder
+    strategy: Strategy
 
     def app(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
@@ -40,7 +41,7 @@ class Extender:
 
     async def _filter(self, request: web.Request) -> web.Response:
         arguments = parse_body(await read_body(request), NodesArguments, "a filter request")
-        passed, failed = await self._gate.admit(arguments.pod, arguments.names)
+        passed, failed = await self.gate.admit(arguments.pod, arguments.names)
         if arguments.node_names is None:
             whole = [node.content for node in arguments.whole_nodes if node.name not in failed]
             nodes: dict[str, object] = {"Nodes": {"items": whole}}
@@ -51,21 +52,21 @@ class Extender:
 
     async def _prioritize(self, request: web.Request) -> web.Response:
         arguments = parse_body(await read_body(request), NodesArguments, "a prioritize request")
-        snapshot = self._state.snapshot_for(arguments.pod.key, time.time())
-        scores = score_nodes(snapshot, demand(arguments.pod), arguments.names, self._strategy)
+        snapshot = self.state.snapshot_for(arguments.pod.key, time.time())
+        scores = score_nodes(snapshot, demand(arguments.pod), arguments.names, self.strategy)
         return json_response([{"Host": node, "Score": score} for node, score in scores.items() if score])
 
     async def _preempt(self, request: web.Request) -> web.Response:
-        """Veto evictions on nodes where the pod could not run afterwards."""
+        """Vetoes evictions on nodes where the pod could not run afterwards."""
         arguments = parse_body(await read_body(request), PreemptArguments, "a preempt request")
         candidates = arguments.candidates()
-        passed, _ = await self._gate.admit(arguments.pod, list(candidates), by_eviction=True)
+        passed, _ = await self.gate.admit(arguments.pod, list(candidates), by_eviction=True)
         return json_response({"NodeNameToMetaVictims": {node: candidates[node] for node in passed}})
 
     async def _bind(self, request: web.Request) -> web.Response:
         arguments = parse_body(await read_body(request), BindArguments, "a bind request")
         try:
-            await self._binder.bind(arguments)
+            await self.binder.bind(arguments)
         except NotBound as error:
             BINDS.labels("refused").inc()
             log.info(

@@ -43,7 +43,7 @@ class Binder:
         self._gate = gate
 
     async def bind(self, request: BindArguments) -> None:
-        """Safe to repeat: a pod that is already on that node is a success."""
+        """Binds the pod to the node, or raises NotBound. A pod that is already there is a success."""
         # As the scheduler saw it, if the cache is late. An intent on an older version would be void.
         known = self._turns.pending.get(request.pod)
         pod = known.pod if known else None
@@ -72,7 +72,7 @@ class Binder:
         return pool_pod(pod) or PoolPod(request.uid, pod.version, {}, pod.spec.node_name)
 
     async def _attempt(self, request: BindArguments, pod: PoolPod) -> bool:
-        """Whether the pod was bound. If not, it has changed and must be read again."""
+        """Tries to bind this version of the pod. False means that it has changed and must be read again."""
         grant: dict[str, Any] = {}
         try:
             async with asyncio.timeout(BIND_SECONDS):

@@ -19,11 +19,12 @@ from berth.policy.queue.pods import PoolPod
 from berth.policy.queue.queue import Queue, Why
 from berth.policy.queue.turns import Turns
 
-# The scheduler provisions a WaitForFirstConsumer volume between filter and bind, and the volume then pins the
-# pod to that node. It names the node in an annotation on the claim.
-
-
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
+# The scheduler asks about its next pod just as it calls bind for the last. This is ample for that call.
+CHOICE_SECONDS = 0.1
+
+Verdict = tuple[Sequence[str], dict[str, str]]
+"""The nodes that pass, and a reason for each of the others."""
 
 
 def _node_being_provisioned(claim: VolumeClaim) -> str | None:
@@ -32,6 +33,8 @@ def _node_being_provisioned(claim: VolumeClaim) -> str | None:
 
 
 class Volumes:
+    """Notices when a pod's volume is provisioned between filter and bind, which pins the pod to a node."""
+
     def __init__(self, client: Client, turns: Turns) -> None:
         self.cache = Cache(client, kinds.VOLUME_CLAIMS, _node_being_provisioned)
         self.on_provision: Callable[[Key], None] = lambda _: None
@@ -48,7 +51,7 @@ class Volumes:
             self.on_provision(key)
 
     def release_unless_awaited(self, key: Key) -> None:
-        """The scheduler starts over when provisioning fails, and may then choose another node."""
+        """Frees the units set aside for a pod whose volume is no longer being provisioned."""
         if self._turns.pending[key].volume_node and not self._node_for(key):
             self._turns.stop(key)
 
@@ -56,13 +59,6 @@ class Volumes:
         for waiter in self._turns.on_their_way(time.time()):
             if node and waiter.key.namespace == claim.namespace:
                 self.look_at(waiter.key)
-
-
-# The scheduler asks about its next pod just as it calls bind for the last. This is ample for that call.
-CHOICE_SECONDS = 0.1
-
-Verdict = tuple[Sequence[str], dict[str, str]]
-"""The nodes that pass, and a reason for each of the others."""
 
 
 class Gate:
@@ -76,7 +72,7 @@ class Gate:
         volumes.on_provision = self._chose
 
     async def admit(self, pod: Pod, nodes: Sequence[str], *, by_eviction: bool = False) -> Verdict:
-        """With `by_eviction`, the scheduler has yet to make room on `nodes`."""
+        """Splits `nodes` into those where it is the pod's turn and the rest. `by_eviction` is for preempt."""
         self._state.is_active = True
         if self._choosing != pod.key and not await self.until_chosen():
             self._choosing = None
@@ -100,7 +96,7 @@ class Gate:
         return passed, failed
 
     def enter(self, key: Key, pod: PoolPod, node: str, seconds: float) -> str | None:
-        """Set the pod's units aside for a bind, or say why not.
+        """Sets the pod's units aside on `node` for `seconds`, for a bind, or returns why not.
 
         Unless the pod has just passed the filter in this process, it must be its turn on `node`.
         """
@@ -122,9 +118,9 @@ class Gate:
             self._has_chosen.set()
 
     async def until_chosen(self) -> bool:
-        """Until the last pod's node is known, its units are set aside on every node that it passed on.
+        """Waits briefly for the scheduler to choose the last pod's node, and returns False on timeout.
 
-        The queue is then slow to compute, and about to change. False if the wait was given up.
+        Until then its units are set aside on every node that it passed on, so the queue is slow to compute.
         """
         if self._choosing is not None:
             try:
@@ -148,7 +144,7 @@ class Gate:
         return ([node for node in passed if node not in kept], failed | kept) if kept else (passed, failed)
 
     def _queue_for(self, key: Key, nodes: Sequence[str], now: float) -> Queue:
-        """A long queue is not computed anew for each of its pods, where its last answer is safe.
+        """The queue by which to judge a pod: the last one computed where that is safe, else a new one.
 
         A turn that was given a moment ago stands, and a pod that is refused in error is woken.
         """

@@ -28,51 +28,24 @@ from berth.policy.queue.queue import Queue
 from berth.policy.queue.reasons import describe_preemption
 from berth.runtime.recent import Recent
 from berth.runtime.telemetry import PREEMPTIONS
+from berth.runtime.work_queue import repeat
 
 log = logging.getLogger(__name__)
 
 # Of one namespace, so that no tenant can hold up the search. Having more is only its own loss.
 MAX_BUDGETS = 1000
+# Nobody is evicted for a pod unless the scheduler has just said where that pod can go.
+CONFIRMED_SECONDS = 2
+# How long a pod is left alone after the API server refused to delete it.
+SPARED_SECONDS = 300
+# Budgets and deadlines can change the answer while the queue stays as it is.
+RECHECK_SECONDS = 5
 
 
 @dataclass
 class Coverage:
     by_pod: dict[Key, list[Key]] = field(default_factory=dict)
     disruptions_allowed: dict[Key, int] = field(default_factory=dict)
-
-
-class Budgets:
-    def __init__(self, client: Client) -> None:
-        self.cache = BudgetedCache(client, kinds.DISRUPTION_BUDGETS, trimmed)
-        self._client = client
-
-    async def _of(self, namespace: str) -> AsyncIterator[DisruptionBudget]:
-        """Yield a namespace's budgets. Any that the cache had no room for are read from the cluster."""
-        cached = dict(self.cache.in_namespace(namespace))
-        for budget in cached.values():
-            yield budget
-        if self.cache.is_complete(namespace):
-            return
-        try:
-            count = 0
-            async for budget in self._client.each(kinds.DISRUPTION_BUDGETS, namespace):
-                if (count := count + 1) > MAX_BUDGETS:
-                    return
-                if budget.name not in cached:
-                    yield budget
-        except ApiError as error:
-            log.warning("disruption budgets not listed", extra={"namespace": namespace, "error": str(error)})
-
-    async def covering(self, pods: Mapping[Key, PoolPod]) -> Coverage:
-        coverage, by_namespace = Coverage({key: [] for key in pods}), defaultdict(list)
-        for key in pods:
-            by_namespace[key.namespace].append(key)
-        for namespace, keys in by_namespace.items():
-            async for budget in self._of(namespace):
-                coverage.disruptions_allowed[budget.key] = budget.status.disruptions_allowed
-                for key in keys:
-                    coverage.by_pod[key] += covering_budgets(pods[key], [budget])
-        return coverage
 
 
 class Eviction:
@@ -85,7 +58,7 @@ class Eviction:
         self._message = message
 
     async def prepare(self) -> None:
-        """Raises if the pod cannot be deleted. A Job's `podFailurePolicy` can match the condition."""
+        """Marks the pod as a DisruptionTarget, and raises if a dry run shows that it cannot be deleted."""
         condition = {
             "type": "DisruptionTarget",
             "status": "True",
@@ -117,17 +90,9 @@ class Eviction:
         )
 
 
-# Nobody is evicted for a pod unless the scheduler has just said where that pod can go.
-CONFIRMED_SECONDS = 2
-# How long a pod is left alone after the API server refused to delete it.
-SPARED_SECONDS = 300
-# Budgets and deadlines can change the answer while the queue stays as it is.
-RECHECK_SECONDS = 5
-
-
 class Preemptor:
     def __init__(self, client: Client, state: QueueState, waker: Waker) -> None:
-        self.budgets = Budgets(client)
+        self.budgets = BudgetedCache(client, kinds.DISRUPTION_BUDGETS, trimmed)
         self._coverage = Coverage()
         self._client = client
         self._state = state
@@ -138,18 +103,20 @@ class Preemptor:
         """The victims' deadlines by UID, since the cache may not show them yet."""
         self._asked: dict[Key, float] = {}
         """When a waiter was sent to the scheduler, to confirm where it can go."""
+        self._searched: object = None
+        """The inputs of the last search, if it found nothing."""
 
     async def run(self) -> NoReturn:
-        searched: object = None
-        while True:
-            began, now = time.process_time(), time.time()
-            turns = self._state.turns
-            inputs = (self._state.pools.snapshot(), turns.revision, turns.last_call, now // RECHECK_SECONDS)
-            found = await self._search() if inputs != searched else None
-            searched, cost = None if found else inputs, time.process_time() - began
-            if found:
-                await self._carry_out(found)
-            await asyncio.sleep(max(REST * cost, TICK_SECONDS / (10 if found else 2)))
+        await repeat("pod not preempted", self._preempt_once)
+
+    async def _preempt_once(self) -> float:
+        began, now, turns = time.process_time(), time.time(), self._state.turns
+        inputs = (self._state.pools.snapshot(), turns.revision, turns.last_call, now // RECHECK_SECONDS)
+        found = await self._search() if inputs != self._searched else None
+        self._searched, cost = None if found else inputs, time.process_time() - began
+        if found:
+            await self._carry_out(found)
+        return max(REST * cost, TICK_SECONDS / (10 if found else 2))
 
     async def _search(self) -> Preemption | None:
         pending = self._state.turns.pending
@@ -159,7 +126,7 @@ class Preemptor:
         if not preemptible(self._state.pools.snapshot(), (known.pod.demand for known in pending.values())):
             return None
         holders = self._state.current(time.time()).contest.holders
-        self._coverage = await self.budgets.covering(
+        self._coverage = await self._covering(
             {holder.key: self._pods.items[holder.key] for holder in holders}
         )
         for found in searches(self._queue()):
@@ -168,8 +135,36 @@ class Preemptor:
             await asyncio.sleep(0)
         return None
 
+    async def _budgets_of(self, namespace: str) -> AsyncIterator[DisruptionBudget]:
+        """Yields a namespace's disruption budgets, reading any that the cache had no room for."""
+        cached = dict(self.budgets.in_namespace(namespace))
+        for budget in cached.values():
+            yield budget
+        if self.budgets.is_complete(namespace):
+            return
+        try:
+            count = 0
+            async for budget in self._client.each(kinds.DISRUPTION_BUDGETS, namespace):
+                if (count := count + 1) > MAX_BUDGETS:
+                    return
+                if budget.name not in cached:
+                    yield budget
+        except ApiError as error:
+            log.warning("disruption budgets not listed", extra={"namespace": namespace, "error": str(error)})
+
+    async def _covering(self, pods: Mapping[Key, PoolPod]) -> Coverage:
+        coverage, by_namespace = Coverage({key: [] for key in pods}), defaultdict(list)
+        for key in pods:
+            by_namespace[key.namespace].append(key)
+        for namespace, keys in by_namespace.items():
+            async for budget in self._budgets_of(namespace):
+                coverage.disruptions_allowed[budget.key] = budget.status.disruptions_allowed
+                for key in keys:
+                    coverage.by_pod[key] += covering_budgets(pods[key], [budget])
+        return coverage
+
     def _queue(self) -> Queue:
-        """With what only eviction needs: budgets, our own victims, and who the scheduler never came for."""
+        """The current queue, plus disruption budgets, our own victims, and which waiters may not preempt."""
         now = time.time()
         queue = self._state.current(now)
         self._leaving = {uid: deadline for uid, deadline in self._leaving.items() if deadline > now}
@@ -186,7 +181,10 @@ class Preemptor:
         silent = {key for key, at in self._asked.items() if now - at > CONFIRMED_SECONDS}
         contest = replace(
             queue.contest,
-            waiters=[w._replace(may_preempt=False) if w.key in silent else w for w in queue.contest.waiters],
+            waiters=[
+                waiter._replace(may_preempt=False) if waiter.key in silent else waiter
+                for waiter in queue.contest.waiters
+            ],
             holders=Holders(map(in_detail, queue.contest.holders)),
             disruptions_allowed=self._coverage.disruptions_allowed,
         )

@@ -37,7 +37,7 @@ class NodeList(_Message):
 
 
 class NodesArguments(_Message):
-    """For filter and prioritize. A scheduler sends names if it has `nodeCacheCapable`, else whole Nodes."""
+    """A filter or prioritize request. It has node names with `nodeCacheCapable`, else whole Nodes."""
 
     pod: Pod = Field(alias="Pod")
     node_names: list[str] | None = Field(default=None, alias="NodeNames")
@@ -52,22 +52,14 @@ class NodesArguments(_Message):
         return self.node_names or [node.name for node in self.whole_nodes]
 
 
-class _VictimId(_Message):
-    uid: str = Field(alias="UID")
-
-
-class VictimIds(_Message):
-    pods: list[_VictimId] | None = Field(default=None, alias="Pods")
-    violations: int = Field(default=0, alias="NumPDBViolations")
-
-
 class _Uid(_Message):
     uid: str = ""
 
 
 class _Victim(_Message):
-    """A whole pod, of which a request may have thousands."""
+    """A pod that the scheduler would evict, sent whole or as its UID alone."""
 
+    uid: str = Field(default="", alias="UID")
     metadata: _Uid = _Uid()
 
 
@@ -79,19 +71,16 @@ class Victims(_Message):
 class PreemptArguments(_Message):
     pod: Pod = Field(alias="Pod")
     victims: dict[str, Victims] | None = Field(default=None, alias="NodeNameToVictims")
-    victim_ids: dict[str, VictimIds] | None = Field(default=None, alias="NodeNameToMetaVictims")
+    victim_ids: dict[str, Victims] | None = Field(default=None, alias="NodeNameToMetaVictims")
 
     def candidates(self) -> dict[str, dict[str, Any]]:
-        """By node, in the one form that a reply may have."""
-        whole = {
+        """Each node's victims by their UIDs, which is the one form that a reply may have."""
+        return {
             node: {
-                "Pods": [{"UID": pod.metadata.uid} for pod in each.pods or ()],
-                "NumPDBViolations": each.violations,
+                "Pods": [{"UID": pod.uid or pod.metadata.uid} for pod in victims.pods or ()],
+                "NumPDBViolations": victims.violations,
             }
-            for node, each in (self.victims or {}).items()
-        }
-        return whole | {
-            node: each.model_dump(by_alias=True) for node, each in (self.victim_ids or {}).items()
+            for node, victims in ((self.victims or {}) | (self.victim_ids or {})).items()
         }
 
 

@@ -1,7 +1,5 @@
 """The queue as it stands, kept up from the caches. Everything else in the extender reads it here."""
 
-import asyncio
-import logging
 import math
 import secrets
 import time
@@ -11,7 +9,6 @@ from typing import Any, NoReturn
 from berth.cluster import kinds
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError
 from berth.cluster.trimming import trimmed_namespace
 from berth.ledger.pools import PoolLedger
 from berth.model.base import Key
@@ -24,6 +21,7 @@ from berth.policy.queue.passage import less_starting
 from berth.policy.queue.pods import PoolPod, as_holder, pool_pod
 from berth.policy.queue.queue import Queue, line_up
 from berth.policy.queue.turns import Progress, Turns
+from berth.runtime.work_queue import repeat
 
 # Time alone changes the queue: reports turn fresh or stale, turns run out, and holders become stuck.
 TICK_SECONDS = 0.5
@@ -31,6 +29,8 @@ TICK_SECONDS = 0.5
 UNSEEN_SECONDS = 60
 # Work that grows with the queue rests for this many times as long as it took.
 REST = 5
+WRITE_SECONDS = 0.5
+RETRY_SECONDS = 10
 
 
 class QueueState:
@@ -64,7 +64,7 @@ class QueueState:
         return self._account_of.get(namespace) or queue_account(namespace, None)
 
     def hear_of(self, pod: Pod, now: float) -> Progress | None:
-        """The scheduler's copy may be newer than the cache's. None if the pod is known to wait no more."""
+        """Takes in the scheduler's copy of a pod, and returns its progress, or None if it no longer waits."""
         known, cached = self.turns.pending.get(pod.key), self.pools.pods.items.get(pod.key)
         if known is None or known.pod.version < pod.version:
             if pod.metadata.uid in self.pools.pods.gone or (cached and cached.version > pod.version):
@@ -74,7 +74,7 @@ class QueueState:
         return known if known and known.pod.uid == pod.metadata.uid else None
 
     def snapshot_for(self, key: Key, now: float) -> Snapshot:
-        """Less what other pods are about to be bound with."""
+        """The pools as the pod `key` finds them, less what other pods are about to be bound with."""
         others = [
             waiter
             for waiter in self.turns.on_their_way(now)
@@ -93,7 +93,9 @@ class QueueState:
             plans = {key.name: spec for key, spec in self._plans.items.items()}
             self._weights = account_weights({k.name: spec for k, spec in self._accounts.items.items()}, plans)
         waiters = [
-            each for each in self.turns.waiters(self.account_of, now) if each.key not in self._being_bound
+            waiter
+            for waiter in self.turns.waiters(self.account_of, now)
+            if waiter.key not in self._being_bound
         ]
         self.latest = line_up(Contest(snapshot, waiters, self._holders, now, self._weights))
         self._revision, self.cost = self.turns.revision, time.process_time() - began
@@ -107,7 +109,7 @@ class QueueState:
         return self.current(now)
 
     def _update_holders(self) -> None:
-        """The snapshot has binds in flight taken off, so their pods count as holders and not as waiters."""
+        """Recounts holders whose account changed, and counts pods that are being bound as holders."""
         outdated = set(self._being_bound)
         self._being_bound = {intent.key: intent.node for intent in self.pools.binds_in_flight()}
         if self._moved:
@@ -149,12 +151,6 @@ class QueueState:
         self.pools.changed.set()
 
 
-log = logging.getLogger(__name__)
-
-WRITE_SECONDS = 0.5
-RETRY_SECONDS = 10
-
-
 class Recorder:
     def __init__(self, client: Client, state: QueueState) -> None:
         self.cache = Cache(
@@ -178,18 +174,12 @@ class Recorder:
     async def run(self) -> NoReturn:
         self._on_record(self._key, None, self.cache.items.get(self._key))
         self.cache.listen(self._on_record)
-        while True:
-            await asyncio.sleep(WRITE_SECONDS)
-            if not self._state.is_active:
-                continue
+        await repeat("queue not recorded", self._write, RETRY_SECONDS)
+
+    async def _write(self) -> float:
+        if self._state.is_active:
             record = QueueRecord(writer=self._identity, waiters=self._state.turns.record(time.time()))
             if record != self.cache.items.get(self._key):
-                await self._write(record)
-
-    async def _write(self, record: QueueRecord) -> None:
-        data = {RECORD_KEY: record.model_dump_json(exclude_defaults=True)}
-        try:
-            await self._client.patch(kinds.CONFIG_MAPS, self._key, {"data": data})
-        except ApiError as error:
-            log.warning("queue not recorded", extra={"error": str(error)})
-            await asyncio.sleep(RETRY_SECONDS)
+                data = {RECORD_KEY: record.model_dump_json(exclude_defaults=True)}
+                await self._client.patch(kinds.CONFIG_MAPS, self._key, {"data": data})
+        return WRITE_SECONDS

@@ -20,11 +20,13 @@ from berth.model.core import Node
 from berth.policy.queue.queue import Queue
 from berth.runtime.telemetry import WAKES
 from berth.runtime.waiting import signalled
+from berth.runtime.work_queue import WorkQueue, repeat
 
 WAKES_PER_SECOND = 50
 RETRY_SECONDS = 5
 # A replica that has had no call wakes pods too, since it may have just restarted. It lets the other go first.
 STANDBY_SECONDS = 2
+RECHECKS_PER_SECOND = 5
 
 
 class Waker:
@@ -32,27 +34,32 @@ class Waker:
         self._state = state
         self._gate = gate
         self._turns = state.turns
+        self._queue = WorkQueue[None]("pods not woken", self._review, per_second=WAKES_PER_SECOND)
 
     async def run(self) -> NoReturn:
-        while True:
-            await self._gate.until_chosen()
-            began = time.process_time()
-            queue = self._state.review(time.time())
-            cost = time.process_time() - began
-            next_due = await self._wake_those_due(queue)
-            await asyncio.sleep(REST * cost)
-            pause = min(TICK_SECONDS, max(0, next_due - time.time()))
-            await signalled(self._state.pools.changed, pause if self._turns.pending else None)
+        await self._queue.run(None)
+
+    async def _review(self, _: None) -> float:
+        await self._gate.until_chosen()
+        began = time.process_time()
+        queue = self._state.review(time.time())
+        cost = time.process_time() - began
+        next_due = await self._wake_those_due(queue)
+        await asyncio.sleep(REST * cost)
+        pause = min(TICK_SECONDS, max(0, next_due - time.time()))
+        await signalled(self._state.pools.changed, pause if self._turns.pending else None)
+        return 0
 
     async def _wake_those_due(self, queue: Queue) -> float:
-        """In the queue's order, for as long as that is recent. Returns when the next one is due."""
+        """Wakes the pods whose turn it is, until `queue` is outdated. Returns when the next is due."""
         next_due, delay = math.inf, 0 if self._state.is_active else STANDBY_SECONDS
         for entry in [entry for entry in queue.entries.values() if entry.set_aside]:
+            await self._queue.until_allowed()
             now = time.time()
             due = self._turns.wake_time(entry, now, delay)
             if due <= now < queue.contest.now + TICK_SECONDS:
+                self._queue.count_write()
                 await self.wake(entry.waiter.key)
-                await asyncio.sleep(1 / WAKES_PER_SECOND)
             else:
                 next_due = min(next_due, due)
         return next_due
@@ -69,23 +76,21 @@ class Waker:
                 known.wake_after = time.time() + RETRY_SECONDS
 
 
-# Kubernetes 1.31 retries a pod for a changed node only if the node advertises all that the pod asks for,
-# which no node does for Berth's resources. Later versions retry it unasked.
-
-
-RECHECKS_PER_SECOND = 5
-
-
 def _placement_digest(node: Node) -> int:
     return hash((frozenset(node.metadata.labels.items()), node.spec.model_dump_json()))
 
 
 class NodeChanges:
+    """Sends waiters back to the scheduler after a node has changed, which Kubernetes 1.31 does not do.
+
+    It retries a pod only if the node advertises all that the pod asks for, and none has Berth's resources.
+    """
+
     def __init__(self, client: Client, state: QueueState, waker: Waker) -> None:
         self.cache = Cache(client, kinds.NODES, _placement_digest)
         self._state = state
         self._waker = waker
-        self._changed_at = 0.0
+        self._changed_at = self._seen_change = 0.0
         self.cache.listen(self._on_node)
 
     def _on_node(self, _: Key, __: int | None, new: int | None) -> None:
@@ -93,12 +98,13 @@ class NodeChanges:
             self._changed_at = time.time()
 
     async def run(self) -> NoReturn:
-        turns = self._state.turns
-        while True:
-            changed_at = self._changed_at
-            await asyncio.sleep(1)  # A scheduler that retries unasked does so meanwhile.
-            if not self._state.is_active:
-                continue
-            for key in turns.take_outdated(changed_at, RECHECKS_PER_SECOND, time.time()):
-                if key in turns.pending:
+        await repeat("pods not woken", self._recheck)
+
+    async def _recheck(self) -> float:
+        # A change counts a round later, since a scheduler that retries unasked does so meanwhile.
+        changed_at, self._seen_change = self._seen_change, self._changed_at
+        if self._state.is_active:
+            for key in self._state.turns.take_outdated(changed_at, RECHECKS_PER_SECOND, time.time()):
+                if key in self._state.turns.pending:
                     await self._waker.wake(key)
+        return 1

@@ -55,13 +55,8 @@ def is_loopback(address: str) -> bool:
     return is_loopback_host(host)
 
 
-def caller_address(request: web.Request) -> str:
-    """The peer as a pod's status spells it: a dual-stack socket shows IPv4 peers in IPv6 form."""
-    return (request.remote or "").removeprefix("::ffff:")
-
-
 async def read_body(request: web.Request) -> bytes:
-    """Not `request.read`, which would keep the bytes for as long as the request waits for its answer."""
+    """Reads a body of bounded size. Unlike `request.read`, it leaves no copy on the request."""
     limit = request.client_max_size
     too_large = partial(
         web.HTTPRequestEntityTooLarge, limit, text=f"the body is larger than {limit >> 20} MiB"
@@ -97,18 +92,19 @@ def json_response(value: Any) -> web.Response:
 
 @web.middleware
 async def require_client_certificate(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """The handshake rejects an untrusted certificate, but lets a caller without one through."""
+    """Refuses a caller that presented no certificate, which the TLS handshake lets through."""
     if not request.get_extra_info("peercert"):
         raise web.HTTPUnauthorized(text="a client certificate is required")
     return await handler(request)
 
 
 def refuse_tenants(is_tenant: Callable[[str], bool]) -> Middleware:
-    """The API server presents no credentials by default, so a tenant's pod could pass itself off as it."""
+    """A middleware that refuses calls from tenants' pods, which could pass for the API server."""
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if is_tenant(caller_address(request)):
+        # A dual-stack socket shows IPv4 peers in IPv6 form, and a pod's status does not.
+        if is_tenant((request.remote or "").removeprefix("::ffff:")):
             raise web.HTTPForbidden(text="pods in an account's namespace may not call Berth")
         return await handler(request)
 
@@ -148,7 +144,7 @@ async def serving(
     app: web.Application, listener: socket.socket, stopping: asyncio.Event, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
     app.middlewares.append(_closing(stopping))
-    # A handler outlives its caller, so that a claim is never abandoned between two writes.
+    # A handler outlives its caller, so that a reservation is never abandoned between two writes.
     runner = web.AppRunner(
         app, access_log=None, handler_cancellation=False, auto_decompress=False, shutdown_timeout=8
     )
@@ -164,28 +160,21 @@ async def serving(
         await runner.cleanup()
 
 
-class Health:
-    def __init__(self, needs: Mapping[str, asyncio.Event], stopping: asyncio.Event) -> None:
-        self._needs = needs
-        self._stopping = stopping
+def health_probes(needs: Mapping[str, asyncio.Event], stopping: asyncio.Event) -> list[web.RouteDef]:
+    """The routes `/healthz` and `/readyz`. The server is ready once every event in `needs` is set."""
 
-    async def until_ready(self) -> None:
-        for event in self._needs.values():
-            await event.wait()
-
-    def probes(self) -> list[web.RouteDef]:
-        return [web.get("/healthz", self._alive), web.get("/readyz", self._ready)]
-
-    async def _alive(self, _: web.Request) -> web.Response:
+    async def alive(_: web.Request) -> web.Response:
         # A background task that dies takes the process with it, so being able to answer is the check.
         return web.Response(text="ok")
 
-    async def _ready(self, _: web.Request) -> web.Response:
-        if self._stopping.is_set():
+    async def ready(_: web.Request) -> web.Response:
+        if stopping.is_set():
             return web.Response(status=503, text="stopping")
-        if missing := [name for name, event in self._needs.items() if not event.is_set()]:
+        if missing := [name for name, event in needs.items() if not event.is_set()]:
             return web.Response(status=503, text=f"waiting for: {', '.join(missing)}")
         return web.Response(text="ok")
+
+    return [web.get("/healthz", alive), web.get("/readyz", ready)]
 
 
 async def serve_metrics(_: web.Request) -> web.Response:

@@ -2,9 +2,14 @@
 
 import json
 import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -22,8 +27,6 @@ WAIT_SECONDS = Histogram(
     buckets=(2, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600),
 )
 LEDGER_WRITES = Counter("berth_ledger_writes_total", "Writes of this process's journal", ["outcome"])
-for _outcome in ("ok", "conflict", "error"):
-    LEDGER_WRITES.labels(_outcome)  # A counter that is born at 1 shows no rate.
 LEDGER_RECOUNTS = Counter(
     "berth_ledger_recounts_total", "Fresh reads of an account's usage, before a refusal"
 )
@@ -33,6 +36,7 @@ WORKLOAD_WAKES = Counter(
 STATUS_WRITES = Counter("berth_status_writes_total", "Writes of an Account's or a ResourceSet's status")
 STATEMENT_WRITES = Counter("berth_statement_writes_total", "Writes and deletions of Statements", ["outcome"])
 for _outcome in ("ok", "conflict", "error"):
+    LEDGER_WRITES.labels(_outcome)  # A counter that is born at 1 shows no rate.
     STATEMENT_WRITES.labels(_outcome)
 RELISTS = Counter("berth_cache_lists_total", "Full lists made to fill a cache", ["cache"])
 REFRESHES = Counter("berth_cache_refreshes_total", "Live reads of one namespace or object", ["cache"])
@@ -46,6 +50,36 @@ SURGE_EXPIRED = Counter("berth_replacements_expired_total", "Replacements delete
 
 _STANDARD = frozenset(logging.makeLogRecord({}).__dict__) | {"message", "taskName"}
 _encode = json.JSONEncoder(default=str).encode
+
+
+Reading = tuple[str, tuple[str, ...], float]
+"""A gauge's name without `berth_`, the values of its labels, and its value."""
+
+
+@dataclass(eq=False)
+class Gauges(Collector):
+    """Gauges that are read at each scrape, and that only the leader exports."""
+
+    families: Mapping[str, tuple[str, tuple[str, ...]]]
+    """The description and the label names of each."""
+    read: Callable[[], Iterable[Reading]]
+
+    def collect(self) -> Iterable[Metric]:
+        families = {
+            name: GaugeMetricFamily(f"berth_{name}", description, labels=labels)
+            for name, (description, labels) in self.families.items()
+        }
+        for name, labels, value in self.read():
+            families[name].add_metric(labels, value)
+        return families.values()
+
+    @contextmanager
+    def exported(self) -> Iterator[None]:
+        REGISTRY.register(self)
+        try:
+            yield
+        finally:
+            REGISTRY.unregister(self)
 
 
 class _JsonLines(logging.Formatter):

@@ -18,6 +18,9 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from berth.runtime.telemetry import CERTIFICATE_EXPIRY
 
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 2
 # Clocks differ between machines, and a certificate from the future is refused.
 BACKDATING = timedelta(hours=1)
 
@@ -106,11 +109,6 @@ def issue(
         .add_extension(issuer_key, critical=False)
     )
     return KeyPair(builder.sign(authority.key, hashes.SHA256()), key)
-
-
-log = logging.getLogger(__name__)
-
-POLL_SECONDS = 2
 
 
 class ServerTls:

@@ -11,8 +11,8 @@ import uvloop
 moment = count(1).__next__
 """A number that is higher at each call. Two readings of a clock can be equal."""
 
-
 T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 
 async def signalled(event: asyncio.Event, seconds: float | None) -> None:
@@ -24,24 +24,24 @@ async def signalled(event: asyncio.Event, seconds: float | None) -> None:
 
 
 async def first(*waits: Awaitable[object]) -> None:
-    """Wait for one to end, and cancel the rest.
+    """Waits for one of `waits` to end, and cancels the rest.
 
     Not a TaskGroup, which before Python 3.13 forgets a cancellation if a task fails at that moment.
     """
-    tasks = [asyncio.ensure_future(each) for each in waits]
+    tasks = [asyncio.ensure_future(wait) for wait in waits]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
     finally:
-        for each in tasks:
-            each.cancel()
-            each.add_done_callback(lambda task: task.cancelled() or task.exception())
+        for task in tasks:
+            task.cancel()
+            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
 
 
 async def a_few_at_a_time(
     work: Callable[[T], Awaitable[object]], items: Collection[T], most: int = 4
 ) -> None:
-    """So that one caller cannot take all of the connections to the API server."""
+    """Calls `work` on each item, `most` at a time, which leaves connections for other callers."""
     queue = iter(items)
 
     async def worker() -> None:
@@ -57,13 +57,13 @@ class _Finished(Exception):
 
 @asynccontextmanager
 async def background() -> AsyncIterator[asyncio.TaskGroup]:
-    """Owns background tasks. They end with the block, and one that dies ends the block with its error."""
+    """A group of tasks that end with the block. One that dies ends the block with its error."""
     try:
         async with asyncio.TaskGroup() as tasks:
             yield tasks
             raise _Finished
     except ExceptionGroup as group:
-        if failures := [each for each in group.exceptions if not isinstance(each, _Finished)]:
+        if failures := [error for error in group.exceptions if not isinstance(error, _Finished)]:
             raise failures[0] from failures[0].__cause__
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError  # It came while the tasks were ending, and the group has dropped it.
@@ -73,29 +73,25 @@ def run_event_loop(main: Coroutine[Any, Any, None]) -> None:
     uvloop.run(main)
 
 
-K = TypeVar("K", bound=Hashable)
-R = TypeVar("R")
-
-
-class SharedCalls(Generic[K, R]):
-    """One call is in flight for each key, however many callers there are.
+class SharedCalls(Generic[K, T]):
+    """Makes one call at a time for each key, and shares its result among concurrent callers.
 
     A call that has begun may predate what a new caller must see, so new callers share the next one.
     """
 
-    def __init__(self, call: Callable[[K], Awaitable[R]]) -> None:
+    def __init__(self, call: Callable[[K], Awaitable[T]]) -> None:
         self._call = call
-        self._running: dict[K, asyncio.Task[R]] = {}
-        self._queued: dict[K, asyncio.Task[R]] = {}
+        self._running: dict[K, asyncio.Task[T]] = {}
+        self._queued: dict[K, asyncio.Task[T]] = {}
 
-    async def __call__(self, key: K) -> R:
+    async def __call__(self, key: K) -> T:
         if key not in self._queued:
             self._queued[key] = asyncio.create_task(self._run(key))
             # Every caller may have given up, and an exception that nobody retrieves is logged as a bug.
             self._queued[key].add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._queued[key])
 
-    async def _run(self, key: K) -> R:
+    async def _run(self, key: K) -> T:
         if key in self._running:
             await asyncio.wait([self._running[key]])
         self._running[key] = self._queued.pop(key)

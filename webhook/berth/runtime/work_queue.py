@@ -5,7 +5,8 @@ import heapq
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Generic, NoReturn, TypeVar
 
@@ -18,80 +19,126 @@ K = TypeVar("K", bound=Hashable)
 
 
 class WorkQueue(Generic[K]):
-    """Calls `work` with each key that was added, in the order in which they fall due.
+    """Calls `work` with each key that was added, first come first served.
 
     A key waits once however often it is added, and is never worked on twice at a time. `work` returns in how
-    many seconds its key is due again, or None. If it raises a BerthError, the key is tried again later.
+    many seconds its key is due again, or None. If it raises a BerthError, `failure` is logged and the key is
+    due again after `retry_seconds`.
+
+    Only writes count towards `per_second`, so a key that needs none delays no other. Keys of a lower priority
+    number go first, but `turns` gives each write in rotation to one priority, so that none starves.
     """
 
     def __init__(
         self,
-        name: str,
+        failure: str,
         work: Callable[[K], Awaitable[float | None]],
         *,
         per_second: float = math.inf,
+        turns: Sequence[int] = (0,),
         workers: int = 1,
-        retry_seconds: float = 5.0,
+        retry_seconds: float | None = 5.0,
         clock: Callable[[], float] | None = None,
     ) -> None:
-        self._name = name
+        self._failure = failure
         self._work = work
         self._gap = 1 / per_second
+        self._turns = deque(turns)
         self._workers = workers
         self._retry_seconds = retry_seconds
         self._clock = clock or time.monotonic
+        self._ready: defaultdict[int, OrderedDict[K, None]] = defaultdict(OrderedDict)
+        """By priority. A key may wait at several, and leaves all when it is served."""
         self._due: dict[K, float] = {}
-        self._heap: list[tuple[float, int, K]] = []
-        """It may hold entries that an earlier time has replaced. `_due` tells which is current."""
+        self._timers: list[tuple[float, int, K]] = []
+        """A heap, which may hold entries that an earlier time has replaced. `_due` tells which is current."""
+        self._resting: dict[K, float] = {}
         self._busy: set[K] = set()
+        self._next_write = -math.inf
         self._changed = asyncio.Event()
 
-    def __len__(self) -> int:
-        return len(self._due)
-
-    def add(self, key: K, after: float = 0) -> None:
-        """Has `key` worked on in `after` seconds, unless it is due sooner already."""
-        due = self._clock() + after
-        if due < self._due.get(key, math.inf):
+    def add(self, key: K, after: float = 0, *, priority: int = 0) -> None:
+        """Has `key` worked on now at `priority`, or at 0 in `after` seconds unless it is served sooner."""
+        if after <= 0:
+            self._ready[priority][key] = None
+        elif (due := self._clock() + after) < self._due.get(key, math.inf):
             self._due[key] = due
-            self._schedule(key)
-
-    def _schedule(self, key: K) -> None:
-        if key in self._due and key not in self._busy:
-            heapq.heappush(self._heap, (self._due[key], moment(), key))
+            heapq.heappush(self._timers, (due, moment(), key))
         self._changed.set()
 
-    def _first_due(self) -> float:
-        while self._heap:
-            due, _, key = self._heap[0]
-            if self._due.get(key) == due and key not in self._busy:
-                return due
-            heapq.heappop(self._heap)
-        return math.inf
+    def replace(self, keys: Iterable[K], *, priority: int = 0) -> None:
+        """Makes `keys`, in their order, the only ones that wait at `priority`."""
+        self._ready[priority] = OrderedDict.fromkeys(keys)
+        self._changed.set()
 
-    async def run(self) -> NoReturn:
-        not_before = -math.inf
+    def rest(self, key: K, seconds: float) -> None:
+        """Keeps `key` from being worked on for `seconds`, even if it is added meanwhile."""
+        self._resting[key] = self._clock() + seconds
+
+    def count_write(self) -> None:
+        """Counts a write that begins now, after which its worker waits to keep to the rate."""
+        self._next_write = self._clock() + self._gap
+        self._turns.rotate(-1)
+
+    async def until_allowed(self) -> None:
+        """Waits until the rate allows another write, for work that makes several."""
+        if (wait := self._next_write - self._clock()) > 0:
+            await asyncio.sleep(wait)
+
+    async def run(self, *keys: K) -> NoReturn:
+        """Adds `keys`, and serves the queue until it is cancelled."""
+        for key in keys:
+            self.add(key)
         async with background() as tasks:
             while True:
-                due = self._first_due() if len(self._busy) < self._workers else math.inf
-                if (wait := max(due, not_before) - self._clock()) > 0:
-                    await signalled(self._changed, wait if wait < math.inf else None)
-                    continue
-                key = heapq.heappop(self._heap)[2]
-                del self._due[key]
-                self._busy.add(key)
-                not_before = self._clock() + self._gap
-                tasks.create_task(self._serve(key)).add_done_callback(partial(self._release, key))
+                wait = self._expire_timers()
+                for key in self._servable():
+                    self._take(key)
+                    tasks.create_task(self._serve(key)).add_done_callback(partial(self._release, key))
+                    break
+                else:
+                    await signalled(self._changed, wait)
+
+    def _expire_timers(self) -> float | None:
+        """Ends the delays and rests that are over, and returns the seconds until the next one is."""
+        now = self._clock()
+        while self._timers and self._timers[0][0] <= now:
+            due, _, key = heapq.heappop(self._timers)
+            if self._due.get(key) == due:
+                self._ready[0][key] = None
+        self._resting = {key: until for key, until in self._resting.items() if until > now}
+        ends = [*self._resting.values(), *(due for due, _, _ in self._timers[:1])]
+        return min(ends) - now if ends else None
+
+    def _servable(self) -> Iterator[K]:
+        if len(self._busy) < self._workers:
+            for priority in (self._turns[0], *sorted(self._ready)):
+                yield from (
+                    key for key in self._ready[priority] if key not in self._busy and key not in self._resting
+                )
+
+    def _take(self, key: K) -> None:
+        self._busy.add(key)
+        self._due.pop(key, None)
+        for waiting in self._ready.values():
+            waiting.pop(key, None)
 
     async def _serve(self, key: K) -> None:
         try:
             again = await self._work(key)
         except BerthError as error:
-            log.warning(f"{self._name} failed", extra={"key": str(key), "error": str(error)})
+            subject = {} if key is None else {"key": str(key)}
+            log.warning(self._failure, extra=subject | {"error": str(error)})
             again = self._retry_seconds
         if again is not None:
             self.add(key, again)
+        await self.until_allowed()
 
     def _release(self, key: K, _: object) -> None:
         self._busy.remove(key)
-        self._schedule(key)
+        self._changed.set()
+
+
+async def repeat(failure: str, work: Callable[[], Awaitable[float]], retry_seconds: float = 5.0) -> NoReturn:
+    """Calls `work` now, and again after the seconds that it returns, or `retry_seconds` if it fails."""
+    await WorkQueue[None](failure, lambda _: work(), retry_seconds=retry_seconds).run(None)

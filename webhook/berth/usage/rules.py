@@ -33,9 +33,16 @@ Limits: TypeAlias = Mapping[str, Mapping[str, int]]
 """By container, then by resource, in the units of usage. Zero is no limit."""
 Containers: TypeAlias = Mapping[str, ContainerUsage]
 
+HOUR = timedelta(hours=1)
+HORIZON = 6 * HOUR
+# What tells growth from noise: this many rises in a row, each of this share of the limit.
+EVIDENCE = ((3, 0.01), (2, 0.10))
+# A climb that got this far ended at the limit, and is no harmless tooth.
+FATAL_SHARE = 0.98
+
 
 class Running(NamedTuple):
-    """What the collector needs to know of a pod."""
+    """What collecting usage needs to know of a running pod."""
 
     node: str
     limits: Limits
@@ -44,7 +51,7 @@ class Running(NamedTuple):
 
 
 def as_usage(amounts: Amounts) -> dict[str, int]:
-    """From thousandths to millicores and bytes."""
+    """Converts amounts in thousandths to the units of usage: millicores and bytes."""
     return {name: value if name == CPU else value // UNIT for name, value in amounts.items()}
 
 
@@ -58,7 +65,7 @@ def _limits(rows: tuple[tuple[str, tuple[int, ...]], ...]) -> Limits:
 
 
 def _limits_in_force(pod: Pod, container: Container, applied: Resources | None) -> tuple[int, ...]:
-    """A resize that is pending or infeasible changes the spec alone. The status has what the kubelet set."""
+    """A container's CPU, memory and disk limits as the kubelet set them, not as a pending resize asks."""
     stated = container.resources.limits
     own = applied.limits if applied and (applied.limits or applied.requests) else stated
     shared = pod.spec.resources.limits and (pod.status.resources.limits or pod.spec.resources.limits)
@@ -69,7 +76,7 @@ def _limits_in_force(pod: Pod, container: Container, applied: Resources | None) 
 
 
 def container_limits(pod: Pod) -> Limits:
-    """Those in force, of the containers that keep running."""
+    """The limits in force for each of the pod's long-running containers."""
     statuses = pod.status.container_statuses + pod.status.init_container_statuses
     applied = {status.name: status.resources for status in statuses}
     rows = tuple(
@@ -81,14 +88,14 @@ def container_limits(pod: Pod) -> Limits:
 
 
 def with_shared_disk(own: Mapping[str, int], pod_total: int, limits: Limits) -> dict[str, int]:
-    """By container: its own files, and its part of those of the whole pod, such as emptyDir volumes.
+    """Each container's disk use: its own files, and its part of the pod's, such as emptyDir volumes.
 
     The kubelet evicts a pod whose files exceed the sum of its containers' limits. The parts follow the room
     that each container has left, so all reach their limits just as the pod does.
     """
     disk_limits = {name: limits[name][DISK] for name in own}
     room = {name: max(0, limit - own[name]) for name, limit in disk_limits.items()}
-    weights = next(each for each in (room, disk_limits, dict.fromkeys(own, 1)) if any(each.values()))
+    weights = next(shares for shares in (room, disk_limits, dict.fromkeys(own, 1)) if any(shares.values()))
     shared, whole = max(0, pod_total - sum(own.values())), sum(weights.values())
     return {name: used + shared * weights[name] // whole for name, used in own.items()}
 
@@ -139,23 +146,23 @@ def _later_point(old: Point | None, new: Point) -> Point:
 
 
 def combined(old: ContainerUsage | None, new: ContainerUsage) -> ContainerUsage:
-    """The later sample wins, whatever its source, and each hour keeps its peaks."""
+    """Merges two records of a container's usage. The later sample wins, and each hour keeps its peaks."""
     if old is None:
         return new
     return ContainerUsage(
         latest=old.latest
-        | {name: _later_gauge(old.latest.get(name, Gauge()), each) for name, each in new.latest.items()},
+        | {name: _later_gauge(old.latest.get(name, Gauge()), gauge) for name, gauge in new.latest.items()},
         history=old.history
-        | {hour: _later_point(old.history.get(hour), each) for hour, each in new.history.items()},
+        | {hour: _later_point(old.history.get(hour), point) for hour, point in new.history.items()},
     )
 
 
 def combined_containers(old: Containers, new: Containers) -> dict[str, ContainerUsage]:
-    return {**old, **{name: combined(old.get(name), each) for name, each in new.items()}}
+    return {**old, **{name: combined(old.get(name), usage) for name, usage in new.items()}}
 
 
 def why_unknown(gauge: Gauge | None, now: datetime) -> str | None:
-    """A source that is absent or old gives no figure: never a zero, and never its last one."""
+    """Why a gauge has no usable figure, such as a missing or old sample, or None if it has one."""
     if gauge is None or gauge.value is None or gauge.time is None or gauge.until is None:
         return (gauge.problem if gauge else "") or "no sample has been stored yet"
     if gauge.problem and not gauge.pushed:
@@ -166,7 +173,7 @@ def why_unknown(gauge: Gauge | None, now: datetime) -> str | None:
 
 
 def is_alerting(was: bool, used: int, limit: int, threshold: float) -> bool:
-    return limit > 0 and 100 * used > limit * (threshold - RECOVERY_POINTS * was)
+    return limit > 0 and 100 * used > limit * (threshold - RECOVERY_POINTS if was else threshold)
 
 
 class Change(NamedTuple):
@@ -180,7 +187,7 @@ class Change(NamedTuple):
 def alert_changes(
     containers: Containers, limits: Limits, threshold: float, now: datetime
 ) -> Iterator[Change]:
-    """An unknown figure neither fires an alert nor ends one."""
+    """Yields each alert that starts or ends now. An unknown figure does neither."""
     for name, usage in containers.items():
         for resource, gauge in usage.latest.items():
             limit = limits.get(name, {}).get(resource, 0)
@@ -199,7 +206,7 @@ def with_change(containers: Containers, change: Change) -> dict[str, ContainerUs
 def account_alerts(
     firing: frozenset[str], used: Amounts, allowance: PlanSpec, threshold: float
 ) -> frozenset[str]:
-    """The totals of which the account is allocated more than the threshold."""
+    """The resources of which the account holds more than `threshold` percent of its cap."""
     high = {
         name
         for name, value in used.items()
@@ -210,18 +217,8 @@ def account_alerts(
 
 def last_day(usage: ContainerUsage | None, now: datetime) -> list[Point]:
     points = usage.history.values() if usage else ()
-    return sorted((each for each in points if each.time > hour_of(now) - HISTORY), key=lambda each: each.time)
-
-
-# Peaks hide whatever rises and falls within an hour. A slower saw-tooth is known by its earlier teeth.
-
-
-HOUR = timedelta(hours=1)
-HORIZON = 6 * HOUR
-# What tells growth from noise: this many rises in a row, each of this share of the limit.
-EVIDENCE = ((3, 0.01), (2, 0.10))
-# A climb that got this far ended at the limit, and is no harmless tooth.
-FATAL_SHARE = 0.98
+    recent = (point for point in points if point.time > hour_of(now) - HISTORY)
+    return sorted(recent, key=lambda point: point.time)
 
 
 class Forecast(NamedTuple):
@@ -238,18 +235,19 @@ class Forecast(NamedTuple):
     @property
     def figures(self) -> str:
         used, limit, rate = (
-            format_usage(self.resource, each) for each in (self.used, self.limit, self.per_hour)
+            format_usage(self.resource, value) for value in (self.used, self.limit, self.per_hour)
         )
         return f"{used} of {limit}, rising by {rate} an hour"
 
 
 def _steady_rise(points: list[Point], resource: str, limit: int) -> int:
-    """The smallest of the latest hourly rises, since a climb may be levelling off."""
+    """The smallest of the latest hourly rises in a resource's peaks, or zero if they do not climb."""
     for count, share in EVIDENCE:
         earlier, run = points[: -count - 1], points[-count - 1 :]
         if len(run) <= count or run[-1].time - run[0].time != count * HOUR:
             continue
         rise = min(after.peaks[resource] - before.peaks[resource] for before, after in pairwise(run))
+        # Peaks hide what rises and falls within an hour. A slower saw-tooth is known by its earlier teeth.
         highest = max((point.peaks[resource] for point in earlier), default=0)
         if rise >= share * limit and not run[-2].peaks[resource] <= highest < FATAL_SHARE * limit:
             return rise
@@ -278,7 +276,7 @@ def on_course(containers: Containers, limits: Limits, now: datetime) -> Iterator
 
 
 def due_warnings(containers: Containers, limits: Limits, now: datetime) -> Iterator[Forecast]:
-    """One warning stands for the whole time that it looks ahead."""
+    """Yields the forecasts of reaching a limit that have not been warned of within HORIZON."""
     for forecast in on_course(containers, limits, now):
         warned_at = containers[forecast.container].latest[forecast.resource].warned_at
         if warned_at is None or now - warned_at > HORIZON:

@@ -22,22 +22,27 @@ from berth.usage.rules import FRESH_FOR, HISTORY, Containers, combined_container
 # With the Lease's renewals, this stays under 10.
 WRITES_PER_SECOND = 8
 
+NOT_FOUND = "Container not found or does not belong to this account"
+MAX_LINE_BYTES = 64 * 1024
+
+Figure = Annotated[float | None, Field(ge=0, le=1e18, allow_inf_nan=False, strict=True)]
+
 
 def usage_key(pod: Key, uid: str) -> Key:
     return Key(pod.namespace, usage_name(pod.name, uid))
 
 
 def _differences(old: ContainerUsage, new: ContainerUsage) -> dict[str, Any]:
-    """A merge patch. Hours that it does not name stay as they are, so a writer need not hold them all."""
+    """A merge patch from `old` to `new`. It leaves other hours alone, so a writer need not hold them."""
     latest = {
-        name: each.model_dump(mode="json")
-        for name, each in new.latest.items()
-        if each != old.latest.get(name)
+        name: gauge.model_dump(mode="json")
+        for name, gauge in new.latest.items()
+        if gauge != old.latest.get(name)
     }
     history = {
-        hour: each.model_dump(mode="json") | {"peaks": dict.fromkeys(SIZES) | each.peaks}
-        for hour, each in new.history.items()
-        if each != old.history.get(hour)
+        hour: point.model_dump(mode="json") | {"peaks": dict.fromkeys(SIZES) | point.peaks}
+        for hour, point in new.history.items()
+        if point != old.history.get(hour)
     }
     return {"latest": latest, "history": history}
 
@@ -45,28 +50,22 @@ def _differences(old: ContainerUsage, new: ContainerUsage) -> dict[str, Any]:
 async def write_usage(
     client: Client, pod: Key, uid: str, stored: PodUsage | None, containers: Containers, **fields: Any
 ) -> PodUsage:
-    """Conditional on `stored` being what is there."""
+    """Creates a pod's PodUsage, or patches it on condition that it is still `stored`."""
     key = usage_key(pod, uid)
     if stored:
         changes = {
-            name: _differences(stored.containers.get(name, ContainerUsage()), each)
-            for name, each in containers.items()
+            name: _differences(stored.containers.get(name, ContainerUsage()), usage)
+            for name, usage in containers.items()
         }
         return await client.patch(
             kinds.POD_USAGES, key, {"containers": changes, **fields}, if_version=stored.version
         )
     owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": uid}
     metadata = {"name": key.name, "namespace": key.namespace, "ownerReferences": [owner]}
-    whole = {name: each.model_dump(mode="json", exclude_defaults=True) for name, each in containers.items()}
+    whole = {name: usage.model_dump(mode="json", exclude_defaults=True) for name, usage in containers.items()}
     return await client.create(
         kinds.POD_USAGES, kinds.POD_USAGES.manifest(metadata, containers=whole, **fields)
     )
-
-
-NOT_FOUND = "Container not found or does not belong to this account"
-MAX_LINE_BYTES = 64 * 1024
-
-Figure = Annotated[float | None, Field(ge=0, le=1e18, allow_inf_nan=False, strict=True)]
 
 
 class Sample(Model):
@@ -87,7 +86,7 @@ class Sample(Model):
     @model_validator(mode="before")
     @classmethod
     def _knows_each_figure(cls, given: Any) -> Any:
-        """Other keys are passed over, but a misspelt figure would be lost without a word."""
+        """Rejects a key that looks like a misspelt usage figure, which would otherwise be ignored."""
         known = ("cpuUsageMilicores", "cpuUsageMillicores", "memoryUsageBytes", "diskUsageBytes")
         for key in given if isinstance(given, dict) else ():
             if "usage" in key.lower() and not key.endswith("Percent") and key not in known:
@@ -125,11 +124,9 @@ def _parse(given: Mapping[str, Any] | bytes) -> Sample:
 
 
 async def _store(client: Client, key: Key, samples: dict[int, Sample]) -> dict[int, str]:
-    """One write for all of a pod's samples. Returns why each of the others was refused."""
-    pod, namespace = (
-        await client.get(kinds.PODS, key.name, key.namespace),
-        await client.get(kinds.NAMESPACES, key.namespace),
-    )
+    """Stores a pod's samples in one write, and returns by index why any were refused."""
+    pod = await client.get(kinds.PODS, key.name, key.namespace)
+    namespace = await client.get(kinds.NAMESPACES, key.namespace)
     names = container_limits(pod) if pod else {}
     fresh: dict[str, ContainerUsage] = {}
     refused = {}

@@ -2,18 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from prometheus_client import REGISTRY
-from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
-
-from berth.billing.observer import Measurements, Sums
+from berth.billing.observer import Measurements
 from berth.billing.pricing import in_order
 from berth.cluster import kinds
 from berth.cluster.cache import Cache, Store
@@ -31,12 +28,13 @@ from berth.model.quantity import UNIT, Amounts
 from berth.model.resource_set import ResourceSet
 from berth.policy.queue.pods import PoolPod
 from berth.policy.quota.caps import totals_of
+from berth.runtime.telemetry import Gauges, Reading
 from berth.runtime.waiting import background
 from berth.usage.collection.sources import METRICS_SECONDS, Round, Watched, kubelets
 from berth.usage.collection.trends import Trends
 from berth.usage.collection.writer import UsageWriter
 from berth.usage.rightsizing.trends import identity
-from berth.usage.rules import FRESH_FOR, account_alerts, is_alerting, running, why_unknown
+from berth.usage.rules import FRESH_FOR, account_alerts, as_amounts, is_alerting, running, why_unknown
 from berth.usage.samples import WRITES_PER_SECOND
 
 _FAMILIES = {
@@ -62,6 +60,11 @@ _FAMILIES = {
     "usage_collected_timestamp_seconds": ("When the last collection ended", ()),
 }
 
+# How many pods or sets are gone through before the leader's other jobs get a turn.
+SLICE = 100
+
+V = TypeVar("V")
+
 
 class Figures:
     def __init__(self) -> None:
@@ -75,23 +78,10 @@ class Figures:
         values = self.values[family]
         values[labels] = max(values.get(labels, 0), value)
 
-
-class ClusterGauges(Collector):
-    def __init__(self) -> None:
-        self.figures = Figures()
-
-    def collect(self) -> Iterable[Metric]:
-        for name, (description, labels) in _FAMILIES.items():
-            family = GaugeMetricFamily(f"berth_{name}", description, labels=labels)
-            for key, value in self.figures.values[name].items():
-                family.add_metric(key, value)
-            yield family
-
-
-# How many pods or sets are gone through before the leader's other jobs get a turn.
-SLICE = 100
-
-V = TypeVar("V")
+    def readings(self) -> Iterator[Reading]:
+        for family, values in self.values.items():
+            for labels, value in values.items():
+                yield family, labels, value
 
 
 @dataclass(frozen=True)
@@ -135,6 +125,7 @@ class Monitor:
         self._measurements = measurements
         self._trends = Trends(client, usage.pods, policies.account_of, settings.interval)
         self._settings = settings
+        self._figures = Figures()
 
     def _watched(self, key: Key) -> Watched | None:
         pod = self._running.items.get(key)
@@ -142,14 +133,13 @@ class Monitor:
 
     async def run(self) -> None:
         writer = UsageWriter(self._client, self._watched, self._settings.threshold, self._trends.next_write)
-        gauges = ClusterGauges()
         announced: dict[str, frozenset[str]] = {}
-        REGISTRY.register(gauges)
-        try:
+        self._figures = Figures()
+        with Gauges(_FAMILIES, lambda: self._figures.readings()).exported():
             async with background() as tasks, kubelets(self._client, self._settings.kubelet_ca) as asker:
                 tasks.create_task(writer.cache.run())
                 await writer.cache.synced.wait()
-                tasks.create_task(writer.run())
+                tasks.create_task(writer.queue.run())
                 while True:
                     started, figures = time.monotonic(), Figures()
                     pods = await self._survey_pods(figures)
@@ -164,14 +154,13 @@ class Monitor:
                     await self._sum_usage(writer, pods, figures)
                     await self._sum_pools(figures)
                     await self._trends.plan_writes()
+                    writer.write_history()
                     figures.add("usage_collected_timestamp_seconds", time.time())
-                    gauges.figures = figures
+                    self._figures = figures
                     await asyncio.sleep(started + self._settings.interval - time.monotonic())
-        finally:
-            REGISTRY.unregister(gauges)
 
     async def _survey_pods(self, figures: Figures) -> dict[Key, Watched]:
-        """The pods to collect from. Holders and waiters are counted on the way."""
+        """Returns the pods to collect from, and adds the pools' holders and waiters to `figures`."""
         now = time.time()
         async for key, pod in _in_slices(self._pool_pods.items):
             account = self._policies.account_of(key.namespace) or ""
@@ -187,17 +176,15 @@ class Monitor:
     async def _review_accounts(
         self, writer: UsageWriter, figures: Figures, announced: Mapping[str, frozenset[str]]
     ) -> dict[str, frozenset[str]]:
-        """Returns each account's alerts, which its annotation may not show until the budget allows."""
+        """Adds each account's allocation to `figures`, announces changed alerts, and returns all by UID."""
         alerts = {}
         offered = {RESOURCE_CLAIMS, VOLUME_CLAIMS}
         async for _, node in _in_slices(self._nodes.items):
             offered.update(node.status.allocatable)
         async for _, account in _in_slices(self._policies.accounts.items):
             plan = self._policies.plans.get(account.spec.plan)
-            allowance, used = (
-                account.spec.allowance(plan) if plan else PlanSpec(),
-                self._usage.used(account.name),
-            )
+            allowance = account.spec.allowance(plan) if plan else PlanSpec()
+            used = self._usage.used(account.name)
             # Only names that an administrator chose, or that a node offers, become labels.
             for resource in totals_of(allowance, {name: used[name] for name in used.keys() & offered}):
                 figures.add("account_allocated", used.get(resource, 0) / UNIT, account.name, resource)
@@ -240,7 +227,8 @@ class Monitor:
 
     async def _sum_usage(self, writer: UsageWriter, pods: Mapping[Key, Watched], figures: Figures) -> None:
         now, unknown = datetime.now(UTC), set()
-        measured = Sums()
+        used: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        limited: defaultdict[str, Counter[str]] = defaultdict(Counter)
         async for key, pod in _in_slices(pods):
             account, containers = self._policies.account_of(key.namespace) or "", writer.current(key, pod)
             for name, limits in pod.running.limits.items():
@@ -256,22 +244,24 @@ class Monitor:
                         "account_usage", gauge.value / (UNIT if resource == CPU else 1), account, resource
                     )
                     known[resource] = gauge.value
-                    measured.add(account, resource, gauge.value, limits[resource])
+                    if limits[resource]:  # A container with no limit is not billed, nor is its use shown.
+                        used[account].update(as_amounts({resource: gauge.value}))
+                        limited[account].update(as_amounts({resource: limits[resource]}))
                     firing = is_alerting(
                         gauge.alerting, gauge.value, limits[resource], self._settings.threshold
                     )
                     figures.add("container_alerts", firing, account, resource)
                 if known:
                     self._trends.add(key.namespace, pod, name, known, containers[name])
-        self._measurements.add(measured, 2 * self._settings.interval + METRICS_SECONDS)
+        self._measurements.add(used, limited, 2 * self._settings.interval + METRICS_SECONDS)
         for labels in unknown:
             figures.values["account_usage"].pop(labels, None)
 
     async def _sum_pools(self, figures: Figures) -> None:
         now = time.time()
-        async for _, each in _in_slices(self._sets.items):
-            for resource, pool in recorded_pools(each).items():
-                name, entry = resource.removeprefix(RESOURCE_PREFIX), each.entries[resource]
+        async for _, resource_set in _in_slices(self._sets.items):
+            for resource, pool in recorded_pools(resource_set).items():
+                name, entry = resource.removeprefix(RESOURCE_PREFIX), resource_set.entries[resource]
                 is_stale = pool.is_stale(now)
                 figures.add("pool_capacity", float(entry.value), name)
                 figures.add("pool_used_outside", float(entry.used_outside), name)

@@ -9,6 +9,7 @@ import ssl
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -22,35 +23,43 @@ from berth.cluster.errors import ApiError
 from berth.model.base import Key, Model
 from berth.model.core import Node
 from berth.model.names import CPU, DISK, MEMORY
-from berth.model.quantity import UNIT, Size
+from berth.model.quantity import Size
 from berth.model.usage import ContainerUsage
+from berth.runtime.waiting import a_few_at_a_time
 from berth.usage.rightsizing.trends import Identity
-from berth.usage.rules import FRESH_FOR, Running, missed, sampled, with_shared_disk
+from berth.usage.rules import FRESH_FOR, Running, as_usage, missed, sampled, with_shared_disk
 
 TIMEOUT_SECONDS = 10
 # About 5 KiB for each pod, with room for a very full node.
 MAX_SUMMARY_BYTES = 16 << 20
+AT_ONCE = 8
+METRICS_SECONDS = 10
+METRICS_API = "metrics.k8s.io"
+# They have the same fields, and a metrics server may register either or both.
+METRICS_VERSIONS = ("v1", "v1beta1")
+# The list has no pages, and repeats each pod's labels, whose size the tenant chooses.
+METRICS_BYTES, METRICS_BYTES_PER_POD = 1 << 20, 4 << 10
 
 
 class KubeletFault(Exception):
-    """Its text is stored with every pod of the node, so it holds nothing that varies from call to call."""
+    """A kubelet gave no summary. The text is stored with each of its pods, so it must not vary."""
 
 
+@dataclass
 class Kubelets:
-    def __init__(self, client: Client, session: aiohttp.ClientSession) -> None:
-        self._client = client
-        self._session = session
+    client: Client
+    session: aiohttp.ClientSession
 
     async def summary(self, node: Node) -> bytes:
-        addresses = {each.type: each.address for each in reversed(node.status.addresses)}
+        addresses = {address.type: address.address for address in reversed(node.status.addresses)}
         host = addresses.get("InternalIP") or addresses.get("Hostname")
         port = node.status.daemon_endpoints.kubelet_endpoint.port
         if not (host and port):
             raise KubeletFault("has no address in its Node's status")
         try:
             url = URL.build(scheme="https", host=host, port=port, path="/stats/summary")
-            headers = await self._client.authorization()
-            async with self._session.get(url, headers=headers, allow_redirects=False) as response:
+            headers = await self.client.authorization()
+            async with self.session.get(url, headers=headers, allow_redirects=False) as response:
                 if response.status != 200:
                     raise KubeletFault(f"answered HTTP {response.status}")
                 body = bytearray()
@@ -67,7 +76,7 @@ class Kubelets:
 
 @asynccontextmanager
 async def kubelets(client: Client, authority: Path | None) -> AsyncIterator[Kubelets]:
-    """The token goes only to a kubelet certified by `authority`, or without one by the cluster's CA."""
+    """Opens a client for kubelets that are certified by `authority`, or else by the cluster's CA."""
     tls = ssl.create_default_context(cafile=authority or client.authority_file)
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # As for the API server: an old CA has no key identifiers.
     connector = aiohttp.TCPConnector(ssl=tls, force_close=True)
@@ -75,15 +84,6 @@ async def kubelets(client: Client, authority: Path | None) -> AsyncIterator[Kube
         connector=connector, timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)
     ) as session:
         yield Kubelets(client, session)
-
-
-AT_ONCE = 8
-METRICS_SECONDS = 10
-METRICS_API = "metrics.k8s.io"
-# They have the same fields, and a metrics server may register either or both.
-METRICS_VERSIONS = ("v1", "v1beta1")
-# The list has no pages, and repeats each pod's labels, whose size the tenant chooses.
-METRICS_BYTES, METRICS_BYTES_PER_POD = 1 << 20, 4 << 10
 
 
 class Watched(NamedTuple):
@@ -185,17 +185,15 @@ class Round:
         for key in self._pods:
             pieces[piece_of(key)].append(key)
         # In a new order each time, so that sources which hang cannot keep the same others from their turn.
-        queue = iter(random.sample(list(pieces), len(pieces)))
+        shuffled = random.sample(list(pieces), len(pieces))
 
-        async def work() -> None:
-            for piece in queue:
-                found = await read(piece, pieces[piece])
-                await self._hand_over(pieces.pop(piece), found, resources, source(piece))
+        async def collect(piece: str) -> None:
+            found = await read(piece, pieces[piece])
+            await self._hand_over(pieces.pop(piece), found, resources, source(piece))
 
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds), asyncio.TaskGroup() as workers:
-                for _ in range(AT_ONCE):
-                    workers.create_task(work())
+            async with asyncio.timeout(seconds):
+                await a_few_at_a_time(collect, shuffled, AT_ONCE)
         for piece, keys in pieces.items():
             await self._hand_over(keys, "did not answer in time", resources, source(piece))
 
@@ -243,16 +241,12 @@ class Round:
         except ValidationError:
             return "sent something unreadable"
         return {
-            (Key(namespace, pod.metadata.name), each.name): (
-                {
-                    name: value if name == CPU else value // UNIT
-                    for name, value in each.usage.items()
-                    if name in (CPU, MEMORY)
-                },
+            (Key(namespace, pod.metadata.name), container.name): (
+                as_usage({name: value for name, value in container.usage.items() if name in (CPU, MEMORY)}),
                 pod.timestamp,
             )
             for pod in listed.items or ()
-            for each in pod.containers
+            for container in pod.containers
         }
 
     async def _read_summary(self, kubelets: Kubelets, node: Node | None, keys: list[Key]) -> Found | str:
@@ -270,7 +264,7 @@ class Round:
         return found
 
     def _disk_of(self, key: Key, stats: _PodStats) -> Found:
-        """What the kubelet holds against the limits when it evicts."""
+        """The disk use of each of a pod's containers, as the kubelet counts it when it evicts."""
         limits, own, times = self._pods[key].running.limits, {}, {}
         for container in stats.containers or ():
             layer = container.rootfs

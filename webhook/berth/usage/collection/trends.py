@@ -17,7 +17,7 @@ from berth.model.names import LAST_DAY_LABEL
 from berth.model.pod import Pod
 from berth.model.usage import DAYS_KEPT, MAX_CONTAINERS, ContainerUsage, WorkloadUsage, trend_name
 from berth.usage.collection.sources import Watched
-from berth.usage.collection.writer import Errand
+from berth.usage.collection.writer import Write
 from berth.usage.rightsizing.trends import Identity, Kill, Unsaved, identity, memory_kills, with_samples
 from berth.usage.rules import is_marked
 
@@ -58,13 +58,13 @@ class Trends:
         self._unsaved: dict[Key, _Workload] = {}
         self._saved_at: dict[Key, float] = {}
         self._names: defaultdict[str, set[str]] = defaultdict(set)
-        self._due: OrderedDict[Key, Errand] = OrderedDict()
+        self._due: OrderedDict[Key, Write] = OrderedDict()
         self._surveyed_on: date | None = None
         self._killed: Store[Pod, _Killed] = pods.also(_if_killed)
         self._killed.listen(self._on_killed)
 
     def _container(self, namespace: str, workload: str, name: str) -> Unsaved:
-        """Beyond the bounds, one that is thrown away."""
+        """The unsaved samples of a workload's container. Beyond the bounds, a record that is not kept."""
         key, names = Key(namespace, trend_name(workload)), self._names[namespace]
         if key.name not in names and len(names) >= MAX_PER_NAMESPACE:
             return Unsaved()
@@ -75,7 +75,7 @@ class Trends:
         return containers.setdefault(name, Unsaved())
 
     def _on_killed(self, key: Key, _: _Killed | None, pod: _Killed | None) -> None:
-        """A Job's pod can be killed and gone between two collections."""
+        """Records a pod's out-of-memory kills at once, since it may be gone by the next collection."""
         if pod and (pod.is_marked or self._account_of(key.namespace)):
             self._killed.put(key, None)
             for kill in pod.kills:
@@ -106,7 +106,7 @@ class Trends:
         for key in self._unsaved.keys() - self._saved_at.keys():
             self._due[key] = partial(self._save, key)
 
-    def next_write(self) -> Errand | None:
+    def next_write(self) -> Write | None:
         return self._due.popitem(last=False)[1] if self._due else None
 
     async def _survey(self) -> None:
@@ -139,7 +139,8 @@ class Trends:
             metadata | {"resourceVersion": str(stored.version or "")},
             workload=unsaved.name,
             containers={
-                name: each.model_dump(mode="json", exclude_defaults=True) for name, each in containers.items()
+                name: trend.model_dump(mode="json", exclude_defaults=True)
+                for name, trend in containers.items()
             },
         )
         try:
