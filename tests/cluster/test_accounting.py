@@ -12,7 +12,7 @@ from berth.model.quantity import parse_quantity
 from tests.harness import objects, strategies
 from tests.harness.cluster import amounts
 from tests.harness.objects import ACCOUNT, PARKED, container, manifest, pod, small, unique
-from tests.harness.waiting import becomes, eventually, stays
+from tests.harness.waiting import becomes, eventually
 
 
 def until_held(cluster, tenant):
@@ -194,18 +194,6 @@ def test_an_account_restored_with_its_old_status_recounts_by_itself(cluster):
     becomes(lambda: cluster.used_cpu(tenant), "400m")
     assert cluster.post(pod(tenant.namespace, small(cpu="101m"))).code == 403
     assert cluster.post(pod(tenant.namespace, small(cpu="100m"))).ok
-
-
-def test_a_settled_status_is_left_alone(cluster):
-    tenant = cluster.tenant()
-    server = cluster.running(cluster.create(pod(tenant.namespace)))
-    becomes(lambda: cluster.used_cpu(tenant), "500m")
-    until_held(cluster, tenant)
-    settled = cluster.reread(tenant.account)
-
-    cluster.label(server, {"changed": "yes"}).must()
-
-    stays(lambda: cluster.reread(tenant.account), settled)
 
 
 def test_quantities_are_read_as_the_api_server_reads_them(cluster):

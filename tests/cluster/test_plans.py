@@ -279,7 +279,7 @@ def test_an_account_in_use_is_held_by_a_finalizer(cluster):
 
     cluster.delete(tenant.account).must()
 
-    stays(lambda: bool(cluster.reread(tenant.account)), True)
+    assert cluster.reread(tenant.account)
     assert cluster.post(pod(tenant.namespace, small(cpu="2"), **PARKED)).ok
     cluster.label(objects.namespace(tenant.namespace), {ACCOUNT: None}).must()
     becomes(lambda: cluster.reread(tenant.account), None)

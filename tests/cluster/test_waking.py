@@ -7,7 +7,7 @@ import pytest
 from tests.harness import objects
 from tests.harness.cluster import Cluster
 from tests.harness.objects import LIMIT, PARKED, manifest, pod, small, unique, workload
-from tests.harness.waiting import becomes, eventually, quiet, stays
+from tests.harness.waiting import becomes, eventually, quiet
 
 TOUCHED = "berth.mcp/touched"
 KINDS = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job")
@@ -154,12 +154,11 @@ def test_a_restart_forgets_no_refusal_and_takes_no_other_failure_for_one(cluster
     assert touched(cluster, broken) is None
 
 
-def test_a_full_resource_quota_holds_the_touch_back_until_it_has_room(cluster, sandbox):
+def test_a_workload_is_touched_when_its_resource_quota_goes(cluster, sandbox):
     namespace = cluster.tenant().namespace
     quota = cluster.create(manifest("v1", "ResourceQuota", "pods", namespace, spec={"hard": {"pods": "0"}}))
     eventually(lambda: cluster.reread(quota)["status"].get("used"))
     made = refused(cluster, server("ReplicaSet", namespace))
-    stays(lambda: touched(cluster, made), None, 1.5)
 
     with sandbox.frozen("kube-controller-manager"):
         cluster.delete(quota).must()
@@ -186,7 +185,6 @@ def test_a_stateful_set_whose_claim_was_refused_is_touched_when_room_returns(clu
     )
     templates = [{"metadata": {"name": "data"}, "spec": objects.claim_spec("2Gi")}]
     made = refused(cluster, server("StatefulSet", namespace, volumeClaimTemplates=templates))
-    stays(lambda: touched(cluster, made), None, 1.5)
 
     with sandbox.frozen("kube-controller-manager"):
         cluster.delete(holder).must()

@@ -1,0 +1,100 @@
+"""The extender's background jobs on a virtual clock, and its reading of the scheduler's requests."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from itertools import pairwise
+
+import pytest
+
+from berth.cluster import kinds
+from berth.extender.gate import Gate, Volumes
+from berth.extender.notices import Notices
+from berth.extender.protocol import PreemptArguments
+from berth.extender.state import QueueState, Recorder
+from berth.extender.waker import Waker
+from berth.ledger.pools import PoolLedger
+from tests.harness import objects
+from tests.harness.calm import CalmCluster, on_virtual_clock
+
+UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+
+
+def seats(count):
+    return objects.resource_set("seats", seat={"value": count, "version": 1 + count})
+
+
+@asynccontextmanager
+async def waiting(**counts):
+    """An extender that has turned away so many pods of each account, for want of a seat."""
+    cluster = CalmCluster(seats(0), *(objects.namespace(name, name) for name in counts))
+    for namespace, count in counts.items():
+        for number in range(count):
+            asking = objects.container(asks={"seat": 1})
+            pod = objects.pod(namespace, asking, name=f"{namespace}-{number}", schedulerName="berth")
+            cluster.put(pod | {"status": UNSCHEDULABLE})
+    pools = PoolLedger(cluster)
+    state = QueueState(cluster, pools, volume_seconds=60)
+    gate, notices, recorder = (
+        Gate(state, Volumes(cluster, state.turns)),
+        Notices(cluster, state),
+        Recorder(cluster, state),
+    )
+    jobs = (pools.run, Waker(state, gate).run, notices.run, notices.queue.run, recorder.run)
+    async with cluster.running([*pools.caches, *state.caches, recorder.cache], *jobs):
+        for pod in await cluster.list(kinds.PODS):
+            passed, _ = await gate.admit(pod, ["node"])
+            assert not passed
+        yield cluster
+
+
+def gaps(writes):
+    return {round(later.at - earlier.at, 3) for earlier, later in pairwise(writes)}
+
+
+@on_virtual_clock
+async def test_waiters_are_woken_only_for_a_free_seat_and_at_fifty_a_second():
+    async with waiting(acme=10) as cluster:
+        cluster.put(objects.resource_set("seats", seat={"value": 0, "version": 2}))
+        await asyncio.sleep(60)
+        assert cluster.written("pods") == []
+
+        cluster.put(seats(4))
+        await asyncio.sleep(1)
+
+    assert [write.name for write in cluster.written("pods")] == [f"acme-{number}" for number in range(4)]
+    assert gaps(cluster.written("pods")) == {0.02}
+
+
+@on_virtual_clock
+async def test_each_waiter_is_told_its_place_once_at_five_a_second_and_accounts_take_turns():
+    async with waiting(large=20, small=1) as cluster:
+        await asyncio.sleep(60)
+
+    told = [write.body["involvedObject"]["name"] for write in cluster.written("events")]
+    assert len(told) == len(set(told)) == 21
+    assert "small-0" in told[:2]
+    assert min(gaps(cluster.written("events"))) == 0.2
+
+
+@on_virtual_clock
+async def test_the_record_is_written_once_while_it_stays_the_same_and_again_after_a_failure():
+    async with waiting(acme=1) as cluster:
+        cluster.unwritable.add("berth-queue")
+        await asyncio.sleep(5)
+        cluster.unwritable.clear()
+        await asyncio.sleep(60)
+
+    assert len(cluster.written("configmaps")) == 2
+    assert gaps(cluster.written("configmaps")) == {10}
+
+
+@pytest.mark.parametrize(
+    ("field", "victim"),
+    [("NodeNameToVictims", {"metadata": {"uid": "u"}, "spec": {}}), ("NodeNameToMetaVictims", {"UID": "u"})],
+)
+def test_victims_are_answered_by_uid_however_they_were_sent(field, victim):
+    request = {"Pod": objects.pod("ns"), field: {"node": {"Pods": [victim], "NumPDBViolations": 1}}}
+
+    assert PreemptArguments.model_validate(request).candidates() == {
+        "node": {"Pods": [{"UID": "u"}], "NumPDBViolations": 1}
+    }
