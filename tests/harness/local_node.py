@@ -35,6 +35,13 @@ def control_plane_programs():
     return asyncio.run(fetch_control_plane(os.environ.get("BERTH_SANDBOX_KUBERNETES", "1.34")))
 
 
+def package_of(checkout):
+    """The folder to import a checkout from, and its package, which was `webhook` up to release 0.2.0."""
+    if (checkout / "webhook" / "berth").is_dir():
+        return checkout / "webhook", "berth"
+    return checkout, "webhook"
+
+
 def _start(command, log, **options):
     with log.open("a") as sink:
         return subprocess.Popen(list(map(str, command)), stdout=sink, stderr=sink, **options)
@@ -71,15 +78,15 @@ class _Pod:
                 self._run_scheduler(node, container, metadata["namespace"], kubeconfig)
 
     def _run_berth(self, container, source, kubeconfig):
+        folder, package = package_of(source)
         with loopback_socket() as main, loopback_socket() as health:
             self.port, self.health = port_of(main), f"http://127.0.0.1:{port_of(health)}"
             variables = {each["name"]: each["value"] for each in container.get("env", ())} | {
-                "PYTHONPATH": str(source),
+                "PYTHONPATH": str(folder),
                 "BERTH_LISTEN": f"fd:{main.fileno()}",
                 "BERTH_HEALTH_LISTEN": f"fd:{health.fileno()}",
                 "BERTH_DRAIN_SECONDS": "1",
             }
-            package = "webhook" if (source / "berth").is_dir() else "berth"  # The first up to release 0.2.0.
             command = [sys.executable, "-P", "-m", package, *container["args"]]
             sockets = [main.fileno(), health.fileno()]
             self.processes.append(

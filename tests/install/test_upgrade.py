@@ -17,7 +17,7 @@ from tests.harness import objects
 from tests.harness.cluster import ROOT, run
 from tests.harness.collector import collecting
 from tests.harness.load import Churn, is_charged, peak
-from tests.harness.local_node import empty_cluster
+from tests.harness.local_node import empty_cluster, package_of
 from tests.harness.objects import LIMIT, PARKED, pod, small
 from tests.harness.waiting import becomes, eventually
 
@@ -28,7 +28,6 @@ FIRST_RELEASE, PREVIOUS_RELEASE = "fb27386", "cb9243f"
 MAX_THROTTLED_SHARE = 0.01
 LIST_FLAGS = """
 import typer
-from berth.cli.main import app
 
 def walk(command, words):
     for parameter in command.params:
@@ -44,7 +43,6 @@ walk(typer.main.get_command(app), [])
 RUN_EACH = """
 import json, sys
 from typer.testing import CliRunner
-from berth.cli.main import app
 
 results = [CliRunner().invoke(app, words, catch_exceptions=False) for words in json.load(sys.stdin)]
 assert not any(result.exit_code for result in results), [result.output for result in results]
@@ -110,8 +108,11 @@ def first(tmp_path_factory):
     return check_out(FIRST_RELEASE, tmp_path_factory.mktemp("first"))
 
 
-def python(checkout, *arguments, **options):
-    return run([sys.executable, "-P", *arguments], PYTHONPATH=str(checkout), **options)
+def python(checkout, script, **options):
+    """Run a script in which `app` is that checkout's command."""
+    folder, package = package_of(checkout)
+    command = [sys.executable, "-P", "-c", f"from {package}.cli.main import app\n{script}"]
+    return run(command, PYTHONPATH=str(folder), **options)
 
 
 def lines(commands, folder):
@@ -122,9 +123,7 @@ def lines(commands, folder):
 
 def berth_of(checkout, cluster, folder, commands):
     """What each of a release's commands prints."""
-    return python(
-        checkout, "-c", RUN_EACH, kubeconfig=cluster.kubeconfig, stdin=lines(commands, folder)
-    ).json()
+    return python(checkout, RUN_EACH, kubeconfig=cluster.kubeconfig, stdin=lines(commands, folder)).json()
 
 
 def fields(value, path=""):
@@ -154,7 +153,7 @@ def cpu(pod):
 
 
 def test_every_command_and_flag_is_still_there(previous):
-    before, now = (set(python(each, "-c", LIST_FLAGS).must().splitlines()) for each in (previous, ROOT))
+    before, now = (set(python(tree, LIST_FLAGS).must().splitlines()) for tree in (previous, ROOT))
 
     assert "limit create --cpu" in before
     assert before - now == set()

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import sys
+import zipfile
 
 import pytest
 
@@ -40,14 +41,41 @@ def outside(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def wheel(outside, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run([outside / "bin" / "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT]).must()
+    [built] = folder.glob("*.whl")
+    return built
+
+
+def install(outside, package):
+    run([outside / "bin" / "pip", "install", "--no-deps", "--force-reinstall", package]).must()
+
+
+def test_the_wheel_holds_one_package_with_its_types_and_manifests(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        files = {name for name in archive.namelist() if ".dist-info/" not in name}
+    manifests = {f"berth/manifests/{file.name}" for file in (ROOT / "manifests").glob("*.yaml")}
+
+    assert {name.partition("/")[0] for name in files} == {"berth"}
+    assert {"berth/__init__.pyi", "berth/py.typed", "berth/manifests/crds.yaml", *manifests} - files == set()
+
+
+def test_a_backend_with_its_own_webhook_module_can_import_berth(outside, wheel, tmp_path):
+    install(outside, wheel)
+    (tmp_path / "webhook.py").write_text("OWNER = 'the backend'\n")
+    (tmp_path / "backend.py").write_text(
+        "import webhook\nfrom berth import *\nprint(webhook.OWNER, Berth.__name__)\n"
+    )
+
+    assert run([outside / "bin" / "python", "-E", tmp_path / "backend.py"]).must() == "the backend Berth\n"
+
+
 @pytest.mark.parametrize("source", ["a wheel", "a git URL"])
-def test_installed_from_elsewhere_it_does_the_main_job(outside, sandbox, tmp_path, source):
-    pip, package = outside / "bin" / "pip", f"git+{ROOT.as_uri()}"
-    if source == "a wheel":
-        run([pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT]).must()
-        [package] = tmp_path.glob("*.whl")
-    run([pip, "install", "--no-deps", "--force-reinstall", package]).must()
-    run([pip, "check"]).must()
+def test_installed_from_elsewhere_it_does_the_main_job(outside, wheel, sandbox, tmp_path, source):
+    install(outside, wheel if source == "a wheel" else f"git+{ROOT.as_uri()}")
+    run([outside / "bin" / "pip", "check"]).must()
     programs = (sandbox.folder / "bin" / "kubectl").resolve().parent
     flags = ["--binaries", programs, "--play", EXAMPLES / "tour.sh"]
 
@@ -59,10 +87,9 @@ def test_installed_from_elsewhere_it_does_the_main_job(outside, sandbox, tmp_pat
         assert "license_x" in page.read_text(encoding="utf-8")
 
 
-def test_the_first_example_of_the_api_runs_and_type_checks_from_a_wheel(outside, cluster, tmp_path):
-    pip, python, script = outside / "bin" / "pip", outside / "bin" / "python", tmp_path / "backend.py"
-    run([pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT]).must()
-    run([pip, "install", "--no-deps", "--force-reinstall", *tmp_path.glob("*.whl")]).must()
+def test_the_first_example_of_the_api_runs_and_type_checks_from_a_wheel(outside, wheel, cluster, tmp_path):
+    python, script = outside / "bin" / "python", tmp_path / "backend.py"
+    install(outside, wheel)
     script.write_text(
         python_examples("backend.md", cluster.adopt(account(unique("acme")))["metadata"]["name"])[0]
     )
