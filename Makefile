@@ -85,7 +85,7 @@ format: setup ## Fix style
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
 
-generate: setup ## Remake the Helm chart from manifests/, and the command reference from the commands
+generate: setup ## Remake the CRDs, the Helm chart and the command reference from their sources
 	$(BIN)/python -m tools
 
 generate-json: setup ## Remake docs/json.md from what the commands print on a sandbox

@@ -1,3 +1,4 @@
+# Made by `make generate` from tools/crds.yaml.j2 and webhook/berth/model/resource_names.py. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -47,9 +48,10 @@ spec:
                     disk: *quantity
                 total:
                   description: >-
-                    Caps on the sum over an account's pods and claims: cpu, memory, disk, storage, pods,
-                    persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME, and DOMAIN/* for each
-                    name not listed. What is left out has no cap.
+                    Caps on the sum over an account's pods and claims. What is left out has no cap.
+                    A key is cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims,
+                    hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. The last stands for each name of its domain that
+                    is not listed.
                   type: object
                   maxProperties: 256
                   additionalProperties: *quantity
@@ -109,8 +111,10 @@ spec:
                     currency: {description: An ISO 4217 code such as USD., type: string, pattern: '^[A-Z]{3}$'}
                     perHour:
                       description: >-
-                        The price of a core (cpu), a GiB (memory, disk, storage, hugepages-SIZE) or one unit (pods,
-                        persistentvolumeclaims, resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
+                        The price of a core of cpu, a GiB of what is counted in bytes, or one of anything else.
+                        A key is cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims,
+                        hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. The last stands for each name of its domain that
+                        is not listed.
                       type: object
                       maxProperties: 256
                       additionalProperties:
@@ -182,7 +186,8 @@ spec:
                       type: object
                       properties: &sizes
                         cpu: &quantity
-                          # As in a Plan.
+                          # A string, an integer or a fraction such as 0.5. No schema type says that, so the
+                          # type is open, and the last five rules shut out objects, lists and booleans.
                           x-kubernetes-preserve-unknown-fields: true
                           pattern: '^\+?([0-9]{1,12}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTP]i|[numkMGTP]|[eE][+-]?[0-9])?$|^[0-9]{1,19}$'
                           minimum: 0
@@ -196,9 +201,10 @@ spec:
                         disk: *quantity
                     total:
                       description: >-
-                        Caps on the sum over an account's pods and claims: cpu, memory, disk, storage, pods,
-                        persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME, and DOMAIN/* for each
-                        name not listed. What is left out has no cap.
+                        Caps on the sum over an account's pods and claims. What is left out has no cap.
+                        A key is cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims,
+                        hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. The last stands for each name of its domain that
+                        is not listed.
                       type: object
                       maxProperties: 256
                       additionalProperties: *quantity
@@ -257,8 +263,10 @@ spec:
                         currency: {description: An ISO 4217 code such as USD., type: string, pattern: '^[A-Z]{3}$'}
                         perHour:
                           description: >-
-                            The price of a core (cpu), a GiB (memory, disk, storage, hugepages-SIZE) or one unit (pods,
-                            persistentvolumeclaims, resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
+                            The price of a core of cpu, a GiB of what is counted in bytes, or one of anything else.
+                            A key is cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims,
+                            hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. The last stands for each name of its domain that
+                            is not listed.
                           type: object
                           maxProperties: 256
                           additionalProperties:

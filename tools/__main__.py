@@ -1,6 +1,7 @@
 """`make generate`."""
 
-from tools.generated import ROOT, generated_files, stale_files
+from tools.generated import generated_files, stale_files
+from tools.sources import ROOT
 
 # Some generated files are made from others, so one pass may leave those stale.
 while stale := stale_files(files := generated_files()):

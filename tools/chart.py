@@ -4,12 +4,12 @@ Each object is copied, with template code in the fields that a value controls. W
 in the kustomize files is written by hand, beside `generated/`.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import Any
 
-from berth.install.apply import is_plan
 from berth.install.manifests import (
     DEFINITION,
     EMULATION_FLAG,
@@ -18,12 +18,14 @@ from berth.install.manifests import (
     WEBHOOK_KINDS,
     Manifest,
     annotate,
+    is_plan,
     key_of,
     pod_spec,
     scheduler_container,
     server_container,
 )
 from berth.model.names import SCHEDULER_DEPLOYMENT, SYSTEM_NAMESPACE
+from berth.runtime.shipped import relocated
 from tools.sources import CERT_MANAGER, dump, manifest_files, notice, read
 
 RULES = "examples/monitoring/rules.yaml"
@@ -32,7 +34,7 @@ _SCHEDULER_ACCOUNT = [{"kind": "ServiceAccount", "name": SCHEDULER_DEPLOYMENT, "
 
 
 def _scalar(pipeline: str) -> str:
-    """A value that Helm writes without quotes around it."""
+    """Mark a Helm pipeline as a value that is written without quotes around it."""
     return f"{_CODE}{{{{ {pipeline} }}}}"
 
 
@@ -41,7 +43,7 @@ def _json(pipeline: str) -> str:
 
 
 def _when(condition: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """Entries of a map that are there only under a condition, such as `if X` or `with X`."""
+    """Wrap entries of a map in a Helm condition, such as `if X` or `with X`."""
     return {f"{_CODE}{{{{- {condition} }}}}": None, **fields, f"{_CODE}{{{{- end }}}} # {condition}": None}
 
 
@@ -54,20 +56,16 @@ def _optional(field: str, value: str) -> dict[str, Any]:
 
 
 def _text(manifest: Manifest) -> str:
-    text = dump(_in_release_namespace(manifest))
+    text = dump(*relocated([manifest], "{{ .Release.Namespace }}"))
     # A statement is a line of its own, though it was dumped as a key or as an item.
     text = re.sub(rf"(?:- )?'{_CODE}(\{{\{{-.*?\}}\}}).*", r"\1", text)
     return re.sub(rf"'{_CODE}(.*?)'", r"\1", text)
 
 
-def _in_release_namespace(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _in_release_namespace(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_in_release_namespace(item) for item in value]
-    if isinstance(value, str) and not value.startswith(_CODE):
-        return value.replace("{{", '{{ "{{" }}').replace(SYSTEM_NAMESPACE, "{{ .Release.Namespace }}")
-    return value
+def _read(file: str) -> list[Manifest]:
+    """Read a file's objects, with their own double braces escaped so that Helm leaves them as text."""
+    escaped: list[Manifest] = json.loads(json.dumps(read(file)).replace("{{", r"{{ \"{{\" }}"))
+    return escaped
 
 
 def _configure_pod(deployment: Manifest, values: str) -> None:
@@ -242,12 +240,12 @@ def _alert_rules() -> Manifest:
         "apiVersion": "monitoring.coreos.com/v1",
         "kind": "PrometheusRule",
         "metadata": metadata,
-        "spec": read(RULES)[0],
+        "spec": _read(RULES)[0],
     }
 
 
 def templates() -> dict[str, str]:
-    """By file name. A release's namespace is Helm's to make."""
-    sources = {file: read(file) for file in (*manifest_files(), CERT_MANAGER)} | {RULES: [_alert_rules()]}
+    """Make the templates, by file name. The Namespace has none, since Helm makes it."""
+    sources = {file: _read(file) for file in (*manifest_files(), CERT_MANAGER)} | {RULES: [_alert_rules()]}
     del sources["manifests/namespace.yaml"]
     return {PurePath(file).name: _template(file, manifests) for file, manifests in sources.items()}

@@ -6,15 +6,14 @@ from pathlib import Path
 from tools import chart, commands, plan_names, relocation, values_schema
 from tools.sources import ROOT
 
-__all__ = ["ROOT", "generated_files", "stale_files"]
-
 CHART = ROOT / "manifests" / "chart"
 TEMPLATES = CHART / "templates" / "generated"
 
 
 def generated_files() -> dict[Path, str]:
     return {
-        ROOT / "manifests" / "plan-names.yaml": plan_names.render(),
+        ROOT / "manifests" / "plan-names.yaml": plan_names.policies(),
+        ROOT / "manifests" / "crds.yaml": plan_names.definitions(),
         **{TEMPLATES / name: text for name, text in chart.templates().items()},
         CHART / "values.schema.json": values_schema.render(),
         ROOT / "docs" / "commands.md": commands.render(),
@@ -23,7 +22,7 @@ def generated_files() -> dict[Path, str]:
 
 
 def stale_files(files: Mapping[Path, str]) -> list[Path]:
-    """Those that differ, are missing, or no longer have a source."""
+    """List the generated files that differ, are missing, or no longer have a source."""
     return [
         path
         for path in sorted({*files, *TEMPLATES.glob("*")})

@@ -1,10 +1,14 @@
-"""The policies that refuse a name which a Plan cannot cap or price, from Berth's one table of names."""
+"""The manifests that list what a Plan can cap and price, made from Berth's one table of names."""
+
+import jinja2
 
 from berth.install.manifests import Manifest
 from berth.model import resource_names as names
 from berth.model.names import DISK, EPHEMERAL_STORAGE
-from tools.sources import dump, notice
+from tools.sources import ROOT, dump, notice
 
+_TABLE = "webhook/berth/model/resource_names.py"
+_CRDS = "tools/crds.yaml.j2"
 _API_VERSION = "admissionregistration.k8s.io/v1"
 
 
@@ -17,7 +21,10 @@ def _entries(version: str, path: str) -> str:
 
 
 def _policy(name: str, path: str, complaint: str) -> list[Manifest]:
-    """A name that is stored already may stay, so that its object can still be edited and deleted."""
+    """Make a policy, with its binding, that refuses unknown names in the map at `path`.
+
+    A name that is stored already may stay, so that its object can still be edited and deleted.
+    """
     first = "string(variables.unknown[0])"
     variables = {
         "stored": f"oldObject == null ? {{}} : {_entries('oldObject', path)}",
@@ -51,14 +58,25 @@ def _policy(name: str, path: str, complaint: str) -> list[Manifest]:
     ]
 
 
-def render() -> str:
+def policies() -> str:
     documents = [
         *_policy("berth-plan-totals", "?total", "total cannot cap"),
         *_policy("berth-plan-prices", "?prices.?perHour", "perHour cannot price"),
     ]
     head = (
-        f"# {notice('webhook/berth/model/resource_names.py')}\n"
+        f"# {notice(_TABLE)}\n"
         "# A misspelt total would be no cap, and what has a misspelt price would be free.\n"
         "# The CRDs cannot check these keys, as their values have no one type.\n"
     )
     return head + "---\n".join(map(dump, documents))
+
+
+def definitions() -> str:
+    source = (ROOT / _CRDS).read_text(encoding="utf-8")
+    template = jinja2.Template(
+        source, trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
+    )
+    return template.render(
+        notice=notice(f"{_CRDS} and {_TABLE}"),
+        names=f"A key is {names.CHOICES}. The last stands for each name of its domain that is not listed.",
+    )

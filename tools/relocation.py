@@ -5,9 +5,12 @@ from typing import Any
 
 from berth.cluster.installation import CATEGORY_PREFIX
 from berth.install.manifests import Manifest, name_of
-from berth.model.names import ADMISSION_SERVICE, SYSTEM_NAMESPACE
+from berth.model.names import ADMISSION_SERVICE
+from berth.runtime.shipped import relocated
 from tools.sources import CERT_MANAGER, dump, manifest_files, notice, read
 
+# The manifests are relocated to this, so it shows each place that `berth install --namespace` changes.
+_MARK = "<namespace>"
 _DELIMITERS = (":", '"', "'", ".", "/", " ", CATEGORY_PREFIX)
 # Lists to which a user's patches may add, so that a position in them means nothing.
 _KEYED_BY_NAME = ("containers", "env", "webhooks")
@@ -15,6 +18,7 @@ _INJECT_CA = "cert-manager.io/inject-ca-from"
 
 
 def _mentions(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """Yield the kustomize path and the text of each field that names the namespace."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _mentions(item, (*path, f"[{key}]" if "." in key else key))
@@ -22,22 +26,22 @@ def _mentions(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str
         for index, item in enumerate(value):
             step = f"[name={item['name']}]" if path[-1] in _KEYED_BY_NAME else str(index)
             yield from _mentions(item, (*path, step))
-    elif isinstance(value, str) and SYSTEM_NAMESPACE in value:
+    elif isinstance(value, str) and _MARK in value:
         yield ".".join(path), value
 
 
 def _options(text: str) -> list[dict[str, Any]]:
-    """Kustomize replaces a whole field, or one piece of it between two delimiters."""
-    if text == SYSTEM_NAMESPACE:
+    """Locate the namespace in a text for kustomize, which replaces all of it or a delimited piece."""
+    if text == _MARK:
         return [{}]
     options = [
         {"options": {"delimiter": delimiter, "index": index}}
         for delimiter in _DELIMITERS
         for index, piece in enumerate(text.split(delimiter))
-        if piece == SYSTEM_NAMESPACE
+        if piece == _MARK
     ]
-    if len(options) != text.count(SYSTEM_NAMESPACE):
-        raise ValueError(f"put {SYSTEM_NAMESPACE} between two of the same of {_DELIMITERS} in: {text}")
+    if len(options) != text.count(_MARK):
+        raise ValueError(f"put {_MARK} between two of the same of {_DELIMITERS} in: {text}")
     return options
 
 
@@ -51,6 +55,7 @@ def _targets(manifest: Manifest) -> Iterator[dict[str, Any]]:
 
 def render() -> str:
     manifests = [manifest for file in (*manifest_files(), CERT_MANAGER) for manifest in read(file)]
+    marked = relocated(manifests, _MARK)
     injected = {
         "select": {"name": "berth", "annotationSelector": _INJECT_CA},
         "fieldPaths": [f"metadata.annotations.[{_INJECT_CA}]"],
@@ -58,7 +63,7 @@ def render() -> str:
     }
     replacement = {
         "source": {"kind": "Deployment", "name": ADMISSION_SERVICE, "fieldPath": "metadata.namespace"},
-        "targets": [*(target for manifest in manifests for target in _targets(manifest)), injected],
+        "targets": [*(target for manifest in marked for target in _targets(manifest)), injected],
     }
     transformer = {
         "apiVersion": "builtin",

@@ -13,7 +13,7 @@ CERT_MANAGER = "certs/certificates.yaml"
 
 
 def read(name: str) -> list[Manifest]:
-    """Through JSON, so that an alias becomes a copy."""
+    """Read a YAML file's documents, through JSON so that an alias becomes a copy."""
     documents: list[Manifest] = json.loads(json.dumps(list(yaml.safe_load_all((ROOT / name).read_bytes()))))
     return documents
 
@@ -39,6 +39,6 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def dump(value: Any, *, flow: bool = False) -> str:
-    """With `flow`, the innermost maps and lists take one line each."""
+    """Write a value as YAML. With `flow`, the innermost maps and lists take one line each."""
     style = None if flow else False
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, width=1 << 20, default_flow_style=style)

@@ -77,12 +77,12 @@ def _settings() -> Schema:
 
 
 def _pod_labels() -> Schema:
-    """Any but those that Berth's selectors go by."""
+    """Allow any pod labels but those that Berth's selectors go by."""
     return _LABELS | {"properties": dict.fromkeys(("app.kubernetes.io/name", PART_OF_LABEL), False)}
 
 
 def _extra_env() -> Schema:
-    """Any variables but those that the chart has values for, since a container cannot have one twice."""
+    """Allow any variables but those that the chart has values for: a container cannot have one twice."""
     derived = (
         settings.NAMESPACE,
         settings.ADMISSION_LISTEN,

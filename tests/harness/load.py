@@ -54,15 +54,15 @@ def peak(events, weigh):
 class Churn:
     """Keeps an account at its cap: creating all the time, and deleting now and then."""
 
-    def __init__(self, user, namespaces):
-        self.user, self.namespaces = user, list(namespaces)
+    def __init__(self, user, namespaces, pause=0):
+        self.user, self.namespaces, self.pause = user, list(namespaces), pause
         self.codes, self.failures = Counter(), []
         self._made = deque()
         self._stop = threading.Event()
 
     def _work(self, seed):
         dice = Random(seed)
-        while not self._stop.is_set():
+        while not self._stop.wait(self.pause):
             made = pod(dice.choice(self.namespaces), small(cpu=f"{dice.choice([10, 20, 30])}m"), **PARKED)
             try:
                 reply = self.user.post(made, retry=False)

@@ -26,6 +26,8 @@ pytestmark = pytest.mark.faults
 FIRST_RELEASE, PREVIOUS_RELEASE = "fb27386", "cb9243f"
 # Of the creates during an upgrade. Old and new replicas grant side by side, so none should have to wait.
 MAX_THROTTLED_SHARE = 0.01
+# Seconds between the creates of one worker. Without it, they starve the installer, which shares their GIL.
+CHURN_PAUSE = 0.1
 LIST_FLAGS = """
 import typer
 
@@ -222,7 +224,8 @@ def test_an_installation_in_use_is_upgraded(first, previous, tmp_path, monkeypat
         def adapted(manifests):
             return node.adapted(manifests, port, admission_replicas=2)
 
-        monkeypatch.setattr(install, "shipped", lambda namespace: adapted(shipped(namespace)))
+        manifests = adapted(shipped())
+        monkeypatch.setattr(install, "shipped", lambda _: manifests)
         for file in (previous / "manifests").glob("*.yaml"):
             if file.name != "kustomization.yaml":
                 file.write_text(yaml.safe_dump_all(adapted(list(yaml.safe_load_all(file.read_text())))))
@@ -242,7 +245,7 @@ def test_an_installation_in_use_is_upgraded(first, previous, tmp_path, monkeypat
         cluster.remove(objects.plan("pro"))
         before = stored(cluster)
 
-        churn = Churn(cluster, busy.namespaces)
+        churn = Churn(cluster, busy.namespaces, pause=CHURN_PAUSE)
         with cluster.watching("Pod", busy.namespace) as events, churn.running(workers=4):
             # An image that does not start leaves the previous release serving.
             stuck = cluster.berth("install", "--image=berth:mistyped", "--timeout=2s").failure()

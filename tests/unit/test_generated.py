@@ -5,13 +5,29 @@ import tomllib
 import yaml
 
 from berth.install.manifests import SERVERS, find, server_container
+from berth.model.resource_names import CHOICES
 from berth.runtime.shipped import shipped
 from tools.commands import commands
-from tools.generated import CHART, ROOT, generated_files, stale_files
+from tools.generated import CHART, generated_files, stale_files
+from tools.sources import ROOT
 
 
 def test_generated_files_match_their_sources():
     assert stale_files(generated_files()) == [], "run make generate"
+
+
+def spec_fields(plural):
+    [version] = find(shipped(), "CustomResourceDefinition", f"{plural}.berth.mcp")["spec"]["versions"]
+    return version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+
+
+def test_a_plan_and_its_overrides_have_one_schema_that_lists_the_names():
+    plan, overrides = spec_fields("plans"), spec_fields("accounts")["overrides"]["properties"]
+
+    assert plan["prices"].pop("required") == ["currency"]
+    assert plan == overrides
+    assert CHOICES in plan["total"]["description"]
+    assert CHOICES in plan["prices"]["properties"]["perHour"]["description"]
 
 
 def test_every_flag_and_argument_has_help():

@@ -22,6 +22,7 @@ from berth.model.errors import BadInput, BerthError, Incomplete
 from berth.runtime.waiting import run_event_loop
 
 R = TypeVar("R")
+AsyncCommand = Callable[..., Coroutine[Any, Any, None]]
 
 
 def group(help_text: str) -> typer.Typer:
@@ -29,15 +30,15 @@ def group(help_text: str) -> typer.Typer:
 
 
 def pairs(given: Iterable[str] | None, flag: str) -> dict[str, str]:
-    """The values of a flag that takes KEY=VALUE, repeated or with commas between."""
-    items = [each.partition("=") for text in given or () for each in text.split(",")]
+    """Parse the values of a flag that takes KEY=VALUE, repeated or with commas between."""
+    items = [pair.partition("=") for text in given or () for pair in text.split(",")]
     if bad := [key for key, equals, _ in items if not (key and equals)]:
         raise BadInput(f"{flag} takes KEY=VALUE, not {bad[0]!r}")
     return {key.strip(): value.strip() for key, _, value in items}
 
 
 async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
-    """For commands that run until interrupted, which is their normal end."""
+    """Run `work` until it ends, or until SIGINT, SIGTERM or SIGHUP cancels it, which is no error."""
     task = asyncio.create_task(work)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         # Only the first signal cancels: a second must not cut the clean-up short.
@@ -48,7 +49,7 @@ async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
 
 @asynccontextmanager
 async def even_if_incomplete(result: Awaitable[R]) -> AsyncIterator[R]:
-    """The result to print. If objects are missing from it, the error that says so follows the block."""
+    """Yield a result even if objects are missing from it, and raise its error after the block."""
     try:
         complete = await result
     except Incomplete as error:
@@ -61,12 +62,10 @@ def _as_flag(name: str, value: str | None) -> str:
     return f"--{name.replace('_', '-')} {value or ''}".rstrip()
 
 
-def run(work: Awaitable[None]) -> None:
-    async def main() -> None:
-        await work
-
+def run(work: Coroutine[Any, Any, None]) -> None:
+    """Run a command's coroutine, and turn Berth's errors into a message and an exit code."""
     try:
-        run_event_loop(main())
+        run_event_loop(work)
     except BerthError as error:
         complain(f"error: {error.describe(_as_flag)}")
         raise typer.Exit(2 if isinstance(error, BadInput | NoCredentials) else 1) from None
@@ -76,39 +75,41 @@ def parameter(name: str, annotation: object, **default: Any) -> inspect.Paramete
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, **default)
 
 
-def with_target(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+def with_target(command: AsyncCommand) -> Callable[..., None]:
     """Make a command of a coroutine whose first parameter is the cluster that kubectl's flags name."""
-
-    own = list(inspect.signature(command).parameters.values())[1:]
+    flat: list[inspect.Parameter] = []
+    groups: dict[str, Any] = {}
+    for own in list(inspect.signature(command).parameters.values())[1:]:
+        if dataclasses.is_dataclass(own.annotation):
+            groups[own.name] = own.annotation
+        else:
+            flat.append(own)
     # A dataclass stands for its fields, so that two commands can share a group of flags.
-    groups: dict[str, Any] = {
-        each.name: each.annotation for each in own if dataclasses.is_dataclass(each.annotation)
-    }
-    fields = {name: inspect.signature(flags).parameters for name, flags in groups.items()}
+    for flags in groups.values():
+        flat += inspect.signature(flags).parameters.values()
 
     @functools.wraps(command)
     def wrapper(*, ctx: typer.Context, kubeconfig: str | None, context: str | None, **arguments: Any) -> None:
         root = ctx.find_root().params  # The flags may also come before the command.
         for name, flags in groups.items():
-            arguments[name] = flags(**{each: arguments.pop(each) for each in fields[name]})
+            arguments[name] = flags(
+                **{flag.name: arguments.pop(flag.name) for flag in dataclasses.fields(flags)}
+            )
         run(command(Target(kubeconfig or root["kubeconfig"], context or root["context"]), **arguments))
 
-    flat = [each for each in own if each.name not in groups] + [
-        each for found in fields.values() for each in found.values()
-    ]
     parameters = [
-        *(each.replace(kind=each.KEYWORD_ONLY) for each in flat),
+        *(flag.replace(kind=flag.KEYWORD_ONLY) for flag in flat),
         parameter("ctx", typer.Context),
         parameter("kubeconfig", Kubeconfig, default=None),
         parameter("context", Context, default=None),
     ]
     wrapper.__dict__["__signature__"] = inspect.Signature(parameters)
-    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    wrapper.__annotations__ = {flag.name: flag.annotation for flag in parameters}
     return wrapper
 
 
-def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """The same, where the first parameter is a client connected to that cluster."""
+def with_client(command: AsyncCommand) -> Callable[..., None]:
+    """Make a command of a coroutine whose first parameter is a client connected to the cluster."""
 
     @functools.wraps(command)
     async def connected(target: Target, **arguments: Any) -> None:
@@ -118,8 +119,8 @@ def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     return with_target(connected)
 
 
-def with_berth(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """The same, where the first parameter is the API."""
+def with_berth(command: AsyncCommand) -> Callable[..., None]:
+    """Make a command of a coroutine whose first parameter is Berth's Python API."""
 
     @functools.wraps(command)
     async def connected(client: Client, **arguments: Any) -> None:

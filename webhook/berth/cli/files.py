@@ -4,7 +4,7 @@ import select
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from io import BufferedIOBase
 from pathlib import Path
 from typing import cast
@@ -19,36 +19,36 @@ MAX_BATCH_BYTES = 8 << 20
 QUIET_SECONDS, MAX_BATCH_SECONDS = 0.2, 2
 
 
-def read_file(name: str) -> list[Document]:
+@contextmanager
+def _opened(name: str) -> Iterator[BufferedIOBase]:
+    """Open a file, or standard input for `-`. Failing to open or read it is bad input."""
     try:
-        if name == "-":
-            return parse_documents(sys.stdin.buffer.read(MAX_BYTES + 1), "<stdin>")
-        with Path(name).open("rb") as file:
-            return parse_documents(file.read(MAX_BYTES + 1), name)
+        with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as stream:
+            yield cast(BufferedIOBase, stream)
     except OSError as error:
         raise BadInput(f"{name}: {error.strerror}") from None
 
 
+def read_file(name: str) -> list[Document]:
+    with _opened(name) as stream:
+        return parse_documents(stream.read(MAX_BYTES + 1), "<stdin>" if name == "-" else name)
+
+
 def _is_manifest(document: Document) -> bool:
-    """Chart.yaml has an apiVersion and values may have a kind. With a name too, the other was forgotten."""
+    """Whether a document has an apiVersion and a kind, or one of them and a name. A chart's files do not."""
     metadata = document.content.get("metadata")
     return all(document.kind) or (any(document.kind) and isinstance(metadata, dict) and "name" in metadata)
 
 
 def read_manifests(names: Iterable[str]) -> list[Document]:
-    """A folder may hold YAML that is no manifest, such as a chart's values. A file that is named may not."""
+    """Read the objects in files and folders. In a folder, YAML that is no manifest is skipped."""
     documents: list[Document] = []
     for name in names:
         if name != "-" and Path(name).is_dir():
-            files = sorted(
-                each for each in Path(name).rglob("*") if each.suffix.lower() in SUFFIXES and each.is_file()
-            )
-            visible = (
-                each
-                for each in files
-                if not any(part.startswith(".") for part in each.relative_to(name).parts)
-            )
-            documents += (each for file in visible for each in read_file(str(file)) if _is_manifest(each))
+            for file in sorted(Path(name).rglob("*")):
+                is_hidden = any(part.startswith(".") for part in file.relative_to(name).parts)
+                if file.suffix.lower() in SUFFIXES and file.is_file() and not is_hidden:
+                    documents += filter(_is_manifest, read_file(str(file)))
         else:
             documents += read_file(name)
     return check_objects(documents)
@@ -70,20 +70,13 @@ def _arrived(stream: BufferedIOBase) -> bytes:
     return b"".join(chunks)
 
 
-def _batches(stream: BufferedIOBase) -> Iterator[list[tuple[int, bytes]]]:
-    """The numbered lines that have arrived, without waiting for the end: a daemon's pipe has none."""
-    rest, count = b"", 0
-    while chunk := _arrived(stream):
-        *lines, rest = (rest + chunk).split(b"\n")
-        rest = rest[: MAX_LINE_BYTES + 1]
-        yield list(enumerate(lines, start=count + 1))
-        count += len(lines)
-    yield [(count + 1, rest)]
-
-
 def arriving_lines(file: str) -> Iterator[list[tuple[int, bytes]]]:
-    try:
-        with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream:
-            yield from _batches(cast(BufferedIOBase, stream))
-    except OSError as error:
-        raise BadInput(f"{file}: {error.strerror}") from None
+    """Yield a file's numbered lines in batches, as they arrive: a daemon's pipe has no end to wait for."""
+    rest, count = b"", 0
+    with _opened(file) as stream:
+        while chunk := _arrived(stream):
+            *lines, rest = (rest + chunk).split(b"\n")
+            rest = rest[: MAX_LINE_BYTES + 1]
+            yield list(enumerate(lines, start=count + 1))
+            count += len(lines)
+    yield [(count + 1, rest)]

@@ -33,7 +33,7 @@ COMMANDS = {
 
 
 def _import(name: str) -> ModuleType:
-    """Imports make many objects and next to no garbage. Collecting among them was a third of a short run."""
+    """Import a module with the garbage collector paused, which would take a third of a short run."""
     if name in sys.modules:
         return sys.modules[name]
     gc.disable()
@@ -93,4 +93,4 @@ def _root(
     context: Context = None,
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """The command that follows reads these flags from the root context."""
+    """Declare the flags that may come before a command, which reads them from the root context."""

@@ -2,22 +2,21 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
 from berth.api.berth import Berth, settings_for
 from berth.api.common.arguments import checked
-from berth.cli.base import parameter, with_client
+from berth.cli.base import AsyncCommand, parameter, with_client
 from berth.cluster.client import Client
 from berth.cluster.resolve import Settings
 from berth.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES, Setting
 
 
 def option(setting: Setting[Any]) -> Any:
-    """For `Annotated`, on a parameter with no default. The command gets the parsed value."""
+    """Make the flag of a server's setting, for a parameter with no default. It gives the parsed value."""
 
     def parse(text: str) -> Any:
         try:
@@ -25,20 +24,20 @@ def option(setting: Setting[Any]) -> Any:
         except ValueError as error:
             raise BadParameter(str(error)) from None
 
-    if setting.default:
-        setting = replace(setting, help=f"{setting.help} Default: {setting.default}")
-    return _option(setting, parser=parse, default_factory=lambda: setting.default)
-
-
-def _option(setting: Setting[Any], **more: Any) -> Any:
     return Option(
-        envvar=setting.variable, metavar=setting.metavar, help=setting.help, show_default=False, **more
+        envvar=setting.variable,
+        metavar=setting.metavar,
+        help=f"{setting.help} Default: {setting.default}" if setting.default else setting.help,
+        show_default=False,
+        parser=parse,
+        default_factory=lambda: setting.default,
     )
 
 
 def _override(setting: Setting[Any]) -> Any:
-    """For a command's flag that takes the place of what admission has published. It stays text."""
-    return _option(replace(setting, help=f"Instead of the --{setting.name} that admission runs with."))
+    """Make a flag whose text takes the place of a setting that admission has published."""
+    meaning = f"Instead of the --{setting.name} that admission runs with."
+    return Option(envvar=setting.variable, metavar=setting.metavar, help=meaning)
 
 
 SharedNamespaces = Annotated[str | None, _override(SHARED_NAMESPACES)]
@@ -52,8 +51,8 @@ async def read_settings(
     return await settings_for(client, shared, scheduler_name)
 
 
-def with_berth_as_installed(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """As `with_berth`, adding flags that override the two settings of admission that answers depend on."""
+def with_berth_as_installed(command: AsyncCommand) -> Callable[..., None]:
+    """Make a command as `with_berth` does, with flags that override admission's published settings."""
 
     @functools.wraps(command)
     async def connected(

@@ -31,8 +31,15 @@ ROUND_SECONDS = 2.0
 Report = dict[str, Reading]
 
 
+@dataclass(frozen=True)
+class Schedule:
+    interval: float
+    ttl_seconds: int
+    keeps_running: bool
+
+
 class ScriptFault(Exception):
-    pass
+    """A run of the script gave nothing that can be published."""
 
 
 class _Output:
@@ -101,9 +108,10 @@ class Rounds:
 
 
 class Script:
-    """A run's output is one report, which counts if it exits with 0.
+    """Runs a collector script, and yields its reports.
 
-    A script that repeats a name has shown that it keeps running, and each round then counts as it comes.
+    A run's output is one report, which counts if it exits with 0. A script that repeats a name has shown
+    that it keeps running, and each round then counts as it comes.
     """
 
     def __init__(self, command: Sequence[str], interval: float, patience: float, keeps_running: bool) -> None:
@@ -161,25 +169,6 @@ class Script:
         return ScriptFault(message)
 
 
-@dataclass(frozen=True)
-class Schedule:
-    interval: float
-    ttl_seconds: int
-    keeps_running: bool
-
-
-@dataclass(frozen=True)
-class Failure:
-    cause: str
-
-
-@dataclass(frozen=True)
-class Notice:
-    """Something that an operator should know of a report that was published all the same."""
-
-    text: str
-
-
 async def _held_by_host(client: Client, destination: Destination) -> HeldByHost:
     selector = f"spec.nodeName={destination.name}" if destination.type == "Host" else "spec.nodeName!="
     held: dict[str, Amounts] = {}
@@ -189,10 +178,13 @@ async def _held_by_host(client: Client, destination: Destination) -> HeldByHost:
     return held
 
 
-async def _settled(
+async def _without_pods_checkouts(
     client: Client, destination: Destination, report: Report, notify: Callable[[str], None]
 ) -> Report:
-    """Pods are read after the licence server was, so one that ended in between counts as outside use."""
+    """Take the licences that the cluster's pods hold out of a report's outside use.
+
+    Pods are read after the licence server was, so one that ended in between counts as outside use.
+    """
     if not any(reading.checkouts for reading in report.values()):
         return report
     held = await unless_forbidden(_held_by_host(client, destination))
@@ -203,9 +195,12 @@ async def _settled(
 
 async def collect(
     client: Client, destination: Destination, command: Sequence[str], schedule: Schedule
-) -> AsyncGenerator[Publication | Failure | Notice]:
-    """Never ends. After a failure the last good figures stay, until they go stale."""
-    # The script is given up on soon enough for another try before then.
+) -> AsyncGenerator[Publication | str]:
+    """Run the command for ever, and yield each publication, and a message for each failure or warning.
+
+    After a failure the last good figures stay, until they go stale.
+    """
+    # The script is given up on soon enough for another try before its figures go stale.
     patience = max(schedule.ttl_seconds - schedule.interval, 3)
     script = Script(command, schedule.interval, patience, schedule.keeps_running)
     notices: dict[str, None] = {}
@@ -219,14 +214,14 @@ async def collect(
         try:
             async with aclosing(script.run(lambda cause: notify(f"left out: {cause}"))) as reports:
                 async for report in reports:
-                    settled = await _settled(client, destination, report, notify)
-                    yield await publish_readings(client, destination, settled, None, schedule.ttl_seconds)
+                    figures = await _without_pods_checkouts(client, destination, report, notify)
+                    yield await publish_readings(client, destination, figures, None, schedule.ttl_seconds)
                     for text in notices:
-                        yield Notice(text)
+                        yield text
                     notices.clear()
         except (ScriptFault, OSError) as error:
-            yield Failure("; ".join([f"{command[0]} failed: {error}", *notices]))
+            yield "; ".join([f"nothing new published: {command[0]} failed: {error}", *notices])
         except BerthError as error:
-            yield Failure(str(error))
+            yield f"nothing new published: {error}"
         notices.clear()
         await asyncio.sleep(started + schedule.interval - time.monotonic())

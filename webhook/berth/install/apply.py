@@ -1,66 +1,60 @@
 """Applying the manifests in an order that never leaves a webhook without a server behind it."""
 
 import base64
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import Literal, get_args
 
 from berth.admission.certificates import read_certificates
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.kinds import Kind
-from berth.install.enforcement import Enforcement, round_trip_fault, store_mode, switch_webhooks
+from berth.install.enforcement import Enforcement, mode_manifest, round_trip_fault, switch_webhooks
 from berth.install.inventory import add_to_inventory, restore_scope
 from berth.install.live import Discovery, definition_fault, read_manifest, until_clear
-from berth.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, admission_settings, key_of, name_of
+from berth.install.manifests import (
+    DEFINITION,
+    WEBHOOK_KINDS,
+    Manifest,
+    admission_settings,
+    is_plan,
+    key_of,
+    name_of,
+)
 from berth.install.settings import TLS_DIR
 from berth.model.base import Object
 from berth.model.errors import Refused
-from berth.model.names import API_VERSION, TLS_SECRET
+from berth.model.names import TLS_SECRET
 
 Located = tuple[Kind[Object], Manifest]
+_Stage = Literal["namespaces", "definitions", "roles", "built-in", "custom", "webhooks"]
 
 
-def is_plan(manifest: Manifest) -> bool:
-    """A Plan is created if it is missing. From then on, it is the operator's."""
-    return (manifest["apiVersion"], manifest["kind"]) == (API_VERSION, kinds.PLANS.kind)
-
-
-async def _locate(discovery: Discovery, manifest: Manifest) -> Located:
-    if located := await discovery.locate(manifest):
-        return located
-    raise Refused(
-        f"nothing was changed: the manifests have {name_of(manifest)}, and the cluster has no such kind in "
-        f"{manifest['apiVersion']}. Install what defines it first"
-    )
+def _stage_of(manifest: Manifest, discovery: Discovery) -> _Stage:
+    if manifest["kind"] == "Namespace":
+        return "namespaces"
+    if manifest["kind"] == DEFINITION:
+        return "definitions"
+    if manifest["kind"] in WEBHOOK_KINDS:
+        return "webhooks"
+    if manifest["kind"] in ("Role", "ClusterRole") and manifest.get("rules"):
+        return "roles"
+    return "custom" if discovery.awaits_definition(manifest) else "built-in"
 
 
 async def _widen_roles(client: Client, roles: Sequence[Located]) -> None:
-    """The old replicas serve until the new ones are ready, so they keep their rights until then."""
+    """Apply roles with their old rules added, which the old replicas need until the new ones are ready."""
     for kind, role in roles:
         earlier = await read_manifest(client, kind, key_of(role)) or {}
         kept = [rule for rule in earlier.get("rules") or () if rule not in role["rules"]]
         await client.apply(kind, role | {"rules": [*role["rules"], *kept]})
 
 
-async def _create_if_missing(client: Client, kind: Kind[Object], plan: Manifest) -> None:
-    if await read_manifest(client, kind, key_of(plan)) is None:
-        await client.create(kind, plan, fieldValidation="Strict")
-
-
-async def _apply_custom(client: Client, objects: Sequence[Located]) -> None:
-    for kind, manifest in objects:
-        if is_plan(manifest):
-            # For a moment, the API server still judges by the schema and the policies that were replaced.
-            await until_clear(name_of(manifest), partial(_create_if_missing, client, kind, manifest), 10)
-        else:
-            await client.apply(kind, manifest)
-
-
-async def _define(client: Client, definitions: Sequence[Located], seconds: float) -> None:
-    for kind, manifest in definitions:
-        await client.apply(kind, manifest)
-    for _, manifest in definitions:
-        await until_clear("the CRDs", partial(definition_fault, client, key_of(manifest).name), seconds)
+async def _create_if_missing(client: Client, plan: Manifest) -> None:
+    """Create a Plan, unless it exists: from then on, it is the operator's."""
+    if await read_manifest(client, kinds.PLANS, key_of(plan)) is None:
+        await client.create(kinds.PLANS.read_as(Object), plan, fieldValidation="Strict")
 
 
 async def _register(client: Client, configurations: Sequence[Located], *, mounts_certificates: bool) -> None:
@@ -84,46 +78,45 @@ async def apply_in_order(
     seconds: float,
     mode: Enforcement = Enforcement.ON,
 ) -> None:
-    """Install or upgrade. `start` returns once the servers are ready."""
+    """Apply the manifests, and register the webhooks last. `start` returns once the servers are ready."""
     discovery = Discovery(client, manifests)
-    namespaces: list[Located] = []
-    definitions: list[Located] = []
-    roles: list[Located] = []
-    built_in: list[Located] = []
-    custom: list[Located] = []
-    webhooks: list[Located] = []
+    stages: defaultdict[_Stage, list[Located]] = defaultdict(list)
     for manifest in manifests:
-        if manifest["kind"] == "Namespace":
-            group = namespaces
-        elif manifest["kind"] == DEFINITION:
-            group = definitions
-        elif manifest["kind"] in WEBHOOK_KINDS:
-            group = webhooks
-        elif manifest["kind"] in ("Role", "ClusterRole") and manifest.get("rules"):
-            group = roles
-        else:
-            group = custom if discovery.awaits_definition(manifest) else built_in
-        group.append(await _locate(discovery, manifest))
+        if not (located := await discovery.locate(manifest)):
+            raise Refused(
+                f"nothing was changed: the manifests have {name_of(manifest)}, and the cluster has no such "
+                f"kind in {manifest['apiVersion']}. Install what defines it first"
+            )
+        stages[_stage_of(manifest, discovery)].append(located)
 
     progress("Applying definitions, roles and workloads")
-    for kind, manifest in namespaces:
+    for kind, manifest in stages["namespaces"]:
         await client.apply(kind, manifest)
-    applied = (*namespaces, *definitions, *roles, *built_in, *custom)
-    await add_to_inventory(client, [manifest for _, manifest in applied])
-    await _define(client, definitions, seconds)
-    await _widen_roles(client, roles)
-    for kind, manifest in built_in:
+    applied = [manifest for stage in get_args(_Stage) if stage != "webhooks" for _, manifest in stages[stage]]
+    await add_to_inventory(client, applied)
+    for kind, manifest in stages["definitions"]:
         await client.apply(kind, manifest)
-    await store_mode(client, mode)
+    for _, manifest in stages["definitions"]:
+        await until_clear("the CRDs", partial(definition_fault, client, key_of(manifest).name), seconds)
+    await _widen_roles(client, stages["roles"])
+    for kind, manifest in stages["built-in"]:
+        await client.apply(kind, manifest)
+    await client.apply(kinds.CONFIG_MAPS, mode_manifest(mode, client.system_namespace))
 
     progress("Waiting for Berth to be ready")
-    await _apply_custom(client, custom)
+    for kind, manifest in stages["custom"]:
+        if is_plan(manifest):
+            # For a moment, the API server still judges by the schema and the policies that were replaced.
+            await until_clear(name_of(manifest), partial(_create_if_missing, client, manifest), 10)
+        else:
+            await client.apply(kind, manifest)
     await start()
-    for kind, role in roles:
+    for kind, role in stages["roles"]:
         await client.apply(kind, role)
 
     progress("Registering the webhooks")
-    await _register(client, webhooks, mounts_certificates=TLS_DIR.variable in admission_settings(manifests))
+    mounts_certificates = TLS_DIR.variable in admission_settings(manifests)
+    await _register(client, stages["webhooks"], mounts_certificates=mounts_certificates)
     await switch_webhooks(client, mode)
     if mode is not Enforcement.OFF:
         await until_clear(

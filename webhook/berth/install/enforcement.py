@@ -9,7 +9,7 @@ from berth.cluster.client import STRATEGIC_PATCH, Client
 from berth.cluster.errors import ApiError
 from berth.cluster.resolve import MATCHES_NOTHING, enforcement_mode, lets_pods_by
 from berth.install.live import NotReady, until_clear
-from berth.model.core import Webhook
+from berth.model.core import WebhookConfiguration
 from berth.model.errors import Refused
 from berth.model.names import (
     APPLIED_ANNOTATION,
@@ -20,11 +20,19 @@ from berth.model.names import (
 )
 from berth.model.pod import Pod
 
+_BLOCKING_WEBHOOKS = ("-pods.berth.mcp", "-claims.berth.mcp")
 _DENIED_BY_BERTH = '.berth.mcp" denied the request'
+NOT_INSTALLED = "Berth is not installed: its webhooks are not registered"
 
 
-def _pod(client: Client, **spec: Any) -> dict[str, Any]:
-    """Asks for a resource, so that it is sent to Berth, and is tame enough for other admission checks."""
+class Enforcement(StrEnum):
+    ON = "on"
+    OBSERVE = "observe"
+    OFF = "off"
+
+
+def _probe_pod(client: Client, **spec: Any) -> dict[str, Any]:
+    """Make a pod for a dry run. It asks for a resource, so Berth is sent it, and it passes Pod Security."""
     container = {
         "name": "probe",
         "image": "probe",
@@ -52,51 +60,34 @@ def _was_mutated(pod: Pod) -> bool:
 async def round_trip_fault(client: Client, *, enforcing: bool) -> str | None:
     """What is wrong with the path from the API server to Berth, if anything is."""
     try:
-        answered = await client.create(kinds.PODS, _pod(client), dryRun="All")
+        answered = await client.create(kinds.PODS, _probe_pod(client), dryRun="All")
         if not _was_mutated(answered):
             return "the API server did not call the mutating webhook"
-        await client.create(kinds.PODS, _pod(client, nodeName="probe"), dryRun="All")
+        await client.create(kinds.PODS, _probe_pod(client, nodeName="probe"), dryRun="All")
     except ApiError as error:
         return None if error.status == 403 and _DENIED_BY_BERTH in str(error) else str(error)
     return "the API server did not call the validating webhook" if enforcing else None
 
 
-async def still_called(client: Client) -> str | None:
-    """For after switching off. A webhook that is down makes a call hang, so this does not wait long."""
+async def _still_called(client: Client) -> str | None:
+    """Say what shows that the API server still calls Berth, if anything does."""
     try:
-        answered = await client.create(kinds.PODS, _pod(client), dryRun="All", seconds=1)
+        # A webhook that is down makes the call hang.
+        answered = await client.create(kinds.PODS, _probe_pod(client), dryRun="All", seconds=1)
     except ApiError as error:
         return str(error) if error.is_unanswered or ".berth.mcp" in str(error) else None
     return "it still does" if _was_mutated(answered) else None
 
 
-NOT_INSTALLED = "Berth is not installed: its webhooks are not registered"
-
-
-class Enforcement(StrEnum):
-    ON = "on"
-    OBSERVE = "observe"
-    OFF = "off"
-
-
-def _can_block(webhook: Webhook) -> bool:
-    return webhook.name.endswith(("-pods.berth.mcp", "-claims.berth.mcp"))
-
-
-def is_switched_off(webhook: dict[str, Any]) -> bool:
-    return webhook.get("objectSelector") == MATCHES_NOTHING.to_json()
-
-
-async def is_registered(client: Client) -> bool:
-    """Installing registers the webhooks last, and uninstalling removes them first."""
-    return any([await client.get(kind, WEBHOOK_CONFIGURATION) for kind in kinds.WEBHOOK_CONFIGURATIONS])
+async def read_webhooks(client: Client) -> list[WebhookConfiguration]:
+    """Read Berth's webhook configurations. Installing makes them last, uninstalling removes them first."""
+    found = [await client.get(kind, WEBHOOK_CONFIGURATION) for kind in kinds.WEBHOOK_CONFIGURATIONS]
+    return list(filter(None, found))
 
 
 async def read_enforcement(client: Client) -> Enforcement:
-    for kind in kinds.WEBHOOK_CONFIGURATIONS:
-        found = await client.get(kind, WEBHOOK_CONFIGURATION)
-        if found and lets_pods_by(found):
-            return Enforcement.OFF
+    if any(map(lets_pods_by, await read_webhooks(client))):
+        return Enforcement.OFF
     mode = await enforcement_mode(client)
     return Enforcement(mode) if mode in list(Enforcement) else Enforcement.ON
 
@@ -106,39 +97,35 @@ def mode_manifest(mode: Enforcement, namespace: str) -> dict[str, Any]:
     return kinds.CONFIG_MAPS.manifest(metadata, data={"mode": mode.value})
 
 
-async def store_mode(client: Client, mode: Enforcement) -> None:
-    await client.apply(kinds.CONFIG_MAPS, mode_manifest(mode, client.system_namespace))
-
-
 async def switch_webhooks(client: Client, mode: Enforcement) -> None:
-    """Validation goes off first and on last, so that it never meets a pod that was not injected."""
+    """Make the webhooks for pods and claims match nothing if `mode` is off, and undo that if not.
+
+    Validation goes off first and on last, so that it never meets a pod that was not injected.
+    """
     is_off = mode is Enforcement.OFF
     selector = MATCHES_NOTHING.to_json() if is_off else None
     for kind in reversed(kinds.WEBHOOK_CONFIGURATIONS) if is_off else kinds.WEBHOOK_CONFIGURATIONS:
         found = await client.get(kind, WEBHOOK_CONFIGURATION)
         webhooks = [
-            {"name": each.name, "objectSelector": selector}
-            for each in (found.webhooks if found else ())
-            if _can_block(each) and (each.object_selector == MATCHES_NOTHING) != is_off
+            {"name": hook.name, "objectSelector": selector}
+            for hook in (found.webhooks if found else ())
+            if hook.name.endswith(_BLOCKING_WEBHOOKS) and (hook.object_selector == MATCHES_NOTHING) != is_off
         ]
         if found and webhooks:
             await client.patch(kind, found.key, {"webhooks": webhooks}, content_type=STRATEGIC_PATCH)
 
 
-async def installed_enforcement(client: Client) -> Enforcement:
-    if not await is_registered(client):
+async def check_registered(client: Client) -> None:
+    if not await read_webhooks(client):
         raise Refused(NOT_INSTALLED)
-    return await read_enforcement(client)
 
 
 async def set_enforcement(client: Client, mode: Enforcement) -> None:
-    """Returns once the API server acts on it."""
-    if not await is_registered(client):
-        raise Refused(NOT_INSTALLED)
-    await store_mode(client, mode)
+    """Switch the cluster to `mode`, and wait until the API server acts on it."""
+    await client.apply(kinds.CONFIG_MAPS, mode_manifest(mode, client.system_namespace))
     await switch_webhooks(client, mode)
     if mode is Enforcement.OFF:
-        await until_clear("the API server to stop calling Berth", partial(still_called, client), 30)
+        await until_clear("the API server to stop calling Berth", partial(_still_called, client), 30)
         return
     try:
         await until_clear("Berth", partial(round_trip_fault, client, enforcing=mode is Enforcement.ON), 5)

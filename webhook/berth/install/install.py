@@ -3,13 +3,12 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from berth.api.common.arguments import checked
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.install import preflight
-from berth.install.apply import apply_in_order, is_plan
+from berth.install.apply import apply_in_order
 from berth.install.enforcement import Enforcement, mode_manifest, read_enforcement
 from berth.install.live import (
     emulated_minor,
@@ -30,8 +29,10 @@ from berth.install.manifests import (
     annotate,
     annotations_of,
     at_version,
+    command_line,
     configured,
     find,
+    is_plan,
     key_of,
     name_of,
     namespace_of,
@@ -41,8 +42,9 @@ from berth.install.manifests import (
     settings_of,
     split_image,
 )
-from berth.install.plans import MissingFields, outdated_plans
+from berth.install.plans import OutdatedPlan, outdated_plans
 from berth.install.settings import INSTALLABLE, NAMESPACE, TLS_DIR
+from berth.model.base import Model
 from berth.model.errors import BadInput, Refused
 from berth.model.names import (
     ADMISSION_SERVICE,
@@ -61,8 +63,8 @@ Installed = Mapping[str, Manifest]
 """Berth's Deployments as they are in the cluster, by name."""
 
 
-def refuse_to_undo(admission: Manifest) -> None:
-    """The shipped manifests must not replace the operator's own."""
+def _refuse_to_undo(admission: Manifest) -> None:
+    """Refuse to replace an installation that was made from the operator's own manifests."""
     if TLS_DIR.variable in admission_settings([admission]):
         raise Refused(
             "nothing was changed: this installation mounts its certificates, as from cert-manager, and the "
@@ -80,7 +82,7 @@ def refuse_to_undo(admission: Manifest) -> None:
 def keep_settings(
     manifests: list[Manifest], installed: Installed, changed: Collection[str], *, is_own: bool
 ) -> None:
-    """Each server keeps its settings, unless they are `changed` or the operator's manifests state them."""
+    """Copy the installed settings into the manifests, unless `changed` or in the operator's own."""
     for server, name in SERVERS.items():
         container = server_container(find(manifests, "Deployment", name), server)
         kept = settings_of(server_container(installed[name], server)) if name in installed else {}
@@ -91,9 +93,9 @@ def keep_settings(
 def keep_scheduler_image(
     manifests: list[Manifest], installed: Installed, given: str | None, version: str, *, is_own: bool
 ) -> None:
-    """A chosen image stays. Once it no longer suits the cluster's version, only its tag changes.
+    """Put the scheduler image that was chosen, now or earlier, into the manifests.
 
-    `given` is the choice that is made now, and an empty one withdraws the earlier.
+    An empty `given` withdraws the earlier choice. One that no longer suits `version` gets another tag.
     """
     deployment = find(manifests, "Deployment", SCHEDULER_DEPLOYMENT)
     container, chosen = scheduler_container(deployment), given
@@ -109,7 +111,7 @@ def keep_scheduler_image(
 
 
 def _check_one_namespace(manifests: list[Manifest], given: str | None) -> None:
-    """Kustomize's `namespace` alone leaves the old name in settings and policies."""
+    """Refuse manifests that are not wholly in one namespace, as kustomize's `namespace` alone leaves them."""
     namespace = namespace_of(manifests)
     if given and given != namespace:
         raise BadInput(f"--namespace is {given}, and the manifests install Berth in {namespace}")
@@ -122,6 +124,8 @@ def _check_one_namespace(manifests: list[Manifest], given: str | None) -> None:
 
 @dataclass(frozen=True)
 class Choices:
+    """What the operator asked of `berth install`. Making one checks it."""
+
     image: str | None = None
     scheduler_image: str | None = None
     """None keeps an earlier choice, and an empty one withdraws it."""
@@ -158,28 +162,15 @@ class Choices:
         )
 
 
-@dataclass(frozen=True)
-class Installation:
+class Installation(Model):
     server: str
     namespace: str
     kubernetes_version: str
     image: str
     scheduler_image: str
     enforcement: Enforcement
-    is_upgrade: bool
-    outdated_plans: list[MissingFields]
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "server": self.server,
-            "namespace": self.namespace,
-            "kubernetesVersion": self.kubernetes_version,
-            "image": self.image,
-            "schedulerImage": self.scheduler_image,
-            "enforcement": self.enforcement.value,
-            "upgraded": self.is_upgrade,
-            "outdatedPlans": [plan.to_json() for plan in self.outdated_plans],
-        }
+    upgraded: bool
+    outdated_plans: list[OutdatedPlan]
 
 
 @dataclass(frozen=True)
@@ -189,33 +180,25 @@ class DryRun:
     """The Plans that exist, and so would not be applied, as KIND/NAME."""
 
 
-async def _without_foreign_namespace(
-    client: Client, choices: Choices, manifests: list[Manifest]
-) -> list[Manifest]:
-    """The shipped Pod Security level would refuse the other pods of a namespace that Berth only joins."""
-    if choices.own_manifests is None and await is_foreign_namespace(client):
-        return [each for each in manifests if each["kind"] != "Namespace"]
-    return manifests
-
-
-async def _match_emulation(client: Client, manifests: list[Manifest]) -> None:
-    """Have the scheduler emulate what the API server does, or it waits for APIs that are not served."""
+async def _fit_to_cluster(client: Client, manifests: list[Manifest], *, is_own: bool) -> None:
+    """Drop a Namespace that Berth only joins, and have the scheduler emulate what the API server does."""
+    # The shipped Pod Security level would refuse the other pods there.
+    if not is_own and await is_foreign_namespace(client):
+        manifests.remove(find(manifests, "Namespace", client.system_namespace))
+    # Without the flag, the scheduler would wait for APIs that are not served.
     container = scheduler_container(find(manifests, "Deployment", SCHEDULER_DEPLOYMENT))
     emulated, own = await emulated_minor(client), image_minor(container["image"])
-    is_stated = any(
-        EMULATION_FLAG in word for word in (*container.get("command", ()), *container.get("args", ()))
-    )
+    is_stated = EMULATION_FLAG in command_line(container)
     if emulated and not is_stated and (own is None or own > emulated):
         container.setdefault("args", []).append(f"{EMULATION_FLAG}=1.{emulated}")
 
 
 async def dry_run(client: Client | None, choices: Choices) -> DryRun:
-    """The objects depend on nothing in the cluster but its version and Berth's namespace."""
+    """List what an install would apply, leaving aside the settings of the one that is there."""
     if client:
         manifests = choices.manifests(client.system_namespace, await preflight.supported_version(client))
         client.system_namespace = namespace_of(manifests)
-        manifests = await _without_foreign_namespace(client, choices, manifests)
-        await _match_emulation(client, manifests)
+        await _fit_to_cluster(client, manifests, is_own=choices.own_manifests is not None)
     else:
         manifests = choices.manifests(SYSTEM_NAMESPACE)
     if choices.enforcement:
@@ -231,16 +214,15 @@ async def _manifests_for(client: Client, choices: Choices, version: str) -> list
     await preflight.check_not_too_old(client)
     await preflight.check_can_move(client, namespace_of(manifests))
     client.system_namespace = namespace_of(manifests)
-    manifests = await _without_foreign_namespace(client, choices, manifests)
     is_own = choices.own_manifests is not None
     installed = {name: found for name in DEPLOYMENTS if (found := await read_deployment(client, name))}
     if is_own:
         annotate(find(manifests, "Deployment", ADMISSION_SERVICE), {OWN_MANIFESTS_ANNOTATION: "true"})
     elif ADMISSION_SERVICE in installed:
-        refuse_to_undo(installed[ADMISSION_SERVICE])
+        _refuse_to_undo(installed[ADMISSION_SERVICE])
     keep_settings(manifests, installed, choices.variables, is_own=is_own)
     keep_scheduler_image(manifests, installed, choices.scheduler_image, version, is_own=is_own)
-    await _match_emulation(client, manifests)
+    await _fit_to_cluster(client, manifests, is_own=is_own)
     return manifests
 
 
@@ -253,7 +235,7 @@ async def _until_ready(client: Client, seconds: float) -> None:
 async def install(
     client: Client, choices: Choices, progress: Callable[[str], None], seconds: float
 ) -> Installation:
-    """`seconds` is how long to wait for each step."""
+    """Install or upgrade Berth, waiting up to `seconds` for each step."""
     version = await preflight.supported_version(client)
     manifests = await _manifests_for(client, choices, version)
     await preflight.check_not_a_sandbox(client, manifests)
@@ -271,6 +253,6 @@ async def install(
         image=server_container(find(manifests, "Deployment", ADMISSION_SERVICE), "admission")["image"],
         scheduler_image=scheduler_container(find(manifests, "Deployment", SCHEDULER_DEPLOYMENT))["image"],
         enforcement=mode,
-        is_upgrade=is_upgrade,
+        upgraded=is_upgrade,
         outdated_plans=await outdated_plans(client, manifests),
     )

@@ -2,34 +2,34 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from pydantic import Json
 
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.kinds import Kind
-from berth.install.enforcement import is_switched_off
+from berth.cluster.resolve import MATCHES_NOTHING
 from berth.install.live import read_manifest
 from berth.install.manifests import WEBHOOK_KINDS, Manifest, key_of
+from berth.model.base import Model
 
 INVENTORY = "berth-inventory"
+# The fields of a webhook that decide which requests it is sent.
+_SCOPE_FIELDS = ("namespaceSelector", "objectSelector", "matchConditions", "rules")
 
 
-@dataclass(frozen=True)
-class Inventory:
-    objects: list[Manifest]
+class Inventory(Model):
+    objects: Json[list[Manifest]] = []
     """The kind, name and labels of all that any install has applied, since an upgrade deletes nothing."""
-    webhook_configurations: list[Manifest]
+    webhook_configurations: Json[list[Manifest]] = []
     """Those that were registered last."""
 
 
 async def read_inventory(client: Client) -> Inventory:
-    """Empty for an installation that was made with kubectl."""
+    """Read what `berth install` has applied, which is nothing if Berth was installed with kubectl."""
     found = await client.get(kinds.CONFIG_MAPS, INVENTORY, client.system_namespace)
-    data = found.data if found else {}
-    return Inventory(
-        json.loads(data.get("objects", "[]")), json.loads(data.get("webhookConfigurations", "[]"))
-    )
+    return Inventory.model_validate(found.data if found else {})
 
 
 def _reference(manifest: Manifest) -> Manifest:
@@ -40,12 +40,12 @@ def _reference(manifest: Manifest) -> Manifest:
 
 
 def without_repeats(manifests: Sequence[Manifest]) -> list[Manifest]:
-    return list({(each["apiVersion"], each["kind"], key_of(each)): each for each in manifests}.values())
+    return list({(item["apiVersion"], item["kind"], key_of(item)): item for item in manifests}.values())
 
 
 async def add_to_inventory(client: Client, manifests: Sequence[Manifest]) -> None:
     earlier = await read_inventory(client)
-    registered = [each for each in manifests if each["kind"] in WEBHOOK_KINDS]
+    registered = [manifest for manifest in manifests if manifest["kind"] in WEBHOOK_KINDS]
     data = {
         "objects": json.dumps(without_repeats([*earlier.objects, *map(_reference, manifests)])),
         "webhookConfigurations": json.dumps(registered or earlier.webhook_configurations),
@@ -54,12 +54,8 @@ async def add_to_inventory(client: Client, manifests: Sequence[Manifest]) -> Non
     await client.apply(kinds.CONFIG_MAPS, kinds.CONFIG_MAPS.manifest(metadata, data=data))
 
 
-SCOPE_FIELDS = ("namespaceSelector", "objectSelector", "matchConditions", "rules")
-JSON_PATCH = "application/json-patch+json"
-
-
 def _canonical(value: Any) -> Any:
-    """Without order, which means nothing in these fields, nor what the API server fills in or leaves out."""
+    """Sort a webhook's field for comparing, and drop what the API server fills in or leaves out."""
     if isinstance(value, list):
         return sorted((_canonical(item) for item in value), key=json.dumps)
     if isinstance(value, dict):
@@ -72,15 +68,15 @@ def _canonical(value: Any) -> Any:
 
 
 def _changed_fields(wanted: Manifest, found: Manifest) -> Iterator[tuple[int, str, Any]]:
-    """The webhook's place in `found`, the field, and its value in `wanted`."""
+    """Yield each scope field that differs: its webhook's index in `found`, its name and its wanted value."""
     by_name = {webhook["name"]: webhook for webhook in wanted.get("webhooks", ())}
     for index, webhook in enumerate(found.get("webhooks", ())):
         if webhook["name"] not in by_name:
             continue
-        for field in SCOPE_FIELDS:
+        for field in _SCOPE_FIELDS:
             value = by_name[webhook["name"]].get(field)
-            if field == "objectSelector" and is_switched_off(webhook):
-                continue
+            if field == "objectSelector" and webhook.get(field) == MATCHES_NOTHING.to_json():
+                continue  # Enforcement is off.
             if (_canonical(value) or None) != (_canonical(webhook.get(field)) or None):
                 yield index, field, value
 
@@ -101,7 +97,10 @@ def scope_changes(wanted: Manifest, found: Manifest | None) -> Sequence[str]:
 
 
 async def restore_scope(client: Client, kind: Kind[Any], wanted: Manifest) -> None:
-    """Server-side apply leaves alone what someone else has added, such as a selector where there was none."""
+    """Patch the selectors, conditions and rules of registered webhooks back to those of `wanted`.
+
+    Server-side apply leaves alone what someone else has added, such as a selector where there was none.
+    """
     key = key_of(wanted)
     found = await read_manifest(client, kind, key) or {}
     steps = []
@@ -111,4 +110,4 @@ async def restore_scope(client: Client, kind: Kind[Any], wanted: Manifest) -> No
             {"op": "add", "path": f"/webhooks/{index}/{field}", "value": value},
         ]
     if steps:
-        await client.request("PATCH", kind.path(*key), steps, content_type=JSON_PATCH)
+        await client.request("PATCH", kind.path(*key), steps, content_type="application/json-patch+json")

@@ -19,12 +19,11 @@ from berth.model.names import SYSTEM_NAMESPACE
 
 POLL_SECONDS = 0.2
 OLDEST_MINOR = 31
-DEFINITIONS = Kind("apiextensions.k8s.io/v1", DEFINITION, "customresourcedefinitions", Object)
-SERVICES = Kind("v1", "Service", "services", Object)
+_DEFINITIONS = Kind("apiextensions.k8s.io/v1", DEFINITION, "customresourcedefinitions", Object)
 
 
 class NotReady(BerthError):
-    """Time ran out."""
+    """What was waited for did not become ready in time."""
 
 
 async def until_clear(what: str, fault: Callable[[], Awaitable[str | None]], seconds: float) -> None:
@@ -42,14 +41,19 @@ async def until_clear(what: str, fault: Callable[[], Awaitable[str | None]], sec
         await asyncio.sleep(POLL_SECONDS)
 
 
-async def read_manifest(client: Client, kind: Kind[Any], key: Key) -> Manifest | None:
-    """The whole object, where `Client.get` gives only the fields that Berth's models have."""
+async def _read_json(client: Client, path: str) -> Any:
+    """GET a path of the API server, and parse the answer. A path that is not found gives None."""
     try:
-        found: Manifest = json.loads(await client.request("GET", kind.path(*key)))
+        return json.loads(await client.request("GET", path))
     except ApiError as error:
         if error.is_missing:
             return None
         raise
+
+
+async def read_manifest(client: Client, kind: Kind[Any], key: Key) -> Manifest | None:
+    """Read a whole object, where `Client.get` gives only the fields that Berth's models have."""
+    found: Manifest | None = await _read_json(client, kind.path(*key))
     return found
 
 
@@ -63,18 +67,6 @@ async def is_foreign_namespace(client: Client) -> bool:
     if found is None or found.name == SYSTEM_NAMESPACE:
         return False
     return found.metadata.labels.get(PART_OF_LABEL) != "berth"
-
-
-async def is_allowed(client: Client, server: str, right: dict[str, str]) -> bool:
-    """As the authorizer sees it, whose cache follows a change of roles a moment later."""
-    review = {
-        "user": f"system:serviceaccount:{client.system_namespace}:{server}",
-        "resourceAttributes": right,
-    }
-    reply = await client.request(
-        "POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": review}
-    )
-    return bool(json.loads(reply)["status"]["allowed"])
 
 
 async def rollout_fault(client: Client, name: str) -> str | None:
@@ -91,17 +83,19 @@ async def rollout_fault(client: Client, name: str) -> str | None:
 
 
 async def definition_fault(client: Client, name: str) -> str | None:
-    found = await read_manifest(client, DEFINITIONS, Key("", name))
+    found = await read_manifest(client, _DEFINITIONS, Key("", name))
     if found is None:
         return f"{name} does not exist"
     if found["metadata"].get("deletionTimestamp"):
         return f"{name} is being deleted"
-    conditions = {each["type"]: each["status"] for each in found["status"].get("conditions") or ()}
+    conditions = {
+        condition["type"]: condition["status"] for condition in found["status"].get("conditions") or ()
+    }
     return None if conditions.get("Established") == "True" else f"{name} is not established"
 
 
 async def until_led(client: Client, names: Sequence[str], seconds: float) -> None:
-    """Wait to see each Lease renewed. A holder's name alone may be that of a replica that has gone."""
+    """Wait until each named Lease is renewed. Its holder's name may be that of a replica that has gone."""
     namespace = client.system_namespace
     leases = [await client.get(kinds.LEASES, name, namespace) for name in names]
     before = {lease.name: lease.version for lease in leases if lease}
@@ -117,13 +111,13 @@ async def until_led(client: Client, names: Sequence[str], seconds: float) -> Non
 
 
 async def server_version(client: Client) -> str:
-    """Without a vendor's suffix, as in `v1.31.4-eks-2d5f260`."""
+    """Read the API server's version, without a vendor's suffix as in `v1.31.4-eks-2d5f260`."""
     given = json.loads(await client.request("GET", "/version"))["gitVersion"]
     return re.split(r"[-+]", given)[0]
 
 
 async def emulated_minor(client: Client) -> int | None:
-    """The earlier minor version that the API server behaves as, if any, as in a two-step upgrade."""
+    """Read the earlier minor version that the API server behaves as, if any, as in a two-step upgrade."""
     info = json.loads(await client.request("GET", "/version"))
     in_force = minor_version(f"1.{info.get('emulationMinor', info['minor'])}")
     return None if in_force == minor_version(info["gitVersion"]) else in_force
@@ -139,49 +133,40 @@ def image_minor(image: str) -> int | None:
 
 
 def is_skewed(scheduler_minor: int | None, server_minor: int | None) -> bool:
-    """A scheduler may be one minor version behind. Before 1.31 it has no /readyz."""
+    """Whether a scheduler is newer than the API server, two or more versions older, or lacks /readyz."""
     if scheduler_minor is None or server_minor is None:
         return False
     return not max(OLDEST_MINOR, server_minor - 1) <= scheduler_minor <= server_minor
 
 
 class Discovery:
-    """Asks once for each API version. The kinds that `manifests` define count as served."""
+    """Finds where the API server serves each kind. Those that `manifests` define count as served."""
 
     def __init__(self, client: Client, manifests: Iterable[Manifest] = ()) -> None:
         self._client = client
-        self._served: dict[str, dict[str, dict[str, Any]]] = {}
-        self._defined = {
+        self._resources = {
             (f"{spec['group']}/{version['name']}", spec["names"]["kind"]): {
                 "name": spec["names"]["plural"],
                 "namespaced": spec["scope"] == "Namespaced",
             }
-            for spec in (each["spec"] for each in manifests if each["kind"] == DEFINITION)
+            for spec in (manifest["spec"] for manifest in manifests if manifest["kind"] == DEFINITION)
             for version in spec["versions"]
         }
+        self._defined = set(self._resources)
 
     def awaits_definition(self, manifest: Manifest) -> bool:
         return (manifest["apiVersion"], manifest["kind"]) in self._defined
 
-    async def _resources(self, api_version: str) -> dict[str, dict[str, Any]]:
-        if api_version not in self._served:
-            try:
-                reply = await self._client.request(
-                    "GET", f"/{'apis' if '/' in api_version else 'api'}/{api_version}"
-                )
-            except ApiError as error:
-                if not error.is_missing:
-                    raise
-                reply = b"{}"
-            resources = json.loads(reply).get("resources") or ()
-            self._served[api_version] = {each["kind"]: each for each in resources if "/" not in each["name"]}
-        return self._served[api_version]
-
     async def locate(self, manifest: Manifest) -> tuple[Kind[Object], Manifest] | None:
-        """Its kind, and the manifest in the namespace where kubectl would put it. None if not served."""
+        """Return a manifest's kind, and a copy in the namespace that kubectl would use. None if not served."""
         api_version, kind = manifest["apiVersion"], manifest["kind"]
-        resource = self._defined.get((api_version, kind)) or (await self._resources(api_version)).get(kind)
-        if resource is None:
+        if (api_version, kind) not in self._resources:
+            prefix = "apis" if "/" in api_version else "api"
+            listed = await _read_json(self._client, f"/{prefix}/{api_version}") or {}
+            for served in listed.get("resources") or ():
+                if "/" not in served["name"]:
+                    self._resources.setdefault((api_version, served["kind"]), served)
+        if (resource := self._resources.get((api_version, kind))) is None:
             return None
         metadata = {name: value for name, value in manifest["metadata"].items() if name != "namespace"}
         if resource["namespaced"]:

@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+from pydantic import AliasPath, Field
+
 from berth.cluster import kinds
 from berth.model.base import Key, Model
 from berth.model.errors import BadInput
-from berth.model.names import ADMISSION_SERVICE, CONTROLLER_DEPLOYMENT, SCHEDULER_DEPLOYMENT
+from berth.model.names import ADMISSION_SERVICE, API_VERSION, CONTROLLER_DEPLOYMENT, SCHEDULER_DEPLOYMENT
 
 Manifest: TypeAlias = dict[str, Any]
 
@@ -34,6 +36,10 @@ def name_of(manifest: Manifest) -> str:
     return f"{manifest['kind']}/{manifest['metadata']['name']}"
 
 
+def is_plan(manifest: Manifest) -> bool:
+    return (manifest["apiVersion"], manifest["kind"]) == (API_VERSION, kinds.PLANS.kind)
+
+
 def annotations_of(manifest: Manifest) -> dict[str, str]:
     return manifest["metadata"].get("annotations") or {}
 
@@ -43,14 +49,14 @@ def annotate(manifest: Manifest, annotations: Mapping[str, str]) -> None:
 
 
 def find(manifests: Iterable[Manifest], kind: str, name: str) -> Manifest:
-    for each in manifests:
-        if name_of(each) == f"{kind}/{name}":
-            return each
+    for manifest in manifests:
+        if name_of(manifest) == f"{kind}/{name}":
+            return manifest
     raise BadInput(f"the manifests have no {kind} called {name}; build them from this version's manifests/")
 
 
 def namespace_of(manifests: Iterable[Manifest]) -> str:
-    """Where these manifests install Berth."""
+    """Find the namespace in which these manifests install Berth."""
     return key_of(find(manifests, "Deployment", ADMISSION_SERVICE)).namespace
 
 
@@ -59,15 +65,19 @@ def pod_spec(deployment: Manifest) -> dict[str, Any]:
     return spec
 
 
+def command_line(container: Mapping[str, Any]) -> str:
+    return " ".join(map(str, [*container.get("command", ()), *container.get("args", ())]))
+
+
 def _container(deployment: Manifest, name: str, runs: str) -> dict[str, Any]:
-    """Found by what it runs, since a kustomization may rename it."""
+    """Find a Deployment's container by what it runs, or else by name: a kustomization may rename it."""
     containers: list[dict[str, Any]] = pod_spec(deployment).get("containers", [])
-    for each in containers:
-        if runs in " ".join(map(str, [*each.get("command", ()), *each.get("args", ())])):
-            return each
-    for each in containers:
-        if each.get("name") == name:
-            return each
+    for container in containers:
+        if runs in command_line(container):
+            return container
+    for container in containers:
+        if container.get("name") == name:
+            return container
     raise BadInput(f"{name_of(deployment)} has no container that runs {runs}, and none called {name}")
 
 
@@ -92,21 +102,21 @@ def admission_settings(manifests: Iterable[Manifest]) -> dict[str, str]:
 
 
 def set_variables(container: dict[str, Any], variables: Mapping[str, str]) -> None:
-    """An empty value removes the variable."""
+    """Set environment variables of a container. An empty value removes the variable."""
     changed = {name: {"name": name, "value": value} for name, value in sorted(variables.items())}
     merged = {variable["name"]: variable for variable in container.get("env", ())} | changed
     container["env"] = [variable for variable in merged.values() if variable.get("value") != ""]
 
 
 def split_image(image: str) -> tuple[str, str]:
-    """The repository, which may have a port, and the rest: `:TAG`, `@DIGEST`, both or nothing."""
+    """Split an image into its repository, which may have a port, and `:TAG`, `@DIGEST`, both or nothing."""
     registry, slash, name = image.rpartition("/")
     bare = re.split("[:@]", name)[0]
     return registry + slash + bare, name.removeprefix(bare)
 
 
 def at_version(image: str, version: str) -> str:
-    """An image that is pinned by a digest, or has a tag of its own making, is left as it is."""
+    """Tag an image with a Kubernetes version, unless it has a digest or a tag that is no plain version."""
     repository, rest = split_image(image)
     return f"{repository}:{version}" if re.fullmatch(r"(:v[0-9]+\.[0-9]+\.[0-9]+)?", rest) else image
 
@@ -119,7 +129,7 @@ def configured(
     scheduler_version: str | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> list[Manifest]:
-    """A copy with other images or settings."""
+    """Copy the manifests, giving Berth's Deployments these images and environment variables."""
     manifests = copy.deepcopy(manifests)
     scheduler = scheduler_container(find(manifests, "Deployment", SCHEDULER_DEPLOYMENT))
     if scheduler_image:
@@ -159,20 +169,8 @@ class _Container(_Named):
     env: list[_Variable] = []
 
 
-class _PodSpec(Model):
-    containers: list[_Container]
-
-
-class _Template(Model):
-    spec: _PodSpec
-
-
-class _DeploymentSpec(Model):
-    template: _Template
-
-
 class _Deployment(_Object):
-    spec: _DeploymentSpec
+    containers: list[_Container] = Field(validation_alias=AliasPath("spec", "template", "spec", "containers"))
 
 
 class _Names(Model):
@@ -200,6 +198,7 @@ class _WebhookConfiguration(_Object):
 
 
 def schema_of(manifest: Manifest) -> type[Model]:
+    """Choose the model that checks the fields which the installer reads from an operator's manifest."""
     if manifest["kind"] in WEBHOOK_KINDS:
         return _WebhookConfiguration
     return {"Deployment": _Deployment, DEFINITION: _Definition}.get(manifest["kind"], _Object)

@@ -1,6 +1,6 @@
 """Reasons to stop before an install changes anything."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from berth.api.common.arguments import checked
 from berth.api.common.overlay import Overlay
@@ -8,20 +8,18 @@ from berth.api.common.simulation import Impact, simulate_pods
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.resolve import Settings
-from berth.install.apply import is_plan
 from berth.install.live import (
     OLDEST_MINOR,
-    SERVICES,
     minor_version,
     read_deployment,
     read_manifest,
     server_version,
 )
 from berth.install.manifests import (
-    WEBHOOK_KINDS,
     Manifest,
     admission_settings,
     annotations_of,
+    is_plan,
     key_of,
     name_of,
 )
@@ -32,6 +30,7 @@ from berth.model.errors import Refused
 from berth.model.labels import is_loopback_host
 from berth.model.names import ACCOUNT_LABEL, ADMISSION_SERVICE, WEBHOOK_CONFIGURATION
 
+_SERVICES = kinds.Kind("v1", "Service", "services", Object)
 _CLUSTER_ROLES = kinds.Kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", Object)
 
 
@@ -72,7 +71,7 @@ async def check_not_too_old(client: Client) -> None:
 
 
 async def check_can_move(client: Client, namespace: str) -> None:
-    """A cluster has one Berth, since its CRDs, roles and webhooks have no namespace."""
+    """Refuse `namespace` if Berth is installed in another, or if it belongs to an account."""
     if namespace != client.system_namespace and await read_deployment(client, ADMISSION_SERVICE):
         raise Refused(
             f"nothing was changed: Berth is installed in {client.system_namespace}. To move it to "
@@ -103,25 +102,21 @@ def _leads_to_loopback(service: Manifest) -> bool:
     return is_loopback_host(service.get("spec", {}).get("externalName", ""))
 
 
-def _ports(configurations: Sequence[Manifest]) -> Iterator[int]:
-    for configuration in configurations:
-        for webhook in configuration.get("webhooks", ()):
-            if service := webhook["clientConfig"].get("service"):
-                yield service.get("port", 443)
+def _webhook_ports(manifests: Sequence[Manifest]) -> set[int]:
+    webhooks = (webhook for manifest in manifests for webhook in manifest.get("webhooks", ()))
+    services = (webhook["clientConfig"].get("service") for webhook in webhooks)
+    return {service.get("port", 443) for service in services if service}
 
 
 async def check_not_a_sandbox(client: Client, manifests: Sequence[Manifest]) -> None:
-    """A sandbox can take only manifests that keep its way to the admission processes."""
-    service = await read_manifest(client, SERVICES, Key(client.system_namespace, ADMISSION_SERVICE))
+    """Refuse manifests that would cut a sandbox's API server off from its admission processes."""
+    service = await read_manifest(client, _SERVICES, Key(client.system_namespace, ADMISSION_SERVICE))
     if not (service and _leads_to_loopback(service)):
         return
     registered = await read_manifest(client, kinds.WEBHOOK_CONFIGURATIONS[0], Key("", WEBHOOK_CONFIGURATION))
-    ports = set(_ports([each for each in manifests if each["kind"] in WEBHOOK_KINDS]))
-    keeps_port = registered is None or ports <= set(_ports([registered]))
-    if not (
-        keeps_port
-        and all(_leads_to_loopback(each) for each in manifests if name_of(each) == name_of(service))
-    ):
+    keeps_port = registered is None or _webhook_ports(manifests) <= _webhook_ports([registered])
+    replacements = (manifest for manifest in manifests if name_of(manifest) == name_of(service))
+    if not (keeps_port and all(map(_leads_to_loopback, replacements))):
         raise Refused(
             f"nothing was changed: this cluster is a sandbox, whose Service {ADMISSION_SERVICE} leads to "
             "local processes. No container runs there, so with these manifests it would lead nowhere, and "

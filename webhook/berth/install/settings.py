@@ -24,6 +24,8 @@ LOG_LEVELS = ("debug", "info", "warning", "error")
 
 @dataclass(frozen=True)
 class Setting(Generic[T]):
+    """One setting of a server: its flag, its help, and how its text is parsed."""
+
     name: str
     metavar: str
     help: str

@@ -17,8 +17,8 @@ from berth.cluster.resolve import Settings
 from berth.install.enforcement import (
     NOT_INSTALLED,
     Enforcement,
-    is_registered,
     read_enforcement,
+    read_webhooks,
     round_trip_fault,
 )
 from berth.install.inventory import read_inventory, scope_changes
@@ -50,7 +50,6 @@ from berth.model.names import (
     SANDBOX_ANNOTATION,
     SCHEDULER_DEPLOYMENT,
     TLS_SECRET,
-    WEBHOOK_CONFIGURATION,
 )
 from berth.model.resource_names import advice
 from berth.policy.injection.reference import plans_in_use
@@ -59,10 +58,13 @@ from berth.runtime.shipped import shipped
 # Berth and cert-manager both renew far earlier, so less than this means that renewal is failing.
 EXPIRY_MARGIN = timedelta(days=14)
 LEADER_SILENCE = timedelta(seconds=60)
+_INSTALL = "berth install --image IMAGE"
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check of `berth status`."""
+
     check: str
     detail: str
     remedy: str | None = None
@@ -73,16 +75,11 @@ class Finding:
 
 async def _replicas(client: Client, name: str) -> Finding:
     deployment = await read_deployment(client, name)
-    if deployment and deployment["metadata"].get("annotations", {}).get(SANDBOX_ANNOTATION):
+    if deployment and annotations_of(deployment).get(SANDBOX_ANNOTATION):
         return Finding(name, "runs as local processes of the sandbox")
     if fault := await rollout_fault(client, name):
-        return Finding(
-            name,
-            fault,
-            f"kubectl -n {client.system_namespace} describe pods -l app.kubernetes.io/name={name}"
-            if deployment
-            else "berth install --image IMAGE",
-        )
+        describe = f"kubectl -n {client.system_namespace} describe pods -l app.kubernetes.io/name={name}"
+        return Finding(name, fault, describe if deployment else _INSTALL)
     return Finding(name, f"{deployment['spec']['replicas'] if deployment else 0} replicas are ready")
 
 
@@ -91,19 +88,16 @@ async def _certificates(client: Client) -> Finding:
         f"Berth repairs this when it runs: kubectl -n {client.system_namespace} logs "
         f"deploy/{ADMISSION_SERVICE}. With cert-manager, check its Certificate."
     )
-    configurations = [await client.get(kind, WEBHOOK_CONFIGURATION) for kind in kinds.WEBHOOK_CONFIGURATIONS]
-    if not all(configurations):
-        return Finding("certificates", "a webhook configuration is missing", "berth install --image IMAGE")
+    registered = await read_webhooks(client)
+    if len(registered) < len(kinds.WEBHOOK_CONFIGURATIONS):
+        return Finding("certificates", "a webhook configuration is missing", _INSTALL)
     bundles = {
-        base64.b64decode(hook.client_config.ca_bundle)
-        for each in configurations
-        if each
-        for hook in each.webhooks
+        base64.b64decode(hook.client_config.ca_bundle) for found in registered for hook in found.webhooks
     }
     own = read_certificates(await client.get(kinds.SECRETS, TLS_SECRET, client.system_namespace))
     try:
         expiries = [
-            max(each.not_valid_after_utc for each in x509.load_pem_x509_certificates(bundle))
+            max(authority.not_valid_after_utc for authority in x509.load_pem_x509_certificates(bundle))
             for bundle in bundles
         ]
     except ValueError:
@@ -111,12 +105,8 @@ async def _certificates(client: Client) -> Finding:
     # A Secret left from before a move to cert-manager is not in use, and the round trip judges the rest.
     if own and own.bundle in bundles:
         expiries.append(own.serving.certificate.not_valid_after_utc)
-    expiry = min(expiries)
-    return Finding(
-        "certificates",
-        f"valid until {expiry:%Y-%m-%d}",
-        logs if expiry - datetime.now(UTC) < EXPIRY_MARGIN else None,
-    )
+    is_expiring = min(expiries) - datetime.now(UTC) < EXPIRY_MARGIN
+    return Finding("certificates", f"valid until {min(expiries):%Y-%m-%d}", logs if is_expiring else None)
 
 
 async def _leader(client: Client, check: str, name: str, consequence: str) -> Finding:
@@ -124,11 +114,8 @@ async def _leader(client: Client, check: str, name: str, consequence: str) -> Fi
     renewed = lease.spec.renew_time if lease and lease.spec.holder_identity else None
     if renewed and datetime.now(UTC) - renewed < LEADER_SILENCE:
         return Finding(check, "has a leader")
-    return Finding(
-        check,
-        f"has no leader, so {consequence}",
-        f"kubectl -n {client.system_namespace} logs deploy/{name} --all-containers",
-    )
+    logs = f"kubectl -n {client.system_namespace} logs deploy/{name} --all-containers"
+    return Finding(check, f"has no leader, so {consequence}", logs)
 
 
 async def _skew(client: Client) -> Finding:
@@ -143,7 +130,7 @@ async def _skew(client: Client) -> Finding:
 
 
 async def _definitions(client: Client, manifests: Sequence[Manifest]) -> Finding:
-    names = [key_of(each).name for each in manifests if each["kind"] == DEFINITION]
+    names = [key_of(manifest).name for manifest in manifests if manifest["kind"] == DEFINITION]
     if faults := [fault for name in names if (fault := await definition_fault(client, name))]:
         remedy = (
             "berth install --image IMAGE, and restore your objects from a backup. If a CRD is being deleted, "
@@ -194,7 +181,7 @@ async def _plans(client: Client) -> Finding:
 
 
 async def _unenforced_pods(client: Client, settings: Settings) -> Finding:
-    """Only advice, since a tenant can bring it about by changing the labels of a running pod."""
+    """Report running pods that lack what admission gives. It is advice: a tenant's relabelling causes it."""
     pods = [str(pod.key) async for pod, standing in read_standings(client, settings, "") if standing.lacks]
     if not pods:
         return Finding("pods", "none has come past admission")
@@ -203,13 +190,13 @@ async def _unenforced_pods(client: Client, settings: Settings) -> Finding:
 
 
 async def _webhooks(client: Client, manifests: Sequence[Manifest]) -> Finding:
-    """Against what `berth install` registered, or else the shipped manifests."""
+    """Compare the live webhooks with what `berth install` registered, or else with `manifests`."""
     wanted = (await read_inventory(client)).webhook_configurations or manifests
     changes: list[str] = []
     for kind in kinds.WEBHOOK_CONFIGURATIONS:
-        for each in wanted:
-            if each["kind"] == kind.kind:
-                changes += scope_changes(each, await read_manifest(client, kind, key_of(each)))
+        for manifest in wanted:
+            if manifest["kind"] == kind.kind:
+                changes += scope_changes(manifest, await read_manifest(client, kind, key_of(manifest)))
     if changes:
         remedy = "berth install undoes this; to keep it, put it in your manifests and install those with -f"
         return Finding("webhooks", "; ".join(changes), remedy)
@@ -224,12 +211,12 @@ async def findings(client: Client, settings: Settings) -> AsyncIterator[Finding]
         Enforcement.OFF: "off: new pods get no size, placement or seat, and no plan holds them back",
     }
     admission = await read_deployment(client, ADMISSION_SERVICE)
-    if await is_registered(client):
+    if await read_webhooks(client):
         yield Finding(
             "enforcement", meaning[mode], "berth enforcement on" if mode is Enforcement.OFF else None
         )
     else:
-        yield Finding("enforcement", NOT_INSTALLED, "berth install --image IMAGE")
+        yield Finding("enforcement", NOT_INSTALLED, _INSTALL)
         # An install that stopped half way has more to tell.
         if not admission:
             return

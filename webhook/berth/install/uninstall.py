@@ -1,20 +1,19 @@
 """Taking Berth out, in an order that blocks nothing and strands nothing."""
 
+import json
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
 
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.cluster.finalizers import remove_finalizer
-from berth.install.enforcement import is_registered
+from berth.install.enforcement import read_webhooks
 from berth.install.inventory import INVENTORY, read_inventory, without_repeats
-from berth.install.live import Discovery, is_allowed, is_foreign_namespace, until_clear
+from berth.install.live import Discovery, is_foreign_namespace, until_clear
 from berth.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, key_of, name_of
 from berth.install.preflight import check_not_helms
-from berth.model.base import Key, Object
+from berth.model.base import Key, Model, Object
 from berth.model.errors import Refused
 from berth.model.names import (
     ACCOUNT_FINALIZER,
@@ -36,17 +35,13 @@ from berth.runtime.shipped import shipped
 _CONTAINERS = ("Namespace", DEFINITION, "PersistentVolume", "PersistentVolumeClaim")
 
 
-@dataclass(frozen=True)
-class Uninstallation:
+class Uninstallation(Model):
     purged: bool
     removed: list[str]
     kept: list[str]
     """Installed objects that hold users' data."""
     released: list[str]
     """What was marked for deletion, and was held back by Berth until now."""
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def _holds_users_data(manifest: Manifest) -> bool:
@@ -65,20 +60,20 @@ async def _delete(client: Client, discovery: Discovery, manifests: Iterable[Mani
 
 
 async def _remove_finalizers(client: Client) -> list[str]:
-    """Of all ConfigMaps, not only labelled ones: a limit may have lost its label while Berth was down."""
+    """Remove Berth's finalizers everywhere, and return the objects whose deletion they held up."""
     released = []
     for kind, finalizer in (
         (kinds.ACCOUNTS, ACCOUNT_FINALIZER),
         (kinds.PLANS, PLAN_FINALIZER),
-        (kinds.CONFIG_MAPS, LIMIT_FINALIZER),
+        (kinds.CONFIG_MAPS, LIMIT_FINALIZER),  # All: a limit may have lost its label while Berth was down.
     ):
         headers = kind.read_as(Object)
         try:
-            for each in await client.list(headers):
-                if finalizer in each.metadata.finalizers:
-                    await remove_finalizer(client, headers, each.key, finalizer)
-                    if each.metadata.deletion_timestamp:
-                        released.append(f"{kind.kind} {each.key}")
+            for found in await client.list(headers):
+                if finalizer in found.metadata.finalizers:
+                    await remove_finalizer(client, headers, found.key, finalizer)
+                    if found.metadata.deletion_timestamp:
+                        released.append(f"{kind.kind} {found.key}")
         except ApiError as error:
             if not error.is_missing:
                 raise
@@ -86,7 +81,7 @@ async def _remove_finalizers(client: Client) -> list[str]:
 
 
 async def _still_allowed(client: Client) -> str | None:
-    """Each server's own Lease, and the controller's finalizers, stand for all."""
+    """Name a right that a server of Berth's still has, if any. Leases and finalizers stand for all."""
     lease = {
         "group": "coordination.k8s.io",
         "resource": "leases",
@@ -95,14 +90,17 @@ async def _still_allowed(client: Client) -> str | None:
     }
     accounts = {"group": "berth.mcp", "resource": "accounts", "verb": "patch"}
     for server, right in [*((name, lease) for name in DEPLOYMENTS), (CONTROLLER_DEPLOYMENT, accounts)]:
-        if await is_allowed(client, server, right):
+        user = f"system:serviceaccount:{client.system_namespace}:{server}"
+        review = {"spec": {"user": user, "resourceAttributes": right}}
+        reply = await client.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review)
+        if json.loads(reply)["status"]["allowed"]:
             return f"a binding still lets {server} {right['verb']} {right['resource']}"
     return None
 
 
 async def remove_leftovers(client: Client) -> list[str]:
-    """What the servers made while they ran, which no manifest lists. Returns what that released."""
-    if await is_registered(client):
+    """Remove what the servers made while they ran, and return the objects whose deletion that held up."""
+    if await read_webhooks(client):
         raise Refused("nothing was changed: Berth is still installed, so nothing is left over")
     # A replica that is still stopping would put finalizers and Leases back.
     await until_clear("Berth to lose its rights", partial(_still_allowed, client), 30)
@@ -120,17 +118,17 @@ async def uninstall(client: Client, progress: Callable[[str], None], *, purge: b
     await check_not_helms(client, "uninstall")
     own = shipped(client.system_namespace)
     if await is_foreign_namespace(client):
-        own = [each for each in own if each["kind"] != "Namespace"]
+        own = [item for item in own if item["kind"] != "Namespace"]
     objects = without_repeats([*own, *(await read_inventory(client)).objects])[::-1]
-    data = [each for each in objects if _holds_users_data(each)]
-    webhooks = [each for each in objects if each["kind"] in WEBHOOK_KINDS]
+    data = [item for item in objects if _holds_users_data(item)]
+    webhooks = [item for item in objects if item["kind"] in WEBHOOK_KINDS]
     delete = partial(_delete, client, Discovery(client))
 
     progress("Removing the webhooks")
     removed = await delete(webhooks)
 
     progress("Removing workloads, roles and policies")
-    removed += await delete(each for each in objects if each not in (*webhooks, *data))
+    removed += await delete(item for item in objects if item not in (*webhooks, *data))
 
     progress("Removing finalizers")
     released = await remove_leftovers(client)
@@ -139,7 +137,7 @@ async def uninstall(client: Client, progress: Callable[[str], None], *, purge: b
         progress("Removing Plans, Accounts, ResourceSets, Statements, usage and the namespace")
         # A namespace or a volume that came with the operator's manifests may hold what is none of Berth's.
         names = set(map(name_of, own))
-        others = [each for each in data if each["kind"] in _CONTAINERS and name_of(each) not in names]
-        removed += await delete(each for each in data if each not in others)
+        others = [item for item in data if item["kind"] in _CONTAINERS and name_of(item) not in names]
+        removed += await delete(item for item in data if item not in others)
         data = others
-    return Uninstallation(purge, removed, list(map(name_of, data)), released)
+    return Uninstallation(purged=purge, removed=removed, kept=list(map(name_of, data)), released=released)

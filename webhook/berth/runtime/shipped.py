@@ -1,5 +1,6 @@
 """The manifests that come with the package."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -9,28 +10,24 @@ from berth.model.account import Plan
 from berth.model.names import SYSTEM_NAMESPACE
 
 
-def _folder() -> Path:
-    """Inside the package in a wheel, and at the top of a checkout."""
+def _read(name: str) -> list[dict[str, Any]]:
+    """Parse a file of manifests/, which is inside the package in a wheel, and at the top of a checkout."""
     package = Path(__file__).resolve().parents[1]
-    return next(each for each in (package / "manifests", package.parents[1] / "manifests") if each.is_dir())
+    root = package if (package / "manifests").is_dir() else package.parents[1]
+    return list(yaml.safe_load_all((root / "manifests" / name).read_bytes()))
 
 
-def _moved(value: Any, namespace: str) -> Any:
-    if isinstance(value, dict):
-        return {key: _moved(item, namespace) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_moved(item, namespace) for item in value]
-    return value.replace(SYSTEM_NAMESPACE, namespace) if isinstance(value, str) else value
+def relocated(manifests: list[dict[str, Any]], namespace: str) -> list[dict[str, Any]]:
+    """Copy manifests, with `namespace` wherever they name Berth's default one, even inside a policy."""
+    moved: list[dict[str, Any]] = json.loads(json.dumps(manifests).replace(SYSTEM_NAMESPACE, namespace))
+    return moved
 
 
 def shipped(namespace: str = SYSTEM_NAMESPACE) -> list[dict[str, Any]]:
-    """For an installation in `namespace`, which policies and configuration files name too."""
-    folder = _folder()
-    files = yaml.safe_load((folder / "kustomization.yaml").read_bytes())["resources"]
-    return [
-        _moved(each, namespace) for name in files for each in yaml.safe_load_all((folder / name).read_bytes())
-    ]
+    """Read the manifests that install Berth in `namespace`."""
+    files = _read("kustomization.yaml")[0]["resources"]
+    return relocated([manifest for name in files for manifest in _read(name)], namespace)
 
 
 def shipped_plans() -> list[Plan]:
-    return [Plan.model_validate(each) for each in yaml.safe_load_all((_folder() / "plans.yaml").read_bytes())]
+    return [Plan.model_validate(plan) for plan in _read("plans.yaml")]

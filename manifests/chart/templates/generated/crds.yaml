@@ -93,7 +93,7 @@ spec:
                       - true
                       - false
               total:
-                description: 'Caps on the sum over an account''s pods and claims: cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME, and DOMAIN/* for each name not listed. What is left out has no cap.'
+                description: Caps on the sum over an account's pods and claims. What is left out has no cap. A key is cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. The last stands for each name of its domain that is not listed.
                 type: object
                 maxProperties: 256
                 additionalProperties:
@@ -279,7 +279,7 @@ spec:
                     type: string
                     pattern: ^[A-Z]{3}$
                   perHour:
-                    description: The price of a core (cpu), a GiB (memory, disk, storage, hugepages-SIZE) or one unit (pods, persistentvolumeclaims, resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
+                    description: The price of a core of cpu, a GiB of what is counted in bytes, or one of anything else. A key is cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. The last stands for each name of its domain that is not listed.
                     type: object
                     maxProperties: 256
                     additionalProperties:
@@ -421,7 +421,7 @@ spec:
                           - true
                           - false
                   total:
-                    description: 'Caps on the sum over an account''s pods and claims: cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME, and DOMAIN/* for each name not listed. What is left out has no cap.'
+                    description: Caps on the sum over an account's pods and claims. What is left out has no cap. A key is cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. The last stands for each name of its domain that is not listed.
                     type: object
                     maxProperties: 256
                     additionalProperties:
@@ -605,7 +605,7 @@ spec:
                         type: string
                         pattern: ^[A-Z]{3}$
                       perHour:
-                        description: The price of a core (cpu), a GiB (memory, disk, storage, hugepages-SIZE) or one unit (pods, persistentvolumeclaims, resourceclaims, DOMAIN/NAME, and DOMAIN/* for each name not listed).
+                        description: The price of a core of cpu, a GiB of what is counted in bytes, or one of anything else. A key is cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. The last stands for each name of its domain that is not listed.
                         type: object
                         maxProperties: 256
                         additionalProperties:

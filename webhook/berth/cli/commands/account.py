@@ -1,8 +1,7 @@
 """`berth account`."""
 
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -19,28 +18,21 @@ from berth.model.errors import BadInput
 app = group("Manage Accounts: a tenant, its plan and its namespaces.")
 
 
-class Mode(StrEnum):
-    ENFORCE = "enforce"
-    OBSERVE = "observe"
-
-
-Name = Annotated[str, Argument(help="The Account.", show_default=False)]
+Name = Annotated[str, Argument(help="The Account.")]
 Leaving = Annotated[list[str] | None, Option(help="Take the label off this namespace.")]
 
 
 @dataclass(frozen=True)
 class Flags:
-    """What `create`, `update` and `apply` all take."""
+    """The flags that `create`, `update` and `apply` all take."""
 
-    plan: Annotated[str | None, Option(help="For a new account, free unless given.", show_default=False)] = (
-        None
-    )
+    plan: Annotated[str | None, Option(help="For a new account, free unless given.")] = None
     namespace: Annotated[
         list[str] | None, Option("--namespace", "-n", help="Label this namespace, making it if need be.")
     ] = None
     move: Annotated[bool, Option("--move", help="Take namespaces that belong to another account.")] = False
     mode: Annotated[
-        Mode | None, Option(help="Under observe, pods only get warnings.", show_default=False)
+        Literal["enforce", "observe"] | None, Option(help="Under observe, pods only get warnings.")
     ] = None
     override: Annotated[
         list[str] | None,
@@ -63,7 +55,7 @@ class Flags:
     def as_options(self) -> AccountOptions:
         return AccountOptions(
             plan=self.plan,
-            mode=self.mode.value if self.mode else None,
+            mode=self.mode,
             namespaces=self.namespace or (),
             move=self.move,
             overrides=nested_overrides(pairs(self.override, "--override")),
@@ -117,7 +109,7 @@ async def apply(
 @with_berth
 async def get(
     berth: Berth,
-    name: Annotated[str | None, Argument(help="Unless given, your namespace's.", show_default=False)] = None,
+    name: Annotated[str | None, Argument(help="Unless given, your namespace's.")] = None,
     output: Output = None,
 ) -> None:
     """Show an account's quota and what it uses of it."""

@@ -17,9 +17,7 @@ from berth.cluster.credentials import Target
 from berth.cluster.installation import connect_to_berth
 from berth.model.errors import BadInput
 
-Size = Annotated[
-    str | None, Option(help="With --account and no file: a container's limit.", show_default=False)
-]
+Size = Annotated[str | None, Option(help="With --account and no file: a container's limit.")]
 
 
 @with_target
@@ -27,11 +25,7 @@ async def check(
     target: Target,
     more: Annotated[
         list[str] | None,
-        Argument(
-            metavar="[FILE]...",
-            help="More files, as a shell pattern after -f gives them.",
-            show_default=False,
-        ),
+        Argument(metavar="[FILE]...", help="More files, as a shell pattern after -f gives them."),
     ] = None,
     files: Annotated[
         list[str] | None, Option("--filename", "-f", help="A file, a folder, or - for standard input.")

@@ -24,11 +24,7 @@ async def explain(
     berth: Berth,
     subject: Annotated[
         str,
-        Argument(
-            metavar="POD | KIND/NAME",
-            help="A pod, a workload such as deploy/web, or account/NAME.",
-            show_default=False,
-        ),
+        Argument(metavar="POD | KIND/NAME", help="A pod, a workload such as deploy/web, or account/NAME."),
     ],
     namespace: Namespace = None,
     output: Output = None,

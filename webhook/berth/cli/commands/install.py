@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import asdict
 from typing import Annotated, TextIO
 
@@ -21,7 +21,7 @@ from berth.cluster.errors import NoCredentials
 from berth.cluster.installation import connect_to_berth
 from berth.install import install as installer
 from berth.install import uninstall as uninstaller
-from berth.install.enforcement import Enforcement, installed_enforcement, set_enforcement
+from berth.install.enforcement import Enforcement, check_registered, read_enforcement, set_enforcement
 from berth.install.manifests import Manifest, name_of, schema_of
 from berth.install.preflight import PodsWouldBeRefused
 from berth.install.status import findings
@@ -31,7 +31,7 @@ from berth.model.names import SYSTEM_NAMESPACE
 
 
 def _progress_aside(output: Format | None) -> redirect_stdout[TextIO]:
-    """With -o, standard output holds the result alone."""
+    """Send what is printed to standard error if -o is given, to leave standard output to the result."""
     return redirect_stdout(sys.stderr if output else sys.stdout)
 
 
@@ -43,37 +43,28 @@ def _read(file: str) -> list[Manifest]:
 
 
 async def _dry_run(target: Target, choices: installer.Choices, output: Format | None) -> None:
-    if output and choices.scheduler_image:
-        result = await installer.dry_run(None, choices)
-    else:
-        try:
+    result = None
+    if not (output and choices.scheduler_image):
+        with suppress(NoCredentials):
             async with connect_to_berth(target) as client:
                 result = await installer.dry_run(client, choices)
-        except NoCredentials:
-            if not choices.scheduler_image:
-                complain(
-                    "warning: with no cluster to match, the scheduler's image is the one in the manifests"
-                )
-            result = await installer.dry_run(None, choices)
+    if not (result or choices.scheduler_image):
+        complain("warning: with no cluster to match, the scheduler's image is the one in the manifests")
+    result = result or await installer.dry_run(None, choices)
     if output is Format.YAML:
         sys.stdout.write(yaml.safe_dump_all(json.loads(json.dumps(result.manifests)), sort_keys=False))
     elif output:
         emit({"apiVersion": "v1", "kind": "List", "items": result.manifests}, output)
     else:
         for name in map(name_of, result.manifests):
-            say(
-                f"{name} exists, and would be kept as it is"
-                if name in result.kept
-                else f"{name} would be applied"
-            )
+            fate = "exists, and would be kept as it is" if name in result.kept else "would be applied"
+            say(f"{name} {fate}")
 
 
 @with_target
 async def install(
     target: Target,
-    image: Annotated[
-        str | None, Option(help="Berth's image, as built by make image.", show_default=False)
-    ] = None,
+    image: Annotated[str | None, Option(help="Berth's image, as built by make image.")] = None,
     scheduler_image: Annotated[
         str | None,
         Option(help="Instead of the matching kube-scheduler. It is remembered, and '' forgets it."),
@@ -105,7 +96,7 @@ async def install(
     if not (image or file):
         raise BadInput("give --image IMAGE: build one with make image, or push one with make push")
     seconds = checked(parse_duration, patience)
-    variables = {name: value for name, _, value in (each.partition("=") for each in settings or ())}
+    variables = {name: value for name, _, value in (setting.partition("=") for setting in settings or ())}
     choices = installer.Choices(
         image, scheduler_image, enforcement, variables, _read(file) if file else None, namespace
     )
@@ -165,7 +156,8 @@ async def uninstall(
         raise BadInput("give --purge or --leftovers, not both")
     with _progress_aside(output):
         if leftovers:
-            result = uninstaller.Uninstallation(False, [], [], await uninstaller.remove_leftovers(client))
+            released = await uninstaller.remove_leftovers(client)
+            result = uninstaller.Uninstallation(purged=False, removed=[], kept=[], released=released)
         else:
             result = await uninstaller.uninstall(client, say, purge=purge)
     show(result, output, _print_uninstallation)
@@ -194,16 +186,14 @@ async def status(client: Client, output: Output = None) -> None:
 @with_client
 async def enforcement(
     client: Client,
-    mode: Annotated[
-        Enforcement | None,
-        Argument(help="The new setting, if it is to change.", show_default=False),
-    ] = None,
+    mode: Annotated[Enforcement | None, Argument(help="The new setting, if it is to change.")] = None,
     output: Output = None,
 ) -> None:
     """Switch the whole cluster, or show the setting. `off` works while Berth is down."""
+    await check_registered(client)
     if mode:
         await set_enforcement(client, mode)
-    current = mode or await installed_enforcement(client)
+    current = mode or await read_enforcement(client)
     if output:
         emit({"enforcement": current.value}, output)
     else:

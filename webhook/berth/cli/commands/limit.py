@@ -29,8 +29,8 @@ class FormName(StrEnum):
     SPECIFIED = "specified"
 
 
-Name = Annotated[str, Argument(help="The ResourceLimit.", show_default=False)]
-OptionalName = Annotated[str | None, Argument(help="May come from the file instead.", show_default=False)]
+Name = Annotated[str, Argument(help="The ResourceLimit.")]
+OptionalName = Annotated[str | None, Argument(help="May come from the file instead.")]
 Namespace = Annotated[str | None, Option("--namespace", "-n", help="Unless given, Berth's own.")]
 File = Annotated[
     str | None, Option("--filename", "-f", help="A request body or a ConfigMap; - is standard input.")
@@ -43,7 +43,7 @@ def _size(meaning: str) -> Any:
 
 @dataclass(frozen=True)
 class Flags:
-    """What `create` and `update` both take."""
+    """The flags that `create` and `update` both take."""
 
     cpu: Annotated[str | None, _size("The server container's CPU request, such as 500m.")] = None
     memory: Annotated[str | None, _size("Its memory request, such as 512Mi.")] = None
@@ -158,10 +158,7 @@ def _confirm_update(update: LimitUpdate) -> None:
 async def sync(
     berth: Berth,
     name: Annotated[
-        str | None,
-        Argument(
-            help="The ResourceLimit. Without one, the pods that came past admission.", show_default=False
-        ),
+        str | None, Argument(help="The ResourceLimit. Without one, the pods that came past admission.")
     ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Change nothing, and list what would be done.")
@@ -210,8 +207,8 @@ async def get(berth: Berth, name: Name, namespace: Namespace = None, output: Out
 async def list_them(
     berth: Berth,
     selector: Annotated[str, Option("--selector", "-l", help="A label query, as for kubectl.")] = "",
-    first: Annotated[int | None, Option(min=1, help="At most this many.", show_default=False)] = None,
-    after: Annotated[str | None, Option(help="Go on from this endCursor.", show_default=False)] = None,
+    first: Annotated[int | None, Option(min=1, help="At most this many.")] = None,
+    after: Annotated[str | None, Option(help="Go on from this endCursor.")] = None,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     output: Output = None,

@@ -1,10 +1,8 @@
 """`berth report`, `berth recommend` and `berth bill`."""
 
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
-import typer
-from typer import Option
+from typer import Option, echo
 
 from berth.api.berth import Berth
 from berth.cli.base import even_if_incomplete, with_berth
@@ -16,11 +14,13 @@ from berth.cli.render.report import print_report, report_page
 from berth.cli.settings import with_berth_as_installed
 from berth.model.errors import BadInput
 
+Account = Annotated[str | None, Option(help="Only this account.")]
+
 
 @with_berth_as_installed
 async def report(
     berth: Berth,
-    account: Annotated[str | None, Option(help="Only this account.", show_default=False)] = None,
+    account: Account = None,
     html: Annotated[
         str | None, Option(metavar="FILE", help="Write one self-contained page here; - is standard output.")
     ] = None,
@@ -43,7 +43,7 @@ async def report(
 @with_berth_as_installed
 async def recommend(
     berth: Berth,
-    account: Annotated[str | None, Option(help="Only this account.", show_default=False)] = None,
+    account: Account = None,
     output: Output = None,
 ) -> None:
     """Sizes that fit what workloads really used, and plans for accounts that keep being refused."""
@@ -51,25 +51,17 @@ async def recommend(
         show(found, output, print_recommendations)
 
 
-class BillFormat(StrEnum):
-    JSON = "json"
-    YAML = "yaml"
-    CSV = "csv"
-
-
 @with_berth
 async def bill(
     berth: Berth,
-    account: Annotated[str | None, Option(help="Only this account.", show_default=False)] = None,
-    month: Annotated[
-        str | None, Option(metavar="YYYY-MM", help="In UTC. Default: this month.", show_default=False)
-    ] = None,
+    account: Account = None,
+    month: Annotated[str | None, Option(metavar="YYYY-MM", help="In UTC. Default: this month.")] = None,
     html: Annotated[
         str | None, Option(metavar="FILE", help="Write a printable statement here; - is standard output.")
     ] = None,
     output: Annotated[
-        BillFormat | None,
-        Option("--output", "-o", help="Print data for scripts or spreadsheets.", show_default=False),
+        Literal["json", "yaml", "csv"] | None,
+        Option("--output", "-o", help="Print data for scripts or spreadsheets."),
     ] = None,
 ) -> None:
     """What accounts held in a month, what that costs, and a projection to the month's end."""
@@ -78,8 +70,8 @@ async def bill(
     async with even_if_incomplete(berth.bill(account, month=month)) as found:
         if html:
             write_page(bill_page(found), html)
-        if output is BillFormat.CSV:
-            typer.echo(as_csv(found), nl=False)
+        if output == "csv":
+            echo(as_csv(found), nl=False)
         elif output:
             emit(found.to_json(), Format(output))
         elif not html:

@@ -14,7 +14,7 @@ from berth.cli.base import even_if_incomplete, group, until_signalled, with_bert
 from berth.cli.output import Format, Output, complain, emit, say, show
 from berth.cli.render.resources import print_publication, print_queue, print_snapshot
 from berth.cluster.client import Client
-from berth.collector import script as loop
+from berth.collector import script
 from berth.model.errors import BadInput
 from berth.model.formats import MAX_SECONDS, parse_duration
 from berth.model.readings import parse_assignments
@@ -22,12 +22,10 @@ from berth.model.resource_set import MAX_VERSION
 
 app = group("Publish and read host and floating resources.")
 
-Host = Annotated[str | None, Option(help="A Node's name, hostname or address.", show_default=False)]
-Floating = Annotated[str | None, Option(help="The name of a set of floating resources.", show_default=False)]
-Address = Annotated[str | None, Option(help="Record this IP address for the host.", show_default=False)]
-Ttl = Annotated[
-    str | None, Option(help="Grant nothing new once the figures are this old.", show_default=False)
-]
+Host = Annotated[str | None, Option(help="A Node's name, hostname or address.")]
+Floating = Annotated[str | None, Option(help="The name of a set of floating resources.")]
+Address = Annotated[str | None, Option(help="Record this IP address for the host.")]
+Ttl = Annotated[str | None, Option(help="Grant nothing new once the figures are this old.")]
 
 
 @app.command("set")
@@ -39,7 +37,6 @@ async def set_values(
         Argument(
             metavar="NAME=VALUE[,outside=USED]...",
             help="Each resource's capacity, and how much of it is used outside the cluster.",
-            show_default=False,
         ),
     ],
     host: Host = None,
@@ -71,16 +68,12 @@ async def collect(
     client: Client,
     command: Annotated[
         list[str],
-        Argument(
-            metavar="-- COMMAND...",
-            help="The program that prints the figures, and its arguments.",
-            show_default=False,
-        ),
+        Argument(metavar="-- COMMAND...", help="The program that prints the figures, and its arguments."),
     ],
     host: Host = None,
     floating: Floating = None,
     interval: Annotated[str, Option(help="How often to run the command.")] = "30s",
-    ttl: Annotated[str | None, Option(help="Three intervals unless given.", show_default=False)] = None,
+    ttl: Annotated[str | None, Option(help="Three intervals unless given.")] = None,
     address: Address = None,
     keeps_running: Annotated[
         bool, Option("--keeps-running", help="The command never exits: publish from its first report on.")
@@ -95,16 +88,13 @@ async def collect(
     if not shutil.which(command[0]):
         raise BadInput(f"{command[0]!r} is not a program that can be run")
     destination = await find_destination(client, host, floating, address)
-    schedule = loop.Schedule(period, seconds, keeps_running)
+    schedule = script.Schedule(period, seconds, keeps_running)
 
     async def keep_collecting() -> None:
-        async with aclosing(loop.collect(client, destination, command, schedule)) as outcomes:
+        async with aclosing(script.collect(client, destination, command, schedule)) as outcomes:
             async for outcome in outcomes:
-                if isinstance(outcome, loop.Failure):
-                    complain(f"nothing new published: {outcome.cause}")
-                    continue
-                if isinstance(outcome, loop.Notice):
-                    complain(outcome.text)
+                if isinstance(outcome, str):
+                    complain(outcome)
                     continue
                 if output is Format.YAML:
                     say("---")
@@ -117,9 +107,7 @@ async def collect(
 @with_berth
 async def delete(
     berth: Berth,
-    names: Annotated[
-        list[str] | None, Argument(help="Without any, the whole set.", show_default=False)
-    ] = None,
+    names: Annotated[list[str] | None, Argument(help="Without any, the whole set.")] = None,
     host: Host = None,
     floating: Floating = None,
     output: Output = None,
@@ -151,7 +139,7 @@ async def snapshot(
 @with_berth
 async def queue(
     berth: Berth,
-    name: Annotated[str | None, Argument(help="Without it, every resource.", show_default=False)] = None,
+    name: Annotated[str | None, Argument(help="Without it, every resource.")] = None,
     output: Output = None,
 ) -> None:
     """List the pods that wait, in order, each with its reason."""

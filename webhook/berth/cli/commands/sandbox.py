@@ -43,7 +43,7 @@ async def _run(layout: Layout, play: Path | None) -> None:
         say()
         say("Berth is enforcing. To use it from another shell:", "green")
         say()
-        kubeconfig, path = (shlex.quote(str(folder / each)) for each in ("kubeconfig", "bin"))
+        kubeconfig, path = (shlex.quote(str(folder / name)) for name in ("kubeconfig", "bin"))
         say(f'  export KUBECONFIG={kubeconfig} PATH={path}:"$PATH"')
         say()
         say("Ctrl-C stops the cluster and discards it.")
@@ -73,16 +73,13 @@ def sandbox(
     """Run a real control plane on loopback, with Berth installed, until interrupted."""
 
     async def fetch_and_run() -> None:
-        programs = check_folder(binaries) if binaries else await fetch_control_plane(kubernetes)
-        await _run(Layout(folder.resolve(), programs, nodes, replicas, controllers, kubelets), play)
-
-    async def until_interrupted() -> None:
         try:
-            await until_signalled(fetch_and_run())
+            programs = check_folder(binaries) if binaries else await fetch_control_plane(kubernetes)
+            await _run(Layout(folder.resolve(), programs, nodes, replicas, controllers, kubelets), play)
         except BadChoice as error:
             raise BadInput(str(error)) from None
         except (SandboxError, OSError) as error:
             raise Refused(str(error)) from None
 
     logging.getLogger("berth").setLevel(logging.ERROR)  # Restarts are routine here, and break watches.
-    run(until_interrupted())
+    run(until_signalled(fetch_and_run()))

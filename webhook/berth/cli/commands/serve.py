@@ -1,7 +1,8 @@
 """`berth serve`."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,15 +31,15 @@ LogLevel = Annotated[str, option(settings.LOG_LEVEL)]
 Namespaces = Annotated[Any, option(settings.SHARED_NAMESPACES)]
 
 
-async def _serve(
-    target: Target, namespace: str, log_level: str, server: Callable[[Client], Awaitable[None]]
-) -> None:
+@asynccontextmanager
+async def _serving(target: Target, namespace: str, log_level: str) -> AsyncIterator[Client]:
+    """Connect a server's client and set up its log. If the server fails, log why and exit."""
     async with connect(target) as client:
         # It is told, not looked up, so that a server can start while the API server is down.
         client.system_namespace = namespace
         configure_logging(log_level)
         try:
-            await server(client)
+            yield client
         except BadSettings as error:
             raise BadInput(str(error)) from None
         except Exception:
@@ -63,7 +64,8 @@ async def admission(
     """The mutating and validating webhooks. Without --tls-dir, Berth keeps its own certificates."""
     listening = Listening(health_listen, listen, tls_dir, client_ca, drain_seconds)
     lookup = Settings.of(namespace, shared_namespaces, scheduler_name)
-    await _serve(target, namespace, log_level, lambda client: serve_admission(client, listening, lookup))
+    async with _serving(target, namespace, log_level) as client:
+        await serve_admission(client, listening, lookup)
 
 
 @app.command()
@@ -82,9 +84,8 @@ async def extender(
 ) -> None:
     """The kube-scheduler extender. Off loopback it needs --tls-dir and --client-ca."""
     listening = Listening(health_listen, listen, tls_dir, client_ca, drain_seconds)
-    await _serve(
-        target, namespace, log_level, lambda client: serve_extender(client, listening, strategy, volume_wait)
-    )
+    async with _serving(target, namespace, log_level) as client:
+        await serve_extender(client, listening, strategy, volume_wait)
 
 
 @app.command()
@@ -105,9 +106,5 @@ async def controller(
     monitoring = Monitoring(usage_interval, alert_threshold, kubelet_ca)
     metering = Metering(metering_interval, statement_months)
     listening, lookup = Listening(health_listen), Settings.of(namespace, shared_namespaces)
-    await _serve(
-        target,
-        namespace,
-        log_level,
-        lambda client: serve_controller(client, listening, lookup, monitoring, metering),
-    )
+    async with _serving(target, namespace, log_level) as client:
+        await serve_controller(client, listening, lookup, monitoring, metering)

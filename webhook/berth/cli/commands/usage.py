@@ -40,9 +40,7 @@ async def _find(
 @with_berth
 async def record(
     berth: Berth,
-    file: Annotated[
-        str, Option("--filename", "-f", help="JSON lines; - is standard input.", show_default=False)
-    ],
+    file: Annotated[str, Option("--filename", "-f", help="JSON lines; - is standard input.")],
     output: Output = None,
 ) -> None:
     """Store samples from your own daemon. Bad lines are reported by number, and the others are kept."""
@@ -66,9 +64,7 @@ async def record(
 @with_berth
 async def show(
     berth: Berth,
-    subject: Annotated[
-        str | None, Argument(metavar=f"[{POD}]", help="The pod or container to show.", show_default=False)
-    ] = None,
+    subject: Annotated[str | None, Argument(metavar=f"[{POD}]", help="The pod or container to show.")] = None,
     account: AccountName = None,
     container: Container = None,
     namespace: Namespace = None,
@@ -92,10 +88,8 @@ async def show(
         elif usage.containers:
             print_containers(usage.containers)
         else:
-            called, inside = (
-                f" called {container}" if container else "",
-                f" in {namespace}" if namespace else "",
-            )
+            called = f" called {container}" if container else ""
+            inside = f" in {namespace}" if namespace else ""
             complain(f"The account {account} has no containers{called}{inside}.")
 
 
@@ -103,7 +97,7 @@ async def show(
 @with_berth
 async def history(
     berth: Berth,
-    subject: Annotated[str, Argument(metavar=POD, help="The pod or container to show.", show_default=False)],
+    subject: Annotated[str, Argument(metavar=POD, help="The pod or container to show.")],
     account: AccountName = None,
     container: Container = None,
     namespace: Namespace = None,
