@@ -7,8 +7,7 @@ import sys
 import uuid
 from collections.abc import AsyncIterator
 
-import webhook.server  # noqa: F401 - a replica has all of this loaded
-
+import berth.server  # noqa: F401 - a replica has all of this loaded
 from berth.cluster.accounts import TenantAddresses
 from berth.cluster.client import PAGE_SIZE, Page
 from berth.cluster.policy_cache import PolicyCache

@@ -73,7 +73,7 @@ def policies() -> str:
 
 def definitions() -> str:
     source = (ROOT / _CRDS).read_text(encoding="utf-8")
-    template = jinja2.Template(
+    template: jinja2.Template = jinja2.Template(
         source, trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
     )
     return template.render(

@@ -241,7 +241,7 @@ def test_an_installation_in_use_is_upgraded(first, previous, tmp_path, monkeypat
         holder, waiter = fill(cluster, old_berth, tmp_path)
         busy = cluster.capped(cpu="200m")
         queries = lines(QUERIES, tmp_path)
-        answers = map(json.loads, old_berth(QUERIES.lstrip().replace("\n", " -ojson\n")))
+        answers = [json.loads(text) for text in old_berth(QUERIES.lstrip().replace("\n", " -ojson\n"))]
         cluster.remove(objects.plan("pro"))
         before = stored(cluster)
 
@@ -266,10 +266,12 @@ def test_an_installation_in_use_is_upgraded(first, previous, tmp_path, monkeypat
         [controller] = pod_spec(cluster.get("Deployment", "berth-controller", "berth-system"))["containers"]
         assert settings.items() <= settings_of(controller).items()
         for query, answer in zip(queries, answers, strict=True):
-            now = cluster.berth(*query, "-ojson").json()
-            assert fields(answer) - fields(now) == set(), query
             if query[:2] in (["usage", "history"], ["limit", "get"]):
-                assert now == answer
+                assert cluster.berth(*query, "-ojson").json() == answer
+        # After a slow upgrade, the earlier sample is too old to be shown as current use.
+        cluster.berth("usage", "record", "-f", tmp_path / "sample.json").must()
+        for query, answer in zip(queries, answers, strict=True):
+            assert fields(answer) - fields(cluster.berth(*query, "-ojson").json()) == set(), query
             cluster.berth(*query).must()
 
         # The seat that the previous release granted is still held, and is handed on.

@@ -201,4 +201,5 @@ def schema_of(manifest: Manifest) -> type[Model]:
     """Choose the model that checks the fields which the installer reads from an operator's manifest."""
     if manifest["kind"] in WEBHOOK_KINDS:
         return _WebhookConfiguration
-    return {"Deployment": _Deployment, DEFINITION: _Definition}.get(manifest["kind"], _Object)
+    schemas: dict[str, type[Model]] = {"Deployment": _Deployment, DEFINITION: _Definition}
+    return schemas.get(manifest["kind"], _Object)

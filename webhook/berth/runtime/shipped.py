@@ -14,7 +14,7 @@ def _read(name: str) -> list[dict[str, Any]]:
     """Parse a file of manifests/, which is inside the package in a wheel, and at the top of a checkout."""
     package = Path(__file__).resolve().parents[1]
     root = package if (package / "manifests").is_dir() else package.parents[1]
-    return list(yaml.safe_load_all((root / "manifests" / name).read_bytes()))
+    return list(yaml.load_all((root / "manifests" / name).read_bytes(), yaml.CSafeLoader))
 
 
 def relocated(manifests: list[dict[str, Any]], namespace: str) -> list[dict[str, Any]]:
