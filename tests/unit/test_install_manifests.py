@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from berth.install import install
+from berth.install.install import keep_scheduler_image, keep_settings
 from berth.install.manifests import (
     SERVERS,
     WEBHOOK_KINDS,
@@ -98,7 +98,7 @@ def test_the_operators_manifests_win_over_earlier_settings(manifests):
     earlier = configured(SHIPPED, variables={"BERTH_SHARED_NAMESPACES": "old", "BERTH_ALERT_THRESHOLD": "90"})
     container(manifests, "admission")["env"].append({"name": "BERTH_SHARED_NAMESPACES", "value": "new"})
 
-    install.keep_settings(manifests, installed(earlier), [], is_own=True)
+    keep_settings(manifests, installed(earlier), [], is_own=True)
 
     for server, shared in (("admission", "new"), ("controller", "old")):
         assert settings_of(container(manifests, server)) == {
@@ -116,7 +116,7 @@ def test_a_chosen_scheduler_image_outlasts_upgrades_until_it_is_withdrawn():
     def install(version, given=None, is_own=False):
         nonlocal running
         manifests = configured(SHIPPED, scheduler_version=version)
-        install.keep_scheduler_image(manifests, installed(running), given, version, is_own=is_own)
+        keep_scheduler_image(manifests, installed(running), given, version, is_own=is_own)
         running = manifests
         return scheduler_container(deployment(running, "extender"))["image"]
 

@@ -55,7 +55,7 @@ def read_manifests(names: Iterable[str]) -> list[Document]:
 
 
 def _arrived(stream: BufferedIOBase) -> bytes:
-    """Wait for some bytes, and take what follows them closely.
+    """Wait for bytes from a stream, and return them with those that follow closely.
 
     A batch costs a write for each of its pods, and one read of a pipe gives only a few hundred lines.
     """

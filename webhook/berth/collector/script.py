@@ -43,7 +43,7 @@ class ScriptFault(Exception):
 
 
 class _Output:
-    """What a script printed since it was last read."""
+    """Reads a running script's standard output, and parses the complete lines."""
 
     def __init__(self, process: asyncio.subprocess.Process, on_skip: Callable[[str], None]) -> None:
         self._process = process
@@ -53,7 +53,7 @@ class _Output:
         self.has_ended = False
 
     async def gather(self) -> None:
-        """Read until the script pauses, or ends."""
+        """Read the script's output into `text`, until the script pauses or ends."""
         assert self._process.stdout
         deadline = time.monotonic() + 1
         while time.monotonic() < deadline:

@@ -58,7 +58,7 @@ def _was_mutated(pod: Pod) -> bool:
 
 
 async def round_trip_fault(client: Client, *, enforcing: bool) -> str | None:
-    """What is wrong with the path from the API server to Berth, if anything is."""
+    """Dry-run a pod, and say what is wrong with the API server's calls to Berth, if anything is."""
     try:
         answered = await client.create(kinds.PODS, _probe_pod(client), dryRun="All")
         if not _was_mutated(answered):

@@ -158,7 +158,7 @@ class Discovery:
         return (manifest["apiVersion"], manifest["kind"]) in self._defined
 
     async def locate(self, manifest: Manifest) -> tuple[Kind[Object], Manifest] | None:
-        """Return a manifest's kind, and a copy in the namespace that kubectl would use. None if not served."""
+        """Return a manifest's kind, and a copy in the namespace that kubectl would use. None if unserved."""
         api_version, kind = manifest["apiVersion"], manifest["kind"]
         if (api_version, kind) not in self._resources:
             prefix = "apis" if "/" in api_version else "api"

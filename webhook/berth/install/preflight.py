@@ -61,7 +61,7 @@ async def check_not_helms(client: Client, instead: str) -> None:
 
 
 async def check_not_too_old(client: Client) -> None:
-    """Refuse to upgrade 0.1. Its admission grants by writing an Account's status, and would not see ours."""
+    """Refuse to upgrade Berth 0.1, whose admission would not see the grants of this release's replicas."""
     role = await read_manifest(client, _CLUSTER_ROLES, Key("", ADMISSION_SERVICE)) or {}
     if any("accounts/status" in rule.get("resources", ()) for rule in role.get("rules") or ()):
         raise Refused(
