@@ -30,6 +30,7 @@ def outside(tmp_path_factory):
             folder / "bin" / "pip",
             "install",
             "--no-deps",
+            "--no-compile",  # Most of the Kubernetes client is pruned below.
             "--only-binary=:all:",
             "-r",
             ROOT / "requirements.lock",
@@ -42,9 +43,9 @@ def outside(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def wheel(outside, tmp_path_factory):
+def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    run([outside / "bin" / "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT]).must()
+    run([sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT]).must()
     [built] = folder.glob("*.whl")
     return built
 
