@@ -7,13 +7,13 @@ import socket
 import ssl
 import sys
 
+import uvloop
 from aiohttp import web
 from pydantic_core import from_json, to_json
 
 from berth.cluster import kinds
 from berth.cluster.client import connect
 from berth.cluster.credentials import Target
-from berth.runtime.waiting import run_event_loop
 
 LIMITS = {"cpu": "10m", "memory": "16Mi", "ephemeral-storage": "16Mi"}
 REQUESTS = {"cpu": "1m", "memory": "1Mi", "ephemeral-storage": "1Mi"}
@@ -75,6 +75,6 @@ async def extender(listener: socket.socket, kubeconfig: str) -> None:
 
 if __name__ == "__main__":
     role, descriptor, argument = sys.argv[1:]
-    run_event_loop(
+    uvloop.run(
         {"webhooks": webhooks, "extender": extender}[role](socket.socket(fileno=int(descriptor)), argument)
     )

@@ -25,7 +25,7 @@ spec:
   - name: unknown
     expression: |-
       dyn(object.spec).?overrides.orValue(dyn(object.spec)).?total.orValue({}).filter(key, !(key in variables.stored) &&
-        !(key.matches('^(cpu|memory|disk|storage|pods|persistentvolumeclaims|resourceclaims|hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?|[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$') &&
+        !(key.matches('^(cpu|memory|disk|storage|pods|persistentvolumeclaims|resourceclaims|hugepages-(1|2|4|8|16|32|64|128|256|512)[KMG]i|[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$') &&
         !key.matches('^(requests[.]|limits[.]|count/)|[.](storageclass[.]storage|deviceclass[.]resource)[.]k8s[.]io/')))
   - name: meant
     expression: |-
@@ -34,10 +34,10 @@ spec:
   validations:
   - expression: size(variables.unknown) == 0
     messageExpression: |-
-      'total cannot cap ' + string(variables.unknown[0]) + ': ' + ((variables.meant.matches('^(cpu|memory|disk|storage|pods|persistentvolumeclaims|resourceclaims|hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?|[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$') &&
+      'total cannot cap ' + string(variables.unknown[0]) + ': ' + ((variables.meant.matches('^(cpu|memory|disk|storage|pods|persistentvolumeclaims|resourceclaims|hugepages-(1|2|4|8|16|32|64|128|256|512)[KMG]i|[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$') &&
         !variables.meant.matches('^(requests[.]|limits[.]|count/)|[.](storageclass[.]storage|deviceclass[.]resource)[.]k8s[.]io/'))
         ? 'write ' + variables.meant
-        : 'use cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. A ResourceQuota can cap other things')
+        : 'use cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*, with a SIZE such as 2Mi. A ResourceQuota can cap other things')
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -72,7 +72,7 @@ spec:
   - name: unknown
     expression: |-
       dyn(object.spec).?overrides.orValue(dyn(object.spec)).?prices.?perHour.orValue({}).filter(key, !(key in variables.stored) &&
-        !(key.matches('^(cpu|memory|disk|storage|pods|persistentvolumeclaims|resourceclaims|hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?|[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$') &&
+        !(key.matches('^(cpu|memory|disk|storage|pods|persistentvolumeclaims|resourceclaims|hugepages-(1|2|4|8|16|32|64|128|256|512)[KMG]i|[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$') &&
         !key.matches('^(requests[.]|limits[.]|count/)|[.](storageclass[.]storage|deviceclass[.]resource)[.]k8s[.]io/')))
   - name: meant
     expression: |-
@@ -81,10 +81,10 @@ spec:
   validations:
   - expression: size(variables.unknown) == 0
     messageExpression: |-
-      'perHour cannot price ' + string(variables.unknown[0]) + ': ' + ((variables.meant.matches('^(cpu|memory|disk|storage|pods|persistentvolumeclaims|resourceclaims|hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?|[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$') &&
+      'perHour cannot price ' + string(variables.unknown[0]) + ': ' + ((variables.meant.matches('^(cpu|memory|disk|storage|pods|persistentvolumeclaims|resourceclaims|hugepages-(1|2|4|8|16|32|64|128|256|512)[KMG]i|[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?))$') &&
         !variables.meant.matches('^(requests[.]|limits[.]|count/)|[.](storageclass[.]storage|deviceclass[.]resource)[.]k8s[.]io/'))
         ? 'write ' + variables.meant
-        : 'use cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. A ResourceQuota can cap other things')
+        : 'use cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*, with a SIZE such as 2Mi. A ResourceQuota can cap other things')
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

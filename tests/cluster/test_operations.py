@@ -217,7 +217,7 @@ def test_enforcement_off_works_while_berth_is_down_and_survives_the_manifests(cl
 
 def test_a_background_task_that_dies_takes_the_health_check_with_it(cluster, sandbox):
     sabotage = (
-        "import asyncio, webhook.controller.finalizers as f, webhook.cli.main as m\n"
+        "import asyncio, berth.controller.finalizers as f, berth.cli.main as m\n"
         "async def run(self): raise RuntimeError('sabotage')\n"
         "f.Finalizers.run = run\n"
         "m.app()"

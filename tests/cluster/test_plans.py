@@ -202,6 +202,7 @@ def test_a_missing_plan_or_an_impossible_account_name_is_named(cluster):
         ({"total": {"nvidia.com/mig-*": 0}}, "total cannot cap nvidia.com/mig-*"),
         ({"total": {"hugepages": 0}}, "total cannot cap hugepages"),
         ({"total": {"requests.nvidia.com/gpu": 1}}, "cap requests.nvidia.com/gpu: write nvidia.com/gpu"),
+        ({"total": {"hugepages-2048Ki": 0}}, "with a SIZE such as 2Mi"),
         ({"total": {"count/pods": 1}}, "cap count/pods: write pods"),
         ({"total": {"limits.ephemeral-storage": 1}}, ": write disk"),
         ({"total": {"count/jobs.batch": 1}}, "A ResourceQuota can cap other things"),

@@ -73,7 +73,8 @@ def test_a_plan_stays_in_force_until_its_last_account_has_left(cluster):
 
     stays(lambda: cluster.dry_run(pod(tenant.namespace, small(cpu="1"))).ok, True, 0.5)
     assert "Insufficient CPU quota" in cluster.post(pod(tenant.namespace, small(cpu="2"))).refusal()
-    assert f"note  plans: the Plan {name} is marked for deletion" in cluster.status().out
+    [note] = (line for line in cluster.status().out.splitlines() if line.startswith("note  plans: "))
+    assert f"the Plan {name} is marked for deletion" in note
     newcomer = cluster.berth("account", "create", unique("account"), f"--plan={name}", "--dry-run")
     newcomer.must()
     assert f"The Plan {name!r} is marked for deletion" in newcomer.err

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from berth.model.base import Key
-from berth.policy.queue.contenders import Contest, Holder, Holders, Standing, Waiter
+from berth.policy.queue.contenders import Holder, Holders, QueueInputs, Standing, Waiter
 from berth.policy.queue.fit import Pool, Snapshot
 from berth.policy.queue.preemption import searches
 
@@ -47,7 +47,7 @@ def contest(capacities, waiters=(), holders=(), preemption="Never", stale=(), **
             hosts[resource] = {host: pool(resource, host, count) for host, count in given.items()}
         else:
             floating[resource] = {"set": pool(resource, "set", given)}
-    return Contest(Snapshot(1, hosts, floating), list(waiters), Holders(holders), NOW, **more)
+    return QueueInputs(Snapshot(1, hosts, floating), list(waiters), Holders(holders), NOW, **more)
 
 
 def next_preemption(queue):

@@ -89,7 +89,7 @@ def test_scores():
 
 
 def test_sets_are_claimed_in_name_order():
-    claims = fit.sets_to_claim(SNAPSHOT, {"seat": 1, "gpu": 2, "ssd": 1}, "b")
+    claims = fit.demand_by_set(SNAPSHOT, {"seat": 1, "gpu": 2, "ssd": 1}, "b")
 
     assert list(claims.items()) == [("b", {"gpu": 2, "ssd": 1}), ("licences", {"seat": 1})]
 
@@ -97,8 +97,8 @@ def test_sets_are_claimed_in_name_order():
 def test_a_claim_is_judged_on_value_less_outside_less_held():
     seats, name = resource_set("x", seat={"value": 10.5, "usedOutside": 4, "version": 1}), "berth.mcp/seat"
 
-    assert fit.claim_obstacles(seats, {name: 3000}, {name: 6000}, 0) == []
-    assert fit.claim_obstacles(seats, {name: 1000}, {name: 7000}, 0) == [f"not enough {name} is free"]
+    assert fit.bind_obstacles(seats, {name: 3000}, {name: 6000}, 0) == []
+    assert fit.bind_obstacles(seats, {name: 1000}, {name: 7000}, 0) == [f"not enough {name} is free"]
 
 
 @given(
@@ -213,7 +213,7 @@ def test_figures_dated_further_ahead_than_their_ttl_are_stale_too(age, nodes):
     snapshot = fit.advance(EMPTY, 1, {"a": fit.pools(owner, {})}, ())
 
     assert fit.filter_nodes(snapshot, demand, ["a"], now)[0] == nodes
-    assert bool(fit.claim_obstacles(owner, demand, demand, now)) == (not nodes)
+    assert bool(fit.bind_obstacles(owner, demand, demand, now)) == (not nodes)
 
 
 def test_the_most_resources_of_a_set_holds_across_lines():

@@ -4,7 +4,7 @@ import pytest
 
 from berth.model.core import Node
 from berth.model.workload import Workload
-from berth.policy.forecast.forecast import Surroundings, forecast, forecast_exempt
+from berth.policy.forecast.forecast import ForecastInputs, forecast, forecast_exempt
 from berth.policy.queue.dead_ends import qualify
 from berth.policy.queue.fit import Snapshot
 from tests.harness import objects, values
@@ -240,7 +240,7 @@ def test_a_server_does_not_match_rules_without_bound_against_the_nodes():
     def dead_ends(rules, **options):
         affinity = {"nodeAffinity": required(term(*(expression(f"k{n}", "Exists") for n in range(rules))))}
         made = Workload.model_validate(objects.workload("Job", "ns", pod_spec={"affinity": affinity}))
-        return len(forecast(made, policy(), {}, {}, nodes, Surroundings(**options)).dead_ends)
+        return len(forecast(made, policy(), {}, {}, nodes, ForecastInputs(**options)).dead_ends)
 
     assert (dead_ends(9, is_hurried=True), dead_ends(900, is_hurried=True), dead_ends(900)) == (1, 0, 1)
 

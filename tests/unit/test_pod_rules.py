@@ -91,7 +91,8 @@ def test_a_charge_holds_a_bounded_number_of_names_and_a_pod_with_more_is_refused
 
     assert (len(devices(made)), len(charge(made))) == (500, MAX_DEVICE_NAMES + 1)
     assert messages(judge_pod(made, policy("pro")))[-1:] == [
-        "The pod asks for 500 kinds of extended resources and huge pages, but may ask for 32"
+        "The pod asks for 500 kinds of extended resources and huge pages, but may ask for 32, "
+        "whose names have 1024 characters in all"
     ]
 
 

@@ -9,7 +9,7 @@ from berth.model.core import ConfigMap, DisruptionBudget
 from berth.model.resource_set import RECORD_KEY, QueueRecord, read_record
 from berth.policy.queue import passage as node_sets
 from berth.policy.queue import turns
-from berth.policy.queue.contenders import Contest, Standing
+from berth.policy.queue.contenders import QueueInputs, Standing
 from berth.policy.queue.pods import Attempt, PoolPod, as_holder, covering_budgets, pool_pod
 from berth.policy.queue.queue import Why, line_up
 from berth.policy.queue.turns import Turns
@@ -40,7 +40,7 @@ class Line:
     def queue(self):
         base = contest(self.capacities, holders=self.holders)
         return line_up(
-            Contest(base.snapshot, list(self.turns.waiters(str, self.now)), base.holders, self.now)
+            QueueInputs(base.snapshot, list(self.turns.waiters(str, self.now)), base.holders, self.now)
         )
 
     def after(self, seconds=0):

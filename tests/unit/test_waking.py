@@ -7,7 +7,7 @@ import pytest
 
 from berth.model.workload import Workload
 from berth.policy.forecast.replica_claims import judge_replica
-from berth.policy.forecast.waking import Prospect, Wait, is_rolling, missing_pods, next_pod, next_replica
+from berth.policy.forecast.waking import FitState, Wait, is_rolling, missing_pods, next_pod, next_replica
 from tests.harness import objects
 from tests.harness.values import amounts, policy
 
@@ -45,7 +45,7 @@ CASES = {
     "a suspended Job": ("Job", {"suspend": True}, {}, 0),
     "a failed Job": ("Job", {}, {"conditions": [{"type": "Failed", "status": "True"}]}, 0),
 }
-FIRST = Prospect(None, amounts(cpu=2), amounts(cpu=1), missing=1)
+FIRST = FitState(None, amounts(cpu=2), amounts(cpu=1), missing=1)
 
 
 @pytest.mark.parametrize("case", CASES)

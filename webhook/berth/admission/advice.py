@@ -11,7 +11,7 @@ from berth.cluster.resolve import Settings, Source, resolve_pod
 from berth.ledger.usage import AccountUsage
 from berth.model.core import Node
 from berth.model.workload import Autoscaler, Workload
-from berth.policy.forecast.forecast import Forecast, Surroundings, autoscaler_warnings, forecast
+from berth.policy.forecast.forecast import Forecast, ForecastInputs, autoscaler_warnings, forecast
 from berth.policy.queue.dead_ends import Offers
 
 
@@ -48,6 +48,6 @@ class WorkloadAdvice:
         policy, usage = await resolve_pod(source, workload.pod, namespace, self.settings), self.usage
         used = usage.used(policy.tenant.name) if policy.tenant else {}
         claims = [key.name for key in usage.claims.keys_of(namespace)]
-        around = Surroundings(self.offers, claims=claims, is_hurried=True)
+        known = ForecastInputs(self.offers, claims=claims, is_hurried=True)
         own, nodes = usage.used_by(namespace, workload.title), list(self.nodes.items.values())
-        return forecast(workload, policy, used, own, nodes, around)
+        return forecast(workload, policy, used, own, nodes, known)

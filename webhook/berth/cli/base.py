@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import typer
+import uvloop
 
 from berth.api.berth import Berth, settings_for
 from berth.cli.flags import Context, Kubeconfig
@@ -19,7 +20,6 @@ from berth.cluster.credentials import Target
 from berth.cluster.errors import NoCredentials
 from berth.cluster.installation import connect_to_berth
 from berth.model.errors import BadInput, BerthError, Incomplete
-from berth.runtime.waiting import run_event_loop
 
 R = TypeVar("R")
 AsyncCommand = Callable[..., Coroutine[Any, Any, None]]
@@ -65,7 +65,7 @@ def _as_flag(name: str, value: str | None) -> str:
 def run(work: Coroutine[Any, Any, None]) -> None:
     """Run a command's coroutine, and turn Berth's errors into a message and an exit code."""
     try:
-        run_event_loop(work)
+        uvloop.run(work)
     except BerthError as error:
         complain(f"error: {error.describe(_as_flag)}")
         raise typer.Exit(2 if isinstance(error, BadInput | NoCredentials) else 1) from None

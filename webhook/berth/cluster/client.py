@@ -92,7 +92,7 @@ def _parsed(model: type[M], body: bytes, what: str) -> M:
     try:
         return parse_json(model, body)
     except ValidationError as error:
-        raise ApiError(422, f"cannot read {what}: {'; '.join(describe_errors(error)[:5])}") from None
+        raise ApiError(422, f"cannot read {what}", "; ".join(describe_errors(error)[:5])) from None
 
 
 def _parsed_event(model: type[M], line: bytes) -> M:

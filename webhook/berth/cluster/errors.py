@@ -15,8 +15,9 @@ FORBIDDEN, MISSING, CONFLICT, INVALID = 403, 404, 409, 422
 class ApiError(BerthError):
     """A request was refused, or with status 0, got no answer and may have taken effect."""
 
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
+    def __init__(self, status: int, message: str, cause: str = "") -> None:
+        super().__init__(f"{message}: {cause}" if cause else message)
+        self.cause = cause or message
         self.status = status
 
     @property

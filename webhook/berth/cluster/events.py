@@ -50,6 +50,7 @@ async def write_event(client: Client, event: dict[str, Any]) -> None:
     async def count_again() -> None:
         if stored := await client.get(kinds.EVENTS, name, namespace):
             latest = {key: event[key] for key in ("message", "lastTimestamp")}
+            latest["metadata"] = {"annotations": event["metadata"].get("annotations", {})}
             changes = latest | {"count": stored.count + event["count"]}
             await client.patch(kinds.EVENTS, stored.key, changes, if_version=stored.version)
 

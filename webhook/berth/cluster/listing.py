@@ -55,5 +55,5 @@ class Listing:
         try:
             await self.client.get(kind, key.name, key.namespace)
         except ApiError as error:
-            return str(error).removeprefix(f"cannot read {kind.path(*key)}: ")
+            return error.cause
         return "it has changed since; try again"

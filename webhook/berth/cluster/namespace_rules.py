@@ -8,7 +8,7 @@ from berth.model.bounds import NO_BOUNDS, Bounds, ResourceQuota, quota_bounds, t
 from berth.runtime.waiting import SharedCalls
 
 
-class NamespaceQuotas:
+class NamespaceRules:
     """Each namespace's ResourceQuotas and LimitRanges, as far as they fit its memory budget.
 
     Quotas beyond the budget are left to the API server, which checks them all anyway.

@@ -11,7 +11,7 @@ from berth.cluster.cache import Cache, RefreshableCache, config_map_cache, whole
 from berth.cluster.client import Client
 from berth.cluster.errors import MISSING, ignoring
 from berth.cluster.kinds import Kind
-from berth.cluster.namespace_rules import NamespaceQuotas
+from berth.cluster.namespace_rules import NamespaceRules
 from berth.cluster.resolve import Source
 from berth.cluster.trimming import (
     trimmed,
@@ -84,7 +84,7 @@ class PolicyCache:
         self.enforcement = config_map_cache(client, ENFORCEMENT_CONFIG_MAP, whole, "enforcement")
         self.classes = DeviceClassCache(client)
         self.system_namespace = client.system_namespace
-        self.quotas = NamespaceQuotas(client)
+        self.quotas = NamespaceRules(client)
         self.live: Source = _Live(self)
         """A source that reads from the cluster, and so is never late."""
         self._client = client

@@ -12,7 +12,7 @@ from berth.model.core import Node
 from berth.model.pod import Pod
 from berth.model.quantity import UNIT, Amounts, Totals
 from berth.model.resource_set import RECORD_NAME, ResourceSet, read_record
-from berth.policy.queue.contenders import Contest, Holders, account_weights, queue_account
+from berth.policy.queue.contenders import Holders, QueueInputs, account_weights, queue_account
 from berth.policy.queue.dead_ends import placement_obstacle
 from berth.policy.queue.fit import Pool, Snapshot, advance, pools
 from berth.policy.queue.pods import PoolPod, as_holder, pool_pod
@@ -72,7 +72,7 @@ async def _read_queue(
 ) -> tuple[Queue, bool]:
     """Work out the queue of pending pods, and whether RBAC let us see all that its order depends on."""
     if not pending:
-        return line_up(Contest(snapshot, (), Holders(), now)), True
+        return line_up(QueueInputs(snapshot, (), Holders(), now)), True
     on_hosts = {key: pod for key, pod in pending.items() if pods[key].demand.keys() & snapshot.hosts.keys()}
     namespaces = await unless_forbidden(listing.all(kinds.NAMESPACES))
     accounts = await unless_forbidden(listing.all(kinds.ACCOUNTS))
@@ -100,7 +100,7 @@ async def _read_queue(
         {account.name: account.spec for account in accounts or ()},
         {plan.name: plan.spec for plan in plans or ()},
     )
-    queue = line_up(Contest(snapshot, list(turns.waiters(account_of, now)), holders, now, weights))
+    queue = line_up(QueueInputs(snapshot, list(turns.waiters(account_of, now)), holders, now, weights))
     return queue, None not in (namespaces, accounts, plans, nodes, records)
 
 

@@ -21,7 +21,7 @@ from berth.policy.forecast.forecast import with_claim_templates
 from berth.policy.forecast.replica_claims import claim_names, judge_replica
 from berth.policy.forecast.waking import (
     POD_MAKERS,
-    Prospect,
+    FitState,
     Wait,
     is_rolling,
     missing_pods,
@@ -102,18 +102,22 @@ class NextPodJudge:
     replacements: Replacements
     settings: Settings
 
-    async def judge(self, workload: Workload, set_aside: Amounts) -> Prospect | NoSurge | None:
-        """A Prospect if the workload's next pod would be admitted, with `set_aside` kept for others."""
+    async def judge(self, workload: Workload, set_aside: Amounts) -> FitState | NoSurge | None:
+        """A FitState if the workload's next pod would be admitted, with `set_aside` kept for others."""
         namespace, pod = workload.metadata.namespace, next_pod(workload)
         policy = with_claim_templates(
             workload, await resolve_pod(self.policies, pod, namespace, self.settings)
         )
         tenant, allowance, missing = policy.tenant, policy.allowance, missing_pods(workload)
-        injection, verdict = judge_template(pod, policy, self.policies.quotas.cached(namespace))
-        if verdict.is_apiservers or (verdict.violations and not policy.observe):
+        if policy.observe:
+            return FitState(None, {}, {}, missing)
+        # Outside accounts a ResourceQuota's refusal is not Berth's, and so not Berth's to wake from.
+        quotas = self.policies.quotas.cached(namespace) if tenant else ()
+        injection, verdict = judge_template(pod, policy, quotas)
+        if verdict.violations:
             return None
-        if policy.observe or tenant is None or allowance is None or verdict.charge is None:
-            return Prospect(None, {}, {}, missing)
+        if tenant is None or allowance is None or verdict.charge is None:
+            return FitState(None, {}, {}, missing)
 
         used, pod = self.usage.used(tenant.name), injection.pod
         before = total([used, set_aside])
@@ -123,9 +127,9 @@ class NextPodJudge:
         if claims.against_totals(allowance, before, total([before, claims.charge or {}])).violations:
             return None
         needed = total([verdict.charge, claims.charge or {}])
-        prospect = Prospect(allowance, used, needed, missing)
+        fit = FitState(allowance, used, needed, missing)
         if not verdict.against_totals(allowance, before, total([before, needed])).violations:
-            return prospect
+            return fit
         # Room that is only set aside would not make it a replacement: admission would give it that room.
         if not verdict.against_totals(allowance, used, total([used, verdict.charge])).violations:
             return None
@@ -137,4 +141,4 @@ class NextPodJudge:
             record = keeping(record, (), time.time())
         successor = replace(successor, rolls=is_rolling(workload))
         paired = self.replacements.pair_up(tenant.name, allowance, successor, used, record)
-        return prospect if isinstance(paired, SurgeRecord) else paired
+        return fit if isinstance(paired, SurgeRecord) else paired

@@ -21,7 +21,7 @@ from berth.model.names import TOUCHED_ANNOTATION
 from berth.model.quantity import Amounts, total
 from berth.model.surge import SURGE_PREFIX
 from berth.model.workload import Workload
-from berth.policy.forecast.waking import FreedRoom, Prospect, next_pod
+from berth.policy.forecast.waking import FitState, FreedRoom, next_pod
 from berth.policy.quota.surge import workload_of
 from berth.runtime.telemetry import WORKLOAD_WAKES
 from berth.runtime.work_queue import WorkQueue
@@ -146,28 +146,26 @@ class WorkloadWaker:
             wait, now = waiter.wait, time.monotonic()
             own = Key(waiter.workload.metadata.namespace, workload_of(next_pod(waiter.workload)))
             try:
-                prospect = await self._next_pod.judge(
-                    waiter.workload, total([set_aside, freed.kept_from(own)])
-                )
+                fit = await self._next_pod.judge(waiter.workload, total([set_aside, freed.kept_from(own)]))
             except ApiError as error:
                 log.warning(
                     "workload not judged", extra={"workload": str(waiter.workload.key), "error": str(error)}
                 )
                 next_at = min(next_at, now + ERROR_SECONDS)
                 continue
-            if not isinstance(prospect, Prospect):
+            if not isinstance(fit, FitState):
                 wait.does_not_fit()
-                next_at = min(next_at, now + prospect.until - time.time() if prospect else math.inf)
+                next_at = min(next_at, now + fit.until - time.time() if fit else math.inf)
                 continue
-            if (due := wait.due(prospect)) <= now:
-                wait.note_try(prospect, now)
+            if (due := wait.due(fit)) <= now:
+                wait.note_try(fit, now)
                 chosen.append(waiter)
                 if len(chosen) == TRIES_PER_TURN:
                     break
             next_at = min(next_at, due)
-            if wait.keeps_room(prospect):
+            if wait.keeps_room(fit):
                 set_aside = total(
-                    [set_aside, {name: size * prospect.missing for name, size in prospect.charge.items()}]
+                    [set_aside, {name: size * fit.missing for name, size in fit.charge.items()}]
                 )
         return chosen, next_at
 

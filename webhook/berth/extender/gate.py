@@ -149,9 +149,9 @@ class Gate:
         A turn that was given a moment ago stands, and a pod that is refused in error is woken.
         """
         latest = self._state.latest
-        entry, age = latest.entries.get(key), now - latest.contest.now
+        entry, age = latest.entries.get(key), now - latest.inputs.now
         if entry and age < min(4 * REST * self._state.cost, TICK_SECONDS):
-            if entry.why is Why.BEHIND and latest.contest.snapshot is self._state.pools.snapshot():
+            if entry.why is Why.BEHIND and latest.inputs.snapshot is self._state.pools.snapshot():
                 return latest
             if has_turn_on(latest, entry, nodes):
                 return latest

@@ -125,7 +125,7 @@ class Preemptor:
         }
         if not preemptible(self._state.pools.snapshot(), (known.pod.demand for known in pending.values())):
             return None
-        holders = self._state.current(time.time()).contest.holders
+        holders = self._state.current(time.time()).inputs.holders
         self._coverage = await self._covering(
             {holder.key: self._pods.items[holder.key] for holder in holders}
         )
@@ -179,16 +179,16 @@ class Preemptor:
             )
 
         silent = {key for key, at in self._asked.items() if now - at > CONFIRMED_SECONDS}
-        contest = replace(
-            queue.contest,
+        inputs = replace(
+            queue.inputs,
             waiters=[
                 waiter._replace(may_preempt=False) if waiter.key in silent else waiter
-                for waiter in queue.contest.waiters
+                for waiter in queue.inputs.waiters
             ],
-            holders=Holders(map(in_detail, queue.contest.holders)),
+            holders=Holders(map(in_detail, queue.inputs.holders)),
             disruptions_allowed=self._coverage.disruptions_allowed,
         )
-        return replace(queue, contest=contest)
+        return replace(queue, inputs=inputs)
 
     async def _carry_out(self, found: Preemption) -> None:
         key, now = found.waiter.key, time.time()
@@ -199,7 +199,7 @@ class Preemptor:
                 self._asked[key] = now
                 await self._waker.wake(key)
             return
-        if not is_worthwhile(self._queue().contest, found):  # The search gave way to other work.
+        if not is_worthwhile(self._queue().inputs, found):  # The search gave way to other work.
             return
         evictions = [
             Eviction(

@@ -15,7 +15,7 @@ from berth.model.base import Key
 from berth.model.core import Namespace
 from berth.model.pod import Pod
 from berth.model.resource_set import RECORD_KEY, RECORD_NAME, QueueRecord, read_record
-from berth.policy.queue.contenders import Contest, Holders, account_weights, queue_account
+from berth.policy.queue.contenders import Holders, QueueInputs, account_weights, queue_account
 from berth.policy.queue.fit import Snapshot
 from berth.policy.queue.passage import less_starting
 from berth.policy.queue.pods import PoolPod, as_holder, pool_pod
@@ -40,7 +40,7 @@ class QueueState:
         self.namespaces = Cache(client, kinds.NAMESPACES, trimmed_namespace)
         self.is_active = False
         """Whether the leading scheduler calls this replica. One that stands by follows the record."""
-        self.latest = line_up(Contest(Snapshot(0, {}, {}), (), Holders(), -math.inf))
+        self.latest = line_up(QueueInputs(Snapshot(0, {}, {}), (), Holders(), -math.inf))
         self.cost = 0.0
         """The CPU seconds that `latest` took."""
         self._accounts = Cache(client, kinds.ACCOUNTS, lambda account: account.spec)
@@ -83,7 +83,7 @@ class QueueState:
         return less_starting(self.pools.snapshot(), others) if others else self.pools.snapshot()
 
     def current(self, now: float) -> Queue:
-        snapshot, before = self.pools.snapshot(), self.latest.contest
+        snapshot, before = self.pools.snapshot(), self.latest.inputs
         is_same = snapshot is before.snapshot and self._revision == self.turns.revision
         if is_same and 0 <= now - before.now < TICK_SECONDS / 2:
             return self.latest
@@ -97,7 +97,7 @@ class QueueState:
             for waiter in self.turns.waiters(self.account_of, now)
             if waiter.key not in self._being_bound
         ]
-        self.latest = line_up(Contest(snapshot, waiters, self._holders, now, self._weights))
+        self.latest = line_up(QueueInputs(snapshot, waiters, self._holders, now, self._weights))
         self._revision, self.cost = self.turns.revision, time.process_time() - began
         return self.latest
 

@@ -57,7 +57,7 @@ class Waker:
             await self._queue.until_allowed()
             now = time.time()
             due = self._turns.wake_time(entry, now, delay)
-            if due <= now < queue.contest.now + TICK_SECONDS:
+            if due <= now < queue.inputs.now + TICK_SECONDS:
                 self._queue.count_write()
                 await self.wake(entry.waiter.key)
             else:

@@ -22,7 +22,7 @@ from berth.model.names import TOUCHED_ANNOTATION
 from berth.model.quantity import Amounts, total
 from berth.model.resource_set import ResourceSet
 from berth.policy.ledger import being_bound
-from berth.policy.queue.fit import Snapshot, advance, claim_obstacles, naming_obstacle, pools, sets_to_claim
+from berth.policy.queue.fit import Snapshot, advance, bind_obstacles, demand_by_set, naming_obstacle, pools
 from berth.policy.queue.pods import PoolPod, pool_pod
 
 log = logging.getLogger(__name__)
@@ -122,10 +122,10 @@ class PoolLedger:
             return Refused([obstacle])
         counted = [*(bind for bind in binds if bind.uid != intent.uid), intent]
         sets: dict[str, ResourceSet] = {}
-        for name, wanted in sets_to_claim(snapshot, intent.amounts, intent.node).items():
+        for name, wanted in demand_by_set(snapshot, intent.amounts, intent.node).items():
             if (found := self.sets.get(name)) is None:
                 return Refused([f"{resource} is not published for this node" for resource in wanted])
-            if obstacles := claim_obstacles(found, wanted, self._held(found, counted), now):
+            if obstacles := bind_obstacles(found, wanted, self._held(found, counted), now):
                 return Refused(obstacles)
             sets |= dict.fromkeys(wanted, found)
         return Granted(sets)

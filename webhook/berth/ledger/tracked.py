@@ -80,7 +80,3 @@ class TrackedCache(Cache[T, S]):
                 422, f"cannot read the {self._kind.kind} {item.key}, and unknown usage is not zero"
             )
         return item
-
-
-def PodCache(client: Client, keep: Callable[[Pod], S | None]) -> TrackedCache[Pod, S]:
-    return TrackedCache(client, kinds.PODS, keep)

@@ -11,7 +11,7 @@ from berth.cluster.accounts import charged
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.policy_cache import PolicyCache
-from berth.ledger.tracked import PodCache, TrackedCache
+from berth.ledger.tracked import TrackedCache
 from berth.model.base import Key
 from berth.model.charged import Charged
 from berth.model.core import Namespace
@@ -25,7 +25,7 @@ class AccountUsage:
     """Keeps each account's `total_charge` up to date, as the pod and claim caches change."""
 
     def __init__(self, client: Client, policies: PolicyCache) -> None:
-        self.pods = PodCache(client, charged)
+        self.pods = TrackedCache(client, kinds.PODS, charged)
         self.claims = TrackedCache(client, kinds.VOLUME_CLAIMS, claimed)
         self._policies = policies
         self._storage: dict[Key, Amounts] = {}

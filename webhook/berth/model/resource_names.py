@@ -18,13 +18,15 @@ DeviceClasses: TypeAlias = Mapping[str, str]
 
 PLAIN_NAMES = (*SIZES, STORAGE, PODS, VOLUME_CLAIMS, RESOURCE_CLAIMS)
 CHOICES = f"{', '.join(PLAIN_NAMES)}, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*"
-OTHERWISE = f"use {CHOICES}. A ResourceQuota can cap other things"
+OTHERWISE = f"use {CHOICES}, with a SIZE such as 2Mi. A ResourceQuota can cap other things"
 
 # CEL reads these patterns too, so they have no backslash and no look-ahead.
 _HUGE_PAGES = re.compile("hugepages-[0-9]{1,19}([KMGT]i|[kMGT])?")
 _WORD = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DEVICE = f"{_WORD}([.]{_WORD})*/([*]|[A-Za-z0-9]([-_.A-Za-z0-9]{{0,61}}[A-Za-z0-9])?)"
-WELL_FORMED = f"^({'|'.join(PLAIN_NAMES)}|{_HUGE_PAGES.pattern}|{_DEVICE})$"
+# Only as a node spells it, since a cap on hugepages-2048Ki would miss hugepages-2Mi.
+_PAGE_SIZE = "hugepages-(1|2|4|8|16|32|64|128|256|512)[KMG]i"
+WELL_FORMED = f"^({'|'.join(PLAIN_NAMES)}|{_PAGE_SIZE}|{_DEVICE})$"
 # A ResourceQuota's own spellings. They look like the names of devices, but no pod asks for them.
 QUOTA_PREFIX = "^(requests[.]|limits[.]|count/)"
 QUOTA_SPELLING = f"{QUOTA_PREFIX}|[.](storageclass[.]storage|deviceclass[.]resource)[.]k8s[.]io/"

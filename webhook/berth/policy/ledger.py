@@ -45,16 +45,16 @@ def held_by_others(
     That covers retries, duplicates and resizes.
     """
     wanted: dict[tuple[Target, Key], list[Amounts]] = {}
-    for each in intents:
-        if (name := (each.target, each.key)) != own:
-            wanted.setdefault(name, []).append(each.amounts)
+    for intent in intents:
+        if (name := (intent.target, intent.key)) != own:
+            wanted.setdefault(name, []).append(intent.amounts)
     growth = (excess(largest(amounts), charge_of(*name)) for name, amounts in wanted.items())
     return total([excess(used, charge_of(*own) if own else {}), *growth])
 
 
 def being_bound(intents: Iterable[Intent], node: str | None) -> dict[str, int]:
     """The units that binds in flight take on one node, or on all if that is None. A pod counts once."""
-    return total({each.uid: each.amounts for each in intents if node in (None, each.node)}.values())
+    return total({intent.uid: intent.amounts for intent in intents if node in (None, intent.node)}.values())
 
 
 def has_journal_room(size: int, own_bytes: int, total_bytes: int) -> bool:

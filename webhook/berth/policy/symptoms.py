@@ -114,9 +114,11 @@ def _eviction(pod: ReportedPod, policy: PodPolicy) -> Symptom:
     what = f"The kubelet evicted it: {message}."
     if message.startswith("Usage of EmptyDir"):
         return Symptom("Evicted", f"{what} That sizeLimit is the pod's own", "Raise the volume's sizeLimit")
-    limited = [each for each in pod.spec.all_containers if each.resources.limits.get(SIZES[DISK])]
+    limited = [
+        container for container in pod.spec.all_containers if container.resources.limits.get(SIZES[DISK])
+    ]
     if named := re.match(r"Container (\S+) exceeded its local ephemeral storage limit", message):
-        limited = [each for each in limited if each.name == named[1]]
+        limited = [container for container in limited if container.name == named[1]]
     if limited and (named or message.startswith("Pod ephemeral local storage usage exceeds")):
         largest = max(limited, key=lambda container: container.resources.limits[SIZES[DISK]])
         return _over_limit("Evicted", what, pod, largest, DISK, policy)

@@ -1,12 +1,10 @@
 """Waiting on signals, on tasks and on calls that are shared."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Hashable
 from contextlib import asynccontextmanager, suppress
 from itertools import count
-from typing import Any, Generic, TypeVar
-
-import uvloop
+from typing import Generic, TypeVar
 
 moment = count(1).__next__
 """A number that is higher at each call. Two readings of a clock can be equal."""
@@ -67,10 +65,6 @@ async def background() -> AsyncIterator[asyncio.TaskGroup]:
             raise failures[0] from failures[0].__cause__
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError  # It came while the tasks were ending, and the group has dropped it.
-
-
-def run_event_loop(main: Coroutine[Any, Any, None]) -> None:
-    uvloop.run(main)
 
 
 class SharedCalls(Generic[K, T]):

@@ -131,12 +131,12 @@ def _delay(item: Object, annotation: str) -> float:
 def _is_resizing(pod: Pod) -> bool:
     """Whether a container's stated resources differ from those that its status reports."""
     running = {
-        each.name: each.resources
-        for each in pod.status.container_statuses + pod.status.init_container_statuses
+        status.name: status.resources
+        for status in pod.status.container_statuses + pod.status.init_container_statuses
     }
     return any(
-        (has := running.get(each.name)) and (has.limits or has.requests) and has != each.resources
-        for each in pod.spec.all_containers
+        (has := running.get(container.name)) and (has.limits or has.requests) and has != container.resources
+        for container in pod.spec.all_containers
     )
 
 

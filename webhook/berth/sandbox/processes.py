@@ -122,7 +122,7 @@ class Supervisor:
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                pass_fds=[each.fileno() for each in program.sockets],
+                pass_fds=[listener.fileno() for listener in program.sockets],
                 start_new_session=True,  # Ctrl-C reaches the sandbox alone, which then ends its children.
                 preexec_fn=_die_with_parent,
             )

@@ -55,7 +55,7 @@ class Servers:
             "apiServer": self._plane.url,
             "admission": f"https://{_address(self._admission)}",
             "extender": f"http://{_address(self._extender)}",
-            "health": {name: f"http://{_address(each)}" for name, each in self._health.items()},
+            "health": {name: f"http://{_address(listener)}" for name, listener in self._health.items()},
         }
 
     def _redirect(self, manifests: Sequence[Manifest]) -> None:
@@ -64,12 +64,12 @@ class Servers:
             "type": "ExternalName",
             "externalName": "127.0.0.1",
         }
-        for each in manifests:
-            if each["kind"] == "Deployment":
-                each["spec"]["replicas"] = 0
-                each["metadata"]["annotations"] = {SANDBOX_ANNOTATION: "true"}
-            elif each["kind"] in WEBHOOK_KINDS:
-                for webhook in each["webhooks"]:
+        for manifest in manifests:
+            if manifest["kind"] == "Deployment":
+                manifest["spec"]["replicas"] = 0
+                manifest["metadata"]["annotations"] = {SANDBOX_ANNOTATION: "true"}
+            elif manifest["kind"] in WEBHOOK_KINDS:
+                for webhook in manifest["webhooks"]:
                     webhook["clientConfig"]["service"]["port"] = port_of(self._admission)
 
     async def _kubeconfig(self, client: Client, deployment: Manifest) -> Path:
@@ -99,7 +99,7 @@ class Servers:
         if listener:
             local["BERTH_LISTEN"] = f"fd:{listener.fileno()}"
             sockets.append(listener)
-        declared = {each["name"]: each["value"] for each in spec["env"]}
+        declared = {variable["name"]: variable["value"] for variable in spec["env"]}
         return Program(
             name,
             [sys.executable, "-m", "berth", *spec["args"]],

@@ -22,7 +22,7 @@ from berth.model.workload import Autoscaler, Workload
 from berth.policy.charge import claimed, demand, whole_claim
 from berth.policy.forecast.forecast import (
     Forecast,
-    Surroundings,
+    ForecastInputs,
     autoscaler_warnings,
     forecast,
     forecast_exempt,
@@ -134,8 +134,8 @@ class Simulation:
         if own.pods and workload.kind == "Pod":  # Its node is the scheduler's choice, not a way round it.
             workload = Workload.of_pod(workload.pod.with_spec(node_name=""))
         quotas = with_pods(state.quotas, own.pods, -1)
-        around = Surroundings(await self._offers_for(workload.pod, policy), quotas, state.claims.keys())
-        result = forecast(workload, policy, used, own.charge if policy.tenant else {}, self._nodes, around)
+        known = ForecastInputs(await self._offers_for(workload.pod, policy), quotas, state.claims.keys())
+        result = forecast(workload, policy, used, own.charge if policy.tenant else {}, self._nodes, known)
         if stays:
             self._keep(result, state, own, quotas)
         return result

@@ -58,7 +58,7 @@ def describe_entry(queue: Queue, entry: Entry) -> Iterator[Waiter]:
             need=need // UNIT,
             set_aside=portion.amount // UNIT if portion else 0,
             set_aside_in=portion.owner if portion else None,
-            waiting_seconds=max(0, int(queue.contest.now - waiter.created)),
+            waiting_seconds=max(0, int(queue.inputs.now - waiter.created)),
             reason=entry.why.value,
             message=REASONS[entry.why],
         )

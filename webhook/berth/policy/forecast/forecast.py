@@ -32,7 +32,7 @@ from berth.policy.quota.surge import Successor, pair_up
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ForecastInputs:
     """What a forecast knows of the namespace and the cluster, beyond the account."""
 
     offers: Offers | None = None
@@ -45,7 +45,7 @@ class Surroundings:
     """In a server. The nodes then count as unknown for a pod that is slow to match against them."""
 
 
-_NOTHING_KNOWN = Surroundings()
+_NOTHING_KNOWN = ForecastInputs()
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Forecast:
 
 def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
     """The policy with a StatefulSet's claim templates standing in for the claims that they will make."""
-    claims: dict[str, ClaimSpec] = {each.name: each.spec for each in workload.spec.volume_claim_templates}
+    claims: dict[str, ClaimSpec] = {claim.name: claim.spec for claim in workload.spec.volume_claim_templates}
     return replace(policy, claims={**policy.claims, **claims})
 
 
@@ -169,12 +169,12 @@ def _if_running(
     used: Amounts,
     own: Amounts,
     nodes: Sequence[Node] | None,
-    around: Surroundings,
+    known: ForecastInputs,
 ) -> Forecast:
-    allowance, quotas = policy.allowance, around.quotas
+    allowance, quotas = policy.allowance, known.quotas
     injection, verdict = judge_template(workload.pod, policy, quotas)
     pod = _as_stored(workload, policy, injection)
-    if around.is_hurried and nodes and not is_quick_to_match(pod, nodes):
+    if known.is_hurried and nodes and not is_quick_to_match(pod, nodes):
         nodes = None
     replicas = workload.replicas
     if replicas is None:
@@ -184,7 +184,7 @@ def _if_running(
     # Each of these three takes no more pods than the one before.
     by_namespace = 0 if verdict.violations else quota_room(pod, quotas, replicas)
     by_plan = room_for(allowance, others, each, by_namespace)
-    claims = replica_claims(workload, by_plan, policy, others, around.claims)
+    claims = replica_claims(workload, by_plan, policy, others, known.claims)
     admitted, held = claims.replicas, scaled(each, claims.replicas)
 
     if claims.refused:
@@ -199,7 +199,7 @@ def _if_running(
     is_stuck = stalls_later = False
     running, dead_ends = 0, tuple[str, ...]()
     if admitted or not verdict.violations:
-        running, dead_ends = place_replicas(workload, pod, admitted, nodes or (), around.offers)
+        running, dead_ends = place_replicas(workload, pod, admitted, nodes or (), known.offers)
     if admitted == replicas and must_surge(workload, replicas):
         if allowance:
             is_stuck, stalls_later = (
@@ -252,14 +252,14 @@ def forecast(
     used: Amounts,
     own: Amounts,
     nodes: Sequence[Node] | None,
-    around: Surroundings = _NOTHING_KNOWN,
+    known: ForecastInputs = _NOTHING_KNOWN,
 ) -> Forecast:
     """Predicts how many of a workload's pods would be admitted and run.
 
     `used` is the account's usage now, and `own` the part of it that this workload will replace.
     """
     policy = with_claim_templates(workload, policy)
-    return _as_applied(_if_running(workload, policy, used, own, nodes, around), used, own)
+    return _as_applied(_if_running(workload, policy, used, own, nodes, known), used, own)
 
 
 def forecast_exempt(workload: Workload) -> Forecast:

@@ -86,7 +86,7 @@ def next_replica(workload: Workload, has_pod: Callable[[str], bool]) -> int:
 
 
 @dataclass(frozen=True)
-class Prospect:
+class FitState:
     """The account's state in which a workload's next pod was found to fit. A change is worth a new try."""
 
     allowance: PlanSpec | None
@@ -94,7 +94,7 @@ class Prospect:
     charge: Amounts
     missing: int
 
-    def is_news_after(self, earlier: "Prospect") -> bool:
+    def is_news_after(self, earlier: "FitState") -> bool:
         same = (self.allowance, self.charge, self.missing) == (
             earlier.allowance,
             earlier.charge,
@@ -116,16 +116,16 @@ class Wait:
     """Whether Berth is known to be why. If not, a try begins by finding that out."""
     _tries: int = 0
     _tried_at: float = -math.inf
-    _tried_on: Prospect | None = None
+    _tried_on: FitState | None = None
 
     def does_not_fit(self) -> None:
         self.is_refused, self._tries = True, 0
 
-    def _tries_on(self, prospect: Prospect) -> int:
-        return 0 if self._tried_on and prospect.is_news_after(self._tried_on) else self._tries
+    def _tries_on(self, fit: FitState) -> int:
+        return 0 if self._tried_on and fit.is_news_after(self._tried_on) else self._tries
 
-    def due(self, prospect: Prospect) -> float:
-        tries = self._tries_on(prospect)
+    def due(self, fit: FitState) -> float:
+        tries = self._tries_on(fit)
         if tries > len(RETRY_SECONDS):
             return math.inf
         if tries:
@@ -134,13 +134,13 @@ class Wait:
             self._tried_at + LEAST_GAP_SECONDS, self.since + (0 if self.is_refused else CREATE_SECONDS)
         )
 
-    def note_try(self, prospect: Prospect, now: float) -> None:
-        self._tries = self._tries_on(prospect) + 1
-        self._tried_at, self._tried_on = now, prospect
+    def note_try(self, fit: FitState, now: float) -> None:
+        self._tries = self._tries_on(fit) + 1
+        self._tried_at, self._tried_on = now, fit
 
-    def keeps_room(self, prospect: Prospect) -> bool:
+    def keeps_room(self, fit: FitState) -> bool:
         """Whether room is kept for this workload from younger ones. That ends after two tries in vain."""
-        return self.is_refused and self._tries_on(prospect) <= 2
+        return self.is_refused and self._tries_on(fit) <= 2
 
 
 @dataclass

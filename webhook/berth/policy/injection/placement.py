@@ -23,17 +23,17 @@ class ProductTooLarge(ValueError):
 
 def _extended(items: tuple[T, ...], more: Sequence[T]) -> tuple[T, ...]:
     present = set(items)
-    return items + tuple(each for each in dict.fromkeys(more) if each not in present)
+    return items + tuple(item for item in dict.fromkeys(more) if item not in present)
 
 
 def _requirements(term: Term) -> frozenset[tuple[bool, Requirement]]:
     return frozenset(
-        [(False, each) for each in term.match_expressions] + [(True, each) for each in term.match_fields]
+        [(False, rule) for rule in term.match_expressions] + [(True, rule) for rule in term.match_fields]
     )
 
 
 def _words(term: Term) -> int:
-    return sum(1 + len(each.values) for each in term.match_expressions + term.match_fields)
+    return sum(1 + len(rule.values) for rule in term.match_expressions + term.match_fields)
 
 
 def _both(own: Term, added: Term) -> Term:
@@ -62,7 +62,7 @@ def intersect(own: NodeSelector | None, added: NodeSelector | None) -> NodeSelec
             words += _words(term) * len(needs) + added_words
             if words > MAX_WORDS:
                 raise ProductTooLarge(f"over {MAX_WORDS} keys and values")
-            terms += (_both(term, each) for each in added.node_selector_terms)
+            terms += (_both(term, other) for other in added.node_selector_terms)
         if len(terms) > MAX_TERMS:
             raise ProductTooLarge(f"over {MAX_TERMS} terms")
     return own.but(node_selector_terms=tuple(terms))

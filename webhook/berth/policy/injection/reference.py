@@ -25,7 +25,7 @@ def template_name(pod: Pod) -> str | None:
     """The name of the template ConfigMap that owns this pod, if the MCP orchestrator made it."""
     if pod.metadata.labels.get(ORCHESTRATOR_TYPE_LABEL) != "mcp-server":
         return None
-    owners = (each.name for each in pod.metadata.owner_references if each.kind == "ConfigMap")
+    owners = (owner.name for owner in pod.metadata.owner_references if owner.kind == "ConfigMap")
     return next((name for name in owners if name.startswith("mt-") and is_object_name(name)), None)
 
 
@@ -75,7 +75,7 @@ def choose_limit(
     if allowed is not None and reference.name not in allowed:
         return refuse(f"is not among the Account's allowedResourceLimits ({', '.join(allowed) or 'none'})")
     for namespace in path:
-        match [each for each in found if each.source.namespace == namespace]:
+        match [candidate for candidate in found if candidate.source.namespace == namespace]:
             case [ResourceLimit() as limit]:
                 return limit
             case [InvalidLimit() as invalid]:
@@ -102,11 +102,11 @@ def dependants(
 
     `configured` are the namespaces that are set to be shared.
     """
-    places = {each.name: each for each in namespaces}
+    places = {place.name: place for place in namespaces}
     shared = [name for name in configured if shares_limits(name, places.get(name), configured)]
     members: defaultdict[str | None, list[str]] = defaultdict(list)
-    for each in places.values():
-        members[each.account].append(each.name)
+    for known in places.values():
+        members[known.account].append(known.name)
     named: defaultdict[tuple[str, str], list[Key]] = defaultdict(list)
     for limit in limits:
         place = places.get(limit.metadata.namespace)
@@ -120,7 +120,7 @@ def dependants(
         for key in next((named[place, name] for place in path if name and (place, name) in named), ()):
             found[key].add(dependant)
 
-    specs = {each.name: each.spec for each in accounts}
+    specs = {account.name: account.spec for account in accounts}
     for account, spec in specs.items():
         for name in {
             spec.default_resource_limit,

@@ -26,7 +26,7 @@ def _named_after_the_pod(pod: Pod, containers: Sequence[Container]) -> list[Cont
     metadata = pod.metadata
     titles = [metadata.name or metadata.generate_name, *(metadata.labels.get(key) for key in _APP_LABELS)]
     for title in filter(None, titles):
-        if matches := [each for each in containers if f"{title}-".startswith(f"{each.name}-")]:
+        if matches := [container for container in containers if f"{title}-".startswith(f"{container.name}-")]:
             return [max(matches, key=lambda container: len(container.name))]
     return []
 
@@ -40,8 +40,10 @@ def server_candidates(pod: Pod) -> list[str]:
         if name is not None and name in present:
             return [name]
     containers = _named_after_the_pod(pod, containers) or containers
-    containers = [each for each in containers if HELPER_WORDS.isdisjoint(each.name.split("-"))] or containers
-    containers = [each for each in containers if each.ports] or containers
+    containers = [
+        container for container in containers if HELPER_WORDS.isdisjoint(container.name.split("-"))
+    ] or containers
+    containers = [container for container in containers if container.ports] or containers
     return [container.name for container in containers]
 
 
@@ -71,7 +73,7 @@ def check_server_annotation(pod: Pod) -> list[Violation]:
 def size_server(pod: Pod, limit: ResourceLimit) -> tuple[Pod, list[str]]:
     """Gives the server container the limit's resources, with a warning for each value that this replaces."""
     name = server_name(pod)
-    server = next(each for each in pod.spec.containers if each.name == name)
+    server = next(container for container in pod.spec.containers if container.name == name)
     requests = {**server.resources.requests, **limit.requests}
     limits = {**server.resources.limits, **limit.limits}
     # Where the limit sets only one of a pair, the pod's other half gives way.
@@ -91,7 +93,7 @@ def size_server(pod: Pod, limit: ResourceLimit) -> tuple[Pod, list[str]]:
         if new[resource] != value
     ]
     sized = server.but(resources=server.resources.but(requests=requests, limits=limits))
-    containers = tuple(sized if each is server else each for each in pod.spec.containers)
+    containers = tuple(sized if container is server else container for container in pod.spec.containers)
     return pod.with_spec(containers=containers), warnings
 
 

@@ -74,7 +74,7 @@ def _differs_only_in_size(pod: Pod, stored: LimitConfigMap, form: Form) -> bool:
 def _is_guaranteed(pod: Pod) -> bool:
     sizes = (container.resources for container in pod.spec.all_containers)
     return all(
-        0 < each.requests.get(name, 0) == each.limits.get(name) for each in sizes for name in (CPU, MEMORY)
+        0 < size.requests.get(name, 0) == size.limits.get(name) for size in sizes for name in (CPU, MEMORY)
     )
 
 

@@ -57,7 +57,8 @@ def apply_volumes(
 ) -> tuple[Pod, list[Violation]]:
     bounds = limit.volumes
     volumes = tuple(
-        _applied(each, bounds[each.name]) if each.name in bounds else each for each in pod.spec.volumes
+        _applied(volume, bounds[volume.name]) if volume.name in bounds else volume
+        for volume in pod.spec.volumes
     )
     violations = [
         Violation(Reason.CONFLICT, f"Under ResourceLimit {limit.name!r}, volume {volume.name!r} {fault}")

@@ -102,7 +102,7 @@ class Holders:
 
 
 @dataclass(frozen=True)
-class Contest:
+class QueueInputs:
     """Everything that the queue is computed from, at one instant."""
 
     snapshot: Snapshot
@@ -135,17 +135,17 @@ class Room:
     A pool is named by its resource and its owner, which is a floating set or a host.
     """
 
-    def __init__(self, contest: Contest, gone: Iterable[Holder] = ()) -> None:
-        self._snapshot = contest.snapshot
-        self.pools = contest.snapshot.pools
-        self._now = contest.now
+    def __init__(self, inputs: QueueInputs, gone: Iterable[Holder] = ()) -> None:
+        self._snapshot = inputs.snapshot
+        self.pools = inputs.snapshot.pools
+        self._now = inputs.now
         self._free: dict[str, dict[str, int]] = {}
         self._ranked: dict[str, list[str]] = {}
         self._totals: dict[str, int] = {}
         self._largest: dict[str, int] = {}
         self._stuck: Counter[tuple[str, str]] = Counter()
-        for holder in contest.holders.terminating.values():
-            if holder.is_stuck(contest.now):
+        for holder in inputs.holders.terminating.values():
+            if holder.is_stuck(inputs.now):
                 for resource, amount in holder.demand.items():
                     self._stuck[resource, self.owner(resource, holder.node)] += amount
         for holder in gone:

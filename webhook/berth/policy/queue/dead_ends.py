@@ -49,7 +49,9 @@ def placement_obstacle(pod: Pod, node: Node) -> str | None:
     if spec.node_name not in ("", node.name):
         return "the pod names another node"
     for taint in (_CORDON, *node.spec.taints) if node.spec.unschedulable else node.spec.taints:
-        if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in spec.tolerations):
+        if taint.effect != "PreferNoSchedule" and not any(
+            toleration.tolerates(taint) for toleration in spec.tolerations
+        ):
             return "cordoned" if taint == _CORDON else f"the taint {taint.key} is not tolerated"
     if not spec.node_selector.items() <= labels.items():
         return "the nodeSelector does not match"

@@ -72,7 +72,7 @@ def advance(
     def updated(index: Index, is_floating: bool) -> Index:
         mine = {name: found if (name in floating) == is_floating else {} for name, found in changes.items()}
         result = dict(index)
-        for resource in {*index, *(each for found in mine.values() for each in found)}:
+        for resource in {*index, *(candidate for found in mine.values() for candidate in found)}:
             before = index.get(resource, {})
             differing = [name for name, found in mine.items() if found.get(resource) != before.get(name)]
             if not differing:
@@ -172,7 +172,7 @@ def score_nodes(
     return dict(zip(nodes, map(scores.__getitem__, left), strict=True))
 
 
-def sets_to_claim(snapshot: Snapshot, demand: Amounts, node: str) -> dict[str, dict[str, int]]:
+def demand_by_set(snapshot: Snapshot, demand: Amounts, node: str) -> dict[str, dict[str, int]]:
     """Splits a pod's demand by the ResourceSet that serves it, in the order of their names."""
     claims: dict[str, dict[str, int]] = {}
     for resource, need in demand.items():
@@ -181,7 +181,7 @@ def sets_to_claim(snapshot: Snapshot, demand: Amounts, node: str) -> dict[str, d
     return dict(sorted(claims.items()))
 
 
-def claim_obstacles(resource_set: ResourceSet, claim: Amounts, committed: Amounts, now: float) -> list[str]:
+def bind_obstacles(resource_set: ResourceSet, claim: Amounts, committed: Amounts, now: float) -> list[str]:
     """Why a set cannot give the units in `claim` at bind. `committed` includes them already."""
     available = pools(resource_set, committed)
     return [

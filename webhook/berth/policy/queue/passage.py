@@ -78,7 +78,7 @@ def less_starting(snapshot: Snapshot, starting: Collection[Waiter]) -> Snapshot:
 
 def has_turn_on(queue: Queue, entry: Entry, nodes: Collection[str]) -> bool:
     """Whether all that the waiter needs is set aside where one of `nodes` can use it."""
-    hosts = queue.contest.snapshot.hosts
+    hosts = queue.inputs.snapshot.hosts
     return entry.why is Why.TURN and all(
         portion.owner in nodes for portion in entry.set_aside if portion.resource in hosts
     )
@@ -89,7 +89,7 @@ def kept_for_others(queue: Queue, entry: Entry, nodes: Iterable[str]) -> dict[st
 
     The reason is that of a full pool. Any other would cost a write of the pod whenever a unit came free.
     """
-    waiter, hosts = entry.waiter, queue.contest.snapshot.hosts
+    waiter, hosts = entry.waiter, queue.inputs.snapshot.hosts
     if entry.why is Why.TURN:
         closed = queue.hosts_closed_to(waiter.key)
         return {node: shortage(closed[node]) for node in closed.keys() & nodes} if closed else {}

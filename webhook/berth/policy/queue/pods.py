@@ -75,7 +75,7 @@ class PoolPod(NamedTuple):
 def _attempt(pod: Pod) -> tuple[Attempt, bool]:
     if pod.spec.scheduling_gates:
         return Attempt.GATED, False
-    said = next((each for each in pod.status.conditions if each.type == "PodScheduled"), None)
+    said = next((condition for condition in pod.status.conditions if condition.type == "PodScheduled"), None)
     if said is None or said.reason not in ("Unschedulable", "SchedulerError"):
         return Attempt.NONE, False
     waits = said.reason == "SchedulerError" or _REFUSED_BY_BERTH.search(said.message)
@@ -130,5 +130,5 @@ def as_holder(key: Key, pod: PoolPod, account: str) -> Holder:
 def covering_budgets(pod: PoolPod, budgets: Iterable[DisruptionBudget]) -> tuple[Key, ...]:
     """The keys of the disruption budgets that select the pod, among those of its namespace."""
     return tuple(
-        each.key for each in budgets if each.spec.selector and each.spec.selector.matches(pod.labels)
+        budget.key for budget in budgets if budget.spec.selector and budget.spec.selector.matches(pod.labels)
     )

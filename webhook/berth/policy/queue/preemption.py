@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from berth.model.base import Key
 from berth.model.quantity import Amounts
-from berth.policy.queue.contenders import Contest, Holder, Standing, Waiter
+from berth.policy.queue.contenders import Holder, QueueInputs, Standing, Waiter
 from berth.policy.queue.fit import Snapshot
 from berth.policy.queue.queue import Allocation, Queue, Why
 
@@ -34,10 +34,10 @@ class _FairShares:
     """Each account's fair share of each resource, by weight among those that hold it or wait for it."""
 
     def __init__(self, queue: Queue, allocation: Allocation) -> None:
-        self._weights = queue.contest.weights
+        self._weights = queue.inputs.weights
         self._total = allocation.room.total
         self._held = allocation.shares.held.copy()
-        accounts = set(queue.contest.holders.held)
+        accounts = set(queue.inputs.holders.held)
         for entry in queue.entries.values():
             if entry.why in (Why.STARTING, Why.VOLUME, Why.TURN, Why.NEXT, Why.BEHIND):
                 accounts.update((entry.waiter.account, resource) for resource in entry.waiter.demand)
@@ -57,8 +57,10 @@ class _FairShares:
 class _Search:
     """The search for the holders whose eviction would let one waiter run."""
 
-    def __init__(self, contest: Contest, allocation: Allocation, fair: _FairShares, waiter: Waiter) -> None:
-        self._contest = contest
+    def __init__(
+        self, inputs: QueueInputs, allocation: Allocation, fair: _FairShares, waiter: Waiter
+    ) -> None:
+        self._inputs = inputs
         self._room = allocation.room
         self._fair = fair
         self._waiter = waiter
@@ -74,7 +76,9 @@ class _Search:
 
     def _relief(self, holder: Holder, lack: _Lack) -> _Lack:
         """How much of `lack` evicting this holder would free."""
-        freed = {(name, self._room.owner(name, holder.node)): each for name, each in holder.demand.items()}
+        freed = {
+            (name, self._room.owner(name, holder.node)): amount for name, amount in holder.demand.items()
+        }
         return {pool: min(amount, lack[pool]) for pool, amount in freed.items() if pool in lack}
 
     def _less(self, lack: _Lack, victims: Sequence[Holder]) -> _Lack:
@@ -90,18 +94,18 @@ class _Search:
         own. So neither can take the units back.
         """
         relieved = [resource for resource, _ in self._relief(holder, lack)]
-        going = [each for each in (*chosen, holder) if each.account == holder.account]
-        if not relieved or all(each.priority < self._waiter.priority for each in going):
+        going = [other for other in (*chosen, holder) if other.account == holder.account]
+        if not relieved or all(other.priority < self._waiter.priority for other in going):
             return bool(relieved)
         shared = [name for name in holder.demand if self._policy(name, holder.node) == "FairShare"]
         return all(name in shared and name in self._within_share for name in relieved) and all(
-            self._fair.surplus(holder.account, name) >= sum(each.demand.get(name, 0) for each in going)
+            self._fair.surplus(holder.account, name) >= sum(other.demand.get(name, 0) for other in going)
             for name in shared
         )
 
     def _breaches(self, victims: Sequence[Holder]) -> int:
         evicted = Counter(budget for victim in victims for budget in victim.budgets)
-        allowed = self._contest.disruptions_allowed
+        allowed = self._inputs.disruptions_allowed
         return sum(max(0, count - allowed.get(budget, 0)) for budget, count in evicted.items())
 
     def _cost(self, victims: Sequence[Holder]) -> tuple[float, ...]:
@@ -135,7 +139,7 @@ class _Search:
                 return None
             chosen = [*chosen, min(candidates, key=merit)]
         for victim in reversed(chosen):
-            others = [each for each in chosen if each is not victim]
+            others = [other for other in chosen if other is not victim]
             if not self._less(lack, others):
                 chosen = others
         return chosen
@@ -184,7 +188,7 @@ class _Search:
 
     def _best_among(self, holders: Sequence[Holder]) -> Preemption | None:
         waiter = self._waiter
-        on_host = [resource for resource in waiter.demand if resource in self._contest.snapshot.hosts]
+        on_host = [resource for resource in waiter.demand if resource in self._inputs.snapshot.hosts]
         starts = self._host_options(on_host, holders) if on_host else iter([("", [])])
         options = []
         for host, chosen in sorted(starts, key=lambda start: self._cost(start[1]))[:MAX_HOSTS]:
@@ -209,23 +213,23 @@ class _Search:
         return found and (self._best_among(found.victims) or found)
 
 
-def _runs(contest: Contest, key: Key, gone: Sequence[Holder]) -> bool:
-    return next((why for waiter, why, _ in Allocation(contest, gone) if waiter.key == key), None) is Why.TURN
+def _runs(inputs: QueueInputs, key: Key, gone: Sequence[Holder]) -> bool:
+    return next((why for waiter, why, _ in Allocation(inputs, gone) if waiter.key == key), None) is Why.TURN
 
 
-def _leaving(contest: Contest) -> list[Holder]:
-    return [holder for holder in contest.holders.terminating.values() if holder.is_leaving(contest.now)]
+def _leaving(inputs: QueueInputs) -> list[Holder]:
+    return [holder for holder in inputs.holders.terminating.values() if holder.is_leaving(inputs.now)]
 
 
-def is_worthwhile(contest: Contest, found: Preemption) -> bool:
+def is_worthwhile(inputs: QueueInputs, found: Preemption) -> bool:
     """Whether evicting the victims lets the waiter run, and is needed for that. An earlier one may take the
     units.
     """
-    key, leaving = found.waiter.key, _leaving(contest)
+    key, leaving = found.waiter.key, _leaving(inputs)
     return (
-        all(contest.holders.get(victim.key) == victim for victim in found.victims)
-        and _runs(contest, key, [*leaving, *found.victims])
-        and not _runs(contest, key, leaving)
+        all(inputs.holders.get(victim.key) == victim for victim in found.victims)
+        and _runs(inputs, key, [*leaving, *found.victims])
+        and not _runs(inputs, key, leaving)
     )
 
 
@@ -243,17 +247,17 @@ def searches(queue: Queue) -> Iterator[Preemption | None]:
     Each search that finds none yields None, so that the caller can do other work in between. Holders that are
     leaving count as gone. So once the victims are terminating, the next waiter is found.
     """
-    contest = queue.contest
-    resources = preemptible(contest.snapshot, (waiter.demand for waiter in contest.waiters))
-    leaving = _leaving(contest)
+    inputs = queue.inputs
+    resources = preemptible(inputs.snapshot, (waiter.demand for waiter in inputs.waiters))
+    leaving = _leaving(inputs)
     evictable = [
         holder
-        for holder in contest.holders
+        for holder in inputs.holders
         if holder.is_evictable
-        and not (holder.is_leaving(contest.now) or holder.is_stuck(contest.now))
+        and not (holder.is_leaving(inputs.now) or holder.is_stuck(inputs.now))
         and not resources.isdisjoint(holder.demand)
     ]
-    allocation = Allocation(contest, leaving)
+    allocation = Allocation(inputs, leaving)
     fair, searched, trials = _FairShares(queue, allocation), set(), 0
     for waiter, why, _ in allocation:
         shape = (waiter.account, waiter.priority, waiter.nodes, *waiter.demand.items())
@@ -263,8 +267,8 @@ def searches(queue: Queue) -> Iterator[Preemption | None]:
         if resources.isdisjoint(waiter.demand):
             continue
         searched.add(shape)
-        found = _Search(contest, allocation, fair, waiter).run(evictable)
-        yield found if found and is_worthwhile(contest, found) else None
+        found = _Search(inputs, allocation, fair, waiter).run(evictable)
+        yield found if found and is_worthwhile(inputs, found) else None
         trials += bool(found)
         if trials == MAX_TRIALS or len(searched) == MAX_SEARCHES:
             break

@@ -60,13 +60,15 @@ def _canonical(host: str) -> str:
 
 def identify_host(host: str, nodes: Iterable[Node], sets: Iterable[ResourceSet]) -> str:
     """The Node that has `host` as its hostname or as one of its addresses."""
-    published = {each.name: each.spec.address for each in sets}
+    published = {found.name: found.spec.address for found in sets}
 
     def aliases(node: Node) -> set[str]:
         hostname = node.metadata.labels.get("kubernetes.io/hostname")
-        addresses = (each.address for each in node.status.addresses)
+        addresses = (known.address for known in node.status.addresses)
         return {
-            _canonical(each) for each in (node.name, hostname, published.get(node.name), *addresses) if each
+            _canonical(alias)
+            for alias in (node.name, hostname, published.get(node.name), *addresses)
+            if alias
         }
 
     matches = sorted(node.name for node in nodes if _canonical(host) in aliases(node))

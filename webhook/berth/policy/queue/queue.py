@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from berth.model.base import Key
 from berth.model.quantity import Amounts
-from berth.policy.queue.contenders import Contest, Holder, Room, Standing, Waiter
+from berth.policy.queue.contenders import Holder, QueueInputs, Room, Standing, Waiter
 from berth.policy.queue.fit import naming_obstacle
 
 _Rank = tuple[bool, int, bool, float, float, Key]
@@ -112,7 +112,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Queue:
-    contest: Contest
+    inputs: QueueInputs
     entries: dict[Key, Entry]
     """In the order in which units were set aside."""
     awaited: Collection[str]
@@ -120,7 +120,7 @@ class Queue:
 
     def hosts_closed_to(self, key: Key) -> dict[str, str]:
         """The hosts on which this waiter would take units from an earlier one, each with the resource."""
-        demand, hosts = self.entries[key].waiter.demand, self.contest.snapshot.hosts
+        demand, hosts = self.entries[key].waiter.demand, self.inputs.snapshot.hosts
         taken: Counter[tuple[str, str]] = Counter()
         for entry in takewhile(lambda entry: entry.waiter.key != key, self.entries.values()):
             for resource, owner, amount in entry.set_aside:
@@ -139,7 +139,7 @@ class Queue:
 
         A waiter that cannot be served has no place.
         """
-        shares = Shares(self.contest.holders.held, self.contest.weights, Room(self.contest).total)
+        shares = Shares(self.inputs.holders.held, self.inputs.weights, Room(self.inputs).total)
         for entry in self.entries.values():
             if entry.waiter.standing in _ON_THEIR_WAY:
                 shares.add(entry.waiter.account, entry.waiter.demand)
@@ -160,17 +160,17 @@ class Queue:
 
 
 def _part_held(entry: Entry) -> float:
-    return sum(each.amount / entry.waiter.demand[each.resource] for each in entry.set_aside)
+    return sum(portion.amount / entry.waiter.demand[portion.resource] for portion in entry.set_aside)
 
 
 class Allocation:
     """One pass down the queue that sets units aside, as if the holders in `gone` had ended."""
 
-    def __init__(self, contest: Contest, gone: Collection[Holder] = ()) -> None:
-        self.room = Room(contest, gone)
-        self.shares = Shares(contest.holders.held, contest.weights, self.room.total)
-        self._contest = contest
-        self._hosts = contest.snapshot.hosts
+    def __init__(self, inputs: QueueInputs, gone: Collection[Holder] = ()) -> None:
+        self.room = Room(inputs, gone)
+        self.shares = Shares(inputs.holders.held, inputs.weights, self.room.total)
+        self._inputs = inputs
+        self._hosts = inputs.snapshot.hosts
         self.awaited: set[str] = set()
         """The resources of which an earlier waiter lacks some."""
         self._empty_handed: dict[object, Why] = {}
@@ -181,7 +181,7 @@ class Allocation:
     def __iter__(self) -> Iterator[Entry]:
         """Yields each waiter's entry in order, while `room` and `shares` are as it finds them."""
         in_line = []
-        for waiter in self._contest.waiters:
+        for waiter in self._inputs.waiters:
             if why := _ON_THEIR_WAY.get(waiter.standing):
                 yield (entry := Entry(waiter, why, tuple(self._wherever_it_goes(waiter))))
                 self._take(entry)
@@ -192,7 +192,9 @@ class Allocation:
             yield (entry := self._entry(waiter))
             if entry.set_aside:
                 self._take(entry)
-                self.shares.add(waiter.account, {each.resource: each.amount for each in entry.set_aside})
+                self.shares.add(
+                    waiter.account, {portion.resource: portion.amount for portion in entry.set_aside}
+                )
 
     def _take(self, entry: Entry) -> None:
         for portion in entry.set_aside:
@@ -217,7 +219,7 @@ class Allocation:
 
     def _judge(self, waiter: Waiter) -> Entry:
         room, demand = self.room, waiter.demand
-        if naming_obstacle(self._contest.snapshot, demand):
+        if naming_obstacle(self._inputs.snapshot, demand):
             return Entry(waiter, Why.CONFLICT if all(map(room.pools, demand)) else Why.UNPUBLISHED)
         on_host = {resource: need for resource, need in demand.items() if resource in self._hosts}
         host = (room.best_host(on_host, waiter.nodes) or "") if on_host else ""
@@ -236,7 +238,9 @@ class Allocation:
             # set aside for it would lie idle for as long as they wait.
             if not behind_for <= on_host.keys() & {portion.resource for portion in offered}:
                 return Entry(waiter, Why.BEHIND)
-            return Entry(waiter, Why.NEXT, tuple(each for each in offered if each.resource in on_host))
+            return Entry(
+                waiter, Why.NEXT, tuple(portion for portion in offered if portion.resource in on_host)
+            )
         self.awaited |= lacking
         return Entry(waiter, Why.NEXT, tuple(offered))
 
@@ -260,6 +264,6 @@ def _has_no_node(waiter: Waiter) -> bool:
     return waiter.nodes is not None and not waiter.nodes
 
 
-def line_up(contest: Contest) -> Queue:
-    allocation = Allocation(contest)
-    return Queue(contest, {entry.waiter.key: entry for entry in allocation}, allocation.awaited)
+def line_up(inputs: QueueInputs) -> Queue:
+    allocation = Allocation(inputs)
+    return Queue(inputs, {entry.waiter.key: entry for entry in allocation}, allocation.awaited)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import NamedTuple
 
 from berth.model.base import Key
@@ -72,7 +73,7 @@ def due_notices(
     queue: Queue, told: Mapping[Key, Notice], served: Mapping[str, float], most: int
 ) -> dict[Key, Notice]:
     """Up to `most` waiters to tell their place now. Accounts take turns, by when each was last `served`."""
-    now = queue.contest.now
+    now = queue.inputs.now
     by_account: dict[str, list[tuple[float, Key, Notice]]] = {}
     for key, (waiter, why, _) in queue.entries.items():
         if why in _UNDER_WAY or now - waiter.created < QUIET_SECONDS:
@@ -85,6 +86,6 @@ def due_notices(
     ranked = [
         ((turn, served.get(account, -math.inf)), key, notice)
         for account, due in by_account.items()
-        for turn, (_, key, notice) in enumerate(sorted(due, key=lambda each: each[0])[:most])
+        for turn, (_, key, notice) in enumerate(sorted(due, key=itemgetter(0))[:most])
     ]
-    return {key: notice for _, key, notice in sorted(ranked, key=lambda each: each[0])[:most]}
+    return {key: notice for _, key, notice in sorted(ranked, key=itemgetter(0))[:most]}

@@ -157,7 +157,9 @@ class Turns:
         started = [
             self._waiter(key, self.pending[key], "", now) for key in self._started if key in self.pending
         ]
-        found = [each for each in started if each.standing in (Standing.STARTING, Standing.PROVISIONING)]
+        found = [
+            waiter for waiter in started if waiter.standing in (Standing.STARTING, Standing.PROVISIONING)
+        ]
         self._started = {waiter.key for waiter in found}
         return found
 
@@ -268,7 +270,7 @@ class Turns:
 
     def review(self, queue: Queue) -> None:
         """Notes who has gained units or been given a turn, and passes over those who have not used theirs."""
-        now, has_presumed_turn = queue.contest.now, False
+        now, has_presumed_turn = queue.inputs.now, False
         for key in queue.gained_since(self._reviewed or queue):
             self.keep_place(key)
         self._reviewed = queue

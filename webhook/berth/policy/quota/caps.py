@@ -66,7 +66,7 @@ def effective_limit(pod: Pod, container: Container, resource: str) -> int:
 
 def check_containers(pod: Pod, allowance: PlanSpec, before: Pod | None = None) -> Iterator[Violation]:
     """Refuses containers with no limit, or one above the plan's. A resize answers only for what it raises."""
-    earlier = {each.name: each for each in before.spec.all_containers} if before else {}
+    earlier = {container.name: container for container in before.spec.all_containers} if before else {}
     for container in pod.spec.all_containers:
         for size, resource in SIZES.items():
             limit = effective_limit(pod, container, resource)

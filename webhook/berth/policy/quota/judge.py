@@ -50,7 +50,9 @@ class Verdict:
 
 def check_ranges(pod: Pod) -> list[Violation]:
     """Refuses quantities that are negative, or so large that the API server would stall on comparing them."""
-    holders = [(f"container {each.name!r}", each.resources) for each in pod.spec.all_containers]
+    holders = [
+        (f"container {container.name!r}", container.resources) for container in pod.spec.all_containers
+    ]
     return [
         Violation(
             Reason.TOO_LARGE, f"{kind}.{name} of {holder} is out of range: it must be from 0 to below 1e30"

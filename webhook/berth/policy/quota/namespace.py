@@ -58,7 +58,9 @@ def range_faults(pod: Pod, bounds: Bounds) -> Iterator[str]:
 
 def bad_requests(pod: Pod) -> Iterator[str]:
     """Faults for each request that is above its limit, or differs from it where the two must be equal."""
-    holders = [(f"container {each.name!r}", each.resources) for each in pod.spec.all_containers]
+    holders = [
+        (f"container {container.name!r}", container.resources) for container in pod.spec.all_containers
+    ]
     for holder, resources in [*holders, ("the pod", pod.spec.resources)]:
         for name, request in resources.requests.items():
             limit = resources.limits.get(name)
@@ -103,8 +105,8 @@ def _is_in_scope(pod: Pod, scope: ScopeRequirement) -> bool:
 
 
 def applies_to(quota: ResourceQuota, pod: Pod) -> bool:
-    scopes = (ScopeRequirement(scope_name=each) for each in quota.spec.scopes)
-    return all(_is_in_scope(pod, each) for each in (*scopes, *quota.spec.scope_selector.match_expressions))
+    scopes = (ScopeRequirement(scope_name=scope) for scope in quota.spec.scopes)
+    return all(_is_in_scope(pod, scope) for scope in (*scopes, *quota.spec.scope_selector.match_expressions))
 
 
 def _figures(amounts: Amounts, names: Iterable[str]) -> str:
@@ -152,7 +154,7 @@ def check_required_sizes(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator[
             if resource in POD_LEVEL_RESOURCES and not pod.spec.resources.limits.get(resource):
                 sizes = (container.resources for container in pod.spec.all_containers)
                 if any(
-                    resource not in (each.limits if side == "limits" else each.requests) for each in sizes
+                    resource not in (size.limits if side == "limits" else size.requests) for size in sizes
                 ):
                     message = (
                         f"The namespace's ResourceQuota {quota.name} needs each container to specify {name}"
