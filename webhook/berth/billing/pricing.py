@@ -9,7 +9,7 @@ from typing import NamedTuple
 from berth.model.account import Prices
 from berth.model.names import CPU, DISK, MEMORY, PODS, STORAGE
 from berth.model.quantity import UNIT, Amounts, total
-from berth.model.resource_names import is_huge_pages
+from berth.model.resource_names import is_bytes
 from berth.model.statement import HOUR, Row, Statement
 
 # A twelfth of a year, by which cloud providers quote a month too.
@@ -33,18 +33,14 @@ class Line(NamedTuple):
     """The part of `quantity` for which it is known."""
 
 
-def _is_bytes(resource: str) -> bool:
-    return resource in (MEMORY, DISK, STORAGE) or is_huge_pages(resource)
-
-
 def unit_of(resource: str) -> str:
     if resource == CPU:
         return "core-hours"
-    return "GiB-hours" if _is_bytes(resource) else "unit-hours"
+    return "GiB-hours" if is_bytes(resource) else "unit-hours"
 
 
 def hours(resource: str, held: int) -> Fraction:
-    return Fraction(held, UNIT * HOUR * (2**30 if _is_bytes(resource) else 1))
+    return Fraction(held, UNIT * HOUR * (2**30 if is_bytes(resource) else 1))
 
 
 def _rounded(value: Fraction, places: int) -> Decimal:

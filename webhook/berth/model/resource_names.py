@@ -7,7 +7,16 @@ from typing import TypeAlias, TypeVar
 from berth.model.base import Object, at
 from berth.model.formats import did_you_mean
 from berth.model.labels import is_label_name, is_object_name
-from berth.model.names import DISK, EPHEMERAL_STORAGE, PODS, RESOURCE_CLAIMS, SIZES, STORAGE, VOLUME_CLAIMS
+from berth.model.names import (
+    DISK,
+    EPHEMERAL_STORAGE,
+    MEMORY,
+    PODS,
+    RESOURCE_CLAIMS,
+    SIZES,
+    STORAGE,
+    VOLUME_CLAIMS,
+)
 
 V = TypeVar("V")
 
@@ -34,6 +43,11 @@ QUOTA_SPELLING = f"{QUOTA_PREFIX}|[.](storageclass[.]storage|deviceclass[.]resou
 
 def is_huge_pages(name: str) -> bool:
     return bool(_HUGE_PAGES.fullmatch(name))
+
+
+def is_bytes(name: str) -> bool:
+    """Whether a Plan's total of this name is an amount of bytes."""
+    return name in (MEMORY, DISK, STORAGE) or is_huge_pages(name)
 
 
 def is_device(name: str) -> bool:

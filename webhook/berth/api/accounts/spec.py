@@ -14,14 +14,12 @@ from berth.model.account import AccountSpec, PlanSpec
 from berth.model.base import Model, Object
 from berth.model.errors import BadInput
 from berth.model.limit_schema import check_bytes
-from berth.model.names import DISK, MEMORY, STORAGE
 from berth.model.quantity import parse_size
+from berth.model.resource_names import is_bytes
 from berth.policy.injection.reference import search_path
 from berth.policy.pod_policy import Reference, Violation
 
 Mode: TypeAlias = Literal["enforce", "observe"]
-
-_IN_BYTES = (MEMORY, DISK, STORAGE)
 
 
 class StoredAccount(Object):
@@ -67,7 +65,7 @@ def typed_overrides(value: Any, expected: Any = PlanSpec, path: tuple[str, ...] 
     if not (_is_section(expected) or get_origin(expected) is dict):
         text = as_text(value) if isinstance(value, Decimal) else str(value)
         try:
-            if path[-1] in _IN_BYTES and path[0] not in ("prices", "requestShare"):
+            if is_bytes(path[-1]) and path[0] not in ("prices", "requestShare"):
                 check_bytes(parse_size(text))
             return int(text) if expected is int else text
         except ValueError as error:
