@@ -66,7 +66,7 @@ test-soak: setup ## Run the slice of the soak test that CI runs
 soak: setup ## Play tenants, operators and faults for MINUTES, and check Berth's promises; SEED repeats a run
 	$(BIN)/pytest tests/soak -m soak --capture=no $(if $(SEED),--soak-seed=$(SEED)) --soak-minutes=$(MINUTES) $(ARGS)
 
-coverage: setup ## Run the tests and hold branch coverage at 100% for policy/ and above 85% overall
+coverage: setup ## Run the tests and hold branch coverage at 100% for pure decisions and above 85% overall
 	$(BIN)/coverage erase
 	$(BIN)/coverage run -m pytest tests/unit
 	$(BIN)/coverage combine --quiet

@@ -101,6 +101,10 @@ def test_an_account_that_is_over_its_plan_is_told_that_its_update_gets_no_surge(
     assert outlook("Deployment", "500m", own, own, given=policy("free")).rollout_stalls
 
 
+def test_no_update_stalls_outside_accounts():
+    assert not outlook("Deployment", "500m", given=policy()).rollout_stalls
+
+
 def test_recreate_frees_the_old_pods_room_even_if_the_new_are_refused():
     own = amounts(cpu="400m", pods="1")
 

@@ -161,6 +161,10 @@ def test_a_refusal_names_its_causes_and_its_remedy():
     ]
 
 
+def test_an_account_that_is_simply_full_has_no_circumstances_to_tell():
+    assert circumstances([], None, 0) == []
+
+
 def test_a_refusal_lists_at_most_a_hundred_violations():
     verdict = Verdict((Violation(Reason.CONFLICT, "Wrong"),) * 103)
 

@@ -203,7 +203,7 @@ def test_a_hand_over_in_a_long_queue_is_news_to_few():
         line_up(contest({"seat": 1}, each, [holder("h", seat=1)])) for each in (waiters, waiters[1:])
     )
     told = due_notices(before, {}, {}, 500)
-    later = replace(before, contest=replace(before.inputs, now=NOW + REPEAT_SECONDS + 1))
+    later = replace(before, inputs=replace(before.inputs, now=NOW + REPEAT_SECONDS + 1))
 
     assert (len(told), due_notices(before, told, {}, 500)) == (500, {})
     assert list(due_notices(after, told, {}, 500)) == [each.key for each in waiters[1:11]]
