@@ -46,7 +46,10 @@ _RETRYING_KINDS = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 
 
 def _is_retried(pod: Pod) -> bool:
-    """Whether a built-in controller is creating the pod. Those try again, and tenants share their workers."""
+    """Whether the pod is being created by a built-in controller, which will try again if it is refused.
+
+    Such a request should not be kept waiting, since all tenants share that controller's workers.
+    """
     return (owner := pod.controller) is not None and owner.kind in _RETRYING_KINDS and not pod.version
 
 
@@ -153,7 +156,11 @@ class PodAdmission:
         return Decided(policy, verdict, outcome if isinstance(outcome, Refused) else None)
 
     def _is_mid_change(self, request: Request[Pod], decision: Decided, first: PodPolicy) -> bool:
-        """Whether the pod was perhaps injected under another policy, so that a second attempt would pass."""
+        """Whether a new pod may lack its injected values only because the policy changed during its
+        admission.
+
+        If so, creating the pod again should succeed. `first` is the policy that validation began with.
+        """
         policy, violations = decision.policy, decision.verdict.violations
         if request.old_object or all(violation.reason is not Reason.NOT_APPLIED for violation in violations):
             return False

@@ -52,7 +52,7 @@ _REASONS = {400: "BadRequest", 403: "Forbidden", 422: "Invalid", 429: "TooManyRe
 
 
 class Room:
-    """Bounds the memory and the parsing time that large reviews take."""
+    """Limits the memory and parsing time that large AdmissionReview requests may take in this process."""
 
     def __init__(self) -> None:
         self._held: Counter[str] = Counter()
@@ -60,7 +60,10 @@ class Room:
         self._turn = asyncio.Lock()
 
     def upload(self, size: int | None) -> AbstractAsyncContextManager[None]:
-        """A slot to hold while a body of `size` bytes is read and parsed. Small bodies need none."""
+        """Returns a context manager that limits how many large request bodies are read and parsed at once.
+
+        `size` is the body's length in bytes, or None if unknown. A small body never waits.
+        """
         return nullcontext() if size is not None and size <= SMALL_BODY_BYTES else self._uploads
 
     async def turn_to_parse(self, cost: int) -> None:
@@ -73,7 +76,11 @@ class Room:
 
     @contextmanager
     def taken(self, namespace: str, cost: int) -> Iterator[None]:
-        """Holds `cost` bytes or raises Busy. A namespace's own count twice, which leaves room for others."""
+        """Reserves `cost` bytes of the memory for reviews during a `with` block, or raises Busy if too little
+        is free.
+
+        What `namespace` already holds is counted twice, so that one namespace cannot take all of the memory.
+        """
         if cost <= LIGHT_COST:
             yield
             return
@@ -168,7 +175,7 @@ def bad_request(message: str) -> Response:
 
 
 def retry_later(cause: str, *, says_when: bool = True) -> Response:
-    """A 429. With `says_when` it has a Retry-After, on which clients try again by themselves."""
+    """Builds a 429 response. `says_when` adds a Retry-After, which makes clients retry by themselves."""
     details = {"retryAfterSeconds": 1} if says_when else None
     return Response(429, f"Berth cannot decide yet: {cause}. Try again.", details)
 
@@ -188,7 +195,10 @@ def endpoint(
     *,
     advisory: bool = False,
 ) -> Handler:
-    """The HTTP handler for `decide`. An `advisory` one admits with a warning what it cannot check."""
+    """Builds the HTTP handler of a webhook, which parses each AdmissionReview and answers it with `decide`.
+
+    With `advisory`, a request that cannot be checked is admitted with a warning.
+    """
     review = Review[Request[model]]  # type: ignore[valid-type]
 
     def undecided(response: Response) -> Response:

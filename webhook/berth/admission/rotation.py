@@ -73,7 +73,11 @@ def _new_authority(now: datetime) -> KeyPair:
 def renewed(
     current: Certificates | None, host: str, now: datetime, *, bundle_is_trusted: bool
 ) -> Certificates:
-    """The certificates to store next. A new authority signs nothing until the API server trusts it."""
+    """Returns the webhook's CA and serving certificate, with any that is missing or near expiry replaced.
+
+    A CA that replaces a valid one signs nothing until the API server trusts it (`bundle_is_trusted`), unless
+    the serving certificate has expired.
+    """
     if current is None or now >= current.authority.certificate.not_valid_after_utc:
         authority = _new_authority(now)
         return Certificates(authority, issue(authority, [host], now, SERVING_LIFETIME))

@@ -28,7 +28,7 @@ MAX_EPHEMERAL_CLAIMS = 32
 
 
 def charged(pod: Pod) -> Charged:
-    """Reduce a pod to what it is charged, and the little else that the servers keep of it."""
+    """Summarise a pod for the cache: its charge, and the few other facts that Berth's servers need."""
     until = charged_until(pod)
     amounts = charge(pod) if until > time.time() else {}
     return Charged(
@@ -97,7 +97,7 @@ async def remove_placeholder(client: Client, name: str) -> bool:
 
 
 def _own_addresses(pod: Pod) -> str | None:
-    """The addresses that only this pod can call from, in one string, which takes the least memory."""
+    """The pod's IP addresses, joined by spaces to save memory. None for a finished or host-network pod."""
     if pod.spec.host_network or pod.is_finished:
         return None
     return " ".join(address.ip for address in pod.status.pod_ips) or None

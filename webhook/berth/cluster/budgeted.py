@@ -32,7 +32,10 @@ class _Spending:
         self._spent: Counter[str] = Counter()
 
     def replace(self, namespace: str, old: Model | None, new: Model | None) -> bool:
-        """Free the memory of `old`, and count that of `new` if it fits. Return whether it does."""
+        """Count `new` in place of `old` against the namespace's memory budget, and return whether `new` fits.
+
+        If it does not fit, neither is counted, and the namespace is marked as incomplete.
+        """
         others, weight = self._spent[namespace] - _weight(old), _weight(new)
         has_room = others + weight <= self._budget(namespace)
         self._spent[namespace] = others + weight if has_room else others
@@ -62,11 +65,15 @@ class BudgetedCache(Cache[T, V]):
         return {key.name: self.items[key] for key in self._index.keys_of(namespace)}
 
     def is_complete(self, namespace: str) -> bool:
-        """Whether all of the namespace's objects have fitted its budget since the last list."""
+        """Whether the cache has all of the namespace's objects: none was left out to save memory since the
+        last list.
+        """
         return namespace not in self._spending.incomplete
 
     def listen_to_overflow(self, listener: Callable[[Key, V], None]) -> None:
-        """Have `listener` called with each version of an object for which there is no room."""
+        """Have `listener` called whenever an object is left uncached because its namespace's memory budget is
+        full.
+        """
         self._overflow_listeners.append(listener)
 
     def _within(self, spending: _Spending, key: Key, old: V | None, new: V | None) -> V | None:

@@ -35,7 +35,10 @@ def whole(item: T) -> T:
 
 
 class Store(Generic[T, V]):
-    """A map of what `keep` makes of each object, with listeners. Where it makes None, nothing is kept."""
+    """A map from each object's key to `keep(object)`, which tells listeners of changes.
+
+    The function `keep` reduces an object to the value to store, or returns None to leave the object out.
+    """
 
     def __init__(self, keep: Callable[[T], V | None]) -> None:
         self.items: dict[Key, V] = {}
@@ -107,7 +110,10 @@ def _key_of(item: Object) -> Key:
 
 
 class Cache(Store[T, V]):
-    """A store that lists and watches a kind. At every `await`, `items` is the state at `position`."""
+    """A Store that keeps itself up to date by listing and then watching one Kubernetes kind.
+
+    Whenever other tasks can run, `items` is the state at the resourceVersion `position`.
+    """
 
     def __init__(
         self,
@@ -154,7 +160,9 @@ class Cache(Store[T, V]):
         return None
 
     async def fill(self) -> None:
-        """List all objects, and put them in every store at once."""
+        """List all objects from the API server, and replace the contents of this cache and of its `also`
+        stores.
+        """
         RELISTS.labels(self.name).inc()
         self._relist.clear()
         began, lists = moment(), {store: store.begin_list() for store in self._stores}
@@ -167,7 +175,10 @@ class Cache(Store[T, V]):
         log.info("cache listed", extra={"cache": self.name, "objects": len(self.items)})
 
     async def list_into(self, lists: dict[Store[T, Any], dict[Key, Any]], **query: Any) -> int:
-        """List objects into a dict for each store, and return the list's version. No store changes."""
+        """List objects into the dicts in `lists`, one for each store, and return the list's resourceVersion.
+
+        The stores themselves are not changed.
+        """
         async for page in self._client.pages(self._kind, **query):
             self._add_page(page, lists)
             position = page.metadata.resource_version
@@ -256,7 +267,9 @@ class _Read(NamedTuple):
 
 
 class Refresher:
-    """Reads parts of a cache afresh, and keeps older events and lists from undoing what it has read.
+    """Updates one namespace or one object of a cache by a direct read, without waiting for the watch.
+
+    Older watch events and lists cannot undo that read.
 
     A part is a namespace, or for a cluster-scoped kind, one object. `keys_of` gives a part's cached keys.
     """
@@ -270,11 +283,14 @@ class Refresher:
         cache.listen_to_events(self._forget_passed)
 
     def position_of(self, part: str) -> int:
-        """The resourceVersion up to which the cache has every change to this part."""
+        """The resourceVersion up to which the cache is current for `part`, a namespace or object name."""
         return max(self._cache.position, self._read_at(part))
 
     async def refresh(self, part: str, **query: str) -> None:
-        """List the part with `query`, and put it in the cache unless the cache has a newer version."""
+        """Read `part`, a namespace or one named object, into the cache, unless the cached copy is newer.
+
+        `query` holds the list arguments that select the part.
+        """
         cache = self._cache
         REFRESHES.labels(cache.name).inc()
         before = cache.position
@@ -288,7 +304,7 @@ class Refresher:
                 cache.put(key, listed.get(key))
 
     def _read_at(self, part: str) -> int:
-        """The position of the part's last read, or -1. A list that began later voids the read."""
+        """The resourceVersion of the last direct read of `part`. -1 if none, or if a list began since."""
         read = self._reads.get(part)
         return read.position if read and read.moment > self._cache.listed_at else -1
 
@@ -314,6 +330,6 @@ class RefreshableCache(Cache[T, T]):
 def config_map_cache(
     client: Client, config_map: str, keep: Callable[[ConfigMap], V | None], name: str
 ) -> Cache[ConfigMap, V]:
-    """A cache of one ConfigMap in Berth's namespace. `name` is the cache's, in logs and metrics."""
+    """A cache of the ConfigMap `config_map` in Berth's namespace. `name` labels its logs and metrics."""
     namespace, selector = client.system_namespace, f"metadata.name={config_map}"
     return Cache(client, kinds.CONFIG_MAPS, keep, name=name, namespace=namespace, fieldSelector=selector)

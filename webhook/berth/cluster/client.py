@@ -49,7 +49,9 @@ class ListMetadata(Model):
 
 
 class Unreadable(Object):
-    """An item of a list or a watch that does not fit its model. It cannot then hide the others."""
+    """A placeholder for a listed or watched object that cannot be parsed, so that the others can still be
+    read.
+    """
 
 
 class Page(Model, Generic[T]):
@@ -149,7 +151,10 @@ def _proxy(configured: str | None, server: URL) -> str | None:
 
 
 class _Transport:
-    """The connections that present one client certificate. The library never reads another."""
+    """A pool of connections to the API server that all use one client certificate.
+
+    The client library cannot reload a certificate, so a new certificate needs a new pool.
+    """
 
     def __init__(self, credentials: Credentials) -> None:
         self.certificate = credentials.certificate
@@ -332,7 +337,8 @@ class Client:
     async def pages(
         self, kind: Kind[T], namespace: str = "", at: int = 0, size: int = PAGE_SIZE, **query: Any
     ) -> AsyncIterator[Page[T]]:
-        """One consistent list: of now, or of exactly the version `at`.
+        """Yield the pages of one consistent list of objects: the current ones, or those at resourceVersion
+        `at`.
 
         A page that is too long, or too costly to parse, is abandoned and asked for again with fewer objects.
         A kind that is read as a bare Object is sent without spec and status.
@@ -370,7 +376,10 @@ class Client:
     async def watch(
         self, kind: Kind[T], after: int, namespace: str = "", seconds: int = WATCH_SECONDS, /, **query: Any
     ) -> AsyncIterator[Event[T]]:
-        """Yield the events after version `after`, until the watch ends. Raise if it is silent for longer."""
+        """Yield watch events after the resourceVersion `after`, until the server ends the watch in `seconds`.
+
+        Raise if the server stays silent for well over `seconds`.
+        """
         query |= {
             "watch": "true",
             "resourceVersion": after,

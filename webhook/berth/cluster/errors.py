@@ -57,7 +57,10 @@ def ignoring(*statuses: int) -> Iterator[None]:
 
 
 async def retrying(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Repeat a read and its conditional write for as long as another writer gets in between."""
+    """Call `attempt`, a read followed by a conditional write, and retry if it fails with a 409 or a 404.
+
+    It is called at most ATTEMPTS times.
+    """
     for _ in range(ATTEMPTS - 1):
         with ignoring(CONFLICT, MISSING):
             return await attempt()

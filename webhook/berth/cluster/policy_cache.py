@@ -128,7 +128,12 @@ class PolicyCache:
         return None
 
     def _absence_is_known(self, kind: Kind[T], namespace: str) -> bool:
-        """Whether a miss in the cache needs no read. Limits are read live only before a refusal."""
+        """Whether an object of this kind that is not cached can be taken as absent, without asking the API
+        server.
+
+        ResourceLimits are read from the API server only before a refusal, unless some did not fit in the
+        cache.
+        """
         if kind is kinds.LIMITS:
             return all(cache.is_complete(namespace) for cache in self.limits)
         return kind is kinds.CONFIG_MAPS
@@ -153,7 +158,12 @@ class PolicyCache:
         return found and _TRIM.get(wanted[0], trimmed)(found)
 
     def source_for(self, namespace: str, in_account: bool) -> Source:
-        """The caches, or the live source if they lack the account label that the API server saw."""
+        """Choose where to read a namespace's policy: from this cache, or from the API server if the cache is
+        stale.
+
+        The cache is stale if the API server saw an account label on the namespace (`in_account`) and the
+        cache has none.
+        """
         return self.live if in_account and self.account_of(namespace) is None else self
 
     def account_of(self, namespace: str) -> str | None:
@@ -167,7 +177,11 @@ class PolicyCache:
         return frozenset(self._members.get(account, ()))
 
     def changed_just_now(self, namespace: str, account: str, *config_maps: Key) -> bool:
-        """Whether any of these changed so lately that a pod's two webhook calls may have seen it differ."""
+        """Whether the namespace, the Account, one of `config_maps` or the enforcement switch has just
+        changed.
+
+        If so, a pod's mutating and validating webhook calls may have seen different policies.
+        """
         keys = [(kinds.NAMESPACES, namespace), (kinds.ACCOUNTS, account), *config_maps]
         return any(
             key in self._changed for key in [*keys, Key(self.system_namespace, ENFORCEMENT_CONFIG_MAP)]

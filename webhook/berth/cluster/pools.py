@@ -23,7 +23,7 @@ _ANYWHERE = ""
 
 
 class Holdings:
-    """What bound pods hold, on each host and in all."""
+    """The totals of host and floating resources that bound pods hold, for each node and for the cluster."""
 
     def __init__(self, pods: Iterable[PoolPod] = ()) -> None:
         self._totals = Totals()
@@ -45,7 +45,10 @@ def recorded_pools(resource_set: ResourceSet) -> dict[str, Pool]:
 
 
 def snapshot_of(sets: Sequence[ResourceSet], pods: Mapping[Key, PoolPod] | None, version: int) -> Snapshot:
-    """Build a snapshot from sets and pods listed at `version`. Without pods, use the sets' statuses."""
+    """Build a snapshot of the pools from ResourceSets and pods that were listed at resourceVersion `version`.
+
+    If `pods` is None, the amounts in use come from each ResourceSet's status.
+    """
     if pods is None:
         found = {owner.name: recorded_pools(owner) for owner in sets}
     else:

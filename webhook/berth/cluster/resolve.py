@@ -48,7 +48,7 @@ class Source(Objects, Protocol):
         """What the namespace's LimitRanges and ResourceQuotas allow."""
 
     async def device_classes(self) -> DeviceClasses | None:
-        """The DeviceClasses' extended names, or None if they cannot be known."""
+        """Each DeviceClass's extended resource name, such as `nvidia.com/gpu`. None if unknown."""
 
 
 def lets_pods_by(configuration: WebhookConfiguration) -> bool:
@@ -140,7 +140,10 @@ async def find_limit(
 async def limit_in_force(
     source: Source, name: str, namespace: str, settings: Settings
 ) -> ResourceLimit | None:
-    """The limit that a new pod in this namespace would be given, if it were to get one of that name."""
+    """Return the ResourceLimit that Berth would inject into a new pod of `namespace` that asks for `name`.
+
+    None if there is no usable one, or in observe mode.
+    """
     try:
         policy = await resolve_namespace(source, namespace, settings)
     except ApiError as error:
@@ -190,7 +193,11 @@ async def resolve_within(
 
 
 async def resolve_successor(source: Source, pod: Pod, namespace: str, amounts: Amounts) -> Successor | None:
-    """Describe a new pod as a possible replacement. None if it has no controller, and so cannot be one."""
+    """Gather the facts needed to judge whether a new pod may replace an old one in a rolling update.
+
+    `amounts` is the new pod's charge. Return None if the pod has no controller, and so cannot be a
+    replacement.
+    """
     kind, _, name = pod.workload.partition("/")
     rollout = await source.get(kinds.ROLLOUTS, name, namespace) if kind == kinds.ROLLOUTS.kind else None
     return successor_of(
@@ -218,6 +225,9 @@ class Standings:
         return Standing()  # Its Account or Plan is unreadable, which must not end the work for others.
 
     async def read(self, client: Client, namespace: str) -> AsyncIterator[tuple[Pod, Standing]]:
-        """Yield each unfinished pod with its standing, for one namespace, or for all if that is empty."""
+        """Yield each unfinished pod, with a Standing that says how it compares with the current policy.
+
+        An empty `namespace` means all namespaces.
+        """
         async for pod in client.each(kinds.PODS, namespace, fieldSelector=UNFINISHED):
             yield pod, await self.of(pod)

@@ -34,7 +34,10 @@ RECORD_ATTEMPTS = 8
 
 @dataclass(frozen=True)
 class Demand:
-    """A request for room for a new or larger pod or claim, with the account's terms at that time."""
+    """A request for room in an account for a new or larger pod or volume claim.
+
+    It carries the Account's spec and allowance as they were when the request was checked.
+    """
 
     account: str
     spec: AccountSpec
@@ -106,12 +109,15 @@ class AccountLedger:
         return [self._ledger.journals, self._replacements.records]
 
     def estimate(self, demand: Demand) -> Outcome:
-        """Judge a demand by the caches and the intents heard so far, and reserve nothing."""
+        """Predict from the caches and known intents whether a demand would be granted. Reserve nothing."""
         outcome = self._judge(demand, self._ledger.in_force(demand.account))
         return self._judge_replacement(demand, outcome, self._replacements.cached(demand.account))
 
     async def reserve(self, demand: Demand, *, patient: bool, dry_run: bool = False) -> Outcome:
-        """Reserve room for a demand. If `patient`, wait for intents that may yet fail before refusing."""
+        """Reserve room in the account for a demand, or return why that is not possible.
+
+        With `patient`, a demand that only other requests' intents keep out waits briefly, in case those fail.
+        """
         if self._waiting[demand.account] >= MAX_WAITING:
             raise Busy(f"{MAX_WAITING} requests are already waiting for Account {demand.account!r}")
         self._waiting[demand.account] += 1
@@ -133,7 +139,11 @@ class AccountLedger:
                 del self._waiting[demand.account]
 
     async def announce_change(self, old: Account) -> None:
-        """Have every process read this Account live, until its cache has the version after `old`."""
+        """Tell all replicas that an Account is about to change from `old`.
+
+        Each then reads the Account from the API server before it grants room, until its cache has a newer
+        version.
+        """
         marker = Intent(new_id(), old.name, Target.ACCOUNT, old.key, old.metadata.uid, {}, old.version)
         async with self._ledger.proposing(marker) as proposal:
             proposal.is_granted = True
@@ -159,9 +169,10 @@ class AccountLedger:
             return outcome
 
     async def _record_replacement(self, demand: Demand, proposal: Proposal) -> Outcome:
-        """Try to grant a demand as a replacement, and write its pair to the account's surge record.
+        """Try to grant a demand that does not fit as a replacement for an old pod, and record the grant.
 
-        The pair is written while the intent is in force, so whoever reads the one has heard the other.
+        The pair of new and old pods goes into the account's surge record while the new pod's intent is in
+        force, so a replica that has read the pair can also find the intent.
         """
         record = self._replacements.cached(demand.account)
         for _ in range(RECORD_ATTEMPTS):
@@ -202,7 +213,10 @@ class AccountLedger:
         return Granted(outcome.before, outcome.after, paired.but(pairs=pairs))
 
     def _held_beside(self, demand: Demand) -> Amounts:
-        """What the account holds apart from this demand, with every other intent, even of the same name."""
+        """Sum the account's charges and the intents of all other requests, leaving out this demand's intent.
+
+        Another intent for an object of the same name does count.
+        """
         others = (intent for intent in self._ledger.in_force(demand.account) if intent.uid != demand.uid)
         return rules.held_by_others(self.usage.used(demand.account), self._charge_in(demand.account), others)
 
@@ -231,7 +245,12 @@ class AccountLedger:
         return charge_of
 
     async def _catch_up(self, account: str, earlier: Iterable[Intent]) -> None:
-        """Read what the journals have shown the caches to be late on. Usually that is nothing."""
+        """Read again from the API server whatever cached data about the account may be out of date.
+
+        That is the whole account after a break in the journals' watch, each namespace that an intent saw at a
+        newer version, and the Account if an intent in `earlier` announces a change to it. Usually nothing
+        needs reading.
+        """
         listed_at = min(cache.listed_at for cache in self._evidence)
         if max(listed_at, self._verified_at.get(account, 0)) < self._ledger.journals.complete_since:
             await self._verify(account)
@@ -241,14 +260,21 @@ class AccountLedger:
             await self._policies.accounts.refresh(account)
 
     def _late_namespaces(self, account: str) -> dict[str, int]:
-        """The account's namespaces that our cache is still late on. The others are forgotten."""
+        """Return the account's namespaces whose cached copy is older than a version seen in an intent.
+
+        Each maps to that version. Namespaces whose cached copy has caught up are no longer tracked.
+        """
         position_of, behind = self._policies.namespaces.position_of, self._namespaces_behind.pop(account, {})
         if late := {name: version for name, version in behind.items() if position_of(name) < version}:
             self._namespaces_behind[account] = late
         return dict(late)
 
     def _on_namespace(self, _: Key, old: Namespace | None, __: Namespace | None) -> None:
-        """Keep nothing about an account that may never ask again."""
+        """When a namespace changes, drop the bookkeeping that is no longer needed.
+
+        That covers namespaces whose cached copy has caught up, and an account that has lost its last
+        namespace.
+        """
         for account in list(self._namespaces_behind):
             self._late_namespaces(account)
         if old and old.account and not self._policies.namespaces_of(old.account):
@@ -266,7 +292,7 @@ class AccountLedger:
             self._verified_at[account] = began
 
     async def _recount(self, account: str) -> None:
-        """Read afresh those of the account's namespaces that hold something, and so could give room back."""
+        """Read an account's charged pods and claims from the API server, to find room that was freed."""
         LEDGER_RECOUNTS.inc()
         holding = self.usage.charged_namespaces(account)
         holding |= {intent.key.namespace for intent in self._ledger.in_force(account) if intent.key.namespace}

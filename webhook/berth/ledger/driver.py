@@ -39,7 +39,7 @@ def new_id() -> str:
 
 
 class Evidence(Protocol):
-    """The caches that intents are checked against."""
+    """The interface through which a Ledger learns whether an intent's write has happened, or prevents it."""
 
     def on_heard(self, intent: Intent) -> None: ...
 
@@ -51,7 +51,7 @@ class Evidence(Protocol):
         """Make sure that an overdue intent can no longer be used, and return whether that worked."""
 
     async def refresh(self, intent: Intent) -> None:
-        """Bring the cache up to date where the intent's object would be."""
+        """Read the object that the intent is about from the API server into the cache."""
 
 
 @dataclass(slots=True)
@@ -79,7 +79,11 @@ class Proposal:
 
 
 class Ledger:
-    """The intents in force on one topic, in the order in which every process hears them."""
+    """Announces this process's intents, and tracks the outstanding intents of all processes.
+
+    `topic` names the set of journals to use: "accounts" or "pools". Every process sees intents in the same
+    order.
+    """
 
     def __init__(self, client: Client, topic: str, evidence: Evidence) -> None:
         self._own = OwnJournals(client, topic)
@@ -103,7 +107,10 @@ class Ledger:
 
     @asynccontextmanager
     async def proposing(self, intent: Intent) -> AsyncIterator[Proposal]:
-        """Write `intent` and hear it back. Unless the block then sets `is_granted`, it is withdrawn."""
+        """Write `intent` to this process's journal, wait for the watch to deliver it, and yield a Proposal.
+
+        The intent is withdrawn on exit unless the `with` block has set the proposal's `is_granted`.
+        """
         line = intent.to_line()
         # An administrator's change does not depend on what the tenant has left of its share.
         if intent.target is not Target.ACCOUNT:
@@ -131,7 +138,11 @@ class Ledger:
             await signalled(self._room_freed.setdefault(scope, asyncio.Event()), YOUNG_SECONDS)
 
     async def wait_for_young(self, scope: str, until: float) -> bool:
-        """Wait to learn what becomes of the intents that may still be in flight. False if there are none."""
+        """Wait for the scope's recent intents to be fulfilled or withdrawn, at most until the time `until`.
+
+        An intent is recent for YOUNG_SECONDS, and the wait ends when none is. Return False, without waiting,
+        if there is no recent intent or `until` has passed.
+        """
         now = time.monotonic()
         young = [
             entry for entry in self._by_scope.get(scope, {}).values() if now - entry.heard_at < YOUNG_SECONDS
@@ -164,7 +175,12 @@ class Ledger:
             self._by_line[line].is_dropped = True
 
     def on_damaged(self, name: str, lost: Iterable[str]) -> None:
-        """Copy a damaged journal's intents to our own, since its process may be dead. Rewrite it if ours."""
+        """Keep the intents of the journal `name` in force after an outsider has edited or deleted its Lease.
+
+        `lost` are the lines that the journal had, one for each intent. Those still in force are copied to
+        this process's journals, since their writer may be dead. A damaged journal of this process is written
+        again.
+        """
         for line in filter(self._by_line.__contains__, lost):
             self._own.add(self._by_line[line].intent, line)
         self._own.mend(name)
@@ -179,7 +195,7 @@ class Ledger:
         return entry.order
 
     def review(self, key: Key) -> None:
-        """Forget the intents for this object that the cache now shows to be fulfilled."""
+        """Stop counting each intent for the object `key` whose write the cache now shows to have happened."""
         for entry in list(self._by_key.get(key, {}).values()):
             if self._evidence.is_fulfilled(entry.intent):
                 self._forget(entry.intent.id)
@@ -201,7 +217,11 @@ class Ledger:
             room_freed.set()
 
     async def settle(self, scope: str) -> None:
-        """Forget the scope's intents that are over, once a consistent read has shown what came of them."""
+        """Stop counting the scope's intents that have expired, or that another process has finished with.
+
+        Each intent's object is first read from the API server, so a pod that was stored is counted from the
+        cache.
+        """
         await self._settle(self._by_scope.get(scope, {}).values(), dropped_for=0)
 
     async def _settle(self, entries: Iterable[_Entry], dropped_for: float) -> None:
@@ -227,7 +247,9 @@ class Ledger:
         await first(self._own.run(), self._keep_hearing(), self._keep_announcing(), self._keep_tidy())
 
     async def _keep_hearing(self) -> NoReturn:
-        """List the journals again whenever our own writes stop coming back on the watch."""
+        """Check that the watch delivers this process's own journal writes, and list the journals if it
+        stalls.
+        """
         ticks, awaited = 0, 0
         while True:
             await asyncio.sleep(TICK_SECONDS)
@@ -239,9 +261,11 @@ class Ledger:
                 self.journals.relist()
 
     async def _keep_announcing(self) -> NoReturn:
-        """Announce the intents that we have forgotten and that another's journal goes on listing.
+        """Keep telling other processes which intents are finished but still listed in another process's
+        journal.
 
-        A dead process cannot drop them, and one that starts now would hold room for pods that came and went.
+        A dead process cannot remove its intents, so a process that starts later would otherwise hold room for
+        pods that came and went.
         """
         ids_by_line: dict[str, str] = {}
         while True:

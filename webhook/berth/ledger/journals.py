@@ -26,14 +26,20 @@ ALIVE_SECONDS = 60.0
 
 class Reader(Protocol):
     def on_written(self, name: str, old: JournalVersion | None, new: JournalVersion) -> None:
-        """Take note that the journal's own process has written `new`."""
+        """Handle a normal write to the journal `name`: its owner has replaced version `old` with `new`."""
 
     def on_damaged(self, name: str, lost: Iterable[str]) -> None:
-        """Take note that someone else changed or deleted the journal. `lost` are the lines that it had."""
+        """Handle an edit or deletion of the journal `name` by anyone but the process that owns it.
+
+        `lost` are the lines that the journal had before, one for each intent.
+        """
 
 
 class Journals(Cache[Object, JournalVersion]):
-    """A cache of all journals on one topic, which tells `reader` of each write and of any damage."""
+    """A cache of the journals labelled with `topic`, which reports their changes to `reader`.
+
+    It tells a write by a journal's owner from damage, which is an edit or deletion by anyone else.
+    """
 
     def __init__(self, client: Client, topic: str, is_own: Callable[[str], bool], reader: Reader) -> None:
         selector = f"{JOURNAL_LABEL}={topic}"
@@ -67,7 +73,12 @@ class Journals(Cache[Object, JournalVersion]):
             self._reader.on_damaged(key.name, old.lines if old else ())
 
     def end_list(self, listed: dict[Key, JournalVersion]) -> None:
-        """Take a list of journals. If one was damaged unseen, be incomplete until it is written again."""
+        """Replace the cached journals with the freshly `listed` ones, and check those for tampering.
+
+        If another process's journal was edited or deleted while the watch was down, intents may have been
+        missed. `is_complete` then stays clear until that process rewrites its journal, or those intents have
+        expired.
+        """
         now = time.monotonic()
         own = {key for key in {*self.items, *listed} if self._is_own(key.name)}
         for key in {*self.items, *listed} - own:
@@ -95,7 +106,11 @@ class Journals(Cache[Object, JournalVersion]):
             self.is_complete.set()
 
     def expire_damage(self) -> None:
-        """Stop waiting for journals damaged so long ago that their intents have landed or never will."""
+        """Stop waiting for the repair of journals that were found edited or deleted INTENT_SECONDS ago or
+        more.
+
+        Any write that their intents announced has happened by now, or never will.
+        """
         now = time.monotonic()
         self._give_up_on([key for key, since in self._unheard_since.items() if now - since >= INTENT_SECONDS])
 

@@ -81,7 +81,10 @@ class _JournalWriter:
         self._wake.set()
 
     async def run(self) -> None:
-        """Write the journal whenever it is due. A spare one stops when it has only a heartbeat to write."""
+        """Write the journal's Lease whenever its content changes, and at intervals as a heartbeat.
+
+        The writer of a spare (overflow) journal returns once that journal is empty and idle.
+        """
         while True:
             began, carried = time.monotonic(), self._unwritten
             try:
@@ -131,7 +134,7 @@ class _JournalWriter:
 
 
 class OwnJournals:
-    """This process's journals: a main one, and spare ones that take what does not fit until idle.
+    """The journals that this process writes: a main one, and temporary spares for intents that overflow it.
 
     Other processes need not know whose a journal is: they read a spare one like any other.
     """
@@ -150,7 +153,7 @@ class OwnJournals:
 
     @property
     def written_serial(self) -> int:
-        """The highest serial that the API server has confirmed."""
+        """The sequence number of this process's latest journal write that the API server has confirmed."""
         return max(writer.written_serial for writer in self._writers.values())
 
     def includes(self, name: str) -> bool:
@@ -177,7 +180,10 @@ class OwnJournals:
             del self._bytes_by_scope[intent.scope]
 
     def withdraw(self, intent: Intent) -> None:
-        """Withdraw an intent, in its own journal, so that nobody hears the withdrawal before the intent."""
+        """Announce that an intent is cancelled, and remove it from this process's journals.
+
+        The withdrawal goes into the journal that held the intent, so no process sees it before the intent.
+        """
         self._places.get(intent.id, self._main).withdraw(intent.id)
         self.remove(intent)
 
@@ -200,6 +206,9 @@ class OwnJournals:
         return writer
 
     async def _write_until_idle(self, writer: _JournalWriter) -> None:
-        """Run a journal's writer until it is idle. Its Lease stays, as deleting it would look like damage."""
+        """Run a journal's writer until it stops for lack of work, and then discard the writer.
+
+        The Lease is left in place, since other processes would take its deletion for tampering.
+        """
         await writer.run()
         del self._writers[writer.name]

@@ -79,7 +79,10 @@ class PoolLedger:
         return self._ledger.concerns(pod)
 
     def snapshot(self) -> Snapshot:
-        """The pools, less what bound pods and binds in flight hold. Only sets that changed are recomputed."""
+        """Return what is free in each pool, counting both bound pods and pods that are being bound.
+
+        Only the ResourceSets affected by a change since the last call are recomputed.
+        """
         if not self._outdated:
             return self._snapshot
         binds = self.binds_in_flight()
@@ -96,7 +99,10 @@ class PoolLedger:
         return total([self._holdings.of(resource_set), being_bound(binds, node)])
 
     async def reserve(self, key: Key, pod: PoolPod, node: str) -> Granted | Refused:
-        """Reserve all of a pod's resources on `node`, or none, for a Binding conditional on `pod.version`."""
+        """Reserve all the host and floating resources that a pod needs to run on `node`, or none of them.
+
+        The caller must make its Binding conditional on the resourceVersion `pod.version`.
+        """
         intent = Intent(new_id(), _SCOPE, Target.POD, key, pod.uid, dict(pod.demand), pod.version, node=node)
         if isinstance(outcome := self._judge(intent, self.binds_in_flight()), Refused):
             return outcome
@@ -107,7 +113,7 @@ class PoolLedger:
             return outcome
 
     def _check_caught_up(self) -> None:
-        """Raise Busy, and list all pods again, unless that was done since the journals' watch last broke."""
+        """Raise Busy and start a list of pods, unless they were listed since the journals' watch broke."""
         complete_since = self._ledger.journals.complete_since
         if self.pods.listed_at < complete_since:
             if self._relisting_for != complete_since:
@@ -131,7 +137,10 @@ class PoolLedger:
         return Granted(sets)
 
     async def touch(self, pod: Key, version: int) -> Touch:
-        """Move a pod past `version`, which wakes it in the scheduler and voids any Binding made on it."""
+        """Change a pod's resourceVersion by patching an annotation, if the pod is still at `version`.
+
+        The scheduler then tries the pod again, and any Binding that is conditional on `version` fails.
+        """
         changes = {"metadata": {"annotations": {TOUCHED_ANNOTATION: str(version)}}}
         try:
             await self._client.patch(kinds.PODS, pod, changes, if_version=version, seconds=TOUCH_SECONDS)

@@ -21,7 +21,10 @@ _RECORDS = kinds.LEASES.read_as(Object)
 
 
 def is_young(pair: Pair) -> bool:
-    """Whether a pod that was in flight when this pair was admitted may yet be stored. Clocks may differ."""
+    """Whether the pair was admitted so recently that a pod create under way at that time may still succeed.
+
+    The period is twice an intent's lifetime, to allow for clocks that differ.
+    """
     return time.time() < pair.admitted_at + 2 * INTENT_SECONDS
 
 
@@ -73,11 +76,18 @@ class Replacements:
         }
 
     def may_be_coming(self, pair: Pair) -> bool:
-        """Whether the replacement may yet be stored, for a process that hears no intents."""
+        """Whether the pair's new pod may still be created: it was admitted recently, and was not seen to end.
+
+        This estimate is for a process that does not watch the journals, such as the controller.
+        """
         return is_young(pair) and pair.uid not in self._usage.pods.gone
 
     def settled(self, account: str, record: SurgeRecord, is_coming: Callable[[Pair], bool]) -> SurgeRecord:
-        """The record without the pairs that have lost a pod."""
+        """Return the surge record without the pairs that are finished, because the new pod or an old one is
+        gone.
+
+        `is_coming` says whether a pair's new pod, though not in the cache, may still be created.
+        """
 
         def is_late(pair: Pair) -> bool:
             return self._usage.pods.position_of(pair.lineage.namespace) < pair.pods_version
@@ -88,7 +98,11 @@ class Replacements:
     def pair_up(
         self, account: str, allowance: PlanSpec, new: Successor, used: Amounts, record: SurgeRecord
     ) -> SurgeRecord | NoSurge | None:
-        """Add `new` to the settled `record`, as the replacement of a cached sibling, if it can be one."""
+        """Return the surge `record` with the pod `new` added as a replacement for a pod of the same workload.
+
+        If `new` cannot be a replacement, return a NoSurge that says why, or None. `record` must come from
+        `settled`.
+        """
         namespace = new.lineage.namespace
         # Under a name that is taken, `used` would lack a pod that the pairs count on.
         if self._usage.pods.get(new.name, namespace):

@@ -56,13 +56,21 @@ class TrackedCache(Cache[T, S]):
         self.review(key)
 
     def _note_end(self, event: Event[T]) -> None:
-        """Remember an object that ended. It was never in the cache if a refresh overtook its events."""
+        """Record the UID of an object that a watch event shows to be deleted or finished.
+
+        `put` alone would miss an object that never entered the cache, because a newer direct read hid its
+        events.
+        """
         if event.type == "DELETED" or _is_finished(event.object):
             self.gone.add(event.object.metadata.uid)
             self.review(event.object.key)
 
     async def _refresh(self, namespace: str) -> None:
-        """List the namespace's metadata, and its whole objects only if that shows the cache to be late."""
+        """Bring one namespace's cached objects up to date from the API server.
+
+        Only metadata is listed at first. Whole objects are listed if their versions differ from the cached
+        ones.
+        """
         versions: dict[Key, int] = {}
         before = self.position
         async for page in self._client.pages(self._kind.read_as(Object), namespace, **self._kept):

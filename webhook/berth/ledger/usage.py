@@ -75,7 +75,10 @@ class AccountUsage:
         return {name for name in self._policies.namespaces_of(account) if self._by_namespace[name]}
 
     def unsized(self, account: str) -> Amounts:
-        """Counts, for each size, the account's pods that have no limit and so are charged nothing."""
+        """Counts, for each resource such as CPU, the account's pods that set no limit on it.
+
+        Such a pod is charged nothing for that resource.
+        """
         return total(self._unsized[name] for name in self._policies.namespaces_of(account))
 
     def terminating(self, account: str) -> list[str]:
@@ -83,7 +86,7 @@ class AccountUsage:
         return sorted(f"{namespace}/{name}" for namespace in namespaces for name in self._lapses[namespace])
 
     def _change(self, account: str | None, before: Amounts, after: Amounts) -> None:
-        """Replaces one part of an account's usage, and tells the listeners."""
+        """Subtracts `before` from an account's total charge, adds `after`, and tells the listeners."""
         if account is not None:
             self._by_account.add(account, before, -1)
             self._by_account.add(account, after)

@@ -87,7 +87,7 @@ def _at_most_one(share: int) -> int:
 
 
 class Surge(Model):
-    """Room for replacements, beyond the totals."""
+    """How many pods an account may run beyond its totals during rolling updates, and for how long."""
 
     pods: int = Field(default=0, ge=0, le=32)
     seconds: int = Field(default=600, ge=1, le=86_400)
@@ -114,12 +114,16 @@ class PlanSpec(Model):
         return self.total.get(resource, self.total.get(wildcard_for(resource) or resource))
 
     def uncounted(self) -> list[tuple[tuple[str, ...], str]]:
-        """The caps and prices of things that Berth never counts, each as its section's path and its key."""
+        """The keys under `total` and `prices.perHour` that name no resource that Berth counts, as (path,
+        key).
+        """
         sections = {("total",): self.total.keys(), ("prices", "perHour"): self.prices.per_hour.keys()}
         return [(path, key) for path, keys in sections.items() for key in keys if not is_plan_name(key)]
 
     def with_classes(self, classes: DeviceClasses) -> "PlanSpec":
-        """A copy in which both names of each DeviceClass have the same cap, and the same price."""
+        """A copy in which a DeviceClass's cap and price apply under both its own and its extended resource
+        name.
+        """
         prices = self.prices.but(per_hour=for_both_names(self.prices.per_hour, classes))
         return self.but(total=for_both_names(self.total, classes), prices=prices)
 

@@ -61,12 +61,17 @@ class OwnerReference(Model):
 
 
 def at(*path: str) -> Any:
-    """A field that is read from deep inside an object, is None if it is absent, and is never written."""
+    """Declare a model field whose value is read from the nested JSON `path`, and is left out of output.
+
+    The field is None if the path is absent.
+    """
     return Field(default=None, validation_alias=AliasPath(*path), exclude=True)
 
 
 class OwnedSpec(Model):
-    """Which fields of a pod's spec one client has set, of those that a refusal may blame."""
+    """The pod spec fields that one `managedFields` entry owns, so a refusal can name the client that set
+    them.
+    """
 
     node_name: Model | None = at("f:nodeName")
     node_selector: Model | None = at("f:nodeSelector")

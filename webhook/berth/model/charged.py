@@ -7,7 +7,7 @@ from berth.model.quantity import Amounts
 
 
 class Sized(NamedTuple):
-    """The ResourceLimit that a pod was given, and its server's limits."""
+    """The name of the ResourceLimit that a pod was given, and the resource limits of its server container."""
 
     limit: str
     server: Amounts

@@ -18,7 +18,7 @@ MAX_SECONDS = 2**31 - 1
 
 
 def in_units(thousandths: int) -> Decimal:
-    """Convert thousandths to cores, bytes or a count, exactly. The API gives every amount so."""
+    """Convert an amount in thousandths to exact cores, bytes or a count, the units of Berth's Python API."""
     if thousandths % UNIT == 0:
         return Decimal(thousandths // UNIT)
     return Decimal(f"{Decimal(f'{thousandths}e-3'):f}".rstrip("0"))
@@ -57,7 +57,7 @@ def json_number(value: Decimal) -> float:
 
 
 def specified_unit(resource: str, value: int) -> float:
-    """Convert millicores or bytes to the units that limits have in JSON: millicores and MiB."""
+    """Convert a value to its unit in Berth's JSON output: CPU stays in millicores, and bytes become MiB."""
     if resource == CPU:
         return value
     return value // MIB if value % MIB == 0 else round(value / MIB, 3)

@@ -24,7 +24,9 @@ class Resources(Model):
 
 
 class Named(Model):
-    """A port, a volume mount, a resource claim or a scheduling gate."""
+    """A list entry of which Berth reads only the name: a port, volume mount, resource claim or scheduling
+    gate.
+    """
 
     name: str = ""
 
@@ -120,7 +122,11 @@ class PodSpec(Model):
         )
 
     def peak(self, of: Callable[[Container], Amounts]) -> dict[str, int]:
-        """The most that the containers need at any one stage of the pod's life, by Kubernetes' formula."""
+        """The pod's effective amount of each resource, counting init containers and sidecars as Kubernetes
+        does.
+
+        `of` gives one container's amounts, such as its requests or its limits.
+        """
         sidecars: dict[str, int] = {}
         most: dict[str, int] = {}
         for container in self.init_containers:

@@ -172,7 +172,7 @@ def _take_pod_affinity(values: dict[str, Any]) -> bool:
 
 
 def read_limit(config_map: ConfigMap, form: Form) -> ResourceLimit | InvalidLimit:
-    """Parse and check a ConfigMap that `form` holds, reporting all of its errors at once."""
+    """Parse a ConfigMap in the plain or orchestrator `form` into a ResourceLimit, or list its errors."""
     name = config_map.name.removeprefix(form.prefix)
     values, unreadable = decode_data(config_map.data, empty_is_unset=form is Form.ORCHESTRATOR)
     has_pod_affinity = form is Form.ORCHESTRATOR and _take_pod_affinity(values)

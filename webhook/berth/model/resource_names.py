@@ -74,9 +74,10 @@ def extended_names(classes: Iterable[DeviceClass]) -> DeviceClasses:
 
 
 def for_both_names(entries: dict[str, V], classes: DeviceClasses) -> dict[str, V]:
-    """Copy a plan's caps or prices, giving both names of each DeviceClass the same figure.
+    """Copy a plan's caps or prices, so that a DeviceClass's own and extended resource names share one figure.
 
-    A name comes before a wildcard, and then the extended name before the class's own.
+    If several keys match, an exact name wins over a wildcard, and then the extended name over the class's
+    own.
     """
     shared = {}
     for own, extended in classes.items():
@@ -92,7 +93,9 @@ def is_plan_name(key: str) -> bool:
 
 
 def is_counted(key: str) -> bool:
-    """Whether this key names one thing that Berth counts, which a wildcard does not."""
+    """Whether a key of a Plan's totals or prices names a single resource that Berth counts, and is no
+    wildcard.
+    """
     return is_plan_name(key) and not key.endswith("*")
 
 

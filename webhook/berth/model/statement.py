@@ -80,7 +80,10 @@ class Terms(Model):
 
 
 class Row(NamedTuple):
-    """What an account held on one day under one set of terms. The amounts are multiplied by seconds."""
+    """One row of a Statement: what an account held on one day, in resource-seconds.
+
+    A day has one row for each entry of the Statement's `terms` that applied during it.
+    """
 
     day: int
     terms: int
@@ -158,5 +161,5 @@ def statement_name(account: str, month: Month) -> str:
 
 
 def readable_statements(account: str, now: Month) -> list[str]:
-    """The Statement names that a tenant's role lists: two years back and ten ahead."""
+    """The Statement names that a tenant's RBAC role may read: from two years ago to ten years ahead."""
     return [statement_name(account, now.plus(months)) for months in range(-24, 121)]

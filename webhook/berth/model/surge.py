@@ -21,7 +21,7 @@ class Lineage(Model):
 
     @property
     def owner(self) -> str:
-        """The UID of the pod's controller, which a revision begins with."""
+        """The UID of the pod's controller, taken from the start of `revision`."""
         return self.revision.partition("/")[0]
 
 
@@ -52,7 +52,9 @@ class Pair(Model):
 
 
 class BackOff(Model):
-    """A controller whose pod was deleted when time ran out, and that gets no surge for a while."""
+    """A period in which a workload's controller gets no surge, because one of its replacements ran out of
+    time.
+    """
 
     lineage: Lineage
     failures: int

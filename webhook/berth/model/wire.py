@@ -59,7 +59,7 @@ def estimated_cost(body: bytes) -> int:
 
 
 class _Items(NamedTuple):
-    """The shape of a list or a map of models."""
+    """Describes a field that is a JSON list or map of models: its opening bracket, and its items' model."""
 
     opener: bytes
     model: type[BaseModel]
@@ -201,7 +201,9 @@ class _Narrower:
 
 
 def narrowed(model: type[BaseModel], body: bytes, most: float = math.inf) -> Narrowed:
-    """`body` with only the fields that `model` reads. Raises TooLarge if even those cost more than `most`.
+    """Strip the JSON `body` down to the fields that `model` reads.
+
+    Raises TooLarge if parsing even those would take more than `most` bytes of memory.
 
     A Kubernetes object that costs more than MAX_OBJECT_COST is marked `is_oversized`, and from there on its
     lists and maps of objects are cut short. Those of strings and numbers stay, since a label may be all that
@@ -215,7 +217,7 @@ def narrowed(model: type[BaseModel], body: bytes, most: float = math.inf) -> Nar
 
 
 def parse_json(model: type[M], body: bytes) -> M:
-    """Parse `body`, narrowed first if it is too costly or too deep.
+    """Parse the JSON `body` as `model`, first dropping unread fields if it is too large or too deeply nested.
 
     Anyone who may write an object can nest its `managedFields` deeper than the parser follows, and one
     tenant's object must not make a whole list unreadable.

@@ -126,7 +126,7 @@ class Workload(Object):
         return cls(kind="Pod", metadata=pod.metadata, spec=WorkloadSpec(template=pod))
 
     def as_one_more(self) -> "Workload":
-        """A workload that stands for one further pod of this one, beside those that it has."""
+        """A copy that describes one extra pod of this workload, to check whether one more would fit."""
         return self.but(
             kind="Pod", metadata=self.metadata.but(name=""), spec=self._running_spec.but(replicas=1)
         )
@@ -140,7 +140,9 @@ class Workload(Object):
 
     @property
     def stamp(self) -> str:
-        """Text that changes with the template or the replicas, also those of the Deployment that owns it."""
+        """A string that changes when the pod template or replica count of this workload or its Deployment
+        does.
+        """
         annotations = self.metadata.annotations
         return " ".join([str(self.metadata.generation), *(annotations.get(key, "") for key in ROLLOUT_NOTES)])
 

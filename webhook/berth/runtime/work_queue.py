@@ -58,7 +58,11 @@ class WorkQueue(Generic[K]):
         self._changed = asyncio.Event()
 
     def add(self, key: K, after: float = 0, *, priority: int = 0) -> None:
-        """Has `key` worked on now at `priority`, or at 0 in `after` seconds unless it is served sooner."""
+        """Queues `key` to be passed to `work`, at once or after a delay of `after` seconds.
+
+        `priority` applies only without a delay: a delayed key joins the queue at priority 0. The delayed call
+        is cancelled if the key is worked on sooner.
+        """
         if after <= 0:
             self._ready[priority][key] = None
         elif (due := self._clock() + after) < self._due.get(key, math.inf):
@@ -67,7 +71,7 @@ class WorkQueue(Generic[K]):
         self._changed.set()
 
     def replace(self, keys: Iterable[K], *, priority: int = 0) -> None:
-        """Makes `keys`, in their order, the only ones that wait at `priority`."""
+        """Replaces all keys that are queued at `priority` with `keys`, in the order given."""
         self._ready[priority] = OrderedDict.fromkeys(keys)
         self._changed.set()
 
@@ -76,7 +80,7 @@ class WorkQueue(Generic[K]):
         self._resting[key] = self._clock() + seconds
 
     def count_write(self) -> None:
-        """Counts a write that begins now, after which its worker waits to keep to the rate."""
+        """Records that `work` is starting an API write, which counts towards the `per_second` limit."""
         self._next_write = self._clock() + self._gap
         self._turns.rotate(-1)
 
@@ -100,7 +104,10 @@ class WorkQueue(Generic[K]):
                     await signalled(self._changed, wait)
 
     def _expire_timers(self) -> float | None:
-        """Ends the delays and rests that are over, and returns the seconds until the next one is."""
+        """Queues the delayed keys that are due, and releases the keys whose pause from `rest` is over.
+
+        Returns the seconds until the next delay or pause ends, or None if there is none.
+        """
         now = self._clock()
         while self._timers and self._timers[0][0] <= now:
             due, _, key = heapq.heappop(self._timers)
