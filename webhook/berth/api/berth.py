@@ -45,7 +45,9 @@ def _overridden(
 async def settings_for(
     client: Client | None, shared_namespaces: Iterable[str] | None = None, scheduler_name: str | None = None
 ) -> Settings:
-    """Builds the settings: each as given, or else as admission published it, or else its default."""
+    """Builds the Settings from the arguments, taking what is not given from the installed Berth, or the
+    defaults.
+    """
     settings = Settings()
     if client:
         settings = await published_settings(client) or Settings.of(client.system_namespace, None)
@@ -121,7 +123,10 @@ class Berth(Checker):
         return await listing.complete(await recent_refusals(listing, scope))
 
     async def report(self, account: str | None = None) -> Report:
-        """Reports on one account, or else on all, or else on the caller's own if it may not list them."""
+        """Returns a report of quota, usage and alerts for `account`, or by default for all accounts.
+
+        A caller that may not list accounts gets its own account by default.
+        """
         from berth.api.report import gather_report
 
         return await gather_report(self._client, self._settings, account)

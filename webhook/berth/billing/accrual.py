@@ -36,7 +36,10 @@ def following(complete: Statement) -> Statement:
 
 
 def _terms_in_force(statement: Statement, history: History) -> list[tuple[int, Terms]]:
-    """The plans and prices in force from the Statement's `through` on, each with its starting time."""
+    """Lists the plans and prices that apply to the time not yet billed, as (start time, terms) in order.
+
+    That time begins at `statement.through`.
+    """
     start = statement.through
     earlier = [terms for time, terms in history.terms if time <= start]
     later = [(time, terms) for time, terms in history.terms if time > start]
@@ -48,7 +51,11 @@ def _terms_in_force(statement: Statement, history: History) -> list[tuple[int, T
 
 
 def _before_resizes(statement: Statement, history: History) -> Iterator[Span]:
-    """Spans that bill what was resized while nobody watched, until then, at the smaller of its sizes."""
+    """Yields the spans to bill for pods and claims that may have been resized while the controller was down.
+
+    Each span ends when the present size is known to have applied, and has the smaller of the old and new
+    sizes.
+    """
     sizes = statement.size_by_id if statement.through < history.watched_from else {}
     for found in history.found:
         if before := sizes.get(found.uid[:ID_LENGTH]):
@@ -76,7 +83,9 @@ def _size_groups(holdings: Mapping[str, Amounts]) -> tuple[SizeGroup, ...]:
 
 
 class _Rows:
-    """A Statement's rows while the time from its `through` to `end` is added."""
+    """A working copy of a Statement's daily rows, to which the time from `statement.through` to `end` is
+    added.
+    """
 
     def __init__(self, statement: Statement, in_force: Sequence[tuple[int, Terms]], end: int) -> None:
         self.terms = list(statement.terms)
@@ -94,7 +103,11 @@ class _Rows:
                 self._indexes.append(len(self.terms) - 1)
 
     def metered(self, amounts: Amounts, terms: Terms) -> dict[str, int]:
-        """The part of `amounts` to record: what has a price, and a bounded number of other names."""
+        """Filters `amounts` down to the resources that the Statement records.
+
+        CPU, memory, disk, storage and anything with a price are always kept. Other resources are kept only
+        while the Statement has fewer than MAX_UNPRICED_NAMES names, or if it has them already.
+        """
         for name in amounts.keys() - self._names - {PODS, VOLUME_CLAIMS}:
             if len(self._names) < MAX_UNPRICED_NAMES:
                 self._names.add(name)
@@ -117,7 +130,11 @@ class _Rows:
 
 
 def advanced(statement: Statement, recorder: Recorder, measurements: Iterable[Measurement] = ()) -> Statement:
-    """The Statement brought up to the time that the recorder has settled, or to its month's end."""
+    """Returns the Statement with what its account has held and used since `statement.through` added.
+
+    It stops at `recorder.settled`, up to which the recorder's history is final, or at the month's end if
+    sooner.
+    """
     start, end = statement.through, min(recorder.settled, statement.month.end)
     if end <= start:
         return statement

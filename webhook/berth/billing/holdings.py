@@ -45,7 +45,7 @@ def _shared(amounts: tuple[tuple[str, int], ...]) -> Amounts:
 
 
 def spec_written(item: Object) -> int:
-    """When the object's spec was last written at the latest, by its managed fields."""
+    """Returns the latest time at which the object's spec can have changed, according to its managedFields."""
     writes = (write.time for write in item.metadata.managed_fields if write.spec is not None)
     return _latest([item.metadata.creation_timestamp, *writes]) or 0
 
@@ -107,7 +107,10 @@ def bound_volume(claim: VolumeClaim) -> Volume | None:
 
 
 def claim_holding(key: Key, volume: Volume, pod: Charged | None, now: int) -> Holding | None:
-    """What a bound claim is billed for, beyond what `pod`, its billed owner if any, already pays."""
+    """Returns the storage to bill for a bound volume claim, or None if there is none.
+
+    `pod` is the billed pod that owns the claim, if any. Storage already charged to that pod is left out.
+    """
     amounts = storage_charge(key.name, volume.claimed, pod)
     since = now if volume.claimed.pod else volume.since
     return Holding(volume.claimed.uid, key.namespace, amounts, since) if amounts else None

@@ -147,7 +147,11 @@ class Observer:
             self._on_account(key, account, account)
 
     def _forget(self) -> None:
-        """Drops old history. Age is counted in rounds, so that a long outage does not expire it."""
+        """Drops old billing history, and accounts that were deleted long ago, from memory.
+
+        Age is counted in passes of `run` rather than by the clock, so that a long outage does not expire
+        history.
+        """
         if self._marks and self.recorder.settled - self._marks[-1] < FORGET_EVERY_SECONDS:
             return
         if len(self._marks) == self._marks.maxlen:
@@ -162,7 +166,10 @@ class Observer:
         return [cache.listed_at for cache in self._caches]
 
     async def run(self) -> NoReturn:
-        """Feeds the recorder and settles it at each interval. Call it only once the caches are full."""
+        """Reports changes to pods, claims, accounts and plans to the recorder, forever.
+
+        At each interval it also makes the recorder's history final. Call it only once the caches are full.
+        """
         self._price_all()
         for key in self._volumes.items:
             self._on_volume(key)
@@ -199,7 +206,10 @@ class Measurements:
         self._by_account: dict[str, deque[Measurement]] = {}
 
     def add(self, used: Mapping[str, Amounts], limits: Mapping[str, Amounts], valid_seconds: float) -> None:
-        """Adds one collection's sums by account. They stand until the next, for `valid_seconds` at most."""
+        """Records each account's total usage and limits from one round of usage collection.
+
+        The figures are taken to hold until the next round, or for `valid_seconds` if that is sooner.
+        """
         now = _now()
         for account, kept in list(self._by_account.items()):
             kept[-1] = kept[-1]._replace(end=min(kept[-1].end, now))

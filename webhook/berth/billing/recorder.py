@@ -63,7 +63,10 @@ class History:
         self._level = total([self._level, amounts])
 
     def spans(self, start: int, end: int) -> list[Span]:
-        """The spans of constant total from the one that holds `start` up to `end`, in order."""
+        """Splits the account's history into periods in which its total holdings did not change, oldest first.
+
+        The first period is the one that contains `start`, and the last stops at `end`.
+        """
         spans, level = [], self._level
         for time in reversed(self._times):
             spans.append(Span(time, end, level))
@@ -128,7 +131,11 @@ class Recorder:
         self._reports.append((partial(self._steps_of_terms, account, terms, written), now))
 
     def settle(self, through: int, *, was_blind: bool) -> None:
-        """Makes the histories final up to `through`. `was_blind` says that a watch broke since last time."""
+        """Applies the pending changes up to the time `through` to the accounts' histories, which become
+        final.
+
+        `was_blind` says that changes may have been missed since the last call, which is recorded as a gap.
+        """
         through, self._was_blind = max(through, self.settled), was_blind or not self.settled
         self.watched_from = self.watched_from or through
         reports, self._reports = self._reports, []
@@ -149,7 +156,11 @@ class Recorder:
         self._moved_at = {name: time for name, time in self._moved_at.items() if time > through}
 
     def history(self, account: str, since: int) -> History:
-        """An account's history from `since`. If that is forgotten, only what a new process would know."""
+        """Returns the history of what an account has held, for billing from the time `since`.
+
+        If history that old has been dropped, it is rebuilt from the pods and claims that exist now, as after
+        a restart.
+        """
         known = self._history(account)
         if since >= self._horizon:
             return known

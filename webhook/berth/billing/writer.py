@@ -98,7 +98,9 @@ class StatementWriter:
             await self._queue.run()
 
     def _enqueue_due(self) -> None:
-        """Queues the accounts that have new time to bill, with the longest unwritten first."""
+        """Queues the accounts that have new time to bill, starting with those whose last write attempt is
+        oldest.
+        """
         due = [
             account
             for account, life in self._observer.accounts.items()
@@ -128,7 +130,10 @@ class StatementWriter:
             self._final.pop(account, None)
 
     async def _write(self, subject: str | _Expired | None) -> None:
-        """Brings an account's Statement up to date, or deletes an expired one. None only surveys."""
+        """Handles one queue item: updates the named account's Statement, or deletes an expired Statement.
+
+        Once a day it first runs `_survey`. A `subject` of None does nothing but that.
+        """
         self._queue.count_write()
         try:
             if self._surveyed_on != (today := self._recorder.settled // DAY):

@@ -49,7 +49,10 @@ async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
 
 @asynccontextmanager
 async def even_if_incomplete(result: Awaitable[R]) -> AsyncIterator[R]:
-    """Yield a result even if objects are missing from it, and raise its error after the block."""
+    """Await `result` and yield its value to a `with` block, even if that value is only partial.
+
+    If awaiting raises Incomplete, the block gets the partial value, and the error is raised again afterwards.
+    """
     try:
         complete = await result
     except Incomplete as error:

@@ -33,7 +33,10 @@ def usage_key(pod: Key, uid: str) -> Key:
 
 
 def _differences(old: ContainerUsage, new: ContainerUsage) -> dict[str, Any]:
-    """A merge patch from `old` to `new`. It leaves other hours alone, so a writer need not hold them."""
+    """Returns a JSON merge patch with the latest figures and hourly history that differ from `old` to `new`.
+
+    Other hours are left out of the patch, so the caller need not have the whole history in memory.
+    """
     latest = {
         name: gauge.model_dump(mode="json")
         for name, gauge in new.latest.items()

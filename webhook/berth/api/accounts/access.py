@@ -115,7 +115,10 @@ def _may_get(group: str, resource: str, *names: str) -> dict[str, Any]:
 async def change_access(
     client: Client, account_name: str, *, add: Collection[Subject] = (), remove: Collection[Subject] = ()
 ) -> Access:
-    """Changes who may read an account. Its ClusterRoleBinding is the record, which other bindings copy."""
+    """Adds and removes the subjects who may read an account.
+
+    The account's ClusterRoleBinding holds the list of subjects, which is then copied to its RoleBindings.
+    """
     account = await require_account(client, STORED_ACCOUNTS, account_name)
     name, namespaces = _role_name(account.name), await namespaces_naming(client, account.name)
     rules = [
@@ -157,7 +160,10 @@ async def change_access(
 async def follow_namespaces(
     client: Client, account: Object, joined: Iterable[str], left: Iterable[tuple[str, str]]
 ) -> list[str]:
-    """Extends tenants' access to `joined` namespaces, and ends it for each (account, namespace) `left`.
+    """Updates tenants' RoleBindings after namespaces have joined or left an account.
+
+    The readers of `account` get access to each namespace in `joined`. For each (account name, namespace) in
+    `left`, that account's readers lose access to the namespace.
 
     Returns a warning for each change that the caller's rights do not allow.
     """

@@ -93,7 +93,7 @@ def _request(name: str, options: AccountOptions) -> AccountRequest:
 
 
 async def _is_placeholder(client: Client, stored: StoredAccount) -> bool:
-    """Whether Berth opened this Account for a pod, and nobody has changed it since."""
+    """Whether Berth created this Account automatically, and nobody has changed it since."""
     is_opened = OPENED_ANNOTATION in stored.metadata.annotations
     account = await client.get(kinds.ACCOUNTS, stored.name) if is_opened else None
     return account is not None and account.is_placeholder

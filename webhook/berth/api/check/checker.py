@@ -84,7 +84,10 @@ class Checker:
     async def check(
         self, manifests: Manifests, *, namespace: str | None = None, account: str | None = None
     ) -> Check:
-        """Says what would happen to the workloads, and with `account`, as if their namespaces were in it."""
+        """Forecasts what admission would do with the workloads and volume claims in `manifests`.
+
+        With `account`, their namespaces are treated as belonging to that account.
+        """
         overlay, inputs = await self._read(manifests, namespace, account)
         if account:
             for item, _ in (*inputs.workloads, *inputs.claims):

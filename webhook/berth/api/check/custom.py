@@ -56,7 +56,11 @@ def _as_template(key: int | str, value: dict[str, Any]) -> dict[str, Any] | None
 
 
 def _templates(value: Any, path: Path, around: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Yields each pod template's path, and a workload spec with the nearest count and claim templates."""
+    """Searches `value` recursively for pod templates, and yields the path and a workload spec for each.
+
+    The spec has the template, and the replica count and volumeClaimTemplates of the nearest enclosing
+    objects. `around` carries those two down the recursion.
+    """
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _templates(item, (*path, index), around)

@@ -13,7 +13,10 @@ _HOOK = "helm.sh/hook"
 
 
 class Stage(IntEnum):
-    """What exists when a workload's pods are made, in the order of judging."""
+    """The state of the cluster when a workload's pods are made: before, with or after a Helm release.
+
+    Workloads are judged in the order of these values.
+    """
 
     BEFORE = 0
     """The cluster as it is."""
@@ -40,7 +43,10 @@ def _is_hook(workload: Workload) -> bool:
 
 
 def _moments(workload: Workload, *, is_upgrade: bool) -> list[Moment]:
-    """Lists when the workload's pods are made, starting with the moments that applying it runs."""
+    """Lists the points in a Helm release's life at which the workload's pods are made.
+
+    Those that are part of the install or upgrade being checked come first.
+    """
     if not _is_hook(workload):
         return [Moment(Stage.RELEASE)]
     verb, found = "upgrade" if is_upgrade else "install", []
@@ -56,7 +62,10 @@ def _moments(workload: Workload, *, is_upgrade: bool) -> list[Moment]:
 
 
 def _of_hook(outcomes: Sequence[tuple[Moment, Forecast]]) -> Forecast:
-    """Combines a hook's forecasts. A refusal at a moment that applying does not run is only a warning."""
+    """Combines a Helm hook's forecasts, one for each event that runs the hook, into a single forecast.
+
+    A refusal at an event outside this install or upgrade, such as post-delete, becomes only a note.
+    """
     now = [result for moment, result in outcomes if moment.is_now or result.is_invalid]
     verdict = next((result for result in now if result.refusal), now[0] if now else None)
     if verdict is None:

@@ -125,7 +125,10 @@ async def _with_autoscalers(
 
 
 async def _surge_notes(overlay: Overlay, results: Sequence[Forecast]) -> list[str]:
-    """Describes each account's surge, since the forecast assumes it unused and its budget full."""
+    """Returns notes on how much of its surge each account in `results` is using now.
+
+    The forecast itself assumes that no surge is in use and that its whole budget is left.
+    """
     surges = {
         result.policy.tenant.name: allowance.surge
         for result in results

@@ -68,7 +68,10 @@ class LimitUpdate(Result):
 
     @model_serializer
     def _as_json(self) -> dict[str, Any]:
-        """The limit, which can be edited and given back. A dry run adds its effects."""
+        """Returns the updated limit as JSON, with the forecast effects on workloads added after a dry run.
+
+        The limit's JSON can be edited and passed to `update` again.
+        """
         if not self.dry_run:
             return self.limit.to_json()
         effects = None if self.effects is None else [effect.to_json() for effect in self.effects]
@@ -190,7 +193,11 @@ class Limits:
         namespace: str | None = None,
         dry_run: bool = False,
     ) -> LimitUpdate:
-        """Changes the keys that `limits` names, or with a `body` all. A None label is removed."""
+        """Updates a ResourceLimit, and reports the effects on the workloads that use it.
+
+        `limits` changes only the keys that it names, `body` replaces all keys, and `unset` removes keys. A
+        label whose value is None is removed.
+        """
         given = _given(name, body, namespace, self._client.system_namespace)
         removed = {to_snake(key) for key in distinct_names(unset, "unset")}
 
@@ -258,7 +265,10 @@ class Limits:
         return Limit.of(await self._find(name, namespace))
 
     async def delete(self, name: str, *, namespace: str | None = None, force: bool = False) -> LimitDeletion:
-        """Deletes a limit. One in use is only marked, and goes with its last user, unless `force`."""
+        """Deletes a ResourceLimit, or if it is in use, marks it to be deleted once nothing uses it.
+
+        With `force`, it is deleted even while in use.
+        """
         client, key = self._client, (await self._find(name, namespace)).key
         # Letting go cannot be undone, so it goes by admission's settings of now, whatever the caller's are.
         settings = await published_settings(client) or self._settings
@@ -298,7 +308,11 @@ class Limits:
         first: int | None = None,
         after: str | None = None,
     ) -> LimitPage:
-        """Lists limits by namespace and name: the `first` so many `after` a page's `end_cursor`."""
+        """Lists one page of ResourceLimits, sorted by namespace and name.
+
+        `first` is the page size, and by default there is no maximum. To get the next page, pass the previous
+        page's `end_cursor` as `after`.
+        """
         if first is not None and first < 1:
             raise BadInput("first is at least 1")
         scope = "" if all_namespaces else namespace or self._client.system_namespace

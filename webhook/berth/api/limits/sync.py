@@ -40,7 +40,7 @@ class LimitSync(Result):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def succeeded(self) -> bool:
-        """Whether no step failed. One that is `left` for its owner is no failure."""
+        """Whether no step failed. A skipped step, with the outcome `left`, does not count as failed."""
         return all(step.outcome != "failed" for step in self.steps)
 
 
@@ -70,7 +70,11 @@ class Syncer:
         self._on_step = on_step
 
     async def run(self, tasks: Sequence[Task], parallel: int, *, keep_going: bool) -> tuple[SyncStep, ...]:
-        """Carries out the tasks: the first alone, then one at a time in each account, as they share room."""
+        """Carries out the tasks of a sync, and returns each one's step with its outcome.
+
+        The first task runs alone. After that, up to `parallel` accounts proceed at once, each with one task
+        at a time, because an account's tasks share its room.
+        """
         steps = [task.step for task in tasks]
         has_failed = False
 

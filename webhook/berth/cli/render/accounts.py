@@ -17,7 +17,10 @@ _COLUMNS = (*SIZES, PODS, STORAGE)
 
 
 def print_impacts(impacts: Sequence[Impact], of: int | None = None) -> None:
-    """Prints what enforcement would do to pods. If `impacts` has only refusals, `of` counts all pods."""
+    """Prints which existing pods would be refused or changed if they were recreated outside observe mode.
+
+    Pass `of`, the total number of pods, when `impacts` lists only the refused ones.
+    """
     refused = [impact for impact in impacts if impact.refusal]
     changed = [impact for impact in impacts if impact.changes and not impact.refusal]
     counts = f"{len(refused)} would be refused" + ("" if of else f" and {len(changed)} changed")

@@ -15,7 +15,10 @@ MAX_WAITERS = 20
 
 
 def print_publication(publication: Publication) -> None:
-    """Prints each published resource with all of its fields, since a report replaces them all."""
+    """Prints each resource that was just published, with all of its fields.
+
+    All are shown because publishing replaces them all, including those that the user left out.
+    """
     for entry in publication.resources:
         figures = f"{entry.name}={format_count(entry.value)},outside={format_count(entry.used_outside)}"
         life = f"stale after {entry.ttl_seconds} s" if entry.ttl_seconds else "never stale"

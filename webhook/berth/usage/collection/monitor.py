@@ -176,7 +176,11 @@ class Monitor:
     async def _review_accounts(
         self, writer: UsageWriter, figures: Figures, announced: Mapping[str, frozenset[str]]
     ) -> dict[str, frozenset[str]]:
-        """Adds each account's allocation to `figures`, announces changed alerts, and returns all by UID."""
+        """Checks each account's charges against its caps, and returns the alerting resources by account UID.
+
+        It also adds the charges and caps to `figures`, and announces the alerts that differ from `announced`,
+        the previous result.
+        """
         alerts = {}
         offered = {RESOURCE_CLAIMS, VOLUME_CLAIMS}
         async for _, node in _in_slices(self._nodes.items):

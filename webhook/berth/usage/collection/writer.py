@@ -107,7 +107,10 @@ class UsageCache(Cache[PodUsage, PodUsage]):
         return _trimmed(usage, *found) if found else None
 
     async def read_again(self, key: Key, pod: Watched) -> None:
-        """Reads a pod's PodUsage into the cache, which left it out if the pod was not watched then."""
+        """Fetches a pod's PodUsage from the API server and puts it in the cache.
+
+        The cache ignores a PodUsage that arrives before its pod is being watched, so it may be missing.
+        """
         stored_at = usage_key(key, pod.uid)
         before = self.items.get(stored_at)
         usage = await self._client.get(kinds.POD_USAGES, stored_at.name, stored_at.namespace)
@@ -171,12 +174,16 @@ class UsageWriter:
         self.queue.add(key, priority=SAMPLES)
 
     def first(self, write: Write, attempts: int = ANNOUNCEMENT_ATTEMPTS) -> None:
-        """Queues a write that goes before any sample."""
+        """Queues `write`, such as that of an Event, at a higher priority than usage samples."""
         self._announcements.append((write, attempts))
         self.queue.add("announcement")
 
     def write_history(self) -> None:
-        """Starts on the writes that `next_history` gives. They get one turn a second, and any spare ones."""
+        """Starts storing workloads' usage history in the background, using the `next_history` callback.
+
+        These writes get one of the queue's rate-limited turns each second, and any turns that nothing else
+        needs.
+        """
         self.queue.add("history", priority=HISTORY)
 
     def announce(self, about: ObjectReference, reason: str, message: str, *, is_warning: bool) -> None:
@@ -193,7 +200,11 @@ class UsageWriter:
                 self.offer(pod_key, pod, {})
 
     async def _take_turn(self, subject: Key | Literal["announcement", "history"] | int) -> None:
-        """Stores a pod's samples or makes the next write of a kind. A push's slot only uses up the turn."""
+        """Handles one item of the rate-limited write queue.
+
+        A pod's Key stores that pod's samples. "announcement" or "history" makes the next write of that kind.
+        An integer stands for a write that an outside daemon already made, and only counts against the rate.
+        """
         if isinstance(subject, Key):
             await self._store(subject)
         elif isinstance(subject, int):

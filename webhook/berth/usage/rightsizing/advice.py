@@ -109,7 +109,10 @@ def _changes(current: Mapping[str, int], size: Mapping[str, int]) -> dict[str, i
 def _savings(
     containers: Sequence[WorkloadContainer], changes: Mapping[str, int]
 ) -> tuple[dict[str, int], dict[str, Decimal]]:
-    """What the new limits in `changes` save, by resource and by currency. No old limit saves nothing."""
+    """Returns what the new limits in `changes` would save: amounts by resource, and monthly cost by currency.
+
+    A resource for which a container has no limit now counts as no saving.
+    """
     saved, money = dict.fromkeys(changes, 0), defaultdict[str, Fraction](Fraction)
     for container in containers:
         limits, prices = container.trend.limits, container.allowance.prices
@@ -139,7 +142,10 @@ def _notes(seen: Evidence, size: Mapping[str, int], unbounded: Mapping[str, int]
 
 
 def _limit_advice(limit: ResourceLimit, users: Sequence[WorkloadContainer]) -> SizeAdvice:
-    """Sizes a ResourceLimit to hold the largest of its users, and fit the smallest of their plans."""
+    """Recommends a size for a ResourceLimit from the usage of `users`, the containers that get it.
+
+    The size covers the busiest of them, but does not grow past the lowest per-container cap of their plans.
+    """
     seen = evidence(days for user in users for days in user.histories)
     in_use = [user for user in users if user.is_in_use]
     current = as_usage({name: limit.limits[key] for name, key in SIZES.items() if key in limit.limits})

@@ -70,7 +70,10 @@ class WorkloadContainer:
 
 
 async def workload_containers(inventory: Inventory) -> list[WorkloadContainer]:
-    """Lists every workload's containers. Those that are gone still count towards their limit."""
+    """Lists every workload's containers, from both the stored usage history and the present pods.
+
+    Containers that no longer run are included, since their history still helps to size their ResourceLimit.
+    """
     owners, today = inventory.owners(), datetime.now(UTC).date()
     found: dict[tuple[str, str, str], WorkloadContainer] = {}
 
@@ -114,7 +117,10 @@ async def _cron_jobs(inventory: Inventory) -> set[tuple[str, str]]:
 
 
 def _lowered_requests(requests: Amounts, limits: Amounts) -> Amounts:
-    """The requests, cut to the new limits. All are stated, or they would rise to their limits."""
+    """Returns a container's requests, each lowered to its new limit if it is above that limit.
+
+    Unchanged requests are returned too, because Kubernetes sets an omitted request equal to the limit.
+    """
     return {
         name: min(requests[SIZES[name]], value) for name, value in limits.items() if SIZES[name] in requests
     }

@@ -54,7 +54,12 @@ class Evidence(Result):
         return self.days >= MIN_DAYS and self.hours >= MIN_HOURS
 
     def basis(self, resource: str) -> int | None:
-        """The use to size by: CPU's p95, as a limit only slows it, or else the peak. None if unknown."""
+        """Returns the usage figure to base a limit on: the 95th percentile for CPU, and the peak for the
+        others.
+
+        It is None if too few days were measured. CPU need not cover its peak, as its limit only slows a
+        container.
+        """
         is_known = sum(resource in peaks for peaks in self.daily_peaks.values()) >= MIN_DAYS
         return (self.p95 if resource == CPU else self.peaks).get(resource) if is_known else None
 
@@ -117,7 +122,10 @@ def _fitted(resource: str, limit: int, seen: Evidence) -> int:
 
 
 def fitted_size(limits: Mapping[str, int], seen: Evidence, most: Mapping[str, int]) -> dict[str, int]:
-    """The limits that fit the use that was `seen`. None grows beyond `most`, and zero is no limit."""
+    """Returns new limits for a container that has `limits` now, sized to the usage in `seen`.
+
+    No limit is raised above its cap in `most`. A value of zero means that the resource has no limit.
+    """
     size = {}
     for resource in SIZES:
         limit = limits.get(resource, 0)
@@ -140,7 +148,7 @@ class Need(NamedTuple):
 
 
 def need(used: Amounts, refused: Sequence[OverPlan]) -> Need:
-    """The caps that an account needs for what it holds and the largest pod that it was refused."""
+    """Returns the caps that would let an account keep what it has and add its largest refused pod."""
     per_container = largest(asked.per_container for asked in refused)
     return Need(total([used, largest([per_container, *(asked.total for asked in refused)])]), per_container)
 
