@@ -88,7 +88,11 @@ class Audit:
 
     @property
     def _mode(self) -> str:
-        """The enforcement mode. Webhooks that are off decide it, since a sync may reset the stored mode."""
+        """Returns the enforcement mode in effect: "on", "observe" or "off".
+
+        The mode is "off" whenever the webhooks are missing or switched off, whatever the ConfigMap says,
+        since a sync of the manifests may reset that.
+        """
         webhooks = self.webhooks.get(WEBHOOK_CONFIGURATION)
         if webhooks is None or lets_pods_by(webhooks):
             return "off"

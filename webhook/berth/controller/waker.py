@@ -100,7 +100,10 @@ class WorkloadWaker:
         return any(pod.is_terminating for _, pod in self._usage.pods_of(*workload))
 
     def _freed_room(self, group: _Group) -> FreedRoom:
-        """The room that the account's workloads have just freed. While there is any, it is queued again."""
+        """Returns the room that is still reserved for the group's workloads whose pods have just ended.
+
+        While there is any, the group is queued to be looked at again in a second.
+        """
         freed = self._freed.pop(group.name, FreedRoom()) if group.is_account else FreedRoom()
         freed.lapse(self._is_stopping, time.monotonic())
         if freed:
@@ -137,7 +140,9 @@ class WorkloadWaker:
         return 0 if chosen else next_at - time.monotonic()
 
     async def _choose(self, waiters: list[Waiter], freed: FreedRoom) -> tuple[list[Waiter], float]:
-        """The waiters to touch now, and the time at which the next one is due."""
+        """Chooses the waiting workloads to retry now, and returns them with the time at which the next retry
+        is due.
+        """
         chosen: list[Waiter] = []
         next_at = math.inf
         set_aside: Amounts = {}

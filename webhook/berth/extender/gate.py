@@ -72,7 +72,11 @@ class Gate:
         volumes.on_provision = self._chose
 
     async def admit(self, pod: Pod, nodes: Sequence[str], *, by_eviction: bool = False) -> Verdict:
-        """Splits `nodes` into those where it is the pod's turn and the rest. `by_eviction` is for preempt."""
+        """Splits `nodes` into those where the queue lets the pod run now, and the rest with a reason for
+        each.
+
+        `by_eviction` is true when the scheduler is asking in a preempt call, and not in a filter call.
+        """
         self._state.is_active = True
         if self._choosing != pod.key and not await self.until_chosen():
             self._choosing = None
@@ -118,7 +122,10 @@ class Gate:
             self._has_chosen.set()
 
     async def until_chosen(self) -> bool:
-        """Waits briefly for the scheduler to choose the last pod's node, and returns False on timeout.
+        """Waits briefly until the scheduler has picked a node for the last pod that passed the filter on
+        several nodes.
+
+        Returns False on timeout.
 
         Until then its units are set aside on every node that it passed on, so the queue is slow to compute.
         """

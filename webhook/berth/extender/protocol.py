@@ -18,7 +18,10 @@ class _NodeName(_Message):
 
 
 class WholeNode(_Message):
-    """A Node, kept whole because the scheduler takes it back as the truth."""
+    """A Node from the scheduler's request, with all its fields kept.
+
+    The scheduler uses the Nodes in the extender's reply in place of its own, so no field may be lost.
+    """
 
     model_config = ConfigDict(extra="allow")  # So that narrowing leaves it alone.
 

@@ -64,7 +64,11 @@ Installed = Mapping[str, Manifest]
 
 
 def _refuse_to_undo(admission: Manifest) -> None:
-    """Refuse to replace an installation that was made from the operator's own manifests."""
+    """Raise Refused if installing the shipped manifests would undo the operator's customisations.
+
+    `admission` is the installed admission Deployment, which shows whether it was installed with -f or mounts
+    its own certificates.
+    """
     if TLS_DIR.variable in admission_settings([admission]):
         raise Refused(
             "nothing was changed: this installation mounts its certificates, as from cert-manager, and the "
@@ -82,7 +86,11 @@ def _refuse_to_undo(admission: Manifest) -> None:
 def keep_settings(
     manifests: list[Manifest], installed: Installed, changed: Collection[str], *, is_own: bool
 ) -> None:
-    """Copy the installed settings into the manifests, unless `changed` or in the operator's own."""
+    """Copy the settings of the installed servers into the new manifests, so that an upgrade keeps them.
+
+    Settings named in `changed` are skipped. If `is_own`, the manifests are the operator's own, and the
+    settings that they state are skipped too.
+    """
     for server, name in SERVERS.items():
         container = server_container(find(manifests, "Deployment", name), server)
         kept = settings_of(server_container(installed[name], server)) if name in installed else {}
@@ -124,7 +132,7 @@ def _check_one_namespace(manifests: list[Manifest], given: str | None) -> None:
 
 @dataclass(frozen=True)
 class Choices:
-    """What the operator asked of `berth install`. Making one checks it."""
+    """The options that the operator gave to `berth install`, validated when the object is constructed."""
 
     image: str | None = None
     scheduler_image: str | None = None
@@ -181,7 +189,11 @@ class DryRun:
 
 
 async def _fit_to_cluster(client: Client, manifests: list[Manifest], *, is_own: bool) -> None:
-    """Drop a Namespace that Berth only joins, and have the scheduler emulate what the API server does."""
+    """Adapt the manifests in place to the cluster that they will be applied to.
+
+    Berth's Namespace is left out if someone else created it, unless the manifests are the operator's own
+    (`is_own`). If the API server emulates an older Kubernetes version, the scheduler is told to do the same.
+    """
     # The shipped Pod Security level would refuse the other pods there.
     if not is_own and await is_foreign_namespace(client):
         manifests.remove(find(manifests, "Namespace", client.system_namespace))
@@ -194,7 +206,10 @@ async def _fit_to_cluster(client: Client, manifests: list[Manifest], *, is_own: 
 
 
 async def dry_run(client: Client | None, choices: Choices) -> DryRun:
-    """List what an install would apply, leaving aside the settings of the one that is there."""
+    """List the manifests that `berth install` would apply, and the existing Plans that it would leave alone.
+
+    Settings that a real upgrade would carry over from the present installation are not included.
+    """
     if client:
         manifests = choices.manifests(client.system_namespace, await preflight.supported_version(client))
         client.system_namespace = namespace_of(manifests)

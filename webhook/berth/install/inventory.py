@@ -68,7 +68,11 @@ def _canonical(value: Any) -> Any:
 
 
 def _changed_fields(wanted: Manifest, found: Manifest) -> Iterator[tuple[int, str, Any]]:
-    """Yield each scope field that differs: its webhook's index in `found`, its name and its wanted value."""
+    """Yield each selector, match condition or rule field in which the live webhooks (`found`) differ from
+    `wanted`.
+
+    Each item is the webhook's index in `found`, the field's name and its wanted value.
+    """
     by_name = {webhook["name"]: webhook for webhook in wanted.get("webhooks", ())}
     for index, webhook in enumerate(found.get("webhooks", ())):
         if webhook["name"] not in by_name:

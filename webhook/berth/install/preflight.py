@@ -61,7 +61,10 @@ async def check_not_helms(client: Client, instead: str) -> None:
 
 
 async def check_not_too_old(client: Client) -> None:
-    """Refuse to upgrade Berth 0.1, whose admission would not see the grants of this release's replicas."""
+    """Raise Refused if the cluster runs Berth 0.1, which cannot be upgraded directly to this release.
+
+    During the rollout, its admission replicas would not see the room that the new replicas have granted.
+    """
     role = await read_manifest(client, _CLUSTER_ROLES, Key("", ADMISSION_SERVICE)) or {}
     if any("accounts/status" in rule.get("resources", ()) for rule in role.get("rules") or ()):
         raise Refused(

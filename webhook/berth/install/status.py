@@ -181,7 +181,10 @@ async def _plans(client: Client) -> Finding:
 
 
 async def _unenforced_pods(client: Client, settings: Settings) -> Finding:
-    """Report running pods that lack what admission gives. It is advice: a tenant's relabelling causes it."""
+    """Report the running pods that lack something which Berth's admission would have given them.
+
+    The finding is advice and not a failure, since a tenant can cause it by relabelling.
+    """
     pods = [str(pod.key) async for pod, standing in read_standings(client, settings, "") if standing.lacks]
     if not pods:
         return Finding("pods", "none has come past admission")

@@ -81,7 +81,10 @@ async def _remove_finalizers(client: Client) -> list[str]:
 
 
 async def _still_allowed(client: Client) -> str | None:
-    """Name a right that a server of Berth's still has, if any. Leases and finalizers stand for all."""
+    """Describe an RBAC permission that one of Berth's service accounts still has, or return None.
+
+    Only two are checked, as samples: creating Leases, and patching Accounts, which setting a finalizer needs.
+    """
     lease = {
         "group": "coordination.k8s.io",
         "resource": "leases",

@@ -34,7 +34,10 @@ OVER_PLAN_ANNOTATION = "berth.mcp/over-plan"
 
 
 def _counted(amounts: Amounts) -> dict[str, int]:
-    """Keeps the well-formed names of host and floating resources. Only a forged review has others."""
+    """Returns only the entries of `amounts` whose names are well-formed names of host or floating resources.
+
+    A malformed name can come only from a forged AdmissionReview.
+    """
     return {
         name: value
         for name, value in amounts.items()
@@ -49,7 +52,10 @@ def demand(pod: Pod) -> dict[str, int]:
 
 
 def _devices_in(resources: Resources) -> dict[str, int]:
-    """The devices among the requests and limits. Under kubernetes.io, a request may stand alone."""
+    """Returns the extended resources and huge pages among the requests and limits, with their amounts.
+
+    A limit wins over a request. Requests are read too, since a name under kubernetes.io needs no limit.
+    """
     return {name: value for name, value in (resources.requests | resources.limits).items() if is_device(name)}
 
 
@@ -66,7 +72,11 @@ def _reported(status: ContainerStatus | PodStatus) -> list[Amounts]:
 
 
 def _sizes(pod: Pod) -> dict[str, int]:
-    """The most that the pod may use or that its node keeps for it, before and after any resize."""
+    """Returns the pod's size in each resource: the largest of its limits, its requests and what its status
+    reports, with the pod's overhead included.
+
+    Reading both spec and status makes a pod that is being resized count at the larger of its two sizes.
+    """
     spec, status = pod.spec, pod.status
     reported = {
         container.name: _reported(container)
@@ -135,7 +145,8 @@ def claimed(claim: VolumeClaim) -> Claimed:
 
 
 def whole_claim(size: int) -> dict[str, int]:
-    """The charge for a claim that no pod pays for: its storage, and one of the plan's claims.
+    """Returns the charge for a volume claim that is not part of a pod's charge: `size` of storage, and one
+    toward the plan's cap on the number of claims.
 
     Claims are counted, as many tiny ones would fill Berth's caches, and providers round each one up.
     """
@@ -172,7 +183,10 @@ def check_claim(claim: Claimed, old: Claimed | None) -> Iterator[Violation]:
 
 
 class OverPlan(Model):
-    """What a refused pod or claim asked for, of each cap that it broke. The refusal's Event carries it."""
+    """The amounts that a refused pod or volume claim asked for, for each of the plan's caps that it exceeded.
+
+    The Event that reports the refusal carries them in an annotation.
+    """
 
     total: dict[str, Size] = {}
     per_container: dict[str, Size] = {}
@@ -187,7 +201,7 @@ class OverPlan(Model):
 
     @classmethod
     def read(cls, event: Object) -> Self:
-        """Reads an Event's annotation. It is empty if that is absent or malformed."""
+        """Parses an OverPlan from an Event's annotation, or returns an empty one if that fails."""
         try:
             return cls.model_validate_json(event.metadata.annotations.get(OVER_PLAN_ANNOTATION, "{}"))
         except ValidationError:

@@ -24,7 +24,9 @@ class Seen(Protocol):
 
 
 def is_fulfilled(intent: Intent, seen: Seen | None, gone: Container[str]) -> bool:
-    """Whether the intended write is in the cache, or can no longer happen.
+    """Whether an intent can be dropped, because the cache shows its write or the write can no longer happen.
+
+    `seen` is the cached object that the intent is about, if there is one.
 
     `gone` has the UIDs that are known to have ended. An object that is merely absent may be on its way.
     """
@@ -53,7 +55,10 @@ def held_by_others(
 
 
 def being_bound(intents: Iterable[Intent], node: str | None) -> dict[str, int]:
-    """The units that binds in flight take on one node, or on all if that is None. A pod counts once."""
+    """Sums the units in the intents of pods that are being bound to `node`, or to any node if `node` is None.
+
+    A pod with several intents counts once.
+    """
     return total({intent.uid: intent.amounts for intent in intents if node in (None, intent.node)}.values())
 
 

@@ -149,7 +149,11 @@ def resize_symptom(pod: ReportedPod) -> Symptom | None:
 
 
 def symptoms(pod: ReportedPod, policy: PodPolicy) -> list[Symptom]:
-    """What is wrong with a pod, by its status. If the whole pod failed, its containers' ends are left out."""
+    """Lists the problems that a pod's status shows.
+
+    If the pod as a whole was evicted or ended by the kubelet, only that is listed, and not how each container
+    exited.
+    """
     if pod.status.reason == "Evicted":
         return [_eviction(pod, policy)]
     if pod.status.phase == "Failed" and pod.status.reason:

@@ -118,15 +118,18 @@ def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
 
 
 def _rejection(workload: Workload, mutated: Pod) -> str | None:
-    """Why the API server would reject the workload, if it would. It validates a pod as mutated, and a
-    template as written.
+    """Returns why the API server would reject the workload's resource requests as invalid, or None.
+
+    A bare Pod is checked as `mutated`, its form after the webhooks. A pod template is checked as written.
     """
     faults = list(bad_requests(mutated if workload.kind == "Pod" else workload.pod))
     return f"The API server would reject it: {listed(faults)}." if faults else None
 
 
 def _old_pods(own: Amounts, replicas: int) -> tuple[int, Amounts]:
-    """The number and the total charge of the pods that an update starts from. Any beyond `replicas` go at
+    """Returns the number and total charge of a workload's existing pods at the start of an update.
+
+    `own` is the charge of all its present pods. Those beyond `replicas` are left out, as they are deleted at
     once.
     """
     count = own.get(PODS, 0) // UNIT
@@ -136,7 +139,11 @@ def _old_pods(own: Amounts, replicas: int) -> tuple[int, Amounts]:
 
 
 def _is_replacement(allowance: PlanSpec, used: Amounts, old: Amounts, new: Amounts) -> bool:
-    """Whether admission would let a pod in as the replacement of one of size `old`, on a full budget."""
+    """Whether a pod with the charge `new` would be admitted as the replacement of a pod with the charge
+    `old`.
+
+    `used` is the account's total charge. The account is assumed to have spent none of its surge budget.
+    """
     old_pod = Charged(
         uid="old", version=0, amounts=old, until=math.inf, workload="", revision="old", claims=()
     )
@@ -147,7 +154,11 @@ def _is_replacement(allowance: PlanSpec, used: Amounts, old: Amounts, new: Amoun
 def _update_stalls(
     workload: Workload, allowance: PlanSpec, others: Amounts, own: Amounts, each: Amounts, replicas: int
 ) -> bool:
-    """Whether an update from the pods that are charged `own` would stall for lack of room."""
+    """Whether a rolling update of the workload would stall because the account has no room for its new pods.
+
+    `own` is the charge of the workload's present pods, `others` that of the rest of the account, and `each`
+    that of one new pod.
+    """
     old_count, old = _old_pods(own, replicas)
     used, moves_traffic = total([others, old]), workload.spec.strategy.moves_traffic_first
     # No old pod stops until there is one pod too many, or until all the new ones have the traffic.
@@ -231,7 +242,11 @@ def _if_running(
 
 
 def _as_applied(result: Forecast, used: Amounts, own: Amounts) -> Forecast:
-    """Corrects a forecast for a workload that makes no pod, because it is invalid, suspended or finished."""
+    """Returns the forecast changed to show no new pods if the workload is invalid, suspended or finished, and
+    unchanged otherwise.
+
+    `used` is the account's present total charge, and `own` is the workload's part of it.
+    """
     workload = result.workload
     idle = replace(result, admitted=0, running=0, rollout_stalls=False, used_after=used, held=own)
     if rejection := _rejection(workload, result.pod):

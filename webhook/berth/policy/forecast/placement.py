@@ -51,7 +51,10 @@ class Placement(NamedTuple):
 
 
 def daemon_nodes(workload: Workload, nodes: Sequence[Node]) -> list[Node]:
-    """The nodes for which a DaemonSet makes a pod. It goes by its own template, cordoned or not."""
+    """Returns the nodes, cordoned ones included, for which a DaemonSet would create a pod.
+
+    The DaemonSet's template decides this, as written and before Berth injects anything.
+    """
     return list(eligible_nodes(workload.pod, nodes))
 
 
@@ -76,7 +79,7 @@ def _stranded_daemons(workload: Workload, pod: Pod, count: int, nodes: Sequence[
 def place_replicas(
     workload: Workload, pod: Pod, count: int, nodes: Sequence[Node], offers: Offers | None
 ) -> Placement:
-    """How many of `count` admitted pods could get a node, with a warning for each endless wait.
+    """Predicts how many of `count` admitted pods could get a node, and warns of any that would wait for ever.
 
     `pod` is as it would be stored. Where nodes or offers are unknown, nothing is said about them.
     """

@@ -87,7 +87,10 @@ def next_replica(workload: Workload, has_pod: Callable[[str], bool]) -> int:
 
 @dataclass(frozen=True)
 class FitState:
-    """The account's state in which a workload's next pod was found to fit. A change is worth a new try."""
+    """The account's plan and total charge, and the workload's needs, when its next pod was found to fit.
+
+    The controller compares two of these to decide whether enough has changed to retry the workload.
+    """
 
     allowance: PlanSpec | None
     used: Amounts
@@ -105,7 +108,7 @@ class FitState:
 
 @dataclass
 class Wait:
-    """The tries to wake one workload while it lacks pods.
+    """Tracks the controller's attempts to make a workload create its missing pods, and when the next is due.
 
     Other webhooks may make a pod larger than its template. So while nothing changes, tries come ever more
     rarely, and then stop.
@@ -139,13 +142,20 @@ class Wait:
         self._tried_at, self._tried_on = now, fit
 
     def keeps_room(self, fit: FitState) -> bool:
-        """Whether room is kept for this workload from younger ones. That ends after two tries in vain."""
+        """Whether the controller should reserve room for this refused workload ahead of those that began
+        waiting later.
+
+        The reservation ends once more than two attempts have brought no pod.
+        """
         return self.is_refused and self._tries_on(fit) <= 2
 
 
 @dataclass
 class FreedRoom:
-    """The room that an account's workloads have just freed, which nobody else is woken into for a while.
+    """The account's room that ended pods have just freed, kept briefly for the workloads that owned those
+    pods.
+
+    The controller does not count this room as free when it decides whether to retry other workloads.
 
     A Recreate update, a StatefulSet and an eviction all end a pod before they start the next. A workload is
     keyed by its namespace and KIND/NAME.

@@ -17,7 +17,11 @@ def _is_added(pod: Pod, owns: Callable[[ManagedFields], object]) -> bool:
 
 
 def is_changed_after_berth(pod: Pod) -> bool:
-    """Whether another webhook caused the fault in this pod. Berth annotates only a pod that has none yet."""
+    """Whether the pod has been through Berth's mutating webhook, so that a fault in it came from a later
+    webhook.
+
+    Berth's annotation shows this, since Berth annotates only a pod that has no fault.
+    """
     return CONTAINER_ANNOTATION in pod.metadata.annotations and _is_added(
         pod, lambda entry: entry.server_note
     )

@@ -69,7 +69,10 @@ def _apply_limit(pod: Pod, policy: PodPolicy) -> Injection:
 
 
 def _scheduler_remedy(pod: Pod) -> str:
-    """What to do about a foreign schedulerName. That field has a default, so its author is often unknown."""
+    """Returns the advice for a pod that is refused because its schedulerName is not Berth's scheduler.
+
+    The field has a default, so it is often unknown whether the manifest or another webhook set it.
+    """
     field = f"spec.schedulerName ({pod.spec.scheduler_name[:260]!r})"
     if is_changed_after_berth(pod):
         return blame_webhook(field)
@@ -129,7 +132,11 @@ def _size(annotations: Mapping[str, str]) -> int:
 
 
 def impose(pod: Pod, policy: PodPolicy) -> Injection:
-    """Applies all that the validating call insists on, which is everything but defaults and annotations."""
+    """Makes the changes to a pod that the validating webhook requires, and reports any violations.
+
+    These are the grace period's cap, device names, the ResourceLimit and the scheduler: all of Berth's
+    changes except default sizes and annotations.
+    """
     if not pod.spec.containers:
         return Injection(pod)  # The API server rejects it, in its own words.
     warnings: list[str] = []

@@ -117,7 +117,9 @@ class QueueInputs:
 
 
 def queue_account(namespace: str, account: str | None) -> str:
-    """The account that a pod queues under. A namespace outside accounts is one, by a name of its own."""
+    """Returns the name that a pod queues under: its account, or `namespace/NAME` if its namespace has no
+    account.
+    """
     return account or f"namespace/{namespace}"
 
 
@@ -178,7 +180,10 @@ class Room:
         return self._largest[resource]
 
     def can_ever_serve(self, resource: str, owner: str, need: int) -> bool:
-        """Whether waiting could yield `need` units of this pool. Those of a stuck holder do not come back."""
+        """Whether the ResourceSet `owner` could give `need` units of `resource` once its present holders end.
+
+        The units of stuck holders are not expected to come back.
+        """
         return (
             owner in self.free(resource)
             and self.pools(resource)[owner].capacity - self._stuck.get((resource, owner), 0) >= need
@@ -213,7 +218,10 @@ class Room:
         return max(0, need - self.free(resource)[host]) / need
 
     def best_host(self, needs: Amounts, nodes: Collection[str] | None) -> str | None:
-        """The host on which least of `needs` is lacking, among those that could ever serve them.
+        """Returns the host that is closest to having `needs` free, among the `nodes` that could ever serve
+        them.
+
+        All hosts are considered if `nodes` is None.
 
         What is set aside there stays, so the lack only shrinks, even if another host becomes the best.
         """

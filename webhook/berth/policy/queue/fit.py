@@ -93,7 +93,10 @@ def shortage(resource: str) -> str:
 
 
 def pool_obstacle(resource: str, pool: Pool | None, need: int, now: float) -> str | None:
-    """Why `pool` cannot give `need` units, if so. The words never vary, or the scheduler would retry."""
+    """Returns why `pool` cannot give `need` units of `resource`, or None if it can.
+
+    The message has no changing figures in it, since each new wording would make the scheduler retry the pod.
+    """
     if pool is None:
         return f"{resource} is not published for this node"
     if pool.is_stale(now):
@@ -182,7 +185,11 @@ def demand_by_set(snapshot: Snapshot, demand: Amounts, node: str) -> dict[str, d
 
 
 def bind_obstacles(resource_set: ResourceSet, claim: Amounts, committed: Amounts, now: float) -> list[str]:
-    """Why a set cannot give the units in `claim` at bind. `committed` includes them already."""
+    """Lists the reasons why a ResourceSet cannot give the units in `claim` to a pod that is about to be
+    bound.
+
+    `committed` is all that is taken from the set, with `claim` already included.
+    """
     available = pools(resource_set, committed)
     return [
         found for resource in claim if (found := pool_obstacle(resource, available.get(resource), 0, now))

@@ -222,8 +222,9 @@ def _leaving(inputs: QueueInputs) -> list[Holder]:
 
 
 def is_worthwhile(inputs: QueueInputs, found: Preemption) -> bool:
-    """Whether evicting the victims lets the waiter run, and is needed for that. An earlier one may take the
-    units.
+    """Whether the planned evictions are both enough and necessary for the waiter to run.
+
+    They may not be enough, since a waiter that is earlier in the queue may take the freed units.
     """
     key, leaving = found.waiter.key, _leaving(inputs)
     return (

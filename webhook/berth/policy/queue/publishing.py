@@ -27,7 +27,12 @@ def next_entries(
     ttl: int | None,
     now: datetime,
 ) -> dict[str, Entry]:
-    """The entries that a report changes. Raises Refused if any version is stale, and skips exact repeats."""
+    """Returns the ResourceSet entries to write for a collector's report, leaving out exact repeats of
+    `stored` ones.
+
+    If `version` is None, each entry gets its next version. Raises Refused if a version is too high, is older
+    than the stored one, or equals it with other figures.
+    """
     entries, faults = {}, []
     for name, reading in report.items():
         old = stored.get(name)
@@ -90,7 +95,12 @@ def held_by(pod: Pod) -> Amounts:
 
 
 def without_counted(name: str, reading: Reading, held: HeldByHost) -> Reading:
-    """The reading with its outside use lowered by the checkouts that Berth's own pods hold seats for."""
+    """Returns a licence reading whose count of seats used outside the cluster excludes those of the cluster's
+    pods.
+
+    The licence server reports the pods' checkouts too, but Berth counts those already. `held` has the pods'
+    seats by host name.
+    """
     by_host: dict[str, Decimal] = {}
     for host, seats in reading.checkouts:
         short = host.lower().partition(".")[0]

@@ -45,7 +45,11 @@ class Shares:
 
 
 def in_order(waiters: Iterable[Waiter], shares: Shares) -> Iterator[Waiter]:
-    """Yields waiters by priority, then their account's share, then age. `shares` may rise between two."""
+    """Yields waiters in queue order: highest priority first, then smallest account share, then oldest.
+
+    Waiters that missed their turn come last, and those that keep their place lead their priority. The caller
+    may raise `shares` while iterating, and the remaining order follows that.
+    """
 
     def rank(waiter: Waiter) -> _Rank:
         return (
@@ -179,7 +183,11 @@ class Allocation:
             self.shares.add(holder.account, holder.demand, -1)
 
     def __iter__(self) -> Iterator[Entry]:
-        """Yields each waiter's entry in order, while `room` and `shares` are as it finds them."""
+        """Yields each waiter's queue entry in order.
+
+        An entry's units are applied to `room` and `shares` only after it is yielded, so the caller sees the
+        state that this waiter met.
+        """
         in_line = []
         for waiter in self._inputs.waiters:
             if why := _ON_THEIR_WAY.get(waiter.standing):

@@ -72,7 +72,11 @@ def _is_news(told: Notice, notice: Notice) -> bool:
 def due_notices(
     queue: Queue, told: Mapping[Key, Notice], served: Mapping[str, float], most: int
 ) -> dict[Key, Notice]:
-    """Up to `most` waiters to tell their place now. Accounts take turns, by when each was last `served`."""
+    """Chooses up to `most` waiters that should now get an Event about their place in the queue.
+
+    `told` has each pod's last notice. `served` has the time of each account's last one, so that accounts take
+    turns.
+    """
     now = queue.inputs.now
     by_account: dict[str, list[tuple[float, Key, Notice]]] = {}
     for key, (waiter, why, _) in queue.entries.items():

@@ -116,7 +116,11 @@ class Turns:
     def offer(
         self, key: Key, nodes: Collection[str] | None, now: float, *, by_eviction: bool = False
     ) -> None:
-        """Notes the nodes that the scheduler offers a pod. They are None if it asks for no host resource."""
+        """Records the candidate nodes that the scheduler sent for the pod `key`.
+
+        `nodes` is None if the pod asks for no host resource. `by_eviction` means that they came in a preempt
+        call.
+        """
         known = self.pending[key]
         before = self._waiter(key, known, "", now)
         had = None if by_eviction else self._known_nodes(known)
@@ -135,8 +139,8 @@ class Turns:
         self.revision += self._waiter(key, known, "", now) != before
 
     def _end_silence(self, now: float) -> None:
-        """Notes a call from the scheduler, and gives another turn to all who missed theirs while it was
-        silent.
+        """Records that the scheduler has called, and restores the turn of each waiter that lost it while no
+        calls came.
         """
         self.last_call = now
         for key in self._passed_over_in_silence:
@@ -172,7 +176,10 @@ class Turns:
             self.revision += 1
 
     def take_outdated(self, nodes_changed_at: float, most: int, now: float) -> list[Key]:
-        """Up to `most` waiters that were kept off nodes before the nodes changed, each returned only once."""
+        """Returns up to `most` waiters whose candidate nodes were last checked before `nodes_changed_at`.
+
+        They are marked as rechecked, so each is returned only once for a change.
+        """
         outdated = [
             (checked_at, key)
             for key, known in self.pending.items()
@@ -186,7 +193,12 @@ class Turns:
         return keys
 
     def wake_time(self, entry: Entry, now: float, delay: float = 0) -> float:
-        """When to send a waiter back to the scheduler: for its turn, or to learn where it can go."""
+        """Returns the time at which to make the scheduler retry this waiter, or infinity if no retry is
+        needed.
+
+        A retry is needed when it is the waiter's turn, or when it is next and its candidate nodes are not
+        known yet.
+        """
         known = self.pending.get(entry.waiter.key)
         if known is None or (known.pod.attempt is Attempt.NONE and known.offered_at is None):
             return math.inf
@@ -206,7 +218,10 @@ class Turns:
             self.revision += 1
 
     def provision(self, key: Key, node: str, now: float) -> None:
-        """Notes that a volume is being made on `node` for a starting pod, which gets time for that once."""
+        """Keeps a pod's units set aside on `node` while a volume is being provisioned for the pod there.
+
+        The time allowed for provisioning starts at the first call, and later calls do not extend it.
+        """
         known = self.pending[key]
         if now < known.starting_until and node in known.starting_on:
             known.volume_until = known.volume_until or now + self._volume_seconds
@@ -269,7 +284,11 @@ class Turns:
             yield self._waiter(key, known, account_of(key.namespace), now)
 
     def review(self, queue: Queue) -> None:
-        """Notes who has gained units or been given a turn, and passes over those who have not used theirs."""
+        """Updates each waiter's progress from a newly computed queue.
+
+        A waiter that has gained units keeps its place, and one that has left its turn unused for too long is
+        passed over.
+        """
         now, has_presumed_turn = queue.inputs.now, False
         for key in queue.gained_since(self._reviewed or queue):
             self.keep_place(key)

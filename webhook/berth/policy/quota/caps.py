@@ -65,7 +65,10 @@ def effective_limit(pod: Pod, container: Container, resource: str) -> int:
 
 
 def check_containers(pod: Pod, allowance: PlanSpec, before: Pod | None = None) -> Iterator[Violation]:
-    """Refuses containers with no limit, or one above the plan's. A resize answers only for what it raises."""
+    """Yields a violation for each container limit that is missing or above the plan's per-container maximum.
+
+    For a resize, `before` is the pod as it was, and limits that are unchanged or lowered are not checked.
+    """
     earlier = {container.name: container for container in before.spec.all_containers} if before else {}
     for container in pod.spec.all_containers:
         for size, resource in SIZES.items():
@@ -93,7 +96,11 @@ def check_containers(pod: Pod, allowance: PlanSpec, before: Pod | None = None) -
 
 
 def check_device_names(pod: Pod) -> Iterator[Violation]:
-    """Refuses a pod with more device names than a charge holds, since the rest would escape their caps."""
+    """Refuses a pod whose extended resources and huge pages have too many or too long names for Berth to
+    record.
+
+    A charge has space for a bounded number of names, and the rest would escape the plan's caps.
+    """
     names = devices(pod)
     if len(names) > MAX_DEVICE_NAMES or sum(map(len, names)) > MAX_DEVICE_NAMES_LENGTH:
         yield Violation(
@@ -104,7 +111,10 @@ def check_device_names(pod: Pod) -> Iterator[Violation]:
 
 
 def check_device_classes(pod: Pod, allowance: PlanSpec) -> Iterator[Violation]:
-    """Refuses a DeviceClass that the plan does not cap, if it caps another device: it may be the same one."""
+    """Refuses a pod that asks for a DeviceClass with no cap in the plan, if the plan caps any other device.
+
+    The class might provide the capped device under another name, and so bypass the cap.
+    """
     uncapped = [
         name for name in devices(pod) if name.startswith(CLASS_PREFIX) and allowance.cap(name) is None
     ]
@@ -130,7 +140,11 @@ def _shortfall(resource: str, requested: int, available: int, cap: int | None) -
 
 
 def shortfalls(allowance: PlanSpec, before: Amounts, after: Amounts) -> dict[str, Violation]:
-    """A violation for each total that would grow past the plan. One that is past it already may stay so."""
+    """Returns a violation for each total that grows from `before` to `after` and ends up above the plan's
+    cap.
+
+    A total that is above its cap already is allowed as long as it does not grow.
+    """
     growth = excess(after, before)
     return {
         resource: _shortfall(resource, growth[resource], left, allowance.cap(resource))
@@ -211,7 +225,10 @@ def account_status(account: Account, plan: Plan | None, namespaces: Collection[s
 
 
 def set_status(resource_set: ResourceSet, held: Amounts) -> Status:
-    """The status that a ResourceSet should have. One that nothing was ever drawn from keeps none."""
+    """Returns the status that a ResourceSet should have when pods hold `held` of its units.
+
+    An empty status stays empty until some unit is in use.
+    """
     used = {name: held.get(name, 0) for name in sorted(resource_set.entries)}
     if resource_set.status == Status() and not any(used.values()):
         return resource_set.status

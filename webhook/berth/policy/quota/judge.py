@@ -110,7 +110,9 @@ def judge_template(
 
 
 def judge_resize(before: Pod, pod: Pod, policy: PodPolicy) -> Verdict:
-    """Judges a pod's new size. A resize answers only for what it raises."""
+    """Judges an in-place resize of a pod, from `before` to `pod`. Only sizes that grow are checked against
+    the plan.
+    """
     pod = pod.but(status=before.status)
     needed = charge(pod)
     grows = bool(excess(needed, charge(before)))
@@ -123,7 +125,10 @@ def judge_resize(before: Pod, pod: Pod, policy: PodPolicy) -> Verdict:
 def judge_claim(
     name: str, claim: Claimed, policy: PodPolicy, old: Claimed | None = None, owner: Charged | None = None
 ) -> Verdict:
-    """Judges a volume claim that is new, or was `old` until now. `owner` is the pod that either one names."""
+    """Judges the creation of a volume claim, or its update from `old`.
+
+    `owner` is the pod that owns the new or the old claim, whose charge may already include the storage.
+    """
     needed = storage_charge(name, claim, owner)
     if policy.tenant and (violations := tuple(check_claim(claim, old))):
         return Verdict(violations)

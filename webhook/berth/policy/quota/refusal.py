@@ -64,7 +64,11 @@ def _defaults_among(pod: Pod, sizes: Collection[str | None]) -> list[str]:
 
 
 def circumstances(terminating: Sequence[str], no_surge: NoSurge | None, in_flight: int) -> list[str]:
-    """Sentences on why an account lacks room just now. `in_flight` counts the intents in the way."""
+    """Returns sentences for a refusal message that explain why the account lacks room just now.
+
+    `terminating` names pods that are still charged, `no_surge` says why the pod could not be a replacement,
+    and `in_flight` counts the intents that hold room.
+    """
     found = []
     if terminating:
         found.append(f"Terminating pods hold their room until they are gone: {listed(terminating)}")

@@ -35,7 +35,7 @@ Counted: TypeAlias = Mapping[str, Charged]
 
 @dataclass(frozen=True)
 class NoSurge:
-    """Why a pod that has a pod to replace is refused all the same."""
+    """The reason why a new pod cannot be admitted as a replacement, although it has an old pod to replace."""
 
     cause: str
     until: float = math.inf
@@ -65,7 +65,7 @@ class Successor:
 
 
 def workload_of(pod: Pod) -> str:
-    """The pod's workload as the servers keep it: of bounded length, and empty if it has no controller."""
+    """Returns the name of the pod's workload, cut to 320 characters, or "" if the pod has no controller."""
     return pod.workload[:320] if pod.controller else ""
 
 
@@ -87,12 +87,17 @@ def is_within(allowance: PlanSpec, used: Amounts) -> bool:
 
 
 def budget_left(record: SurgeRecord, surge: Surge, now: float) -> float:
-    """The seconds that the budget would hold if all pairs closed now. It is negative while in debt."""
+    """Returns the seconds of surge that the account would have left if all its pairs closed now.
+
+    The result is negative if the account has overspent its surge budget.
+    """
     return (REFILL_SECONDS - max(0, keeping(record, (), now).full_at - now)) * surge.seconds / HOUR
 
 
 def _paying(record: SurgeRecord, pair: Pair, until: float, now: float) -> SurgeRecord:
-    """The record with `pair` in it, and the budget charged for that pair's time up to `until`."""
+    """Returns the surge record with `pair` added or updated, and its time up to `until` charged to the surge
+    budget.
+    """
     paid = pair.but(paid_until=until)
     pairs = {other.uid: other for other in (*record.pairs, paid)}
     full_at = max(record.full_at, now) + (until - max(pair.paid_until, now)) * pair.cost
@@ -100,7 +105,9 @@ def _paying(record: SurgeRecord, pair: Pair, until: float, now: float) -> SurgeR
 
 
 def keeping(record: SurgeRecord, pairs: tuple[Pair, ...], now: float) -> SurgeRecord:
-    """The record with only these pairs open. The others give back the time that they did not use."""
+    """Returns the surge record with only `pairs` open, and the unused time of the others refunded to the
+    surge budget.
+    """
     kept = {pair.uid for pair in pairs}
     unused = sum(max(0, pair.paid_until - now) * pair.cost for pair in record.pairs if pair.uid not in kept)
     return record.but(pairs=pairs, full_at=record.full_at - unused)
@@ -112,10 +119,12 @@ def still_open(
     is_late: Callable[[Pair], bool],
     is_coming: Callable[[Pair], bool],
 ) -> tuple[Pair, ...]:
-    """The pairs of which neither the replacement nor an old pod has ended. Each old pod closes one pair.
+    """Returns the pairs that are still open: those whose replacement and old pods have not ended.
 
-    `is_late` says that the cache may not have heard of the old pods, and `is_coming` that a replacement
-    which it lacks may yet be stored.
+    `counted` has the pods that are still charged, by UID. An old pod that has ended closes only one pair.
+
+    `is_late` says that the cache may not have heard of the old pods, and `is_coming` that a replacement which
+    it lacks may yet be stored.
     """
     kept: list[Pair] = []
     spent: set[str] = set()
@@ -131,7 +140,9 @@ def still_open(
 
 
 def _overlap(pairs: Iterable[Pair], counted: Counted) -> dict[str, int]:
-    """The least room that closing these pairs will free, whichever of their pods end."""
+    """Returns the room that is sure to be freed when these pairs close: in each pair and resource, the
+    smallest charge of any of its pods.
+    """
 
     def least(pair: Pair) -> Amounts:
         new, *old = (counted[uid].amounts if uid in counted else {} for uid in (pair.uid, *pair.old_uids))
@@ -141,7 +152,10 @@ def _overlap(pairs: Iterable[Pair], counted: Counted) -> dict[str, int]:
 
 
 def _share_over(allowance: PlanSpec, used: Amounts, new: Amounts) -> float:
-    """The largest share of a cap by which `new` puts the account over, up to 1."""
+    """Returns how far adding the charge `new` to `used` would exceed the plan, as a fraction of the cap.
+
+    The resource that is exceeded most decides, and the result is at most 1.
+    """
     short = shortfalls(allowance, used, total([used, new])).values()
     return max(min(1, ((lack.requested or 0) - (lack.available or 0)) / (lack.cap or 1)) for lack in short)
 
@@ -149,7 +163,12 @@ def _share_over(allowance: PlanSpec, used: Amounts, new: Amounts) -> float:
 def _old_pods(
     new: Successor, pods: Iterable[Charged], record: SurgeRecord, allowance: PlanSpec, used: Amounts
 ) -> list[Charged] | NoSurge | None:
-    """The pods in whose place `new` fits, or why there are none. None if no pod is about to go."""
+    """Returns the terminating or outdated pods that `new` could replace while keeping the account within its
+    plan.
+
+    Returns a NoSurge with the reason if it may replace none of them, and None if no pod is about to be
+    stopped.
+    """
     siblings = [pod for pod in pods if pod.amounts and pod.grace_seconds <= allowance.max_grace_seconds]
     stopping = [pod for pod in siblings if pod.is_terminating]
     outdated = [pod for pod in siblings if not pod.is_terminating and pod.revision != new.lineage.revision]
@@ -179,10 +198,12 @@ def pair_up(
     used: Amounts,
     now: float,
 ) -> SurgeRecord | NoSurge | None:
-    """Admits a pod that does not fit as a replacement, and returns the record with its pair last.
+    """Tries to admit `new`, a pod that the account has no room for, as the replacement of an old pod.
 
-    `siblings` are the pods of its workload. `record` has only open pairs, and `paired` has their pods.
-    None if the plan has no surge, or the pod has none to replace.
+    Returns the surge record with the new pair appended, or a NoSurge that says why the pod is refused.
+
+    `siblings` are the pods of its workload. `record` has only open pairs, and `paired` has their pods. None
+    if the plan has no surge, or the pod has none to replace.
     """
     settled = excess(used, _overlap(record.pairs, paired))
     old = _old_pods(new, siblings, record, allowance, settled) if has_surge(allowance) else None
@@ -233,7 +254,9 @@ def describe_back_off(failures: int, seconds_left: float) -> str:
 def at_deadlines(
     record: SurgeRecord, counted: Counted, surge: Surge, now: float
 ) -> tuple[SurgeRecord, tuple[Pair, str] | None]:
-    """Deals with the pairs whose time is up. Returns the new record, and any pair with the UID to delete.
+    """Handles the pairs that are past their deadline, by extending them or choosing a pod to delete.
+
+    Returns the updated surge record and, if a pod must be deleted, its pair and its UID.
 
     A pair with a terminating pod is about to close, so it is paid for until then and loses no pod. Of any
     other, a pod that is not Ready goes before one that is, and the replacement before an old pod. So the
@@ -253,7 +276,11 @@ def at_deadlines(
 
 
 def _backing_off(record: SurgeRecord, lineage: Lineage, surge: Surge, now: float) -> SurgeRecord:
-    """The record with a back-off for this controller, twice as long as its last."""
+    """Returns the surge record with a back-off for the controller `lineage`: a time in which it may not
+    surge.
+
+    Each back-off is twice as long as the last, up to a maximum. One that is still running is left as it is.
+    """
     last = _back_off_of(record, lineage)
     if last and now < last.until:
         return record
