@@ -9,7 +9,7 @@ from tests.harness import objects
 from tests.harness.api import path_of
 from tests.harness.load import is_charged, peak
 from tests.harness.objects import container, manifest, small, unique, workload
-from tests.harness.waiting import becomes, eventually
+from tests.harness.waiting import becomes, eventually, stays
 
 READY_DELAY, STOP_DELAY = "sandbox.berth.mcp/ready-delay", "sandbox.berth.mcp/stop-delay"
 
@@ -75,6 +75,67 @@ def test_after_a_bad_rollout_and_a_drain_the_pod_that_serves_stays_and_undo_reco
 
     becomes(lambda: states(cluster, tenant), [("v1", True)])
     assert is_serving(cluster.reread(serving))
+
+
+def test_a_drained_pod_that_is_slow_to_start_again_outlasts_the_bad_revision(cluster, sandbox):
+    tenant, mark = on_free(cluster), {unique("pool"): "up"}
+    node = cluster.get("Node", cluster.node(labels=mark))
+    made = deploy(cluster, tenant, pod_spec={"nodeSelector": mark})
+    [good] = cluster.list("Pod", tenant.namespace)
+    with sandbox.frozen("controller"):
+        update(cluster, made, "bad", {READY_DELAY: "never"})
+        becomes(lambda: states(cluster, tenant), [("bad", False), ("v1", True)])
+        cluster.patch(tenant.account, {"spec": {"overrides": {"surge": {"seconds": 3}}}}).must()
+        cluster.patch(node, {"spec": {"unschedulable": True}}).must()
+        evict(cluster, good)
+        becomes(lambda: cluster.reread(good), None)
+        becomes(lambda: states(cluster, tenant), [("bad", False), ("v1", False)])
+
+    assert "it is not Ready, and" in eventually(lambda: expiries(cluster, tenant))[0]["message"]
+    cluster.patch(node, {"spec": {"unschedulable": False}}).must()
+    undo(cluster, tenant)
+
+    becomes(lambda: states(cluster, tenant), [("v1", True)])
+
+
+def test_a_bad_rollout_does_not_keep_a_drained_neighbour_down(cluster):
+    tenant = cluster.tenant("pro", overrides={"total": {"cpu": "20m"}})
+    web, _ = (
+        cluster.create(workload("Deployment", tenant.namespace, small(image=name), name=name))
+        for name in ("web", "db")
+    )
+    becomes(lambda: states(cluster, tenant), [("db", True), ("web", True)])
+    db = next(
+        pod for pod in cluster.list("Pod", tenant.namespace) if pod["metadata"]["name"].startswith("db")
+    )
+    update(cluster, web, "bad", {READY_DELAY: "never"})
+    becomes(lambda: len(states(cluster, tenant)), 3)
+
+    evict(cluster, db)
+    becomes(lambda: cluster.reread(db), None)
+
+    becomes(lambda: states(cluster, tenant), [("bad", False), ("db", True), ("web", True)])
+    [replacement] = cluster.berth("account", "get", tenant.name, "-ojson").json()["surge"]["replacements"]
+    assert replacement["workload"] == "Deployment/web"
+
+
+def test_an_update_that_must_wait_for_the_budget_is_warned_of(cluster, sandbox):
+    tenant = on_free(cluster, seconds=1)
+    made = deploy(cluster, tenant, annotations={STOP_DELAY: "never"})
+    [old] = cluster.list("Pod", tenant.namespace)
+    with sandbox.frozen("controller"):
+        update(cluster, made, "v2")
+        becomes(lambda: states(cluster, tenant), [("v1", False), ("v2", True)])
+
+    def shown():
+        return " ".join(cluster.berth("account", "get", tenant.name).must().split())
+
+    eventually(lambda: "It has enough for a replacement of any size in" in shown())
+    cluster.remove(old)
+
+    again = workload("Deployment", tenant.namespace, container(image="v3"))
+    assert "nor surge budget for another" in " ".join(cluster.berth("check", "-f-", stdin=again).out.split())
+    eventually(lambda: "nor surge budget" in str(cluster.patch(made, {"spec": again["spec"]}).warnings))
 
 
 def test_a_revision_that_was_slow_once_tries_again_and_can_be_rolled_back_to(cluster):
@@ -179,6 +240,30 @@ def test_nobody_is_woken_into_the_room_that_an_update_frees(cluster, sandbox, ki
         eventually(lambda: "berth.mcp/touched" in cluster.reread(waiter)["metadata"].get("annotations", {}))
 
     assert time.monotonic() - freed_at > KEPT_SECONDS
+
+
+def test_a_stateful_set_keeps_its_room_while_its_pods_start_in_order(cluster, sandbox):
+    tenant = cluster.tenant("pro", overrides={"total": {"cpu": "20m"}, "surge": {"pods": 0}})
+    stateful = cluster.create(workload("StatefulSet", tenant.namespace, small(image="db"), replicas=2))
+    becomes(lambda: states(cluster, tenant), [("db", True)] * 2)
+    _, second = cluster.list("Pod", tenant.namespace)
+    waiter = cluster.create(workload("ReplicaSet", tenant.namespace, small(), name="waiter"))
+    eventually(lambda: cluster.reread(waiter)["status"].get("conditions"))
+    first = cluster.get("Pod", f"{stateful['metadata']['name']}-0", tenant.namespace)
+
+    def is_woken():
+        return "berth.mcp/touched" in cluster.reread(waiter)["metadata"].get("annotations", {})
+
+    def set_ready(status):
+        changes = {"status": {"conditions": [{"type": "Ready", "status": status}]}}
+        cluster.patch(first, changes, "status").must()
+
+    with sandbox.frozen("kube-controller-manager"):
+        set_ready("False")
+        cluster.remove(second)
+        stays(is_woken, False, KEPT_SECONDS + 2)
+        set_ready("True")
+        eventually(is_woken)
 
 
 def test_a_blue_green_rollout_gets_no_surge_for_an_update_and_is_told_why(cluster):

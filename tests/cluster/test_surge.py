@@ -129,6 +129,7 @@ def test_a_replacement_must_fit_in_the_old_pods_place_and_an_account_over_its_pl
         "over its plan, so it gets no surge"
         in cluster.dry_run(forged(tenant.namespace, "v2", "1m")).refusal()
     )
+    assert "gets no surge" in cluster.berth("account", "get", tenant.name).must()
 
 
 def test_a_replacement_that_outstays_its_time_is_deleted_whatever_its_tenant_does(cluster, sandbox):
@@ -169,7 +170,8 @@ def test_a_plan_without_surge_has_none_and_says_that_a_rollout_would_stall(clust
 
 
 def test_renewing_a_replacement_spends_the_budget_which_nobody_can_reset(cluster):
-    tenant, _ = full(cluster, seconds=2)
+    tenant, [old] = full(cluster, seconds=2, annotations={})
+    cluster.running(old)
 
     def renew():
         made = forged(tenant.namespace, unique("v"))

@@ -34,7 +34,7 @@ class SurgeWorld(AccountWorld):
             self.spawn(cache.run())
         for cache in caches:
             await cache.synced.wait()
-        await SurgeDeadlines(client, policies, usage, replacements, lambda _: None).run()
+        await SurgeDeadlines(client, policies, usage, replacements, lambda _: None, lambda _: False).run()
 
     def actions(self):
         return {self.roll: 60, self.end_pod: 12}
@@ -59,15 +59,22 @@ class SurgeWorld(AccountWorld):
 
     async def roll(self):
         revision = f"v{self.dice.randrange(4)}" if self.dice.random() < 0.85 else None
-        await self.add(revision, self.dice.choice(self.sizes))
+        await self.add(
+            revision, self.dice.choice(self.sizes), workload=self.dice.choice(["web", "web", "db"])
+        )
 
-    async def add(self, revision, size, process=None, name=None, is_ready=None):
+    async def add(self, revision, size, process=None, name=None, is_ready=None, workload="web"):
         pod = self.new_pod("home", name or f"pod-{next(self.numbers)}", size)
         if is_ready is None:
             is_ready = self.dice.random() < 0.5
         pod["status"] = {"conditions": [{"type": "Ready", "status": str(is_ready)}]}
         if revision:
-            owner = {"kind": "ReplicaSet", "name": f"web-{revision}", "uid": revision, "controller": True}
+            owner = {
+                "kind": "ReplicaSet",
+                "name": f"{workload}-{revision}",
+                "uid": revision,
+                "controller": True,
+            }
             pod["metadata"] |= {"labels": {"pod-template-hash": revision}, "ownerReferences": [owner]}
         since = time.monotonic()
         if await self.call(lambda process: self.admit(process, pod), process) and await self.until_stored(

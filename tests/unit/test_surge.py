@@ -8,7 +8,7 @@ from berth.model.account import PlanSpec
 from berth.model.charged import Charged
 from berth.model.pod import Pod
 from berth.model.surge import BackOff, Lineage, Pair, SurgeRecord
-from berth.policy.forecast.waking import KEPT_SECONDS, FreedRoom
+from berth.policy.forecast.waking import KEPT_SECONDS, MAX_KEPT_SECONDS, FreedRoom
 from berth.policy.quota import surge
 from berth.policy.quota.surge import NoSurge, Successor
 from tests.harness import objects
@@ -155,8 +155,9 @@ def test_a_revision_that_runs_out_of_time_backs_off_and_leaves_half_of_the_budge
     record, now, waits = SurgeRecord(), 0, []
     for _ in range(4):
         before = surge.budget_left(record, PLAN.surge, now)
-        opened = pair_up([held("a", 10)], 10, record=record, now=now)
-        now, pods = opened.pairs[-1].deadline, [held("a", 10), held("new", 10, "v2/")]
+        pods = [held("a", 10, is_ready=True), held("new", 10, "v2/")]
+        opened = pair_up(pods[:1], 10, record=record, now=now)
+        now = opened.pairs[-1].deadline
         record, (_, victim) = expire(opened, now, *pods)
         assert (victim, expire(record, now + 1, *pods)[0]) == ("new", record)
         record = surge.keeping(record, (), now)
@@ -175,6 +176,34 @@ def test_the_revision_that_backs_off_is_that_of_the_deleted_pod():
     record, (_, victim) = expire(pair_up(pods[:1], 10), 600, *pods)
 
     assert (victim, [found.lineage.owner for found in record.back_offs]) == ("a", ["v1"])
+
+
+@pytest.mark.parametrize(
+    ("was_ready", "is_ready", "failures", "victim"),
+    [(False, False, 0, "a"), (True, False, 0, "new"), (False, True, 0, "new"), (False, False, 1, "new")],
+)
+def test_a_replacement_that_is_still_starting_outlasts_only_a_pod_that_failed_throughout_its_first_try(
+    was_ready, is_ready, failures, victim
+):
+    record = SurgeRecord(back_offs=[BackOff(lineage=V2, failures=1, until=0)] * failures)
+    opened = pair_up([held("a", 10, is_ready=was_ready)], 10, record=record)
+
+    _, (_, deleted) = expire(opened, 600, held("a", 10, is_ready=is_ready), held("new", 10, "v2/"))
+
+    assert deleted == victim
+
+
+def test_a_pod_may_take_the_room_that_a_pair_will_free_which_then_costs_its_true_share():
+    cheap = pair_up([held("a", 5)], 5, used=6)  # Over by a tenth.
+    short = cheap.but(full_at=cheap.full_at + surge.REFILL_SECONDS - 600)
+
+    def beside(record, cpu):
+        return pair_up([], cpu, used=11, record=record, paired=[held("a"), held("new")])
+
+    assert beside(cheap, 5) is None
+    assert [(found.cost, found.deadline) for found in beside(cheap, 4).pairs] == [(3, 600)]
+    assert [found.deadline for found in beside(short, 4).pairs] == [pytest.approx(200)]
+    assert beside(short, 4).full_at == pytest.approx(surge.REFILL_SECONDS)
 
 
 def test_a_back_off_ends_when_its_workload_changes_and_is_forgotten_in_time():
@@ -209,8 +238,13 @@ def test_freed_room_is_kept_for_its_workload_until_it_takes_it_or_has_stopped_wa
     assert (freed.kept_from(other), freed.kept_from(own)) == ({"cpu": 10}, {})
 
     freed.note("ns", None, held("new", 3), 1)
-    freed.lapse(lambda _: True, KEPT_SECONDS)
+    freed.lapse(lambda _: True, 60)
+    freed.lapse(lambda _: False, 61)
     assert freed.kept_from(other) == {"cpu": 7}
 
-    freed.lapse(lambda _: False, KEPT_SECONDS)
+    freed.lapse(lambda _: False, 60 + KEPT_SECONDS)
+    assert not freed
+
+    freed.note("ns", held("a"), None, 0)
+    freed.lapse(lambda _: True, MAX_KEPT_SECONDS)
     assert not freed

@@ -51,7 +51,7 @@ def test_a_replacement_is_kept_for_as_long_as_its_old_pod_takes_to_stop(grace):
 
 @pytest.mark.parametrize(
     ("old_is_ready", "new_is_ready", "kept"),
-    [(True, True, "old"), (True, False, "old"), (False, True, "new"), (False, False, "old")],
+    [(True, True, "old"), (True, False, "old"), (False, True, "new"), (False, False, "new")],
 )
 def test_which_pod_stays_when_time_is_up(old_is_ready, new_is_ready, kept):
     async def race(world, process, *_):
@@ -157,5 +157,23 @@ def test_a_namesake_does_not_repay_the_loan_of_a_replacement_that_is_on_its_way(
             await asyncio.sleep(1)
 
         assert len(world.promised) == 1
+
+    SurgeWorld(0).run(race)
+
+
+def test_room_that_a_neighbour_frees_goes_back_to_it_and_the_replacement_keeps_its_deadline():
+    async def race(world, process, *_):
+        await world.add("v1", CAP // 2, process, "v1", is_ready=True)
+        await world.add(None, CAP // 2, process, "neighbour")
+        await world.add("bad", CAP // 2, process, "bad", is_ready=False)
+        await asyncio.sleep(SURGE_SECONDS - 5)
+        world.storage.delete("pods", Key("home", "neighbour"))
+        await asyncio.sleep(1)
+
+        world.delay = 10  # So it lands after the deadline.
+        await world.add("db", CAP // 2, process, "neighbour", workload="db")
+        await asyncio.sleep(SURGE_SECONDS)
+
+        assert [pod["metadata"]["name"] for pod in pods(world)] == ["v1", "neighbour"]
 
     SurgeWorld(0).run(race)

@@ -180,7 +180,7 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
                 AccountAdmission(client, ledger),
                 resource_sets,
                 LimitAdmission(policies, usage, nodes, resource_sets.published, settings),
-                WorkloadAdvice(client, policies, usage, nodes, resource_sets.published, settings),
+                WorkloadAdvice(client, policies, ledger, nodes, resource_sets.published, settings),
             ),
             caches=[
                 *ledger.caches,
@@ -280,7 +280,9 @@ async def _control(
             workloads.run,
             audit.run,
             StatusWriter(client, policies, usage, resource_sets, pool_pods).run,
-            SurgeDeadlines(client, policies, usage, replacements, workloads.stamp_of).run,
+            SurgeDeadlines(
+                client, policies, usage, replacements, workloads.stamp_of, workloads.keeps_room
+            ).run,
             Monitor(client, policies, usage, pool_pods, nodes, resource_sets, measurements, monitoring).run,
             StatementWriter(client, observer, measurements, metering.months_kept).run,
         ]

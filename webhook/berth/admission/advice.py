@@ -1,5 +1,6 @@
 """Warnings on a workload or an autoscaler, so that its author hears before any pod is refused or waits."""
 
+import time
 from dataclasses import dataclass
 
 from berth.admission.review import Request, Response, allowed
@@ -8,11 +9,12 @@ from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings, Source, resolve_pod
-from berth.ledger.usage import AccountUsage
+from berth.ledger.accounts import AccountLedger
 from berth.model.core import Node
 from berth.model.workload import Autoscaler, Workload
 from berth.policy.forecast.forecast import Forecast, ForecastInputs, autoscaler_warnings, forecast
 from berth.policy.queue.dead_ends import Offers
+from berth.policy.quota.surge import refill_seconds
 
 
 @dataclass
@@ -21,7 +23,7 @@ class WorkloadAdvice:
 
     client: Client
     policies: PolicyCache
-    usage: AccountUsage
+    ledger: AccountLedger
     nodes: Cache[Node, Node]
     offers: Offers
     settings: Settings
@@ -45,9 +47,13 @@ class WorkloadAdvice:
         return allowed(autoscaler_warnings(autoscaler, result))
 
     async def _forecast(self, source: Source, workload: Workload, namespace: str) -> Forecast:
-        policy, usage = await resolve_pod(source, workload.pod, namespace, self.settings), self.usage
-        used = usage.used(policy.tenant.name) if policy.tenant else {}
+        policy, usage = await resolve_pod(source, workload.pod, namespace, self.settings), self.ledger.usage
+        account = policy.tenant.name if policy.tenant else ""
+        used, refill = (
+            usage.used(account),
+            refill_seconds(self.ledger.replacements.cached(account), time.time()),
+        )
         claims = [key.name for key in usage.claims.keys_of(namespace)]
-        known = ForecastInputs(self.offers, claims=claims, is_hurried=True)
+        known = ForecastInputs(self.offers, claims=claims, is_hurried=True, refill_seconds=refill)
         own, nodes = usage.used_by(namespace, workload.title), list(self.nodes.items.values())
         return forecast(workload, policy, used, own, nodes, known)

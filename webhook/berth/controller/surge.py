@@ -35,12 +35,14 @@ class SurgeDeadlines:
         usage: AccountUsage,
         replacements: Replacements,
         stamp_of: Callable[[Lineage], str | None],
+        keeps_room: Callable[[str], bool],
     ) -> None:
         self._client = client
         self._policies = policies
         self._usage = usage
         self._replacements = replacements
         self._stamp_of = stamp_of
+        self._keeps_room = keeps_room
         self._queue = WorkQueue("tending a surge record failed", self._tend, workers=4)
         replacements.records.listen(lambda key, *_: self._queue.add(key.name.removeprefix(SURGE_PREFIX)))
 
@@ -71,8 +73,8 @@ class SurgeDeadlines:
         record = surge.with_back_offs_reviewed(record, self._stamp_of, time.time())
         allowance = None if policy.observe else policy.allowance
         if allowance is None or surge.is_within(allowance, self._usage.used(account)):
-            # The account has room for all its pods, unless one that is in flight lands yet.
-            is_sure = not any(map(is_young, record.pairs))
+            # The account has room for all its pods, unless one is in flight or about to come back.
+            is_sure = not (any(map(is_young, record.pairs)) or self._keeps_room(account))
             return surge.keeping(record, (), time.time()) if is_sure else record, None
         counted = self._replacements.counted(account, record.pairs)
         return surge.at_deadlines(record, counted, allowance.surge, time.time())
@@ -104,7 +106,7 @@ class SurgeDeadlines:
         cause = (
             f"it was admitted over the plan to replace another, which still ran {seconds:.0f} s later"
             if uid == pair.uid
-            else f"it is not Ready, and {pair.name}, which was admitted over the plan to replace it, is"
+            else f"it is not Ready, and {pair.name} was admitted over the plan to replace it"
         )
         message = f"Deleted this pod of {workload}: {cause}. Its revision backs off, and then tries again"
         event = event_manifest(

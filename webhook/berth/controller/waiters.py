@@ -29,7 +29,7 @@ from berth.policy.forecast.waking import (
     next_replica,
 )
 from berth.policy.quota.judge import judge_template
-from berth.policy.quota.surge import NoSurge, is_within, keeping
+from berth.policy.quota.surge import NoSurge, is_within
 
 # For each kind in each namespace: about 250 workloads. The rest are left to their controller's back-off.
 NAMESPACE_BYTES = 2 << 20
@@ -148,8 +148,7 @@ class NextPodJudge:
         assert successor, "the workload is its controller"
         record = self.replacements.cached(tenant.name)
         record = self.replacements.settled(tenant.name, record, self.replacements.may_be_coming)
-        if is_within(allowance, used):
-            record = keeping(record, (), time.time())
         successor = replace(successor, rolls=is_rolling(workload))
-        paired = self.replacements.pair_up(tenant.name, allowance, successor, used, record)
+        is_repaid = is_within(allowance, before)
+        paired = self.replacements.pair_up(tenant.name, allowance, successor, before, record, is_repaid)
         return fit if isinstance(paired, SurgeRecord) else paired

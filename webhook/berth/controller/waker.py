@@ -96,8 +96,15 @@ class WorkloadWaker:
         if freed or (new and new.is_terminating):  # Such a pod frees nothing yet, but can be replaced.
             self._mark_account(account)
 
-    def _is_stopping(self, workload: Key) -> bool:
-        return any(pod.is_terminating for _, pod in self._usage.pods_of(*workload))
+    def keeps_room(self, account: str) -> bool:
+        """Whether room that pods of this account have just freed is being kept for their workloads."""
+        return account in self._freed
+
+    def _is_under_way(self, workload: Key) -> bool:
+        """Whether the workload's next pod may be waiting for one of its others to stop or to become Ready."""
+        is_ordered = workload.name.startswith("StatefulSet/")
+        pods = self._usage.pods_of(*workload)
+        return any(pod.is_terminating or (is_ordered and not pod.is_ready) for _, pod in pods)
 
     def _freed_room(self, group: _Group) -> FreedRoom:
         """Returns the room that is still reserved for the group's workloads whose pods have just ended.
@@ -105,7 +112,7 @@ class WorkloadWaker:
         While there is any, the group is queued to be looked at again in a second.
         """
         freed = self._freed.pop(group.name, FreedRoom()) if group.is_account else FreedRoom()
-        freed.lapse(self._is_stopping, time.monotonic())
+        freed.lapse(self._is_under_way, time.monotonic())
         if freed:
             self._freed[group.name] = freed
             self._queue.add(group, after=1)

@@ -22,7 +22,7 @@ from berth.model.quantity import Amounts, largest, total
 from berth.model.surge import Pair, SurgeRecord
 from berth.policy import ledger as rules
 from berth.policy.quota.caps import shortfalls
-from berth.policy.quota.surge import NoSurge, Successor, is_within, keeping
+from berth.policy.quota.surge import NoSurge, Successor, is_within
 from berth.runtime.telemetry import LEDGER_RECOUNTS, REPLACEMENTS
 from berth.runtime.waiting import SharedCalls, a_few_at_a_time, moment
 
@@ -87,7 +87,7 @@ class AccountLedger:
         self._policies = policies
         self.usage = usage
         self._ledger = Ledger(client, "accounts", self)
-        self._replacements = Replacements(client, policies, usage)
+        self.replacements = Replacements(client, policies, usage)
         self.run = self._ledger.run
         self.is_complete = self._ledger.journals.is_complete
         self.recount = SharedCalls(self._recount)
@@ -106,12 +106,12 @@ class AccountLedger:
 
     @property
     def caches(self) -> list[Cache[Any, Any]]:
-        return [self._ledger.journals, self._replacements.records]
+        return [self._ledger.journals, self.replacements.records]
 
     def estimate(self, demand: Demand) -> Outcome:
         """Predict from the caches and known intents whether a demand would be granted. Reserve nothing."""
         outcome = self._judge(demand, self._ledger.in_force(demand.account))
-        return self._judge_replacement(demand, outcome, self._replacements.cached(demand.account))
+        return self._judge_replacement(demand, outcome, self.replacements.cached(demand.account))
 
     async def reserve(self, demand: Demand, *, patient: bool, dry_run: bool = False) -> Outcome:
         """Reserve room in the account for a demand, or return why that is not possible.
@@ -126,7 +126,7 @@ class AccountLedger:
             while True:
                 outcome = self.estimate(demand)
                 if patient and isinstance(outcome, Refused) and outcome.no_surge:
-                    record = await self._replacements.read(demand.account)
+                    record = await self.replacements.read(demand.account)
                     outcome = self._judge_replacement(demand, outcome, record)
                 if isinstance(outcome, Granted) and not dry_run:
                     outcome = await self._propose(demand)
@@ -174,7 +174,7 @@ class AccountLedger:
         The pair of new and old pods goes into the account's surge record while the new pod's intent is in
         force, so a replica that has read the pair can also find the intent.
         """
-        record = self._replacements.cached(demand.account)
+        record = self.replacements.cached(demand.account)
         for _ in range(RECORD_ATTEMPTS):
             await self.usage.pods.refresh(demand.key.namespace)
             await self.is_complete.wait()
@@ -183,10 +183,10 @@ class AccountLedger:
             outcome = self._judge_replacement(demand, outcome, record)
             if not (isinstance(outcome, Granted) and outcome.record):
                 return outcome
-            if await self._replacements.write(demand.account, outcome.record):
+            if await self.replacements.write(demand.account, outcome.record):
                 REPLACEMENTS.inc()
                 return outcome
-            record = await self._replacements.read(demand.account)
+            record = await self.replacements.read(demand.account)
         raise Busy(f"other replacements in Account {demand.account!r} are being admitted")
 
     def _judge_replacement(self, demand: Demand, outcome: Outcome, record: SurgeRecord) -> Outcome:
@@ -198,18 +198,18 @@ class AccountLedger:
             intents = self._ledger.in_force(demand.account)
             return heard_to < pair.journals_version or any(intent.uid == pair.uid for intent in intents)
 
-        record = self._replacements.settled(demand.account, record, is_coming)
+        record = self.replacements.settled(demand.account, record, is_coming)
         is_all_heard = record.pairs and all(heard_to >= pair.journals_version for pair in record.pairs)
         # The plan has grown, or the pods that ended were others than the pairs name.
-        if is_all_heard and is_within(demand.allowance, self._held_beside(demand)):
-            record = keeping(record, (), time.time())
-        paired = self._replacements.pair_up(
-            demand.account, demand.allowance, demand.successor, outcome.before, record
+        is_repaid = bool(is_all_heard) and is_within(demand.allowance, self._held_beside(demand))
+        paired = self.replacements.pair_up(
+            demand.account, demand.allowance, demand.successor, outcome.before, record, is_repaid
         )
         if not isinstance(paired, SurgeRecord):
             return replace(outcome, no_surge=paired)
-        *earlier, pair = paired.pairs
-        pairs = (*earlier, pair.but(journals_version=heard_to))
+        pairs = tuple(
+            pair.but(journals_version=max(pair.journals_version, heard_to)) for pair in paired.pairs
+        )
         return Granted(outcome.before, outcome.after, paired.but(pairs=pairs))
 
     def _held_beside(self, demand: Demand) -> Amounts:

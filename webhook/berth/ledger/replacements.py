@@ -21,11 +21,8 @@ _RECORDS = kinds.LEASES.read_as(Object)
 
 
 def is_young(pair: Pair) -> bool:
-    """Whether the pair was admitted so recently that a pod create under way at that time may still succeed.
-
-    The period is twice an intent's lifetime, to allow for clocks that differ.
-    """
-    return time.time() < pair.admitted_at + 2 * INTENT_SECONDS
+    """Whether a pod that was admitted on this pair may still land, allowing for clocks that differ."""
+    return time.time() < max(pair.admitted_at, pair.lent_at) + 2 * INTENT_SECONDS
 
 
 class Replacements:
@@ -96,17 +93,19 @@ class Replacements:
         return surge.keeping(record, surge.still_open(record.pairs, counted, is_late, is_coming), time.time())
 
     def pair_up(
-        self, account: str, allowance: PlanSpec, new: Successor, used: Amounts, record: SurgeRecord
+        self,
+        account: str,
+        plan: PlanSpec,
+        new: Successor,
+        used: Amounts,
+        record: SurgeRecord,
+        is_repaid: bool,
     ) -> SurgeRecord | NoSurge | None:
-        """Return the surge `record` with the pod `new` added as a replacement for a pod of the same workload.
-
-        If `new` cannot be a replacement, return a NoSurge that says why, or None. `record` must come from
-        `settled`.
-        """
+        """Calls `surge.pair_up` with the pods in the cache. `record` must come from `settled`."""
         namespace = new.lineage.namespace
         # Under a name that is taken, `used` would lack a pod that the pairs count on.
         if self._usage.pods.get(new.name, namespace):
             return None
         siblings = (pod for _, pod in self._usage.pods_of(namespace, new.lineage.workload))
         paired = self.counted(account, record.pairs)
-        return surge.pair_up(new, siblings, record, paired, allowance, used, time.time())
+        return surge.pair_up(new, siblings, record, paired, plan, used, time.time(), is_repaid)

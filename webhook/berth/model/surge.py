@@ -38,8 +38,12 @@ class Pair(Model):
     pods_version: int
     """A pod cache that has reached this version has heard of all the old pods."""
     journals_version: int = 0
-    """Likewise for the journals, and the replacement's intent."""
+    """Likewise for the journals, and the intent of the last pod that was admitted on this pair."""
+    failing_uid: str = ""
+    """An old pod that was not Ready when the replacement came for its first try."""
     admitted_at: float
+    lent_at: float = 0
+    """When another pod was last admitted to the room that this pair will free."""
     deadline: float
     cost: float = 0
     """How long the account's budget takes to refill after one second of this pair."""

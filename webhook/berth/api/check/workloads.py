@@ -125,10 +125,7 @@ async def _with_autoscalers(
 
 
 async def _surge_notes(overlay: Overlay, results: Sequence[Forecast]) -> list[str]:
-    """Returns notes on how much of its surge each account in `results` is using now.
-
-    The forecast itself assumes that no surge is in use and that its whole budget is left.
-    """
+    """Describes the surge of each account in `results`. A forecast assumes that open pairs will close."""
     surges = {
         result.policy.tenant.name: allowance.surge
         for result in results

@@ -63,9 +63,13 @@ class SurgeUse(Result):
     """None if it is full."""
 
 
-async def _read_surge_use(overlay: Overlay, account: str, surge: Surge) -> SurgeUse:
+async def surge_record_of(overlay: Overlay, account: str) -> SurgeRecord:
     lease = await overlay.stored(kinds.LEASES, SURGE_PREFIX + account, overlay.system_namespace)
-    record, counted = read_surge_record(lease) if lease else SurgeRecord(), dict[str, Charged]()
+    return read_surge_record(lease) if lease else SurgeRecord()
+
+
+async def _read_surge_use(overlay: Overlay, account: str, surge: Surge) -> SurgeUse:
+    record, counted = await surge_record_of(overlay, account), dict[str, Charged]()
     for namespace in {pair.lineage.namespace for pair in record.pairs}:
         # Listed after the record was read, so that they are not behind it.
         pods = await overlay.every(kinds.PODS, namespace)

@@ -1,12 +1,13 @@
 """Trying things out: admission's decisions on a cluster as it would be, with nothing written."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 
 from berth.api.common.overlay import Overlay
-from berth.api.common.quota import count_account
+from berth.api.common.quota import count_account, surge_record_of
 from berth.cluster import kinds
 from berth.cluster.accounts import charged
 from berth.cluster.errors import unless_forbidden
@@ -33,6 +34,7 @@ from berth.policy.pod_policy import PodPolicy, Reason
 from berth.policy.queue.dead_ends import Offers, offers_of
 from berth.policy.quota.judge import Verdict, judge_claim
 from berth.policy.quota.namespace import with_pods
+from berth.policy.quota.surge import has_surge, refill_seconds
 
 # Of one StatefulSet. The claims of any more are charged again if it is judged a second time.
 _MAX_REMEMBERED_REPLICAS = 1000
@@ -135,6 +137,9 @@ class Simulation:
             workload = Workload.of_pod(workload.pod.with_spec(node_name=""))
         quotas = with_pods(state.quotas, own.pods, -1)
         known = ForecastInputs(await self._offers_for(workload.pod, policy), quotas, state.claims.keys())
+        if policy.tenant and has_surge(policy.allowance) and own.pods:
+            record = await unless_forbidden(surge_record_of(self._overlay, policy.tenant.name))
+            known = replace(known, refill_seconds=refill_seconds(record, time.time()) if record else 0)
         result = forecast(workload, policy, used, own.charge if policy.tenant else {}, self._nodes, known)
         if stays:
             self._keep(result, state, own, quotas)

@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from berth.api.common.quota import SurgeUse
 from berth.model.formats import format_age, format_count, listed
 from berth.model.resource_limit import ResourceLimit
+from berth.model.statement import HOUR
 from berth.policy.pod_policy import PodPolicy
-from berth.policy.quota.surge import describe_back_off
+from berth.policy.quota.surge import LEAST_SHARE, REFILL_SECONDS, describe_back_off
 
 
 def describe_limit(policy: PodPolicy) -> str:
@@ -35,9 +36,9 @@ def describe_surge(pods: int, seconds: int) -> str:
 def describe_surge_use(use: SurgeUse, now: float, only: str | None = None) -> list[str]:
     """Describes an account's surge in sentences. `only` picks a workload: NAMESPACE/KIND/NAME."""
     lines = [
-        f"{pod.namespace}/{pod.pod} is over the plan to replace a pod of {pod.workload}. If both still run "
-        f"in {format_age(pod.deadline.timestamp() - now)}, Berth deletes the one that is not Ready, "
-        "or else this one"
+        f"{pod.namespace}/{pod.pod} is over the plan to replace a pod of {pod.workload}. Its time is up "
+        f"in {format_age(pod.deadline.timestamp() - now)}. Berth then waits if either is stopping, "
+        "and else deletes one that is not Ready, or this one"
         for pod in use.replacements
         if only in (None, f"{pod.namespace}/{pod.workload}")
     ]
@@ -49,6 +50,8 @@ def describe_surge_use(use: SurgeUse, now: float, only: str | None = None) -> li
     if use.budget_full_at:
         refilled = format_age(use.budget_full_at.timestamp() - now)
         lines.append(f"The surge budget has {use.budget_seconds} s left, and is full again in {refilled}")
+        if (wait := use.budget_full_at.timestamp() - now - REFILL_SECONDS + LEAST_SHARE * HOUR) > 0:
+            lines.append(f"It has enough for a replacement of any size in {format_age(wait)}")
     return lines
 
 

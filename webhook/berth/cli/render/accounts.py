@@ -12,8 +12,13 @@ from berth.cli.output import bar, say, table
 from berth.model.formats import format_units, listed
 from berth.model.names import PODS, SIZES, STORAGE
 from berth.model.resource_names import is_wildcard
+from berth.policy.quota.surge import OVER_PLAN
 
 _COLUMNS = (*SIZES, PODS, STORAGE)
+
+
+def _is_over(total: Total) -> bool:
+    return total.cap is not None and (total.used or 0) > total.cap
 
 
 def print_impacts(impacts: Sequence[Impact], of: int | None = None) -> None:
@@ -46,6 +51,8 @@ def print_quota(quota: AccountQuota) -> None:
     if quota.surge_use:
         for line in describe_surge_use(quota.surge_use, time.time()):
             say(f"  {line}")
+        if not quota.surge_use.replacements and any(map(_is_over, quota.totals.values())):
+            say(f"  {OVER_PLAN.cause}")
     rows = (_row(name, total) for name, total in quota.totals.items())
     table(["resource", "allocated", "total", "per container", "share"], rows)
 

@@ -8,7 +8,7 @@ from berth.model.account import PlanSpec
 from berth.model.bounds import ResourceQuota
 from berth.model.charged import Charged
 from berth.model.core import Node
-from berth.model.formats import listed
+from berth.model.formats import format_age, listed
 from berth.model.names import PODS
 from berth.model.pod import ClaimSpec, Pod
 from berth.model.quantity import UNIT, Amounts, excess, largest, scaled, total
@@ -28,7 +28,7 @@ from berth.policy.quota.namespace import (
     with_range_defaults,
 )
 from berth.policy.quota.refusal import refusal_message
-from berth.policy.quota.surge import Successor, pair_up
+from berth.policy.quota.surge import NoSurge, Successor, pair_up
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class ForecastInputs:
     """The names of the namespace's volume claims."""
     is_hurried: bool = False
     """In a server. The nodes then count as unknown for a pod that is slow to match against them."""
+    refill_seconds: float = 0
+    """How long the account's surge budget takes to be full again."""
 
 
 _NOTHING_KNOWN = ForecastInputs()
@@ -138,23 +140,26 @@ def _old_pods(own: Amounts, replicas: int) -> tuple[int, Amounts]:
     return replicas, {name: value * replicas // count for name, value in own.items()}
 
 
-def _is_replacement(allowance: PlanSpec, used: Amounts, old: Amounts, new: Amounts) -> bool:
-    """Whether a pod with the charge `new` would be admitted as the replacement of a pod with the charge
-    `old`.
-
-    `used` is the account's total charge. The account is assumed to have spent none of its surge budget.
-    """
+def _surge_delay(allowance: PlanSpec, used: Amounts, old: Amounts, new: Amounts, refill: float) -> float:
+    """Returns the seconds until a pod charged `new` could replace one charged `old`. Infinite if never."""
     old_pod = Charged(
         uid="old", version=0, amounts=old, until=math.inf, workload="", revision="old", claims=()
     )
     successor = Successor(Lineage(namespace="", workload="", revision="new"), "new", "new", new)
-    return isinstance(pair_up(successor, [old_pod], SurgeRecord(), {}, allowance, used, 0), SurgeRecord)
+    paired = pair_up(successor, [old_pod], SurgeRecord(full_at=refill), {}, allowance, used, 0)
+    return paired.until if isinstance(paired, NoSurge) else 0 if paired else math.inf
 
 
-def _update_stalls(
-    workload: Workload, allowance: PlanSpec, others: Amounts, own: Amounts, each: Amounts, replicas: int
-) -> bool:
-    """Whether a rolling update of the workload would stall because the account has no room for its new pods.
+def _update_delay(
+    workload: Workload,
+    plan: PlanSpec,
+    others: Amounts,
+    own: Amounts,
+    each: Amounts,
+    replicas: int,
+    refill: float,
+) -> float:
+    """Returns the seconds for which a rolling update would wait for room. Infinite if it would stall.
 
     `own` is the charge of the workload's present pods, `others` that of the rest of the account, and `each`
     that of one new pod.
@@ -163,11 +168,11 @@ def _update_stalls(
     used, moves_traffic = total([others, old]), workload.spec.strategy.moves_traffic_first
     # No old pod stops until there is one pod too many, or until all the new ones have the traffic.
     needed = replicas if moves_traffic else replicas + 1 - old_count
-    fitting = room_for(allowance, used, each, needed)
+    fitting = room_for(plan, used, each, needed)
     if moves_traffic or fitting != needed - 1:
-        return fitting < needed
+        return math.inf if fitting < needed else 0
     one_old = {name: value // old_count for name, value in old.items()} if old_count else each
-    return not _is_replacement(allowance, total([used, scaled(each, fitting)]), one_old, each)
+    return _surge_delay(plan, total([used, scaled(each, fitting)]), one_old, each, refill)
 
 
 def _as_stored(workload: Workload, policy: PodPolicy, injection: Injection) -> Pod:
@@ -207,20 +212,24 @@ def _if_running(
         verdict = verdict.against_totals(allowance, before, total([before, verdict.charge or {}]))
     message = refusal_message(verdict, policy) if verdict.violations else None
 
-    is_stuck = stalls_later = False
+    delay = next_delay = 0.0
     running, dead_ends = 0, tuple[str, ...]()
     if admitted or not verdict.violations:
         running, dead_ends = place_replicas(workload, pod, admitted, nodes or (), known.offers)
     if admitted == replicas and must_surge(workload, replicas):
         if allowance:
-            is_stuck, stalls_later = (
-                _update_stalls(workload, allowance, others, start, each, replicas) for start in (own, held)
+            delay, next_delay = (
+                _update_delay(workload, allowance, others, start, each, replicas, known.refill_seconds)
+                for start in (own, held)
             )
+        if 0 < delay < math.inf:
+            lack = f"the account has no room for both, nor surge budget for another {format_age(delay)}"
+            dead_ends += (describe_stall(workload, lack, "wait until then"),)
         if quota_room(pod, quotas, replicas + 1) == replicas:
             dead_ends += (
                 describe_stall(workload, "the namespace's ResourceQuota has no room for both", "raise it"),
             )
-    if is_stuck or (admitted < replicas and workload.spec.strategy.type != "Recreate"):
+    if delay == math.inf or (admitted < replicas and workload.spec.strategy.type != "Recreate"):
         held = largest([held, _old_pods(own, replicas)[1]])
     return Forecast(
         workload=workload,
@@ -231,7 +240,7 @@ def _if_running(
         refusal=message if admitted < replicas else None,
         charge=each,
         used_after=total([others, held, claims.charge]),
-        rollout_stalls=is_stuck or stalls_later,
+        rollout_stalls=math.inf in (delay, next_delay),
         held=held,
         is_apiservers=verdict.is_apiservers,
         refusal_if_run=message if workload.replicas == 0 else None,

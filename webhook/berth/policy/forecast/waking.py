@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 from berth.model.account import PlanSpec
 from berth.model.base import Key, OwnerReference
@@ -19,8 +20,8 @@ LEAST_GAP_SECONDS = 0.5
 # A controller that nothing holds up usually makes its pods within this.
 CREATE_SECONDS = 1.0
 
-# How long the room that a workload has freed stays its own.
-KEPT_SECONDS = 5.0
+# How long the room that a workload has freed stays its own, and the most while its other pods stop or start.
+KEPT_SECONDS, MAX_KEPT_SECONDS = 5.0, 3600.0
 
 
 def _missing_from_job(job: Workload) -> int:
@@ -150,18 +151,21 @@ class Wait:
         return self.is_refused and self._tries_on(fit) <= 2
 
 
+class _Kept(NamedTuple):
+    amounts: Amounts = {}
+    freed_at: float = 0
+    busy_at: float = 0
+
+
 @dataclass
 class FreedRoom:
-    """The account's room that ended pods have just freed, kept briefly for the workloads that owned those
-    pods.
-
-    The controller does not count this room as free when it decides whether to retry other workloads.
+    """Room that an account's ended pods have just freed, into which no other workload is woken.
 
     A Recreate update, a StatefulSet and an eviction all end a pod before they start the next. A workload is
     keyed by its namespace and KIND/NAME.
     """
 
-    _rooms: dict[Key, tuple[Amounts, float]] = field(default_factory=dict)
+    _rooms: dict[Key, _Kept] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self._rooms)
@@ -169,15 +173,20 @@ class FreedRoom:
     def note(self, namespace: str, old: Charged | None, new: Charged | None, now: float) -> None:
         """Records one pod's change: an ended pod frees room for its workload, and a new one takes that up."""
         if old and old.workload and old.amounts and not (new and new.amounts and new.uid == old.uid):
-            amounts, _ = self._rooms.get(key := Key(namespace, old.workload), ({}, 0))
-            self._rooms[key] = total([amounts, old.amounts]), now + KEPT_SECONDS
+            kept = self._rooms.get(key := Key(namespace, old.workload), _Kept())
+            self._rooms[key] = _Kept(total([kept.amounts, old.amounts]), now, now)
         if new and not (old and old.uid == new.uid) and (key := Key(namespace, new.workload)) in self._rooms:
-            amounts, until = self._rooms[key]
-            self._rooms[key] = excess(amounts, new.amounts), until
+            self._rooms[key] = self._rooms[key]._replace(
+                amounts=excess(self._rooms[key].amounts, new.amounts)
+            )
 
-    def lapse(self, is_stopping: Callable[[Key], bool], now: float) -> None:
-        """Forgets the room whose time is over, unless its workload is still stopping other pods."""
-        self._rooms = {key: room for key, room in self._rooms.items() if now < room[1] or is_stopping(key)}
+    def lapse(self, is_under_way: Callable[[Key], bool], now: float) -> None:
+        """Forgets the room whose time is over. That time starts afresh while its workload is under way."""
+        for key, kept in list(self._rooms.items()):
+            if kept.amounts and now < kept.freed_at + MAX_KEPT_SECONDS and is_under_way(key):
+                self._rooms[key] = kept._replace(busy_at=now)
+            elif now >= kept.busy_at + KEPT_SECONDS:
+                del self._rooms[key]
 
     def kept_from(self, workload: Key) -> Amounts:
-        return total(amounts for key, (amounts, _) in self._rooms.items() if key != workload)
+        return total(kept.amounts for key, kept in self._rooms.items() if key != workload)

@@ -86,18 +86,22 @@ def is_within(allowance: PlanSpec, used: Amounts) -> bool:
     return not shortfalls(allowance, {}, used)
 
 
-def budget_left(record: SurgeRecord, surge: Surge, now: float) -> float:
-    """Returns the seconds of surge that the account would have left if all its pairs closed now.
+def refill_seconds(record: SurgeRecord, now: float) -> float:
+    """Returns how long the budget would take to refill if all pairs closed now."""
+    return max(0, keeping(record, (), now).full_at - now)
 
-    The result is negative if the account has overspent its surge budget.
-    """
-    return (REFILL_SECONDS - max(0, keeping(record, (), now).full_at - now)) * surge.seconds / HOUR
+
+def budget_left(record: SurgeRecord, surge: Surge, now: float) -> float:
+    """Returns the seconds of surge that would be left if all pairs closed now. Negative if in debt."""
+    return (REFILL_SECONDS - refill_seconds(record, now)) * surge.seconds / HOUR
+
+
+def _unspent(record: SurgeRecord, now: float) -> float:
+    return REFILL_SECONDS - max(0, record.full_at - now)
 
 
 def _paying(record: SurgeRecord, pair: Pair, until: float, now: float) -> SurgeRecord:
-    """Returns the surge record with `pair` added or updated, and its time up to `until` charged to the surge
-    budget.
-    """
+    """Adds or updates `pair` in the record, and charges the budget for its time up to `until`."""
     paid = pair.but(paid_until=until)
     pairs = {other.uid: other for other in (*record.pairs, paid)}
     full_at = max(record.full_at, now) + (until - max(pair.paid_until, now)) * pair.cost
@@ -151,13 +155,24 @@ def _overlap(pairs: Iterable[Pair], counted: Counted) -> dict[str, int]:
     return total(map(least, pairs))
 
 
-def _share_over(allowance: PlanSpec, used: Amounts, new: Amounts) -> float:
-    """Returns how far adding the charge `new` to `used` would exceed the plan, as a fraction of the cap.
-
-    The resource that is exceeded most decides, and the result is at most 1.
-    """
+def _cost(allowance: PlanSpec, used: Amounts, new: Amounts) -> float:
+    """Returns the `Pair.cost` of adding `new` to `used`, by the largest share of a cap that it goes over."""
     short = shortfalls(allowance, used, total([used, new])).values()
-    return max(min(1, ((lack.requested or 0) - (lack.available or 0)) / (lack.cap or 1)) for lack in short)
+    share = max(((lack.requested or 0) - (lack.available or 0)) / (lack.cap or 1) for lack in short)
+    return min(1, share) * HOUR / allowance.surge.seconds
+
+
+def _lent_on(record: SurgeRecord, cost: float, now: float) -> SurgeRecord:
+    """Returns the record once another pod has taken the room that its pairs will free.
+
+    The account is then further over its plan, so each pair costs at least `cost`, and may have less time.
+    """
+    lent = keeping(record, (), now)
+    for pair in record.pairs:
+        dearer = pair.but(cost=max(pair.cost, cost), lent_at=now, paid_until=0)
+        deadline = min(pair.deadline, now + max(0, _unspent(lent, now)) / dearer.cost)
+        lent = _paying(lent, dearer.but(deadline=deadline), max(now, deadline), now)
+    return lent
 
 
 def _old_pods(
@@ -197,16 +212,25 @@ def pair_up(
     allowance: PlanSpec,
     used: Amounts,
     now: float,
+    is_repaid: bool = False,
 ) -> SurgeRecord | NoSurge | None:
-    """Tries to admit `new`, a pod that the account has no room for, as the replacement of an old pod.
+    """Tries to admit `new`, for which the account has no room, and returns the record to store if so.
 
-    Returns the surge record with the new pair appended, or a NoSurge that says why the pod is refused.
+    It may take the room that open pairs will free, so that one workload's update never keeps out another's
+    pods. Or else it may open a pair with some of `siblings`, the pods of its workload. None if the plan has
+    no surge, or the pod has none to replace.
 
-    `siblings` are the pods of its workload. `record` has only open pairs, and `paired` has their pods. None
-    if the plan has no surge, or the pod has none to replace.
+    `record` has only open pairs, and `paired` has their pods. `is_repaid` says that the account has come to
+    have room for them all, so that they may be closed.
     """
+    if not has_surge(allowance):
+        return None
     settled = excess(used, _overlap(record.pairs, paired))
-    old = _old_pods(new, siblings, record, allowance, settled) if has_surge(allowance) else None
+    if is_within(allowance, total([settled, new.amounts])):
+        return _lent_on(record, _cost(allowance, {}, total([used, new.amounts])), now)
+    if is_repaid:
+        record, settled = keeping(record, (), now), used
+    old = _old_pods(new, siblings, record, allowance, settled)
     if not isinstance(old, list):
         return old
     replacements = {pair.uid for pair in record.pairs}
@@ -220,10 +244,10 @@ def pair_up(
         return NoSurge(
             f"This revision {describe_back_off(back_off.failures, back_off.until - now)}", back_off.until
         )
-    cost = _share_over(allowance, used, new.amounts) * HOUR / surge.seconds
+    cost = _cost(allowance, used, new.amounts)
     # A revision that has failed may use half of what is left, so that its mended successor finds some too.
     price = 2 * cost if back_off else cost
-    left = REFILL_SECONDS - max(0, record.full_at - now)
+    left = _unspent(record, now)
     if (lacking := LEAST_SHARE * surge.seconds * price - left) > 0:
         cause = f"The account has spent its surge budget, and has enough again in {format_age(lacking)}"
         return NoSurge(cause, now + lacking)
@@ -233,6 +257,7 @@ def pair_up(
         uid=new.uid,
         old_uids=tuple(chosen),
         pods_version=max(pod.version for pod in chosen.values()),
+        failing_uid=next((uid for uid, pod in chosen.items() if not (pod.is_ready or back_off)), ""),
         admitted_at=now,
         deadline=now + min(surge.seconds, left / price),
         cost=cost,
@@ -259,15 +284,15 @@ def at_deadlines(
     Returns the updated surge record and, if a pod must be deleted, its pair and its UID.
 
     A pair with a terminating pod is about to close, so it is paid for until then and loses no pod. Of any
-    other, a pod that is not Ready goes before one that is, and the replacement before an old pod. So the
-    workload keeps as many Ready pods as it had before the surge.
+    other, a pod that is not Ready goes before one that is, so that the workload keeps its Ready pods. Among
+    equals the replacement goes, unless an old pod has been failing for all of the replacement's first try.
     """
     for pair in record.pairs:
         if now < pair.deadline or pair.uid not in counted:
             continue
         members = [counted[uid] for uid in (pair.uid, *pair.old_uids) if uid in counted]
         if (ends := min(pod.until for pod in members)) == math.inf:
-            victim = min(members, key=lambda pod: pod.is_ready)
+            victim = min(members, key=lambda pod: (pod.is_ready, pod.is_ready or pod.uid != pair.failing_uid))
             lineage = pair.lineage.but(revision=victim.revision or pair.lineage.revision)
             return _backing_off(record, lineage, surge, now), (pair, victim.uid)
         if ends > pair.paid_until:
