@@ -60,10 +60,7 @@ class Room:
         self._turn = asyncio.Lock()
 
     def upload(self, size: int | None) -> AbstractAsyncContextManager[None]:
-        """Returns a context manager that limits how many large request bodies are read and parsed at once.
-
-        `size` is the body's length in bytes, or None if unknown. A small body never waits.
-        """
+        """Returns a slot to hold while a request body of `size` bytes is read. Only large ones wait."""
         return nullcontext() if size is not None and size <= SMALL_BODY_BYTES else self._uploads
 
     async def turn_to_parse(self, cost: int) -> None:
@@ -76,8 +73,7 @@ class Room:
 
     @contextmanager
     def taken(self, namespace: str, cost: int) -> Iterator[None]:
-        """Reserves `cost` bytes of the memory for reviews during a `with` block, or raises Busy if too little
-        is free.
+        """Reserves `cost` bytes of the memory for reviews, or raises Busy.
 
         What `namespace` already holds is counted twice, so that one namespace cannot take all of the memory.
         """
@@ -195,10 +191,7 @@ def endpoint(
     *,
     advisory: bool = False,
 ) -> Handler:
-    """Builds the HTTP handler of a webhook, which parses each AdmissionReview and answers it with `decide`.
-
-    With `advisory`, a request that cannot be checked is admitted with a warning.
-    """
+    """Builds a webhook's HTTP handler. An `advisory` one admits, with a warning, what it cannot check."""
     review = Review[Request[model]]  # type: ignore[valid-type]
 
     def undecided(response: Response) -> Response:

@@ -16,10 +16,7 @@ from berth.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES, Setting
 
 
 def option(setting: Setting[Any]) -> Any:
-    """Make the Typer option for a server setting, which parses the flag or its environment variable.
-
-    The option supplies the setting's default, so the parameter that it annotates must not have one.
-    """
+    """Makes the Typer option for a server setting: its flag, its variable and its default."""
 
     def parse(text: str) -> Any:
         try:

@@ -49,9 +49,7 @@ class ListMetadata(Model):
 
 
 class Unreadable(Object):
-    """A placeholder for a listed or watched object that cannot be parsed, so that the others can still be
-    read.
-    """
+    """Stands for a listed or watched object that cannot be parsed, so that the others are still read."""
 
 
 class Page(Model, Generic[T]):
@@ -151,10 +149,7 @@ def _proxy(configured: str | None, server: URL) -> str | None:
 
 
 class _Transport:
-    """A pool of connections to the API server that all use one client certificate.
-
-    The client library cannot reload a certificate, so a new certificate needs a new pool.
-    """
+    """A pool of connections with one client certificate. The library cannot reload one in place."""
 
     def __init__(self, credentials: Credentials) -> None:
         self.certificate = credentials.certificate
@@ -376,10 +371,7 @@ class Client:
     async def watch(
         self, kind: Kind[T], after: int, namespace: str = "", seconds: int = WATCH_SECONDS, /, **query: Any
     ) -> AsyncIterator[Event[T]]:
-        """Yield watch events after the resourceVersion `after`, until the server ends the watch in `seconds`.
-
-        Raise if the server stays silent for well over `seconds`.
-        """
+        """Yields the events after the resourceVersion `after` for `seconds`. Raises if the watch hangs."""
         query |= {
             "watch": "true",
             "resourceVersion": after,

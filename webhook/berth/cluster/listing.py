@@ -17,7 +17,7 @@ MAX_EXPLAINED = 5
 
 
 class Listing:
-    """Lists objects for one result, and notes those that it cannot read, for `complete` to report."""
+    """Lists objects for one command, and notes any that it cannot parse, to raise Incomplete at the end."""
 
     def __init__(self, client: Client) -> None:
         self.client = client

@@ -42,10 +42,7 @@ class Waiter:
 
     @property
     def age(self) -> tuple[float, str, Key]:
-        """Returns a sort key that puts first the workload that has lacked pods for longest.
-
-        Workloads that already lacked pods when the controller started are ordered by creation time.
-        """
+        """A sort key: how long the workload has lacked pods, and then its creation time."""
         return self.wait.since, str(self.workload.metadata.creation_timestamp), self.workload.key
 
 
@@ -76,10 +73,7 @@ class Waiters:
         return sorted(found, key=lambda waiter: waiter.age)
 
     def stamp_of(self, lineage: Lineage) -> str | None:
-        """Returns the `stamp` of the workload that `lineage` names, or None if that workload lacks no pods.
-
-        Comparing stamps tells whether a workload has been changed.
-        """
+        """Returns the `Workload.stamp` of the controller that `lineage` names, if it lacks pods."""
         waiter = self._by_namespace.get(lineage.namespace, {}).get(lineage.owner)
         return waiter.workload.stamp if waiter else None
 
@@ -109,12 +103,7 @@ class NextPodJudge:
     settings: Settings
 
     async def judge(self, workload: Workload, set_aside: Amounts) -> FitState | NoSurge | None:
-        """Predicts whether the workload's next pod would be admitted, with the room in `set_aside` reserved
-        for others.
-
-        Returns a FitState if it would be. Otherwise returns None, or a NoSurge that says why the pod cannot
-        be a replacement.
-        """
+        """Returns a FitState if the workload's next pod would fit beside `set_aside`, or else any NoSurge."""
         namespace, pod = workload.metadata.namespace, next_pod(workload)
         policy = with_claim_templates(
             workload, await resolve_pod(self.policies, pod, namespace, self.settings)

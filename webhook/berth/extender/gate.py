@@ -122,12 +122,9 @@ class Gate:
             self._has_chosen.set()
 
     async def until_chosen(self) -> bool:
-        """Waits briefly until the scheduler has picked a node for the last pod that passed the filter on
-        several nodes.
+        """Waits briefly for the scheduler to pick a node for the last pod that passed. False on timeout.
 
-        Returns False on timeout.
-
-        Until then its units are set aside on every node that it passed on, so the queue is slow to compute.
+        Before that choice, its units are set aside on every node that it passed on, which slows the queue.
         """
         if self._choosing is not None:
             try:

@@ -81,10 +81,7 @@ class _JournalWriter:
         self._wake.set()
 
     async def run(self) -> None:
-        """Write the journal's Lease whenever its content changes, and at intervals as a heartbeat.
-
-        The writer of a spare (overflow) journal returns once that journal is empty and idle.
-        """
+        """Writes the journal's Lease on each change and as a heartbeat. A spare one ends when idle."""
         while True:
             began, carried = time.monotonic(), self._unwritten
             try:
@@ -134,10 +131,7 @@ class _JournalWriter:
 
 
 class OwnJournals:
-    """The journals that this process writes: a main one, and temporary spares for intents that overflow it.
-
-    Other processes need not know whose a journal is: they read a spare one like any other.
-    """
+    """The journals that this process writes: a main one, and spares for the intents that overflow it."""
 
     def __init__(self, client: Client, topic: str) -> None:
         self._client = client

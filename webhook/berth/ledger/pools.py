@@ -79,10 +79,7 @@ class PoolLedger:
         return self._ledger.concerns(pod)
 
     def snapshot(self) -> Snapshot:
-        """Return what is free in each pool, counting both bound pods and pods that are being bound.
-
-        Only the ResourceSets affected by a change since the last call are recomputed.
-        """
+        """Returns what is free in each pool, counting bound pods and pods that are being bound."""
         if not self._outdated:
             return self._snapshot
         binds = self.binds_in_flight()

@@ -24,9 +24,7 @@ class Resources(Model):
 
 
 class Named(Model):
-    """A list entry of which Berth reads only the name: a port, volume mount, resource claim or scheduling
-    gate.
-    """
+    """A list entry of which Berth reads only the name, such as a port or a volume mount."""
 
     name: str = ""
 
@@ -122,11 +120,7 @@ class PodSpec(Model):
         )
 
     def peak(self, of: Callable[[Container], Amounts]) -> dict[str, int]:
-        """The pod's effective amount of each resource, counting init containers and sidecars as Kubernetes
-        does.
-
-        `of` gives one container's amounts, such as its requests or its limits.
-        """
+        """Sums `of(container)` over the pod, counting init containers and sidecars as Kubernetes does."""
         sidecars: dict[str, int] = {}
         most: dict[str, int] = {}
         for container in self.init_containers:

@@ -93,9 +93,7 @@ def is_plan_name(key: str) -> bool:
 
 
 def is_counted(key: str) -> bool:
-    """Whether a key of a Plan's totals or prices names a single resource that Berth counts, and is no
-    wildcard.
-    """
+    """Whether a key of a Plan's totals or prices names one resource that Berth counts."""
     return is_plan_name(key) and not key.endswith("*")
 
 

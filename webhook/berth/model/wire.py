@@ -130,7 +130,7 @@ class _Narrower:
             self._skip_rest()
 
     def _members(self) -> Iterator[None]:
-        """Yield once before each member of the list or object that is open."""
+        """Steps through the JSON list or object being read, and pauses for the caller to read each member."""
         separator = self._take(_SEPARATOR) or b","
         while separator == b",":
             yield

@@ -76,11 +76,7 @@ class NodeRoom:
             self._admitted[new.node][new.uid] = new.requests
 
     def admit(self, pod: Pod) -> str | None:
-        """Reserve the pod's requests on its node and return None, or return the name of a resource that does
-        not fit.
-
-        Only the resources that the node lists as allocatable are checked.
-        """
+        """Reserves the pod's requests on its node, or returns the name of a resource that does not fit."""
         node, requests = pod.spec.node_name, _requests(pod)
         needed = total((self._admitted[node] | {pod.metadata.uid: requests}).values())
         for name, allocatable in (self._allocatable.get(node) or {}).items():
@@ -182,11 +178,7 @@ class Kubelet:
             self._tasks.create_task(cache.run())
 
     def _cache(self, kind: Kind[T], next_step: Callable[[T], _Step[T] | None]) -> Cache[T, T]:
-        """Build a cache of the objects of `kind` that the simulated kubelet still has to act on.
-
-        While the cache runs, a task for each object performs the steps that `next_step` returns, until it
-        returns None.
-        """
+        """Builds a cache of `kind`, in which a task for each object does what `next_step` returns."""
         cache = Cache(
             self._client, kind, lambda item: item if next_step(item) else None, name=f"kubelet-{kind.plural}"
         )

@@ -144,7 +144,7 @@ class Accounts:
         return await self._save(request, "update")
 
     async def get(self, name: str | None = None) -> AccountQuota:
-        """Reads an account's quota and present usage. The default is that of the caller's namespace."""
+        """Reads an account's quota and what it is charged. The default is the caller's own account."""
         overlay = Overlay(self._client)
         account = await require_account(self._client, kinds.ACCOUNTS, name or await own_account(self._client))
         plan = await overlay.get(kinds.PLANS, account.spec.plan)
@@ -153,7 +153,7 @@ class Accounts:
         return replace(quota, surge_use=await read_surge_use(overlay, account.name, surge))
 
     async def list(self) -> tuple[AccountQuota, ...]:
-        """Lists all accounts, with the usage in their status, which follows the pods within seconds."""
+        """Lists all accounts, with the charges in their status, which follows the pods within seconds."""
         listing = Listing(self._client)
         plans = {plan.name: plan for plan in await listing.all(kinds.PLANS)}
         found = [

@@ -21,10 +21,7 @@ from berth.policy.injection.standing import Standing, applied_limit, before_inje
 
 
 async def reach_of(client: Client, namespace: str, settings: Settings) -> str:
-    """Returns the namespace whose pods can use a limit stored in `namespace`.
-
-    That is `namespace` itself, or "" (all namespaces) if it is a shared namespace.
-    """
+    """Returns the namespace whose pods can use a limit stored in `namespace`, or "" for all."""
     return "" if await is_shared(client, namespace, settings) else namespace
 
 
@@ -74,10 +71,7 @@ def _effect(result: Forecast) -> LimitEffect:
 async def effects_on(
     overlay: Overlay, settings: Settings, workloads: Iterable[Workload]
 ) -> tuple[LimitEffect, ...]:
-    """Forecasts what would happen to each workload if its pods were recreated.
-
-    The workloads are judged in order, so each gets the room that earlier ones of its account left.
-    """
+    """Forecasts each workload's pods as if made again, in the room that the earlier workloads left."""
     simulation = Simulation(overlay, settings, await overlay.visible(kinds.NODES))
     effects = [_effect(await simulation.forecast(workload)) for workload in workloads]
     return tuple(sorted(effects, key=lambda effect: (effect.namespace, effect.workload)))
@@ -86,11 +80,7 @@ async def effects_on(
 async def _candidates(
     client: Client, overlay: Overlay, stored: LimitConfigMap, reach: str
 ) -> AsyncIterator[Workload]:
-    """Yields the workloads that a change to the limit `stored` might affect, in the namespace `reach` ("" is
-    all).
-
-    They are every unfinished top-level workload, and each live pod that has the limit but no known workload.
-    """
+    """Yields the workloads and lone pods in the namespace `reach` that a change of `stored` may affect."""
     known = set()
     for name, kind in kinds.WORKLOADS.items():
         async for item in client.each(kind, reach):

@@ -185,11 +185,7 @@ class Draft:
 
 @dataclass(frozen=True)
 class Limit(Result):
-    """A stored ResourceLimit, as the Python API returns it.
-
-    Its JSON has the fields of the specification's ResourceLimitResponse, and also says how the limit is
-    stored.
-    """
+    """A stored ResourceLimit. Its JSON is a ResourceLimitResponse that also says how it is stored."""
 
     name: str
     namespace: str

@@ -26,11 +26,7 @@ def claim_names(workload: Workload, index: int) -> Iterator[str]:
 
 
 def judge_replica(workload: Workload, index: int, policy: PodPolicy, existing: Collection[str]) -> Verdict:
-    """Judges the volume claims that replica `index` of a StatefulSet needs, and combines the verdicts into
-    one.
-
-    Claims whose names are in `existing` are skipped.
-    """
+    """Judges the claims that a StatefulSet's replica `index` needs, save `existing` ones, as one."""
     verdicts = [
         judge_claim(name, claimed(claim), policy)
         for name, claim in zip(

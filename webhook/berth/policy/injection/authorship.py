@@ -17,11 +17,7 @@ def _is_added(pod: Pod, owns: Callable[[ManagedFields], object]) -> bool:
 
 
 def is_changed_after_berth(pod: Pod) -> bool:
-    """Whether the pod has been through Berth's mutating webhook, so that a fault in it came from a later
-    webhook.
-
-    Berth's annotation shows this, since Berth annotates only a pod that has no fault.
-    """
+    """Whether Berth has annotated the pod as faultless, so that any fault came from a later webhook."""
     return CONTAINER_ANNOTATION in pod.metadata.annotations and _is_added(
         pod, lambda entry: entry.server_note
     )

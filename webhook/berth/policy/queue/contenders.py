@@ -68,9 +68,7 @@ class Holder(NamedTuple):
 
 
 class Holders:
-    """The pods that hold units, with each account's running sums, so that ordering waiters needs no pass over
-    them.
-    """
+    """The pods that hold units, with a running sum for each account."""
 
     def __init__(self, holders: Iterable[Holder] = ()) -> None:
         self.terminating: dict[Key, Holder] = {}
@@ -117,9 +115,7 @@ class QueueInputs:
 
 
 def queue_account(namespace: str, account: str | None) -> str:
-    """Returns the name that a pod queues under: its account, or `namespace/NAME` if its namespace has no
-    account.
-    """
+    """Returns the name that a pod queues under: its account, or else `namespace/NAME`."""
     return account or f"namespace/{namespace}"
 
 
@@ -180,10 +176,7 @@ class Room:
         return self._largest[resource]
 
     def can_ever_serve(self, resource: str, owner: str, need: int) -> bool:
-        """Whether the ResourceSet `owner` could give `need` units of `resource` once its present holders end.
-
-        The units of stuck holders are not expected to come back.
-        """
+        """Whether the set `owner` could give `need` units once all but its stuck holders have ended."""
         return (
             owner in self.free(resource)
             and self.pools(resource)[owner].capacity - self._stuck.get((resource, owner), 0) >= need

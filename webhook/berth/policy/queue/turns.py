@@ -139,9 +139,7 @@ class Turns:
         self.revision += self._waiter(key, known, "", now) != before
 
     def _end_silence(self, now: float) -> None:
-        """Records that the scheduler has called, and restores the turn of each waiter that lost it while no
-        calls came.
-        """
+        """Notes a call from the scheduler, and gives back the turns that were lost while none came."""
         self.last_call = now
         for key in self._passed_over_in_silence:
             self.pending[key].passed_over_until, self.pending[key].turn_since = 0, now
@@ -176,10 +174,7 @@ class Turns:
             self.revision += 1
 
     def take_outdated(self, nodes_changed_at: float, most: int, now: float) -> list[Key]:
-        """Returns up to `most` waiters whose candidate nodes were last checked before `nodes_changed_at`.
-
-        They are marked as rechecked, so each is returned only once for a change.
-        """
+        """Returns up to `most` waiters whose nodes were checked before `nodes_changed_at`, each once."""
         outdated = [
             (checked_at, key)
             for key, known in self.pending.items()
@@ -218,10 +213,7 @@ class Turns:
             self.revision += 1
 
     def provision(self, key: Key, node: str, now: float) -> None:
-        """Keeps a pod's units set aside on `node` while a volume is being provisioned for the pod there.
-
-        The time allowed for provisioning starts at the first call, and later calls do not extend it.
-        """
+        """Keeps a pod's units on `node` while its volume is made, for a time counted from the first call."""
         known = self.pending[key]
         if now < known.starting_until and node in known.starting_on:
             known.volume_until = known.volume_until or now + self._volume_seconds

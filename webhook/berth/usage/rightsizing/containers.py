@@ -70,10 +70,7 @@ class WorkloadContainer:
 
 
 async def workload_containers(inventory: Inventory) -> list[WorkloadContainer]:
-    """Lists every workload's containers, from both the stored usage history and the present pods.
-
-    Containers that no longer run are included, since their history still helps to size their ResourceLimit.
-    """
+    """Lists every workload's containers: the present ones, and those that only have stored history."""
     owners, today = inventory.owners(), datetime.now(UTC).date()
     found: dict[tuple[str, str, str], WorkloadContainer] = {}
 
