@@ -216,7 +216,7 @@ def pair_up(
     """
     if not has_surge(allowance):
         return None
-    settled = excess(used, _overlap(record.pairs, paired))
+    settled: Amounts = excess(used, _overlap(record.pairs, paired))
     if is_within(allowance, total([settled, new.amounts])):
         return _lent_on(record, _cost(allowance, {}, total([used, new.amounts])), now)
     if is_repaid:
