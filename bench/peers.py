@@ -97,7 +97,7 @@ class Webhooks:
             reply = self._cluster.dry_run(pod(f"{name}-0", **PARKED))
             return reply.ok and "limits" in reply.body["spec"]["containers"][0]["resources"]
 
-        eventually(is_patching, 60)
+        eventually(is_patching, 60, outage=True)  # The peer may still be starting.
 
     @contextmanager
     def floor(self) -> Iterator[int]:
