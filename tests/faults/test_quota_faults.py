@@ -328,7 +328,9 @@ def test_what_one_account_has_waiting_and_in_flight_is_bounded_and_leaves_room_f
 
 def test_accounts_whose_creates_all_fail_leave_another_its_turn_on_exact_terms(cluster, sandbox, tmp_path):
     crowd, bystander = [cluster.tenant() for _ in range(30)], cluster.capped(cpu="10m")
-    long_names = {f"{'.'.join(['x' * 59] * 3)}/n{number}": "1" for number in range(32)}
+    long_names = {
+        f"{'x' * 24}.com/n{number:02}": "1" for number in range(32)
+    }  # The most that a pod may have.
     large = small()
     large["resources"]["limits"] |= long_names
 
