@@ -251,7 +251,10 @@ async def _control(
     metering: Metering,
     stopping: asyncio.Event,
 ) -> Settings:
-    """Runs the controller until it is stopped or the settings change, and returns the latest settings."""
+    """Run the controller until it is stopped or admission publishes different settings.
+
+    Return the latest settings, with which the caller can start the controller again.
+    """
     published, outdated, latest = settings_cache(client), asyncio.Event(), settings
 
     def on_published(_key: Key, _old: Settings | None, new: Settings | None) -> None:

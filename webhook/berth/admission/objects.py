@@ -92,7 +92,10 @@ class LimitAdmission:
         return allowed(await self._warnings(new.limit))
 
     async def _servers(self, limit: ResourceLimit) -> dict[str | None, list[Amounts]]:
-        """Returns the present limits of the server containers that get `limit`, by account."""
+        """The container limits of the running MCP servers that use the ResourceLimit `limit`, by account.
+
+        For a ResourceLimit outside the shared namespaces, only its own namespace is searched.
+        """
         home, found = limit.source.namespace, defaultdict[str | None, list[Amounts]](list)
         is_shared = self.policies.is_shared(home)
         for namespace in [key.name for key in self.policies.namespaces.items] if is_shared else [home]:

@@ -60,7 +60,10 @@ async def decide(
     *,
     is_retried: bool,
 ) -> Decided | Undecided:
-    """Decides a request from the caches, and confirms a refusal by a fresh read, unless it `is_retried`.
+    """Decides an admission request from the caches, and checks a refusal again against freshly read data.
+
+    The second check is skipped with `is_retried`, which means that a controller will repeat the request
+    anyway.
 
     `reserve` judges the request, after a fresh read if it is passed True. `resolve` gives the cached policy.
     """

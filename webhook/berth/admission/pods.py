@@ -156,7 +156,11 @@ class PodAdmission:
         return Decided(policy, verdict, outcome if isinstance(outcome, Refused) else None)
 
     def _is_mid_change(self, request: Request[Pod], decision: Decided, first: PodPolicy) -> bool:
-        """Whether a pod may lack Berth's changes only because the policy `first` has just changed."""
+        """Whether a new pod may lack its injected values only because the policy changed during its
+        admission.
+
+        If so, creating the pod again should succeed. `first` is the policy that validation began with.
+        """
         policy, violations = decision.policy, decision.verdict.violations
         if request.old_object or all(violation.reason is not Reason.NOT_APPLIED for violation in violations):
             return False

@@ -60,7 +60,10 @@ class Room:
         self._turn = asyncio.Lock()
 
     def upload(self, size: int | None) -> AbstractAsyncContextManager[None]:
-        """Returns a slot to hold while a request body of `size` bytes is read. Only large ones wait."""
+        """Returns a context manager that limits how many large request bodies are read and parsed at once.
+
+        `size` is the body's length in bytes, or None if unknown. A small body never waits.
+        """
         return nullcontext() if size is not None and size <= SMALL_BODY_BYTES else self._uploads
 
     async def turn_to_parse(self, cost: int) -> None:
@@ -73,7 +76,8 @@ class Room:
 
     @contextmanager
     def taken(self, namespace: str, cost: int) -> Iterator[None]:
-        """Reserves `cost` bytes of the memory for reviews, or raises Busy.
+        """Reserves `cost` bytes of the memory for reviews during a `with` block, or raises Busy if too little
+        is free.
 
         What `namespace` already holds is counted twice, so that one namespace cannot take all of the memory.
         """
@@ -191,7 +195,10 @@ def endpoint(
     *,
     advisory: bool = False,
 ) -> Handler:
-    """Builds a webhook's HTTP handler. An `advisory` one admits, with a warning, what it cannot check."""
+    """Builds the HTTP handler of a webhook, which parses each AdmissionReview and answers it with `decide`.
+
+    With `advisory`, a request that cannot be checked is admitted with a warning.
+    """
     review = Review[Request[model]]  # type: ignore[valid-type]
 
     def undecided(response: Response) -> Response:

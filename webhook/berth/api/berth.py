@@ -45,7 +45,9 @@ def _overridden(
 async def settings_for(
     client: Client | None, shared_namespaces: Iterable[str] | None = None, scheduler_name: str | None = None
 ) -> Settings:
-    """Builds the Settings from the arguments, or else from the installed Berth, or the defaults."""
+    """Builds the Settings from the arguments, taking what is not given from the installed Berth, or the
+    defaults.
+    """
     settings = Settings()
     if client:
         settings = await published_settings(client) or Settings.of(client.system_namespace, None)

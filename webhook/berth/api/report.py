@@ -98,7 +98,10 @@ def _container_alerts(account: AccountReport) -> Iterator[Alert]:
 
 
 def _account_alert(account: AccountReport) -> Alert | None:
-    """Combines an account's alerts, if any, into one that names the resource closest to its cap."""
+    """Combines the alerts on an account's totals into one Alert, or returns None if there are none.
+
+    The Alert names the resource that is closest to its cap.
+    """
     percents, figures = {}, []
     for name, total in account.quota.totals.items():
         if total.is_alerting and total.percent and total.used and total.cap:

@@ -36,7 +36,10 @@ def following(complete: Statement) -> Statement:
 
 
 def _terms_in_force(statement: Statement, history: History) -> list[tuple[int, Terms]]:
-    """Lists the plans and prices in force from `statement.through` on, as (start time, terms)."""
+    """Lists the plans and prices that apply to the time not yet billed, as (start time, terms) in order.
+
+    That time begins at `statement.through`.
+    """
     start = statement.through
     earlier = [terms for time, terms in history.terms if time <= start]
     later = [(time, terms) for time, terms in history.terms if time > start]
@@ -80,7 +83,9 @@ def _size_groups(holdings: Mapping[str, Amounts]) -> tuple[SizeGroup, ...]:
 
 
 class _Rows:
-    """A working copy of a Statement's daily rows, to which the time up to `end` is added."""
+    """A working copy of a Statement's daily rows, to which the time from `statement.through` to `end` is
+    added.
+    """
 
     def __init__(self, statement: Statement, in_force: Sequence[tuple[int, Terms]], end: int) -> None:
         self.terms = list(statement.terms)

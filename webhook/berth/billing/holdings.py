@@ -107,7 +107,10 @@ def bound_volume(claim: VolumeClaim) -> Volume | None:
 
 
 def claim_holding(key: Key, volume: Volume, pod: Charged | None, now: int) -> Holding | None:
-    """Returns the storage to bill for a bound claim, less what its owner `pod` is already billed for."""
+    """Returns the storage to bill for a bound volume claim, or None if there is none.
+
+    `pod` is the billed pod that owns the claim, if any. Storage already charged to that pod is left out.
+    """
     amounts = storage_charge(key.name, volume.claimed, pod)
     since = now if volume.claimed.pod else volume.since
     return Holding(volume.claimed.uid, key.namespace, amounts, since) if amounts else None

@@ -206,7 +206,10 @@ class Measurements:
         self._by_account: dict[str, deque[Measurement]] = {}
 
     def add(self, used: Mapping[str, Amounts], limits: Mapping[str, Amounts], valid_seconds: float) -> None:
-        """Records each account's measured usage, which holds until the next round or `valid_seconds`."""
+        """Records each account's total usage and limits from one round of usage collection.
+
+        The figures are taken to hold until the next round, or for `valid_seconds` if that is sooner.
+        """
         now = _now()
         for account, kept in list(self._by_account.items()):
             kept[-1] = kept[-1]._replace(end=min(kept[-1].end, now))

@@ -63,7 +63,10 @@ class History:
         self._level = total([self._level, amounts])
 
     def spans(self, start: int, end: int) -> list[Span]:
-        """Splits the time from `start` to `end` into periods in which the account held the same."""
+        """Splits the account's history into periods in which its total holdings did not change, oldest first.
+
+        The first period is the one that contains `start`, and the last stops at `end`.
+        """
         spans, level = [], self._level
         for time in reversed(self._times):
             spans.append(Span(time, end, level))

@@ -98,7 +98,9 @@ class StatementWriter:
             await self._queue.run()
 
     def _enqueue_due(self) -> None:
-        """Queues the accounts that have new time to bill, least recently written first."""
+        """Queues the accounts that have new time to bill, starting with those whose last write attempt is
+        oldest.
+        """
         due = [
             account
             for account, life in self._observer.accounts.items()

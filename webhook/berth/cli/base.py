@@ -49,7 +49,10 @@ async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
 
 @asynccontextmanager
 async def even_if_incomplete(result: Awaitable[R]) -> AsyncIterator[R]:
-    """Yields the awaited `result`. If that is Incomplete, yields the partial value and then raises."""
+    """Await `result` and yield its value to a `with` block, even if that value is only partial.
+
+    If awaiting raises Incomplete, the block gets the partial value, and the error is raised again afterwards.
+    """
     try:
         complete = await result
     except Incomplete as error:

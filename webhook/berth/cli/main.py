@@ -33,7 +33,10 @@ COMMANDS = {
 
 
 def _import(name: str) -> ModuleType:
-    """Imports a module with garbage collection paused, which would take a third of a short run."""
+    """Import a module with garbage collection paused, to make the command start faster.
+
+    Collecting would take a third of a short run.
+    """
     if name in sys.modules:
         return sys.modules[name]
     gc.disable()

@@ -16,7 +16,10 @@ from berth.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES, Setting
 
 
 def option(setting: Setting[Any]) -> Any:
-    """Makes the Typer option for a server setting: its flag, its variable and its default."""
+    """Make the Typer option for a server setting, which parses the flag or its environment variable.
+
+    The option supplies the setting's default, so the parameter that it annotates must not have one.
+    """
 
     def parse(text: str) -> Any:
         try:

@@ -35,7 +35,10 @@ def whole(item: T) -> T:
 
 
 class Store(Generic[T, V]):
-    """A map from each object's key to `keep(object)`, unless that is None. It tells listeners of changes."""
+    """A map from each object's key to `keep(object)`, which tells listeners of changes.
+
+    The function `keep` reduces an object to the value to store, or returns None to leave the object out.
+    """
 
     def __init__(self, keep: Callable[[T], V | None]) -> None:
         self.items: dict[Key, V] = {}
@@ -157,7 +160,9 @@ class Cache(Store[T, V]):
         return None
 
     async def fill(self) -> None:
-        """Lists all objects, and replaces the contents of this cache and of its `also` stores."""
+        """List all objects from the API server, and replace the contents of this cache and of its `also`
+        stores.
+        """
         RELISTS.labels(self.name).inc()
         self._relist.clear()
         began, lists = moment(), {store: store.begin_list() for store in self._stores}
@@ -170,7 +175,10 @@ class Cache(Store[T, V]):
         log.info("cache listed", extra={"cache": self.name, "objects": len(self.items)})
 
     async def list_into(self, lists: dict[Store[T, Any], dict[Key, Any]], **query: Any) -> int:
-        """Lists objects into `lists`, which has a dict for each store. Returns the resourceVersion."""
+        """List objects into the dicts in `lists`, one for each store, and return the list's resourceVersion.
+
+        The stores themselves are not changed.
+        """
         async for page in self._client.pages(self._kind, **query):
             self._add_page(page, lists)
             position = page.metadata.resource_version

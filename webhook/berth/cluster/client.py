@@ -49,7 +49,9 @@ class ListMetadata(Model):
 
 
 class Unreadable(Object):
-    """Stands for a listed or watched object that cannot be parsed, so that the others are still read."""
+    """A placeholder for a listed or watched object that cannot be parsed, so that the others can still be
+    read.
+    """
 
 
 class Page(Model, Generic[T]):
@@ -149,7 +151,10 @@ def _proxy(configured: str | None, server: URL) -> str | None:
 
 
 class _Transport:
-    """A pool of connections with one client certificate. The library cannot reload one in place."""
+    """A pool of connections to the API server that all use one client certificate.
+
+    The client library cannot reload a certificate, so a new certificate needs a new pool.
+    """
 
     def __init__(self, credentials: Credentials) -> None:
         self.certificate = credentials.certificate
@@ -371,7 +376,10 @@ class Client:
     async def watch(
         self, kind: Kind[T], after: int, namespace: str = "", seconds: int = WATCH_SECONDS, /, **query: Any
     ) -> AsyncIterator[Event[T]]:
-        """Yields the events after the resourceVersion `after` for `seconds`. Raises if the watch hangs."""
+        """Yield watch events after the resourceVersion `after`, until the server ends the watch in `seconds`.
+
+        Raise if the server stays silent for well over `seconds`.
+        """
         query |= {
             "watch": "true",
             "resourceVersion": after,

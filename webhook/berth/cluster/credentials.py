@@ -46,7 +46,10 @@ class Credentials:
         """The client certificate, if there is one. A plugin or a tool may renew it."""
 
     async def load(self) -> None:
-        """Reads the kubeconfig or the pod's ServiceAccount again, since tokens expire."""
+        """Load or reload the credentials from the kubeconfig or the pod's ServiceAccount.
+
+        Without a reload, the client library would keep sending an expired token.
+        """
         from kubernetes.aio import config
         from yaml import YAMLError
 

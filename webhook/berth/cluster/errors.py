@@ -57,7 +57,10 @@ def ignoring(*statuses: int) -> Iterator[None]:
 
 
 async def retrying(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Calls `attempt`, a read and a conditional write, up to ATTEMPTS times while it gets 409 or 404."""
+    """Call `attempt`, a read followed by a conditional write, and retry if it fails with a 409 or a 404.
+
+    It is called at most ATTEMPTS times.
+    """
     for _ in range(ATTEMPTS - 1):
         with ignoring(CONFLICT, MISSING):
             return await attempt()

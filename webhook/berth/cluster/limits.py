@@ -30,7 +30,10 @@ async def list_limits(client: Client, namespace: str = "", query: str = "") -> l
 async def read_dependants(
     client: Client, shared: Sequence[str], names: Collection[str] | None = None
 ) -> dict[Key, list[str]]:
-    """Maps each ResourceLimit, or those in `names`, to the Accounts and some templates that use it."""
+    """Map each ResourceLimit in `names`, or every one, to the Accounts and templates that use it.
+
+    At most 20 templates are named for each limit and namespace. `shared` lists the shared namespaces.
+    """
     limits = {
         limit.key: trimmed_limit(limit).but(data={})
         for form in Form

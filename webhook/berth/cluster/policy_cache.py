@@ -158,7 +158,12 @@ class PolicyCache:
         return found and _TRIM.get(wanted[0], trimmed)(found)
 
     def source_for(self, namespace: str, in_account: bool) -> Source:
-        """Returns this cache, or the API server if the cache does not know the namespace is `in_account`."""
+        """Choose where to read a namespace's policy: from this cache, or from the API server if the cache is
+        stale.
+
+        The cache is stale if the API server saw an account label on the namespace (`in_account`) and the
+        cache has none.
+        """
         return self.live if in_account and self.account_of(namespace) is None else self
 
     def account_of(self, namespace: str) -> str | None:

@@ -45,7 +45,10 @@ def recorded_pools(resource_set: ResourceSet) -> dict[str, Pool]:
 
 
 def snapshot_of(sets: Sequence[ResourceSet], pods: Mapping[Key, PoolPod] | None, version: int) -> Snapshot:
-    """Builds a snapshot of the pools at `version`. Without `pods`, use comes from each set's status."""
+    """Build a snapshot of the pools from ResourceSets and pods that were listed at resourceVersion `version`.
+
+    If `pods` is None, the amounts in use come from each ResourceSet's status.
+    """
     if pods is None:
         found = {owner.name: recorded_pools(owner) for owner in sets}
     else:

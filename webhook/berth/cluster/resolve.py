@@ -140,7 +140,10 @@ async def find_limit(
 async def limit_in_force(
     source: Source, name: str, namespace: str, settings: Settings
 ) -> ResourceLimit | None:
-    """Returns the ResourceLimit, if any, that Berth would inject into a pod that asks for `name`."""
+    """Return the ResourceLimit that Berth would inject into a new pod of `namespace` that asks for `name`.
+
+    None if there is no usable one, or in observe mode.
+    """
     try:
         policy = await resolve_namespace(source, namespace, settings)
     except ApiError as error:
@@ -190,7 +193,11 @@ async def resolve_within(
 
 
 async def resolve_successor(source: Source, pod: Pod, namespace: str, amounts: Amounts) -> Successor | None:
-    """Describes a new pod, charged `amounts`, as a possible replacement. None if it has no controller."""
+    """Gather the facts needed to judge whether a new pod may replace an old one in a rolling update.
+
+    `amounts` is the new pod's charge. Return None if the pod has no controller, and so cannot be a
+    replacement.
+    """
     kind, _, name = pod.workload.partition("/")
     rollout = await source.get(kinds.ROLLOUTS, name, namespace) if kind == kinds.ROLLOUTS.kind else None
     return successor_of(
@@ -218,6 +225,9 @@ class Standings:
         return Standing()  # Its Account or Plan is unreadable, which must not end the work for others.
 
     async def read(self, client: Client, namespace: str) -> AsyncIterator[tuple[Pod, Standing]]:
-        """Yields each unfinished pod of `namespace` ("" is all), and how it compares with the policy."""
+        """Yield each unfinished pod, with a Standing that says how it compares with the current policy.
+
+        An empty `namespace` means all namespaces.
+        """
         async for pod in client.each(kinds.PODS, namespace, fieldSelector=UNFINISHED):
             yield pod, await self.of(pod)

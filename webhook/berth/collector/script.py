@@ -181,7 +181,8 @@ async def _held_by_host(client: Client, destination: Destination) -> HeldByHost:
 async def _without_pods_checkouts(
     client: Client, destination: Destination, report: Report, notify: Callable[[str], None]
 ) -> Report:
-    """Returns the report with the seats that the cluster's pods hold taken out of its outside use.
+    """Return the report with the seats that the cluster's pods hold subtracted from its count of seats used
+    outside the cluster.
 
     Pods are read after the licence server was, so one that ended in between counts as outside use.
     """

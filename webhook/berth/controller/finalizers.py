@@ -111,7 +111,9 @@ class Finalizers:
                 await self._set(kinds.PLANS, plan, PLAN_FINALIZER, present=False)
 
     async def _read_uncached(self) -> dict[Key, LimitConfigMap]:
-        """Reads a random batch of uncached ResourceLimits, and returns those with Berth's finalizer."""
+        """Fetches a random batch of the ResourceLimits that are missing from the cache, and returns those
+        that still have Berth's finalizer.
+        """
         held = {}
         for key in random.sample(list(self._uncached), min(len(self._uncached), UNCACHED_AT_ONCE)):
             found = await self._client.get(kinds.LIMITS, key.name, key.namespace)

@@ -42,7 +42,10 @@ class Waiter:
 
     @property
     def age(self) -> tuple[float, str, Key]:
-        """A sort key: how long the workload has lacked pods, and then its creation time."""
+        """Returns a sort key that puts first the workload that has lacked pods for longest.
+
+        Workloads that already lacked pods when the controller started are ordered by creation time.
+        """
         return self.wait.since, str(self.workload.metadata.creation_timestamp), self.workload.key
 
 
@@ -73,7 +76,10 @@ class Waiters:
         return sorted(found, key=lambda waiter: waiter.age)
 
     def stamp_of(self, lineage: Lineage) -> str | None:
-        """Returns the `Workload.stamp` of the controller that `lineage` names, if it lacks pods."""
+        """Returns the `stamp` of the workload that `lineage` names, or None if that workload lacks no pods.
+
+        Comparing stamps tells whether a workload has been changed.
+        """
         waiter = self._by_namespace.get(lineage.namespace, {}).get(lineage.owner)
         return waiter.workload.stamp if waiter else None
 
@@ -103,7 +109,12 @@ class NextPodJudge:
     settings: Settings
 
     async def judge(self, workload: Workload, set_aside: Amounts) -> FitState | NoSurge | None:
-        """Returns a FitState if the workload's next pod would fit beside `set_aside`, or else any NoSurge."""
+        """Predicts whether the workload's next pod would be admitted, with the room in `set_aside` reserved
+        for others.
+
+        Returns a FitState if it would be. Otherwise returns None, or a NoSurge that says why the pod cannot
+        be a replacement.
+        """
         namespace, pod = workload.metadata.namespace, next_pod(workload)
         policy = with_claim_templates(
             workload, await resolve_pod(self.policies, pod, namespace, self.settings)

@@ -107,7 +107,10 @@ class WorkloadWaker:
         return any(pod.is_terminating or (is_ordered and not pod.is_ready) for _, pod in pods)
 
     def _freed_room(self, group: _Group) -> FreedRoom:
-        """Returns the room kept for workloads whose pods have just ended, and schedules its review."""
+        """Returns the room that is still reserved for the group's workloads whose pods have just ended.
+
+        While there is any, the group is queued to be looked at again in a second.
+        """
         freed = self._freed.pop(group.name, FreedRoom()) if group.is_account else FreedRoom()
         freed.lapse(self._is_under_way, time.monotonic())
         if freed:
@@ -144,7 +147,9 @@ class WorkloadWaker:
         return 0 if chosen else next_at - time.monotonic()
 
     async def _choose(self, waiters: list[Waiter], freed: FreedRoom) -> tuple[list[Waiter], float]:
-        """Returns the waiting workloads to retry now, and the time at which the next retry is due."""
+        """Chooses the waiting workloads to retry now, and returns them with the time at which the next retry
+        is due.
+        """
         chosen: list[Waiter] = []
         next_at = math.inf
         set_aside: Amounts = {}

@@ -18,7 +18,10 @@ class _NodeName(_Message):
 
 
 class WholeNode(_Message):
-    """A Node with all its fields, since the scheduler uses those in the reply in place of its own."""
+    """A Node from the scheduler's request, with all its fields kept.
+
+    The scheduler uses the Nodes in the extender's reply in place of its own, so no field may be lost.
+    """
 
     model_config = ConfigDict(extra="allow")  # So that narrowing leaves it alone.
 

@@ -64,7 +64,11 @@ class QueueState:
         return self._account_of.get(namespace) or queue_account(namespace, None)
 
     def hear_of(self, pod: Pod, now: float) -> Progress | None:
-        """Takes the scheduler's copy of a pod if it is newer. Returns its Progress if it is waiting."""
+        """Updates the queue from the copy of a pod that the scheduler sent, if that is newer than the known
+        one.
+
+        Returns the pod's Progress, or None if the pod is not waiting for units.
+        """
         known, cached = self.turns.pending.get(pod.key), self.pools.pods.items.get(pod.key)
         if known is None or known.pod.version < pod.version:
             if pod.metadata.uid in self.pools.pods.gone or (cached and cached.version > pod.version):

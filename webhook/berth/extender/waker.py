@@ -51,7 +51,11 @@ class Waker:
         return 0
 
     async def _wake_those_due(self, queue: Queue) -> float:
-        """Has the scheduler retry the waiters that are due, and returns when the next one is."""
+        """Makes the scheduler retry each waiter whose retry is due, and returns the time at which the next
+        one is due.
+
+        No more pods are retried once `queue` is over TICK_SECONDS old.
+        """
         next_due, delay = math.inf, 0 if self._state.is_active else STANDBY_SECONDS
         for entry in [entry for entry in queue.entries.values() if entry.set_aside]:
             await self._queue.until_allowed()

@@ -32,7 +32,10 @@ class Enforcement(StrEnum):
 
 
 def _probe_pod(client: Client, **spec: Any) -> dict[str, Any]:
-    """Builds a pod that the webhooks match, whose dry run shows whether the API server calls Berth."""
+    """Build the manifest of a pod whose dry-run creation tests whether the API server calls Berth.
+
+    The pod asks for a Berth resource, so that the webhooks match it, and it passes Pod Security.
+    """
     container = {
         "name": "probe",
         "image": "probe",
@@ -80,7 +83,10 @@ async def _still_called(client: Client) -> str | None:
 
 
 async def read_webhooks(client: Client) -> list[WebhookConfiguration]:
-    """Reads Berth's webhook configurations, which are installed last and removed first."""
+    """Read those of Berth's webhook configurations that exist in the cluster.
+
+    An install creates them last, and an uninstall removes them first.
+    """
     found = [await client.get(kind, WEBHOOK_CONFIGURATION) for kind in kinds.WEBHOOK_CONFIGURATIONS]
     return list(filter(None, found))
 

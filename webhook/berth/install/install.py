@@ -64,7 +64,11 @@ Installed = Mapping[str, Manifest]
 
 
 def _refuse_to_undo(admission: Manifest) -> None:
-    """Raises Refused if the shipped manifests would undo what the operator changed in `admission`."""
+    """Raise Refused if installing the shipped manifests would undo the operator's customisations.
+
+    `admission` is the installed admission Deployment, which shows whether it was installed with -f or mounts
+    its own certificates.
+    """
     if TLS_DIR.variable in admission_settings([admission]):
         raise Refused(
             "nothing was changed: this installation mounts its certificates, as from cert-manager, and the "
@@ -202,7 +206,10 @@ async def _fit_to_cluster(client: Client, manifests: list[Manifest], *, is_own: 
 
 
 async def dry_run(client: Client | None, choices: Choices) -> DryRun:
-    """Lists the manifests that a first `berth install` would apply, and the Plans that it would keep."""
+    """List the manifests that `berth install` would apply, and the existing Plans that it would leave alone.
+
+    Settings that a real upgrade would carry over from the present installation are not included.
+    """
     if client:
         manifests = choices.manifests(client.system_namespace, await preflight.supported_version(client))
         client.system_namespace = namespace_of(manifests)

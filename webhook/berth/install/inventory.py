@@ -68,7 +68,11 @@ def _canonical(value: Any) -> Any:
 
 
 def _changed_fields(wanted: Manifest, found: Manifest) -> Iterator[tuple[int, str, Any]]:
-    """Yields (index, field, wanted value) for each selector, condition or rule that `found` has changed."""
+    """Yield each selector, match condition or rule field in which the live webhooks (`found`) differ from
+    `wanted`.
+
+    Each item is the webhook's index in `found`, the field's name and its wanted value.
+    """
     by_name = {webhook["name"]: webhook for webhook in wanted.get("webhooks", ())}
     for index, webhook in enumerate(found.get("webhooks", ())):
         if webhook["name"] not in by_name:

@@ -95,7 +95,10 @@ async def definition_fault(client: Client, name: str) -> str | None:
 
 
 async def until_led(client: Client, names: Sequence[str], seconds: float) -> None:
-    """Waits until each named Lease is renewed, since its holder may be a replica that has gone."""
+    """Wait until each named Lease has a live leader, as shown by a renewal after this call began.
+
+    A holder's name alone proves nothing, since it may be that of a replica that has gone.
+    """
     namespace = client.system_namespace
     leases = [await client.get(kinds.LEASES, name, namespace) for name in names]
     before = {lease.name: lease.version for lease in leases if lease}

@@ -181,7 +181,10 @@ async def _plans(client: Client) -> Finding:
 
 
 async def _unenforced_pods(client: Client, settings: Settings) -> Finding:
-    """Reports running pods that came past admission. Only as advice, since a tenant can cause it."""
+    """Report the running pods that lack something which Berth's admission would have given them.
+
+    The finding is advice and not a failure, since a tenant can cause it by relabelling.
+    """
     pods = [str(pod.key) async for pod, standing in read_standings(client, settings, "") if standing.lacks]
     if not pods:
         return Finding("pods", "none has come past admission")

@@ -81,7 +81,10 @@ async def _remove_finalizers(client: Client) -> list[str]:
 
 
 async def _still_allowed(client: Client) -> str | None:
-    """Names a sample right that Berth's service accounts still have: on Leases or on Accounts."""
+    """Describe an RBAC permission that one of Berth's service accounts still has, or return None.
+
+    Only two are checked, as samples: creating Leases, and patching Accounts, which setting a finalizer needs.
+    """
     lease = {
         "group": "coordination.k8s.io",
         "resource": "leases",

@@ -34,7 +34,10 @@ RECORD_ATTEMPTS = 8
 
 @dataclass(frozen=True)
 class Demand:
-    """A request for room for a new or larger pod or claim, with the plan that it was judged by."""
+    """A request for room in an account for a new or larger pod or volume claim.
+
+    It carries the Account's spec and allowance as they were when the request was checked.
+    """
 
     account: str
     spec: AccountSpec
@@ -136,7 +139,11 @@ class AccountLedger:
                 del self._waiting[demand.account]
 
     async def announce_change(self, old: Account) -> None:
-        """Makes all replicas read an Account afresh until their caches have a newer one than `old`."""
+        """Tell all replicas that an Account is about to change from `old`.
+
+        Each then reads the Account from the API server before it grants room, until its cache has a newer
+        version.
+        """
         marker = Intent(new_id(), old.name, Target.ACCOUNT, old.key, old.metadata.uid, {}, old.version)
         async with self._ledger.proposing(marker) as proposal:
             proposal.is_granted = True
@@ -206,7 +213,10 @@ class AccountLedger:
         return Granted(outcome.before, outcome.after, paired.but(pairs=pairs))
 
     def _held_beside(self, demand: Demand) -> Amounts:
-        """Sums the account's charges and all intents but this demand's own. A namesake's does count."""
+        """Sum the account's charges and the intents of all other requests, leaving out this demand's intent.
+
+        Another intent for an object of the same name does count.
+        """
         others = (intent for intent in self._ledger.in_force(demand.account) if intent.uid != demand.uid)
         return rules.held_by_others(self.usage.used(demand.account), self._charge_in(demand.account), others)
 
@@ -250,14 +260,21 @@ class AccountLedger:
             await self._policies.accounts.refresh(account)
 
     def _late_namespaces(self, account: str) -> dict[str, int]:
-        """Maps each of the account's namespaces that an intent saw newer than the cache to that version."""
+        """Return the account's namespaces whose cached copy is older than a version seen in an intent.
+
+        Each maps to that version. Namespaces whose cached copy has caught up are no longer tracked.
+        """
         position_of, behind = self._policies.namespaces.position_of, self._namespaces_behind.pop(account, {})
         if late := {name: version for name, version in behind.items() if position_of(name) < version}:
             self._namespaces_behind[account] = late
         return dict(late)
 
     def _on_namespace(self, _: Key, old: Namespace | None, __: Namespace | None) -> None:
-        """Stops tracking namespaces whose cache has caught up, and accounts that have none left."""
+        """When a namespace changes, drop the bookkeeping that is no longer needed.
+
+        That covers namespaces whose cached copy has caught up, and an account that has lost its last
+        namespace.
+        """
         for account in list(self._namespaces_behind):
             self._late_namespaces(account)
         if old and old.account and not self._policies.namespaces_of(old.account):

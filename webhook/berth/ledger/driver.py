@@ -138,7 +138,11 @@ class Ledger:
             await signalled(self._room_freed.setdefault(scope, asyncio.Event()), YOUNG_SECONDS)
 
     async def wait_for_young(self, scope: str, until: float) -> bool:
-        """Waits for the scope's recent intents to end, up to `until`. False if there was no waiting to do."""
+        """Wait for the scope's recent intents to be fulfilled or withdrawn, at most until the time `until`.
+
+        An intent is recent for YOUNG_SECONDS, and the wait ends when none is. Return False, without waiting,
+        if there is no recent intent or `until` has passed.
+        """
         now = time.monotonic()
         young = [
             entry for entry in self._by_scope.get(scope, {}).values() if now - entry.heard_at < YOUNG_SECONDS
@@ -243,7 +247,9 @@ class Ledger:
         await first(self._own.run(), self._keep_hearing(), self._keep_announcing(), self._keep_tidy())
 
     async def _keep_hearing(self) -> NoReturn:
-        """Checks that the watch delivers this process's own writes, and lists the journals if not."""
+        """Check that the watch delivers this process's own journal writes, and list the journals if it
+        stalls.
+        """
         ticks, awaited = 0, 0
         while True:
             await asyncio.sleep(TICK_SECONDS)

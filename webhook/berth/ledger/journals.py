@@ -29,11 +29,17 @@ class Reader(Protocol):
         """Handle a normal write to the journal `name`: its owner has replaced version `old` with `new`."""
 
     def on_damaged(self, name: str, lost: Iterable[str]) -> None:
-        """Handles an outsider's edit or deletion of the journal `name`, which had the lines `lost`."""
+        """Handle an edit or deletion of the journal `name` by anyone but the process that owns it.
+
+        `lost` are the lines that the journal had before, one for each intent.
+        """
 
 
 class Journals(Cache[Object, JournalVersion]):
-    """A cache of the journals of `topic`, which tells `reader` of writes and of outsiders' edits."""
+    """A cache of the journals of one ledger, "accounts" or "pools", which reports changes to `reader`.
+
+    It tells a write by a journal's owner from damage, which is an edit or deletion by anyone else.
+    """
 
     def __init__(self, client: Client, topic: str, is_own: Callable[[str], bool], reader: Reader) -> None:
         selector = f"{JOURNAL_LABEL}={topic}"
@@ -100,7 +106,11 @@ class Journals(Cache[Object, JournalVersion]):
             self.is_complete.set()
 
     def expire_damage(self) -> None:
-        """Stops waiting for the repair of a damaged journal once all its intents would have expired."""
+        """Stop waiting for the repair of journals that were found edited or deleted INTENT_SECONDS ago or
+        more.
+
+        Any write that their intents announced has happened by now, or never will.
+        """
         now = time.monotonic()
         self._give_up_on([key for key, since in self._unheard_since.items() if now - since >= INTENT_SECONDS])
 

@@ -81,7 +81,10 @@ class _JournalWriter:
         self._wake.set()
 
     async def run(self) -> None:
-        """Writes the journal's Lease on each change and as a heartbeat. A spare one ends when idle."""
+        """Write the journal's Lease whenever its content changes, and at intervals as a heartbeat.
+
+        The writer of a spare (overflow) journal returns once that journal is empty and idle.
+        """
         while True:
             began, carried = time.monotonic(), self._unwritten
             try:
@@ -131,7 +134,10 @@ class _JournalWriter:
 
 
 class OwnJournals:
-    """The journals that this process writes: a main one, and spares for the intents that overflow it."""
+    """The journals that this process writes: a main one, and temporary spares for intents that overflow it.
+
+    Other processes need not know whose a journal is: they read a spare one like any other.
+    """
 
     def __init__(self, client: Client, topic: str) -> None:
         self._client = client

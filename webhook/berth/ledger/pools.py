@@ -79,7 +79,10 @@ class PoolLedger:
         return self._ledger.concerns(pod)
 
     def snapshot(self) -> Snapshot:
-        """Returns what is free in each pool, counting bound pods and pods that are being bound."""
+        """Return what is free in each pool, counting both bound pods and pods that are being bound.
+
+        Only the ResourceSets affected by a change since the last call are recomputed.
+        """
         if not self._outdated:
             return self._snapshot
         binds = self.binds_in_flight()

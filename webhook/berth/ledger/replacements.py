@@ -73,11 +73,18 @@ class Replacements:
         }
 
     def may_be_coming(self, pair: Pair) -> bool:
-        """Whether the pair's new pod may yet be stored, as judged by a process that reads no journals."""
+        """Whether the pair's new pod may still be created: it was admitted recently, and was not seen to end.
+
+        This estimate is for a process that does not watch the journals, such as the controller.
+        """
         return is_young(pair) and pair.uid not in self._usage.pods.gone
 
     def settled(self, account: str, record: SurgeRecord, is_coming: Callable[[Pair], bool]) -> SurgeRecord:
-        """Returns the record without the pairs that `surge.still_open` finds closed, by the caches."""
+        """Return the surge record without the pairs that are finished, because the new pod or an old one is
+        gone.
+
+        `is_coming` says whether a pair's new pod, though not in the cache, may still be created.
+        """
 
         def is_late(pair: Pair) -> bool:
             return self._usage.pods.position_of(pair.lineage.namespace) < pair.pods_version

@@ -75,7 +75,10 @@ class AccountUsage:
         return {name for name in self._policies.namespaces_of(account) if self._by_namespace[name]}
 
     def unsized(self, account: str) -> Amounts:
-        """Counts, for each resource such as CPU, the account's pods that set no limit on it."""
+        """Counts, for each resource such as CPU, the account's pods that set no limit on it.
+
+        Such a pod is charged nothing for that resource.
+        """
         return total(self._unsized[name] for name in self._policies.namespaces_of(account))
 
     def terminating(self, account: str) -> list[str]:

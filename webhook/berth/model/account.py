@@ -114,12 +114,16 @@ class PlanSpec(Model):
         return self.total.get(resource, self.total.get(wildcard_for(resource) or resource))
 
     def uncounted(self) -> list[tuple[tuple[str, ...], str]]:
-        """The caps and prices that name nothing that Berth counts, as (path, key)."""
+        """The keys under `total` and `prices.perHour` that name no resource that Berth counts, as (path,
+        key).
+        """
         sections = {("total",): self.total.keys(), ("prices", "perHour"): self.prices.per_hour.keys()}
         return [(path, key) for path, keys in sections.items() for key in keys if not is_plan_name(key)]
 
     def with_classes(self, classes: DeviceClasses) -> "PlanSpec":
-        """A copy in which a DeviceClass's cap and price hold under both of its names."""
+        """A copy in which a DeviceClass's cap and price apply under both its own and its extended resource
+        name.
+        """
         prices = self.prices.but(per_hour=for_both_names(self.prices.per_hour, classes))
         return self.but(total=for_both_names(self.total, classes), prices=prices)
 

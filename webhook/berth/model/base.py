@@ -61,12 +61,17 @@ class OwnerReference(Model):
 
 
 def at(*path: str) -> Any:
-    """Declares a model field that is read from the nested JSON `path`, or is None, and is never written."""
+    """Declare a model field whose value is read from the nested JSON `path`, and is left out of output.
+
+    The field is None if the path is absent.
+    """
     return Field(default=None, validation_alias=AliasPath(*path), exclude=True)
 
 
 class OwnedSpec(Model):
-    """The pod spec fields that one `managedFields` entry owns, so a refusal can say who set them."""
+    """The pod spec fields that one `managedFields` entry owns, so a refusal can name the client that set
+    them.
+    """
 
     node_name: Model | None = at("f:nodeName")
     node_selector: Model | None = at("f:nodeSelector")

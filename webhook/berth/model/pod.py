@@ -24,7 +24,9 @@ class Resources(Model):
 
 
 class Named(Model):
-    """A list entry of which Berth reads only the name, such as a port or a volume mount."""
+    """A list entry of which Berth reads only the name: a port, volume mount, resource claim or scheduling
+    gate.
+    """
 
     name: str = ""
 
@@ -120,7 +122,11 @@ class PodSpec(Model):
         )
 
     def peak(self, of: Callable[[Container], Amounts]) -> dict[str, int]:
-        """Sums `of(container)` over the pod, counting init containers and sidecars as Kubernetes does."""
+        """The pod's effective amount of each resource, counting init containers and sidecars as Kubernetes
+        does.
+
+        `of` gives one container's amounts, such as its requests or its limits.
+        """
         sidecars: dict[str, int] = {}
         most: dict[str, int] = {}
         for container in self.init_containers:

@@ -93,7 +93,9 @@ def is_plan_name(key: str) -> bool:
 
 
 def is_counted(key: str) -> bool:
-    """Whether a key of a Plan's totals or prices names one resource that Berth counts."""
+    """Whether a key of a Plan's totals or prices names a single resource that Berth counts, and is no
+    wildcard.
+    """
     return is_plan_name(key) and not key.endswith("*")
 
 

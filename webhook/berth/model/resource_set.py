@@ -51,7 +51,10 @@ class Entry(Model):
 
     @property
     def fresh_from(self) -> float:
-        """The earliest time at which this entry is trusted, in case its collector's clock is ahead."""
+        """The earliest time at which this entry is trusted: its observation time less its TTL.
+
+        An entry dated further into the future than that must come from a collector whose clock is wrong.
+        """
         if self.observed_at is None or self.ttl_seconds is None:
             return -math.inf
         return self.observed_at.timestamp() - self.ttl_seconds
@@ -94,7 +97,11 @@ class QueueRecord(Model):
 
 
 def read_record(stored: ConfigMap | None) -> QueueRecord:
-    """Parses the ConfigMap that holds the queue's saved state. A missing or invalid one is empty."""
+    """Parse the ConfigMap in which the extender saves the queue's state. If missing or invalid, it reads as
+    empty.
+
+    Waiting pods then lose only the head starts that they had earned.
+    """
     try:
         return QueueRecord.model_validate_json(stored.data.get(RECORD_KEY, "{}") if stored else "{}")
     except ValidationError:

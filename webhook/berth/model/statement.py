@@ -80,7 +80,10 @@ class Terms(Model):
 
 
 class Row(NamedTuple):
-    """What an account held on one day under one of the Statement's `terms`, in resource-seconds."""
+    """One row of a Statement: what an account held on one day, in resource-seconds.
+
+    A day has one row for each entry of the Statement's `terms` that applied during it.
+    """
 
     day: int
     terms: int

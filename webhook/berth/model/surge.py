@@ -56,7 +56,9 @@ class Pair(Model):
 
 
 class BackOff(Model):
-    """A period in which a controller gets no surge, because one of its replacements ran out of time."""
+    """A period in which a workload's controller gets no surge, because one of its replacements ran out of
+    time.
+    """
 
     lineage: Lineage
     failures: int

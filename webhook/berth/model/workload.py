@@ -140,7 +140,9 @@ class Workload(Object):
 
     @property
     def stamp(self) -> str:
-        """A string that changes with the template or replicas of this workload or its Deployment."""
+        """A string that changes when the pod template or replica count of this workload or its Deployment
+        does.
+        """
         annotations = self.metadata.annotations
         return " ".join([str(self.metadata.generation), *(annotations.get(key, "") for key in ROLLOUT_NOTES)])
 

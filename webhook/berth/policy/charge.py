@@ -34,7 +34,10 @@ OVER_PLAN_ANNOTATION = "berth.mcp/over-plan"
 
 
 def _counted(amounts: Amounts) -> dict[str, int]:
-    """Returns the `amounts` whose names are well formed. Only a forged review has others."""
+    """Returns only the entries of `amounts` whose names are well-formed names of host or floating resources.
+
+    A malformed name can come only from a forged AdmissionReview.
+    """
     return {
         name: value
         for name, value in amounts.items()
@@ -69,7 +72,8 @@ def _reported(status: ContainerStatus | PodStatus) -> list[Amounts]:
 
 
 def _sizes(pod: Pod) -> dict[str, int]:
-    """Returns the largest of the pod's limits, requests and reported sizes, with its overhead.
+    """Returns the pod's size in each resource: the largest of its limits, its requests and what its status
+    reports, with the pod's overhead included.
 
     Reading both spec and status makes a pod that is being resized count at the larger of its two sizes.
     """
@@ -141,7 +145,8 @@ def claimed(claim: VolumeClaim) -> Claimed:
 
 
 def whole_claim(size: int) -> dict[str, int]:
-    """Returns the charge for a claim that no pod is charged for: `size` of storage, and one claim.
+    """Returns the charge for a volume claim that is not part of a pod's charge: `size` of storage, and one
+    toward the plan's cap on the number of claims.
 
     Claims are counted, as many tiny ones would fill Berth's caches, and providers round each one up.
     """
@@ -178,7 +183,10 @@ def check_claim(claim: Claimed, old: Claimed | None) -> Iterator[Violation]:
 
 
 class OverPlan(Model):
-    """What a refused pod or claim asked of each cap that it exceeded, as its Event's annotation has it."""
+    """The amounts that a refused pod or volume claim asked for, for each of the plan's caps that it exceeded.
+
+    The Event that reports the refusal carries them in an annotation.
+    """
 
     total: dict[str, Size] = {}
     per_container: dict[str, Size] = {}

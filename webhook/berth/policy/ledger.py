@@ -55,7 +55,10 @@ def held_by_others(
 
 
 def being_bound(intents: Iterable[Intent], node: str | None) -> dict[str, int]:
-    """Sums the units of the pods that are being bound to `node`, or to any if None. Each counts once."""
+    """Sums the units in the intents of pods that are being bound to `node`, or to any node if `node` is None.
+
+    A pod with several intents counts once.
+    """
     return total({intent.uid: intent.amounts for intent in intents if node in (None, intent.node)}.values())
 
 

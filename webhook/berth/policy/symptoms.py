@@ -149,7 +149,11 @@ def resize_symptom(pod: ReportedPod) -> Symptom | None:
 
 
 def symptoms(pod: ReportedPod, policy: PodPolicy) -> list[Symptom]:
-    """Lists the problems in a pod's status: why the kubelet ended it, or else each container's."""
+    """Lists the problems that a pod's status shows.
+
+    If the pod as a whole was evicted or ended by the kubelet, only that is listed, and not how each container
+    exited.
+    """
     if pod.status.reason == "Evicted":
         return [_eviction(pod, policy)]
     if pod.status.phase == "Failed" and pod.status.reason:

@@ -93,7 +93,10 @@ def _alternative_name(host: str) -> x509.GeneralName:
 def issue(
     authority: KeyPair, hosts: Sequence[str], now: datetime, lifetime: timedelta, group: str | None = None
 ) -> KeyPair:
-    """Creates a key and a server and client certificate for `hosts` in `group`, signed by `authority`."""
+    """Create a key and a certificate for `hosts`, signed by `authority`, for both server and client use.
+
+    The common name is the first host, and the organization is `group`. It expires no later than `authority`.
+    """
     key = ec.generate_private_key(ec.SECP256R1())
     subject = [x509.NameAttribute(NameOID.COMMON_NAME, hosts[0])]
     if group:
@@ -129,7 +132,9 @@ class ServerTls:
         return context
 
     def load(self, certificate: bytes, key: bytes) -> None:
-        """Uses this certificate and key for new connections. If they are invalid, raises instead."""
+        """Use this certificate and key for new TLS connections. If they are invalid, raise and keep the old
+        ones.
+        """
         if (certificate, key) == self._pair:
             return
         expiry = x509.load_pem_x509_certificate(certificate).not_valid_after_utc

@@ -104,7 +104,10 @@ class WorkQueue(Generic[K]):
                     await signalled(self._changed, wait)
 
     def _expire_timers(self) -> float | None:
-        """Queues the keys whose delay or rest is over, and returns the seconds until the next, if any."""
+        """Queues the delayed keys that are due, and releases the keys whose pause from `rest` is over.
+
+        Returns the seconds until the next delay or pause ends, or None if there is none.
+        """
         now = self._clock()
         while self._timers and self._timers[0][0] <= now:
             due, _, key = heapq.heappop(self._timers)

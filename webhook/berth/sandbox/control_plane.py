@@ -142,7 +142,10 @@ class ControlPlane:
         return path
 
     def _program(self, name: str, **values: object) -> Program:
-        """Describes how to run the control plane's program `name`, with `values` as its flags."""
+        """Describe how to run the control plane binary `name`, with `values` as its command-line flags.
+
+        File paths in the flags are relative to the sandbox's state folder.
+        """
         return Program(name, [self.binaries / name, *flags(**values)])
 
     def etcd(self) -> Program:

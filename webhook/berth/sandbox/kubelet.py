@@ -76,7 +76,11 @@ class NodeRoom:
             self._admitted[new.node][new.uid] = new.requests
 
     def admit(self, pod: Pod) -> str | None:
-        """Reserves the pod's requests on its node, or returns the name of a resource that does not fit."""
+        """Reserve the pod's requests on its node and return None, or return the name of a resource that does
+        not fit.
+
+        Only the resources that the node lists as allocatable are checked.
+        """
         node, requests = pod.spec.node_name, _requests(pod)
         needed = total((self._admitted[node] | {pod.metadata.uid: requests}).values())
         for name, allocatable in (self._allocatable.get(node) or {}).items():
@@ -178,7 +182,11 @@ class Kubelet:
             self._tasks.create_task(cache.run())
 
     def _cache(self, kind: Kind[T], next_step: Callable[[T], _Step[T] | None]) -> Cache[T, T]:
-        """Builds a cache of `kind`, in which a task for each object does what `next_step` returns."""
+        """Build a cache of the objects of `kind` that the simulated kubelet still has to act on.
+
+        While the cache runs, a task for each object performs the steps that `next_step` returns, until it
+        returns None.
+        """
         cache = Cache(
             self._client, kind, lambda item: item if next_step(item) else None, name=f"kubelet-{kind.plural}"
         )

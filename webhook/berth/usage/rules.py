@@ -276,7 +276,10 @@ def on_course(containers: Containers, limits: Limits, now: datetime) -> Iterator
 
 
 def due_warnings(containers: Containers, limits: Limits, now: datetime) -> Iterator[Forecast]:
-    """Yields the forecasts that a container will reach a limit, unless warned of within HORIZON."""
+    """Yields the forecasts that a container will reach a limit, except those recently warned of.
+
+    A warning is repeated only after HORIZON has passed.
+    """
     for forecast in on_course(containers, limits, now):
         warned_at = containers[forecast.container].latest[forecast.resource].warned_at
         if warned_at is None or now - warned_at > HORIZON:

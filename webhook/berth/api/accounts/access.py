@@ -115,7 +115,10 @@ def _may_get(group: str, resource: str, *names: str) -> dict[str, Any]:
 async def change_access(
     client: Client, account_name: str, *, add: Collection[Subject] = (), remove: Collection[Subject] = ()
 ) -> Access:
-    """Adds and removes an account's readers, in its ClusterRoleBinding and then its RoleBindings."""
+    """Adds and removes the subjects who may read an account.
+
+    The account's ClusterRoleBinding holds the list of subjects, which is then copied to its RoleBindings.
+    """
     account = await require_account(client, STORED_ACCOUNTS, account_name)
     name, namespaces = _role_name(account.name), await namespaces_naming(client, account.name)
     rules = [
@@ -157,9 +160,12 @@ async def change_access(
 async def follow_namespaces(
     client: Client, account: Object, joined: Iterable[str], left: Iterable[tuple[str, str]]
 ) -> list[str]:
-    """Updates readers' RoleBindings, and returns a warning for each that the caller may not change.
+    """Updates tenants' RoleBindings after namespaces have joined or left an account.
 
-    `joined` are namespaces that came to `account`, and `left` has (account, namespace) for those that left.
+    The readers of `account` get access to each namespace in `joined`. For each (account name, namespace) in
+    `left`, that account's readers lose access to the namespace.
+
+    Returns a warning for each change that the caller's rights do not allow.
     """
     warnings = []
     for owner, namespace in left:

@@ -52,7 +52,11 @@ class AccountRequest:
 
 
 async def _joining(client: Client, settings: Settings, request: AccountRequest) -> list[Namespace]:
-    """Returns the namespaces that are to join the account, or raises Refused. A new one has no UID."""
+    """Returns the requested namespaces that are not in the account yet, or raises Refused if one may not
+    join.
+
+    A namespace that does not exist yet is returned with no UID.
+    """
     found = []
     for name in request.joining:
         if is_exempt(checked(check_object_name, name), client.system_namespace):
@@ -105,7 +109,10 @@ async def _replace_spec(client: Client, stored: StoredAccount, spec: dict[str, A
 
 
 async def _take_over(client: Client, opened: StoredAccount, spec: dict[str, Any], **options: Any) -> None:
-    """Writes `spec` to an Account that Berth created by itself, and removes the mark that says so."""
+    """Writes `spec` to an Account that Berth created automatically, and removes the annotation marking it so.
+
+    This works even while admission is down.
+    """
     changes = {"metadata": {"annotations": {OPENED_ANNOTATION: None}}, "spec": spec}
     await client.patch(STORED_ACCOUNTS, opened.key, changes, if_version=opened.version, **options)
 

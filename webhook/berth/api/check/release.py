@@ -13,7 +13,10 @@ _HOOK = "helm.sh/hook"
 
 
 class Stage(IntEnum):
-    """When a workload's pods are made: before, with or after a Helm release. They are judged in order."""
+    """The state of the cluster when a workload's pods are made: before, with or after a Helm release.
+
+    Workloads are judged in the order of these values.
+    """
 
     BEFORE = 0
     """The cluster as it is."""
@@ -40,7 +43,10 @@ def _is_hook(workload: Workload) -> bool:
 
 
 def _moments(workload: Workload, *, is_upgrade: bool) -> list[Moment]:
-    """Lists the points in a Helm release's life at which the workload makes pods, present ones first."""
+    """Lists the points in a Helm release's life at which the workload's pods are made.
+
+    Those that are part of the install or upgrade being checked come first.
+    """
     if not _is_hook(workload):
         return [Moment(Stage.RELEASE)]
     verb, found = "upgrade" if is_upgrade else "install", []

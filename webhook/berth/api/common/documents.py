@@ -50,7 +50,10 @@ class Document:
         return str(self.content.get("apiVersion", "")), str(self.content.get("kind", ""))
 
     def place(self, path: Iterable[int | str] = (), key: str | None = None) -> str:
-        """Returns FILE:LINE of the value at `path` or its nearest parent, or of that value's `key`."""
+        """Returns FILE:LINE of the value at `path`, or of its nearest parent if that value is missing.
+
+        With `key`, the line is that of this key within the value.
+        """
         node = self.node
         for step in path:
             node = _child(node, step) or node
@@ -223,7 +226,11 @@ def check_objects(documents: list[Document]) -> list[Document]:
 
 
 def with_text_data(document: Document) -> tuple[Document, list[str]]:
-    """Returns a ConfigMap with the unquoted numbers in `data` made strings as typed, and their keys."""
+    """Returns a ConfigMap with the unquoted numbers in its `data` turned into strings, and a list of their
+    keys.
+
+    Each string is spelt as the number was in the file.
+    """
     data, node = document.content.get("data"), _child(document.node, "data")
     if not (isinstance(data, dict) and node):
         return document, []

@@ -117,7 +117,11 @@ class Inventory:
 
 
 async def take_inventory(listing: Listing, only: str | None) -> Inventory:
-    """Reads the account `only`, or all that the caller may, with plans, namespaces, pods and claims."""
+    """Reads accounts with their plans, namespaces, pods and volume claims into an Inventory.
+
+    `only` names the one account to read. By default all are read, or the caller's own if the caller may not
+    list accounts.
+    """
     client, members = listing.client, defaultdict[str, list[str]](list)
     accounts = None if only else await unless_forbidden(listing.all(kinds.ACCOUNTS))
     is_whole_cluster = accounts is not None

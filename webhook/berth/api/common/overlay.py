@@ -110,7 +110,11 @@ class Overlay:
         return list({item.key: item for item in (*stored, *given)}.values())
 
     async def visible(self, kind: Kind[T]) -> list[T] | None:
-        """Lists all objects of a kind. None if the caller may not, or if offline with none given."""
+        """Lists all objects of a kind, or returns None if they cannot be known.
+
+        That happens if the caller may not list them, or if there is no cluster and no given object of that
+        kind.
+        """
         if kind not in self._visible:
             found = await unless_forbidden(self.every(kind))
             if found is None:
@@ -119,7 +123,11 @@ class Overlay:
         return self._visible[kind]
 
     async def _grouped(self, kind: Kind[T], namespace: str) -> dict[str, list[T]]:
-        """Lists and caches a kind's objects by namespace: in `namespace`, or with `in_bulk` in all."""
+        """Lists and caches the cluster's objects of a kind in `namespace`, as a mapping from namespace to
+        objects.
+
+        An Overlay that was made with `in_bulk` lists all namespaces at once instead.
+        """
         scope = "" if self._in_bulk else namespace
         if (kind, scope) not in self._by_namespace:
             grouped: dict[str, list[T]] = {}

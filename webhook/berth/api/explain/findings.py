@@ -83,7 +83,10 @@ def refusal_finding(refusal: Refusal) -> Finding:
 
 
 async def surge_findings(reader: Reader, policy: PodPolicy, only: str | None = None) -> list[Finding]:
-    """Describes the account's use of its surge. `only` picks one workload: NAMESPACE/KIND/NAME."""
+    """Returns findings that describe how the account is using its surge.
+
+    `only` narrows them to one workload, given as NAMESPACE/KIND/NAME.
+    """
     if policy.tenant is None or policy.allowance is None or not has_surge(policy.allowance):
         return []
     use = await read_surge_use(reader.overlay, policy.tenant.name, policy.allowance.surge)

@@ -25,7 +25,10 @@ from berth.policy.queue.reasons import describe_place
 
 
 def stuck_holders(pod: Pod, others: Mapping[Key, PoolPod] | None = None) -> list[Finding]:
-    """Reports the `others` (or else `pod`) that are stuck terminating and hold what `pod` asks for."""
+    """Returns a finding for each pod that is stuck terminating while holding a resource that `pod` asks for.
+
+    `others` are the pods to examine. If it is None, only `pod` itself is examined.
+    """
     if others is None:
         others = {pod.key: own} if (own := pool_pod(pod)) else {}
     now, asked, findings = time.time(), demand(pod), []

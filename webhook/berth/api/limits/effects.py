@@ -21,7 +21,10 @@ from berth.policy.injection.standing import Standing, applied_limit, before_inje
 
 
 async def reach_of(client: Client, namespace: str, settings: Settings) -> str:
-    """Returns the namespace whose pods can use a limit stored in `namespace`, or "" for all."""
+    """Returns the namespace whose pods can use a limit stored in `namespace`.
+
+    That is `namespace` itself, or "" (all namespaces) if it is a shared namespace.
+    """
     return "" if await is_shared(client, namespace, settings) else namespace
 
 
@@ -71,7 +74,10 @@ def _effect(result: Forecast) -> LimitEffect:
 async def effects_on(
     overlay: Overlay, settings: Settings, workloads: Iterable[Workload]
 ) -> tuple[LimitEffect, ...]:
-    """Forecasts each workload's pods as if made again, in the room that the earlier workloads left."""
+    """Forecasts what would happen to each workload if its pods were recreated.
+
+    The workloads are judged in order, so each gets the room that earlier ones of its account left.
+    """
     simulation = Simulation(overlay, settings, await overlay.visible(kinds.NODES))
     effects = [_effect(await simulation.forecast(workload)) for workload in workloads]
     return tuple(sorted(effects, key=lambda effect: (effect.namespace, effect.workload)))
@@ -80,7 +86,11 @@ async def effects_on(
 async def _candidates(
     client: Client, overlay: Overlay, stored: LimitConfigMap, reach: str
 ) -> AsyncIterator[Workload]:
-    """Yields the workloads and lone pods in the namespace `reach` that a change of `stored` may affect."""
+    """Yields the workloads that a change to the limit `stored` might affect, in the namespace `reach` ("" is
+    all).
+
+    They are every unfinished top-level workload, and each live pod that has the limit but no known workload.
+    """
     known = set()
     for name, kind in kinds.WORKLOADS.items():
         async for item in client.each(kind, reach):

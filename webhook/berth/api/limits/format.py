@@ -185,7 +185,11 @@ class Draft:
 
 @dataclass(frozen=True)
 class Limit(Result):
-    """A stored ResourceLimit. Its JSON is a ResourceLimitResponse that also says how it is stored."""
+    """A stored ResourceLimit, as the Python API returns it.
+
+    Its JSON has the fields of the specification's ResourceLimitResponse, and also says how the limit is
+    stored.
+    """
 
     name: str
     namespace: str

@@ -68,7 +68,10 @@ class LimitUpdate(Result):
 
     @model_serializer
     def _as_json(self) -> dict[str, Any]:
-        """Returns the updated limit as JSON that `update` accepts, with the effects after a dry run."""
+        """Returns the updated limit as JSON, with the forecast effects on workloads added after a dry run.
+
+        The limit's JSON can be edited and passed to `update` again.
+        """
         if not self.dry_run:
             return self.limit.to_json()
         effects = None if self.effects is None else [effect.to_json() for effect in self.effects]
@@ -262,7 +265,10 @@ class Limits:
         return Limit.of(await self._find(name, namespace))
 
     async def delete(self, name: str, *, namespace: str | None = None, force: bool = False) -> LimitDeletion:
-        """Deletes a ResourceLimit once nothing uses it, or with `force` at once."""
+        """Deletes a ResourceLimit, or if it is in use, marks it to be deleted once nothing uses it.
+
+        With `force`, it is deleted even while in use.
+        """
         client, key = self._client, (await self._find(name, namespace)).key
         # Letting go cannot be undone, so it goes by admission's settings of now, whatever the caller's are.
         settings = await published_settings(client) or self._settings

@@ -99,10 +99,10 @@ def _recreated(workload: Workload) -> Workload:
 async def plan_sync(
     client: Client, settings: Settings, reach: str, stored: LimitConfigMap | None
 ) -> list[Task]:
-    """Plans a sync: one task for each workload whose pods have an outdated version of the limit `stored`.
+    """Plans `berth limit sync`: a resize or restart for each workload with an old version of `stored`.
 
-    If `stored` is None, the tasks are for workloads whose pods lack something that admission would have
-    enforced. `reach` is the namespace to search, or "" for all.
+    If `stored` is None, it plans for workloads whose pods lack something that admission would have enforced.
+    `reach` is the namespace to search, or "" for all.
     """
     groups, unenforced = defaultdict(list), set()
     async for pod, standing in read_standings(client, settings, reach):

@@ -137,7 +137,7 @@ class Resources:
         return Withdrawal(stored.name, tuple(wanted), set_deleted=False)
 
     async def snapshot(self, *, holders: bool = False, waiters: bool = False) -> ResourceSnapshot:
-        """Reads every resource as of one version, and if asked, the pods that hold or wait for each."""
+        """Reads all host and floating resources at one moment, and if asked, who holds or waits for each."""
         listing = Listing(self._client)
         pools = await read_pools(listing)
         if pools.pods is None and (holders or waiters):

@@ -130,7 +130,7 @@ async def snapshot(
     waiters: Annotated[bool, Option("--waiters", help="List the pods that wait for each, in order.")] = False,
     output: Output = None,
 ) -> None:
-    """Show every resource as of one version."""
+    """Show all host and floating resources as they were at one moment."""
     async with even_if_incomplete(berth.resources.snapshot(holders=holders, waiters=waiters)) as found:
         show(found, output, print_snapshot)
 

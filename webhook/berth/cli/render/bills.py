@@ -181,7 +181,10 @@ def _round_up(value: float) -> float:
 
 
 def _chart(bill: AccountBill) -> _Chart | None:
-    """Charts a bill's daily cost, or if nothing has a price, its first resource. None if it is empty."""
+    """Builds a chart of a bill's daily cost by resource, or returns None if the bill has no lines.
+
+    If nothing has a price, the chart shows the daily quantity of the bill's first resource instead.
+    """
     if series := list(dict.fromkeys(line.resource for line in bill.lines if line.price)):
         title, own = f"Cost each day, in {bill.currency or 'money'}", series[: CHART_COLOURS - 1]
         groups = [[name] for name in own] + ([rest] if (rest := series[len(own) :]) else [])

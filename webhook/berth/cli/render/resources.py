@@ -15,7 +15,10 @@ MAX_WAITERS = 20
 
 
 def print_publication(publication: Publication) -> None:
-    """Prints all fields of each published resource, since publishing replaces those left out too."""
+    """Prints each resource that was just published, with all of its fields.
+
+    All are shown because publishing replaces them all, including those that the user left out.
+    """
     for entry in publication.resources:
         figures = f"{entry.name}={format_count(entry.value)},outside={format_count(entry.used_outside)}"
         life = f"stale after {entry.ttl_seconds} s" if entry.ttl_seconds else "never stale"

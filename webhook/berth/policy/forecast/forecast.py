@@ -120,13 +120,20 @@ def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
 
 
 def _rejection(workload: Workload, mutated: Pod) -> str | None:
-    """Returns why the API server would reject the requests of the template, or of the `mutated` Pod."""
+    """Returns why the API server would reject the workload's resource requests as invalid, or None.
+
+    A bare Pod is checked as `mutated`, its form after the webhooks. A pod template is checked as written.
+    """
     faults = list(bad_requests(mutated if workload.kind == "Pod" else workload.pod))
     return f"The API server would reject it: {listed(faults)}." if faults else None
 
 
 def _old_pods(own: Amounts, replicas: int) -> tuple[int, Amounts]:
-    """Returns the number and charge of the present pods, charged `own`, that stay at `replicas`."""
+    """Returns the number and total charge of a workload's existing pods at the start of an update.
+
+    `own` is the charge of all its present pods. Those beyond `replicas` are left out, as they are deleted at
+    once.
+    """
     count = own.get(PODS, 0) // UNIT
     if count <= replicas:
         return count, own
@@ -244,7 +251,11 @@ def _if_running(
 
 
 def _as_applied(result: Forecast, used: Amounts, own: Amounts) -> Forecast:
-    """Takes the new pods out of the forecast if its workload is invalid, suspended or finished."""
+    """Returns the forecast changed to show no new pods if the workload is invalid, suspended or finished, and
+    unchanged otherwise.
+
+    `used` is the account's present total charge, and `own` is the workload's part of it.
+    """
     workload = result.workload
     idle = replace(result, admitted=0, running=0, rollout_stalls=False, used_after=used, held=own)
     if rejection := _rejection(workload, result.pod):

@@ -51,7 +51,10 @@ class Placement(NamedTuple):
 
 
 def daemon_nodes(workload: Workload, nodes: Sequence[Node]) -> list[Node]:
-    """Returns the nodes, even cordoned ones, that a DaemonSet's template selects before injection."""
+    """Returns the nodes, cordoned ones included, for which a DaemonSet would create a pod.
+
+    The DaemonSet's template decides this, as written and before Berth injects anything.
+    """
     return list(eligible_nodes(workload.pod, nodes))
 
 

@@ -26,7 +26,11 @@ def claim_names(workload: Workload, index: int) -> Iterator[str]:
 
 
 def judge_replica(workload: Workload, index: int, policy: PodPolicy, existing: Collection[str]) -> Verdict:
-    """Judges the claims that a StatefulSet's replica `index` needs, save `existing` ones, as one."""
+    """Judges the volume claims that replica `index` of a StatefulSet needs, and combines the verdicts into
+    one.
+
+    Claims whose names are in `existing` are skipped.
+    """
     verdicts = [
         judge_claim(name, claimed(claim), policy)
         for name, claim in zip(

@@ -88,7 +88,10 @@ def next_replica(workload: Workload, has_pod: Callable[[str], bool]) -> int:
 
 @dataclass(frozen=True)
 class FitState:
-    """What a workload's next pod was found to fit. A change of it is a reason to retry the workload."""
+    """The account's plan and total charge, and the workload's needs, when its next pod was found to fit.
+
+    The controller compares two of these to decide whether enough has changed to retry the workload.
+    """
 
     allowance: PlanSpec | None
     used: Amounts
@@ -140,7 +143,11 @@ class Wait:
         self._tried_at, self._tried_on = now, fit
 
     def keeps_room(self, fit: FitState) -> bool:
-        """Whether room is kept for this workload ahead of younger waiters, as it is for its first tries."""
+        """Whether the controller should reserve room for this refused workload ahead of those that began
+        waiting later.
+
+        The reservation ends once more than two attempts have brought no pod.
+        """
         return self.is_refused and self._tries_on(fit) <= 2
 
 

@@ -17,7 +17,11 @@ def _is_added(pod: Pod, owns: Callable[[ManagedFields], object]) -> bool:
 
 
 def is_changed_after_berth(pod: Pod) -> bool:
-    """Whether Berth has annotated the pod as faultless, so that any fault came from a later webhook."""
+    """Whether Berth's mutating webhook accepted this pod, so that a later webhook must have caused any
+    violation that it has now.
+
+    Berth's annotation shows this, since Berth annotates only a pod that breaks no rule.
+    """
     return CONTAINER_ANNOTATION in pod.metadata.annotations and _is_added(
         pod, lambda entry: entry.server_note
     )

@@ -53,7 +53,11 @@ def pod_total(spec: PodSpec, values: Mapping[str, int]) -> int:
 
 
 def _highest_level(fits: Callable[[int], bool], low: int, high: int, step: int) -> int:
-    """Finds the highest multiple of `step` that `fits`, from `low`, which does, to `high` rounded up."""
+    """Finds by bisection the highest multiple of `step` for which `fits` is true, from `low` to `high`
+    rounded up.
+
+    The caller must know that `low` fits.
+    """
     low, high = low // step, round_up(high, step) // step
     while low < high:
         middle = (low + high + 1) // 2
@@ -115,7 +119,10 @@ def fit(
 
 
 def _stated_share(container: Container, allowance: PlanSpec) -> Fraction | None:
-    """Returns the largest fraction of a plan total that the container's own limits take, if any do."""
+    """Returns the largest fraction of a plan total that any one of the container's own limits takes.
+
+    Returns None if the container sets no limit on a resource that the plan caps.
+    """
     shares = [
         Fraction(limit, cap)
         for size, resource in SIZES.items()
@@ -170,7 +177,11 @@ class _Sizer:
         return sizes
 
     def _with_files(self, files: int) -> int:
-        """Returns a limit that holds `files` bytes of emptyDir beside a helper's default size, or 0."""
+        """Returns a limit large enough for `files` bytes in emptyDir volumes plus a helper container's
+        default size.
+
+        Returns 0 if `files` is 0.
+        """
         return round_up(files + self.helper_default, self.step) if files else 0
 
     def _wanted_limit(self, container: Container) -> int:

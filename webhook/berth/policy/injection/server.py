@@ -32,7 +32,9 @@ def _named_after_the_pod(pod: Pod, containers: Sequence[Container]) -> list[Cont
 
 
 def server_candidates(pod: Pod) -> list[str]:
-    """Names the containers that are most likely to be the server. Berth uses the first."""
+    """Returns the names of the containers most likely to be the server container. Berth uses the first of
+    them.
+    """
     containers, annotations = list(pod.spec.containers), pod.metadata.annotations
     present = {container.name for container in containers}
     named = (annotations.get(CONTAINER_ANNOTATION), annotations.get(KUBECTL_CONTAINER_ANNOTATION))

@@ -93,7 +93,9 @@ def can_resize_in_place(pod: Pod, stored: LimitConfigMap, limit: ResourceLimit) 
 
 
 def before_injection(pod: Pod, limit: ResourceLimit) -> Pod:
-    """Approximates a running pod's manifest, by removing its status, its node and what `limit` set."""
+    """Approximates a running pod's original manifest, by removing its status, its node and what `limit`
+    injected.
+    """
     spec, server = pod.spec, server_of(pod)
     requests, limits = (
         {name: value for name, value in side.items() if name not in {*limit.requests, *limit.limits}}
@@ -130,7 +132,11 @@ class Standing(NamedTuple):
 
 
 def _at_present_size(limit: ResourceLimit, pod: Pod) -> ResourceLimit:
-    """Returns a copy of the ResourceLimit with the CPU and memory that the pod's server has now."""
+    """Returns a copy of the ResourceLimit whose CPU and memory are those that the pod's server container has
+    now.
+
+    A resource is copied only if the container has both a request and a limit for it, as after a resize.
+    """
     own = server_of(pod).resources
     resized = [name for name in POD_LEVEL_RESOURCES if own.limits.get(name) and name in own.requests]
     return replace(
@@ -171,7 +177,11 @@ def _lacks(pod: Pod, policy: PodPolicy) -> Iterator[str]:
 
 
 def standing_of(pod: Pod, policy: PodPolicy) -> Standing:
-    """Reports what a live, enforced pod lacks under today's policy, and whether its limit is outdated."""
+    """Reports what an existing pod lacks under the present policy, and whether its ResourceLimit is out of
+    date.
+
+    Nothing is reported in observe mode, or for a pod that is terminating or finished.
+    """
     if policy.observe or pod.is_finished or pod.metadata.deletion_timestamp:
         return Standing()
     limit, applied, lacks = policy.limit, applied_limit(pod), tuple(_lacks(pod, policy))

@@ -68,7 +68,9 @@ class Holder(NamedTuple):
 
 
 class Holders:
-    """The pods that hold units, with a running sum for each account."""
+    """The pods that hold units, with each account's running sums, so that ordering waiters needs no pass over
+    them.
+    """
 
     def __init__(self, holders: Iterable[Holder] = ()) -> None:
         self.terminating: dict[Key, Holder] = {}
@@ -115,7 +117,9 @@ class QueueInputs:
 
 
 def queue_account(namespace: str, account: str | None) -> str:
-    """Returns the name that a pod queues under: its account, or else `namespace/NAME`."""
+    """Returns the name that a pod queues under: its account, or `namespace/NAME` if its namespace has no
+    account.
+    """
     return account or f"namespace/{namespace}"
 
 
@@ -176,7 +180,10 @@ class Room:
         return self._largest[resource]
 
     def can_ever_serve(self, resource: str, owner: str, need: int) -> bool:
-        """Whether the set `owner` could give `need` units once all but its stuck holders have ended."""
+        """Whether the ResourceSet `owner` could give `need` units of `resource` once its present holders end.
+
+        The units of stuck holders are not expected to come back.
+        """
         return (
             owner in self.free(resource)
             and self.pools(resource)[owner].capacity - self._stuck.get((resource, owner), 0) >= need

@@ -110,7 +110,9 @@ def eligible_nodes(pod: Pod, nodes: Iterable[Node]) -> Iterator[Node]:
 
 
 def unmatched(pod: Pod, nodes: Sequence[Node]) -> str | None:
-    """Returns a warning if there are `nodes`, and none of them could ever take the pod."""
+    """Returns a warning if none of `nodes` could ever take the pod. Returns None if one could, or `nodes` is
+    empty.
+    """
     if not nodes or any(eligible_nodes(pod, nodes)):
         return None
     patient = despite_passing_taints(pod)

@@ -41,7 +41,10 @@ class NodeSet(Collection[str]):
 
 
 class NodeSets:
-    """Makes NodeSet objects, in all of which a node name has the same position."""
+    """A factory of NodeSet objects, which gives each node name the same position in all of them.
+
+    Consecutive calls with the same names, as for a Job's pods, return the same object.
+    """
 
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
@@ -61,7 +64,8 @@ class NodeSets:
 
 
 def less_starting(snapshot: Snapshot, starting: Collection[Waiter]) -> Snapshot:
-    """Returns the snapshot less the units of the `starting` pods, which passed the filter and are not bound.
+    """Returns the snapshot of the pools, less the units of the `starting` pods, which have passed the
+    extender's filter but are not bound yet.
 
     A pod's node is not known yet, so its host resources are subtracted on every node that it may go to.
     """
@@ -80,7 +84,9 @@ def less_starting(snapshot: Snapshot, starting: Collection[Waiter]) -> Snapshot:
 
 
 def has_turn_on(queue: Queue, entry: Entry, nodes: Collection[str]) -> bool:
-    """Whether it is this waiter's turn, and any host resources set aside for it are on one of `nodes`."""
+    """Whether it is this waiter's turn in the queue, and any host resources set aside for it are on one of
+    `nodes`.
+    """
     hosts = queue.inputs.snapshot.hosts
     return entry.why is Why.TURN and all(
         portion.owner in nodes for portion in entry.set_aside if portion.resource in hosts

@@ -139,7 +139,10 @@ class Queue:
 
     @cached_property
     def places(self) -> dict[Key, dict[str, int]]:
-        """Each servable waiter's place in line for each resource, from 1, if all before it are served."""
+        """Each waiter's place in line, from 1, for each resource, if all before it get what they ask.
+
+        A waiter that cannot be served has no place.
+        """
         shares = Shares(self.inputs.holders.held, self.inputs.weights, Room(self.inputs).total)
         for entry in self.entries.values():
             if entry.waiter.standing in _ON_THEIR_WAY:

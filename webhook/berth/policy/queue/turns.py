@@ -139,7 +139,9 @@ class Turns:
         self.revision += self._waiter(key, known, "", now) != before
 
     def _end_silence(self, now: float) -> None:
-        """Notes a call from the scheduler, and gives back the turns that were lost while none came."""
+        """Records that the scheduler has called, and restores the turn of each waiter that lost it while no
+        calls came.
+        """
         self.last_call = now
         for key in self._passed_over_in_silence:
             self.pending[key].passed_over_until, self.pending[key].turn_since = 0, now
@@ -174,7 +176,10 @@ class Turns:
             self.revision += 1
 
     def take_outdated(self, nodes_changed_at: float, most: int, now: float) -> list[Key]:
-        """Returns up to `most` waiters whose nodes were checked before `nodes_changed_at`, each once."""
+        """Returns up to `most` waiters whose candidate nodes were last checked before `nodes_changed_at`.
+
+        They are marked as rechecked, so each is returned only once for a change.
+        """
         outdated = [
             (checked_at, key)
             for key, known in self.pending.items()
@@ -213,7 +218,10 @@ class Turns:
             self.revision += 1
 
     def provision(self, key: Key, node: str, now: float) -> None:
-        """Keeps a pod's units on `node` while its volume is made, for a time counted from the first call."""
+        """Keeps a pod's units set aside on `node` while a volume is being provisioned for the pod there.
+
+        The time allowed for provisioning starts at the first call, and later calls do not extend it.
+        """
         known = self.pending[key]
         if now < known.starting_until and node in known.starting_on:
             known.volume_until = known.volume_until or now + self._volume_seconds

@@ -140,7 +140,11 @@ def _shortfall(resource: str, requested: int, available: int, cap: int | None) -
 
 
 def shortfalls(allowance: PlanSpec, before: Amounts, after: Amounts) -> dict[str, Violation]:
-    """Returns a violation for each total that grows from `before` to `after`, and ends above its cap."""
+    """Returns a violation for each total that grows from `before` to `after` and ends up above the plan's
+    cap.
+
+    A total that is above its cap already is allowed as long as it does not grow.
+    """
     growth = excess(after, before)
     return {
         resource: _shortfall(resource, growth[resource], left, allowance.cap(resource))

@@ -110,7 +110,9 @@ def judge_template(
 
 
 def judge_resize(before: Pod, pod: Pod, policy: PodPolicy) -> Verdict:
-    """Judges an in-place resize from `before` to `pod`. Only the sizes that grow meet the plan."""
+    """Judges an in-place resize of a pod, from `before` to `pod`. Only sizes that grow are checked against
+    the plan.
+    """
     pod = pod.but(status=before.status)
     needed = charge(pod)
     grows = bool(excess(needed, charge(before)))

@@ -109,7 +109,9 @@ def _paying(record: SurgeRecord, pair: Pair, until: float, now: float) -> SurgeR
 
 
 def keeping(record: SurgeRecord, pairs: tuple[Pair, ...], now: float) -> SurgeRecord:
-    """Returns the record with only `pairs` open, and the others' unused time back in the budget."""
+    """Returns the surge record with only `pairs` open, and the unused time of the others refunded to the
+    surge budget.
+    """
     kept = {pair.uid for pair in pairs}
     unused = sum(max(0, pair.paid_until - now) * pair.cost for pair in record.pairs if pair.uid not in kept)
     return record.but(pairs=pairs, full_at=record.full_at - unused)
@@ -142,7 +144,9 @@ def still_open(
 
 
 def _overlap(pairs: Iterable[Pair], counted: Counted) -> dict[str, int]:
-    """Returns the room that these pairs are sure to free: the smallest charge among each one's pods."""
+    """Returns the room that is sure to be freed when these pairs close: in each pair and resource, the
+    smallest charge of any of its pods.
+    """
 
     def least(pair: Pair) -> Amounts:
         new, *old = (counted[uid].amounts if uid in counted else {} for uid in (pair.uid, *pair.old_uids))
@@ -174,7 +178,12 @@ def _lent_on(record: SurgeRecord, cost: float, now: float) -> SurgeRecord:
 def _old_pods(
     new: Successor, pods: Iterable[Charged], record: SurgeRecord, allowance: PlanSpec, used: Amounts
 ) -> list[Charged] | NoSurge | None:
-    """Returns the pods whose end would make room for `new`, or why none does. None if none is to end."""
+    """Returns the terminating or outdated pods that `new` could replace while keeping the account within its
+    plan.
+
+    Returns a NoSurge with the reason if it may replace none of them, and None if no pod is about to be
+    stopped.
+    """
     siblings = [pod for pod in pods if pod.amounts and pod.grace_seconds <= allowance.max_grace_seconds]
     stopping = [pod for pod in siblings if pod.is_terminating]
     outdated = [pod for pod in siblings if not pod.is_terminating and pod.revision != new.lineage.revision]
@@ -292,7 +301,11 @@ def at_deadlines(
 
 
 def _backing_off(record: SurgeRecord, lineage: Lineage, surge: Surge, now: float) -> SurgeRecord:
-    """Returns the record with a back-off for `lineage`, twice as long as its last, unless one is running."""
+    """Returns the surge record with a back-off for the controller `lineage`: a time in which it may not
+    surge.
+
+    Each back-off is twice as long as the last, up to a maximum. One that is still running is left as it is.
+    """
     last = _back_off_of(record, lineage)
     if last and now < last.until:
         return record

@@ -64,7 +64,11 @@ class Trends:
         self._killed.listen(self._on_killed)
 
     def _container(self, namespace: str, workload: str, name: str) -> Unsaved:
-        """Returns the record of a container's unsaved samples, or a throwaway if there are too many."""
+        """Returns the record that collects a container's unsaved samples, creating the record if needed.
+
+        If the namespace already has too many workloads, or the workload too many containers, it returns a
+        throwaway record, so that those samples are dropped.
+        """
         key, names = Key(namespace, trend_name(workload)), self._names[namespace]
         if key.name not in names and len(names) >= MAX_PER_NAMESPACE:
             return Unsaved()

@@ -109,7 +109,10 @@ def _changes(current: Mapping[str, int], size: Mapping[str, int]) -> dict[str, i
 def _savings(
     containers: Sequence[WorkloadContainer], changes: Mapping[str, int]
 ) -> tuple[dict[str, int], dict[str, Decimal]]:
-    """Returns what the new limits in `changes` would save: by resource, and monthly by currency."""
+    """Returns what the new limits in `changes` would save: amounts by resource, and monthly cost by currency.
+
+    A resource for which a container has no limit now counts as no saving.
+    """
     saved, money = dict.fromkeys(changes, 0), defaultdict[str, Fraction](Fraction)
     for container in containers:
         limits, prices = container.trend.limits, container.allowance.prices

@@ -70,7 +70,10 @@ class WorkloadContainer:
 
 
 async def workload_containers(inventory: Inventory) -> list[WorkloadContainer]:
-    """Lists every workload's containers: the present ones, and those that only have stored history."""
+    """Lists every workload's containers, from both the stored usage history and the present pods.
+
+    Containers that no longer run are included, since their history still helps to size their ResourceLimit.
+    """
     owners, today = inventory.owners(), datetime.now(UTC).date()
     found: dict[tuple[str, str, str], WorkloadContainer] = {}
 

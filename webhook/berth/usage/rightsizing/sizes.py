@@ -122,7 +122,10 @@ def _fitted(resource: str, limit: int, seen: Evidence) -> int:
 
 
 def fitted_size(limits: Mapping[str, int], seen: Evidence, most: Mapping[str, int]) -> dict[str, int]:
-    """Returns limits that suit the usage `seen`, raised no higher than `most`. Zero means no limit."""
+    """Returns new limits for a container that has `limits` now, sized to the usage in `seen`.
+
+    No limit is raised above its cap in `most`. A value of zero means that the resource has no limit.
+    """
     size = {}
     for resource in SIZES:
         limit = limits.get(resource, 0)
