@@ -101,6 +101,16 @@ def test_an_account_that_is_over_its_plan_is_told_that_its_update_gets_no_surge(
     assert outlook("Deployment", "500m", own, own, given=policy("free")).rollout_stalls
 
 
+@pytest.mark.parametrize(("refill_seconds", "warnings"), [(6840, 0), (7200 + 3600, 1)])
+def test_an_update_is_told_how_long_it_would_wait_for_the_surge_budget(refill_seconds, warnings):
+    own, known = amounts(cpu="500m", pods="1"), ForecastInputs(refill_seconds=refill_seconds)
+    given = outlook("Deployment", "500m", given=policy("free"))
+
+    result = forecast(given.workload, given.policy, own, own, None, known)
+
+    assert ["nor surge budget for another 66m" in each for each in result.warnings()] == [True] * warnings
+
+
 def test_no_update_stalls_outside_accounts():
     assert not outlook("Deployment", "500m", given=policy()).rollout_stalls
 
