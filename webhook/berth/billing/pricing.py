@@ -93,7 +93,7 @@ def in_order(resources: Iterable[str]) -> list[str]:
 
 
 def rows_by_currency(statement: Statement, rows: Iterable[Row]) -> Mapping[str | None, list[Row]]:
-    """Groups `rows` by their currency. Time under a plan that has none goes with the last currency."""
+    """Groups `rows` by currency. A row whose plan names no currency goes under the Statement's latest one."""
     currencies = [terms.prices.currency for terms in statement.terms]
     last = next(filter(None, reversed(currencies)), None)
     grouped: dict[str | None, list[Row]] = {}

@@ -132,7 +132,8 @@ class StatementWriter:
     async def _write(self, subject: str | _Expired | None) -> None:
         """Handles one queue item: updates the named account's Statement, or deletes an expired Statement.
 
-        Once a day it first runs `_survey`. A `subject` of None does nothing but that.
+        The first call of each day also runs `_survey` beforehand. If `subject` is None, no Statement is
+        named, and only that daily survey can run.
         """
         self._queue.count_write()
         try:

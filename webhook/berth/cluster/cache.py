@@ -160,8 +160,8 @@ class Cache(Store[T, V]):
         return None
 
     async def fill(self) -> None:
-        """List all objects from the API server, and replace the contents of this cache and of its `also`
-        stores.
+        """List all objects from the API server, and replace the contents of this cache and of the extra
+        stores made by its `also` method.
         """
         RELISTS.labels(self.name).inc()
         self._relist.clear()
@@ -221,9 +221,10 @@ class Cache(Store[T, V]):
                 await asyncio.sleep(started + MIN_WATCH_SECONDS - self._heard_at)
 
     async def catch_up(self) -> None:
-        """Return once the cache has every change that was made before the call.
+        """Wait until the cache has every change that was made before the call.
 
-        A quiet watch and a stalled one look the same, so a second, short watch shows what there is to see.
+        The cache's own watch may have stalled unnoticed, so a second, short watch finds the resourceVersion
+        to wait for.
         """
         kind, target = self._kind.read_as(Object), self.position
         async for event in self._client.watch(kind, target, self._namespace, 1, **self._selectors):

@@ -196,7 +196,11 @@ class Client:
         self.authority_file: str | None = configuration.ssl_ca_cert
 
     async def authorization(self) -> dict[str, str]:
-        """The header for calling a kubelet. Empty under impersonation, which a kubelet would ignore."""
+        """Returns the Authorization header for calling a kubelet directly.
+
+        The result is empty if there is no bearer token, or if the client impersonates someone, since a
+        kubelet would ignore the impersonation.
+        """
         token = await self._credentials.configuration.get_api_key_with_prefix("BearerToken")
         return {"Authorization": token} if token and not self._credentials.impersonation else {}
 

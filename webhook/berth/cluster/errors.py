@@ -34,7 +34,9 @@ class ApiError(BerthError):
 
     @property
     def is_invalid(self) -> bool:
-        """Whether the API server cannot take the request's object, or Berth cannot read the answer's."""
+        """Whether the API server rejected the object sent as invalid, or Berth could not parse the one
+        returned.
+        """
         return self.status == INVALID
 
     @property

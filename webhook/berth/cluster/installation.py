@@ -61,9 +61,11 @@ def settings_cache(client: Client) -> Cache[ConfigMap, Settings]:
 
 
 class SettingsPublisher:
-    """Publishes a replica's settings when it starts, and again if they are deleted or stay changed.
+    """Writes an admission replica's shared namespaces and scheduler name to Berth's settings ConfigMap.
 
-    Admission writes them, and not an installer, because only it knows what its flags and variables come to.
+    It writes at startup, when the ConfigMap is deleted, and when the ConfigMap still differs
+    OVERRULED_SECONDS after an edit. An installer cannot do this, since only admission knows the values that
+    result from its flags and environment.
     """
 
     def __init__(self, client: Client, settings: Settings) -> None:

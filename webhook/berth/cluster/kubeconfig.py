@@ -117,7 +117,10 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _merged(files: Sequence[Path]) -> dict[str, Any]:
-    """Merge kubeconfig files: the first to set something wins. Entries get names that show no secret."""
+    """Merge kubeconfig files into one. The first file to define an entry or the current context wins.
+
+    Each entry is labelled with its file, section and name, so that error messages show no secret.
+    """
     documents = {file: _read(file) for file in files}
     contexts = (document.get("current-context") for document in documents.values())
     merged: dict[str, Any] = {"current-context": next(filter(None, contexts), None)}

@@ -128,11 +128,10 @@ class PolicyCache:
         return None
 
     def _absence_is_known(self, kind: Kind[T], namespace: str) -> bool:
-        """Whether an object of this kind that is not cached can be taken as absent, without asking the API
-        server.
+        """Whether an uncached object of this kind can be taken as absent, without asking the API server.
 
-        ResourceLimits are read from the API server only before a refusal, unless some did not fit in the
-        cache.
+        True for ConfigMaps, and for ResourceLimits if all of the namespace's fit in the cache. A missing
+        ResourceLimit is then read from the API server only before a pod is refused.
         """
         if kind is kinds.LIMITS:
             return all(cache.is_complete(namespace) for cache in self.limits)

@@ -110,8 +110,9 @@ class Rounds:
 class Script:
     """Runs a collector script, and yields its reports.
 
-    A run's output is one report, which counts if it exits with 0. A script that repeats a name has shown
-    that it keeps running, and each round then counts as it comes.
+    Normally a run's whole output is one report, yielded only if the script exits with 0. With
+    `keeps_running`, or once a running script prints a resource's name again, each round of figures is yielded
+    as it arrives.
     """
 
     def __init__(self, command: Sequence[str], interval: float, patience: float, keeps_running: bool) -> None:

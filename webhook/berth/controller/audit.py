@@ -90,8 +90,8 @@ class Audit:
     def _mode(self) -> str:
         """Returns the enforcement mode in effect: "on", "observe" or "off".
 
-        The mode is "off" whenever the webhooks are missing or switched off, whatever the ConfigMap says,
-        since a sync of the manifests may reset that.
+        The mode is "off" whenever the webhooks are missing or switched off, whatever the enforcement
+        ConfigMap says, since reapplying Berth's manifests may reset that ConfigMap.
         """
         webhooks = self.webhooks.get(WEBHOOK_CONFIGURATION)
         if webhooks is None or lets_pods_by(webhooks):

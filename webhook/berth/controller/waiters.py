@@ -76,9 +76,10 @@ class Waiters:
         return sorted(found, key=lambda waiter: waiter.age)
 
     def stamp_of(self, lineage: Lineage) -> str | None:
-        """Returns the `stamp` of the workload that `lineage` names, or None if that workload lacks no pods.
+        """Returns the `stamp` of the workload that `lineage` names, or None if that workload is not waiting
+        for pods.
 
-        Comparing stamps tells whether a workload has been changed.
+        A stamp is a string that changes when the workload's pod template or replica count does.
         """
         waiter = self._by_namespace.get(lineage.namespace, {}).get(lineage.owner)
         return waiter.workload.stamp if waiter else None

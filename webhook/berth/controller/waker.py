@@ -101,7 +101,10 @@ class WorkloadWaker:
         return account in self._freed
 
     def _is_under_way(self, workload: Key) -> bool:
-        """Whether the workload's next pod may be waiting for one of its others to stop or to become Ready."""
+        """Whether the workload has a pod that is terminating or, in a StatefulSet, not Ready.
+
+        Its controller may be waiting for that pod before it creates the next.
+        """
         is_ordered = workload.name.startswith("StatefulSet/")
         pods = self._usage.pods_of(*workload)
         return any(pod.is_terminating or (is_ordered and not pod.is_ready) for _, pod in pods)

@@ -100,9 +100,11 @@ class Gate:
         return passed, failed
 
     def enter(self, key: Key, pod: PoolPod, node: str, seconds: float) -> str | None:
-        """Sets the pod's units aside on `node` for `seconds`, for a bind, or returns why not.
+        """Reserves the pod's units on `node` for `seconds` so that it can be bound. Returns None, or the
+        reason for refusing.
 
-        Unless the pod has just passed the filter in this process, it must be its turn on `node`.
+        The queue is checked for whether it is the pod's turn on `node`, unless the pod is already being bound
+        or has just passed this process's answer to the scheduler's filter call.
         """
         now = time.time()
         self._chose(key)
@@ -148,9 +150,12 @@ class Gate:
         return ([node for node in passed if node not in kept], failed | kept) if kept else (passed, failed)
 
     def _queue_for(self, key: Key, nodes: Sequence[str], now: float) -> Queue:
-        """The queue by which to judge a pod: the last one computed where that is safe, else a new one.
+        """Returns the queue by which to judge the pod `key`, reusing the last one computed where that is
+        safe.
 
-        A turn that was given a moment ago stands, and a pod that is refused in error is woken.
+        A recent queue is reused if it gives the pod its turn on `nodes`, or if it puts the pod behind others
+        and the pools have not changed. A pod that is wrongly refused as a result is sent back to the
+        scheduler later.
         """
         latest = self._state.latest
         entry, age = latest.entries.get(key), now - latest.inputs.now

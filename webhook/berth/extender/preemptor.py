@@ -164,7 +164,11 @@ class Preemptor:
         return coverage
 
     def _queue(self) -> Queue:
-        """The current queue, plus disruption budgets, our own victims, and which waiters may not preempt."""
+        """Returns the current queue with the details that planning a preemption needs.
+
+        These are the holders' disruption budgets, the deadlines of holders that Berth is already evicting,
+        and which waiters may not preempt.
+        """
         now = time.time()
         queue = self._state.current(now)
         self._leaving = {uid: deadline for uid, deadline in self._leaving.items() if deadline > now}

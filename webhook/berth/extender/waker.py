@@ -85,9 +85,10 @@ def _placement_digest(node: Node) -> int:
 
 
 class NodeChanges:
-    """Sends waiters back to the scheduler after a node has changed, which Kubernetes 1.31 does not do.
+    """Makes the scheduler retry waiting pods after a node has changed.
 
-    It retries a pod only if the node advertises all that the pod asks for, and none has Berth's resources.
+    The scheduler of Kubernetes 1.31 retries a pod by itself only if the node advertises every resource that
+    the pod asks for, and no node advertises Berth's resources.
     """
 
     def __init__(self, client: Client, state: QueueState, waker: Waker) -> None:

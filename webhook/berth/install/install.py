@@ -101,9 +101,12 @@ def keep_settings(
 def keep_scheduler_image(
     manifests: list[Manifest], installed: Installed, given: str | None, version: str, *, is_own: bool
 ) -> None:
-    """Put the scheduler image that was chosen, now or earlier, into the manifests.
+    """Set the scheduler's image in the manifests to `given`, or if that is None, to the image chosen at an
+    earlier install.
 
-    An empty `given` withdraws the earlier choice. One that no longer suits `version` gets another tag.
+    An empty `given` drops the earlier choice. An earlier image that does not suit the Kubernetes `version` is
+    retagged for it. `is_own` says that the manifests are the user's own, so a running image from another
+    repository does not count as a choice.
     """
     deployment = find(manifests, "Deployment", SCHEDULER_DEPLOYMENT)
     container, chosen = scheduler_container(deployment), given
@@ -119,7 +122,11 @@ def keep_scheduler_image(
 
 
 def _check_one_namespace(manifests: list[Manifest], given: str | None) -> None:
-    """Refuse manifests that are not wholly in one namespace, as kustomize's `namespace` alone leaves them."""
+    """Refuse manifests that install Berth outside the namespace `given`, or that were moved to another
+    namespace only in part.
+
+    Kustomize's `namespace` field alone moves the objects, but not the setting that tells Berth its namespace.
+    """
     namespace = namespace_of(manifests)
     if given and given != namespace:
         raise BadInput(f"--namespace is {given}, and the manifests install Berth in {namespace}")

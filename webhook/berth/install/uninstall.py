@@ -102,7 +102,11 @@ async def _still_allowed(client: Client) -> str | None:
 
 
 async def remove_leftovers(client: Client) -> list[str]:
-    """Remove what the servers made while they ran, and return the objects whose deletion that held up."""
+    """Removes the ConfigMaps, TLS Secret, Leases and finalizers that Berth leaves behind.
+
+    Returns the objects whose deletion was waiting on those finalizers. Raises Refused if Berth is still
+    installed.
+    """
     if await read_webhooks(client):
         raise Refused("nothing was changed: Berth is still installed, so nothing is left over")
     # A replica that is still stopping would put finalizers and Leases back.

@@ -73,7 +73,9 @@ class Refused:
 
 @dataclass(frozen=True)
 class Stale:
-    """The demand is out of date: the Account has changed, or the namespace has left it."""
+    """The answer to a request for room (a Demand) whose Account has since changed, or whose namespace has
+    left the account.
+    """
 
 
 Outcome: TypeAlias = Granted | Refused | Stale

@@ -113,7 +113,9 @@ class PoolLedger:
             return outcome
 
     def _check_caught_up(self) -> None:
-        """Raise Busy and start a list of pods, unless they were listed since the journals' watch broke."""
+        """Raise Busy and start relisting pods, if the pod cache was last listed before a break in the
+        journals' watch.
+        """
         complete_since = self._ledger.journals.complete_since
         if self.pods.listed_at < complete_since:
             if self._relisting_for != complete_since:

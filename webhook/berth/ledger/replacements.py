@@ -21,7 +21,10 @@ _RECORDS = kinds.LEASES.read_as(Object)
 
 
 def is_young(pair: Pair) -> bool:
-    """Whether a pod that was admitted on this pair may still land, allowing for clocks that differ."""
+    """Whether a pod was admitted on this pair so recently that the API server may still store it.
+
+    The time includes a margin for clock skew.
+    """
     return time.time() < max(pair.admitted_at, pair.lent_at) + 2 * INTENT_SECONDS
 
 
@@ -101,7 +104,11 @@ class Replacements:
         record: SurgeRecord,
         is_repaid: bool,
     ) -> SurgeRecord | NoSurge | None:
-        """Calls `surge.pair_up` with the pods in the cache. `record` must come from `settled`."""
+        """Tries to admit `new` on the account's surge, and returns the surge record to store if it can.
+
+        Returns a NoSurge with the reason if it cannot, or None if surge does not apply or the pod's name is
+        taken. `record` must come from `settled`. `surge.pair_up` has the rules.
+        """
         namespace = new.lineage.namespace
         # Under a name that is taken, `used` would lack a pod that the pairs count on.
         if self._usage.pods.get(new.name, namespace):

@@ -81,7 +81,9 @@ class OwnedSpec(Model):
 
 
 class ManagedFields(Model):
-    """An entry of `managedFields`: one client's last write, and whether it owns certain fields."""
+    """An entry of `managedFields`: when one client last wrote the object, and whether that client owns the
+    spec, the server container annotation or the account label.
+    """
 
     time: str | None = None
     """Left as text, like every time that a tenant can set: Go has years that Python lacks."""

@@ -56,7 +56,10 @@ def _check_resource_name(name: str) -> str:
 
 
 def full_resource_name(name: str) -> str:
-    """The name by which a pod requests an entry of a limit's `resources`."""
+    """Returns the name by which a pod requests an entry of a ResourceLimit's `resources`.
+
+    A device keeps its name, and any other name gets the prefix `berth.mcp/`.
+    """
     return name if is_device(name) else RESOURCE_PREFIX + name
 
 

@@ -111,9 +111,11 @@ def _parse_object(found: dict[str, Any]) -> dict[str, Reading]:
 
 
 def parse_output(text: str, on_skip: Callable[[str], None] = lambda _: None) -> dict[str, Reading]:
-    """Parse a script's lines and JSON objects. A later figure for a name replaces an earlier one.
+    """Parse a collector's lines and JSON objects into readings by resource name. The last figure for a name
+    wins.
 
-    `on_skip` is told why each pair of an elim line that is no resource was left out.
+    A name and value in an elim line that do not describe a resource are skipped, and `on_skip` is called with
+    the reason.
     """
     report: dict[str, Reading] = {}
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)

@@ -205,9 +205,10 @@ def narrowed(model: type[BaseModel], body: bytes, most: float = math.inf) -> Nar
 
     Raises TooLarge if parsing even those would take more than `most` bytes of memory.
 
-    A Kubernetes object that costs more than MAX_OBJECT_COST is marked `is_oversized`, and from there on its
-    lists and maps of objects are cut short. Those of strings and numbers stay, since a label may be all that
-    ties an object to its account, and they build only some fifteen times their size.
+    Once a Kubernetes object's estimated memory passes MAX_OBJECT_COST, it is marked `is_oversized`, and its
+    remaining lists and maps of objects are cut short. Lists and maps of strings or numbers are kept: a label
+    may be all that ties an object to its account, and parsed they take only about fifteen times their JSON
+    size.
     """
     narrower = _Narrower(body, most)
     # What was kept up to the fault is no JSON either, and the parser says so.

@@ -148,7 +148,9 @@ class Workload(Object):
 
     @property
     def owners(self) -> frozenset[str]:
-        """The KIND/NAME of each workload whose pods include this one's."""
+        """The KIND/NAME of the workload that controls this one, if any. For a Pod, its top-level workload is
+        included too, such as the Deployment above its ReplicaSet.
+        """
         owner = self.controller
         if owner is None or owner.kind not in _MADE_BY.get(self.kind, ()):
             return frozenset()

@@ -63,10 +63,11 @@ def being_bound(intents: Iterable[Intent], node: str | None) -> dict[str, int]:
 
 
 def has_journal_room(size: int, own_bytes: int, total_bytes: int) -> bool:
-    """Whether a scope that has `own_bytes` of intents in a process's journals may add one of `size`.
+    """Whether a scope that has `own_bytes` of intents in a process's journals may add an intent of `size`
+    bytes.
 
-    It may hold a quarter of the shared room that is free. Whatever the others hold, it is sure of a small
-    share, or of one intent of any size.
+    The scope may hold a quarter of what `total_bytes` leaves of SHARED_BYTES, and at least ASSURED_BYTES. A
+    scope with no intents may add one of any size.
     """
     share = max((SHARED_BYTES - total_bytes) // 4, ASSURED_BYTES)
     return not own_bytes or own_bytes + size <= share

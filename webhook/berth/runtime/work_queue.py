@@ -19,14 +19,15 @@ K = TypeVar("K", bound=Hashable)
 
 
 class WorkQueue(Generic[K]):
-    """Calls `work` with each key that was added, first come first served.
+    """A rate-limited queue that calls `work` with each key that was added, in order of arrival.
 
-    A key waits once however often it is added, and is never worked on twice at a time. `work` returns in how
-    many seconds its key is due again, or None. If it raises a BerthError, `failure` is logged and the key is
-    due again after `retry_seconds`.
+    A key is queued once however often it is added, and is never worked on twice at a time. `work` returns the
+    seconds until its key is due again, or None. If `work` raises a BerthError, `failure` is logged and the
+    key is due again after `retry_seconds`.
 
-    Only writes count towards `per_second`, so a key that needs none delays no other. Keys of a lower priority
-    number go first, but `turns` gives each write in rotation to one priority, so that none starves.
+    Only writes count towards `per_second`, so a key that needs no write delays no other key. Keys with a
+    lower priority number go first. So that no priority starves, `turns` lists priorities that take turns at
+    going first, one write each.
     """
 
     def __init__(

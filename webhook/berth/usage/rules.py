@@ -88,10 +88,10 @@ def container_limits(pod: Pod) -> Limits:
 
 
 def with_shared_disk(own: Mapping[str, int], pod_total: int, limits: Limits) -> dict[str, int]:
-    """Each container's disk use: its own files, and its part of the pod's, such as emptyDir volumes.
+    """Returns each container's disk use: its own files, plus a share of the pod's, such as emptyDir volumes.
 
-    The kubelet evicts a pod whose files exceed the sum of its containers' limits. The parts follow the room
-    that each container has left, so all reach their limits just as the pod does.
+    The kubelet evicts a pod whose files exceed the sum of its containers' limits. Each share is proportional
+    to the container's unused limit, so all containers reach their limits just as the pod does.
     """
     disk_limits = {name: limits[name][DISK] for name in own}
     room = {name: max(0, limit - own[name]) for name, limit in disk_limits.items()}

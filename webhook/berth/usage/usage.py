@@ -173,7 +173,11 @@ class Usage:
         container: str | None = None,
         account: str | None = None,
     ) -> tuple[ContainerUsage, ...]:
-        """Reads each container's usage, the server's first. With `account`, other pods are not found."""
+        """Returns the usage of each of a pod's containers, with the server container first.
+
+        Raises NotFound if the pod or `container` is missing or may not be read, or if `account` is given and
+        the pod is not in that account.
+        """
         client, namespace = self._client, namespace or self._client.namespace
 
         async def read() -> list[ContainerUsage]:

@@ -130,9 +130,10 @@ class Accounts:
         return await self._save(_request(name, options), "apply")
 
     async def create(self, name: str, **options: Unpack[AccountOptions]) -> AccountChange:
-        """Creates an account. With pods in its namespaces and no `mode`, it starts in observe mode.
+        """Creates an account. If its namespaces have pods and no `mode` is given, it starts in observe mode.
 
-        It takes over an Account that Berth opened and nobody changed, and that one stays enforced.
+        If Berth already created the Account automatically and nobody has changed it, this call takes it over,
+        and it does not switch to observe mode.
         """
         return await self._save(_request(name, options), "create")
 

@@ -131,9 +131,11 @@ async def _check_plan(overlay: Overlay, name: str) -> list[str]:
 async def save_account(
     client: Client, settings: Settings, request: AccountRequest, stored: StoredAccount | None, *, is_new: bool
 ) -> AccountChange:
-    """Writes an Account and its namespaces' labels. It raises a conflict if another writer interferes.
+    """Writes an Account and its namespaces' labels, and raises a conflict if another writer interferes.
 
-    An account that `is_new` is stored only if Berth opened it. Its pods are then enforced already.
+    `is_new` says that the caller is creating the account. `stored` is then None, or the placeholder Account
+    that Berth made for a namespace that named it. A placeholder's pods are already under enforcement, so it
+    is not switched to observe mode unasked.
     """
     name, spec = request.name, merged(stored.spec if stored else {}, request.patch)
     account = checked(Account.model_validate, {"metadata": {"name": name}, "spec": spec})

@@ -55,7 +55,10 @@ async def _check_size(
 
 
 class Checker:
-    """Checks what admission would do, and writes nothing. Given objects replace the cluster's."""
+    """Predicts what admission would do with manifests, and writes nothing.
+
+    An object in the manifests is used in place of the cluster's object of the same kind and name.
+    """
 
     def __init__(self, client: Client | None, settings: Settings) -> None:
         """Not public: use `Berth.connect` or `Berth.offline`."""
@@ -103,7 +106,10 @@ class Checker:
         disk: Quantity | None = None,
         manifests: Manifests | None = None,
     ) -> SizeCheck:
-        """Says whether one more container with these limits fits. One left out is the plan's default."""
+        """Checks whether one more container with these limits fits in `account`.
+
+        An omitted `cpu`, `memory` or `disk` takes the plan's default.
+        """
         overlay, inputs = await self._read(manifests, None, account)
         if inputs.workloads:
             raise BadInput("give either workloads or sizes, not both")

@@ -79,7 +79,11 @@ def _templates(value: Any, path: Path, around: dict[str, Any]) -> Iterator[tuple
 
 
 def pod_templates(document: Document) -> list[tuple[Path, Document]]:
-    """Finds an object's pod templates. Each comes with its path, shaped as a built-in workload."""
+    """Finds the pod templates in an object, such as a custom resource.
+
+    Returns each template's path, with a copy of the document whose `spec` holds that template as a built-in
+    workload's would.
+    """
     if _is_podless(document):
         return []
     header = {

@@ -101,7 +101,9 @@ def _workload(document: Document) -> Workload:
 
 
 def _check_sizes(document: Document, item: Object) -> None:
-    """Raises BadInput if a Plan or an Account caps a name that the API server would refuse."""
+    """Raises BadInput if a Plan or an Account uses a resource name that is not allowed in that section of its
+    spec.
+    """
     if not isinstance(item, Plan | Account):
         return
     path, spec = (

@@ -38,7 +38,10 @@ class Moment(NamedTuple):
 
 
 def _is_hook(workload: Workload) -> bool:
-    """Whether this is a Helm hook that runs to its end. Hooks other than Jobs and Pods stay."""
+    """Whether the workload is a Job or Pod that is a Helm hook.
+
+    Hooks of other kinds keep running, so they count as ordinary workloads.
+    """
     return workload.kind in ("Job", "Pod") and _HOOK in workload.metadata.annotations
 
 

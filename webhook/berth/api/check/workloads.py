@@ -106,7 +106,10 @@ async def _check_claim(simulation: Simulation, claim: VolumeClaim, source: str) 
 async def _with_autoscalers(
     overlay: Overlay, simulation: Simulation, results: list[Forecast], notes: list[str]
 ) -> None:
-    """Adds each autoscaler's warnings to its target's result, or to `notes` if it has none."""
+    """Adds each autoscaler's warnings to the forecast in `results` for the workload that it scales.
+
+    If the autoscaler is in the manifests but its workload is only in the cluster, the warnings go to `notes`.
+    """
     places = {
         Key(result.workload.metadata.namespace, result.workload.title): index
         for index, result in enumerate(results)

@@ -29,9 +29,11 @@ _IN_BULK: dict[Kind[Any], list[str]] = {
 
 
 class Overlay:
-    """A `Source` of given objects, over the cluster if there is one. It reads each object once.
+    """A `Source` that looks first among the objects added with `put`, and then in the cluster, if there is a
+    client.
 
-    With `in_bulk`, for work that spans accounts, the first read of a kind lists all of it.
+    Each cluster object is read only once. With `in_bulk`, for work that spans accounts, the first read of a
+    kind lists all objects of that kind.
     """
 
     def __init__(self, client: Client | None, *, in_bulk: bool = False) -> None:
@@ -142,7 +144,7 @@ class Overlay:
         return grouped.get(namespace, []) if namespace else [pod for pods in grouped.values() for pod in pods]
 
     async def claims(self, namespace: str) -> list[VolumeClaim]:
-        """Lists the cluster's volume claims in a namespace, without the given ones."""
+        """Lists the cluster's volume claims in a namespace. Claims added with `put` are not included."""
         return (await self._grouped(kinds.VOLUME_CLAIMS, namespace)).get(namespace, [])
 
     async def members(self, account: str) -> list[str]:

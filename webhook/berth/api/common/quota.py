@@ -92,7 +92,10 @@ async def _read_surge_use(overlay: Overlay, account: str, surge: Surge) -> Surge
 
 
 async def read_surge_use(overlay: Overlay, account: str, surge: Surge) -> SurgeUse | None:
-    """Reads the account's surge record. None if the caller may not read it, or the pods in it."""
+    """Reads how the account is using its surge.
+
+    Returns None if the caller may not read the surge record, or may not read the pods that it names.
+    """
     return await unless_forbidden(_read_surge_use(overlay, account, surge))
 
 
@@ -181,7 +184,11 @@ class Count(NamedTuple):
 
 
 async def namespaces_of(overlay: Overlay, account: str) -> list[str]:
-    """Lists an account's namespaces. A tenant gets those in the Account's status, and its own."""
+    """Lists an account's namespaces.
+
+    A caller that may not list namespaces gets those in the Account's status, plus the client's own namespace
+    if that belongs to the account.
+    """
     if not is_label_name(account):
         return []
     if (found := await unless_forbidden(overlay.members(account))) is not None:

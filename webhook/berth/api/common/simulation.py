@@ -121,7 +121,8 @@ class Simulation:
     async def forecast(self, workload: Workload, *, stays: bool = True, replaces: bool = True) -> Forecast:
         """Forecasts what admission would do with a workload's pods.
 
-        If it `stays`, it takes room from later workloads. If it `replaces`, its present pods give theirs up.
+        With `stays`, the new pods take room from workloads that are forecast later. With `replaces`, the room
+        held by the workload's present pods counts as free.
         """
         namespace = workload.metadata.namespace
         if is_exempt(namespace, self._overlay.system_namespace):

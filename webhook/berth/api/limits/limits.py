@@ -242,10 +242,11 @@ class Limits:
         keep_going: bool = False,
         on_step: Callable[[SyncStep], None] = lambda _: None,
     ) -> LimitSync:
-        """Resizes or restarts the pods that lack a limit's present version. The timeout is for each step.
+        """Resizes or restarts the pods that lack the present version of the ResourceLimit `name`.
 
-        Without a name, replace the pods that came past admission, in `namespace` or everywhere.
-        No step starts once one has failed, unless `keep_going`. `on_step` hears of each as it ends.
+        Without a name, it replaces the pods that lack something admission would have enforced, in `namespace`
+        or everywhere. The timeout is for each step. No step starts once one has failed, unless `keep_going`.
+        `on_step` is called with each step as it ends.
         """
         if parallel < 1 or not timeout_seconds > 0:
             raise BadInput("parallel is at least 1, and the timeout is above 0")

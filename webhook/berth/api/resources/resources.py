@@ -98,7 +98,10 @@ class Resources:
         ttl_seconds: float | None = None,
         address: str | None = None,
     ) -> Publication:
-        """Publish figures. They all change, or none does, and the set's other resources stay."""
+        """Writes the resource amounts in `values` to the ResourceSet that `host` or `floating` names.
+
+        Either all of them are written or none is. The set's other resources are unchanged.
+        """
         outside = used_outside or {}
         if strangers := sorted(outside.keys() - values.keys()):
             raise BadInput(f"used_outside names {', '.join(strangers)}, which has no value")

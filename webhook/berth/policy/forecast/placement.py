@@ -81,7 +81,8 @@ def place_replicas(
 ) -> Placement:
     """Predicts how many of `count` admitted pods could get a node, and warns of any that would wait for ever.
 
-    `pod` is as it would be stored. Where nodes or offers are unknown, nothing is said about them.
+    `pod` is as it would be stored. `offers` has the capacities of the host and floating resources. If
+    `offers` is None or `nodes` is empty, the checks that need it are skipped.
     """
     asked = demand(pod)
     if faults := (

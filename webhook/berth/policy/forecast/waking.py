@@ -159,10 +159,10 @@ class _Kept(NamedTuple):
 
 @dataclass
 class FreedRoom:
-    """Room that an account's ended pods have just freed, into which no other workload is woken.
+    """Keeps the room that a workload's ended pods have just freed for that workload's next pods.
 
-    A Recreate update, a StatefulSet and an eviction all end a pod before they start the next. A workload is
-    keyed by its namespace and KIND/NAME.
+    The controller retries no other workload on that room, since a Recreate update, a StatefulSet and an
+    eviction all end a pod before they start the next. A workload is keyed by its namespace and KIND/NAME.
     """
 
     _rooms: dict[Key, _Kept] = field(default_factory=dict)
@@ -181,7 +181,11 @@ class FreedRoom:
             )
 
     def lapse(self, is_under_way: Callable[[Key], bool], now: float) -> None:
-        """Forgets the room whose time is over. That time starts afresh while its workload is under way."""
+        """Stops keeping freed room for a workload once KEPT_SECONDS have passed.
+
+        The wait restarts while `is_under_way` is true of the workload, until MAX_KEPT_SECONDS after the room
+        was freed.
+        """
         for key, kept in list(self._rooms.items()):
             if kept.amounts and now < kept.freed_at + MAX_KEPT_SECONDS and is_under_way(key):
                 self._rooms[key] = kept._replace(busy_at=now)

@@ -94,11 +94,11 @@ def _raised(
 def fit(
     spec: PodSpec, stated: Mapping[str, int], choices: Mapping[str, Choice], least: int, most: int, step: int
 ) -> dict[str, int]:
-    """Picks a figure for each container in `choices`, so that the pod's total is from `least` to `most`.
+    """Picks an amount of one resource for each container in `choices`, so that the pod's total is from
+    `least` to `most`.
 
-    The largest figures shrink first, and the first of `choices` is the first to get more.
-
-    If no figures fit, the wanted ones are kept, so that the refusal shows what the pod would need.
+    The largest amounts shrink first, and any spare room goes to the first container in `choices`. If nothing
+    fits, the wanted amounts are returned, so that the refusal shows what the pod would need.
     """
     choices = _raised(spec, stated, choices, least, step)
 
@@ -243,7 +243,10 @@ class _Sizer:
         return fit(self.spec, self.requests, choices, least, self._most_requested(), self.step)
 
     def choose(self) -> dict[str, Defaulted]:
-        """The chosen limit and request of each container that has no limit, unless the pod itself has one."""
+        """Returns a default limit and request for each container that sets no limit on this resource.
+
+        The result is empty if the pod has a pod-level limit on the resource.
+        """
         if not self.unsized or self.resource in self.spec.resources.limits:
             return {}
         limits = self._choose_limits()

@@ -34,7 +34,11 @@ MAX_ANNOTATION_BYTES = 256 << 10
 
 
 def with_extended_names(pod: Pod, classes: DeviceClasses) -> Pod:
-    """The pod with each DeviceClass's own name replaced by the extended resource that the class names."""
+    """Returns a copy of the pod in which requests and limits that name a DeviceClass use that class's
+    extended resource name instead.
+
+    Amounts given under both names are added together.
+    """
 
     def renamed(container: Container) -> Container:
         requests, limits = dict(container.resources.requests), dict(container.resources.limits)

@@ -86,7 +86,10 @@ def choose_limit(
 
 
 def plans_in_use(accounts: Iterable[Account], namespaces: Iterable[Namespace]) -> Counter[str]:
-    """How many accounts are on each plan. One that only a namespace names is on the default plan."""
+    """Counts the accounts on each plan.
+
+    An account that a namespace's label names, but that has no Account object, counts under the default plan.
+    """
     plan_of = {namespace.account: DEFAULT_PLAN for namespace in namespaces if namespace.account}
     return Counter((plan_of | {account.name: account.spec.plan for account in accounts}).values())
 

@@ -53,9 +53,11 @@ def has_limit(pod: Pod, limit: ResourceLimit) -> bool:
 
 
 def _differs_only_in_size(pod: Pod, stored: LimitConfigMap, form: Form) -> bool:
-    """Whether the pod's version of its limit differed from the present one only in CPU and memory.
+    """Whether the ResourceLimit that the pod was given differs from its present version only in CPU and
+    memory.
 
-    That version is gone, so its digest is compared with that of the present one at the pod's size.
+    The pod keeps only a digest of the old version. So this puts the pod's CPU and memory into the present
+    version, and compares digests.
     """
     resources, spellings = server_of(pod).resources, []
     for name in (CPU, MEMORY):

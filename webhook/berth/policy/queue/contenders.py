@@ -219,11 +219,10 @@ class Room:
 
     def best_host(self, needs: Amounts, nodes: Collection[str] | None) -> str | None:
         """Returns the host that is closest to having `needs` free, among the `nodes` that could ever serve
-        them.
+        them, or None.
 
-        All hosts are considered if `nodes` is None.
-
-        What is set aside there stays, so the lack only shrinks, even if another host becomes the best.
+        All hosts are considered if `nodes` is None. Units set aside for a waiter stay set aside, so its
+        shortfall only shrinks, even if another host becomes the best.
         """
         if any(need > self.largest(name) or not self.free(name) for name, need in needs.items()):
             return None

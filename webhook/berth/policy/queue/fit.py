@@ -114,7 +114,11 @@ def naming_obstacle(snapshot: Snapshot, demand: Amounts) -> str | None:
 
 
 def cluster_obstacle(snapshot: Snapshot, demand: Amounts, now: float) -> str | None:
-    """Why no node at all can serve `demand`, if a name or a floating resource is the cause."""
+    """Returns a reason why no node can serve `demand`, or None, without checking single hosts.
+
+    The reason is a resource that nobody publishes or that conflicting sets do, or a floating resource that
+    cannot supply the amount.
+    """
     found = (
         pool_obstacle(resource, pool, need, now)
         for resource, need in sorted(demand.items())

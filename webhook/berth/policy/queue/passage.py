@@ -94,9 +94,11 @@ def has_turn_on(queue: Queue, entry: Entry, nodes: Collection[str]) -> bool:
 
 
 def kept_for_others(queue: Queue, entry: Entry, nodes: Iterable[str]) -> dict[str, str]:
-    """The nodes on which what the waiter needs is set aside for other waiters, each with a reason.
+    """Returns the nodes on which the units that this waiter needs are set aside for other waiters, each with
+    a message for the scheduler.
 
-    The reason is that of a full pool. Any other would cost a write of the pod whenever a unit came free.
+    The message is the same as for a full pool. A different one would cost a write of the pod whenever a unit
+    came free.
     """
     waiter, hosts = entry.waiter, queue.inputs.snapshot.hosts
     if entry.why is Why.TURN:

@@ -88,10 +88,11 @@ class _Search:
         return lack
 
     def _may_evict(self, holder: Holder, lack: _Lack, chosen: Sequence[Holder]) -> bool:
-        """Whether this holder may be evicted too, beside those already `chosen`.
+        """Whether `holder` may be evicted for the waiter, in addition to the holders already `chosen`.
 
-        One of equal priority goes only if its account keeps its fair share, and the waiter's stays within its
-        own. So neither can take the units back.
+        The eviction must free some of `lack`. A holder of the waiter's priority may be evicted only if its
+        account keeps its fair share and the waiter's account stays within its own, so that neither account
+        can preempt the other in return.
         """
         relieved = [resource for resource, _ in self._relief(holder, lack)]
         going = [other for other in (*chosen, holder) if other.account == holder.account]
@@ -243,10 +244,11 @@ def preemptible(snapshot: Snapshot, demands: Iterable[Amounts]) -> set[str]:
 
 
 def searches(queue: Queue) -> Iterator[Preemption | None]:
-    """Looks for waiters that would run if some holders were evicted, and would not otherwise.
+    """Yields a Preemption for each waiter found that could run only if some holders were evicted.
 
-    Each search that finds none yields None, so that the caller can do other work in between. Holders that are
-    leaving count as gone. So once the victims are terminating, the next waiter is found.
+    A search that finds nothing yields None, so that the caller can do other work in between. Holders that
+    will end soon count as gone, so once one waiter's victims are terminating, a new call finds the next
+    waiter.
     """
     inputs = queue.inputs
     resources = preemptible(inputs.snapshot, (waiter.demand for waiter in inputs.waiters))

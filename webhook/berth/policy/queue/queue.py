@@ -47,8 +47,9 @@ class Shares:
 def in_order(waiters: Iterable[Waiter], shares: Shares) -> Iterator[Waiter]:
     """Yields waiters in queue order: highest priority first, then smallest account share, then oldest.
 
-    Waiters that missed their turn come last, and those that keep their place lead their priority. The caller
-    may raise `shares` while iterating, and the remaining order follows that.
+    Waiters that missed their turn come last. Those marked KEEPS_PLACE, such as one that has already gained
+    some units, come first within their priority. If the caller raises `shares` while iterating, the remaining
+    waiters are ordered by the new values.
     """
 
     def rank(waiter: Waiter) -> _Rank:
@@ -123,7 +124,10 @@ class Queue:
     """The resources of which some waiter lacks units."""
 
     def hosts_closed_to(self, key: Key) -> dict[str, str]:
-        """The hosts on which this waiter would take units from an earlier one, each with the resource."""
+        """Returns the hosts where the waiter `key` would need units that are set aside for earlier waiters.
+
+        Each host maps to the name of the resource that is short there.
+        """
         demand, hosts = self.entries[key].waiter.demand, self.inputs.snapshot.hosts
         taken: Counter[tuple[str, str]] = Counter()
         for entry in takewhile(lambda entry: entry.waiter.key != key, self.entries.values()):

@@ -156,9 +156,11 @@ def shortfalls(allowance: PlanSpec, before: Amounts, after: Amounts) -> dict[str
 
 
 def estimate_unsized(counts: Amounts, submitted: Amounts, injected: Amounts, allowance: PlanSpec) -> Amounts:
-    """What enforcement would have charged the pods that observe mode let in without limits.
+    """Estimates what the pods that observe mode admitted without limits would have been charged under
+    enforcement.
 
-    They are taken to be like the new pod if that came without a limit too, and else to get the default.
+    `counts` has the number of such pods by resource. If the new pod was `submitted` without that limit too,
+    each counts as the new pod's `injected` amount. Otherwise each counts as the plan's default.
     """
     return {
         name: count * (allowance.defaults[name] if name in submitted else injected.get(name, 0))
@@ -173,8 +175,9 @@ def share(allowance: PlanSpec, used: Amounts, resource: str) -> str:
 
 
 def summary(allowance: PlanSpec, used: Amounts) -> dict[str, str]:
-    """The text of each of kubectl's columns for an Account. None has a space or is empty, as scripts split
-    rows.
+    """Returns the text of each column that kubectl shows for an Account.
+
+    No value is empty or contains a space, because scripts split rows at spaces.
     """
     held = sorted(name for name in used if is_device(name) or name == RESOURCE_CLAIMS)
     shown = [f"{name}={share(allowance, used, name)}" for name in held[:DEVICES_IN_COLUMN]]

@@ -127,8 +127,8 @@ def still_open(
 
     `counted` has the pods that are still charged, by UID. An old pod that has ended closes only one pair.
 
-    `is_late` says that the cache may not have heard of the old pods, and `is_coming` that a replacement which
-    it lacks may yet be stored.
+    A pod missing from `counted` is taken to have ended, with two exceptions: old pods if `is_late(pair)`, as
+    the cache may not have seen them yet, and the replacement if `is_coming(pair)`, as it may yet be created.
     """
     kept: list[Pair] = []
     spent: set[str] = set()
@@ -156,16 +156,22 @@ def _overlap(pairs: Iterable[Pair], counted: Counted) -> dict[str, int]:
 
 
 def _cost(allowance: PlanSpec, used: Amounts, new: Amounts) -> float:
-    """Returns the `Pair.cost` of adding `new` to `used`, by the largest share of a cap that it goes over."""
+    """Returns the `Pair.cost` of adding `new` to `used`: the seconds of budget refill that one second of the
+    pair uses up.
+
+    The cost is proportional to the largest fraction by which a cap is exceeded, counted up to 100%.
+    """
     short = shortfalls(allowance, used, total([used, new])).values()
     share = max(((lack.requested or 0) - (lack.available or 0)) / (lack.cap or 1) for lack in short)
     return min(1, share) * HOUR / allowance.surge.seconds
 
 
 def _lent_on(record: SurgeRecord, cost: float, now: float) -> SurgeRecord:
-    """Returns the record once another pod has taken the room that its pairs will free.
+    """Returns the surge record updated for another pod being admitted into the room that the record's pairs
+    will free.
 
-    The account is then further over its plan, so each pair costs at least `cost`, and may have less time.
+    The account is then further over its plan, so each pair's cost rises to at least `cost`, and its deadline
+    moves earlier if the budget would run out first.
     """
     lent = keeping(record, (), now)
     for pair in record.pairs:
@@ -214,14 +220,16 @@ def pair_up(
     now: float,
     is_repaid: bool = False,
 ) -> SurgeRecord | NoSurge | None:
-    """Tries to admit `new`, for which the account has no room, and returns the record to store if so.
+    """Tries to admit the pod `new` on the surge of an account that has no room for it.
 
-    It may take the room that open pairs will free, so that one workload's update never keeps out another's
-    pods. Or else it may open a pair with some of `siblings`, the pods of its workload. None if the plan has
-    no surge, or the pod has none to replace.
+    The pod may take the room that open pairs will free, so that one workload's update never keeps out
+    another's pods. Otherwise it may open a pair with some of `siblings`, the pods of its workload.
 
-    `record` has only open pairs, and `paired` has their pods. `is_repaid` says that the account has come to
-    have room for them all, so that they may be closed.
+    Returns the surge record to store, a NoSurge with the reason for a refusal, or None if the plan has no
+    surge or there is no old pod to replace.
+
+    `record` has only open pairs, and `paired` has their pods. `is_repaid` says that those pods now all fit
+    within the account's totals, so the pairs may be closed.
     """
     if not has_surge(allowance):
         return None
@@ -283,9 +291,10 @@ def at_deadlines(
 
     Returns the updated surge record and, if a pod must be deleted, its pair and its UID.
 
-    A pair with a terminating pod is about to close, so it is paid for until then and loses no pod. Of any
-    other, a pod that is not Ready goes before one that is, so that the workload keeps its Ready pods. Among
-    equals the replacement goes, unless an old pod has been failing for all of the replacement's first try.
+    A pair with a terminating pod loses no pod, and the surge budget pays for the pair until that pod is due
+    to end. In any other pair, a pod that is not Ready is chosen first, so that the workload keeps its Ready
+    pods. In a tie the replacement is chosen, unless an old pod has been failing for all of the replacement's
+    first try.
     """
     for pair in record.pairs:
         if now < pair.deadline or pair.uid not in counted:

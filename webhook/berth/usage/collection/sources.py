@@ -42,7 +42,10 @@ METRICS_BYTES, METRICS_BYTES_PER_POD = 1 << 20, 4 << 10
 
 
 class KubeletFault(Exception):
-    """A kubelet gave no summary. The text is stored with each of its pods, so it must not vary."""
+    """A kubelet did not return its summary of pod usage.
+
+    The message is stored with each pod on that node, so it must stay the same while the fault does.
+    """
 
 
 @dataclass

@@ -118,7 +118,10 @@ class UsageCache(Cache[PodUsage, PodUsage]):
             self.put(stored_at, usage and _trimmed(usage, key, pod))
 
     def drop_unwatched(self) -> None:
-        """Drops the PodUsages whose pods are gone, which a finalizer can keep for long."""
+        """Removes from the cache the PodUsages whose pods are gone.
+
+        A finalizer can keep such a PodUsage in the cluster for a long time.
+        """
         for key in [key for key, usage in self.items.items() if not self._pod_of(usage)]:
             self.put(key, None)
 
