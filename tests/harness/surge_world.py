@@ -1,6 +1,7 @@
 """The simulated cluster with a tenant who forges rollouts, to hold more than its plan."""
 
 import time
+from types import MappingProxyType
 
 from berth.cluster.policy_cache import PolicyCache
 from berth.controller.surge import SurgeDeadlines
@@ -14,6 +15,7 @@ SURGE_PODS, SURGE_SECONDS = 2, 60
 
 
 class SurgeWorld(AccountWorld):
+    kept_room = MappingProxyType({})
     spent = checked_at = share = 0
     """The account's use of its budget, from the stored pods alone."""
 
@@ -34,7 +36,9 @@ class SurgeWorld(AccountWorld):
             self.spawn(cache.run())
         for cache in caches:
             await cache.synced.wait()
-        await SurgeDeadlines(client, policies, usage, replacements, lambda _: None, lambda _: False).run()
+        await SurgeDeadlines(
+            client, policies, usage, replacements, lambda _: None, lambda _: self.kept_room
+        ).run()
 
     def actions(self):
         return {self.roll: 60, self.end_pod: 12}

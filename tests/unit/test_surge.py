@@ -206,6 +206,32 @@ def test_a_pod_may_take_the_room_that_a_pair_will_free_which_then_costs_its_true
     assert beside(short, 4).full_at == pytest.approx(surge.REFILL_SECONDS)
 
 
+def test_a_second_pair_makes_a_cheap_one_cost_its_own_pods_share_and_no_more():
+    cheap, pods = pair_up([held("a", 5)], 5, used=6), counted(held("a"), held("new"))
+    larger = Successor(V2, "next", "next", {"cpu": 5})
+
+    both = surge.pair_up(larger, [held("b", 1)], cheap, pods, PLAN, {"cpu": 11}, 0)
+
+    assert [(found.cost, found.deadline) for found in both.pairs] == [(3, 600), (3, 600)]
+
+
+def test_nothing_is_lent_while_a_pair_is_overdue_and_lending_never_spares_a_slow_stop_its_cost():
+    opened = pair_up([held("a", 9)], 9, used=9)
+
+    def beside(old):
+        return pair_up([], 1, used=18, record=opened, now=600, paired=[old, held("new", 9, "v2/")])
+
+    assert beside(held("a", 9)) is surge.IN_USE
+    assert [found.paid_until for found in beside(held("a", 9, until=4000)).pairs] == [4000]
+
+
+def test_an_old_pod_that_has_been_ready_meanwhile_no_longer_counts_as_failing():
+    new, opened = held("new", 10, "v2/"), pair_up([held("a", 10)], 10)
+    seen_ready, _ = expire(opened, 300, held("a", 10, is_ready=True), new)
+
+    assert expire(seen_ready, 600, held("a", 10), new)[1][1] == "new"
+
+
 def test_a_back_off_ends_when_its_workload_changes_and_is_forgotten_in_time():
     record = SurgeRecord(back_offs=[BackOff(lineage=V2, failures=1, until=300)])
 

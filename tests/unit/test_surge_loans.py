@@ -177,3 +177,18 @@ def test_room_that_a_neighbour_frees_goes_back_to_it_and_the_replacement_keeps_i
         assert [pod["metadata"]["name"] for pod in pods(world)] == ["v1", "neighbour"]
 
     SurgeWorld(0).run(race)
+
+
+@pytest.mark.parametrize(("kept", "pairs"), [(0, 0), (1000, 1)])
+def test_a_pair_that_has_come_to_fit_stays_open_only_for_a_neighbour_that_needs_its_room_back(kept, pairs):
+    async def race(world, process, *_):
+        for revision in ("v1", None, "v2"):
+            await world.add(revision, CAP // 2, process, revision or "other")
+        world.kept_room = {"cpu": kept, "memory": 1}
+        world.storage.delete("pods", Key("home", "other"))
+
+        await asyncio.sleep(2 * SURGE_SECONDS)
+
+        assert (len(pods(world)), len(record(world).pairs)) == (2, pairs)
+
+    SurgeWorld(0).run(race)

@@ -281,7 +281,7 @@ async def _control(
             audit.run,
             StatusWriter(client, policies, usage, resource_sets, pool_pods).run,
             SurgeDeadlines(
-                client, policies, usage, replacements, workloads.stamp_of, workloads.keeps_room
+                client, policies, usage, replacements, workloads.stamp_of, workloads.kept_room
             ).run,
             Monitor(client, policies, usage, pool_pods, nodes, resource_sets, measurements, monitoring).run,
             StatementWriter(client, observer, measurements, metering.months_kept).run,

@@ -13,6 +13,7 @@ from berth.cluster.resolve import Settings, Source, resolve_account
 from berth.ledger.replacements import Replacements, is_young
 from berth.ledger.usage import AccountUsage
 from berth.model.names import SURGE_EXPIRED_REASON, WORKLOAD_ANNOTATION
+from berth.model.quantity import Amounts, total
 from berth.model.surge import SURGE_PREFIX, Lineage, Pair, SurgeRecord
 from berth.policy.quota import surge
 from berth.runtime.telemetry import SURGE_EXPIRED
@@ -35,14 +36,14 @@ class SurgeDeadlines:
         usage: AccountUsage,
         replacements: Replacements,
         stamp_of: Callable[[Lineage], str | None],
-        keeps_room: Callable[[str], bool],
+        kept_room: Callable[[str], Amounts],
     ) -> None:
         self._client = client
         self._policies = policies
         self._usage = usage
         self._replacements = replacements
         self._stamp_of = stamp_of
-        self._keeps_room = keeps_room
+        self._kept_room = kept_room
         self._queue = WorkQueue("tending a surge record failed", self._tend, workers=4)
         replacements.records.listen(lambda key, *_: self._queue.add(key.name.removeprefix(SURGE_PREFIX)))
 
@@ -72,9 +73,11 @@ class SurgeDeadlines:
         record = self._replacements.settled(account, record, self._replacements.may_be_coming)
         record = surge.with_back_offs_reviewed(record, self._stamp_of, time.time())
         allowance = None if policy.observe else policy.allowance
-        if allowance is None or surge.is_within(allowance, self._usage.used(account)):
+        used = self._usage.used(account)
+        if allowance is None or surge.is_within(allowance, used):
             # The account has room for all its pods, unless one is in flight or about to come back.
-            is_sure = not (any(map(is_young, record.pairs)) or self._keeps_room(account))
+            is_needed = allowance and not surge.is_within(allowance, total([used, self._kept_room(account)]))
+            is_sure = not (is_needed or any(map(is_young, record.pairs)))
             return surge.keeping(record, (), time.time()) if is_sure else record, None
         counted = self._replacements.counted(account, record.pairs)
         return surge.at_deadlines(record, counted, allowance.surge, time.time())

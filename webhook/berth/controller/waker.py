@@ -96,9 +96,9 @@ class WorkloadWaker:
         if freed or (new and new.is_terminating):  # Such a pod frees nothing yet, but can be replaced.
             self._mark_account(account)
 
-    def keeps_room(self, account: str) -> bool:
-        """Whether room that pods of this account have just freed is being kept for their workloads."""
-        return account in self._freed
+    def kept_room(self, account: str) -> Amounts:
+        """Returns the room that this account's pods have just freed, which is kept for their workloads."""
+        return self._freed.get(account, FreedRoom()).kept_from(None)
 
     def _is_under_way(self, workload: Key) -> bool:
         """Whether the workload has a pod that is terminating or, in a StatefulSet, not Ready.

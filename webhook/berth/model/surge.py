@@ -40,7 +40,7 @@ class Pair(Model):
     journals_version: int = 0
     """Likewise for the journals, and the intent of the last pod that was admitted on this pair."""
     failing_uid: str = ""
-    """An old pod that was not Ready when the replacement came for its first try."""
+    """An old pod that has not been Ready since the replacement came, if this is its revision's first try."""
     admitted_at: float
     lent_at: float = 0
     """When another pod was last admitted to the room that this pair will free."""

@@ -192,5 +192,5 @@ class FreedRoom:
             elif now >= kept.busy_at + KEPT_SECONDS:
                 del self._rooms[key]
 
-    def kept_from(self, workload: Key) -> Amounts:
+    def kept_from(self, workload: Key | None) -> Amounts:
         return total(kept.amounts for key, kept in self._rooms.items() if key != workload)

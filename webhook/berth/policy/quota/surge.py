@@ -155,30 +155,32 @@ def _overlap(pairs: Iterable[Pair], counted: Counted) -> dict[str, int]:
     return total(map(least, pairs))
 
 
-def _cost(allowance: PlanSpec, used: Amounts, new: Amounts) -> float:
-    """Returns the `Pair.cost` of adding `new` to `used`: the seconds of budget refill that one second of the
-    pair uses up.
+def _cost(allowance: PlanSpec, used: Amounts, pod: Amounts) -> float:
+    """Returns the `Pair.cost` of a replacement charged `pod`, in an account that is charged `used` with it.
 
-    The cost is proportional to the largest fraction by which a cap is exceeded, counted up to 100%.
+    It goes by the largest share of a cap by which the account is over its plan because of that pod.
     """
-    short = shortfalls(allowance, used, total([used, new])).values()
-    share = max(((lack.requested or 0) - (lack.available or 0)) / (lack.cap or 1) for lack in short)
-    return min(1, share) * HOUR / allowance.surge.seconds
+    caps = {name: cap for name in pod if (cap := allowance.cap(name)) is not None}
+    shares = (min(pod[name], used.get(name, 0) - cap) / (cap or 1) for name, cap in caps.items())
+    return min(1, max(shares, default=0)) * HOUR / allowance.surge.seconds
 
 
-def _lent_on(record: SurgeRecord, cost: float, now: float) -> SurgeRecord:
-    """Returns the surge record updated for another pod being admitted into the room that the record's pairs
-    will free.
+def _lent_on(record: SurgeRecord, paired: Counted, plan: PlanSpec, used: Amounts, now: float) -> SurgeRecord:
+    """Returns the record once another pod has taken the account's charge up to `used`.
 
-    The account is then further over its plan, so each pair's cost rises to at least `cost`, and its deadline
-    moves earlier if the budget would run out first.
+    A pair that was cheap, since the account nearly had room for it, now costs more and may have less time.
     """
-    lent = keeping(record, (), now)
     for pair in record.pairs:
-        dearer = pair.but(cost=max(pair.cost, cost), lent_at=now, paid_until=0)
-        deadline = min(pair.deadline, now + max(0, _unspent(lent, now)) / dearer.cost)
-        lent = _paying(lent, dearer.but(deadline=deadline), max(now, deadline), now)
-    return lent
+        record = keeping(record, tuple(other for other in record.pairs if other.uid != pair.uid), now)
+        cost = max(pair.cost, _cost(plan, used, _overlap([pair], paired)))
+        deadline = pair.deadline
+        if cost > pair.cost:
+            deadline = min(deadline, now + max(0, _unspent(record, now)) / cost)
+        until = deadline if now < pair.deadline else max(now, pair.paid_until)
+        record = _paying(
+            record, pair.but(cost=cost, deadline=deadline, lent_at=now, paid_until=0), until, now
+        )
+    return record
 
 
 def _old_pods(
@@ -233,9 +235,14 @@ def pair_up(
     """
     if not has_surge(allowance):
         return None
+    if not is_within(allowance, used):
+        record, overdue = at_deadlines(record, paired, allowance.surge, now)
+        if overdue:  # A write now could keep the controller from ending that pair.
+            return IN_USE
+    after = total([used, new.amounts])
     settled: Amounts = excess(used, _overlap(record.pairs, paired))
     if is_within(allowance, total([settled, new.amounts])):
-        return _lent_on(record, _cost(allowance, {}, total([used, new.amounts])), now)
+        return _lent_on(record, paired, allowance, after, now)
     if is_repaid:
         record, settled = keeping(record, (), now), used
     old = _old_pods(new, siblings, record, allowance, settled)
@@ -252,7 +259,7 @@ def pair_up(
         return NoSurge(
             f"This revision {describe_back_off(back_off.failures, back_off.until - now)}", back_off.until
         )
-    cost = _cost(allowance, used, new.amounts)
+    record, cost = _lent_on(record, paired, allowance, after, now), _cost(allowance, after, new.amounts)
     # A revision that has failed may use half of what is left, so that its mended successor finds some too.
     price = 2 * cost if back_off else cost
     left = _unspent(record, now)
@@ -296,12 +303,15 @@ def at_deadlines(
     pods. In a tie the replacement is chosen, unless an old pod has been failing for all of the replacement's
     first try.
     """
+    ready = {uid for uid, pod in counted.items() if pod.is_ready}
+    pairs = (pair.but(failing_uid="") if pair.failing_uid in ready else pair for pair in record.pairs)
+    record = record.but(pairs=tuple(pairs))
     for pair in record.pairs:
         if now < pair.deadline or pair.uid not in counted:
             continue
         members = [counted[uid] for uid in (pair.uid, *pair.old_uids) if uid in counted]
         if (ends := min(pod.until for pod in members)) == math.inf:
-            victim = min(members, key=lambda pod: (pod.is_ready, pod.is_ready or pod.uid != pair.failing_uid))
+            victim = min(members, key=lambda pod: (pod.is_ready, pod.uid != pair.failing_uid))
             lineage = pair.lineage.but(revision=victim.revision or pair.lineage.revision)
             return _backing_off(record, lineage, surge, now), (pair, victim.uid)
         if ends > pair.paid_until:
