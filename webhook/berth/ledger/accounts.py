@@ -272,11 +272,7 @@ class AccountLedger:
         return dict(late)
 
     def _on_namespace(self, _: Key, old: Namespace | None, __: Namespace | None) -> None:
-        """When a namespace changes, drop the bookkeeping that is no longer needed.
-
-        That covers namespaces whose cached copy has caught up, and an account that has lost its last
-        namespace.
-        """
+        """Forgets namespaces that need no fresh read any more, and accounts that have no namespace left."""
         for account in list(self._namespaces_behind):
             self._late_namespaces(account)
         if old and old.account and not self._policies.namespaces_of(old.account):

@@ -181,10 +181,10 @@ class FreedRoom:
             )
 
     def lapse(self, is_under_way: Callable[[Key], bool], now: float) -> None:
-        """Stops keeping freed room for a workload once KEPT_SECONDS have passed.
+        """Stops keeping room for each workload whose few seconds are over.
 
-        The wait restarts while `is_under_way` is true of the workload, until MAX_KEPT_SECONDS after the room
-        was freed.
+        They start afresh while `is_under_way` says that the workload is still stopping or starting other
+        pods.
         """
         for key, kept in list(self._rooms.items()):
             if kept.amounts and now < kept.freed_at + MAX_KEPT_SECONDS and is_under_way(key):
