@@ -33,7 +33,7 @@ def _address(listener: socket.socket) -> str:
 
 
 async def _leaderless(client: Client, name: str) -> str | None:
-    """Names a server that has no leader yet, if any. The cluster is new, so a Lease that exists is held."""
+    """Returns a complaint until the election Lease `name` exists. In a new cluster it then has a holder."""
     return None if await client.get(kinds.LEASES, name, SYSTEM_NAMESPACE) else "it has no leader"
 
 
