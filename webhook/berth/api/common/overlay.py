@@ -51,7 +51,7 @@ class Overlay:
         self._listed: dict[Kind[Any], dict[Key, Object]] = {}
         self._visible: dict[Kind[Any], list[Any] | None] = {}
         self._members: dict[str, dict[str | None, list[str]]] = {}
-        self._in_bulk = in_bulk
+        self.in_bulk = in_bulk
         self._by_namespace: dict[tuple[Kind[Any], str], dict[str, list[Any]]] = {}
 
     def put(self, kind: Kind[T], item: T) -> None:
@@ -130,7 +130,7 @@ class Overlay:
 
         An Overlay that was made with `in_bulk` lists all namespaces at once instead.
         """
-        scope = "" if self._in_bulk else namespace
+        scope = "" if self.in_bulk else namespace
         if (kind, scope) not in self._by_namespace:
             grouped: dict[str, list[T]] = {}
             for item in await self.listing.all(kind, scope) if self.listing else ():
@@ -149,7 +149,7 @@ class Overlay:
 
     async def members(self, account: str) -> list[str]:
         """The namespaces that belong to an account."""
-        selector = ACCOUNT_LABEL if self._in_bulk else f"{ACCOUNT_LABEL}={account}"
+        selector = ACCOUNT_LABEL if self.in_bulk else f"{ACCOUNT_LABEL}={account}"
         if selector not in self._members:
             by_account: dict[str | None, list[str]] = {}
             for namespace in await self.every(kinds.NAMESPACES, labelSelector=selector):
@@ -162,7 +162,7 @@ class Overlay:
         grouped = await unless_forbidden(self._grouped(kind, namespace))
         if grouped is None:
             self.unlisted.add(kind.kind)
-            grouped = self._by_namespace[kind, "" if self._in_bulk else namespace] = {}
+            grouped = self._by_namespace[kind, "" if self.in_bulk else namespace] = {}
         given = (item for item in self.given(kind) if item.metadata.namespace == namespace)
         return list({item.name: item for item in (*grouped.get(namespace, ()), *given)}.values())
 

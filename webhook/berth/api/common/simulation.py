@@ -138,7 +138,8 @@ class Simulation:
             workload = Workload.of_pod(workload.pod.with_spec(node_name=""))
         quotas = with_pods(state.quotas, own.pods, -1)
         known = ForecastInputs(await self._offers_for(workload.pod, policy), quotas, state.claims.keys())
-        if policy.tenant and has_surge(policy.allowance) and own.pods:
+        # Work that spans accounts assumes full budgets, to spare a request for each account.
+        if policy.tenant and has_surge(policy.allowance) and own.pods and not self._overlay.in_bulk:
             record = await unless_forbidden(surge_record_of(self._overlay, policy.tenant.name))
             known = replace(known, refill_seconds=refill_seconds(record, time.time()) if record else 0)
         result = forecast(workload, policy, used, own.charge if policy.tenant else {}, self._nodes, known)
