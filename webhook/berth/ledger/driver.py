@@ -96,6 +96,7 @@ class Ledger:
         self._unheard: dict[str, tuple[Intent, asyncio.Future[int]]] = {}
         """Our own intents, by their line, until they come back."""
         self._heard_serial = 0
+        self._waiting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._room_freed: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         """By scope, while any request waits for room, so that one account's pods do not wake all others."""
 
@@ -113,7 +114,7 @@ class Ledger:
         """
         line = intent.to_line()
         # An administrator's change does not depend on what the tenant has left of its share.
-        if intent.target is not Target.ACCOUNT:
+        if intent.target is not Target.ACCOUNT and not self._own.has_room(intent.scope, line):
             await self._until_room(intent.scope, line)
         heard: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._unheard[line] = (intent, heard)
@@ -130,12 +131,17 @@ class Ledger:
                 self._forget(intent.id)
 
     async def _until_room(self, scope: str, line: str) -> None:
-        while not self._own.has_room(scope, line):
-            latest = next(reversed(self._by_scope.get(scope, {}).values()), None)
-            is_young = latest and time.monotonic() - latest.heard_at < YOUNG_SECONDS
-            if not (is_young or any(intent.scope == scope for intent, _ in self._unheard.values())):
-                raise Busy("too many requests are in flight, or were admitted and then failed elsewhere")
-            await signalled(self._room_freed.setdefault(scope, asyncio.Event()), YOUNG_SECONDS)
+        """Wait until the scope's share of the journal has room for `line`.
+
+        Only the first request in line watches for room, so a flood costs in step with its size.
+        """
+        async with self._waiting.setdefault(scope, asyncio.Lock()):
+            while not self._own.has_room(scope, line):
+                latest = next(reversed(self._by_scope.get(scope, {}).values()), None)
+                is_young = latest and time.monotonic() - latest.heard_at < YOUNG_SECONDS
+                if not (is_young or any(intent.scope == scope for intent, _ in self._unheard.values())):
+                    raise Busy("too many requests are in flight, or were admitted and then failed elsewhere")
+                await signalled(self._room_freed.setdefault(scope, asyncio.Event()), YOUNG_SECONDS)
 
     async def wait_for_young(self, scope: str, until: float) -> bool:
         """Wait for the scope's recent intents to be fulfilled or withdrawn, at most until the time `until`.
