@@ -152,7 +152,7 @@ def _impersonation(user: Mapping[str, Any]) -> list[tuple[str, str]]:
     }
     for name, values in lists.items():
         if not isinstance(values, list):
-            raise ValueError("as-groups, and value value of as-user-extra, must be a list")
+            raise ValueError("as-groups, and each value of as-user-extra, must be a list")
         headers += [(f"Impersonate-{name}", value) for value in values]
     if headers and not user.get("as"):
         raise ValueError("as-uid, as-groups and as-user-extra need as, the user to impersonate")
