@@ -27,6 +27,7 @@ from tests.soak.promises import (
 from tests.soak.promises.breach import line, report
 from tests.soak.traffic import audit, manifests, world
 from tests.soak.traffic.stage import BERTH, PATIENCE, Stage
+from tests.soak.traffic.tenants import as_manifest
 
 pytestmark = pytest.mark.soak
 
@@ -121,8 +122,8 @@ def webhook_changed(stage, kind, field, value):
 
 @pytest.mark.usefixtures("history")
 class TestPlantedFaults:
-    def test_a_webhook_that_is_not_called_breaks_the_plan(self, stage):
-        tenant = world.open_account(stage, "unjudged", "free")
+    def test_a_webhook_that_is_not_called_breaks_the_plan_and_the_budget(self, stage):
+        tenant = world.open_account(stage, "unjudged", "free", surge={"pods": 1, "seconds": 1})
 
         with webhook_changed(stage, "Validating", "rules", lambda _: []):
             for _ in range(2):
@@ -130,6 +131,30 @@ class TestPlantedFaults:
                 eventually(lambda pod=pod: tenant.post(pod).ok, PATIENCE)
 
         until_noticed(within_plan, stage, "unjudged", "took cpu to 1")
+
+        def has_overspent():
+            tenant.dry_run(pod)  # The history ends at its last entry, and this adds one.
+            return is_noticed(surge_budget, stage, "unjudged", "its budget holds 2 s")
+
+        eventually(has_overspent, PATIENCE, pause=3)
+
+    def test_a_ready_pod_that_is_deleted_in_berths_name_leaves_its_workload_short(self, stage):
+        tenant = world.open_account(stage, "felled", "free")
+        tenant.create(
+            manifests.workload("Deployment", "felled", manifests.template("web", manifests.sized(10)))
+        )
+        [serving] = stage.until_pods("felled/web", lambda pod: pod.is_ready)
+        pod = stage.admin.get("Pod", as_manifest(serving)["metadata"]["name"], "felled")
+
+        stage.admin.delete(pod).must()
+        subject = {"kind": "Pod"} | {key: pod["metadata"][key] for key in ("namespace", "name", "uid")}
+        stage.admin.create(
+            objects.manifest(
+                "v1", "Event", "planted", "felled", reason="SurgeExpired", involvedObject=subject
+            )
+        )
+
+        until_noticed(keeps_ready_pods, stage, "felled", "left 0 Ready pods of 1")
 
     def test_a_pod_that_is_bound_by_hand_gets_a_unit_twice(self, stage):
         tenant = world.open_account(stage, "by-hand", "pro")
