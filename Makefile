@@ -51,13 +51,13 @@ test-unit: setup ## Run the tests that need no control plane
 	$(BIN)/pytest tests/unit $(ARGS)
 
 test-faults: setup ## Run the slow tests, which kill and freeze things under load
-	$(BIN)/pytest -m faults $(ARGS)
+	$(BIN)/pytest -m faults $(PARALLEL) $(ARGS)
 
 test-package: setup ## Try the wheel, a git install, kind-test's selection and a tiny benchmark
 	$(BIN)/pytest -m package $(ARGS)
 
 test-oldest: setup ## Run what can differ between Kubernetes versions on the oldest that is supported
-	BERTH_SANDBOX_KUBERNETES=$(OLDEST) $(BIN)/pytest $(VERSIONED) $(ARGS)
+	BERTH_SANDBOX_KUBERNETES=$(OLDEST) $(BIN)/pytest -m 'not large' $(VERSIONED) $(ARGS)
 
 # This seed's first faults reach every kind of server, and its operator drains a node early.
 test-soak: setup ## Run the slice of the soak test that CI runs

@@ -1,5 +1,6 @@
 """The limits that Berth chooses, beside other webhooks and a namespace's own constraints."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -141,6 +142,7 @@ SMALL_SIZES = {
 }
 
 
+@pytest.mark.large
 def test_a_pod_that_a_namespace_accepts_and_that_fits_the_plan_is_admitted_in_an_account(cluster):
     """Six containers of the largest size here, with their volumes, leave a little of each total."""
     tenant = cluster.tenant("free", len(CONSTRAINTS), overrides={"total": {"disk": "8Gi"}})

@@ -296,6 +296,7 @@ def test_a_clash_with_pod_level_resources_is_named(cluster, pod_level):
     assert "derived from the containers' own, remove those" in cluster.dry_run(made).refusal()
 
 
+@pytest.mark.large
 def test_a_pod_that_is_valid_without_berth_is_never_invalid_with_it(cluster):
     plain = cluster.namespace()
     governed = cluster.tenant("enterprise").namespace

@@ -43,7 +43,9 @@ def reapply_webhooks(cluster, *flags):
 
 def test_install_and_kustomize_give_the_same_objects_and_the_same_bytes_each_time(cluster):
     def by_name(text):
-        return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text)}
+        return {
+            (each["kind"], each["metadata"]["name"]): each for each in yaml.load_all(text, yaml.CSafeLoader)
+        }
 
     command = ["install", "--image=mcp-berth:0.2.0", "--dry-run", "-oyaml"]
     printed = berth(*command).must()

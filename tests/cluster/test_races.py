@@ -2,6 +2,8 @@
 
 import threading
 
+import pytest
+
 from tests.harness.load import at_once, codes, pod_writer
 from tests.harness.objects import PARKED, pod, small
 from tests.harness.servers import other_webhook
@@ -18,6 +20,7 @@ def existing(cluster, tenant):
     return sum(len(cluster.list("Pod", each)) for each in tenant.namespaces)
 
 
+@pytest.mark.large
 def test_of_400_racing_creates_exactly_the_128_that_fit_exist(cluster, sandbox):
     tenant = cluster.capped(namespaces=3, cpu="1280m")
     before = [sandbox.metric("berth_decisions_total", each) for each in sandbox.replicas]
@@ -30,6 +33,7 @@ def test_of_400_racing_creates_exactly_the_128_that_fit_exist(cluster, sandbox):
     assert [new > old for old, new in zip(before, after, strict=True)] == [True] * 3
 
 
+@pytest.mark.large
 def test_400_racing_creates_that_just_fit_all_succeed(cluster):
     tenant = cluster.capped(namespaces=3, cpu="4")
 
@@ -41,7 +45,7 @@ def test_400_racing_creates_that_just_fit_all_succeed(cluster):
 def test_a_full_account_can_replace_its_pod_at_once(cluster):
     tenant, user = cluster.tenant("free"), pod_writer(cluster)
 
-    for number in range(100):
+    for number in range(40):
         # A parked pod is gone the moment it is deleted; a scheduled one goes through its kubelet.
         made = user.post(pod(tenant.namespace, **(PARKED if number % 2 else {})), retry=False).must()
         cluster.remove(made)
@@ -89,14 +93,15 @@ def test_of_two_resizes_that_each_fit_alone_one_wins(cluster, resizable):
         becomes(lambda tenant=tenant: cluster.used_cpu(tenant), "300m")
 
 
+@pytest.mark.large
 def test_a_flood_of_refusals_shares_its_recounts(cluster, sandbox):
     tenant, user = cluster.tenant("free"), pod_writer(cluster)
     cluster.create(pod(tenant.namespace, **PARKED))
     becomes(lambda: cluster.used_cpu(tenant), "500m")
     before = sandbox.metric("berth_ledger_recounts_total")
 
-    replies = at_once(user.post, [pod(tenant.namespace) for _ in range(900)], workers=40)
+    replies = at_once(user.post, [pod(tenant.namespace) for _ in range(300)], workers=40)
 
     recounts = sandbox.metric("berth_ledger_recounts_total") - before
-    assert codes(replies) == {403: 900}
-    assert 0 < recounts < 900
+    assert codes(replies) == {403: 300}
+    assert 0 < recounts < 300

@@ -200,7 +200,7 @@ class LocalNode:
 
     def _run(self):
         try:
-            while not self._stop.wait(0.1):
+            while not self._stop.wait(0.3):
                 for service in self.cluster.list("Service", fieldSelector="metadata.name=berth-admission"):
                     self._expose(service["spec"])
                 for pod in self.cluster.list("Pod", fieldSelector="spec.nodeName!="):

@@ -15,12 +15,13 @@ def note_server_error(message):
         errors.append(message)
 
 
-def eventually(check, seconds=30, pause=0.05, outage=False):
+def eventually(check, seconds=30, pause=None, outage=False):
     """Return the first true result of `check`. A failed assertion counts as not yet.
 
     An attempt that fails after a 500 from the API server ends the wait, unless an `outage` is expected.
+    Without a `pause`, a long wait asks less often: twenty requests a second would take a fifth of a core.
     """
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while True:
         errors = []
         token = _server_errors.set(errors)
@@ -31,11 +32,11 @@ def eventually(check, seconds=30, pause=0.05, outage=False):
         except AssertionError as failure:
             if errors and not outage:
                 raise ServerError(errors[0]) from failure
-            if time.monotonic() > deadline:
+            if time.monotonic() > began + seconds:
                 raise
         finally:
             _server_errors.reset(token)
-        time.sleep(pause)
+        time.sleep(pause or min(0.05 + (time.monotonic() - began) / 8, 0.5))
 
 
 def becomes(read, expected, seconds=30, outage=False):
@@ -51,7 +52,7 @@ def stays(read, expected, seconds=1.0):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         assert read() == expected
-        time.sleep(0.05)
+        time.sleep(0.1)
     assert read() == expected
 
 

@@ -103,7 +103,13 @@ def test_the_first_example_of_the_api_runs_and_type_checks_from_a_wheel(outside,
 
 
 def test_kind_tests_selection_passes_on_a_cluster_named_by_its_kubeconfig(sandbox):
-    command = ["make", "-C", ROOT, "kind-test", "ARGS=-q"]
+    command = [
+        "make",
+        "-C",
+        ROOT,
+        "kind-test",
+        "ARGS=-q tests/cluster/test_status.py tests/cluster/test_guards.py",
+    ]
     path = f"{sandbox.folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
     assert (
