@@ -103,6 +103,7 @@ class PodSpec(Model):
     termination_grace_period_seconds: int = 30
     priority: int = 0
     priority_class_name: str = ""
+    runtime_class_name: str = ""
     preemption_policy: str = ""
     scheduling_gates: tuple[Named, ...] = ()
 
@@ -168,6 +169,8 @@ class PodAddress(Model):
 
 class PodStatus(Model):
     phase: str = ""
+    reason: str = ""
+    message: str = ""
     nominated_node_name: str = ""
     resources: Resources = Resources()
     allocated_resources: dict[str, Quantity] = Field(default_factory=dict)
@@ -252,8 +255,6 @@ class ReportedContainer(ContainerStatus):
 
 
 class ReportedStatus(PodStatus):
-    reason: str = ""
-    message: str = ""
     container_statuses: tuple[ReportedContainer, ...] = ()
     init_container_statuses: tuple[ReportedContainer, ...] = ()
 
