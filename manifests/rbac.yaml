@@ -16,6 +16,7 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
   - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get]} # Its strategy decides on surge.
   - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [get]} # An autoscaler's target.
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
   # The policy berth-opened-accounts-only narrows `delete`.
   - {apiGroups: [berth.mcp], resources: [accounts], verbs: [get, list, watch, create, delete]}
   - apiGroups: [admissionregistration.k8s.io]

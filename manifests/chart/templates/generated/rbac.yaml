@@ -83,6 +83,12 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - node.k8s.io
+  resources:
+  - runtimeclasses
+  verbs:
+  - get
+- apiGroups:
   - berth.mcp
   resources:
   - accounts

@@ -145,6 +145,12 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - node.k8s.io
+  resources:
+  - runtimeclasses
+  verbs:
+  - list
+- apiGroups:
   - resource.k8s.io
   resources:
   - deviceclasses
