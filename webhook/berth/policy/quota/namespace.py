@@ -96,12 +96,19 @@ def quota_usage(pod: Pod) -> dict[str, int]:
 
 
 def _is_in_scope(pod: Pod, scope: ScopeRequirement) -> bool:
-    """Whether a pod that has limits falls in a ResourceQuota's scope. An unknown scope gives False."""
+    """Whether a pod falls in a ResourceQuota's scope. An unknown scope gives False."""
     if scope.scope_name == "PriorityClass":
         name = pod.spec.priority_class_name
         return Requirement(operator=scope.operator, values=scope.values).matches({"": name} if name else {})
     is_terminating = pod.spec.active_deadline_seconds is not None
-    return scope.scope_name in ("NotBestEffort", "Terminating" if is_terminating else "NotTerminating")
+    sizes = (pod.spec.resources, *(container.resources for container in pod.spec.all_containers))
+    is_sized = any(
+        size.requests.get(name) or size.limits.get(name) for size in sizes for name in POD_LEVEL_RESOURCES
+    )
+    return scope.scope_name in (
+        "NotBestEffort" if is_sized else "BestEffort",
+        "Terminating" if is_terminating else "NotTerminating",
+    )
 
 
 def applies_to(quota: ResourceQuota, pod: Pod) -> bool:
