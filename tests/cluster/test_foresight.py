@@ -208,15 +208,15 @@ def test_check_offline_and_a_server_dry_run_agree(cluster, tmp_path):
         made = pod(tenant.namespace, labels=data and {LIMIT: name}, **spec)
 
         offline = berth("check", "--offline", "-ojson", "-f-", stdin=yaml.safe_dump_all([*files, made]))
-        online = cluster.kubectl("create", "--dry-run=server", "-ojson", "-f-", stdin=made)
+        online = cluster.dry_run(made)
 
         [found] = json.loads(offline.out)["workloads"]
         verdicts.append(found["allowed"])
-        assert offline.code == online.code == (not found["allowed"]), online.err
+        assert (not offline.code) == online.ok == found["allowed"], online.message
         if found["allowed"]:
-            assert berths_paths(found["pod"]) == berths_paths(online.json())
+            assert berths_paths(found["pod"]) == berths_paths(online.body)
         else:
-            assert online.err.rstrip().endswith(found["message"])
+            assert online.message.endswith(found["message"])
 
     check()
     assert min(verdicts.count(True), verdicts.count(False)) > 15

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.harness import objects, strategies
 from tests.harness.cluster import Cluster, amounts
-from tests.harness.objects import LIMIT, PARKED, autoscaler, container, manifest, pod, small, workload
+from tests.harness.objects import LIMIT, PARKED, autoscaler, container, manifest, pod, small, unique, workload
 from tests.harness.servers import other_webhook
 from tests.harness.waiting import becomes, eventually
 
@@ -81,6 +81,60 @@ def test_an_autoscaler_that_cannot_fit_is_warned_of(cluster):
     assert note.startswith("HorizontalPodAutoscaler/server has maxReplicas 3, but only 2 pod(s)")
     assert cluster.post(autoscaler(namespace, 1, 3)).warnings == [note]
     assert checked(cluster, made)["workloads"][0]["warnings"] == [note]
+
+
+def test_an_autoscaler_that_measures_against_a_default_request_is_warned_of(cluster):
+    namespace = cluster.tenant().namespace
+    cluster.create(workload("Deployment", namespace, replicas=0))
+
+    [warning] = cluster.dry_run(autoscaler(namespace, 1, 2)).warnings
+
+    assert "against a request that Berth chose (cpu 50m for container 'main')" in warning
+
+
+def test_a_runtime_class_is_part_of_every_prediction(cluster):
+    tenant, name = cluster.capped(cpu="500m"), unique("boxed")
+    node = cluster.node({"pool": name}, spec={"taints": [{"key": name, "effect": "NoSchedule"}]})
+    scheduling = {"nodeSelector": {"pool": name}, "tolerations": [{"key": name, "operator": "Exists"}]}
+    overhead = {"podFixed": {"cpu": "150m"}}
+    cluster.own(
+        manifest(
+            "node.k8s.io/v1", "RuntimeClass", name, handler="vm", scheduling=scheduling, overhead=overhead
+        )
+    )
+    limit, user = cluster.limit(node_selector={"pool": name}), tenant_user(cluster, tenant)
+
+    def server(replicas, runtime=name):
+        spec = {"runtimeClassName": runtime}
+        return workload(
+            "Deployment", tenant.namespace, labels={LIMIT: limit}, pod_spec=spec, replicas=replicas
+        )
+
+    assert checked(cluster, server(3))["workloads"][0]["admitted"] == 2
+    eventually(lambda: cluster.dry_run(server(3)).warnings[0].startswith("Only 2 of the 3 pods"))
+    assert "there is no RuntimeClass" in cluster.dry_run(server(1, "absent")).warnings[0]
+    assert not cluster.dry_run(pod(tenant.namespace, runtimeClassName="absent")).ok
+    assert not checked(user, pod(tenant.namespace, runtimeClassName="absent"))["allowed"]
+    eventually(lambda: not cluster.dry_run(server(1)).warnings)
+
+    cluster.create(server(1))
+    assert cluster.placed(eventually(lambda: cluster.list("Pod", tenant.namespace))[0]) == node
+    assert "Problem" not in explain(cluster, "deploy/server", tenant.namespace)
+    cluster.berth("limit", "update", limit, "--ephemeral-storage-limit=2Gi").must()
+    assert cluster.berth("limit", "sync", limit).must() == "1 of 1 pod(s) brought up to date\n"
+
+
+def test_explain_gives_the_cause_while_a_webhook_is_down(cluster):
+    namespace, is_down = cluster.tenant().namespace, []
+
+    with other_webhook(cluster, namespace, "Validating", lambda _: [{"op": "no"}] if is_down else None):
+        is_down.append(True)
+        cluster.create(workload("Deployment", namespace))
+
+        said = eventually(lambda: "Cause" in (text := explain(cluster, "deploy/server", namespace)) and text)
+
+    assert "Cause: ReplicaSet/server-" in said
+    assert 'failed calling webhook "other.example.com"' in said
 
 
 def test_a_stateful_set_gets_the_replicas_that_its_claims_allow(cluster):

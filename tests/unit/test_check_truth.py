@@ -1,4 +1,4 @@
-"""`berth check` on custom kinds, Helm hooks, claims, the namespace's own rules, and waits that cannot end."""
+"""`berth check` on custom kinds, hooks, claims, the namespace's own rules, and waits that cannot end."""
 
 import json
 
@@ -146,7 +146,26 @@ def test_a_helm_hook_is_judged_with_what_exists_at_its_moment(events, cpu, allow
 
     assert (server["allowed"], hooked["allowed"]) == (True, allowed)
     assert any("its pod would be refused" in warning for warning in hooked["warnings"]) == warned
-    assert f"It is a Helm hook ({events.replace(',', ', ')})" in hooked["warnings"][0]
+    assert f"Helm runs it as a hook ({events.replace(',', ', ')})" in hooked["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("event", "allowed", "warned"),
+    [
+        ("PreSync", True, False),
+        ("PostSync", False, False),
+        ("SyncFail", True, True),
+        ("PostDelete", True, False),
+    ],
+)
+def test_an_argo_cd_hook_is_judged_likewise(event, allowed, warned):
+    job = hook("post-install", small(cpu="500m"))
+    job["metadata"]["annotations"]["argocd.argoproj.io/hook"] = event
+
+    server, hooked = check(job, workload("Deployment", None, **RECREATE))["workloads"][::-1]
+
+    assert (server["allowed"], hooked["allowed"]) == (True, allowed)
+    assert any("When Argo CD runs it" in warning for warning in hooked["warnings"]) == warned
 
 
 def test_hooks_take_no_room_from_each_other_or_from_the_release():
@@ -332,3 +351,85 @@ def test_a_claim_that_a_replica_already_has_is_not_charged_again():
 
     assert only(claims[0], stateful(2, "2Gi"))["allowed"]
     assert only(*claims, stateful(2, "2Gi"))["admitted"] == 0
+
+
+def test_a_count_that_is_not_read_is_named():
+    scaled_job = custom(
+        "ScaledJob", "keda.sh/v1alpha1", minReplicaCount=20, jobTargetRef={"template": template("1m")}
+    )
+    knative = custom("Service", "serving.knative.dev/v1", template=template("1m"))
+    rollout = custom("Rollout", "argoproj.io/v1alpha1", replicas=20, workloadRef={"name": "web"})
+    scaled_object = custom("ScaledObject", "keda.sh/v1alpha1", scaleTargetRef={"name": "web"})
+
+    for made in (scaled_job, knative):
+        assert "as 1 pod(s). Berth reads no count but replicas and parallelism" in warnings(made)
+    for made in (rollout, scaled_object):
+        assert "Berth does not read that number" in check(made)["notJudged"][0]["reason"]
+
+
+def test_a_misspelt_resource_is_invalid_and_a_size_without_its_unit_is_warned_of():
+    misspelt = pod(None, container(requests={"memroy": "9Gi", "hugepages-2Mi": "0"}))
+
+    assert "the unknown resource 'memroy' (did you mean memory?)" in only(misspelt)["message"]
+    assert "hugepages-2Mi'" not in only(misspelt)["message"]
+    assert "memory of container 'main': 512m is under 1Mi" in warnings(pod(None, container(memory="512m")))
+
+
+@pytest.mark.parametrize(
+    ("scope", "allowed"), [("NotBestEffort", [True, False]), ("BestEffort", [False, True])]
+)
+def test_a_quota_holds_for_the_quality_of_service_that_it_names(scope, allowed):
+    quota = resource_quota(None, {"pods": "0"}, scopes=[scope])
+
+    found = check(quota, pod(None), pod(None, small()), account=None)["workloads"]
+
+    assert [each["allowed"] for each in found] == allowed
+
+
+def test_a_runtime_class_gives_its_overhead_and_its_nodes():
+    scheduling = {"nodeSelector": {"pool": "x"}, "tolerations": [{"key": "boxed", "operator": "Exists"}]}
+    boxed = manifest(
+        "node.k8s.io/v1",
+        "RuntimeClass",
+        "boxed",
+        scheduling=scheduling,
+        overhead={"podFixed": {"cpu": "150m"}},
+    )
+    nodes = [node("a", {"pool": "x"}, taints=[{"key": "boxed", "effect": "NoSchedule"}]), node("b")]
+
+    def job(runtime="boxed", **spec):
+        return workload(
+            "Job", None, small(cpu="100m"), parallelism=3, pod_spec={"runtimeClassName": runtime, **spec}
+        )
+
+    found = only(boxed, *nodes, job())
+    assert (found["admitted"], found["nodes"]) == (2, ["a"])
+    assert "there is no RuntimeClass 'absent'" in only(boxed, job("absent"))["message"]
+    assert "pool is 'x' in RuntimeClass 'boxed'" in only(boxed, job(nodeSelector={"pool": "y"}))["message"]
+    assert warnings(*nodes, job(nodeSelector={"pool": "x"})) == (
+        "RuntimeClass 'boxed' is not known, so its overhead and nodes are left out"
+    )
+
+
+@pytest.mark.parametrize(
+    ("main", "metric", "chosen"),
+    [
+        (container(), None, "cpu 50m"),
+        (container(), {"resource": {"name": "memory", "target": {"averageUtilization": 80}}}, "memory 512Mi"),
+        (container(), {"resource": {"name": "memory", "target": {"averageValue": "1Gi"}}}, None),
+        (
+            container(),
+            {"containerResource": {"name": "cpu", "container": "log", "target": {"averageUtilization": 1}}},
+            None,
+        ),
+        (container(requests={"cpu": "100m"}), None, None),
+        (small(), None, None),
+    ],
+)
+def test_an_autoscaler_that_measures_against_a_default_request_is_a_warning(main, metric, chosen):
+    scaler = autoscaler(None, 1, 2)
+    scaler["spec"]["metrics"] = [metric] if metric else []
+
+    said = warnings(PRO, workload("Deployment", None, main), scaler)
+
+    assert f"a request that Berth chose ({chosen} for container 'main')" in said if chosen else not said

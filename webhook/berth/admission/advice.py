@@ -54,6 +54,14 @@ class WorkloadAdvice:
             refill_seconds(self.ledger.replacements.cached(account), time.time()),
         )
         claims = [key.name for key in usage.claims.keys_of(namespace)]
-        known = ForecastInputs(self.offers, claims=claims, is_hurried=True, refill_seconds=refill)
+        name = workload.pod.spec.runtime_class_name
+        runtime = await source.get(kinds.RUNTIME_CLASSES, name) if name else None
+        known = ForecastInputs(
+            self.offers,
+            claims=claims,
+            is_hurried=True,
+            refill_seconds=refill,
+            runtime_classes=[runtime] if runtime else [],
+        )
         own, nodes = usage.used_by(namespace, workload.title), list(self.nodes.items.values())
         return forecast(workload, policy, used, own, nodes, known)

@@ -26,7 +26,7 @@ from berth.model.resource_names import DeviceClass
 from berth.model.resource_set import ResourceSet
 from berth.model.statement import Statement
 from berth.model.usage import PodUsage, WorkloadUsage
-from berth.model.workload import Autoscaler, Workload
+from berth.model.workload import Autoscaler, RuntimeClass, Workload
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
 U = TypeVar("U", bound=Object)
@@ -73,6 +73,7 @@ LIMIT_RANGES = Kind("v1", "LimitRange", "limitranges", LimitRange)
 RESOURCE_QUOTAS = Kind("v1", "ResourceQuota", "resourcequotas", ResourceQuota)
 EVENTS = Kind("v1", "Event", "events", ClusterEvent)
 PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", PriorityClass)
+RUNTIME_CLASSES = Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", RuntimeClass)
 DEVICE_CLASSES = Kind("resource.k8s.io/v1", "DeviceClass", "deviceclasses", DeviceClass)
 DISRUPTION_BUDGETS = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", DisruptionBudget)
 AUTOSCALERS = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", Autoscaler)

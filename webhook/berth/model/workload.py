@@ -2,12 +2,14 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, field_validator
 
+from berth.model.affinity import Toleration
 from berth.model.base import Model, Object, OwnerReference, at
 from berth.model.core import VolumeClaim
-from berth.model.names import POD_LEVEL_RESOURCES
+from berth.model.names import CPU, POD_LEVEL_RESOURCES
 from berth.model.pod import ClaimReference, Condition, Container, Pod, Volume
+from berth.model.quantity import Quantity
 
 _MADE_BY = {
     "Pod": ("ReplicaSet", "StatefulSet", "DaemonSet", "Job"),
@@ -107,6 +109,12 @@ def as_submitted(pod: Pod) -> Pod:
     return pod.with_spec(resources=level.but(requests=level.limits | summed | level.requests))
 
 
+class RuntimeClass(Object):
+    overhead: dict[str, Quantity] | None = at("overhead", "podFixed")
+    node_selector: dict[str, str] | None = at("scheduling", "nodeSelector")
+    tolerations: tuple[Toleration, ...] | None = at("scheduling", "tolerations")
+
+
 class Workload(Object):
     kind: str = ""
     spec: WorkloadSpec = Field(default_factory=WorkloadSpec)
@@ -130,6 +138,9 @@ class Workload(Object):
         return self.but(
             kind="Pod", metadata=self.metadata.but(name=""), spec=self._running_spec.but(replicas=1)
         )
+
+    def with_template(self, pod: Pod) -> "Workload":
+        return self.but(spec=self._running_spec.but(template=pod))
 
     def scaled_to(self, replicas: int) -> "Workload":
         return self.but(spec=self.spec.but(replicas=replicas))
@@ -195,10 +206,24 @@ class Workload(Object):
         return as_submitted(pod.with_spec(volumes=(*own, *claimed.values())))
 
 
+class ResourceMetric(Model):
+    name: str = ""
+    container: str = ""
+    """Empty for all of the pod's containers."""
+    percent_of_request: int | None = at("target", "averageUtilization")
+
+
+class Metric(Model):
+    resource: ResourceMetric = Field(
+        default=ResourceMetric(), validation_alias=AliasChoices("resource", "containerResource")
+    )
+
+
 class AutoscalerSpec(Model):
     scale_target_ref: OwnerReference = OwnerReference()
     min_replicas: int = 1
     max_replicas: int = 1
+    metrics: tuple[Metric, ...] = ()
 
 
 class Autoscaler(Object):
@@ -207,3 +232,9 @@ class Autoscaler(Object):
     @property
     def target(self) -> str:
         return f"{self.spec.scale_target_ref.kind}/{self.spec.scale_target_ref.name}"
+
+    def metrics_of(self, container: str) -> list[ResourceMetric]:
+        """The metrics that follow a container's use. An autoscaler that states none follows CPU."""
+        stated = [metric.resource for metric in self.spec.metrics]
+        metrics = stated or [ResourceMetric(name=CPU, percent_of_request=80)]
+        return [metric for metric in metrics if metric.container in ("", container)]

@@ -11,6 +11,7 @@ Path = tuple[int | str, ...]
 # Common in charts, and known to make no pods. Policies and definitions hold look-alikes of templates.
 _PODLESS_DOMAINS = (
     "apiextensions.k8s.io",
+    "berth.mcp",
     "bitnami.com",
     "cert-manager.io",
     "cilium.io",

@@ -1,6 +1,5 @@
 """Sorting `berth check`'s documents into workloads to judge and the objects that govern them."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -33,8 +32,21 @@ _CLUSTER_WIDE: list[Kind[Any]] = [
     kinds.RESOURCE_SETS,
     kinds.NODES,
     kinds.DEVICE_CLASSES,
+    kinds.RUNTIME_CLASSES,
 ]
 _NAMESPACED: list[Kind[Any]] = [kinds.LIMIT_RANGES, kinds.RESOURCE_QUOTAS]
+# The groups that hold Kubernetes' workloads, with all of their kinds. Any other there is a mistake.
+_CLOSED_GROUPS = ("", "apps", "batch", "extensions")
+_BUILT_IN = {
+    "v1": (
+        "Binding ConfigMap Endpoints Event LimitRange List Namespace Node PersistentVolume "
+        "PersistentVolumeClaim Pod PodTemplate ReplicationController ResourceQuota Secret Service "
+        "ServiceAccount"
+    ),
+    "apps/v1": "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet",
+    "batch/v1": "CronJob Job",
+    API_VERSION: " ".join(kind.kind for kind in kinds.BERTHS),
+}
 _SIZE_SECTIONS = ("perContainer", "defaults", "helperDefaults", "requestShare")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # By the key of their parent.
@@ -136,17 +148,24 @@ def _add_config_map(document: Document, overlay: Overlay, namespace: str, inputs
         ]
 
 
-def _check_own_kind(document: Document) -> None:
-    api_version, kind = document.kind
-    if api_version != API_VERSION:
-        raise BadInput(
-            f"{document.place()}: Berth's objects have the apiVersion {API_VERSION}, not {api_version}"
-        )
+def _check_header(document: Document) -> None:
+    """Raises BadInput if an object of Kubernetes' main groups or Berth's has a wrong kind or no name."""
+    (api_version, kind), place = document.kind, document.place()
+    is_berths = api_version.partition("/")[0] == API_VERSION.partition("/")[0]
+    if not is_berths and api_version.rpartition("/")[0] not in _CLOSED_GROUPS:
+        return
+    if is_berths and api_version != API_VERSION:
+        raise BadInput(f"{place}: Berth's objects have the apiVersion {API_VERSION}, not {api_version}")
     if kind == "ResourceLimit":
-        raise BadInput(f"{document.place()}: a ResourceLimit is a ConfigMap, and no kind of its own")
-    if kind not in (known := [own.kind for own in kinds.BERTHS]):
-        question = did_you_mean(kind, known) or f"it has {', '.join(known)}"
-        raise BadInput(f"{document.place()}: {API_VERSION} has no kind {kind}; {question}")
+        raise BadInput(f"{place}: a ResourceLimit is a ConfigMap, and no kind of its own")
+    if kind not in (known := _BUILT_IN.get(api_version, "").split()):
+        fault = (
+            f"{API_VERSION} has no kind {kind}" if is_berths else f"Kubernetes has no {kind} in {api_version}"
+        )
+        raise BadInput(f"{place}: {fault}; {hint(kind, known)}" if known else f"{place}: {fault}")
+    metadata = document.parse(Object).metadata
+    if not (metadata.name or metadata.generate_name or kind == "List"):
+        raise BadInput(f"{place}: this {kind} has no metadata.name")
 
 
 def _add_custom(document: Document, namespace: str, inputs: Inputs) -> None:
@@ -160,7 +179,10 @@ def _add_custom(document: Document, namespace: str, inputs: Inputs) -> None:
         else:
             place = document.place(path if len(templates) > 1 else ())
             inputs.workloads.append((_within(workload.but(is_further_template=number > 0), namespace), place))
-    if not templates and may_make_pods(document):
+    spec = document.content.get("spec")
+    if isinstance(spec, dict) and spec.keys() & {"workloadRef", "scaleTargetRef"}:
+        faults.append("it sets the number of another workload's pods, and Berth does not read that number")
+    elif not templates and may_make_pods(document):
         faults.append("it may make pods, but has no pod template")
     metadata = document.content.get("metadata")
     name = str(metadata.get("name", "")) if isinstance(metadata, dict) else ""
@@ -184,6 +206,7 @@ def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: s
     """Returns the workloads and claims to judge, and puts the objects that govern them in `overlay`."""
     inputs = Inputs()
     for document in documents:
+        _check_header(document)
         api_version, kind = document.kind
         if _is(document, kinds.PODS) or (kind in kinds.WORKLOADS and _is(document, kinds.WORKLOADS[kind])):
             inputs.workloads.append((_within(_workload(document), namespace), document.place()))
@@ -204,12 +227,6 @@ def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: s
             item = document.parse(found.model)
             _check_sizes(document, item)
             overlay.put(found, item.but(metadata=item.metadata.but(namespace="")))
-        elif kind.lower() in map(str.lower, (*kinds.WORKLOADS, "Pod")) and re.fullmatch(
-            r"((apps|batch|extensions)/)?v[0-9a-z]+", api_version
-        ):
-            raise BadInput(f"{document.place()}: Kubernetes has no {kind} in {api_version}")
-        elif api_version.partition("/")[0] == API_VERSION.partition("/")[0]:
-            _check_own_kind(document)
         else:
             _add_custom(document, namespace, inputs)
     _drop_owned(inputs)
@@ -230,6 +247,6 @@ async def merge_labels(overlay: Overlay) -> None:
     labelled: list[Kind[Any]] = [kinds.NAMESPACES, kinds.NODES]
     for kind in labelled:
         for item in overlay.given(kind):
-            if item.name and (stored := await unless_forbidden(overlay.stored(kind, item.name))):
+            if stored := await unless_forbidden(overlay.stored(kind, item.name)):
                 labels = _kept_labels(stored) | item.metadata.labels
                 overlay.put(kind, item.but(metadata=item.metadata.but(labels=labels)))

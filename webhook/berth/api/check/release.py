@@ -9,11 +9,11 @@ from berth.api.common.simulation import Simulation
 from berth.model.workload import Workload
 from berth.policy.forecast.forecast import Forecast
 
-_HOOK = "helm.sh/hook"
+_HELM_HOOK, _ARGO_HOOK = "helm.sh/hook", "argocd.argoproj.io/hook"
 
 
 class Stage(IntEnum):
-    """The state of the cluster when a workload's pods are made: before, with or after a Helm release.
+    """The state of the cluster when a workload's pods are made: before, with or after a release.
 
     Workloads are judged in the order of these values.
     """
@@ -28,7 +28,7 @@ class Stage(IntEnum):
 
 
 class Moment(NamedTuple):
-    """A point in a Helm release's life at which a workload's pods are made."""
+    """A point in a release's life at which a workload's pods are made."""
 
     stage: Stage
     event: str = ""
@@ -37,35 +37,36 @@ class Moment(NamedTuple):
     """Whether applying these manifests runs it. Only then does its refusal fail the check."""
 
 
-def _is_hook(workload: Workload) -> bool:
-    """Whether the workload is a Job or Pod that is a Helm hook.
+def _hook_tool(workload: Workload) -> str:
+    """The deployment tool that runs this Job or Pod as a hook, or "" if it is no hook.
 
     Hooks of other kinds keep running, so they count as ordinary workloads.
     """
-    return workload.kind in ("Job", "Pod") and _HOOK in workload.metadata.annotations
+    annotations = workload.metadata.annotations if workload.kind in ("Job", "Pod") else {}
+    return "Argo CD" if _ARGO_HOOK in annotations else "Helm" if _HELM_HOOK in annotations else ""
 
 
 def _moments(workload: Workload, *, is_upgrade: bool) -> list[Moment]:
-    """Lists the points in a Helm release's life at which the workload's pods are made.
+    """Lists the points in a release's life at which the workload's pods are made.
 
     Those that are part of the install or upgrade being checked come first.
     """
-    if not _is_hook(workload):
+    if not _hook_tool(workload):
         return [Moment(Stage.RELEASE)]
-    verb, found = "upgrade" if is_upgrade else "install", []
-    for event in dict.fromkeys(
-        word.strip() for word in workload.metadata.annotations[_HOOK].lower().split(",")
-    ):
-        if event == "post-delete" or (event == "pre-install" and is_upgrade):
-            stage = Stage.REMOVED
-        else:
-            stage = Stage.BEFORE if event == f"pre-{verb}" else Stage.AFTER
-        found.append(Moment(stage, event, event in (f"pre-{verb}", f"post-{verb}")))
+    verb, annotations = "upgrade" if is_upgrade else "install", workload.metadata.annotations
+    now = dict.fromkeys((f"pre-{verb}", "presync"), Stage.BEFORE)
+    now |= dict.fromkeys((f"post-{verb}", "sync", "postsync"), Stage.AFTER)
+    later = dict.fromkeys(("pre-install", "post-delete", "postdelete"), Stage.REMOVED)
+    events = annotations[_ARGO_HOOK if _ARGO_HOOK in annotations else _HELM_HOOK].split(",")
+    found = (
+        Moment((later | now).get(event.lower(), Stage.AFTER), event, event.lower() in now)
+        for event in dict.fromkeys(map(str.strip, events))
+    )
     return sorted(found, key=lambda moment: not moment.is_now)
 
 
-def _of_hook(outcomes: Sequence[tuple[Moment, Forecast]]) -> Forecast:
-    """Combines a Helm hook's forecasts, one for each event that runs the hook, into a single forecast.
+def _of_hook(tool: str, outcomes: Sequence[tuple[Moment, Forecast]]) -> Forecast:
+    """Combines a hook's forecasts, one for each event that runs the hook, into a single forecast.
 
     A refusal at an event outside this install or upgrade, such as post-delete, becomes only a note.
     """
@@ -77,10 +78,10 @@ def _of_hook(outcomes: Sequence[tuple[Moment, Forecast]]) -> Forecast:
         )
     events = ", ".join(moment.event for moment, _ in outcomes)
     notes = [
-        f"It is a Helm hook ({events}), so it is judged with what exists when it runs, and then holds nothing"
+        f"{tool} runs it as a hook ({events}), so it is judged with what exists then, and holds nothing after"
     ]
     notes += [
-        f"When Helm runs it as a {moment.event} hook, its pod would be refused. {result.refusal}"
+        f"When {tool} runs it as a {moment.event} hook, its pod would be refused. {result.refusal}"
         for moment, result in outcomes
         if result.refusal and not (moment.is_now or result.is_invalid)
     ]
@@ -88,8 +89,8 @@ def _of_hook(outcomes: Sequence[tuple[Moment, Forecast]]) -> Forecast:
 
 
 async def forecast_release(simulation: Simulation, workloads: Sequence[Workload]) -> list[Forecast]:
-    """Returns a forecast for each workload, in order. Helm hooks are judged as of when they run."""
-    lasting = [workload for workload in workloads if not _is_hook(workload)]
+    """Returns a forecast for each workload, in order. Hooks are judged as of when they run."""
+    lasting = [workload for workload in workloads if not _hook_tool(workload)]
     is_upgrade = len(lasting) < len(workloads) and any(
         [await simulation.is_running(workload) for workload in lasting]
     )
@@ -106,6 +107,8 @@ async def forecast_release(simulation: Simulation, workloads: Sequence[Workload]
                 workload, stays=stage is Stage.RELEASE, replaces=not workload.is_further_template
             )
     return [
-        _of_hook([(moment, found[moment]) for moment in own]) if _is_hook(workload) else found[own[0]]
+        _of_hook(tool, [(moment, found[moment]) for moment in own])
+        if (tool := _hook_tool(workload))
+        else found[own[0]]
         for workload, own, found in zip(workloads, due, results, strict=True)
     ]

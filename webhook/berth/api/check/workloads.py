@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from berth.api.check.inputs import Inputs
@@ -26,6 +27,8 @@ from berth.model.base import Key
 from berth.model.core import Node, VolumeClaim
 from berth.model.errors import BadInput
 from berth.model.formats import in_units
+from berth.model.limit_schema import check_bytes
+from berth.model.names import EPHEMERAL_STORAGE, MEMORY
 from berth.model.pod import Pod
 from berth.policy.charge import demand
 from berth.policy.forecast.forecast import Forecast
@@ -55,7 +58,16 @@ def _describe(result: Forecast, source: str, nodes: Qualification | None, *, is_
             f"No Nodes are known, so {workload.title} is judged as one pod; add the Nodes to the files"
         )
     if workload.kind not in ("Pod", *kinds.WORKLOADS):
-        warnings.append(f"A {workload.kind} is judged by its pod template; its controller may add to that")
+        warnings.append(
+            f"A {workload.kind} is judged by its pod template, as {result.replicas} pod(s). Berth reads no "
+            "count but replicas and parallelism, and its controller may run more pods, or add to them"
+        )
+    for container, name in product(workload.pod.spec.all_containers, (MEMORY, EPHEMERAL_STORAGE)):
+        try:
+            check_bytes(container.resources.limits.get(name, 0))
+            check_bytes(container.resources.requests.get(name, 0))
+        except ValueError as error:
+            warnings.append(f"The {name} of container {container.name!r}: {error}")
     return WorkloadCheck(
         kind=workload.kind,
         namespace=workload.metadata.namespace,

@@ -138,6 +138,9 @@ class Simulation:
             workload = Workload.of_pod(workload.pod.with_spec(node_name=""))
         quotas = with_pods(state.quotas, own.pods, -1)
         known = ForecastInputs(await self._offers_for(workload.pod, policy), quotas, state.claims.keys())
+        # A pod that exists already has what its RuntimeClass sets.
+        if workload.pod.spec.runtime_class_name and not self._from_empty:
+            known = replace(known, runtime_classes=await self._overlay.visible(kinds.RUNTIME_CLASSES))
         # Work that spans accounts assumes full budgets, to spare a request for each account.
         if policy.tenant and has_surge(policy.allowance) and own.pods and not self._overlay.in_bulk:
             record = await unless_forbidden(surge_record_of(self._overlay, policy.tenant.name))

@@ -19,8 +19,9 @@ from berth.api.explain.pods import symptom_findings
 from berth.api.explain.waiting import explain_waiting
 from berth.cluster import kinds
 from berth.cluster.accounts import charged
+from berth.cluster.errors import unless_forbidden
 from berth.model.errors import NotFound
-from berth.model.formats import MAX_LISTED, format_amounts, listed
+from berth.model.formats import MAX_LISTED, format_amounts, format_since, listed
 from berth.model.pod import Pod, ReportedPod
 from berth.model.quantity import Amounts
 from berth.model.workload import Workload
@@ -48,6 +49,16 @@ def _is_short(maker: Workload, pods: Sequence[Pod]) -> bool:
         return False
     own = sum(1 for pod in pods if pod.controller and pod.controller.uid == maker.metadata.uid)
     return own < (maker.status.desired_number_scheduled if maker.replicas is None else maker.replicas)
+
+
+async def _failed_create(reader: Reader, maker: Workload) -> Finding | None:
+    """Reports the controller's latest failure to create a pod, unless that was a refusal by Berth."""
+    about = f"reason=FailedCreate,involvedObject.uid={maker.metadata.uid}"
+    events = reader.listing.all(kinds.EVENTS, maker.metadata.namespace, fieldSelector=about)
+    latest = max(await unless_forbidden(events) or (), key=lambda event: event.version, default=None)
+    if not (latest and latest.last_timestamp) or '.berth.mcp" denied the request' in latest.message:
+        return None
+    return Finding("Cause", f"{maker.title}, {format_since(latest.last_timestamp)} ago: {latest.message}")
 
 
 def _retry(maker: Workload) -> Finding:
@@ -140,8 +151,10 @@ async def explain_workload(reader: Reader, kind: str, name: str, namespace: str)
     refused = {
         refusal.subject_uid: refusal for refusal in await reader.refusals(namespace) if not refusal.observed
     }
-    for maker in makers:
-        if (refusal := refused.get(maker.metadata.uid)) and _is_short(maker, pods):
+    for maker in (maker for maker in makers if _is_short(maker, pods)):
+        if failure := await _failed_create(reader, maker):
+            findings.append(failure)
+        elif refusal := refused.get(maker.metadata.uid):
             if not result.refusal:
                 findings.append(refusal_finding(refusal))
             # The forecast sets the workload's own pods aside. A controller in mid-update cannot.

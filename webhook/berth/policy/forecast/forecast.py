@@ -1,21 +1,23 @@
 """What would become of a workload's pods, by the very functions that admission calls."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from berth.model.account import PlanSpec
 from berth.model.bounds import ResourceQuota
 from berth.model.charged import Charged
 from berth.model.core import Node
-from berth.model.formats import format_age, listed
-from berth.model.names import PODS
+from berth.model.formats import did_you_mean, format_age, listed
+from berth.model.names import PODS, SIZES
 from berth.model.pod import ClaimSpec, Pod
-from berth.model.quantity import UNIT, Amounts, excess, largest, scaled, total
+from berth.model.quantity import UNIT, Amounts, excess, format_quantity, largest, scaled, total
+from berth.model.resource_names import is_huge_pages
 from berth.model.surge import Lineage, SurgeRecord
-from berth.model.workload import Autoscaler, Workload
+from berth.model.workload import Autoscaler, RuntimeClass, Workload
 from berth.policy.forecast.placement import daemon_nodes, describe_stall, must_surge, place_replicas
 from berth.policy.forecast.replica_claims import replica_claims
+from berth.policy.injection.defaults_record import read_record
 from berth.policy.injection.inject import Injection
 from berth.policy.pod_policy import PodPolicy, Reason, Violation
 from berth.policy.queue.dead_ends import Offers, is_quick_to_match
@@ -45,6 +47,8 @@ class ForecastInputs:
     """In a server. The nodes then count as unknown for a pod that is slow to match against them."""
     refill_seconds: float = 0
     """How long the account's surge budget takes to be full again."""
+    runtime_classes: Sequence[RuntimeClass] | None = None
+    """At least the one that the pod names, if it exists. None where they are not known."""
 
 
 _NOTHING_KNOWN = ForecastInputs()
@@ -55,6 +59,8 @@ class Forecast:
     workload: Workload
     policy: PodPolicy
     injection: Injection
+    pod: Pod
+    """As the API server would store it."""
     replicas: int
     admitted: int
     refusal: str | None
@@ -77,11 +83,6 @@ class Forecast:
     dead_ends: tuple[str, ...] = ()
     """The waits that would not end by themselves."""
     notes: tuple[str, ...] = ()
-
-    @property
-    def pod(self) -> Pod:
-        """The workload's pod as the API server would store it."""
-        return _as_stored(self.workload, self.policy, self.injection)
 
     @property
     def is_refused(self) -> bool:
@@ -119,13 +120,31 @@ def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
     return replace(policy, claims={**policy.claims, **claims})
 
 
-def _rejection(workload: Workload, mutated: Pod) -> str | None:
-    """Returns why the API server would reject the workload's resource requests as invalid, or None.
+def _with_runtime_class(pod: Pod, classes: Sequence[RuntimeClass] | None) -> tuple[Pod, list[str]]:
+    """Gives a pod what its RuntimeClass sets, as the API server does, and lists why that would fail."""
+    spec, name = pod.spec, pod.spec.runtime_class_name
+    found = next((runtime for runtime in classes or () if runtime.name == name), None)
+    if found is None:
+        return pod, [f"there is no RuntimeClass {name[:260]!r}"] if name and classes is not None else []
+    selector = found.node_selector or {}
+    faults = [
+        f"nodeSelector {key} is {value!r} in RuntimeClass {name!r}"
+        for key, value in selector.items()
+        if spec.node_selector.get(key, value) != value
+    ]
+    return pod.with_spec(
+        overhead=found.overhead or {},
+        node_selector=selector | spec.node_selector,
+        tolerations=tuple(dict.fromkeys((*spec.tolerations, *(found.tolerations or ())))),
+    ), faults
 
-    A bare Pod is checked as `mutated`, its form after the webhooks. A pod template is checked as written.
-    """
-    faults = list(bad_requests(mutated if workload.kind == "Pod" else workload.pod))
-    return f"The API server would reject it: {listed(faults)}." if faults else None
+
+def _unknown_resources(pod: Pod) -> Iterator[str]:
+    for container in pod.spec.all_containers:
+        for name in sorted(container.resources.requests.keys() - SIZES.values()):
+            if "/" not in name and not is_huge_pages(name):
+                advice = did_you_mean(name, SIZES.values()) or "an extended resource is DOMAIN/NAME"
+                yield f"container {container.name!r} asks for the unknown resource {name[:70]!r} ({advice})"
 
 
 def _old_pods(own: Amounts, replicas: int) -> tuple[int, Amounts]:
@@ -175,12 +194,9 @@ def _update_delay(
     return _surge_delay(plan, total([used, scaled(each, fitting)]), one_old, each, refill)
 
 
-def _as_stored(workload: Workload, policy: PodPolicy, injection: Injection) -> Pod:
-    return with_range_defaults(workload.pod, policy.bounds) if policy.observe else injection.pod
-
-
 def _if_running(
     workload: Workload,
+    template: Pod,
     policy: PodPolicy,
     used: Amounts,
     own: Amounts,
@@ -188,8 +204,8 @@ def _if_running(
     known: ForecastInputs,
 ) -> Forecast:
     allowance, quotas = policy.allowance, known.quotas
-    injection, verdict = judge_template(workload.pod, policy, quotas)
-    pod = _as_stored(workload, policy, injection)
+    injection, verdict = judge_template(template, policy, quotas)
+    pod = with_range_defaults(template, policy.bounds) if policy.observe else injection.pod
     if known.is_hurried and nodes and not is_quick_to_match(pod, nodes):
         nodes = None
     replicas = workload.replicas
@@ -206,14 +222,19 @@ def _if_running(
     if claims.refused:
         verdict = claims.refused
     elif 0 < admitted == by_namespace < replicas:
-        verdict = judge_template(workload.pod, policy, with_pods(quotas, [(pod, admitted)]))[1]
+        verdict = judge_template(template, policy, with_pods(quotas, [(pod, admitted)]))[1]
     before = total([others, held, claims.charge])
     if allowance and admitted < replicas:
         verdict = verdict.against_totals(allowance, before, total([before, verdict.charge or {}]))
     message = refusal_message(verdict, policy) if verdict.violations else None
 
     delay = next_delay = 0.0
-    running, dead_ends = 0, tuple[str, ...]()
+    running, dead_ends, notes = 0, tuple[str, ...](), tuple[str, ...]()
+    if (runtime := pod.spec.runtime_class_name) and known.runtime_classes is None:
+        nodes, notes = (
+            None,
+            (f"RuntimeClass {runtime!r} is not known, so its overhead and nodes are left out",),
+        )
     if admitted or not verdict.violations:
         running, dead_ends = place_replicas(workload, pod, admitted, nodes or (), known.offers)
     if admitted == replicas and must_surge(workload, replicas):
@@ -235,6 +256,7 @@ def _if_running(
         workload=workload,
         policy=policy,
         injection=injection,
+        pod=pod,
         replicas=replicas,
         admitted=admitted,
         refusal=message if admitted < replicas else None,
@@ -247,18 +269,23 @@ def _if_running(
         violations=verdict.violations if admitted < replicas else (),
         running=running,
         dead_ends=dead_ends,
+        notes=notes,
     )
 
 
-def _as_applied(result: Forecast, used: Amounts, own: Amounts) -> Forecast:
+def _as_applied(result: Forecast, used: Amounts, own: Amounts, faults: Sequence[str] = ()) -> Forecast:
     """Returns the forecast changed to show no new pods if the workload is invalid, suspended or finished, and
     unchanged otherwise.
 
-    `used` is the account's present total charge, and `own` is the workload's part of it.
+    `used` is the account's present total charge, and `own` is the workload's part of it. `faults` are the
+    reasons already known for which the API server would reject the pod.
     """
     workload = result.workload
     idle = replace(result, admitted=0, running=0, rollout_stalls=False, used_after=used, held=own)
-    if rejection := _rejection(workload, result.pod):
+    # The API server validates a bare Pod after the webhooks, and a template as it is written.
+    validated = result.pod if workload.kind == "Pod" else workload.pod
+    if faults := [*faults, *_unknown_resources(validated), *bad_requests(validated)]:
+        rejection = f"The API server would reject it: {listed(faults)}."
         violations = (Violation(Reason.INVALID, rejection),)
         return replace(
             idle, refusal=rejection, is_invalid=True, is_apiservers=True, violations=violations, dead_ends=()
@@ -283,21 +310,37 @@ def forecast(
     `used` is the account's usage now, and `own` the part of it that this workload will replace.
     """
     policy = with_claim_templates(workload, policy)
-    return _as_applied(_if_running(workload, policy, used, own, nodes, known), used, own)
+    template, faults = _with_runtime_class(workload.pod, known.runtime_classes)
+    return _as_applied(_if_running(workload, template, policy, used, own, nodes, known), used, own, faults)
 
 
 def forecast_exempt(workload: Workload) -> Forecast:
     """The forecast for a workload in a namespace that Berth leaves alone."""
-    count = 1 if workload.replicas is None else workload.replicas
-    result = Forecast(workload, PodPolicy(), Injection(workload.pod), count, count, None, {}, {}, False, {})
+    pod, count = workload.pod, 1 if workload.replicas is None else workload.replicas
+    result = Forecast(workload, PodPolicy(), Injection(pod), pod, count, count, None, {}, {}, False, {})
     return _as_applied(replace(result, running=count), {}, {})
 
 
 def autoscaler_warnings(autoscaler: Autoscaler, at_most: Forecast) -> list[str]:
-    """Warns if an autoscaler may ask for more pods than can run. `at_most` forecasts its maxReplicas."""
+    """Warns if an autoscaler measures against a request that Berth chose, or may ask for more pods than can
+    run. `at_most` forecasts its maxReplicas.
+    """
     spec, running = autoscaler.spec, at_most.running
+    chosen = [
+        f"{metric.name} {format_quantity(default.request)} for container {name!r}"
+        for name, defaults in read_record(at_most.pod).items()
+        for metric in autoscaler.metrics_of(name)
+        if metric.percent_of_request and (default := defaults.get(metric.name))
+        if not default.is_request_stated
+    ]
+    title, warnings = f"HorizontalPodAutoscaler/{autoscaler.name}", []
+    if chosen:
+        warnings.append(
+            f"{title} measures use against a request that Berth chose ({listed(chosen)}); "
+            f"set resources.requests in {autoscaler.target}"
+        )
     if running >= spec.max_replicas or not (at_most.refusal or at_most.dead_ends):
-        return []
+        return warnings
     field, asked = (
         ("minReplicas", spec.min_replicas)
         if running < spec.min_replicas
@@ -306,6 +349,7 @@ def autoscaler_warnings(autoscaler: Autoscaler, at_most: Forecast) -> list[str]:
     is_plan = running == at_most.admitted
     prefix = "Observe mode: " if is_plan and not at_most.is_refused else ""
     return [
-        f"{prefix}HorizontalPodAutoscaler/{autoscaler.name} has {field} {asked}, but only {running} "
-        f"pod(s) of {autoscaler.target} can run. {at_most.refusal if is_plan else at_most.dead_ends[0]}"
+        *warnings,
+        f"{prefix}{title} has {field} {asked}, but only {running} "
+        f"pod(s) of {autoscaler.target} can run. {at_most.refusal if is_plan else at_most.dead_ends[0]}",
     ]

@@ -68,8 +68,9 @@ def _stranded_daemons(workload: Workload, pod: Pod, count: int, nodes: Sequence[
         added.append(f"nodeSelector: {json.dumps(selector)}")
     if pod.spec.affinity.node_affinity.required != own.affinity.node_affinity.required:
         added.append("the limit's node affinity")
+    cause = "ResourceLimit or RuntimeClass" if own.runtime_class_name else "ResourceLimit"
     warning = (
-        f"{workload.title} makes a pod for each of {len(chosen)} nodes, but its ResourceLimit lets it run on "
+        f"{workload.title} makes a pod for each of {len(chosen)} nodes, but its {cause} lets it run on "
         f"{running}. The other pods stay Pending, and use up the plan. "
         f"Add to its template {' and '.join(added)}"
     )
