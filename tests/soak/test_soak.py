@@ -47,7 +47,7 @@ PROMISES = [
     surge_budget,
     not_due(nodes_and_idle_units, "until the schedulers share nodes safely, and idle units have a time"),
     not_due(bills, "until metering survives an update, and bills the volume that was provided"),
-    not_due(check_comes_true, "until check knows RuntimeClasses"),
+    check_comes_true,
     servers_stay_well,
 ]
 
