@@ -349,10 +349,11 @@ def test_pushed_samples_keep_the_good_lines_and_number_the_bad(cluster, authorit
         "{broken",
         sample(tenant, cpuUsageMillis=1, diskUsageBytes=1),
         sample(tenant, cpuUsageMilicores=1, containerId="container_456"),
-        sample(tenant, cpuUsageMillicores=900, diskUsageBytes=GIB),
+        sample(tenant, cpuUsageMillicores="900", diskUsageBytes=GIB),
+        '{"containerId":\xa0"a/b/c"}',
     )
 
-    assert (result.code, result.out) == (1, "2 sample(s) recorded, 6 refused\n")
+    assert (result.code, result.out) == (1, "2 sample(s) recorded, 7 refused\n")
     causes = [
         NOT_FOUND,
         NOT_FOUND,
@@ -360,8 +361,9 @@ def test_pushed_samples_keep_the_good_lines_and_number_the_bad(cluster, authorit
         "Invalid JSON",
         "cpuUsageMillis is not one of",
         "containerId: must be NAMESPACE/POD/CONTAINER",
+        "Invalid JSON: expected value at line 1 column 16; it has a no-break space",
     ]
-    for line, number, cause in zip(result.err.splitlines(), (2, 3, 5, 6, 7, 8), causes, strict=True):
+    for line, number, cause in zip(result.err.splitlines(), (2, 3, 5, 6, 7, 8, 10), causes, strict=True):
         assert line.startswith(f"line {number}: {cause}")
     found = shown(cluster, tenant)
     assert (found["cpuUsageMilicores"], found["memoryUsageBytes"], found["diskUsageBytes"]) == (900, GIB, GIB)
@@ -383,7 +385,7 @@ def test_a_day_of_hourly_peaks_is_kept_and_goes_with_its_pod(cluster):
             for index, each in enumerate(hours)
         ),
     ).must()
-    record(cluster, sample(tenant, cpuUsageMilicores=5, timestamp=stamp(hours[3]))).must()
+    record(cluster, [sample(tenant, cpuUsageMilicores=5, timestamp=stamp(hours[3]))]).must()
 
     points = shown(cluster, tenant, "history")
     assert [each["cpuUsageMilicores"] for each in points] == list(range(100, 124))[-len(points) :]

@@ -14,7 +14,7 @@ def batch_sizes(tmp_path, monkeypatch, lines):
     os.mkfifo(pipe := tmp_path / "pipe")
     with ThreadPoolExecutor() as pool:
         pool.submit(pipe.write_bytes, LINE * lines)
-        sizes = [sum(bool(line) for _, line in batch) for batch in files.arriving_lines(str(pipe))]
+        sizes = [sum(bool(line) for _, line in batch) for batch in files.arriving_samples(str(pipe))]
     return list(filter(None, sizes))
 
 
@@ -33,4 +33,10 @@ def test_a_line_does_not_wait_for_the_next(tmp_path):
     with pipe.open("r+b", buffering=0) as daemon:
         daemon.write(b"first\nsec")
 
-        assert next(files.arriving_lines(str(pipe))) == [(1, b"first")]
+        assert next(files.arriving_samples(str(pipe))) == [(1, b"first")]
+
+
+def test_a_json_array_is_read_whole_and_its_items_keep_their_lines(tmp_path):
+    (file := tmp_path / "samples.json").write_text('\ufeff[\n\t{"a": 1},\n\t{\n"a": "2"}\n]\n')
+
+    assert list(files.arriving_samples(str(file))) == [[(2, {"a": 1}), (3, {"a": "2"})]]

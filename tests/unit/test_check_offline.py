@@ -87,7 +87,7 @@ def test_it_needs_no_cluster_and_knows_the_shipped_plans():
         CLEAN.replace("- name: main", "- name: main\n          resources:") + "      nodeSelector: ~\n",
         CLEAN
         + "---\napiVersion: example.com/v1\nkind: Account\nspec: 7\n"
-        + "---\napiVersion: v1\nkind: ConfigMap\ndata: {a: [1]}",
+        + "---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: other}\ndata: {a: [1]}",
         yaml.safe_dump_all(reversed(DOCUMENTS)),
         json.dumps(
             {"apiVersion": "v1", "kind": "List", "items": DOCUMENTS, "note": "\U0001f680 \\ud83d"},
@@ -133,7 +133,15 @@ def test_a_file_as_people_save_it_gives_the_same_result(content):
             CLEAN.replace("cpu: 50m", "cpu: 50mb"),
             "<stdin>:31: spec.template.spec.containers[1].resources.limits.cpu: '50mb' is not",
         ),
-        (CLEAN.replace("  replicas", "\treplicas"), "<stdin>:22: not valid YAML or JSON"),
+        (CLEAN.replace("  replicas", "\treplicas"), "; it has a tab, so use plain spaces"),
+        (
+            CLEAN.replace("  replicas", "\xa0\xa0replicas"),
+            "<stdin>:22: not valid YAML or JSON: a word starts",
+        ),
+        (CLEAN.replace("cpu: 50m", "cpu:\xa050m"), "; it has a no-break space, so use plain spaces"),
+        (CLEAN.replace("Deployment", "Deploymnet"), "no Deploymnet in apps/v1; did you mean Deployment?"),
+        (CLEAN.replace("ConfigMap", "Configmap"), "no Configmap in v1; did you mean ConfigMap?"),
+        (yaml.safe_dump(objects.plan(None)), "<stdin>:1: this Plan has no metadata.name"),
         (
             CLEAN.replace("apps/v1", "extensions/v1beta1"),
             "<stdin>:18: Kubernetes has no Deployment in extensions/v1beta1",
@@ -175,6 +183,11 @@ def test_a_file_as_people_save_it_gives_the_same_result(content):
         "type",
         "quantity",
         "tab",
+        "no-break indent",
+        "no-break space after a key",
+        "misspelt kind",
+        "misspelt core kind",
+        "no name",
         "old version",
         "misspelt",
         "no kind",
@@ -276,7 +289,12 @@ def test_a_name_cannot_steer_the_terminal():
 
 def test_the_items_of_a_typed_list_need_no_kind():
     found = check(
-        {"apiVersion": "v1", "kind": "PodList", "items": [{"spec": {"containers": [small()]}}]}, "-ojson"
+        {
+            "apiVersion": "v1",
+            "kind": "PodList",
+            "items": [{"metadata": {"name": "p"}, "spec": {"containers": [small()]}}],
+        },
+        "-ojson",
     )
 
     assert outcome(found)["kind"] == "Pod"

@@ -195,6 +195,7 @@ def test_every_syntax_gives_the_same_report(text):
         ("gpu=1,swap=2", "is not NAME=VALUE"),
         ("2 gpu 4", "announces 2 names"),
         ("{", "bad JSON"),
+        ('{"gpu":\xa01}', "it has a no-break space"),
     ],
 )
 def test_rubbish_is_refused_with_its_cause(text, cause):

@@ -1,13 +1,14 @@
 """Reading manifests from files, folders and standard input."""
 
+import re
 import select
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from io import BufferedIOBase
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from berth.api.common.documents import MAX_BYTES, Document, check_objects, parse_documents
 from berth.model.errors import BadInput
@@ -70,13 +71,20 @@ def _arrived(stream: BufferedIOBase) -> bytes:
     return b"".join(chunks)
 
 
-def arriving_lines(file: str) -> Iterator[list[tuple[int, bytes]]]:
-    """Yield a file's numbered lines in batches, as they arrive: a daemon's pipe has no end to wait for."""
+def arriving_samples(file: str) -> Iterator[Sequence[tuple[int, bytes | dict[str, Any]]]]:
+    """Yield a file's numbered lines in batches, as they arrive: a daemon's pipe has no end to wait for.
+
+    If the file is a JSON array, read it to its end, and yield its items with the lines that they start on.
+    """
     rest, count = b"", 0
     with _opened(file) as stream:
         while chunk := _arrived(stream):
+            if not count and re.match(rb"(\xef\xbb\xbf)?\s*\[\s*(\{|\]|$)", rest + chunk):
+                items = parse_documents(rest + chunk + stream.read(MAX_BYTES), file)
+                yield [(item.node.start_mark.line + 1, item.content) for item in items]
+                return
             *lines, rest = (rest + chunk).split(b"\n")
             rest = rest[: MAX_LINE_BYTES + 1]
-            yield list(enumerate(lines, start=count + 1))
+            yield [(number, line) for number, line in enumerate(lines, start=count + 1) if line.strip()]
             count += len(lines)
-    yield [(count + 1, rest)]
+    yield [(count + 1, rest)] if rest.strip() else []

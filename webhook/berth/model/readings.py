@@ -25,6 +25,12 @@ class Unfinished(ValueError):
     """The text stops inside a JSON object, whose end may be still to come."""
 
 
+def name_invisible(text: str) -> str:
+    """Words to end a syntax error with, if the `text` at fault has a character that looks like a space."""
+    names = [name for found, name in (("\t", "a tab"), ("\xa0", "a no-break space")) if found in text]
+    return f"; it has {' and '.join(names)}, so use plain spaces" if names else ""
+
+
 def _number(name: str, raw: object) -> Decimal:
     try:
         thousandths = parse_size(raw)
@@ -131,7 +137,7 @@ def parse_output(text: str, on_skip: Callable[[str], None] = lambda _: None) -> 
             raise ValueError("the JSON is nested too deeply") from None
         except json.JSONDecodeError as error:
             raise (Unfinished if error.pos >= len(text.rstrip()) else ValueError)(
-                f"bad JSON: {error}"
+                f"bad JSON: {error}{name_invisible(text[error.pos : error.pos + 1])}"
             ) from None
         report |= _parse_object(found)
     return _bounded(report)

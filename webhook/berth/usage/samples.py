@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Self
 
-from pydantic import AliasChoices, AwareDatetime, Field, ValidationError, model_validator
+from pydantic import AliasChoices, AwareDatetime, BeforeValidator, Field, ValidationError, model_validator
 
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError, retrying
 from berth.model.base import Key, Model, describe_errors
 from berth.model.names import CPU, DISK, MEMORY, SIZES
+from berth.model.readings import name_invisible
 from berth.model.usage import ContainerUsage, PodUsage, usage_name
 from berth.usage.rules import FRESH_FOR, HISTORY, Containers, combined_containers, container_limits, sampled
 
@@ -25,7 +26,11 @@ WRITES_PER_SECOND = 8
 NOT_FOUND = "Container not found or does not belong to this account"
 MAX_LINE_BYTES = 64 * 1024
 
-Figure = Annotated[float | None, Field(ge=0, le=1e18, allow_inf_nan=False, strict=True)]
+Figure = Annotated[
+    float | None,
+    Field(ge=0, le=1e18, allow_inf_nan=False, strict=True),
+    BeforeValidator(lambda given: float(given) if isinstance(given, str) else given),
+]
 
 
 def usage_key(pod: Key, uid: str) -> Key:
@@ -123,7 +128,8 @@ def _parse(given: Mapping[str, Any] | bytes) -> Sample:
     try:
         return Sample.model_validate_json(line.decode("utf-8-sig"))
     except ValidationError as error:
-        raise ValueError("; ".join(describe_errors(error))) from None
+        blanks = name_invisible(line.decode()) if error.errors()[0]["type"] == "json_invalid" else ""
+        raise ValueError("; ".join(describe_errors(error)) + blanks) from None
 
 
 async def _store(client: Client, key: Key, samples: dict[int, Sample]) -> dict[int, str]:

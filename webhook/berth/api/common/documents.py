@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from types import NoneType
-from typing import Any, NamedTuple, TypeAlias, TypeVar, get_args
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -17,6 +17,7 @@ from pydantic.alias_generators import to_camel
 from berth.model.base import Model, Object, describe_errors
 from berth.model.errors import BadInput
 from berth.model.formats import did_you_mean
+from berth.model.readings import name_invisible
 
 # Of these fields, the models hold only the parts that Berth reads.
 _OBJECT_FIELDS = ("apiVersion", "kind", "metadata", "status")
@@ -86,7 +87,10 @@ class _Extent(NamedTuple):
 
 
 def _check_size(content: bytes, file: str) -> None:
-    """Raises BadInput if the text would be too large or deep with its aliases expanded."""
+    """Raises BadInput if the text would be too large or deep with its aliases expanded.
+
+    It also raises YAML's own error for a no-break space that stands where a space was meant.
+    """
     anchors: dict[str | None, _Extent] = {}
     # For each open collection: its anchor, the totals at its start, and the deepest level inside it so far.
     opened: list[tuple[str | None, _Extent]] = []
@@ -102,6 +106,10 @@ def _check_size(content: bytes, file: str) -> None:
             anchors[anchor] = _Extent(values - start.values, characters - start.characters, start.depth + 1)
             added = _Extent(1, 0, start.depth + 1)
         elif isinstance(event, yaml.ScalarEvent):
+            # In place of an indent, or after a dash or a key, YAML would take it for part of a word.
+            if not event.style and re.match(r"(-|\S+:)?\xa0", event.value):
+                mark = cast(yaml.Mark, event.start_mark)
+                raise yaml.MarkedYAMLError(problem="a word starts with a blank", problem_mark=mark)
             added = anchors[event.anchor] = _Extent(1, len(event.value), 0)
         elif isinstance(event, yaml.AliasEvent):
             added = anchors.get(event.anchor, added)
@@ -188,7 +196,8 @@ def parse_documents(content: bytes, file: str) -> list[Document]:
             documents += _flatten(_without_nulls(_Loader("").construct_document(node)), node, file)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise BadInput(f"{file}:{line}: not valid YAML or JSON: {error.problem}") from None
+        blanks = name_invisible(b"".join(content.splitlines()[line - 1 : line]).decode(errors="replace"))
+        raise BadInput(f"{file}:{line}: not valid YAML or JSON: {error.problem}{blanks}") from None
     except yaml.reader.ReaderError as error:
         line = content[: error.position].count(b"\n") + 1
         raise BadInput(f"{file}:{line}: not UTF-8 text: {error.reason}") from None

@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 from berth.api.berth import Berth
 from berth.cli.base import even_if_incomplete, group, with_berth
-from berth.cli.files import arriving_lines
+from berth.cli.files import arriving_samples
 from berth.cli.flags import Namespace
 from berth.cli.output import Output, complain, emit, say
 from berth.cli.render.usage import print_containers, print_history
@@ -40,14 +40,13 @@ async def _find(
 @with_berth
 async def record(
     berth: Berth,
-    file: Annotated[str, Option("--filename", "-f", help="JSON lines; - is standard input.")],
+    file: Annotated[str, Option("--filename", "-f", help="JSON lines or an array; - is standard input.")],
     output: Output = None,
 ) -> None:
     """Store samples from your own daemon. Bad lines are reported by number, and the others are kept."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's own cannot interrupt a read.
     recorded = refused = 0
-    for batch in arriving_lines(file):
-        lines = [(number, line) for number, line in batch if line.strip()]
+    for lines in arriving_samples(file):
         recording = await berth.usage.record(line for _, line in lines)
         for index, cause in recording.refused.items():
             complain(f"line {lines[index][0]}: {cause}")
