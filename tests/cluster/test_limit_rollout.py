@@ -1,11 +1,14 @@
 """Changing a ResourceLimit that pods already have."""
 
+import asyncio
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
+from berth import Berth
 from tests.harness import objects
 from tests.harness.objects import LIMIT, pod, unique, workload
-from tests.harness.waiting import becomes, eventually
+from tests.harness.waiting import becomes, eventually, stays
 
 
 def deploy(cluster, tenant, limit, kind="Deployment", count=1, **spec):
@@ -116,6 +119,44 @@ def test_a_resize_that_the_node_does_not_make_is_taken_back(cluster, resizable):
     assert (list(cpus(cluster, bare).values()), outdated(cluster, limit)) == (["100m"], 1)
 
 
+def test_a_sync_that_is_cut_short_leaves_an_unresized_pod_outdated(cluster, resizable):
+    limit, slow = cluster.limit(), {"sandbox.berth.mcp/resize-delay": "600"}
+    labels = {"app": "bare", LIMIT: limit}
+    bare = cluster.running(
+        cluster.create(pod(cluster.tenant().namespace, name="bare", labels=labels, annotations=slow))
+    )
+    cluster.berth("limit", "update", limit, "--cpu=300m").must()
+
+    async def interrupted():
+        async with Berth.connect(kubeconfig=cluster.kubeconfig) as berth:
+            syncing = asyncio.create_task(berth.limits.sync(limit))
+            await asyncio.to_thread(becomes, lambda: list(cpus(cluster, bare).values()), ["300m"])
+            await asyncio.to_thread(
+                stays,
+                lambda: cluster.reread(bare)["metadata"]["annotations"],
+                bare["metadata"]["annotations"],
+                0.3,
+            )
+            syncing.cancel()
+
+    asyncio.run(interrupted())
+
+    assert outdated(cluster, limit) == 1
+
+
+def test_one_account_can_go_first(cluster):
+    limit, first, second = cluster.limit(), cluster.tenant(), cluster.tenant()
+    deploy(cluster, first, limit, name="first")
+    deploy(cluster, second, limit, name="second")
+    cluster.berth("limit", "update", limit, "--ephemeral-storage-limit=1Gi").must()
+
+    assert sync(cluster, limit, f"--account={first.name}") == {"Deployment/first": ("restart", "done")}
+    assert (
+        "there is no Account 'absent'" in cluster.berth("limit", "sync", limit, "--account=absent").failure()
+    )
+    assert outdated(cluster, limit) == 1
+
+
 def test_any_other_change_restarts_workloads_and_deletes_no_bare_pod(cluster):
     limit, full, roomy, pool = (
         cluster.limit(),
@@ -157,15 +198,24 @@ def test_it_stops_at_the_first_that_fails_and_spares_what_it_would_break(cluster
     assert sync(cluster, limit, "--keep-going", code=1)["Deployment/b"] == ("restart", "done")
 
 
-def test_a_rollout_that_does_not_finish_fails(cluster):
+def test_a_rollout_fails_if_it_does_not_finish_or_brings_an_earlier_version(cluster):
     limit, tenant = (
         cluster.limit(),
-        cluster.tenant("enterprise", overrides={"perContainer": {"cpu": "99"}, "total": {"cpu": "200"}}),
+        cluster.tenant("enterprise", overrides={"perContainer": {"cpu": "99"}, "total": {"cpu": "300"}}),
     )
-    deploy(cluster, tenant, limit)
+    made = deploy(cluster, tenant, limit)
     cluster.berth("limit", "update", limit, "--cpu=99", "--ephemeral-storage-limit=1Gi").must()
 
     assert (
         "its new pods are not all ready after 1 s"
         in cluster.berth("limit", "sync", limit, "--timeout=1").failure()
     )
+
+    def change_it_once_a_new_pod_is_made(old):
+        eventually(lambda: cpus(cluster, made).keys() - old)
+        cluster.patch(objects.limit(limit), {"data": {"cpu": "98"}}).must()
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(change_it_once_a_new_pod_is_made, cpus(cluster, made).keys())
+        said = cluster.berth("limit", "sync", limit, "--timeout=20").failure()
+    assert "its new pod is not up to date either" in said

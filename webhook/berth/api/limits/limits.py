@@ -11,6 +11,8 @@ from pydantic.alias_generators import to_snake
 
 from berth.api.common.arguments import as_text, distinct_names
 from berth.api.common.documents import Manifests, as_documents
+from berth.api.common.overlay import Overlay
+from berth.api.common.quota import namespaces_of, require_account
 from berth.api.limits.effects import LimitEffect, count_outdated, effects_of, reach_of
 from berth.api.limits.format import Draft, FormName, Limit
 from berth.api.limits.plan import SyncStep, plan_sync
@@ -236,6 +238,7 @@ class Limits:
         name: str | None = None,
         *,
         namespace: str | None = None,
+        account: str | None = None,
         dry_run: bool = False,
         parallel: int = 3,
         timeout_seconds: float = 300,
@@ -246,7 +249,7 @@ class Limits:
 
         Without a name, it replaces the pods that lack something admission would have enforced, in `namespace`
         or everywhere. The timeout is for each step. No step starts once one has failed, unless `keep_going`.
-        `on_step` is called with each step as it ends.
+        `on_step` is called with each step as it ends. With `account`, only that account's pods are touched.
         """
         if parallel < 1 or not timeout_seconds > 0:
             raise BadInput("parallel is at least 1, and the timeout is above 0")
@@ -257,9 +260,13 @@ class Limits:
                 raise Refused(f"{name} is not a valid ResourceLimit: {'; '.join(stored.errors())}")
             limit, reach = stored.limit, await reach_of(self._client, stored.key.namespace, self._settings)
         tasks = await plan_sync(self._client, self._settings, reach, stored)
+        if account is not None:
+            await require_account(self._client, kinds.ACCOUNTS, account)
+            members = await namespaces_of(Overlay(self._client), account)
+            tasks = [task for task in tasks if task.step.namespace in members]
         if dry_run:
             return LimitSync(name, tuple(task.step for task in tasks), True)
-        syncer = Syncer(self._client, limit, timeout_seconds, on_step)
+        syncer = Syncer(self._client, self._settings, limit, timeout_seconds, on_step)
         return LimitSync(name, await syncer.run(tasks, parallel, keep_going=keep_going), False)
 
     async def get(self, name: str, *, namespace: str | None = None) -> Limit:

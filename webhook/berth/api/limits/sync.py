@@ -9,10 +9,12 @@ from datetime import UTC, datetime
 
 from pydantic import computed_field
 
+from berth.api.common.overlay import Overlay
 from berth.api.limits.plan import SyncStep, Task
 from berth.cluster import kinds
 from berth.cluster.client import STRATEGIC_PATCH, Client
-from berth.cluster.errors import ApiError
+from berth.cluster.errors import MISSING, ApiError, ignoring
+from berth.cluster.resolve import Settings, Standings
 from berth.model.names import APPLIED_ANNOTATION, POD_LEVEL_RESOURCES
 from berth.model.pod import Container, Pod, Resources
 from berth.model.resource_limit import ResourceLimit
@@ -60,14 +62,13 @@ def _sizes(resources: Resources) -> Resources:
     return Resources().but(requests=requests, limits=limits)
 
 
+@dataclass(frozen=True)
 class Syncer:
-    def __init__(
-        self, client: Client, limit: ResourceLimit | None, seconds: float, on_step: Callable[[SyncStep], None]
-    ) -> None:
-        self._client = client
-        self._limit = limit
-        self._seconds = seconds
-        self._on_step = on_step
+    client: Client
+    settings: Settings
+    limit: ResourceLimit | None
+    seconds: float
+    on_step: Callable[[SyncStep], None]
 
     async def run(self, tasks: Sequence[Task], parallel: int, *, keep_going: bool) -> tuple[SyncStep, ...]:
         """Carries out the tasks of a sync, and returns each one's step with its outcome.
@@ -86,7 +87,7 @@ class Syncer:
                     continue
                 steps[index] = await self._carry_out(tasks[index])
                 has_failed |= steps[index].outcome == "failed"
-                self._on_step(steps[index])
+                self.on_step(steps[index])
 
         due = [index for index, step in enumerate(steps) if step.outcome != "left"]
         by_account = defaultdict(list)
@@ -117,26 +118,24 @@ class Syncer:
         return replace(step, outcome="done")
 
     async def _until(self, is_done: Callable[[], Awaitable[bool]]) -> bool:
-        deadline = time.monotonic() + self._seconds
+        deadline = time.monotonic() + self.seconds
         while not await is_done():
             if time.monotonic() > deadline:
                 return False
             await asyncio.sleep(POLL_SECONDS)
         return True
 
-    async def _set_size(self, pod: Pod, server: Container, applied: str) -> None:
-        identity = {"uid": pod.metadata.uid}
+    async def _set_size(self, pod: Pod, server: Container) -> None:
         container = {"name": server.name, "resources": _sizes(server.resources).to_json()}
-        changes = {"metadata": identity, "spec": {"containers": [container]}}
-        await self._client.patch(kinds.PODS, pod.key, changes, "resize", content_type=STRATEGIC_PATCH)
-        note = {"metadata": identity | {"annotations": {APPLIED_ANNOTATION: applied}}}
-        await self._client.patch(kinds.PODS, pod.key, note)
+        changes = {"metadata": {"uid": pod.metadata.uid}, "spec": {"containers": [container]}}
+        await self.client.patch(kinds.PODS, pod.key, changes, "resize", content_type=STRATEGIC_PATCH)
 
     async def _resize(self, pod: Pod) -> None:
-        assert self._limit, "only the sync of a limit plans a resize"
-        server = server_of(size_server(pod, self._limit)[0])
+        assert self.limit, "only the sync of a limit plans a resize"
+        server = server_of(size_server(pod, self.limit)[0])
+        applied = {"annotations": {APPLIED_ANNOTATION: f"{self.limit.name}@{self.limit.digest}"}}
         try:
-            await self._set_size(pod, server, f"{self._limit.name}@{self._limit.digest}")
+            await self._set_size(pod, server)
         except ApiError as error:
             if error.is_missing:
                 return  # Its successor has the present limit.
@@ -145,37 +144,48 @@ class Syncer:
             raise
 
         async def is_resized() -> bool:
-            now = await self._client.get(kinds.REPORTED_PODS, pod.name, pod.metadata.namespace)
+            now = await self.client.get(kinds.REPORTED_PODS, pod.name, pod.metadata.namespace)
             if now is None or now.metadata.uid != pod.metadata.uid or now.is_finished:
                 return True
             if (symptom := resize_symptom(now)) and symptom.reason == "ResizeInfeasible":
                 raise _NotInPlace(f"the node of {pod.name} is too small for that size")
             running = (_sizes(status.resources) for status in now.containers if status.name == server.name)
-            return all(sizes == _sizes(server.resources) or not sizes.limits for sizes in running)
+            if any(sizes.limits and sizes != _sizes(server.resources) for sizes in running):
+                return False
+            with ignoring(MISSING):
+                await self.client.patch(
+                    kinds.PODS, pod.key, {"metadata": applied | {"uid": now.metadata.uid}}
+                )
+            return True
 
         try:
             if not await self._until(is_resized):
-                raise _NotInPlace(f"the node of {pod.name} did not resize it within {self._seconds:g} s")
+                raise _NotInPlace(f"the node of {pod.name} did not resize it within {self.seconds:g} s")
         except _NotInPlace:
             # Else the account would go on paying for the larger of the two sizes.
-            await self._set_size(pod, server_of(pod), pod.metadata.annotations[APPLIED_ANNOTATION])
+            await self._set_size(pod, server_of(pod))
             raise
 
     async def _restart(self, workload: Workload, outdated: Sequence[Pod]) -> None:
         kind, namespace = kinds.WORKLOADS[workload.kind], workload.metadata.namespace
         old = {pod.metadata.uid for pod in outdated}
         stamp = {"annotations": {_RESTARTED_AT: (restarted_at := datetime.now(UTC).isoformat())}}
-        await self._client.patch(kind, workload.key, {"spec": {"template": {"metadata": stamp}}})
+        await self.client.patch(kind, workload.key, {"spec": {"template": {"metadata": stamp}}})
 
         async def is_rolled_out() -> bool:
-            now = await self._client.get(kind, workload.name, namespace)
+            standings = Standings(Overlay(self.client), self.settings)
+            now = await self.client.get(kind, workload.name, namespace)
             pods = [
                 pod
-                async for pod in self._client.each(kinds.REPORTED_PODS, namespace)
+                async for pod in self.client.each(kinds.REPORTED_PODS, namespace)
                 if pod.workload == workload.title and not pod.metadata.deletion_timestamp
             ]
             for pod in (pod for pod in pods if pod.metadata.annotations.get(_RESTARTED_AT) == restarted_at):
-                for symptom in symptoms(pod, PodPolicy(limit=self._limit)):
+                if any(await standings.of(pod)):
+                    raise _Failed(
+                        f"its new pod is not up to date either. Run: berth explain -n {namespace} {pod.name}"
+                    )
+                for symptom in symptoms(pod, PodPolicy(limit=self.limit)):
                     if symptom.reason not in _FIRST_FAILURES:
                         raise _Failed(f"{pod.name}: {symptom.cause}")
             if now is None:
@@ -186,6 +196,6 @@ class Syncer:
 
         if not await self._until(is_rolled_out):
             raise _Failed(
-                f"its new pods are not all ready after {self._seconds:g} s. "
+                f"its new pods are not all ready after {self.seconds:g} s. "
                 f"Run: berth explain -n {namespace} {workload.title.lower()}"
             )

@@ -160,6 +160,7 @@ async def sync(
     name: Annotated[
         str | None, Argument(help="The ResourceLimit. Without one, the pods that came past admission.")
     ] = None,
+    account: Annotated[str | None, Option(help="Only this account's pods, to try a change first.")] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Change nothing, and list what would be done.")
     ] = False,
@@ -181,6 +182,7 @@ async def sync(
     result = await berth.limits.sync(
         name,
         namespace=namespace,
+        account=account,
         dry_run=dry_run,
         parallel=parallel,
         timeout_seconds=seconds,
