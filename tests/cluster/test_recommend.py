@@ -3,8 +3,13 @@
 import shlex
 from datetime import UTC, datetime, timedelta
 
+from hypothesis import example, given
+from hypothesis import strategies as st
+
 from berth.model.usage import trend_name
-from tests.harness import objects
+from tests.harness import objects, strategies
+from tests.harness.api import path
+from tests.harness.cluster import amounts
 from tests.harness.metrics_sources import stamp
 from tests.harness.objects import LIMIT, container, manifest, sidecar
 from tests.harness.waiting import becomes, eventually
@@ -13,12 +18,14 @@ MIB = 2**20
 PRICES = {"prices": {"currency": "USD", "perHour": {"cpu": "0.10"}}}
 
 
-def used(cluster, namespace, workload, days=5, **containers):
-    """Each container's use is its millicores and MiB."""
+def used(cluster, namespace, workload, days=7, **containers):
+    """Each container's use is its millicores, its MiB of memory, and perhaps its MiB of disk."""
     today = datetime.now(UTC).date()
     trends = {}
-    for name, (cpu, memory) in containers.items():
-        figures = {"cpu": cpu, "memory": memory * MIB}
+    for name, (cpu, *sizes) in containers.items():
+        figures = {"cpu": cpu} | {
+            key: size * MIB for key, size in zip(("memory", "disk"), sizes, strict=False)
+        }
         day = {"peaks": figures, "p95": figures, "hours": 2**24 - 1, "seconds": 8640}
         trends[name] = {
             "limits": {"cpu": 1000, "memory": 1024 * MIB, "disk": 1024 * MIB},
@@ -65,18 +72,134 @@ def test_the_commands_give_workloads_the_recommended_sizes(cluster):
 
     assert [(key[1:], each["verdict"], each["monthlySaving"]) for key, each in found.items()] == [
         (("Deployment/server", "proxy"), "grow", {"USD": "-73.00"}),
-        (("Deployment/server", "main"), "shrink", {"USD": "87.60"}),
-        (("CronJob/nightly", "main"), "shrink", {"USD": "6.35"}),
+        (("CronJob/nightly", "main"), "shrink", {"USD": "3.65"}),
+        (("Deployment/server", "main"), "keep", {}),
     ]
-    assert "Saves, over 2 pod(s): 1200m of cpu, 87.60 USD a month." in text
-    for each in found.values():
+    assert "Adds, over 2 pod(s): 1000m of cpu, 73.00 USD a month." in text
+    assert "It should shrink, but: other advice changes Deployment/server. Follow that first" in text
+    for each in list(found.values())[:2]:
         run(cluster, each["command"])
     spec = cluster.reread(deployment)["spec"]["template"]["spec"]
-    assert spec["containers"][0]["resources"]["limits"]["cpu"] == "400m"
-    assert spec["containers"][0]["resources"]["requests"]["cpu"] == "100m"
     assert spec["initContainers"][0]["resources"]["limits"]["cpu"] == "1500m"
+    assert spec["initContainers"][0]["resources"]["requests"]["cpu"] == "1"
     [job] = cluster.reread(cron_job)["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
-    assert job["resources"]["limits"]["cpu"] == "130m"
+    assert job["resources"]["limits"]["cpu"] == "500m"
+
+
+def limits_of(cluster, namespace):
+    """The limits of each pod that is Ready, by workload and container, in millicores and MiB."""
+    found = {}
+    for made in cluster.list("Pod", namespace):
+        if made["status"]["phase"] == "Running" and "deletionTimestamp" not in made["metadata"]:
+            for each in made["spec"]["containers"]:
+                limits = amounts(each["resources"]["limits"])
+                size = (limits["cpu"] * 1000, limits["memory"] / MIB, limits["ephemeral-storage"] / MIB)
+                found.setdefault((made["metadata"]["labels"]["app"], each["name"]), []).append(size)
+    return found
+
+
+SHARES = st.tuples(*[st.sampled_from([0.02, 0.4, 0.7, 0.95])] * 3)
+SERVERS = st.tuples(st.sampled_from(["defaults", "stated", "helper", "limit"]), SHARES)
+RULES = {
+    "none": None,
+    "floor": {"type": "Pod", "min": {"memory": "400Mi"}},
+    "ceiling": {"type": "Pod", "max": {"memory": "700Mi"}},
+    "ratio": {"type": "Container", "maxLimitRequestRatio": {"memory": "1"}},
+}
+
+
+def test_following_the_advice_loses_no_pod_and_leaves_every_limit_above_its_use(cluster):
+    followed = []
+
+    @strategies.on_a_cluster(5)
+    @given(st.lists(SERVERS, min_size=2, max_size=2), st.sampled_from(list(RULES)), st.booleans())
+    @example([("defaults", (0.02, 0.7, 0.7)), ("limit", (0.02, 0.02, 0.7))], "none", True)
+    @example([("stated", (0.7, 0.95, 0.7)), ("stated", (0.7, 0.95, 0.7))], "none", True)
+    @example([("stated", (0.7, 0.02, 0.7)), ("helper", (0.7, 0.95, 0.7))], "floor", False)
+    def follow(servers, rule, is_nearly_full):
+        total = {"cpu": "1500m", "memory": "1400Mi", "disk": "12Gi"} if is_nearly_full else {}
+        namespace, name = (tenant := cluster.tenant(overrides={"total": total})).namespace, "own"
+        cluster.create(objects.limit(name, namespace, cpu="500m", memory="512Mi"))
+        if RULES[rule]:
+            cluster.create(objects.limit_range(namespace, RULES[rule]))
+        stated = container("main", "500m", "512Mi", "1Gi")
+        shapes = {"stated": [stated], "helper": [stated, container("log")]}
+        made = {}
+        for number, (shape, _) in enumerate(servers):
+            labels = {"app": (app := f"s{number}")} | ({LIMIT: name} if shape == "limit" else {})
+            spec = {"name": app, "labels": labels, "pod_spec": {"terminationGracePeriodSeconds": 0}}
+            made[app] = cluster.create(
+                objects.workload("StatefulSet", namespace, *shapes.get(shape, ()), **spec)
+            )
+        becomes(lambda: {app for app, _ in limits_of(cluster, namespace)}, set(made))
+        before, use = limits_of(cluster, namespace), {}
+        for app, (_, shares) in zip(made, servers, strict=True):
+            own = {
+                key[1]: [int(float(limit) * share) for limit, share in zip(size, shares, strict=True)]
+                for key, [size] in before.items()
+                if key[0] == app
+            }
+            used(cluster, namespace, f"StatefulSet/{app}", **own)
+            use |= {(app, key): figures for key, figures in own.items()}
+
+        promised = dict(before)
+        for (_, subject, inside), each in advice(cluster, "--account", tenant.name).items():
+            if each["command"]:
+                run(cluster, each["command"])
+                followed.append(each["verdict"])
+                size = each["recommended"]
+                on_limit = [app for app, server in zip(made, servers, strict=True) if server[0] == "limit"]
+                for app in [subject.partition("/")[2]] if inside else on_limit:
+                    [(*_, disk)] = before[key := (app, inside or "main")]
+                    promised[key] = [(size["cpu"], size["memory"] / MIB, size.get("disk", disk * MIB) / MIB)]
+        cluster.berth("limit", "sync", name, "-n", namespace, "--timeout=30").must()
+        old = {each["metadata"]["uid"] for each in cluster.list("Pod", namespace)}
+        cluster.call("DELETE", path("Pod", "", namespace), {"gracePeriodSeconds": 0}).must()
+
+        becomes(lambda: limits_of(cluster, namespace), promised)
+        assert old.isdisjoint(each["metadata"]["uid"] for each in cluster.list("Pod", namespace))
+        for key, [size] in promised.items():
+            assert all(limit >= figure for limit, figure in zip(size, use[key], strict=True))
+        cluster.clean_up()
+
+    follow()
+    assert {"grow", "shrink"} == set(followed)
+
+
+def test_no_command_fights_an_autoscaler_an_operator_or_an_injector(cluster):
+    tenant, large = cluster.tenant("enterprise"), container("main", "1", "1Gi", "1Gi")
+    namespace = tenant.namespace
+    operator = objects.owned_by(cluster.create(objects.pod(namespace, name="operator", **objects.PARKED)))
+    deploy(cluster, namespace, large, name="scaled", replicas=1)
+    cluster.create(objects.autoscaler(namespace, 1, 2, name="scaled"))
+    cluster.patch(
+        deploy(cluster, namespace, large, name="operated", replicas=1), {"metadata": operator}
+    ).must()
+    meshed = objects.pod(
+        namespace, large, large | {"name": "proxy"}, name="meshed-0", labels={"app": "meshed"}
+    )
+    synced = [objects.pod(namespace, large, name=name) for name in ("small", "large")]
+    for made in (meshed, *(each | {"metadata": each["metadata"] | operator} for each in synced)):
+        cluster.running(cluster.create(made))
+    on_delete = {"updateStrategy": {"type": "OnDelete"}}
+    cluster.create(objects.workload("StatefulSet", namespace, large, name="meshed", **on_delete))
+    eventually(lambda: cluster.reread(meshed)["metadata"].get("ownerReferences"))
+    for workload in ("Deployment/scaled", "Deployment/operated"):
+        used(cluster, namespace, workload, main=(450, 700))
+    used(cluster, namespace, "StatefulSet/meshed", main=(700, 700), proxy=(10, 30))
+    used(cluster, namespace, "Pod/large", main=(990, 700))
+
+    found = {key[1:]: each for key, each in advice(cluster, "--account", tenant.name).items()}
+
+    assert [each["command"] for each in found.values()] == [None] * 6
+    for key, verdict, note in (
+        (("Deployment/scaled", "main"), "keep", "HorizontalPodAutoscaler/scaled scales"),
+        (("Deployment/operated", "main"), "shrink", "Pod/operator controls it"),
+        (("StatefulSet/meshed", "proxy"), "shrink", "in what injects it"),
+        (("Pod/large", "main"), "grow", "Pod/operator controls it"),
+    ):
+        assert (found[key]["verdict"], note in found[key]["notes"][0]) == (verdict, True)
+    assert found["Pod/small", "main"]["verdict"] == "too-little-data"
 
 
 def test_a_resource_limit_is_sized_for_all_of_its_users(cluster):
@@ -92,11 +215,11 @@ def test_a_resource_limit_is_sized_for_all_of_its_users(cluster):
     [own] = advice(
         cluster.user(first.namespace, cluster_roles=["berth-admin"]), "--account", first.name
     ).values()
-    assert (own["recommended"]["cpu"], own["command"], own["resourceLimit"]) == (130, None, limit)
+    assert (own["recommended"]["cpu"], own["command"], own["resourceLimit"]) == (500, None, limit)
 
     run(cluster, advice(cluster)[key]["command"])
     stored = cluster.get("ConfigMap", f"resource-limit-{limit}", "berth-system")["data"]
-    assert (stored["cpu"], stored["cpu_limit"], stored["memory"]) == ("400m", "400m", "1Gi")
+    assert (stored["cpu"], stored["cpu_limit"], stored["memory"]) == ("500m", "500m", "1Gi")
 
 
 def test_what_was_killed_for_memory_grows_and_a_tenant_can_ask(cluster):

@@ -13,7 +13,7 @@ from berth.policy.charge import OVER_PLAN_ANNOTATION, OverPlan
 from berth.policy.pod_policy import Reason, Violation
 from berth.policy.quota.caps import check_containers, shortfalls
 from berth.usage.rightsizing.sizes import Need, Verdict, evidence, fitted_size, need, smallest_plan, verdict
-from berth.usage.rightsizing.trends import Identity, Kill, Unsaved, identity, memory_kills, with_samples
+from berth.usage.rightsizing.trends import Identity, Kill, Unsaved, identity, kills, with_samples
 from berth.usage.rules import (
     FRESH_FOR,
     Forecast,
@@ -63,6 +63,19 @@ def test_a_fast_leak_and_one_under_garbage_collection_are_announced():
     assert 8 < warnings(lambda hour: 20 + 5 * hour + 10 * (hour * 3 % 1), 14)[0] < 10
 
 
+def test_a_slow_leak_is_announced():
+    [hour] = warnings(lambda hour: 76 + 0.8 * hour, 29)  # It is full after 30 hours.
+
+    assert 23.5 <= hour <= 25
+
+
+@pytest.mark.parametrize("spike", [(0, 0.2), (0.9, 1.1)])
+def test_a_spike_at_start_up_hides_no_leak(spike):
+    [hour] = warnings(lambda hour: 97 if spike[0] <= hour < spike[1] else 20 + 5 * hour, 15)
+
+    assert 10 <= hour <= 10.2
+
+
 def test_a_leak_that_was_fatal_before_is_announced_again():
     assert len(warnings(lambda hour: 10 * (hour % 10), 20)) == 2
 
@@ -79,6 +92,7 @@ NOISE = random.Random(1)
         pytest.param(lambda hour: 30 if hour < 5.5 else 85, id="one step"),
         pytest.param(lambda hour: 10 + hour, id="growing slowly"),
         pytest.param(lambda hour: 90 - hour, id="falling"),
+        pytest.param(lambda hour: 80 + 15 * math.cos(hour * math.pi / 12), id="by day and night"),
         *(
             pytest.param(lambda hour, period=period: 20 + 70 * (hour / period % 1), id=f"teeth of {period} h")
             for period in (0.3, 1, 1.5, 2)
@@ -147,7 +161,7 @@ def test_late_samples_never_lower_a_closed_day():
 def test_what_waits_to_be_stored_is_bounded():
     unsaved = Unsaved()
     for number in range(30):
-        unsaved.on(TODAY - timedelta(number)).add_kill(number)
+        unsaved.on(TODAY - timedelta(number)).add_worst(Day(killed_at_limit=number))
 
     assert len(unsaved.days) == 14
     assert len(with_samples({}, {f"c{number}": unsaved for number in range(99)}, TODAY)) == MAX_CONTAINERS
@@ -162,6 +176,8 @@ def test_which_history_a_pod_adds_to():
     assert of(annotations={"berth.mcp/applied": "small@abc"}) == Identity("Pod/p", "main", "small")
     assert of(generateName="run-").workload == "Pod/run-*"
     assert of(ownerReferences=[owner]).workload == "ConfigMap/mt-search"
+    assert of(ownerReferences=[owner | {"kind": "StatefulSet"}]).workload == "StatefulSet/mt-search"
+    assert of(ownerReferences=[owner | {"kind": "Service"}]).workload == "Pod/p"
     assert trend_name("Pod/run-*") != trend_name("Pod/run")
 
 
@@ -171,35 +187,71 @@ def test_a_kill_names_its_limit_unless_the_pod_was_resized_since():
     resize = {"managedFields": [{"subresource": "resize", "time": "2027-01-20T00:00:00Z"}]}
     container = objects.container(memory="1Mi")
 
-    assert list(memory_kills(values.pod(container, status=status))) == [Kill("main", date(2027, 1, 19), MIB)]
-    assert next(memory_kills(values.pod(container, status=status, metadata=resize))).memory_limit == 0
+    [kill] = kills(values.pod(container, status=status))
+    assert kill == Kill("main", date(2027, 1, 19), Day(killed_at_limit=MIB))
+    assert next(kills(values.pod(container, status=status, metadata=resize))).figures.killed_at_limit == 0
 
 
-def advice(days=5, limits=LIMITS, most=None, killed=None, **used):
-    p95 = used.pop("p95", used)
-    history = {TODAY - timedelta(number): Day(peaks=used, p95=p95, hours=0b111) for number in range(days)}
-    seen = evidence([history, {TODAY: Day(killed_at_limit=killed)}])
-    size = fitted_size(limits, seen, most or {})
-    return verdict(limits, size, has_data=seen.is_enough), {
+@pytest.mark.parametrize(
+    ("message", "full"),
+    [
+        ('Container log exceeded its local ephemeral storage limit "2Mi". ', {"log": 2}),
+        (
+            "Pod ephemeral local storage usage exceeds the total limit of containers 3Mi. ",
+            {"main": 1, "log": 2},
+        ),
+        ("The node was low on resource: ephemeral-storage. ", {}),
+    ],
+)
+def test_an_eviction_for_disk_counts_as_use_of_the_whole_limit(message, full):
+    conditions = [{"type": "Ready", "lastTransitionTime": NOON.isoformat()}]
+    status = {"phase": "Failed", "reason": "Evicted", "message": message, "conditions": conditions}
+    evicted = values.pod(objects.container(disk="1Mi"), objects.container("log", disk="2Mi"), status=status)
+
+    assert list(kills(evicted)) == [
+        Kill(name, TODAY, Day(peaks={"disk": size * MIB})) for name, size in full.items()
+    ]
+
+
+def days_of(series, hours=2**24 - 1, p95=None):
+    """A history that ends today, from each day's peaks."""
+    return {
+        TODAY - timedelta(back): Day(peaks=peaks, p95=p95 or peaks, hours=hours)
+        for back, peaks in enumerate(reversed(series))
+    }
+
+
+def sized(*histories, limits=LIMITS, most=None):
+    seen = evidence(histories)
+    size, _ = fitted_size(limits, seen, most or {}, {name: seen.doubt(name) for name in limits})
+    return verdict(limits, size, has_data=seen.has_week()), {
         name: value if name == "cpu" else value // MIB
         for name, value in size.items()
         if value != limits[name]
     }
 
 
+def advice(days=7, killed=None, hours=2**24 - 1, p95=None, limits=LIMITS, most=None, **used):
+    kill = {TODAY: Day(killed_at_limit=killed)}
+    return sized(days_of([used] * days, hours, p95), kill, limits=limits, most=most)
+
+
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        (
-            {"cpu": 900, "memory": 200 * MIB, "p95": {"cpu": 100}},
-            (Verdict.SHRINK, {"cpu": 130, "memory": 320}),
-        ),
-        ({"cpu": 0, "disk": 0}, (Verdict.SHRINK, {"cpu": 50, "disk": 256})),
+        ({"cpu": 450, "memory": 450 * MIB}, (Verdict.SHRINK, {"cpu": 600, "memory": 640})),
+        ({"cpu": 0, "disk": 0}, (Verdict.SHRINK, {"cpu": 500, "disk": 2048})),
+        ({"cpu": 0, "limits": {"cpu": 80}}, (Verdict.SHRINK, {"cpu": 50})),
+        ({"cpu": 990, "p95": {"cpu": 10}}, (Verdict.KEEP, {})),
         ({"cpu": 700, "memory": 700 * MIB}, (Verdict.KEEP, {})),
         ({"cpu": 990, "memory": 900 * MIB}, (Verdict.GROW, {"cpu": 1500, "memory": 1280})),
+        ({"cpu": 990, "memory": MIB}, (Verdict.GROW, {"cpu": 1500})),
+        ({"cpu": 990, "days": 3, "hours": 0b11}, (Verdict.GROW, {"cpu": 1500})),
+        ({"cpu": 990, "days": 2}, (Verdict.TOO_LITTLE_DATA, {})),
         ({"cpu": 990, "most": {"cpu": 1200}}, (Verdict.GROW, {"cpu": 1200})),
         ({"cpu": 990, "most": {"cpu": 500}}, (Verdict.KEEP, {})),
-        ({"cpu": 10, "days": 2}, (Verdict.TOO_LITTLE_DATA, {})),
+        ({"cpu": 10, "days": 6}, (Verdict.TOO_LITTLE_DATA, {})),
+        ({"cpu": 10, "days": 14, "hours": 2**23 - 1}, (Verdict.TOO_LITTLE_DATA, {})),
         ({"cpu": 300, "limits": dict.fromkeys(LIMITS, 0)}, (Verdict.SHRINK, {"cpu": 400})),
         ({"cpu": 10, "memory": MIB, "killed": 1024 * MIB}, (Verdict.GROW, {"memory": 1536})),
         ({"cpu": 10, "memory": MIB, "killed": 512 * MIB}, (Verdict.KEEP, {})),
@@ -210,15 +262,36 @@ def test_sizes(given, expected):
     assert advice(**given) == expected
 
 
-def test_advice_that_is_followed_is_not_changed_again():
-    chance = random.Random(3)
-    for _ in range(300):
-        used = {"cpu": chance.randint(0, 9000), "memory": round(2 ** chance.uniform(20, 36))}
-        seen = evidence([{TODAY - timedelta(n): Day(peaks=used, p95=used, hours=0b111) for n in range(3)}])
-        size = fitted_size(LIMITS, seen, {})
+def test_seven_full_days_must_cover_the_week_and_the_resource():
+    weekends = {day: figures for day, figures in days_of([{"cpu": 1}] * 14).items() if day.weekday() >= 3}
 
-        assert all(size[name] >= 1.25 * value for name, value in used.items())
-        assert fitted_size(size, seen, {}) == size
+    assert sized(weekends) == (Verdict.TOO_LITTLE_DATA, {})
+    assert sized(days_of([{"cpu": 1}] * 6 + [{"cpu": 1, "disk": 1}])) == (Verdict.SHRINK, {"cpu": 500})
+
+
+@pytest.mark.parametrize(
+    ("series", "shrinks"),
+    [
+        pytest.param([100, 110, 120, 130, 140, 150, 160], False, id="a leak"),
+        pytest.param([300, 110, 120, 130, 140, 150, 160, 170, 100], False, id="with a spike and a restart"),
+        pytest.param([100] * 10 + [110, 120, 130], False, id="that has just begun"),
+        pytest.param([100, 120, 90, 110, 100, 130, 105], True, id="noise"),
+    ],
+)
+def test_a_rising_series_is_not_shrunk(series, shrinks):
+    assert bool(sized(days_of([{"memory": size * MIB} for size in series]))[1]) == shrinks
+
+
+def test_advice_that_is_followed_again_and_again_settles_above_the_use():
+    chance = random.Random(3)
+    for _ in range(100):
+        used = {"cpu": chance.randint(0, 9000), "memory": round(2 ** chance.uniform(20, 36))}
+        seen, steps = evidence([days_of([used] * 7)]), [LIMITS]
+        for _ in range(8):
+            steps.append(fitted_size(steps[-1], seen, {}, {})[0])
+
+            assert all(steps[-1][name] >= max(1.25 * used[name], steps[-2][name] / 2) for name in used)
+        assert steps[-1] == steps[-2]
 
 
 def read_back(text):

@@ -35,8 +35,10 @@ Containers: TypeAlias = Mapping[str, ContainerUsage]
 
 HOUR = timedelta(hours=1)
 HORIZON = 6 * HOUR
-# What tells growth from noise: this many rises in a row, each of this share of the limit.
-EVIDENCE = ((3, 0.01), (2, 0.10))
+# What tells growth from noise: this many rises in a row, each over these hours, of this share of the limit.
+EVIDENCE = ((3, 1, 0.01), (2, 1, 0.10), (4, 4, 0.01))
+# A fall by this share of the limit, within a pod's first three hours, ends a spike at start-up.
+SPIKE_SHARE = 0.15
 # A climb that got this far ended at the limit, and is no harmless tooth.
 FATAL_SHARE = 0.98
 
@@ -240,17 +242,20 @@ class Forecast(NamedTuple):
         return f"{used} of {limit}, rising by {rate} an hour"
 
 
-def _steady_rise(points: list[Point], resource: str, limit: int) -> int:
-    """The smallest of the latest hourly rises in a resource's peaks, or zero if they do not climb."""
-    for count, share in EVIDENCE:
-        earlier, run = points[: -count - 1], points[-count - 1 :]
-        if len(run) <= count or run[-1].time - run[0].time != count * HOUR:
+def _steady_rise(points: list[Point], resource: str, limit: int) -> float:
+    """The smallest of the latest rises in a resource's peaks, by the hour, or zero if they do not climb."""
+    first = [point.peaks[resource] for point in points[:3]]
+    has_spike = 3 < len(points) < 23 and max(first) - first[2] > SPIKE_SHARE * limit
+    for count, hours, share in EVIDENCE:
+        start = -count * hours - 1
+        earlier, run = points[2 if has_spike else 0 : start], points[start::hours]
+        if len(run) <= count or run[-1].time - run[0].time != count * hours * HOUR:
             continue
         rise = min(after.peaks[resource] - before.peaks[resource] for before, after in pairwise(run))
         # Peaks hide what rises and falls within an hour. A slower saw-tooth is known by its earlier teeth.
         highest = max((point.peaks[resource] for point in earlier), default=0)
         if rise >= share * limit and not run[-2].peaks[resource] <= highest < FATAL_SHARE * limit:
-            return rise
+            return rise / hours
     return 0
 
 

@@ -6,7 +6,7 @@ from berth.cli.output import say, say_first, table
 from berth.model.formats import format_usage
 from berth.model.usage import DAYS_KEPT
 from berth.usage.rightsizing.advice import PlanAdvice, Recommendations, SizeAdvice
-from berth.usage.rightsizing.sizes import MIN_DAYS, Verdict
+from berth.usage.rightsizing.sizes import Verdict
 
 BARS = "▁▂▃▄▅▆▇█"
 MAX_NAMED = 5
@@ -58,6 +58,8 @@ def _print_size(advice: SizeAdvice) -> None:
         ]
         if parts:
             say(f"  {verb}, over {advice.pods:g} pod(s): {', '.join(parts)}.")
+    if seen.killed_at_limit is not None:
+        say("  It was OOM-killed.", "yellow")
     for note in advice.notes:
         say(f"  {note}", "yellow")
     if advice.command:
@@ -86,13 +88,11 @@ def print_recommendations(found: Recommendations) -> None:
         _print_plan(account)
     rest: dict[Verdict, list[SizeAdvice]] = {Verdict.KEEP: [], Verdict.TOO_LITTLE_DATA: []}
     for advice in sorted(sizes, key=lambda advice: list(Verdict).index(advice.verdict)):
-        if advice.verdict not in rest or advice.is_short_of_room:
+        if advice.verdict not in rest or (advice.notes and advice.verdict is Verdict.KEEP):
             _print_size(advice)
         else:
             rest[advice.verdict].append(advice)
     _print_rest(rest[Verdict.KEEP], "can stay as they are")
-    _print_rest(
-        rest[Verdict.TOO_LITTLE_DATA], f"have too little data; advice takes samples from {MIN_DAYS} days"
-    )
+    _print_rest(rest[Verdict.TOO_LITTLE_DATA], "have too little data; shrinking takes seven full days")
     if not (sizes or found.accounts):
         say("No workload runs, so there is nothing to recommend.")

@@ -18,7 +18,7 @@ from berth.model.pod import Pod
 from berth.model.usage import DAYS_KEPT, MAX_CONTAINERS, ContainerUsage, WorkloadUsage, trend_name
 from berth.usage.collection.sources import Watched
 from berth.usage.collection.writer import Write
-from berth.usage.rightsizing.trends import Identity, Kill, Unsaved, identity, memory_kills, with_samples
+from berth.usage.rightsizing.trends import Identity, Kill, Unsaved, identity, kills, with_samples
 from berth.usage.rules import is_marked
 
 log = logging.getLogger(__name__)
@@ -35,8 +35,8 @@ class _Killed(NamedTuple):
 
 
 def _if_killed(pod: Pod) -> _Killed | None:
-    kills = tuple(memory_kills(pod))
-    return _Killed(identity(pod), kills, is_marked(pod)) if kills else None
+    found = tuple(kills(pod))
+    return _Killed(identity(pod), found, is_marked(pod)) if found else None
 
 
 class _Workload(NamedTuple):
@@ -79,12 +79,12 @@ class Trends:
         return containers.setdefault(name, Unsaved())
 
     def _on_killed(self, key: Key, _: _Killed | None, pod: _Killed | None) -> None:
-        """Records a pod's out-of-memory kills at once, since it may be gone by the next collection."""
+        """Records a pod's OOM kills and eviction at once, since it may be gone by the next collection."""
         if pod and (pod.is_marked or self._account_of(key.namespace)):
             self._killed.put(key, None)
             for kill in pod.kills:
                 container = self._container(key.namespace, pod.identity.workload, kill.container)
-                container.on(kill.day).add_kill(kill.memory_limit)
+                container.on(kill.day).add_worst(kill.figures)
 
     def add(
         self, namespace: str, pod: Watched, name: str, values: Mapping[str, int], usage: ContainerUsage
@@ -161,5 +161,4 @@ class Trends:
         for name, container in unsaved.containers.items():
             kept = self._container(key.namespace, unsaved.name, name)
             for day, samples in container.days.items():
-                kept.on(day).add_peaks(samples.peaks)
-                kept.on(day).add_kill(samples.killed_at_limit)
+                kept.on(day).add_worst(samples)

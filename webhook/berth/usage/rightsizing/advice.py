@@ -1,15 +1,18 @@
 """What `berth recommend` advises. CPU is in millicores, memory and disk in bytes, and zero is no limit."""
 
+import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from berth.api.common.inventory import Inventory, take_inventory
 from berth.api.common.overlay import Overlay
+from berth.api.common.simulation import Simulation
 from berth.billing import pricing
+from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.listing import Listing
 from berth.cluster.resolve import Settings, find_limit, is_shared
@@ -22,18 +25,8 @@ from berth.model.result import Exact, Result, named
 from berth.model.statement import HOUR
 from berth.policy.charge import OverPlan
 from berth.policy.pod_policy import Reference
-from berth.usage.rightsizing.containers import (
-    EDITABLE,
-    WorkloadContainer,
-    resize_workload,
-    update_account,
-    update_limit,
-    workload_containers,
-)
+from berth.usage.rightsizing.containers import WorkloadContainer, workload_containers
 from berth.usage.rightsizing.sizes import (
-    MIN_DAYS,
-    MIN_HOURS,
-    TOLERANCE,
     Evidence,
     Verdict,
     evidence,
@@ -43,12 +36,11 @@ from berth.usage.rightsizing.sizes import (
     unmet,
     verdict,
 )
+from berth.usage.rightsizing.trials import Trials, Unsafe
 from berth.usage.rules import as_amounts, as_usage
 
 # A controller retries within seconds, so a pod that stays refused soon has this many.
 MIN_REFUSALS = 5
-# Their pods come and go under new names, so no one of them ever has enough days.
-SHORT_LIVED = ("Pod", "Job")
 
 
 @dataclass(frozen=True)
@@ -75,14 +67,6 @@ class SizeAdvice(Result):
     command: str | None
     notes: tuple[str, ...]
 
-    @property
-    def is_short_of_room(self) -> bool:
-        """Whether the container was OOM-killed, or its use comes close to a limit."""
-        seen = self.evidence
-        return seen.killed_at_limit is not None or any(
-            0 < TOLERANCE * limit < (seen.basis(name) or 0) for name, limit in self.current.items()
-        )
-
 
 @dataclass(frozen=True)
 class PlanAdvice(Result):
@@ -102,10 +86,6 @@ class Recommendations(Result):
     accounts: tuple[PlanAdvice, ...]
 
 
-def _changes(current: Mapping[str, int], size: Mapping[str, int]) -> dict[str, int]:
-    return {name: value for name, value in size.items() if value != current.get(name, 0)}
-
-
 def _savings(
     containers: Sequence[WorkloadContainer], changes: Mapping[str, int]
 ) -> tuple[dict[str, int], dict[str, Decimal]]:
@@ -115,7 +95,7 @@ def _savings(
     """
     saved, money = dict.fromkeys(changes, 0), defaultdict[str, Fraction](Fraction)
     for container in containers:
-        limits, prices = container.trend.limits, container.allowance.prices
+        limits, prices = container.limits, container.allowance.prices
         own = {
             name: round((limits[name] - value) * container.pods)
             for name, value in changes.items()
@@ -129,92 +109,102 @@ def _savings(
     return saved, {currency: pricing.money(amount, currency) for currency, amount in money.items()}
 
 
-def _notes(seen: Evidence, size: Mapping[str, int], unbounded: Mapping[str, int]) -> Iterator[str]:
-    if seen.killed_at_limit is not None:
-        yield "It was OOM-killed, so nothing of it is shrunk."
-    if not seen.is_enough:
-        yield (
-            f"Too little data: samples from {seen.hours} hour(s) on {seen.days} day(s). "
-            f"Advice takes {MIN_HOURS} hours on {MIN_DAYS} days."
-        )
-    if capped := _changes(size, unbounded):
-        yield f"It needs more {' and '.join(capped)} than the plan allows one container."
+class _Subject(NamedTuple):
+    """What gets one size: a workload's container, or a ResourceLimit with the containers that get it."""
+
+    users: list[WorkloadContainer]
+    limit: ResourceLimit | None
+    is_limit: bool
+
+    @property
+    def in_use(self) -> list[WorkloadContainer]:
+        return [user for user in self.users if user.running]
 
 
-def _limit_advice(limit: ResourceLimit, users: Sequence[WorkloadContainer]) -> SizeAdvice:
-    """Recommends a size for a ResourceLimit from the usage of `users`, the containers that get it.
+async def _doubts(overlay: Overlay, subject: _Subject, seen: Evidence) -> dict[str, str]:
+    """Finds, by resource, a reason not to shrink it in any one of the subject's containers."""
+    found = {name: f"it {doubt}" for name in SIZES if (doubt := seen.doubt(name))}
+    for user in subject.in_use:
+        title = f"{user.namespace}/{user.workload}"
+        found |= {name: f"{title} {doubt}" for name in SIZES if (doubt := user.seen.doubt(name))}
+        for autoscaler in await overlay.within(kinds.AUTOSCALERS, user.namespace):
+            for metric in autoscaler.metrics_of(user.name) if autoscaler.target == user.workload else ():
+                found[metric.name] = f"HorizontalPodAutoscaler/{autoscaler.name} scales {title} by it"
+    return found
 
-    The size covers the busiest of them, but does not grow past the lowest per-container cap of their plans.
-    """
-    seen = evidence(days for user in users for days in user.histories)
-    in_use = [user for user in users if user.is_in_use]
-    current = as_usage({name: limit.limits[key] for name, key in SIZES.items() if key in limit.limits})
+
+async def _size_advice(overlay: Overlay, subject: _Subject) -> SizeAdvice:
+    """Recommends a size that covers the busiest of the subject's containers, within each one's plan."""
+    first, in_use, limit = subject.users[0], subject.in_use, subject.limit if subject.is_limit else None
+    seen = evidence(days for user in subject.users for days in user.histories)
+    if limit:
+        current = as_usage({name: limit.limits[key] for name, key in SIZES.items() if key in limit.limits})
+    else:
+        current = first.limits
     maxima = [user.allowance.per_container for user in in_use]
     most = {name: min(caps[name] for caps in maxima if name in caps) for name in set().union(*maxima)}
-    size, unbounded = (
-        {name: fitted_size(current, seen, caps)[name] for name in current} for caps in (as_usage(most), {})
+    size, notes = fitted_size(current, seen, as_usage(most), await _doubts(overlay, subject, seen))
+    saving, monthly_saving = _savings(
+        in_use, {name: size[name] for name in size if size[name] != current[name]}
     )
-    notes = list(_notes(seen, size, unbounded))
-    unknown = [
-        user for user in in_use if user.kind not in SHORT_LIVED and not evidence(user.histories).is_enough
-    ]
-    if unknown and seen.is_enough:
-        size = {name: max(value, current[name]) for name, value in size.items()}
-        notes.append(f"Too little data on {unknown[0].namespace}/{unknown[0].workload}, which uses it too.")
-    changes = _changes(current, size)
-    saving, monthly_saving = _savings(in_use, changes)
     return SizeAdvice(
-        namespace=limit.source.namespace,
-        subject=f"ResourceLimit/{limit.name}",
-        container=None,
-        account=None,
-        resource_limit=limit.name,
-        verdict=verdict(current, size, has_data=seen.is_enough and not unknown),
+        namespace=limit.source.namespace if limit else first.namespace,
+        subject=f"ResourceLimit/{limit.name}" if limit else first.workload,
+        container=None if limit else first.name,
+        account=first.account.name if first.account and not limit else None,
+        resource_limit=first.resource_limit or None,
+        verdict=verdict(
+            current, size, has_data=seen.has_week() and all(user.seen.has_week() for user in in_use)
+        ),
         current=current,
         recommended=size,
         evidence=seen,
         pods=sum(user.pods for user in in_use),
         saving=saving,
         monthly_saving=monthly_saving,
-        command=update_limit(limit, changes) if changes else None,
+        command=None,
         notes=tuple(notes),
     )
 
 
-def _workload_advice(container: WorkloadContainer, limit: ResourceLimit | None) -> SizeAdvice:
-    seen, current = evidence(container.histories), container.trend.limits
-    size = fitted_size(current, seen, as_usage(container.allowance.per_container))
-    notes = list(_notes(seen, size, fitted_size(current, seen, {})))
-    if container.has_pod_level_limits:
-        size = dict(current)
-        notes.append("Its pod has limits of its own, which are what is charged. Size those by this evidence.")
-    changes = _changes(current, size)
-    # A ResourceLimit would overwrite what the template says. One that cannot be read sets at least these two.
-    fixed = set(limit.limits if limit else ("cpu", "memory")) if container.trend.resource_limit else set()
-    own = {name: value for name, value in changes.items() if SIZES[name] not in fixed}
-    if own != changes:
-        notes.append(
-            f"The ResourceLimit {container.trend.resource_limit} sizes it. Change that, or give it another."
+def _set_elsewhere(user: WorkloadContainer) -> str:
+    """Says where a container's size is set, unless that is in a template that kubectl can change."""
+    source = user.source
+    if owner := source.controller if source else user.workload.startswith("Pod/") and user.pod.controller:
+        return f"{owner.kind}/{owner.name} controls it, so set these limits there."
+    if source is None:
+        return "Set these limits where its pods are defined."
+    if all(container.name != user.name for container in source.pod.spec.all_containers):
+        return "The template lacks this container, so set these limits in what injects it."
+    return ""
+
+
+async def _with_command(trials: Trials, subject: _Subject, advice: SizeAdvice) -> SizeAdvice:
+    """Adds the command that carries the advice out, or withdraws a size whose trial fails."""
+    user, limit, size = subject.users[0], subject.limit, advice.recommended
+    if size == advice.current:
+        return advice
+    try:
+        if limit and subject.is_limit:
+            return replace(advice, command=await trials.update_limit(limit, subject.in_use, size))
+        # A ResourceLimit overwrites the template. One that cannot be read sets at least these two.
+        fixed = (limit.limits if limit else ("cpu", "memory")) if user.resource_limit else ()
+        own = {name: value for name, value in size.items() if SIZES[name] not in fixed}
+        if {**advice.current, **own} != size:
+            note = f"The ResourceLimit {user.resource_limit} sizes it. Change that, or give it another."
+        elif not (note := _set_elsewhere(user)) and user.source:
+            return replace(advice, command=await trials.resize_workload(user, user.source, own))
+        return replace(advice, notes=(*advice.notes, note))
+    except Unsafe as error:
+        notes = (*advice.notes, f"It should {advice.verdict}, but: {error}.")
+        return replace(
+            advice,
+            verdict=Verdict.KEEP,
+            recommended=advice.current,
+            saving={},
+            monthly_saving={},
+            notes=notes,
         )
-    if own and container.kind not in EDITABLE:
-        notes.append("Set these limits where its pods are defined.")
-    saving, monthly_saving = _savings([container], changes)
-    return SizeAdvice(
-        namespace=container.namespace,
-        subject=container.workload,
-        container=container.name,
-        account=container.account.name if container.account else None,
-        resource_limit=container.trend.resource_limit or None,
-        verdict=verdict(current, size, has_data=seen.is_enough),
-        current=current,
-        recommended=size,
-        evidence=seen,
-        pods=container.pods,
-        saving=saving,
-        monthly_saving=monthly_saving,
-        command=resize_workload(container, own) if own and container.kind in EDITABLE else None,
-        notes=tuple(notes),
-    )
 
 
 def _plan_advice(inventory: Inventory, refusals: Mapping[str, Sequence[ClusterEvent]]) -> list[PlanAdvice]:
@@ -234,7 +224,10 @@ def _plan_advice(inventory: Inventory, refusals: Mapping[str, Sequence[ClusterEv
         if needs:
             offered = [plan for plan in inventory.plans.values() if not plan.metadata.deletion_timestamp]
             plan = smallest_plan(account.spec, needed, offered)
-            command = update_account(account.name, plan, needs)
+            flags = (
+                ["--plan", plan] if plan else [f"--override={path}={text}" for path, text in needs.items()]
+            )
+            command = shlex.join(["berth", "account", "update", account.name, *flags])
             found.append(PlanAdvice(account.name, account.spec.plan, count, needs, plan, command))
     return sorted(found, key=lambda advice: -advice.refusals)
 
@@ -245,7 +238,7 @@ def _by_urgency(advice: SizeAdvice) -> tuple[object, ...]:
         advice.evidence.killed_at_limit is None,
         -sum(advice.monthly_saving.values()),
         [-advice.saving.get(name, 0) for name in SIZES],
-        (advice.namespace, advice.subject, advice.container),
+        (advice.namespace, advice.subject, advice.container or ""),
     )
 
 
@@ -253,11 +246,11 @@ async def recommend(client: Client, settings: Settings, account: str | None) -> 
     listing = Listing(client)
     inventory = await take_inventory(listing, account)
     overlay = Overlay(client, in_bulk=inventory.is_whole_cluster)
-    limits: dict[Key, tuple[ResourceLimit, list[WorkloadContainer]]] = {}
-    workloads = []
-    for container in await workload_containers(inventory):
+    simulation = Simulation(overlay, settings, await overlay.visible(kinds.NODES))
+    subjects, limits = list[_Subject](), dict[Key, _Subject]()
+    for container in await workload_containers(inventory, simulation):
         limit = None
-        if name := container.trend.resource_limit:
+        if name := container.resource_limit:
             spec = container.account.spec if container.account else None
             found = await find_limit(overlay, Reference(name, ""), container.namespace, spec, settings)
             limit = found if isinstance(found, ResourceLimit) else None
@@ -265,12 +258,16 @@ async def recommend(client: Client, settings: Settings, account: str | None) -> 
         if limit and (
             inventory.is_whole_cluster or not await is_shared(overlay, limit.source.namespace, settings)
         ):
-            limits.setdefault(limit.source, (limit, []))[1].append(container)
-        if container.is_in_use:
-            workloads.append(_workload_advice(container, limit))
+            limits.setdefault(limit.source, _Subject([], limit, is_limit=True)).users.append(container)
+        if container.running:
+            subjects.append(_Subject([container], limit, is_limit=False))
+    drafts = [(subject, await _size_advice(overlay, subject)) for subject in (*limits.values(), *subjects)]
+    drafts.sort(key=lambda draft: _by_urgency(draft[1]))
+    trials = Trials(overlay, simulation)
+    sizes = sorted([await _with_command(trials, *draft) for draft in drafts], key=_by_urgency)
     result = Recommendations(
-        workloads=tuple(sorted(workloads, key=_by_urgency)),
-        resource_limits=tuple(sorted((_limit_advice(*entry) for entry in limits.values()), key=_by_urgency)),
+        workloads=tuple(advice for advice in sizes if advice.container),
+        resource_limits=tuple(advice for advice in sizes if not advice.container),
         accounts=tuple(_plan_advice(inventory, await inventory.refusals())),
     )
     return await listing.complete(result)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
+from itertools import pairwise
 from typing import Annotated, NamedTuple
 
 from pydantic import PlainSerializer
@@ -13,7 +14,7 @@ from berth.model.account import AccountSpec, Plan, PlanSpec
 from berth.model.formats import MIB
 from berth.model.names import CPU, DISK, MEMORY, SIZES
 from berth.model.quantity import CEILING, Amounts, largest, total
-from berth.model.result import Result, named
+from berth.model.result import NotInJson, Result, named
 from berth.model.usage import Day
 from berth.policy.charge import OverPlan
 
@@ -21,8 +22,10 @@ from berth.policy.charge import OverPlan
 HEADROOM = 1.3
 # A limit changes only if use is above this share of it, or the new limit is below it.
 TOLERANCE = 0.8
-# Three dates span a whole day and night at the least.
+# For growing. Three dates span a whole day and night at the least.
 MIN_DAYS, MIN_HOURS = 3, 6
+# A day's peak has risen if it is this many times the day before's.
+RISE = 1.005
 # A server needs this much to start, which samples a minute apart do not show.
 SMALLEST = {CPU: 50, MEMORY: 64 * MIB, DISK: 256 * MIB}
 
@@ -48,45 +51,45 @@ class Evidence(Result):
         int | None, named("oomKilled"), PlainSerializer(lambda limit: limit is not None)
     ]
     """The highest memory limit under which it was OOM-killed, if it was."""
+    full_days: NotInJson[Sequence[date]]
+    """Those with a sample in every hour."""
 
-    @property
-    def is_enough(self) -> bool:
-        return self.days >= MIN_DAYS and self.hours >= MIN_HOURS
+    def has_week(self, resource: str | None = None) -> bool:
+        """Whether each day of the week was measured in full: for `resource`, or else for any."""
+        days = (day for day in self.full_days if resource is None or resource in self.daily_peaks[day])
+        return len({day.weekday() for day in days}) == 7
 
-    def basis(self, resource: str) -> int | None:
-        """Returns the usage figure to base a limit on: the 95th percentile for CPU, and the peak for the
-        others.
-
-        It is None if too few days were measured. CPU need not cover its peak, as its limit only slows a
-        container.
-        """
-        is_known = sum(resource in peaks for peaks in self.daily_peaks.values()) >= MIN_DAYS
-        return (self.p95 if resource == CPU else self.peaks).get(resource) if is_known else None
+    def doubt(self, resource: str) -> str:
+        """Why a limit on this resource must not shrink, or "" if it may."""
+        if self.killed_at_limit is not None:
+            return "was OOM-killed"  # Its samples show only the life that it was allowed.
+        if not self.has_week(resource):
+            return "has less than seven full days of samples"
+        peaks = (self.daily_peaks[day].get(resource, 0) for day in self.full_days)
+        rises = [after > RISE * before for before, after in pairwise(peaks)]
+        # Rises are counted, so that neither a spike nor a restart hides a leak.
+        return "uses more day by day" if all(rises[-3:]) or 3 * sum(rises) > 2 * len(rises) else ""
 
 
 def evidence(histories: Iterable[Mapping[date, Day]]) -> Evidence:
     by_date: dict[date, list[Day]] = {}
+    hours: dict[date, int] = {}
     for history in histories:
         for day, figures in history.items():
             by_date.setdefault(day, []).append(figures)
+            hours[day] = hours.get(day, 0) | figures.hours
     days = [figures for same_day in by_date.values() for figures in same_day]
     daily_peaks = {day: _highest(figures.peaks for figures in by_date[day]) for day in sorted(by_date)}
-    hours = {
-        (day, hour)
-        for day in by_date
-        for figures in by_date[day]
-        for hour in range(24)
-        if figures.hours >> hour & 1
-    }
     return Evidence(
         days=sum(map(bool, daily_peaks.values())),
-        hours=len(hours),
+        hours=sum(bits.bit_count() for bits in hours.values()),
         peaks=_highest(daily_peaks.values()),
         p95=_highest(figures.p95 for figures in days),
         daily_peaks=daily_peaks,
         killed_at_limit=max(
             (figures.killed_at_limit for figures in days if figures.killed_at_limit is not None), default=None
         ),
+        full_days=[day for day in daily_peaks if hours[day].bit_count() == 24],
     )
 
 
@@ -106,32 +109,40 @@ def _round_up(resource: str, value: float) -> int:
     return step * math.ceil(value / step)
 
 
-def _fitted(resource: str, limit: int, seen: Evidence) -> int:
-    basis = seen.basis(resource) if seen.is_enough else None
-    fitted = limit
-    if basis is not None:
-        needed = _round_up(resource, HEADROOM * basis)
-        if basis > TOLERANCE * limit or needed < TOLERANCE * limit or not limit:
-            fitted = needed
-    if seen.killed_at_limit is None:
-        return fitted
-    # Its samples show only the life that it was allowed, so none of them is a reason to shrink it.
-    if resource == MEMORY and 0 < limit <= seen.killed_at_limit:
-        fitted = max(fitted, _round_up(MEMORY, HEADROOM * seen.killed_at_limit))
-    return limit and max(fitted, limit)
+def _grown(resource: str, limit: int, seen: Evidence) -> int:
+    """The limit, raised if use comes close to it. CPU need not cover its peak, as its limit only slows it."""
+    used = (seen.p95 if resource == CPU else seen.peaks).get(resource, 0)
+    if seen.days < MIN_DAYS or seen.hours < MIN_HOURS:
+        used = 0
+    if resource == MEMORY and limit <= (seen.killed_at_limit or 0):
+        used = max(used, seen.killed_at_limit or 0)
+    return _round_up(resource, HEADROOM * used) if 0 < TOLERANCE * limit < used else limit
 
 
-def fitted_size(limits: Mapping[str, int], seen: Evidence, most: Mapping[str, int]) -> dict[str, int]:
-    """Returns new limits for a container that has `limits` now, sized to the usage in `seen`.
+def fitted_size(
+    limits: Mapping[str, int], seen: Evidence, most: Mapping[str, int], doubts: Mapping[str, str]
+) -> tuple[dict[str, int], list[str]]:
+    """Returns new limits for a container that has `limits` now, and notes on the changes that were held back.
 
-    No limit is raised above its cap in `most`. A value of zero means that the resource has no limit.
+    No limit is raised above its cap in `most`, or lowered if `doubts` has a reason against that. While one is
+    too low, none is lowered. A value of zero means that the resource has no limit.
     """
-    size = {}
-    for resource in SIZES:
-        limit = limits.get(resource, 0)
-        fitted = _fitted(resource, limit, seen)
-        size[resource] = min(fitted, max(limit, most.get(resource, fitted)))
-    return size
+    size, notes = dict(limits), []
+    grown = {resource: _grown(resource, limit, seen) for resource, limit in limits.items()}
+    for resource, limit in limits.items():
+        if grown != limits:
+            size[resource] = max(limit, min(grown[resource], most.get(resource, CEILING)))
+            if size[resource] < grown[resource]:
+                notes.append(f"It needs more {resource} than the plan allows one container.")
+        elif resource in seen.peaks:
+            smaller = _round_up(resource, max(HEADROOM * seen.peaks[resource], limit / 2))
+            if limit and smaller >= TOLERANCE * limit:
+                continue
+            if doubt := doubts.get(resource):
+                notes.append(f"Its {resource} is not shrunk: {doubt}.")
+            else:
+                size[resource] = smaller
+    return size, notes
 
 
 def verdict(limits: Mapping[str, int], size: Mapping[str, int], *, has_data: bool) -> Verdict:

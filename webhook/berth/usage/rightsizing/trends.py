@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from berth.billing.holdings import resized
 from berth.model.labels import is_object_name
-from berth.model.names import MEMORY
+from berth.model.names import DISK, MEMORY
 from berth.model.pod import Pod
 from berth.model.statement import as_datetime, read_instant
 from berth.model.usage import DAYS_KEPT, MAX_CONTAINERS, ContainerTrend, Day
@@ -21,6 +21,8 @@ PERCENTILE = 0.95
 # Each bucket of a histogram ends this much above the one before it.
 BUCKET_RATIO = 1.05
 MAX_WORKLOAD_LENGTH = 320
+# Each of these makes all its pods from one template. Any other owner's pods may have nothing in common.
+_TEMPLATED = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job")
 
 
 class Identity(NamedTuple):
@@ -37,8 +39,8 @@ def identity(pod: Pod) -> Identity:
     workload, owner = pod.workload, pod.controller
     if owner and owner.kind == "ConfigMap":
         workload = f"ConfigMap/{owner.name}"
-    elif owner is None and pod.metadata.generate_name:
-        workload = f"Pod/{pod.metadata.generate_name}*"
+    elif owner is None or owner.kind not in _TEMPLATED:
+        workload = f"Pod/{pod.metadata.generate_name}*" if pod.metadata.generate_name else f"Pod/{pod.name}"
     limit = applied_limit(pod).name
     return Identity(workload[:MAX_WORKLOAD_LENGTH], server_name(pod), limit if is_object_name(limit) else "")
 
@@ -46,18 +48,24 @@ def identity(pod: Pod) -> Identity:
 class Kill(NamedTuple):
     container: str
     day: date
-    memory_limit: int
-    """Zero if the pod has been resized since, or had none."""
+    figures: Day
+    """What the kill tells of that day."""
 
 
-def memory_kills(pod: Pod) -> Iterator[Kill]:
-    for status in pod.status.container_statuses + pod.status.init_container_statuses:
+def kills(pod: Pod) -> Iterator[Kill]:
+    """Yields a pod's OOM kills, and its eviction for disk, which shows that it used its whole limit."""
+    report = pod.status
+    for status in report.container_statuses + report.init_container_statuses:
         for end in (status.terminated, status.last_terminated):
             time = read_instant(end.finished_at) if end and end.reason == "OOMKilled" else None
             if time and (limits := container_limits(pod).get(status.name)):
-                yield Kill(
-                    status.name, as_datetime(time).date(), limits[MEMORY] if time > resized(pod) else 0
-                )
+                limit = limits[MEMORY] if time > resized(pod) else 0
+                yield Kill(status.name, as_datetime(time).date(), Day(killed_at_limit=limit))
+    if report.reason == "Evicted":
+        time = max((read_instant(found.last_transition_time) or 0 for found in report.conditions), default=0)
+        for name, limits in container_limits(pod).items():
+            if report.message.startswith((f"Container {name} exceeded its local", "Pod ephemeral local")):
+                yield Kill(name, as_datetime(time).date(), Day(peaks={DISK: limits[DISK]}))
 
 
 def _bucket(value: int) -> int:
@@ -92,15 +100,16 @@ class Samples:
     def add_peaks(self, values: Mapping[str, int]) -> None:
         self.peaks |= {name: max(value, self.peaks.get(name, 0)) for name, value in values.items()}
 
-    def add_kill(self, limit: int | None) -> None:
-        if limit is not None:
-            self.killed_at_limit = max(limit, self.killed_at_limit or 0)
+    def add_worst(self, other: "Samples | Day") -> None:
+        """Takes in the other's peaks and OOM kill."""
+        self.add_peaks(other.peaks)
+        if other.killed_at_limit is not None:
+            self.killed_at_limit = max(other.killed_at_limit, self.killed_at_limit or 0)
 
 
 def _day_with(day: Day, samples: Samples) -> Day:
     joined = Samples(dict(day.peaks), killed_at_limit=day.killed_at_limit)
-    joined.add_peaks(samples.peaks)
-    joined.add_kill(samples.killed_at_limit)
+    joined.add_worst(samples)
     histograms, p95 = dict(day.histograms), dict(day.p95)
     for resource, counts in samples.histograms.items():
         histograms[resource] = merged = counts + Counter(histograms.get(resource, {}))

@@ -1,0 +1,133 @@
+"""Trying a new size by admission's own judgement, and the command that sets it."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from berth.api.common.overlay import Overlay
+from berth.api.common.simulation import Simulation
+from berth.api.common.wording import describe_unlisted
+from berth.cluster import kinds
+from berth.model.formats import format_limit, format_usage
+from berth.model.names import SIZES
+from berth.model.pod import Container, Pod
+from berth.model.quantity import format_quantity
+from berth.model.resource_limit import LimitConfigMap, ResourceLimit
+from berth.model.workload import Workload
+from berth.policy.injection.standing import before_injection
+from berth.usage.rightsizing.containers import WorkloadContainer
+from berth.usage.rules import as_amounts, container_limits
+
+
+class Unsafe(Exception):
+    """A command would not give the size that it is meant to, or would do harm."""
+
+
+def _next_pod(source: Workload, present: Pod) -> Pod:
+    """The workload's template, with the containers that something else adds to its pods."""
+    spec = source.pod.spec
+    own = {container.name for container in spec.all_containers}
+    added = (container for container in present.spec.running_containers if container.name not in own)
+    return source.pod.with_spec(containers=(*spec.containers, *added))
+
+
+@dataclass
+class Trials:
+    """Tries sizes one after another, so that any of the commands can be run, in any order.
+
+    So a size that grows takes its room from later ones, and one that shrinks gives them none.
+    """
+
+    overlay: Overlay
+    simulation: Simulation
+    changed: set[tuple[str, str]] = field(default_factory=set)
+    """The workloads that have a command, by namespace and KIND/NAME."""
+
+    async def _try(
+        self, remade: Sequence[tuple[WorkloadContainer, Workload]], size: Mapping[str, int]
+    ) -> None:
+        """Raises Unsafe unless each workload's pods would run, with `size` for one container and the present
+        limits for the others.
+        """
+        simulation, grows = await self.simulation.without([]), False
+        for user, workload in remade:
+            if (user.namespace, user.workload) in self.changed:
+                raise Unsafe(f"other advice changes {user.workload}. Follow that first, and ask again")
+            result = await simulation.forecast(workload)
+            # Only a DaemonSet's room depends on the nodes.
+            spared = {"Node", "ResourceSet"} if workload.replicas is not None else set()
+            if unlisted := self.overlay.unlisted - spared:
+                raise Unsafe(describe_unlisted(unlisted))
+            if warnings := result.warnings():
+                raise Unsafe(warnings[0].removesuffix("."))
+            present = container_limits(user.pod)
+            grows |= any(value > present[user.name][name] for name, value in size.items())
+            for name, limits in container_limits(result.pod).items():
+                wanted = {**present.get(name, limits), **(size if name == user.name else {})}
+                if wrong := next(
+                    (resource for resource in SIZES if limits[resource] != wanted[resource]), ""
+                ):
+                    got, meant = (format_usage(wrong, side[wrong]) for side in (limits, wanted))
+                    raise Unsafe(
+                        f"container {name!r} of {user.namespace}/{user.workload} would get {got} of {wrong}, "
+                        f"not {meant}. State that limit in its manifest"
+                    )
+        self.changed |= {(user.namespace, user.workload) for user, _ in remade}
+        if grows:
+            self.simulation = simulation
+
+    async def resize_workload(
+        self, user: WorkloadContainer, source: Workload, size: Mapping[str, int]
+    ) -> str:
+        """Returns the command that gives a template's container these limits, or raises Unsafe.
+
+        It states the sizes that stay too, since a container's defaults follow the limits that it sets.
+        """
+        if user.pod.spec.resources.limits:
+            raise Unsafe("its pod has limits of its own, which are what is charged")
+        limits = {SIZES[name]: value for name, value in as_amounts(size).items() if value}
+        [now] = (container for container in user.pod.spec.all_containers if container.name == user.name)
+        requests = {
+            name: min(now.resources.requests.get(name, value), value) for name, value in limits.items()
+        }
+
+        def resized(container: Container) -> Container:
+            own = container.resources
+            stated = own.but(limits=own.limits | limits, requests=own.requests | requests)
+            return container.but(resources=stated) if container.name == user.name else container
+
+        await self._try(
+            [(user, source.with_template(_next_pod(source, user.pod).with_containers(resized)))], size
+        )
+        words = ["kubectl", "set", "resources", user.workload.lower(), "-n", user.namespace]
+        words.append(f"--containers={user.name}")
+        for flag, amounts in (("limits", limits), ("requests", requests)):
+            pairs = (f"{name}={format_limit(name, value)}" for name, value in amounts.items())
+            words.append(f"--{flag}={','.join(pairs)}")
+        return shlex.join(words)
+
+    async def update_limit(
+        self, limit: ResourceLimit, users: Sequence[WorkloadContainer], size: Mapping[str, int]
+    ) -> str:
+        """Returns the command that gives a ResourceLimit these limits, or raises Unsafe."""
+        flags, remade = {}, list[tuple[WorkloadContainer, Workload]]()
+        for name, value in as_amounts(size).items():
+            if limit.requests.get(SIZES[name], 0) > value:
+                flags[SIZES[name]] = format_quantity(value)
+            if limit.limits[SIZES[name]] != value:
+                flags[f"{SIZES[name]}-limit"] = format_quantity(value)
+        for user in users:
+            if user.source:
+                remade.append((user, user.source.with_template(_next_pod(user.source, user.pod))))
+            else:
+                remade += ((user, Workload.of_pod(before_injection(pod, limit))) for pod in user.running)
+        stored = await self.overlay.get(kinds.LIMITS, limit.source.name, limit.source.namespace)
+        assert stored, "the overlay keeps what it has read"
+        data = stored.data | {flag.replace("-", "_"): text for flag, text in flags.items()}
+        self.overlay.put(kinds.LIMITS, LimitConfigMap(metadata=stored.metadata, data=data))
+        try:
+            await self._try(remade, size)
+        finally:
+            self.overlay.put(kinds.LIMITS, stored)
+        words = ["berth", "limit", "update", limit.name, "-n", limit.source.namespace]
+        return shlex.join([*words, *(f"--{flag}={text}" for flag, text in flags.items())])
