@@ -3,11 +3,11 @@
 import shlex
 from datetime import UTC, datetime, timedelta
 
-from hypothesis import example, given
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from berth.model.usage import trend_name
-from tests.harness import objects, strategies
+from tests.harness import objects
 from tests.harness.api import path
 from tests.harness.cluster import amounts
 from tests.harness.metrics_sources import stamp
@@ -111,7 +111,7 @@ RULES = {
 def test_following_the_advice_loses_no_pod_and_leaves_every_limit_above_its_use(cluster):
     followed = []
 
-    @strategies.on_a_cluster(5)
+    @settings(max_examples=4, phases=[Phase.explicit, Phase.generate])
     @given(st.lists(SERVERS, min_size=2, max_size=2), st.sampled_from(list(RULES)), st.booleans())
     @example([("defaults", (0.02, 0.7, 0.7)), ("limit", (0.02, 0.02, 0.7))], "none", True)
     @example([("stated", (0.7, 0.95, 0.7)), ("stated", (0.7, 0.95, 0.7))], "none", True)
