@@ -244,6 +244,9 @@ class Kubelet:
         await self._client.patch(kinds.NODES, node.key, {"status": status}, "status", if_version=node.version)
 
     async def _remove(self, pod: Pod) -> None:
+        # A kubelet ends each pod's phase first. That matters only where a finalizer keeps the object.
+        if pod.metadata.finalizers and not pod.is_finished:
+            await self._report(pod, {"phase": "Failed"})
         await self._client.delete(
             kinds.PODS, pod.key, gracePeriodSeconds=0, preconditions={"uid": pod.metadata.uid}
         )
