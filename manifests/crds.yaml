@@ -177,6 +177,9 @@ spec:
                   type: string
                   enum: [enforce, observe]
                   default: enforce
+                suspended:
+                  description: While true, Berth ends the account's pods, and refuses new pods and growing claims, in any mode.
+                  type: boolean
                 overrides:
                   description: Merged over the Plan's spec, key by key.
                   type: object
@@ -335,6 +338,19 @@ spec:
                   description: Used and total, for kubectl's columns.
                   type: object
                   additionalProperties: {type: string}
+                conditions:
+                  description: Suspended and OverPlan, each with its time and cause.
+                  type: array
+                  items:
+                    type: object
+                    required: [type, status, reason, lastTransitionTime]
+                    properties:
+                      type: {type: string}
+                      status: {type: string, enum: ["True", "False"]}
+                      reason: {type: string}
+                      message: {type: string}
+                      lastTransitionTime: {type: string, format: date-time}
+                      observedGeneration: {type: integer, format: int64}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -133,7 +133,8 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-claim-status}
 spec: {policyName: berth-claim-status, validationActions: [Deny]}
 ---
-# For replacements that are past their deadline. Nothing on the pod may mark it, as its tenant could edit that.
+# For suspensions, trims, and replacements that are past their deadline. No mark on the pod is asked for, as its
+# tenant could remove that.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: berth-replacements-only}
@@ -156,11 +157,50 @@ spec:
     - expression: dyn(request.options).?gracePeriodSeconds.orValue(0) >= oldObject.metadata.?deletionGracePeriodSeconds.orValue(0)
       reason: Forbidden
       message: Berth's controller may not shorten a grace period that has begun
+    # The API server itself gives no grace to a pod that has no node or has finished.
+    - expression: |-
+        [dyn(request.options).?gracePeriodSeconds.orValue(0)].all(grace, grace <= 600 &&
+          (grace >= 30 || grace >= oldObject.spec.terminationGracePeriodSeconds ||
+            !has(oldObject.spec.nodeName) || oldObject.status.phase in ['Succeeded', 'Failed']))
+      reason: Forbidden
+      message: Berth's controller must give a pod its own grace period or 30 s, and at most 600 s
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-replacements-only}
 spec: {policyName: berth-replacements-only, validationActions: [Deny]}
+---
+# With the whole status, the controller could free room, or take any pod out of its Services.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-disruption-only}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
+  matchConditions:
+    - name: written-by-the-controller
+      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-controller'
+  variables:
+    - {name: before, expression: dyn(oldObject.status)}
+    - {name: after, expression: dyn(object.status)}
+  validations:
+    - expression: |-
+        namespaceObject.metadata.?labels[?'berth.mcp/account'].hasValue() &&
+        ['labels', 'annotations', 'finalizers'].all(field,
+          dyn(object.metadata)[?field] == dyn(oldObject.metadata)[?field]) &&
+        [variables.before, variables.after].all(side, side.all(field,
+          field == 'conditions' || variables.before[?field] == variables.after[?field])) &&
+        variables.before.?conditions.orValue([]).filter(condition, condition.type != 'DisruptionTarget') ==
+          variables.after.?conditions.orValue([]).filter(condition, condition.type != 'DisruptionTarget')
+      reason: Forbidden
+      message: Berth's controller may change only the condition DisruptionTarget, and only of an account's pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-disruption-only}
+spec: {policyName: berth-disruption-only, validationActions: [Deny]}
 ---
 # RBAC cannot grant a patch of finalizers alone, and some ConfigMaps are as good as cluster-admin.
 apiVersion: admissionregistration.k8s.io/v1

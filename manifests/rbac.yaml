@@ -109,6 +109,7 @@ metadata: {name: berth-controller}
 rules:
   - {apiGroups: [""], resources: [pods, nodes, namespaces, limitranges, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, delete]} # The policy berth-replacements-only narrows this.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]} # And berth-disruption-only this.
   - {apiGroups: [berth.mcp], resources: [resourcesets], verbs: [list, watch]}
   - apiGroups: [admissionregistration.k8s.io] # To tell whether enforcement is off.
     resources: [validatingwebhookconfigurations]

@@ -28,10 +28,16 @@ class Charged(NamedTuple):
     """The grace period that has begun, or else its own."""
     sized: Sized | None = None
     is_ready: bool = False
+    largest_limits: Amounts = {}
+    """The largest limit of any one container, for each size that a Plan's `perContainer` can cap."""
 
     @property
     def is_terminating(self) -> bool:
         return self.until < math.inf
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.amounts) and not self.is_terminating
 
 
 class Claimed(NamedTuple):

@@ -15,6 +15,7 @@ from berth.model.resource_names import DeviceClasses
 
 class Reason(StrEnum):
     ACCOUNT = "account"
+    SUSPENDED = "suspended"
     RESOURCE_LIMIT = "resource-limit"
     CONFLICT = "conflict"
     SCHEDULER = "scheduler"

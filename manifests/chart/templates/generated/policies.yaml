@@ -224,6 +224,12 @@ spec:
   - expression: dyn(request.options).?gracePeriodSeconds.orValue(0) >= oldObject.metadata.?deletionGracePeriodSeconds.orValue(0)
     reason: Forbidden
     message: Berth's controller may not shorten a grace period that has begun
+  - expression: |-
+      [dyn(request.options).?gracePeriodSeconds.orValue(0)].all(grace, grace <= 600 &&
+        (grace >= 30 || grace >= oldObject.spec.terminationGracePeriodSeconds ||
+          !has(oldObject.spec.nodeName) || oldObject.status.phase in ['Succeeded', 'Failed']))
+    reason: Forbidden
+    message: Berth's controller must give a pod its own grace period or 30 s, and at most 600 s
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -231,6 +237,51 @@ metadata:
   name: berth-replacements-only
 spec:
   policyName: berth-replacements-only
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-disruption-only
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods/status
+  matchConditions:
+  - name: written-by-the-controller
+    expression: 'request.userInfo.username == ''system:serviceaccount:{{ .Release.Namespace }}:berth-controller'''
+  variables:
+  - name: before
+    expression: dyn(oldObject.status)
+  - name: after
+    expression: dyn(object.status)
+  validations:
+  - expression: |-
+      namespaceObject.metadata.?labels[?'berth.mcp/account'].hasValue() &&
+      ['labels', 'annotations', 'finalizers'].all(field,
+        dyn(object.metadata)[?field] == dyn(oldObject.metadata)[?field]) &&
+      [variables.before, variables.after].all(side, side.all(field,
+        field == 'conditions' || variables.before[?field] == variables.after[?field])) &&
+      variables.before.?conditions.orValue([]).filter(condition, condition.type != 'DisruptionTarget') ==
+        variables.after.?conditions.orValue([]).filter(condition, condition.type != 'DisruptionTarget')
+    reason: Forbidden
+    message: Berth's controller may change only the condition DisruptionTarget, and only of an account's pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-disruption-only
+spec:
+  policyName: berth-disruption-only
   validationActions:
   - Deny
 ---

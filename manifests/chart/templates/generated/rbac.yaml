@@ -383,6 +383,12 @@ rules:
   - get
   - delete
 - apiGroups:
+  - ''
+  resources:
+  - pods/status
+  verbs:
+  - patch
+- apiGroups:
   - berth.mcp
   resources:
   - resourcesets
