@@ -16,6 +16,7 @@ from berth.cluster.resolve import Settings
 from berth.controller.finalizers import Finalizers
 from berth.controller.status import StatusWriter
 from berth.controller.waker import WorkloadWaker
+from berth.ledger.footprints import Footprints
 from berth.ledger.replacements import Replacements
 from berth.ledger.usage import AccountUsage
 from berth.model.base import Key
@@ -38,15 +39,16 @@ class Controller(CalmCluster):
             self.put(objects.account(name, "p"), objects.namespace(name, name))
         self.policies = PolicyCache(self)
         self.usage = AccountUsage(self, self.policies)
+        self.footprints = Footprints(self.policies, self.usage, Replacements(self, self.policies, self.usage))
         self.caches = [*self.policies.caches, *self.usage.caches]
 
     def writing_status(self):
         sets = Cache(self, kinds.RESOURCE_SETS, whole)
-        writer = StatusWriter(self, self.policies, self.usage, sets, self.usage.pods.also(pool_pod))
+        writer = StatusWriter(self, self.footprints, sets, self.usage.pods.also(pool_pod))
         return self.running([*self.caches, sets], writer.run)
 
     def waking(self):
-        replacements = Replacements(self, self.policies, self.usage)
+        replacements = self.footprints.replacements
         waker = WorkloadWaker(self, self.policies, self.usage, replacements, Settings())
         return self.running([*self.caches, *waker.caches, replacements.records], waker.run)
 
@@ -119,7 +121,7 @@ async def test_a_deleted_account_is_held_until_no_namespace_names_it():
     def metadata():
         return cluster.stored("accounts", "acme")["metadata"]
 
-    async with cluster.running(cluster.caches, Finalizers(cluster, cluster.policies, []).run):
+    async with cluster.running(cluster.caches, Finalizers(cluster, cluster.policies, cluster.usage, []).run):
         await asyncio.sleep(1)
         deleted = metadata() | {"deletionTimestamp": "2027-01-01T00:00:00Z"}
         cluster.put(cluster.stored("accounts", "acme") | {"metadata": deleted})

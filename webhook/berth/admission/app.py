@@ -6,11 +6,11 @@ from aiohttp import web
 
 from berth.admission.advice import WorkloadAdvice
 from berth.admission.claims import ClaimAdmission
-from berth.admission.objects import AccountAdmission, LimitAdmission, ResourceSetAdmission
+from berth.admission.objects import AccountAdmission, LimitAdmission, PlanAdmission, ResourceSetAdmission
 from berth.admission.pods import PodAdmission
 from berth.admission.review import MAX_BODY_BYTES, Room, endpoint
 from berth.cluster.kinds import ROLLOUTS, WORKLOADS
-from berth.model.account import Account
+from berth.model.account import Account, Plan
 from berth.model.core import VolumeClaim
 from berth.model.pod import Pod
 from berth.model.resource_limit import LimitConfigMap
@@ -23,6 +23,7 @@ def admission_app(
     pods: PodAdmission,
     claims: ClaimAdmission,
     accounts: AccountAdmission,
+    plans: PlanAdmission,
     resource_sets: ResourceSetAdmission,
     limits: LimitAdmission,
     workloads: WorkloadAdvice,
@@ -40,6 +41,7 @@ def admission_app(
         ResourceSet, ["ResourceSet"], resource_sets.validate, advisory=True
     )
     handlers["validate/accounts"] = serve(Account, ["Account"], accounts.validate, advisory=True)
+    handlers["validate/plans"] = serve(Plan, ["Plan"], plans.validate, advisory=True)
     handlers["validate/limits"] = serve(LimitConfigMap, ["ConfigMap"], limits.validate, advisory=True)
     handlers["validate/workloads"] = serve(
         Workload, [*WORKLOADS, ROLLOUTS.kind], workloads.warn, advisory=True

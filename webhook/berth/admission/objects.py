@@ -1,4 +1,4 @@
-"""Admitting Berth's own objects: Accounts, ResourceSets and ResourceLimits."""
+"""Admitting Berth's own objects: Accounts, Plans, ResourceSets and ResourceLimits."""
 
 import asyncio
 from collections import defaultdict
@@ -13,8 +13,9 @@ from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings, limit_in_force, resolve_account
 from berth.cluster.trimming import without_last_applied
 from berth.ledger.accounts import AccountLedger
+from berth.ledger.footprints import Footprints
 from berth.ledger.usage import AccountUsage
-from berth.model.account import Account
+from berth.model.account import Account, Plan
 from berth.model.base import Key
 from berth.model.core import Node
 from berth.model.formats import MAX_LISTED
@@ -43,6 +44,28 @@ class AccountAdmission:
                 [f"This replaces the Account {new.name!r} that Berth had opened on the default plan"]
             )
         return allowed()
+
+
+@dataclass
+class PlanAdmission:
+    footprints: Footprints
+
+    async def validate(self, request: Request[Plan]) -> Response:
+        """Warns of the accounts that a Plan's creation or edit puts over it."""
+        plan, overruns, causes = request.object, self.footprints.overruns, {}
+        for account in list(self.footprints.policies.accounts.items.values()):
+            if account.spec.plan == plan.name:
+                if (found := overruns(account, plan)) and not overruns(account, request.old_object):
+                    causes[account.name] = found[0]
+                await asyncio.sleep(0)  # Pods are being admitted meanwhile.
+        if not causes:
+            return allowed()
+        summary = (
+            f"This puts {len(causes)} account(s) over the plan. Their pods keep running until berth account "
+            "trim evicts them"
+        )
+        examples = [f"Account {name!r}: {causes[name]}" for name in sorted(causes)[:MAX_LISTED]]
+        return allowed([summary, *examples])
 
 
 class ResourceSetAdmission:

@@ -231,7 +231,10 @@ class PodAdmission:
         if pod is None or asked is None or not is_object_name(request.namespace):
             return bad_request("this endpoint reviews the deletion of a pod with a grace period")
         policy = await resolve_namespace(self.policies.live, request.namespace, self.settings)
-        fault = deletion_fault(pod, asked, policy.allowance or PlanSpec(), time.time())
+        is_suspended = bool(policy.tenant and policy.tenant.spec.suspended)
+        fault = deletion_fault(
+            pod, asked, policy.allowance or PlanSpec(), time.time(), is_suspended=is_suspended
+        )
         if fault is None:
             return allowed()
         if policy.observe:

@@ -21,6 +21,7 @@ from berth.model.quantity import Amounts
 from berth.policy.charge import charge, charged_until, ephemeral_claims
 from berth.policy.injection.reference import plans_in_use
 from berth.policy.injection.standing import applied_limit, server_of
+from berth.policy.quota.caps import largest_limits
 from berth.policy.quota.surge import workload_of
 
 # Of one pod. Any more are charged as storage too.
@@ -42,6 +43,7 @@ def charged(pod: Pod) -> Charged:
         grace_seconds=pod.metadata.deletion_grace_period_seconds or pod.spec.termination_grace_period_seconds,
         sized=_sized(pod),
         is_ready=pod.is_ready,
+        largest_limits=_shared(tuple(largest_limits(pod).items())),
     )
 
 
@@ -63,11 +65,14 @@ def _shared(amounts: tuple[tuple[str, int], ...]) -> Amounts:
     return dict(amounts)
 
 
-async def namespaces_naming(client: Client, account: str) -> list[str]:
+async def namespaces_naming(client: Client, account: str, *, unless_deleted: bool = False) -> list[str]:
     if len(account) > 63:
         return []  # Too long for a label value.
     found = await client.list(kinds.NAMESPACES, labelSelector=f"{ACCOUNT_LABEL}={account}")
-    return [namespace.name for namespace in found if namespace.account]
+    kept = (
+        namespace for namespace in found if not (unless_deleted and namespace.metadata.deletion_timestamp)
+    )
+    return [namespace.name for namespace in kept if namespace.account]
 
 
 async def read_plans_in_use(client: Client) -> Counter[str]:

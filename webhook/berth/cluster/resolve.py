@@ -35,6 +35,10 @@ MATCHES_NOTHING = LabelSelector(
         Requirement(key=_OFF_KEY, operator="DoesNotExist"),
     )
 )
+_SUSPENDED = Violation(
+    Reason.SUSPENDED,
+    "The account is suspended, so it gets no new pod and no more storage; ask an administrator to resume it",
+)
 
 
 class Objects(Protocol):
@@ -78,8 +82,8 @@ async def enforcement_mode(source: Objects) -> str:
 
 async def resolve_account(source: Source, account: str | None, settings: Settings) -> PodPolicy:
     """Read the policy that all pods of an account share. `account` is None for a namespace without one."""
-    observe = await enforcement_mode(source) in ("observe", "off")
-    policy = PodPolicy(observe=observe, scheduler_name=settings.scheduler_name)
+    mode = await enforcement_mode(source)
+    policy = PodPolicy(observe=mode in ("observe", "off"), scheduler_name=settings.scheduler_name)
     if account is None:
         return policy
     if not is_object_name(account):
@@ -95,8 +99,8 @@ async def resolve_account(source: Source, account: str | None, settings: Setting
     return replace(
         policy,
         tenant=Tenant(account, spec, spec.allowance(plan) if plan else None),
-        violations=() if plan else (Violation(Reason.ACCOUNT, missing),),
-        observe=observe or spec.mode == "observe",
+        violations=(_SUSPENDED,) if spec.suspended else () if plan else (Violation(Reason.ACCOUNT, missing),),
+        observe=mode == "off" if spec.suspended else policy.observe or spec.mode == "observe",
     )
 
 

@@ -86,8 +86,7 @@ class Audit:
         else:
             self._mark(key.namespace)
 
-    @property
-    def _mode(self) -> str:
+    def mode(self) -> str:
         """Returns the enforcement mode in effect: "on", "observe" or "off".
 
         The mode is "off" whenever the webhooks are missing or switched off, whatever the enforcement
@@ -102,7 +101,7 @@ class Audit:
 
     def _readings(self) -> Iterator[Reading]:
         for mode in ("on", "observe", "off"):
-            yield "enforcement_mode", (mode,), mode == self._mode
+            yield "enforcement_mode", (mode,), mode == self.mode()
         present = self._unenforced & self._pods.items.keys()  # One may have gone while the list was read.
         counts = Counter(self._policies.account_of(key.namespace) or "" for key in present)
         for account, count in ({"": 0} | counts).items():

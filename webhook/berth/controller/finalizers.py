@@ -15,6 +15,7 @@ from berth.cluster.kinds import Kind
 from berth.cluster.limits import read_dependants
 from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.trimming import trimmed_limit
+from berth.ledger.usage import AccountUsage
 from berth.model.account import Account
 from berth.model.base import Key, Object
 from berth.model.names import ACCOUNT_FINALIZER, LIMIT_FINALIZER, PLAN_FINALIZER
@@ -37,9 +38,12 @@ def _needs_work(account: Account) -> bool:
 
 
 class Finalizers:
-    def __init__(self, client: Client, policies: PolicyCache, shared_namespaces: Sequence[str]) -> None:
+    def __init__(
+        self, client: Client, policies: PolicyCache, usage: AccountUsage, shared_namespaces: Sequence[str]
+    ) -> None:
         self._client = client
         self._policies = policies
+        self._usage = usage
         self._shared = shared_namespaces
         self._queue = WorkQueue[None]("finalizers not updated", self._reconcile, retry_seconds=RETRY_SECONDS)
         self._uncached: set[Key] = set()
@@ -50,6 +54,11 @@ class Finalizers:
             limits.listen(self._on_limit)
             limits.listen_to_overflow(lambda key, limit: self._on_limit(key, limit, None))
         policies.accounts.listen(self._on_account)
+        usage.listen(self._on_usage)
+
+    def _on_usage(self, name: str) -> None:
+        if (account := self._policies.accounts.get(name)) and account.metadata.deletion_timestamp:
+            self._queue.add(None)
 
     def _on_account(self, _: Key, old: Account | None, new: Account | None) -> None:
         # A new status alone changes nothing here.
@@ -87,15 +96,22 @@ class Finalizers:
                 log.warning("finalizer not updated", extra={"object": str(item.key), "error": str(error)})
             self._queue.add(None, RETRY_SECONDS)
 
+    async def _is_in_use(self, account: str) -> bool:
+        """Whether the account is charged for anything, or has a namespace that is not being deleted.
+
+        A tenant's finalizer can keep a namespace for ever, but nothing can be made in it any more.
+        """
+        cached = filter(None, map(self._policies.namespaces.get, self._policies.namespaces_of(account)))
+        if self._usage.used(account) or not all(found.metadata.deletion_timestamp for found in cached):
+            return True
+        return bool(await namespaces_naming(self._client, account, unless_deleted=True))
+
     async def _keep_accounts(self) -> None:
-        """Keeps each Account from deletion while a namespace names it, lest it drop to the default plan."""
+        """Keeps each Account from deletion while it is in use, lest it drop to the default plan."""
         for account in list(filter(_needs_work, self._policies.accounts.items.values())):
             if not account.metadata.deletion_timestamp:
                 await self._set(kinds.ACCOUNTS, account, ACCOUNT_FINALIZER, present=True)
-            elif not (
-                self._policies.namespaces_of(account.name)
-                or await namespaces_naming(self._client, account.name)
-            ):
+            elif not await self._is_in_use(account.name):
                 await self._set(kinds.ACCOUNTS, account, ACCOUNT_FINALIZER, present=False)
 
     async def _keep_plans(self) -> None:

@@ -31,7 +31,7 @@ from berth.policy.forecast.waking import (
 from berth.policy.quota.judge import judge_template
 from berth.policy.quota.surge import NoSurge, is_within
 
-# For each kind in each namespace: about 250 workloads. The rest are left to their controller's back-off.
+# For each kind in each namespace: about 250 workloads. Only a resume wakes the rest.
 NAMESPACE_BYTES = 2 << 20
 
 
@@ -62,6 +62,7 @@ class Waiters:
             )
             for kind in POD_MAKERS
         ]
+        self._client = client
         self._on_change = on_change
         self._by_namespace: dict[str, dict[str, Waiter]] = {}
         for cache in self.caches:
@@ -74,6 +75,16 @@ class Waiters:
     def oldest_first(self, namespaces: Iterable[str]) -> list[Waiter]:
         found = [waiter for name in namespaces for waiter in self._by_namespace.get(name, {}).values()]
         return sorted(found, key=lambda waiter: waiter.age)
+
+    async def left_out(self, namespace: str) -> list[tuple[str, Key]]:
+        """Lists the kind and key of the namespace's workloads that lack pods, and have no room in a cache."""
+        return [
+            (kind, workload.key)
+            for kind, cache in zip(POD_MAKERS, self.caches, strict=True)
+            if not cache.is_complete(namespace)
+            async for workload in self._client.each(kinds.WORKLOADS[kind], namespace)
+            if workload.key not in cache.items and missing_pods(workload.but(kind=kind))
+        ]
 
     def stamp_of(self, lineage: Lineage) -> str | None:
         """Returns the `stamp` of the workload that `lineage` names, or None if that workload is not waiting

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from datetime import UTC, datetime
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from berth.cluster import kinds
 from berth.cluster.client import Client
@@ -15,6 +15,7 @@ from berth.cluster.resolve import Settings
 from berth.controller.waiters import NextPodJudge, Waiter, Waiters
 from berth.ledger.replacements import Replacements
 from berth.ledger.usage import AccountUsage
+from berth.model.account import Account
 from berth.model.base import Key
 from berth.model.charged import Charged
 from berth.model.names import TOUCHED_ANNOTATION
@@ -24,6 +25,7 @@ from berth.model.workload import Workload
 from berth.policy.forecast.waking import FitState, FreedRoom, next_pod
 from berth.policy.quota.surge import workload_of
 from berth.runtime.telemetry import WORKLOAD_WAKES
+from berth.runtime.waiting import first
 from berth.runtime.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
@@ -62,10 +64,11 @@ class WorkloadWaker:
         self._freed: dict[str, FreedRoom] = {}
         self._is_running = False
         self._queue = WorkQueue("workloads not woken", self._take_turn, per_second=TRIES_PER_SECOND)
+        self._resumed = WorkQueue("workloads not woken", self._wake_left_out, per_second=TRIES_PER_SECOND)
         usage.listen(self._mark_account)
         usage.pods.listen(self._on_pod)
         replacements.records.listen(lambda key, *_: self._mark_account(key.name.removeprefix(SURGE_PREFIX)))
-        policies.accounts.listen(lambda key, *_: self._mark_account(key.name))
+        policies.accounts.listen(self._on_account)
         policies.namespaces.listen(lambda key, *_: self._mark_namespace(key.name))
         policies.plans.listen(lambda *_: self._mark_all())
         for cache in policies.namespaced_caches:
@@ -85,6 +88,12 @@ class WorkloadWaker:
     def _mark_all(self) -> None:
         for namespace in self._waiters.namespaces:
             self._mark_namespace(namespace)
+
+    def _on_account(self, key: Key, old: Account | None, new: Account | None) -> None:
+        self._mark_account(key.name)
+        if self._is_running and old and new and old.spec.suspended and not new.spec.suspended:
+            for namespace in self._policies.namespaces_of(key.name):
+                self._resumed.add(namespace)
 
     def _on_pod(self, key: Key, old: Charged | None, new: Charged | None) -> None:
         if not (self._is_running and (account := self._policies.account_of(key.namespace))):
@@ -127,11 +136,11 @@ class WorkloadWaker:
         else:
             self._mark_namespace(key.namespace)
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
         self._is_running = True
         self._mark_all()
         try:
-            await self._queue.run()
+            await first(self._queue.run(), self._resumed.run())
         finally:
             self._is_running = False
 
@@ -188,13 +197,26 @@ class WorkloadWaker:
         workload = waiter.workload
         try:
             waiter.wait.is_refused = waiter.wait.is_refused or await self._was_refused(workload)
-            if waiter.wait.is_refused:
-                changes = {"metadata": {"annotations": {TOUCHED_ANNOTATION: datetime.now(UTC).isoformat()}}}
-                await self._client.patch(kinds.WORKLOADS[workload.kind], workload.key, changes)
-                WORKLOAD_WAKES.inc()
+        except ApiError as error:
+            log.warning("workload not woken", extra={"workload": str(workload.key), "error": str(error)})
+        if waiter.wait.is_refused:
+            await self._touch(workload.kind, workload.key)
+
+    async def _wake_left_out(self, namespace: str) -> None:
+        """Touches the workloads that the caches have no room for. A suspension leaves all of them waiting."""
+        for kind, key in await self._waiters.left_out(namespace):
+            await self._resumed.until_allowed()
+            self._resumed.count_write()
+            await self._touch(kind, key)
+
+    async def _touch(self, kind: str, key: Key) -> None:
+        changes = {"metadata": {"annotations": {TOUCHED_ANNOTATION: datetime.now(UTC).isoformat()}}}
+        try:
+            await self._client.patch(kinds.WORKLOADS[kind], key, changes)
+            WORKLOAD_WAKES.inc()
         except ApiError as error:
             if not error.is_missing:
-                log.warning("workload not woken", extra={"workload": str(workload.key), "error": str(error)})
+                log.warning("workload not woken", extra={"workload": str(key), "error": str(error)})
 
     async def _was_refused(self, workload: Workload) -> bool:
         """Whether the workload has a FailedCreate Event that names one of Berth's webhooks."""

@@ -1,5 +1,6 @@
 """Plans and Accounts, with their prices and status."""
 
+from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
@@ -16,7 +17,15 @@ from pydantic import (
 
 from berth.model.base import Model, Object
 from berth.model.labels import LabelSelector
-from berth.model.names import ALERTS_ANNOTATION, CPU, DEFAULT_PLAN, DISK, MEMORY, OPENED_ANNOTATION
+from berth.model.names import (
+    ALERTS_ANNOTATION,
+    CPU,
+    DEFAULT_PLAN,
+    DISK,
+    MEMORY,
+    OPENED_ANNOTATION,
+    TRIM_ANNOTATION,
+)
 from berth.model.quantity import UNIT, Quantity, Size
 from berth.model.resource_names import DeviceClasses, for_both_names, is_plan_name, wildcard_for
 
@@ -43,6 +52,15 @@ class Prices(Model):
         return self.per_hour.get(resource, self.per_hour.get(wildcard_for(resource) or resource))
 
 
+class StatusCondition(Model):
+    type: str
+    status: str
+    reason: str
+    message: str = ""
+    last_transition_time: datetime
+    observed_generation: int = 0
+
+
 class Status(Model):
     used: dict[str, Quantity] = Field(default_factory=dict)
     hard: dict[str, Quantity] = Field(default_factory=dict)
@@ -51,7 +69,14 @@ class Status(Model):
     """What was summed: an Account's namespaces, or a ResourceSet's resource names."""
     summary: dict[str, str] = Field(default_factory=dict)
     """For kubectl's columns."""
+    conditions: tuple[StatusCondition, ...] = ()
     is_readable: bool = Field(default=True, exclude=True)
+
+    def condition(self, name: str) -> StatusCondition | None:
+        """The condition of type `name`, if its status is True."""
+        return next(
+            (found for found in self.conditions if (found.type, found.status) == (name, "True")), None
+        )
 
 
 def _or_unreadable(given: Any, parse: ValidatorFunctionWrapHandler) -> Any:
@@ -155,6 +180,7 @@ class AccountSpec(Model):
     plan: str = DEFAULT_PLAN
     overrides: PlanSpec = PlanSpec()
     mode: Literal["enforce", "observe"] = "enforce"
+    suspended: bool = False
     resource_limit_rules: tuple[LimitRule, ...] = ()
     default_resource_limit: str | None = None
     allowed_resource_limits: tuple[str, ...] | None = None
@@ -171,6 +197,11 @@ class Account(WithStatus):
     def alerts(self) -> frozenset[str]:
         """The totals for which an alert is firing."""
         return frozenset(filter(None, self.metadata.annotations.get(ALERTS_ANNOTATION, "").split(",")))
+
+    @property
+    def pods_to_trim(self) -> frozenset[str]:
+        """The UIDs of the pods that a trim has asked the controller to end."""
+        return frozenset(self.metadata.annotations.get(TRIM_ANNOTATION, "").split())
 
     @property
     def is_placeholder(self) -> bool:

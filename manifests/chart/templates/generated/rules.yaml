@@ -80,20 +80,22 @@ spec:
         severity: warning
       annotations:
         summary: Statements are not being written. Pods that end meanwhile may go unbilled.
-    - alert: BerthAccountNearQuota
-      expr: max by (account) (berth_account_allocated / (berth_account_quota > 0)) > 0.8
-      for: 15m
+    - alert: BerthAccountOverPlan
+      expr: max by (account) (berth_account_over_plan) == 1 unless max by (account) (berth_account_suspended) == 1
+      for: 1h
       labels:
-        severity: info
+        severity: warning
       annotations:
-        summary: 'The account {{ "{{" }} $labels.account }} has allocated over 80% of one of its totals.'
-    - alert: BerthContainersNearLimit
-      expr: max by (account, resource) (berth_container_alerts) > 0
-      for: 15m
+        summary: 'The account {{ "{{" }} $labels.account }} holds more than its plan allows, so its evicted pods may not come back.'
+        description: Run `berth account get` to see by what. Then raise its plan, or run `berth account trim`.
+    - alert: BerthSuspendedPodsRemain
+      expr: max by (account) (berth_account_allocated{resource="pods"}) > 0 and max by (account) (berth_account_suspended) == 1
+      for: 30m
       labels:
-        severity: info
+        severity: warning
       annotations:
-        summary: 'Containers of {{ "{{" }} $labels.account }} are close to their {{ "{{" }} $labels.resource }} limit.'
+        summary: 'The account {{ "{{" }} $labels.account }} is suspended, and still has {{ "{{" }} $value }} pod(s).'
+        description: Run `berth status`. A pod that was already terminating keeps the grace period that it had.
     - alert: BerthPoolExhausted
       expr: max by (resource) (berth_pool_waiters) > 0 and max by (resource) (berth_pool_free) < 1
       for: 30m

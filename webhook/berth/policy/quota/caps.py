@@ -64,6 +64,15 @@ def effective_limit(pod: Pod, container: Container, resource: str) -> int:
     return container.resources.limits.get(resource) or pod.spec.resources.limits.get(resource, 0)
 
 
+def largest_limits(pod: Pod) -> dict[str, int]:
+    """The largest limit of any one of the pod's containers, for each size."""
+    containers = pod.spec.all_containers
+    return {
+        size: max((effective_limit(pod, container, resource) for container in containers), default=0)
+        for size, resource in SIZES.items()
+    }
+
+
 def check_containers(pod: Pod, allowance: PlanSpec, before: Pod | None = None) -> Iterator[Violation]:
     """Yields a violation for each container limit that is missing or above the plan's per-container maximum.
 

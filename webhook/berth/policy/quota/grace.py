@@ -8,6 +8,9 @@ from berth.model.account import PlanSpec
 from berth.model.pod import Container, Pod, Probe
 from berth.policy.charge import charged_until
 
+# The longest grace period in a suspension or a trim. The policy berth-replacements-only has the same figure.
+EVICTION_GRACE_SECONDS = 600
+
 
 def lower_grace(pod: Pod, most: int) -> tuple[Pod, list[str]]:
     """The pod with no grace period above `most`, its probes' included, and a warning if that changes it."""
@@ -27,9 +30,13 @@ def lower_grace(pod: Pod, most: int) -> tuple[Pod, list[str]]:
     return result, [f"terminationGracePeriodSeconds is lowered to {most}, the plan's maxGraceSeconds"]
 
 
-def deletion_fault(pod: Pod, asked: int, allowance: PlanSpec, now: float) -> str | None:
+def deletion_fault(
+    pod: Pod, asked: int, allowance: PlanSpec, now: float, *, is_suspended: bool = False
+) -> str | None:
     """Why a tenant may not delete this pod with a grace period of `asked` seconds, if it may not."""
     begun = pod.metadata.deletion_grace_period_seconds
+    if begun is None and is_suspended and asked > EVICTION_GRACE_SECONDS:
+        return f"The account is suspended, so a grace period may last {EVICTION_GRACE_SECONDS} s at most"
     if begun is None and asked > max(allowance.max_grace_seconds, pod.spec.termination_grace_period_seconds):
         return (
             f"A grace period of {asked} s exceeds the plan's maxGraceSeconds "

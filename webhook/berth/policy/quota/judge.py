@@ -116,7 +116,7 @@ def judge_resize(before: Pod, pod: Pod, policy: PodPolicy) -> Verdict:
     pod = pod.but(status=before.status)
     needed = charge(pod)
     grows = bool(excess(needed, charge(before)))
-    if policy.allowance is None:
+    if policy.allowance is None or policy.violations:
         return Verdict(policy.violations if grows else (), None, pod)
     violations = tuple(caps.check_containers(pod, policy.allowance, before))
     return Verdict(violations, needed if grows else None, pod)
@@ -134,4 +134,4 @@ def judge_claim(
         return Verdict(violations)
     if old and not excess(needed, storage_charge(name, old, owner)):
         return Verdict()
-    return Verdict(policy.violations, needed if policy.allowance else None)
+    return Verdict(policy.violations, needed if policy.allowance and not policy.violations else None)

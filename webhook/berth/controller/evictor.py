@@ -1,0 +1,157 @@
+"""Ending the pods of suspended accounts, and the pods that `berth account trim` has chosen."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import NoReturn
+
+from berth.cluster import kinds
+from berth.cluster.client import STRATEGIC_PATCH, Client
+from berth.cluster.errors import CONFLICT, FORBIDDEN, MISSING, ApiError, ignoring
+from berth.cluster.events import event_manifest, pod_reference, write_event
+from berth.ledger.footprints import Footprints
+from berth.model.account import Account
+from berth.model.base import Key
+from berth.model.charged import Charged
+from berth.model.formats import format_time
+from berth.model.names import TRIM_ANNOTATION
+from berth.policy.quota.grace import EVICTION_GRACE_SECONDS
+from berth.runtime.recent import Recent
+from berth.runtime.waiting import a_few_at_a_time
+from berth.runtime.work_queue import WorkQueue
+
+log = logging.getLogger(__name__)
+
+# A turn ends pods of one workload, whose controller then tries to replace them. All tenants share those
+# controllers, and a faster pace would have other accounts' pods queue behind creates that are sure to fail.
+TURNS_PER_SECOND, PODS_PER_TURN = 10, 10
+RETRY_SECONDS = 5.0
+URGENT, ROUTINE = 0, 1
+
+_SUSPENDED = ("AccountSuspended", "Berth ended this pod, since its account is suspended")
+_TRIMMED = ("AccountTrimmed", "Berth ended this pod to bring its account within its plan")
+
+
+class Evictor:
+    """Keeps no state that matters: after a restart, the Accounts and their pods say what is left to do."""
+
+    def __init__(self, client: Client, footprints: Footprints, enforcement_mode: Callable[[], str]) -> None:
+        self._client = client
+        self._footprints = footprints
+        self._policies = policies = footprints.policies
+        self._enforcement_mode = enforcement_mode
+        self._tried = Recent(RETRY_SECONDS)
+        """The UIDs of pods that the cache may not show as terminating yet, or that could not be deleted."""
+        self._queue = WorkQueue(
+            "pods not ended", self._take_turn, per_second=TURNS_PER_SECOND, turns=(URGENT, ROUTINE)
+        )
+        policies.accounts.listen(lambda key, *_: self._mark_account(key.name))
+        policies.namespaces.listen(lambda key, *_: self._mark_namespace(key.name))
+        footprints.usage.pods.listen(lambda key, *_: self._mark_namespace(key.namespace))
+
+    def _with_work(self, name: str | None) -> Account | None:
+        account = self._policies.accounts.get(name or "")
+        return account if account and (account.spec.suspended or account.pods_to_trim) else None
+
+    def _mark_namespace(self, namespace: str) -> None:
+        if account := self._with_work(self._policies.account_of(namespace)):
+            self._queue.add(account.name, priority=ROUTINE)
+
+    def _mark_account(self, name: str) -> None:
+        """Queues an account. It goes first if a command is waiting, or if its tenant could gain by deleting a
+        pod before Berth does, since a grace period that has begun cannot be shortened.
+        """
+        if account := self._with_work(name):
+            graces = (pod.grace_seconds for pod in self._victims(account).values())
+            is_urgent = account.pods_to_trim or max(graces, default=0) > EVICTION_GRACE_SECONDS
+            self._queue.add(name, priority=URGENT if is_urgent else ROUTINE)
+
+    async def run(self) -> NoReturn:
+        for key in self._policies.accounts.items:
+            self._mark_account(key.name)
+        await self._queue.run()
+
+    def _victims(self, account: Account) -> dict[Key, Charged]:
+        live = {key: pod for key, pod in self._footprints.pods_of(account.name).items() if pod.is_live}
+        if account.spec.suspended:
+            return live
+        # The plan may have been raised since the trim was asked for.
+        is_over = self._footprints.overruns(account, self._policies.plans.get(account.spec.plan))
+        chosen = account.pods_to_trim
+        return {key: pod for key, pod in live.items() if is_over and pod.uid in chosen}
+
+    async def _take_turn(self, name: str) -> float | None:
+        if (account := self._with_work(name)) is None:
+            return None
+        if not (victims := self._victims(account)):
+            return await self._close_trim(account) if account.pods_to_trim else None
+        due = {key: pod for key, pod in victims.items() if pod.uid not in self._tried}
+        # While admission is switched off, each pod that was ended would be made again at once.
+        if not due or self._enforcement_mode() == "off":
+            return RETRY_SECONDS
+        first = max(due, key=lambda key: due[key].grace_seconds)
+        workload = (first.namespace, due[first].workload)
+        batch = [key for key, pod in due.items() if (key.namespace, pod.workload) == workload][:PODS_PER_TURN]
+        self._queue.count_write()
+        # Ending a pod cannot be undone, so it does not rest on caches.
+        await asyncio.gather(self._refresh(account), self._policies.namespaces.refresh(first.namespace))
+        if account := self._with_work(name):
+            victims, why = self._victims(account), _SUSPENDED if account.spec.suspended else _TRIMMED
+            await asyncio.gather(*(self._end(key, victims[key], *why) for key in batch if key in victims))
+            self._mark_account(name)
+        return None
+
+    async def _refresh(self, account: Account) -> None:
+        await self._policies.accounts.refresh(account.name)
+        if account.pods_to_trim:
+            await self._policies.plans.refresh(account.spec.plan)
+
+    async def _close_trim(self, account: Account) -> float:
+        """Removes a trim's annotation, which tells the command that it is done, unless a fresh read finds
+        victims that the caches lacked.
+        """
+        await self._refresh(account)
+        await a_few_at_a_time(self._footprints.usage.refresh, self._policies.namespaces_of(account.name))
+        if (fresh := self._with_work(account.name)) and not self._victims(fresh):
+            changes = {"metadata": {"annotations": {TRIM_ANNOTATION: None}}}
+            with ignoring(CONFLICT):
+                await self._client.patch(kinds.ACCOUNTS, fresh.key, changes, if_version=fresh.version)
+        return 1 / TURNS_PER_SECOND
+
+    async def _end(self, key: Key, pod: Charged, reason: str, message: str) -> None:
+        """Marks and deletes one pod. A failure is only logged, so that it holds up no other pod."""
+        self._tried.add(pod.uid)
+        # With no grace at all, the pod would stop counting while its process still runs.
+        grace = max(1, min(pod.grace_seconds, EVICTION_GRACE_SECONDS))
+        event = event_manifest(
+            pod_reference(key, pod.uid), reason, message, topic="eviction", identity=pod.uid
+        )
+        try:
+            await self._mark_as_disrupted(key, pod, reason, message)
+            if await self._client.delete(
+                kinds.PODS, key, gracePeriodSeconds=grace, preconditions={"uid": pod.uid}
+            ):
+                log.info("pod ended", extra={"pod": str(key), "cause": reason})
+                with ignoring(FORBIDDEN):  # A namespace that is being deleted takes no Event.
+                    await write_event(self._client, event)
+        except ApiError as error:
+            log.warning("ending a pod failed", extra={"pod": str(key), "error": str(error)})
+
+    async def _mark_as_disrupted(self, key: Key, pod: Charged, reason: str, message: str) -> None:
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": reason,
+            "message": message,
+            "lastTransitionTime": format_time(datetime.now(UTC)),
+        }
+        changes = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+        try:
+            with ignoring(MISSING):
+                await self._client.patch(kinds.PODS, key, changes, "status", content_type=STRATEGIC_PATCH)
+        except ApiError as error:
+            if error.is_unanswered:
+                raise
+            # A tenant that makes its pod's status unwritable loses the mark, and does not keep the pod.
+            log.warning("pod not marked as disrupted", extra={"pod": str(key), "error": str(error)})

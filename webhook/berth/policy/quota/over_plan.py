@@ -1,0 +1,118 @@
+"""Whether an account holds more than its plan allows, and which pods to evict so that it does not."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from berth.model.account import PlanSpec
+from berth.model.base import Key
+from berth.model.charged import Charged
+from berth.model.formats import MAX_LISTED, format_limit
+from berth.model.pod import Pod
+from berth.model.quantity import Amounts, excess, total
+from berth.model.surge import Pair
+from berth.policy.quota.surge import still_open
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What an account holds for good: all but its terminating pods, and the replacements that surge lent."""
+
+    used: Amounts
+    pods: Mapping[Key, Charged]
+
+    @classmethod
+    def of(cls, used: Amounts, pods: Mapping[Key, Charged], pairs: Iterable[Pair]) -> "Footprint":
+        """Takes the footprint from an account's whole charge, all its pods, and its surge record's pairs."""
+        live = {pod.uid: pod for pod in pods.values() if pod.is_live}
+        lent = {pair.uid for pair in still_open(pairs, live, lambda _: False, lambda _: False)}
+        return cls(used, pods).without(key for key, pod in pods.items() if pod.uid in lent or not pod.is_live)
+
+    def without(self, keys: Iterable[Key]) -> "Footprint":
+        kept = dict(self.pods)
+        return Footprint(excess(self.used, total(kept.pop(key).amounts for key in keys)), kept)
+
+
+def _over_totals(allowance: PlanSpec, used: Amounts) -> dict[str, int]:
+    """By how much each total exceeds its cap."""
+    caps = {name: cap for name in used if (cap := allowance.cap(name)) is not None}
+    return excess({name: used[name] for name in caps}, caps)
+
+
+def _oversized(allowance: PlanSpec, pods: Mapping[Key, Charged], size: str) -> list[Key]:
+    most = allowance.per_container[size]
+    return sorted(key for key, pod in pods.items() if pod.largest_limits.get(size, 0) > most)
+
+
+def overruns(allowance: PlanSpec, footprint: Footprint) -> list[str]:
+    """Returns a phrase for each way in which the account is over its plan."""
+    found = []
+    for size, most in sorted(allowance.per_container.items()):
+        if pods := _oversized(allowance, footprint.pods, size):
+            found.append(
+                f"the {size} limit of {len(pods)} pod(s), such as {pods[0]}, exceeds the per-container max "
+                f"({format_limit(size, most)}), so they could not be made again"
+            )
+    for name, over in sorted(_over_totals(allowance, footprint.used).items()):
+        used = footprint.used[name]
+        found.append(
+            f"{name} ({format_limit(name, used)}) exceeds the total ({format_limit(name, used - over)})"
+        )
+    return found
+
+
+def describe_overruns(found: Sequence[str]) -> str:
+    """Joins the first few overruns. A tenant can have any number, since it chooses its devices' names."""
+    more = len(found) - 2 * MAX_LISTED
+    return "; ".join(found[: 2 * MAX_LISTED]) + (f"; and {more} more" if more > 0 else "")
+
+
+def _in_order_of_eviction(footprint: Footprint, pods: Mapping[Key, Pod], over: Amounts) -> Iterator[Key]:
+    """Yields pods until together they free `over`, passing over those that would free none of it."""
+    workloads = {key: (key.namespace, pods[key].workload) for key in footprint.pods}
+    left, lacking = Counter(workloads.values()), over
+
+    def freed(key: Key) -> float:
+        amounts = footprint.pods[key].amounts
+        return sum(min(amounts.get(name, 0), amount) / over[name] for name, amount in lacking.items())
+
+    def rank(key: Key) -> tuple[bool, bool, int, float, float, Key]:
+        pod, is_last = pods[key], left[workloads[key]] == 1
+        created = pod.metadata.creation_timestamp.timestamp() if pod.metadata.creation_timestamp else 0
+        return is_last, pod.is_ready, pod.spec.priority, -freed(key), -created, key
+
+    # Each eviction can only raise the others' ranks, so an outdated rank is corrected when it comes up.
+    heap = sorted(map(rank, footprint.pods))
+    while lacking:
+        stored = heapq.heappop(heap)
+        if (current := rank(key := stored[-1])) != stored:
+            heapq.heappush(heap, current)
+        elif freed(key):
+            yield key
+            left[workloads[key]] -= 1
+            lacking = excess(lacking, footprint.pods[key].amounts)
+
+
+def choose_victims(allowance: PlanSpec, footprint: Footprint, pods: Mapping[Key, Pod]) -> list[Key]:
+    """Chooses the pods to evict so that the account fits its plan, as far as evictions can bring that about.
+
+    Pods above `perContainer` must go. Of the others, a workload's last pod goes last. Before that come pods
+    that are not Ready, then the lowest priority, then those that free the most of what is over, and then the
+    youngest. No pod is chosen that the account could keep once the other victims are gone.
+    """
+    oversized = {
+        key for size in allowance.per_container for key in _oversized(allowance, footprint.pods, size)
+    }
+    footprint = footprint.without(oversized)
+    beyond_mending = _over_totals(allowance, footprint.without(footprint.pods).used)
+    totals = _over_totals(allowance, footprint.used)
+    over = {name: amount for name, amount in totals.items() if name not in beyond_mending}
+    chosen = list(_in_order_of_eviction(footprint, pods, over))
+    freed, spared = total(footprint.pods[key].amounts for key in chosen), set()
+    for key in reversed(chosen):
+        by_others = excess(freed, footprint.pods[key].amounts)
+        if not excess(over, by_others):
+            freed = by_others
+            spared.add(key)
+    return [*sorted(oversized), *(key for key in chosen if key not in spared)]
