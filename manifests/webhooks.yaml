@@ -162,6 +162,18 @@ webhooks:
         expression: oldObject == null || object.spec != oldObject.spec
     rules:
       - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [accounts], scope: Cluster}
+  - name: plans.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /validate/plans}
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    matchConditions:
+      - name: is-new-or-changes-the-spec
+        expression: oldObject == null || object.spec != oldObject.spec
+    rules:
+      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [plans], scope: Cluster}
   - name: specified-limits.berth.mcp
     admissionReviewVersions: [v1]
     clientConfig:

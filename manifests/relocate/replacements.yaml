@@ -36,6 +36,9 @@ replacements:
   - select: {kind: ValidatingAdmissionPolicy, name: berth-replacements-only}
     fieldPaths: [spec.validations.0.expression]
     options: {delimiter: '''', index: 5}
+  - select: {kind: ValidatingAdmissionPolicy, name: berth-disruption-only}
+    fieldPaths: [spec.matchConditions.0.expression]
+    options: {delimiter: ':', index: 2}
   - select: {kind: ValidatingAdmissionPolicy, name: berth-finalizers-only}
     fieldPaths: [spec.matchConditions.0.expression]
     options: {delimiter: ':', index: 2}
@@ -95,6 +98,8 @@ replacements:
     fieldPaths: ['webhooks.[name=resource-sets.berth.mcp].clientConfig.service.namespace']
   - select: {kind: ValidatingWebhookConfiguration, name: berth}
     fieldPaths: ['webhooks.[name=accounts.berth.mcp].clientConfig.service.namespace']
+  - select: {kind: ValidatingWebhookConfiguration, name: berth}
+    fieldPaths: ['webhooks.[name=plans.berth.mcp].clientConfig.service.namespace']
   - select: {kind: ValidatingWebhookConfiguration, name: berth}
     fieldPaths: ['webhooks.[name=specified-limits.berth.mcp].clientConfig.service.namespace']
   - select: {kind: ValidatingWebhookConfiguration, name: berth}

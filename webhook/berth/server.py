@@ -17,7 +17,7 @@ from berth.admission.advice import WorkloadAdvice
 from berth.admission.app import admission_app
 from berth.admission.certificates import CertificateManager
 from berth.admission.claims import ClaimAdmission
-from berth.admission.objects import AccountAdmission, LimitAdmission, ResourceSetAdmission
+from berth.admission.objects import AccountAdmission, LimitAdmission, PlanAdmission, ResourceSetAdmission
 from berth.admission.outcomes import RefusalRecorder
 from berth.admission.pods import PodAdmission
 from berth.billing.observer import Measurements, Observer
@@ -32,6 +32,7 @@ from berth.cluster.resolve import Settings
 from berth.cluster.trimming import without_last_applied
 from berth.controller.audit import Audit
 from berth.controller.election import Election, Job
+from berth.controller.evictor import Evictor
 from berth.controller.finalizers import Finalizers
 from berth.controller.status import StatusWriter
 from berth.controller.surge import SurgeDeadlines
@@ -44,6 +45,7 @@ from berth.extender.preemptor import Preemptor
 from berth.extender.state import QueueState, Recorder
 from berth.extender.waker import NodeChanges, Waker
 from berth.ledger.accounts import AccountLedger
+from berth.ledger.footprints import Footprints
 from berth.ledger.journals import Journals
 from berth.ledger.pools import PoolLedger
 from berth.ledger.replacements import Replacements
@@ -178,6 +180,7 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
                 pods,
                 ClaimAdmission(policies, ledger, recorder, settings),
                 AccountAdmission(client, ledger),
+                PlanAdmission(Footprints(policies, usage, ledger.replacements)),
                 resource_sets,
                 LimitAdmission(policies, usage, nodes, resource_sets.published, settings),
                 WorkloadAdvice(client, policies, ledger, nodes, resource_sets.published, settings),
@@ -275,11 +278,13 @@ async def _control(
         observer, measurements = (Observer(policies, usage, metering.interval), Measurements())
         workloads = WorkloadWaker(client, policies, usage, replacements, settings)
         audit = Audit(client, policies, usage, settings)
+        footprints = Footprints(policies, usage, replacements)
         jobs: list[Job] = [
-            Finalizers(client, policies, settings.shared_namespaces).run,
+            Evictor(client, footprints, audit.mode).run,
+            Finalizers(client, policies, usage, settings.shared_namespaces).run,
             workloads.run,
             audit.run,
-            StatusWriter(client, policies, usage, resource_sets, pool_pods).run,
+            StatusWriter(client, footprints, resource_sets, pool_pods).run,
             SurgeDeadlines(
                 client, policies, usage, replacements, workloads.stamp_of, workloads.kept_room
             ).run,

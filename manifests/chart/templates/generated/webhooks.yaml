@@ -346,6 +346,37 @@ webhooks:
     resources:
     - accounts
     scope: Cluster
+- name: plans.berth.mcp
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: '{{ .Release.Namespace }}'
+      name: berth-admission
+      path: /validate/plans
+      {{- if ne (int .Values.admission.servicePort) 443 }}
+      port: {{ .Values.admission.servicePort }}
+      {{- end }}
+    {{- if eq .Values.certificates.source "secret" }}
+    caBundle: {{ b64enc .Values.certificates.ca }}
+    {{- end }}
+  failurePolicy: Ignore
+  sideEffects: None
+  timeoutSeconds: 3
+  matchConditions:
+  - name: is-new-or-changes-the-spec
+    expression: oldObject == null || object.spec != oldObject.spec
+  rules:
+  - apiGroups:
+    - berth.mcp
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - plans
+    scope: Cluster
 - name: specified-limits.berth.mcp
   admissionReviewVersions:
   - v1
