@@ -21,9 +21,9 @@ from berth.model.base import Object
 from berth.model.charged import Charged
 from berth.model.core import VolumeClaim
 from berth.model.errors import BadInput, NotFound
-from berth.model.formats import format_units, in_thousandths, in_units, specified_unit
+from berth.model.formats import format_time, format_units, in_thousandths, in_units, specified_unit
 from berth.model.labels import is_label_name
-from berth.model.names import CPU, SIZES
+from berth.model.names import CPU, OVER_PLAN_CONDITION, SIZES, SUSPENDED_CONDITION
 from berth.model.pod import Pod
 from berth.model.quantity import Amounts
 from berth.model.result import Result, Time
@@ -116,6 +116,12 @@ class Total:
 
 
 @dataclass(frozen=True)
+class PlanOverrun(Result):
+    since: Time
+    cause: str
+
+
+@dataclass(frozen=True)
 class AccountQuota(Result):
     name: str
     plan: str
@@ -130,6 +136,10 @@ class AccountQuota(Result):
     """How many replacements may be over the plan at a time, and for how long."""
     surge_use: SurgeUse | None = None
     """Only `get` reads it, and only for a caller that may."""
+    suspended: bool = False
+    suspended_since: datetime | None = None
+    """None until the controller has recorded it."""
+    over_plan: PlanOverrun | None = None
 
     @model_serializer
     def _as_json(self) -> dict[str, Any]:
@@ -150,6 +160,9 @@ class AccountQuota(Result):
             "plan": self.plan,
             "planExists": self.plan_exists,
             "mode": self.mode,
+            "suspended": self.suspended,
+            "suspendedSince": self.suspended_since and format_time(self.suspended_since),
+            "overPlan": self.over_plan and self.over_plan.to_json(),
             "namespaces": list(self.namespaces),
             **figures,
             "used": {name: format_units(found.used) for name, found in totals if found.used is not None},
@@ -232,6 +245,7 @@ def describe_quota(account: Account, plan: Plan | None, count: Count) -> Account
         )
         for name in totals_of(allowance, used or {})
     }
+    suspension, over = map(account.status.condition, (SUSPENDED_CONDITION, OVER_PLAN_CONDITION))
     return AccountQuota(
         name=account.name,
         plan=account.spec.plan,
@@ -242,6 +256,9 @@ def describe_quota(account: Account, plan: Plan | None, count: Count) -> Account
         hard={name: in_units(cap) for name, cap in allowance.total.items()},
         surge_pods=allowance.surge.pods,
         surge_seconds=allowance.surge.seconds,
+        suspended=account.spec.suspended,
+        suspended_since=suspension.last_transition_time if suspension and account.spec.suspended else None,
+        over_plan=PlanOverrun(over.last_transition_time, over.message) if over else None,
     )
 
 

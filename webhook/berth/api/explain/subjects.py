@@ -23,7 +23,7 @@ from berth.cluster.errors import unless_forbidden
 from berth.cluster.resolve import resolve_account
 from berth.model.account import PlanSpec
 from berth.model.errors import BadInput
-from berth.model.formats import MAX_LISTED, format_amounts
+from berth.model.formats import MAX_LISTED, format_amounts, format_time
 from berth.model.names import CPU
 from berth.model.pod import Pod
 from berth.model.quantity import Amounts, total
@@ -65,6 +65,13 @@ async def _explain_account(reader: Reader, name: str) -> list[Finding]:
         Finding("Plan", describe_plan(policy, spec.plan)),
         Finding("Namespaces", ", ".join(namespaces) or "none"),
         Finding("Used", "unknown" if used is None else _shares(policy.allowance or PlanSpec(), used)),
+        *(
+            Finding(
+                condition.type, f"since {format_time(condition.last_transition_time)}: {condition.message}"
+            )
+            for condition in account.status.conditions
+            if condition.status == "True"
+        ),
         *(Finding("Problem", violation.message) for violation in policy.violations),
         *(
             Finding("Rule", f"pods that match {rule.selector} get {rule.resource_limit}")
