@@ -86,7 +86,8 @@ def _rising(pod: Pod, stored: Mapping[Key, PodUsage], now: datetime) -> Iterator
 
 def _by_urgency(account: AccountReport) -> tuple[object, ...]:
     troubled = len(account.rising) + len(list(_container_alerts(account)))
-    return (-account.refusals, account.quota.plan_exists, -troubled, account.quota.name)
+    quota = account.quota
+    return (-account.refusals, quota.plan_exists, not quota.over_plan, -troubled, quota.name)
 
 
 def _container_alerts(account: AccountReport) -> Iterator[Alert]:
@@ -145,6 +146,11 @@ class Report(Result):
     """By a ResourceLimit's NAMESPACE/NAME, the running pods that lack its present version."""
     unenforced_alerts: NotInJson[tuple[Alert, ...]]
     """One for each workload with pods that lack what admission gives. The percentage is of its pods."""
+
+    @property
+    def over_plan(self) -> tuple[AccountQuota, ...]:
+        """The accounts that have the condition OverPlan."""
+        return tuple(account.quota for account in self.accounts if account.quota.over_plan)
 
     @cached_property
     def container_alerts(self) -> tuple[Alert, ...]:

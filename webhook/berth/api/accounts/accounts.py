@@ -1,18 +1,23 @@
 """Accounts: a tenant, its plan and its namespaces."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, TypedDict, Unpack
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, Literal, TypedDict, Unpack
 
 from berth.api.accounts.access import Access, change_access, subjects_of
+from berth.api.accounts.deletion import AccountDeletion, delete_alone, delete_with_namespaces
 from berth.api.accounts.spec import STORED_ACCOUNTS, Mode, Rule, StoredAccount, typed_overrides
-from berth.api.accounts.writes import AccountChange, AccountRequest, release_namespace, save_account
+from berth.api.accounts.suspension import Suspension, set_suspended
+from berth.api.accounts.trim import Trim, read_footprint, trim_account
+from berth.api.accounts.writes import AccountChange, AccountRequest, save_account
 from berth.api.common.arguments import checked, distinct_names
 from berth.api.common.documents import hint
 from berth.api.common.overlay import Overlay
 from berth.api.common.quota import (
     AccountQuota,
     Count,
+    PlanOverrun,
     count_account,
     describe_quota,
     own_account,
@@ -22,22 +27,14 @@ from berth.api.common.quota import (
 from berth.cluster import kinds
 from berth.cluster.accounts import namespaces_naming
 from berth.cluster.client import Client
-from berth.cluster.errors import retrying
-from berth.cluster.finalizers import remove_finalizer
+from berth.cluster.errors import retrying, unless_forbidden
 from berth.cluster.listing import Listing
 from berth.cluster.resolve import Settings
 from berth.model.account import Surge
 from berth.model.errors import AlreadyExists, BadInput, NotFound, Refused
 from berth.model.labels import check_label_name, check_object_name
-from berth.model.names import ACCOUNT_FINALIZER, OPENED_ANNOTATION
-from berth.model.result import Result, named
-
-
-@dataclass(frozen=True)
-class AccountDeletion(Result):
-    name: Annotated[str, named("accountId")]
-    outcome: Literal["deleted"] = field(default="deleted", init=False)
-    released: tuple[str, ...]
+from berth.model.names import OPENED_ANNOTATION
+from berth.policy.quota.over_plan import describe_overruns, overruns
 
 
 class AccountOptions(TypedDict, total=False):
@@ -150,6 +147,11 @@ class Accounts:
         account = await require_account(self._client, kinds.ACCOUNTS, name or await own_account(self._client))
         plan = await overlay.get(kinds.PLANS, account.spec.plan)
         quota = describe_quota(account, plan, await count_account(overlay, account.name))
+        # The status is a moment behind, and a backend asks just after it has changed the plan.
+        if plan and (read := await unless_forbidden(read_footprint(overlay, account.name))):
+            cause = describe_overruns(overruns(account.spec.allowance(plan), read[0]))
+            since = quota.over_plan.since if quota.over_plan else datetime.now(UTC)
+            quota = replace(quota, over_plan=PlanOverrun(since, cause) if cause else None)
         surge = Surge(pods=quota.surge_pods, seconds=quota.surge_seconds)
         return replace(quota, surge_use=await read_surge_use(overlay, account.name, surge))
 
@@ -163,20 +165,34 @@ class Accounts:
         ]
         return await listing.complete(tuple(found))
 
-    async def delete(self, name: str, *, force: bool = False) -> AccountDeletion:
-        """Deletes an account. One with namespaces needs `force`, which leaves them with no quota."""
-        client = self._client
-        account = await require_account(client, STORED_ACCOUNTS, name)
-        members = await namespaces_naming(client, name)
-        if members and not force:
-            raise Refused(
-                f"{name} still has the namespaces {', '.join(members)}", "move or delete them, or use {force}"
+    async def suspend(self, name: str, *, dry_run: bool = False) -> Suspension:
+        """Refuses the account's new pods and growing claims, and has the controller end its pods.
+
+        It returns without waiting for that. Workloads, claims and data stay.
+        """
+        return await set_suspended(self._client, name, suspended=True, dry_run=dry_run)
+
+    async def resume(self, name: str) -> Suspension:
+        """Lifts a suspension. The controller then wakes the account's workloads."""
+        return await set_suspended(self._client, name, suspended=False)
+
+    async def trim(self, name: str, *, dry_run: bool = False) -> Trim:
+        """Evicts pods until the account fits its plan, and returns once they are all terminating."""
+        return await trim_account(self._client, self._settings, name, dry_run=dry_run)
+
+    async def delete(
+        self, name: str, *, force: bool = False, delete_namespaces: bool = False
+    ) -> AccountDeletion:
+        """Deletes an account. One with namespaces needs `delete_namespaces`, which deletes all that is in
+        them, or `force`, which leaves them with no quota.
+        """
+        if force and delete_namespaces:
+            raise BadInput(
+                "the namespaces cannot be both kept and deleted", "use {force} or {delete_namespaces}"
             )
-        for namespace in members:
-            await release_namespace(client, namespace)
-        await client.delete(STORED_ACCOUNTS, account.key)
-        await remove_finalizer(client, STORED_ACCOUNTS, account.key, ACCOUNT_FINALIZER)
-        return AccountDeletion(name, tuple(members))
+        if delete_namespaces:
+            return await delete_with_namespaces(self._client, name)
+        return await delete_alone(self._client, name, force=force)
 
     async def grant(
         self,

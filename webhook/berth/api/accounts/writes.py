@@ -1,6 +1,6 @@
 """Creating or changing an Account together with its namespaces' labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -20,6 +20,7 @@ from berth.model.core import Namespace
 from berth.model.errors import NotFound, Refused
 from berth.model.labels import check_object_name
 from berth.model.names import ACCOUNT_LABEL, OPENED_ANNOTATION, is_exempt
+from berth.model.pod import Pod
 from berth.model.result import NotInJson, Result, named
 
 
@@ -128,6 +129,15 @@ async def _check_plan(overlay: Overlay, name: str) -> list[str]:
     return []
 
 
+def _check_none_would_end(account: str, pods: Iterable[Pod], joined: Collection[str]) -> None:
+    """Raises Refused if a namespace would bring pods into an account that is suspended."""
+    if doomed := [pod for pod in pods if pod.metadata.namespace in joined and not pod.is_finished]:
+        raise Refused(
+            f"{account} is suspended, so Berth would end {len(doomed)} pod(s) of the new namespaces",
+            "resume it first",
+        )
+
+
 async def save_account(
     client: Client, settings: Settings, request: AccountRequest, stored: StoredAccount | None, *, is_new: bool
 ) -> AccountChange:
@@ -150,6 +160,11 @@ async def save_account(
     for member in namespaces:
         overlay.assign(member, name)
     pods = [pod for namespace in namespaces for pod in await overlay.pods(namespace)]
+    if account.spec.suspended:
+        _check_none_would_end(name, pods, joined)
+        warnings += [
+            f"{namespace} leaves the suspension too, so its workloads start again" for namespace in leaving
+        ]
     impacts = await simulate_pods(overlay, settings, pods)
     faults = await limit_faults(overlay, account.spec, namespaces, settings)
     warnings += [f"{fault}. Under enforcement, pods that get it are refused" for fault in faults]

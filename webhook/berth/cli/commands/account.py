@@ -3,15 +3,24 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from berth.api.accounts.accounts import AccountOptions
 from berth.api.accounts.spec import Rule, nested_overrides
 from berth.api.accounts.writes import AccountChange
 from berth.api.berth import Berth
 from berth.cli.base import even_if_incomplete, group, pairs, with_berth
-from berth.cli.output import Format, Output, complain, emit, say, show, warn
-from berth.cli.render.accounts import print_access, print_account, print_accounts, print_change
+from berth.cli.output import Format, Output, complain, emit, show, warn
+from berth.cli.render.accounts import (
+    print_access,
+    print_account,
+    print_accounts,
+    print_change,
+    print_deletion,
+    print_lost,
+    print_suspension,
+    print_trim,
+)
 from berth.cli.settings import with_berth_as_installed
 from berth.model.errors import BadInput
 
@@ -19,6 +28,7 @@ app = group("Manage Accounts: a tenant, its plan and its namespaces.")
 
 
 Name = Annotated[str, Argument(help="The Account.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show what it would mean for existing pods, and stop.")]
 Leaving = Annotated[list[str] | None, Option(help="Take the label off this namespace.")]
 
 
@@ -48,9 +58,7 @@ class Flags:
     allowed_limit: Annotated[
         list[str] | None, Option(metavar="LIMIT", help="Allow only the limits given.")
     ] = None
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Show what it would mean for existing pods, and stop.")
-    ] = False
+    dry_run: DryRun = False
 
     def as_options(self) -> AccountOptions:
         return AccountOptions(
@@ -131,22 +139,48 @@ async def list_them(berth: Berth, output: Output = None) -> None:
 
 @app.command()
 @with_berth
+async def suspend(berth: Berth, name: Name, dry_run: DryRun = False, output: Output = None) -> None:
+    """End an account's pods, and refuse new pods and growing claims. Workloads, claims and data stay."""
+    if not output:
+        print_lost((await berth.accounts.suspend(name, dry_run=True)).pods)
+    suspension = await berth.accounts.suspend(name, dry_run=dry_run)
+    show(suspension, output, print_suspension)
+    warn(suspension.warnings)
+
+
+@app.command()
+@with_berth
+async def resume(berth: Berth, name: Name, output: Output = None) -> None:
+    """Lift a suspension, and wake the account's workloads."""
+    show(await berth.accounts.resume(name), output, print_suspension)
+
+
+@app.command()
+@with_berth
+async def trim(berth: Berth, name: Name, dry_run: DryRun = False, output: Output = None) -> None:
+    """Evict pods until an account fits its plan. Exits with 1 if evictions cannot bring that about."""
+    trimmed = await berth.accounts.trim(name, dry_run=dry_run)
+    show(trimmed, output, print_trim)
+    if trimmed.remaining:
+        raise Exit(1)
+
+
+@app.command()
+@with_berth
 async def delete(
     berth: Berth,
     name: Name,
+    delete_namespaces: Annotated[
+        bool, Option("--delete-namespaces", help="Suspend it, and delete its namespaces with all their data.")
+    ] = False,
     force: Annotated[
-        bool, Option("--force", help="Also unlabel its namespaces, which then have no quota.")
+        bool, Option("--force", help="Unlabel its namespaces, whose pods then run on with no quota.")
     ] = False,
     output: Output = None,
 ) -> None:
-    """Delete an Account that no namespace names."""
-    deletion = await berth.accounts.delete(name, force=force)
-    if output:
-        emit(deletion.to_json(), output)
-        return
-    for namespace in deletion.released:
-        say(f"Namespace {namespace} released")
-    say(f"Account {name} deleted")
+    """Delete an Account. One that has namespaces needs --delete-namespaces or --force."""
+    deletion = await berth.accounts.delete(name, force=force, delete_namespaces=delete_namespaces)
+    show(deletion, output, print_deletion)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,15 @@ import time
 from collections.abc import Sequence
 
 from berth.api.accounts.access import Access
+from berth.api.accounts.deletion import AccountDeletion
+from berth.api.accounts.suspension import EndedPod, Suspension
+from berth.api.accounts.trim import Trim
 from berth.api.accounts.writes import AccountChange
 from berth.api.common.quota import AccountQuota, Total
 from berth.api.common.simulation import Impact
 from berth.api.common.wording import describe_surge, describe_surge_use
 from berth.cli.output import bar, say, table
-from berth.model.formats import format_units, listed
+from berth.model.formats import format_time, format_units, listed
 from berth.model.names import PODS, SIZES, STORAGE
 from berth.model.resource_names import is_wildcard
 from berth.policy.quota.surge import OVER_PLAN
@@ -42,10 +45,19 @@ def _row(name: str, total: Total) -> list[str]:
     return [name, "unknown" if total.used is None else format_units(total.used), *caps, share]
 
 
+def describe_overrun(quota: AccountQuota) -> str:
+    return f"since {format_time(quota.over_plan.since)}, {quota.over_plan.cause}" if quota.over_plan else ""
+
+
 def print_quota(quota: AccountQuota) -> None:
     missing = "" if quota.plan_exists else ", which does not exist"
     observing = ", in observe mode" if quota.mode == "observe" else ""
     say(f"Account {quota.name}, on plan {quota.plan}{missing}{observing}")
+    if quota.suspended:
+        since = f" since {format_time(quota.suspended_since)}" if quota.suspended_since else ""
+        say(f"Suspended{since}: it gets no new pod and no more storage", "red")
+    if quota.over_plan:
+        say(f"Over its plan {describe_overrun(quota)}", "red")
     say(f"Namespaces: {', '.join(quota.namespaces) or 'none'}")
     say(f"Surge: {describe_surge(quota.surge_pods, quota.surge_seconds)}")
     if quota.surge_use:
@@ -80,11 +92,12 @@ def print_accounts(accounts: Sequence[AccountQuota]) -> None:
             account.plan,
             account.mode,
             *(_share(account.totals[name]) for name in _COLUMNS),
-            ",".join(account.namespaces),
+            ",".join(account.namespaces) or "none",
+            "suspended" if account.suspended else "over-plan" if account.over_plan else "active",
         ]
         for account in accounts
     )
-    table(["name", "plan", "mode", *_COLUMNS, "namespaces"], rows)
+    table(["name", "plan", "mode", *_COLUMNS, "namespaces", "state"], rows)
 
 
 def print_change(change: AccountChange) -> None:
@@ -101,6 +114,43 @@ def print_change(change: AccountChange) -> None:
             "It starts in observe mode, as it already has pods. To enforce: "
             f"berth account update {change.name} --mode enforce"
         )
+
+
+def print_lost(pods: Sequence[EndedPod]) -> None:
+    for pod in pods:
+        if pod.lost_because:
+            say(f"{pod.namespace}/{pod.pod} will not come back: {pod.lost_because}", "red")
+
+
+def print_suspension(suspension: Suspension) -> None:
+    ending = f", with {len(suspension.pods)} pod(s) to end" if suspension.pods else ""
+    say(f"Account {suspension.name} {suspension.outcome}{ending}{' (dry run)' if suspension.dry_run else ''}")
+
+
+def print_trim(trim: Trim) -> None:
+    suffix = " (dry run)" if trim.dry_run else ""
+    for pod in trim.pods:
+        say(f"Pod {pod.namespace}/{pod.pod} evicted{suffix}")
+    print_lost(trim.pods)
+    for overrun in trim.remaining:
+        say(f"Still over the plan: {overrun}", "red")
+    if not trim.remaining:
+        say(f"Account {trim.name} fits its plan{suffix}")
+
+
+def print_deletion(deletion: AccountDeletion) -> None:
+    for namespace in deletion.deleted_namespaces:
+        say(f"Namespace {namespace} deleted")
+    for namespace in deletion.released:
+        say(f"Namespace {namespace} released")
+    if deletion.released:
+        say(f"{deletion.ungoverned_pods} pod(s) run on with no quota and no bill, as do any made there later")
+    outcomes = {
+        "deleted": "deleted",
+        "deleting": "suspended. It goes, and its bill closes, once its pods and claims have gone",
+        "absent": "does not exist, so there is nothing left to delete",
+    }
+    say(f"Account {deletion.name} {outcomes[deletion.outcome]}")
 
 
 def print_access(access: Access) -> None:

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from berth.api.report import IDLE_SHARE, Report
 from berth.cli.output import say, say_first, table
-from berth.cli.render.accounts import print_quota
+from berth.cli.render.accounts import describe_overrun, print_quota
 from berth.cli.render.pages import render
 from berth.cli.render.resources import print_pools
 from berth.cli.render.usage import print_containers
@@ -33,6 +33,9 @@ def print_report(report: Report) -> None:
     ]
     if refused:
         _print_list("account(s) refused lately", refused)
+    if report.over_plan:
+        over = [f"{quota.name}: {describe_overrun(quota)}" for quota in report.over_plan]
+        _print_list("account(s) over their plan; see berth account trim", over)
     if rising:
         _print_list("on course for a limit", rising)
     _print_list(
@@ -88,6 +91,7 @@ def report_page(report: Report) -> str:
         idle_share=IDLE_SHARE,
         title_of=lambda resource: _TITLES.get(resource, resource),
         allocated=_allocated,
+        overrun=describe_overrun,
         fullest_first=_fullest_first,
         usage=format_usage,
         count=format_count,
