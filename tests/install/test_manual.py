@@ -37,6 +37,9 @@ account grant acme --group staff
 account revoke acme --group staff
 account get acme
 account list
+account trim acme --dry-run
+account suspend acme --dry-run
+account resume acme
 account delete other
 bill --account acme
 check --account acme --cpu 4

@@ -1,8 +1,11 @@
 from .api.accounts.access import Access as Access
 from .api.accounts.access import Subject as Subject
-from .api.accounts.accounts import AccountDeletion as AccountDeletion
 from .api.accounts.accounts import Accounts as Accounts
+from .api.accounts.deletion import AccountDeletion as AccountDeletion
 from .api.accounts.spec import Rule as Rule
+from .api.accounts.suspension import EndedPod as EndedPod
+from .api.accounts.suspension import Suspension as Suspension
+from .api.accounts.trim import Trim as Trim
 from .api.accounts.writes import AccountChange as AccountChange
 from .api.berth import Berth as Berth
 from .api.check.checker import Checker as Checker
@@ -15,6 +18,7 @@ from .api.check.results import Violation as Violation
 from .api.check.results import WorkloadCheck as WorkloadCheck
 from .api.common.inventory import Refusal as Refusal
 from .api.common.quota import AccountQuota as AccountQuota
+from .api.common.quota import PlanOverrun as PlanOverrun
 from .api.common.quota import Replacement as Replacement
 from .api.common.quota import SurgeBackOff as SurgeBackOff
 from .api.common.quota import SurgeUse as SurgeUse
