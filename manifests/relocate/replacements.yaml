@@ -59,6 +59,9 @@ replacements:
   - select: {kind: ValidatingAdmissionPolicy, name: berth-preemption-only}
     fieldPaths: [spec.matchConditions.0.expression]
     options: {delimiter: ':', index: 2}
+  - select: {kind: ValidatingAdmissionPolicy, name: berth-backend-access}
+    fieldPaths: [spec.validations.3.expression]
+    options: {delimiter: '''', index: 5}
   - select: {kind: Deployment, name: berth-admission}
     fieldPaths: ['spec.template.spec.containers.[name=admission].env.[name=BERTH_NAMESPACE].value']
   - select: {kind: ValidatingAdmissionPolicy, name: berth-own-namespace}

@@ -511,3 +511,125 @@ spec:
   policyName: berth-preemption-only
   validationActions:
   - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-backend-access
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - rbac.authorization.k8s.io
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - clusterroles
+      - clusterrolebindings
+      - rolebindings
+  matchConditions:
+  - name: written-by-a-backend
+    expression: |-
+      authorizer.group('backend.berth.mcp').resource('confinement').check('accept').allowed() &&
+      !authorizer.group('rbac.authorization.k8s.io').resource('clusterroles').check('bind').allowed()
+  variables:
+  - name: item
+    expression: 'request.operation == ''DELETE'' ? dyn(oldObject) : dyn(object)'
+  - name: name
+    expression: variables.item.metadata.name
+  - name: account
+    expression: variables.item.metadata.?labels[?'berth.mcp/account'].orValue('')
+  validations:
+  - expression: |-
+      variables.account != '' && size(variables.item.metadata.labels) == 1 &&
+      (request.kind.kind == 'RoleBinding' || variables.name == 'berth-account-' + variables.account)
+    reason: Forbidden
+    message: a backend may write only the roles and bindings that berth account grant makes
+  - expression: |-
+      request.kind.kind != 'ClusterRole' || !has(variables.item.aggregationRule) &&
+      variables.item.rules.all(rule, rule.verbs == ['get'] && size(rule.apiGroups) == 1 && size(rule.resources) == 1 &&
+        [rule.apiGroups[0] + '/' + rule.resources[0]].all(resource,
+          resource in ['berth.mcp/plans', 'scheduling.k8s.io/priorityclasses'] ||
+          has(rule.resourceNames) && rule.resourceNames.all(name,
+            resource == 'berth.mcp/accounts' && name == variables.account ||
+            resource == 'coordination.k8s.io/leases' && name == 'berth-surge-' + variables.account ||
+            resource == 'berth.mcp/statements' && name.startsWith(variables.account + '-') &&
+              size(name) == size(variables.account + '-YYYY-MM'))))
+    reason: Forbidden
+    message: a backend's ClusterRole may let a tenant read only its own account
+  - expression: request.kind.kind != 'ClusterRoleBinding' || variables.item.roleRef.name == variables.name
+    reason: Forbidden
+    message: across the cluster, a backend may bind only an account's own ClusterRole
+  - expression: |-
+      request.kind.kind != 'RoleBinding' || variables.item.roleRef.kind == 'ClusterRole' &&
+      (request.namespace == '{{ .Release.Namespace }}'
+        ? variables.item.roleRef.name == 'berth-limit-reader' && variables.name == 'berth-limit-reader-' + variables.account
+        : variables.item.roleRef.name in ['berth-tenant', 'edit'] &&
+          variables.name in ['berth-tenant-' + variables.account, 'berth-editor-' + variables.account] &&
+          (request.operation == 'DELETE' ||
+            request.namespace != 'kube-system' && namespaceObject.metadata.?labels[?'berth.mcp/account'].hasValue()))
+    reason: Forbidden
+    message: a backend may bind only berth-tenant and edit in an account's namespace, and berth-limit-reader in Berth's
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-backend-access
+spec:
+  policyName: berth-backend-access
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-backend-namespaces
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - namespaces
+  matchConditions:
+  - name: written-by-a-backend
+    expression: |-
+      authorizer.group('backend.berth.mcp').resource('confinement').check('accept').allowed() &&
+      !authorizer.group('rbac.authorization.k8s.io').resource('clusterroles').check('bind').allowed()
+  variables:
+  - name: before
+    expression: 'oldObject == null ? {} : dyn(oldObject.metadata).?labels.orValue({})'
+  - name: after
+    expression: 'object == null ? variables.before : dyn(object.metadata).?labels.orValue({})'
+  validations:
+  - expression: '''berth.mcp/account'' in (oldObject == null ? variables.after : variables.before)'
+    reason: Forbidden
+    message: a backend may only make a namespace for an account, and move or delete one that has an account; an administrator can add this one with berth account update
+  - expression: |-
+      [variables.before, variables.after].all(side, side.all(key,
+        key in ['berth.mcp/account', 'kubernetes.io/metadata.name'] || variables.before[?key] == variables.after[?key])) &&
+      (object == null || (oldObject == null ? !has(object.metadata.annotations) :
+        object.metadata.?annotations == oldObject.metadata.?annotations))
+    reason: Forbidden
+    message: a backend may set no label of a namespace but berth.mcp/account, and no annotation
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-backend-namespaces
+spec:
+  policyName: berth-backend-namespaces
+  validationActions:
+  - Deny
