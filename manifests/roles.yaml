@@ -53,6 +53,22 @@ rules:
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
 ---
+# With berth-admin, for a platform's backend: `account grant`, `revoke` and `delete --delete-namespaces`.
+# Give it a ServiceAccount of its own, since the two policies named below confine all that its holder writes.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-backend}
+rules:
+  # Nothing serves this. It is how berth-backend-access and berth-backend-namespaces know the role's holders.
+  - {apiGroups: [backend.berth.mcp], resources: [confinement], verbs: [accept]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [delete]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles, clusterrolebindings], verbs: [create, patch]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [list, create, patch, delete]}
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [berth-tenant, berth-limit-reader, edit]
+    verbs: [bind]
+---
 # For `berth bill`, and nothing else: for whoever sends the invoices.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -30,11 +30,19 @@ def name(cluster):
     return cluster.adopt(objects.account(unique("acme")))["metadata"]["name"]
 
 
-def test_the_examples_in_the_docs_print_what_they_say(cluster, name, capsys, monkeypatch):
-    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
+@pytest.fixture
+def backend(cluster):
+    """A ServiceAccount with the roles that the docs give a backend."""
+    return cluster.user(
+        "berth-system", roles=["berth-limit-editor"], cluster_roles=["berth-admin", "berth-backend"]
+    )
+
+
+def test_the_examples_in_the_docs_print_what_they_say(cluster, backend, name, capsys, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(backend.kubeconfig))
     cluster.adopt(objects.limit(f"{name}-small"))
     cluster.adopt(objects.resource_set(f"{name}-licences"))
-    first, *others = python_examples("backend.md", name)
+    first, *others, whole_life = python_examples("backend.md", name)
 
     async def go_on(berth):
         for example in others:
@@ -42,9 +50,10 @@ def test_the_examples_in_the_docs_print_what_they_say(cluster, name, capsys, mon
             await eval(code, {"berth": berth, "Berth": Berth})
 
     exec(first, {})
-    using(cluster, go_on)
+    using(backend, go_on)
+    exec(whole_life.replace("globex", unique("globex")), {})
 
-    assert capsys.readouterr().out.splitlines() == expected_output("\n".join([first, *others]))
+    assert capsys.readouterr().out.splitlines() == expected_output("\n".join([first, *others, whole_life]))
 
 
 def test_applies_at_once_create_the_account_once_and_lose_no_change(cluster, name):
@@ -116,6 +125,65 @@ def test_a_grant_covers_the_accounts_namespaces_as_they_come_and_go(cluster):
     becomes(readable, [])
     cluster.berth("account", "delete", mine.name, "--force").must()
     becomes(lambda: cluster.get("ClusterRoleBinding", f"berth-account-{mine.name}"), None, 60)
+
+
+def test_a_backend_gives_edit_in_an_accounts_namespaces_and_nothing_more(cluster, backend):
+    mine, theirs, outside, later = cluster.tenant(), cluster.tenant(), cluster.namespace(), unique("ns")
+    cluster.create(manifest("v1", "ServiceAccount", "ci", mine.namespace))
+    user = Cluster(cluster.kubeconfig_for("ci", mine.namespace), cluster.scratch)
+    subject = f"--service-account={mine.namespace}/ci"
+
+    def editable():
+        places = (mine.namespace, later, theirs.namespace, outside)
+        return [place for place in places if user.may("create", "apps", "deployments", place)]
+
+    backend.berth("account", "grant", mine.name, subject, "--edit").must()
+    access = backend.berth("account", "grant", mine.name, "--group=staff", "-ojson").json()
+    assert [[found["name"] for found in access[key]] for key in ("subjects", "editors")] == [
+        ["staff", "ci"],
+        ["ci"],
+    ]
+    assert backend.berth("account", "update", mine.name, "-n", later, "-ojson").json()["warnings"] == []
+    becomes(editable, [mine.namespace, later])
+    backend.berth("account", "update", theirs.name, "-n", later, "--move").must()
+    becomes(editable, [mine.namespace])
+    backend.berth("account", "revoke", mine.name, subject).must()
+    becomes(editable, [])
+
+    rbac, labels = "rbac.authorization.k8s.io", {objects.ACCOUNT: theirs.name}
+    own_role, editor = f"berth-account-{theirs.name}", f"berth-editor-{theirs.name}"
+
+    def binding(name, namespace, role):
+        reference = {"apiGroup": rbac, "kind": "ClusterRole", "name": role}
+        kind = "RoleBinding" if namespace else "ClusterRoleBinding"
+        return manifest(f"{rbac}/v1", kind, name, namespace, labels, roleRef=reference)
+
+    def role(resource, more_labels=None, **rule):
+        rules = [{"apiGroups": ["berth.mcp"], "resources": [resource], "verbs": ["get"], **rule}]
+        return manifest(
+            f"{rbac}/v1", "ClusterRole", own_role, None, labels | (more_labels or {}), rules=rules
+        )
+
+    assert backend.dry_run(binding(editor, theirs.namespace, "edit")).ok
+    assert backend.dry_run(role("accounts", resourceNames=[theirs.name])).ok
+    privileged = {"pod-security.kubernetes.io/enforce": "privileged"}
+    for reply in (
+        backend.dry_run(binding(own_role, None, "edit")),
+        backend.dry_run(binding(own_role, None, "berth-admin")),
+        backend.dry_run(binding(editor, theirs.namespace, "berth-admin")),
+        backend.dry_run(binding(editor, outside, "edit")),
+        backend.dry_run(binding(editor, "berth-system", "edit")),
+        backend.dry_run(role("accounts")),
+        backend.dry_run(role("statements", resourceNames=[f"{mine.name}-2027-01"])),
+        backend.dry_run(role("plans", verbs=["patch"])),
+        backend.dry_run(role("plans", {f"{rbac}/aggregate-to-view": "true"})),
+        backend.dry_run(manifest("v1", "Namespace", unique("ns"), labels=labels | privileged)),
+        backend.label(objects.namespace(theirs.namespace), privileged),
+        backend.label(objects.namespace(outside), labels),
+        backend.delete(objects.namespace(outside)),
+        backend.delete(cluster.get("RoleBinding", "berth-settings-reader", "berth-system"), dryRun=["All"]),
+    ):
+        assert "a backend" in reply.refusal()
 
 
 def test_a_caller_whose_namespace_has_no_account_must_name_one(cluster):

@@ -1,18 +1,21 @@
-"""A tenant's access: it may read its own account and its own containers' usage, and nobody else's."""
+"""A tenant's access: it may read its own account and its own containers' usage, and nobody else's.
+
+The policy berth-backend-access lets a backend write exactly the roles and bindings that are made here.
+"""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import model_serializer
+from pydantic import TypeAdapter, model_serializer
 
 from berth.api.accounts.spec import STORED_ACCOUNTS
 from berth.api.common.arguments import checked, distinct_names
 from berth.api.common.quota import require_account
 from berth.cluster.accounts import namespaces_naming
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError, retrying, unless_forbidden
+from berth.cluster.errors import CONFLICT, FORBIDDEN, ignoring, retrying, unless_forbidden
 from berth.cluster.kinds import Kind
 from berth.model.base import Key, Object
 from berth.model.errors import BadInput
@@ -23,6 +26,9 @@ from berth.model.statement import Month, readable_statements
 from berth.model.surge import SURGE_PREFIX
 
 _RBAC = "rbac.authorization.k8s.io"
+_EDITORS_ANNOTATION = "berth.mcp/editors"
+# The roles that are bound in an account's namespaces, and how each binding's name begins.
+_BINDING_PREFIXES = {"berth-tenant": "berth-tenant-", "edit": "berth-editor-"}
 
 
 @dataclass(frozen=True, order=True)
@@ -46,10 +52,24 @@ class Access(Result):
     subjects: tuple[Subject, ...]
     """All who have it now."""
     namespaces: tuple[str, ...]
+    editors: tuple[Subject, ...] = ()
+    """Those of the subjects who also have the role `edit` in the namespaces."""
+
+
+_SUBJECTS = TypeAdapter(tuple[Subject, ...])
 
 
 class _Binding(Object):
     subjects: tuple[Subject, ...] = ()
+
+    @property
+    def by_role(self) -> dict[str, tuple[Subject, ...]]:
+        """Who has each role in the account's namespaces. `edit` is left out if nobody ever had it."""
+        roles = {"berth-tenant": self.subjects}
+        if (editors := self.metadata.annotations.get(_EDITORS_ANNOTATION)) is not None:
+            listed = checked(_SUBJECTS.validate_json, editors)
+            roles["edit"] = tuple(subject for subject in listed if subject in self.subjects)
+        return roles
 
 
 _ROLES = Kind(f"{_RBAC}/v1", "ClusterRole", "clusterroles", Object)
@@ -76,8 +96,8 @@ def _role_name(account: str) -> str:
     return f"berth-account-{account}"
 
 
-def _tenant_binding(account: str, namespace: str) -> Key:
-    return Key(namespace, f"berth-tenant-{account}")
+def _binding_key(role: str, account: str, namespace: str) -> Key:
+    return Key(namespace, _BINDING_PREFIXES[role] + account)
 
 
 def _metadata(account: Object, key: Key) -> dict[str, Any]:
@@ -101,9 +121,10 @@ async def _apply(client: Client, kind: Kind[Any], manifest: dict[str, Any]) -> N
     await client.apply(kind, manifest, manager="berth-grant")
 
 
-async def _bind_in(client: Client, account: Object, namespace: str, subjects: Sequence[Subject]) -> None:
-    key = _tenant_binding(account.name, namespace)
-    await _apply(client, _BINDINGS, _binding(_BINDINGS, account, key, "berth-tenant", subjects))
+async def _bind_in(client: Client, account: Object, namespace: str, grant: _Binding) -> None:
+    for role, subjects in grant.by_role.items():
+        key = _binding_key(role, account.name, namespace)
+        await _apply(client, _BINDINGS, _binding(_BINDINGS, account, key, role, subjects))
 
 
 def _may_get(group: str, resource: str, *names: str) -> dict[str, Any]:
@@ -113,11 +134,16 @@ def _may_get(group: str, resource: str, *names: str) -> dict[str, Any]:
 
 
 async def change_access(
-    client: Client, account_name: str, *, add: Collection[Subject] = (), remove: Collection[Subject] = ()
+    client: Client,
+    account_name: str,
+    *,
+    add: Collection[Subject] = (),
+    remove: Collection[Subject] = (),
+    edit: bool = False,
 ) -> Access:
-    """Adds and removes the subjects who may read an account.
+    """Adds and removes the subjects who may read an account. With `edit`, those added may edit too.
 
-    The account's ClusterRoleBinding holds the list of subjects, which is then copied to its RoleBindings.
+    The account's ClusterRoleBinding holds both lists of subjects, which are then copied to its RoleBindings.
     """
     account = await require_account(client, STORED_ACCOUNTS, account_name)
     name, namespaces = _role_name(account.name), await namespaces_naming(client, account.name)
@@ -131,66 +157,68 @@ async def change_access(
     ]
     await _apply(client, _ROLES, _ROLES.manifest(_metadata(account, Key("", name)), rules=rules))
 
-    async def record() -> tuple[Subject, ...]:
+    async def record() -> _Binding:
         stored = await client.get(_CLUSTER_BINDINGS, name)
-        subjects = sorted({*(stored.subjects if stored else ()), *add} - set(remove))
+        had = (stored or _Binding()).by_role
+        subjects = sorted({*had["berth-tenant"], *add} - set(remove))
         manifest = _binding(_CLUSTER_BINDINGS, account, Key("", name), name, subjects)
+        if edit or "edit" in had:
+            editors = tuple(sorted({*had.get("edit", ()), *(add if edit else ())} - set(remove)))
+            manifest["metadata"]["annotations"] = {_EDITORS_ANNOTATION: _SUBJECTS.dump_json(editors).decode()}
         if stored:
-            await client.patch(_CLUSTER_BINDINGS, stored.key, manifest, if_version=stored.version)
-        else:
-            await client.create(_CLUSTER_BINDINGS, manifest)
-        return tuple(subjects)
+            return await client.patch(_CLUSTER_BINDINGS, stored.key, manifest, if_version=stored.version)
+        return await client.create(_CLUSTER_BINDINGS, manifest)
 
+    if edit and namespaces:  # A grant that was recorded and could not be bound would fail every later one.
+        key = _binding_key("edit", account.name, namespaces[0])
+        with ignoring(CONFLICT):
+            await client.create(_BINDINGS, _binding(_BINDINGS, account, key, "edit", ()))
     readers = Key(client.system_namespace, f"berth-limit-reader-{account.name}")
-    subjects, copied = await retrying(record), None
+    grant, copied = await retrying(record), None
     # Of two grants at once, the slower could otherwise copy an outdated list over the other's.
-    while subjects != copied:
-        await _apply(client, _BINDINGS, _binding(_BINDINGS, account, readers, "berth-limit-reader", subjects))
+    while grant.by_role != copied:
+        await _apply(
+            client, _BINDINGS, _binding(_BINDINGS, account, readers, "berth-limit-reader", grant.subjects)
+        )
         for namespace in namespaces:
-            await _bind_in(client, account, namespace, subjects)
-        copied, subjects = subjects, await _granted(client, account.name)
-    # A namespace that was unlabelled by hand still has its binding, which a revocation would miss.
+            await _bind_in(client, account, namespace, grant)
+        copied, grant = grant.by_role, await _granted(client, account.name)
+    # A namespace that was unlabelled by hand still has its bindings, which a revocation would miss.
     bindings = client.list(_BINDINGS, labelSelector=f"{ACCOUNT_LABEL}={account.name}")
+    ours = {prefix + account.name for prefix in _BINDING_PREFIXES.values()}
     for binding in await unless_forbidden(bindings) or ():
-        namespace = binding.metadata.namespace
-        if binding.key == _tenant_binding(account.name, namespace) and namespace not in namespaces:
+        if binding.name in ours and binding.metadata.namespace not in namespaces:
             await client.delete(_BINDINGS, binding.key)
-    return Access(account.name, subjects, tuple(namespaces))
+    return Access(account.name, grant.subjects, tuple(namespaces), grant.by_role.get("edit", ()))
 
 
-async def follow_namespaces(
-    client: Client, account: Object, joined: Iterable[str], left: Iterable[tuple[str, str]]
-) -> list[str]:
-    """Updates tenants' RoleBindings after namespaces have joined or left an account.
+async def withdraw_access(client: Client, account: str, namespace: str) -> list[str]:
+    """Takes from an account's tenants their access to a namespace that is about to leave it.
 
-    The readers of `account` get access to each namespace in `joined`. For each (account name, namespace) in
-    `left`, that account's readers lose access to the namespace.
-
-    Returns a warning for each change that the caller's rights do not allow.
+    Returns a warning for each binding that the caller's rights do not let it delete.
     """
     warnings = []
-    for owner, namespace in left:
-        if await _granted(client, owner):
-            key = _tenant_binding(owner, namespace)
-            if await unless_forbidden(client.delete(_BINDINGS, key)) is None:
-                warnings.append(
-                    f"the tenants of {owner} can still read {namespace}, "
-                    f"as you may not delete the RoleBinding {key}"
-                )
-    for namespace in joined:
-        if subjects := await _granted(client, account.name):
-            try:
-                await _bind_in(client, account, namespace, subjects)
-            except ApiError as error:
-                if not error.is_forbidden:
-                    raise
-                warnings.append(
-                    f"the tenants of {account.name} cannot read {namespace} until somebody who may "
-                    "bind roles repeats berth account grant"
-                )
+    for role, subjects in (await _granted(client, account)).by_role.items():
+        key, verb = _binding_key(role, account, namespace), "edit" if role == "edit" else "read"
+        if subjects and await unless_forbidden(client.delete(_BINDINGS, key)) is None:
+            warnings.append(
+                f"the tenants of {account} can still {verb} {namespace}, "
+                f"as you may not delete the RoleBinding {key}"
+            )
     return warnings
 
 
-async def _granted(client: Client, account: str) -> tuple[Subject, ...]:
-    stored = await unless_forbidden(client.get(_CLUSTER_BINDINGS, _role_name(account)))
-    return stored.subjects if stored else ()
+async def extend_access(client: Client, account: Object, namespace: str) -> list[str]:
+    """Gives an account's tenants their access to a namespace that has joined it, or returns a warning."""
+    with ignoring(FORBIDDEN):
+        if (grant := await _granted(client, account.name)).subjects:
+            await _bind_in(client, account, namespace, grant)
+        return []
+    return [
+        f"the tenants of {account.name} cannot read {namespace} until somebody who may "
+        "bind roles repeats berth account grant"
+    ]
+
+
+async def _granted(client: Client, account: str) -> _Binding:
+    return await unless_forbidden(client.get(_CLUSTER_BINDINGS, _role_name(account))) or _Binding()

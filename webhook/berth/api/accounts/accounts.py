@@ -201,10 +201,14 @@ class Accounts:
         groups: Iterable[str] = (),
         users: Iterable[str] = (),
         service_accounts: Iterable[str] = (),
+        edit: bool = False,
     ) -> Access:
-        """Lets these subjects read the account, its pods and usage. A service account is NAMESPACE/NAME."""
+        """Lets these subjects read the account, its pods and usage. A service account is NAMESPACE/NAME.
+
+        With `edit` they also get the built-in role `edit` in the account's namespaces.
+        """
         subjects = subjects_of(groups, users, service_accounts)
-        return await change_access(self._client, name, add=subjects)
+        return await change_access(self._client, name, add=subjects, edit=edit)
 
     async def revoke(
         self,

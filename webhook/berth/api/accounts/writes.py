@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from berth.api.accounts.access import follow_namespaces
+from berth.api.accounts.access import extend_access, withdraw_access
 from berth.api.accounts.spec import STORED_ACCOUNTS, Mode, StoredAccount, limit_faults, merged
 from berth.api.common.arguments import checked
 from berth.api.common.overlay import Overlay
@@ -200,7 +200,12 @@ async def save_account(
     if not request.dry_run:
         left = [(name, namespace) for namespace in leaving]
         left += [(namespace.account, namespace.name) for namespace in joining if namespace.account]
-        warnings += await follow_namespaces(client, await write(), joined, left)
+        # Before the labels change, since a call that is repeated could not tell afterwards who had access.
+        for owner, namespace in left:
+            warnings += await withdraw_access(client, owner, namespace)
+        saved = await write()
+        for namespace in joined:
+            warnings += await extend_access(client, saved, namespace)
     is_same = stored and spec == stored.spec and not (joining or leaving)
     return AccountChange(
         name=name,

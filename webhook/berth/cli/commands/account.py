@@ -203,9 +203,17 @@ class Subjects:
 
 @app.command()
 @with_berth
-async def grant(berth: Berth, name: Name, subjects: Subjects, output: Output = None) -> None:
+async def grant(
+    berth: Berth,
+    name: Name,
+    subjects: Subjects,
+    edit: Annotated[
+        bool, Option("--edit", help="Also give the built-in role edit in those namespaces.")
+    ] = False,
+    output: Output = None,
+) -> None:
     """Let a tenant read its account, and the pods and usage in all of the account's namespaces."""
-    show(await berth.accounts.grant(name, **subjects.as_options()), output, print_access)
+    show(await berth.accounts.grant(name, edit=edit, **subjects.as_options()), output, print_access)
 
 
 @app.command()

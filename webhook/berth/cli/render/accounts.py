@@ -156,3 +156,5 @@ def print_deletion(deletion: AccountDeletion) -> None:
 def print_access(access: Access) -> None:
     who, where = ", ".join(map(str, access.subjects)) or "nobody", ", ".join(access.namespaces) or "none"
     say(f"Account {access.account} and its namespaces ({where}) may be read by {who}")
+    if access.editors:
+        say(f"Those namespaces may be edited by {', '.join(map(str, access.editors))}")
