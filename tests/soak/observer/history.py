@@ -105,6 +105,7 @@ class Plan(Fact):
 class Account(Fact):
     plan: str = ""
     overrides: Plan = Plan("")
+    is_suspended: bool = False
 
 
 @dataclass(frozen=True)

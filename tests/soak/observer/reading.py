@@ -147,8 +147,9 @@ def plan(item, *_):
 
 
 def account(item, *_):
-    name = item["metadata"]["name"]
-    return facts.Account(name, name, item["spec"]["plan"], _terms("", item["spec"].get("overrides", {})))
+    name, spec = item["metadata"]["name"], item["spec"]
+    overrides = _terms("", spec.get("overrides", {}))
+    return facts.Account(name, name, spec["plan"], overrides, spec.get("suspended", False))
 
 
 def node(item, *_):

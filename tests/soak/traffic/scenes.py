@@ -135,6 +135,19 @@ def go_round_the_plan(stage):
     tricks.shorten_grace(tenant, None)
 
 
+def stop_paying_and_then_downgrade(stage):
+    """An account with two pods is suspended, resumed, and trimmed to a plan that has room for one."""
+    tenant = world.open_account(stage, "lapsed", "pro")
+    tenant.create(manifests.workload("Deployment", "lapsed", _web(), 2))
+    stage.until_pods("lapsed/web", _serves, 2)
+    stage.admin.berth("account", "suspend", "lapsed").must()
+    assert stage.until(lambda state: not state.pods_of("lapsed/web"))
+    stage.admin.berth("account", "resume", "lapsed").must()
+    assert stage.until_pods("lapsed/web", _serves, 2)
+    stage.admin.patch(objects.account("lapsed"), {"spec": {"overrides": {"total": {"pods": 1}}}}).must()
+    stage.admin.berth("account", "trim", "lapsed").must()
+
+
 SCENES = (
     evict_during_a_bad_rollout,
     roll_out_one_bad_revision_after_another,
@@ -142,4 +155,5 @@ SCENES = (
     race_two_schedulers_for_one_node,
     claim_less_than_the_volume,
     go_round_the_plan,
+    stop_paying_and_then_downgrade,
 )
