@@ -4,6 +4,7 @@ import math
 from decimal import Decimal
 
 from tests.soak.observer.history import (
+    Account,
     Node,
     Owner,
     Pod,
@@ -40,6 +41,8 @@ def left_waiting(state, at):
 
 
 def _surely_fits(owner, state, at):
+    if (account := state.get(Account, owner.account)) and account.is_suspended:
+        return False
     terms, used = state.terms(owner.account), state.used(owner.account, at)
     runtime = state.get(RuntimeClass, owner.runtime_class)
     charge = total([LARGEST_UNSTATED | owner.limits, runtime.overhead if runtime else {}])

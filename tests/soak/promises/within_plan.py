@@ -1,14 +1,68 @@
-"""No account grows past its plan and surge, and no unit is granted twice."""
+"""No account grows past its plan and surge, and no unit is granted twice.
 
+A suspended account gets nothing new and keeps no pod, and one that was trimmed fits its plan.
+"""
+
+import math
 from collections import defaultdict
 
-from tests.soak.observer.history import Claim, Pod, Pool, replay, total
+from tests.soak.observer.history import Account, Claim, Pod, Pool, Quiet, Reply, for_resource, replay, total
 from tests.soak.promises.breach import Breach
-from tests.soak.promises.ceilings import Ceilings, in_force
+from tests.soak.promises.ceilings import SEEN_WITHIN, Ceilings, in_force
 
 
 def check(history):
-    return [*_past_the_plan(history), *_granted_twice(history)]
+    return [
+        *_past_the_plan(history),
+        *_granted_twice(history),
+        *_despite_suspension(history),
+        *_untrimmed(history),
+    ]
+
+
+def left_running(state, at):
+    for account in state.all(Account):
+        for pod in state.all(Pod, account.name) if account.is_suspended else ():
+            if pod.is_live:
+                yield Breach(at, account.name, f"{pod.name} still runs, though its account is suspended")
+
+
+def _despite_suspension(history):
+    changes = defaultdict(list)
+    for entry in history:
+        if isinstance(entry.fact, Account):
+            changes[entry.fact.name].append((entry.at, entry.fact.is_suspended))
+    for entry, previous, state in replay(history):
+        fact = entry.fact
+        if isinstance(fact, Quiet):
+            yield from left_running(state, entry.at)
+        elif isinstance(fact, Pod | Claim) and not entry.is_gone:
+            had = previous.charge if previous else {}
+            grows = any(amount > had.get(name, 0) for name, amount in fact.charge.items())
+            if grows and set(in_force(changes[fact.account], entry.at)) == {True}:
+                yield Breach(entry.at, fact.account, f"{fact.name} came or grew in a suspended account")
+
+
+def _fits(state, account, terms):
+    """Whether the account's live pods fit, without those that may be about to be replaced."""
+    pods = state.all(Pod, account)
+    used = total(pod.charge for pod in pods if pod.is_live and not _may_be_replaced(pod, pods))
+    return all(amount <= for_resource(terms.total, name, math.inf) for name, amount in used.items())
+
+
+def _untrimmed(history):
+    """A trim that succeeded must be seen to have done so, though the observer may be a little late."""
+    unseen = {}
+    for entry, _, state in replay(history):
+        fact = entry.fact
+        if isinstance(fact, Reply) and fact.name.startswith("berth account trim ") and fact.code == 200:
+            account = fact.name.split()[-1]
+            unseen[account] = entry.at, state.terms(account)
+        for account, (at, terms) in list(unseen.items()):
+            if entry.at > at + SEEN_WITHIN:
+                yield Breach(at, account, "it was trimmed, and is still over its plan")
+            if entry.at > at + SEEN_WITHIN or _fits(state, account, terms):
+                del unseen[account]
 
 
 def _may_be_replaced(pod, pods):

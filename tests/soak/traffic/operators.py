@@ -2,6 +2,7 @@
 
 from tests.harness import objects
 from tests.harness.waiting import eventually
+from tests.soak.observer.history import Account
 from tests.soak.traffic import world
 from tests.soak.traffic.stage import PATIENCE
 
@@ -20,6 +21,22 @@ def move_to_plan(stage, tenants, random):
 def override_cap(stage, tenants, random):
     account, cpu = random.choice(tenants).client.account, random.choice(["250m", "500m", "1"])
     stage.admin.patch(objects.account(account), {"spec": {"overrides": {"total": {"cpu": cpu}}}})
+
+
+def suspend(stage, tenants, random):
+    stage.admin.berth("account", "suspend", random.choice(tenants).client.account)
+
+
+def resume(stage, *_):
+    for account in stage.recorder.ask(lambda state: state.all(Account)):
+        if account.is_suspended:
+            stage.admin.berth("account", "resume", account.name)
+
+
+def downgrade_and_trim(stage, tenants, random):
+    account = random.choice(tenants).client.account
+    stage.admin.patch(objects.account(account), {"spec": {"overrides": {"total": {"cpu": "250m"}}}})
+    stage.admin.berth("account", "trim", account)
 
 
 def edit_plan(stage, _, random):
@@ -61,4 +78,7 @@ ACTIONS = (
     publish_seats,
     publish_slots,
     switch_preemption,
+    suspend,
+    resume,
+    downgrade_and_trim,
 )
