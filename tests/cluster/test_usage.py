@@ -561,6 +561,13 @@ def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sour
     plain = cluster.namespace()
     cluster.placed(cluster.create(pod(plain, small(asks={licence: 6}))))
     cluster.parked(cluster.create(pod(tenant.namespace, small(asks={licence: 1, "made-up": 1}))))
+    lowered, suspended = cluster.tenant(), cluster.tenant()
+    for other, spec in ((lowered, {"overrides": {"total": {"pods": 0}}}), (suspended, {"suspended": True})):
+        slow = {"sandbox.berth.mcp/stop-delay": "never"}
+        cluster.running(
+            cluster.create(pod(other.namespace, annotations=slow, terminationGracePeriodSeconds=600))
+        )
+        cluster.patch(other.account, {"spec": spec}).must()
 
     with prometheus(sandbox, tmp_path) as query:
 
@@ -593,12 +600,13 @@ def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sour
             }
 
         expected = {
-            ("BerthAccountNearQuota", tenant.name),
-            ("BerthContainersNearLimit", tenant.name),
+            ("BerthAccountOverPlan", lowered.name),
+            ("BerthSuspendedPodsRemain", suspended.name),
             ("BerthPoolExhausted", licence),
             ("BerthPoolStale", stale),
         }
         eventually(lambda: firing() >= expected)
+        assert tenant.name not in {subject for _, subject in firing()}
         # A rule that ran before the first scrape is pending until it runs again.
         faults = {"BerthAdmissionDown", "BerthCacheStale", "BerthCertificateExpiring", "BerthNotCollecting"}
         becomes(lambda: {name for name, _ in firing()} & faults, set())

@@ -344,3 +344,30 @@ def test_the_observer_and_the_promises_import_nothing_from_berth():
     ).split()
 
     assert not {module.partition(".")[0] for module in loaded} & {"berth", "webhook"}
+
+
+def test_a_suspended_account_gets_no_pod_keeps_none_and_is_owed_none():
+    suspended = (100, Account("acme", "acme", "small", is_suspended=True))
+    waiting = (1, Owner("web-1", "acme", wanted=1, limits={"cpu": 1, "disk": 0}))
+
+    assert broken(within_plan, suspended, (110, pod("a")), (111, pod("a"), GONE), (300, Quiet("quiet"))) == []
+    assert broken(within_plan, suspended, (200, pod("a"))) == ["a came or grew in a suspended account"]
+    assert broken(within_plan, (1, pod("a")), suspended, (300, Quiet("quiet"))) == [
+        "a still runs, though its account is suspended"
+    ]
+    assert broken(gets_its_pod, waiting, (300, Quiet("quiet")))
+    assert broken(gets_its_pod, waiting, suspended, (300, Quiet("quiet"))) == []
+
+
+def test_a_trimmed_account_fits_its_plan():
+    lowered = Account("acme", "acme", "small", Plan("", total={"cpu": 1}))
+    trimmed = [
+        (1, pod("a")),
+        (1, pod("b")),
+        (100, lowered),
+        (200, Reply("berth account trim acme")),
+        (300, Quiet("quiet")),
+    ]
+
+    assert broken(within_plan, *trimmed, (201, pod("b"), GONE)) == []
+    assert broken(within_plan, *trimmed) == ["it was trimmed, and is still over its plan"]

@@ -6,7 +6,7 @@ from functools import partial
 
 from tests.soak.observer import reading
 from tests.soak.observer.history import Account, Bill, Pod, Quiet, Reply
-from tests.soak.promises import bills, gets_its_pod
+from tests.soak.promises import bills, gets_its_pod, within_plan
 from tests.soak.traffic import manifests, world
 from tests.soak.traffic.stage import PATIENCE
 
@@ -25,7 +25,8 @@ def until_quiet(stage, seconds=PATIENCE):
         if (pods := state.all(Pod)) != last_pods:
             last_pods, since = pods, time.time()
         is_still = time.time() - since > STILL_SECONDS and not any(pod.is_terminating for pod in pods)
-        return is_still and not gets_its_pod.left_waiting(state, time.time())
+        owed = [*gets_its_pod.left_waiting(state, time.time()), *within_plan.left_running(state, time.time())]
+        return is_still and not owed
 
     stage.until(is_quiet, seconds)
     stage.recorder.note(Quiet("quiet"))
