@@ -31,6 +31,7 @@ class Secret(Object):
 
 
 class ClaimStatus(Model):
+    capacity: dict[str, Quantity] = Field(default_factory=dict)
     allocated_resources: dict[str, Quantity] = Field(default_factory=dict)
 
 

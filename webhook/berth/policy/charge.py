@@ -137,8 +137,9 @@ def ephemeral_claims(pod: Pod) -> tuple[tuple[str, int], ...]:
 
 
 def claimed(claim: VolumeClaim) -> Claimed:
-    """Reduces a volume claim to its owner pod and its size. A grown volume keeps its larger size."""
-    size, owner = max(claim.spec.size, claim.status.allocated_resources.get(STORAGE, 0)), claim.controller
+    """Reduces a volume claim to its owner pod and its size. A volume larger than was asked for counts."""
+    provided = largest([claim.status.capacity, claim.status.allocated_resources]).get(STORAGE, 0)
+    size, owner = max(claim.spec.size, provided), claim.controller
     if owner and owner.kind == "Pod" and claim.name.startswith(f"{owner.name}-"):
         return Claimed(claim.metadata.uid, claim.version, size, owner.name, owner.uid[:64])
     return Claimed(claim.metadata.uid, claim.version, size, "", "")
