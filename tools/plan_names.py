@@ -62,6 +62,7 @@ def policies() -> str:
     documents = [
         *_policy("berth-plan-totals", "?total", "total cannot cap"),
         *_policy("berth-plan-prices", "?prices.?perHour", "perHour cannot price"),
+        *_policy("berth-plan-included", "?prices.?included", "included cannot cover"),
     ]
     head = (
         f"# {notice(_TABLE)}\n"

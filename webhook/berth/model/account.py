@@ -45,6 +45,9 @@ Price = Annotated[
 
 class Prices(Model):
     currency: str | None = None
+    per_month: Price | None = None
+    included: dict[str, Price] = {}
+    """The hours a month that `per_month` covers."""
     per_hour: dict[str, Price] = {}
 
     def of(self, resource: str) -> Decimal | None:
@@ -132,17 +135,19 @@ class PlanSpec(Model):
     prices: Prices = Prices()
 
     def merged(self, overrides: "PlanSpec") -> "PlanSpec":
-        return _merged(self, overrides)
+        currency = overrides.prices.currency
+        # A figure in one currency says nothing about a price in another.
+        base = self if currency in (None, self.prices.currency) else self.but(prices=Prices())
+        return _merged(base, overrides)
 
     def cap(self, resource: str) -> int | None:
         """The most of `resource` that an account may hold, or None if it is not capped."""
         return self.total.get(resource, self.total.get(wildcard_for(resource) or resource))
 
     def uncounted(self) -> list[tuple[tuple[str, ...], str]]:
-        """The keys under `total` and `prices.perHour` that name no resource that Berth counts, as (path,
-        key).
-        """
+        """The keys under `total` and `prices` that name no resource that Berth counts, as (path, key)."""
         sections = {("total",): self.total.keys(), ("prices", "perHour"): self.prices.per_hour.keys()}
+        sections["prices", "included"] = self.prices.included.keys()
         return [(path, key) for path, keys in sections.items() for key in keys if not is_plan_name(key)]
 
     def with_classes(self, classes: DeviceClasses) -> "PlanSpec":
