@@ -104,7 +104,7 @@ spec:
                   minimum: 1
                   maximum: 1000000
                 prices:
-                  description: What an hour costs. A change applies from when it is made.
+                  description: What a month and an hour cost. A change applies from when it is made.
                   type: object
                   required: [currency]
                   properties:
@@ -117,7 +117,7 @@ spec:
                         is not listed.
                       type: object
                       maxProperties: 256
-                      additionalProperties:
+                      additionalProperties: &decimal
                         # A decimal, quoted or not, in the same way as a quantity.
                         x-kubernetes-preserve-unknown-fields: true
                         pattern: '^([0-9]{1,12}(\.[0-9]{0,18})?|\.[0-9]{1,18})$'
@@ -128,6 +128,12 @@ spec:
                         minItems: 1
                         maxItems: 0
                         not: {enum: [true, false]}
+                    perMonth: *decimal
+                    included:
+                      description: The hours a month that perMonth covers, by the names of perHour. Both are prorated by the second.
+                      type: object
+                      maxProperties: 256
+                      additionalProperties: *decimal
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -260,7 +266,7 @@ spec:
                       minimum: 1
                       maximum: 1000000
                     prices:
-                      description: What an hour costs. A change applies from when it is made.
+                      description: What a month and an hour cost. A change applies from when it is made.
                       type: object
                       properties:
                         currency: {description: An ISO 4217 code such as USD., type: string, pattern: '^[A-Z]{3}$'}
@@ -272,7 +278,7 @@ spec:
                             is not listed.
                           type: object
                           maxProperties: 256
-                          additionalProperties:
+                          additionalProperties: &decimal
                             # A decimal, quoted or not, in the same way as a quantity.
                             x-kubernetes-preserve-unknown-fields: true
                             pattern: '^([0-9]{1,12}(\.[0-9]{0,18})?|\.[0-9]{1,18})$'
@@ -283,6 +289,12 @@ spec:
                             minItems: 1
                             maxItems: 0
                             not: {enum: [true, false]}
+                        perMonth: *decimal
+                        included:
+                          description: The hours a month that perMonth covers, by the names of perHour. Both are prorated by the second.
+                          type: object
+                          maxProperties: 256
+                          additionalProperties: *decimal
                 resourceLimitRules:
                   description: The first rule that matches a pod's labels picks its ResourceLimit, whatever the pod names.
                   type: array
@@ -542,6 +554,7 @@ spec:
             month: {type: string, pattern: '^2[0-9]{3}-(0[1-9]|1[0-2])$'}
             since: {type: string, format: date-time, description: When metering of this month began.}
             through: {type: string, format: date-time, description: The rows hold everything before this instant.}
+            deleted: {type: string, format: date-time, description: When its account was deleted. Its name then ends in this time.}
             terms:
               description: The plans and prices in the order in which they applied.
               type: array
@@ -549,10 +562,14 @@ spec:
                 type: object
                 properties:
                   plan: {type: string}
+                  isPlanMissing: {type: boolean, description: The next terms that have a Plan replace these.}
+                  since: {type: string, format: date-time}
                   prices:
                     type: object
                     properties:
                       currency: {type: string}
+                      perMonth: {type: string}
+                      included: {type: object, additionalProperties: {type: string}}
                       perHour: {type: object, additionalProperties: {type: string}}
             days:
               description: >-
@@ -573,19 +590,21 @@ spec:
                   start: {type: string, format: date-time}
                   end: {type: string, format: date-time}
             holding:
-              description: The sum of what is held at `through`.
+              description: The sum of what was held just before `through`.
               type: object
               x-kubernetes-map-type: atomic
               additionalProperties: {type: string}
-            sizes:
-              description: The sizes of the pods and claims at `through`, in case one is resized during an outage.
+            namespaces:
+              description: Each namespace's part of the rows under one of the terms, and its part of `holding`.
               type: array
               items:
                 type: object
-                required: [amounts, ids]
+                required: [name, terms]
                 properties:
-                  amounts: {type: object, additionalProperties: {type: string}}
-                  ids: {type: string, description: The first 8 characters of each UID.}
+                  name: {type: string}
+                  terms: {type: integer, minimum: 0}
+                  held: {type: object, additionalProperties: {type: string}}
+                  holding: {type: object, additionalProperties: {type: string}}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -308,6 +308,7 @@ spec:
         !request.userInfo.username.startsWith('system:serviceaccount:berth-system:berth-') ||
         request.userInfo.username.endsWith(':' + request.name) ||
         request.name.startsWith('berth-journal-') ||
+        request.name.startsWith('berth-metering') && request.userInfo.username.endsWith(':berth-controller') ||
         request.name.startsWith('berth-surge-') && !request.userInfo.username.endsWith(':berth-scheduler')
       reason: Forbidden
       message: a server of Berth may write only its own Lease, the journals and the surge records
@@ -323,6 +324,31 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-own-leases}
 spec: {policyName: berth-own-leases, validationActions: [Deny]}
+---
+# An older copy, as from a backup, would take back time that was billed. Labels and annotations may change.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-final-statements}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.mcp], apiVersions: [v1], operations: [UPDATE], resources: [statements]}
+  validations:
+    - expression: |-
+        object.metadata.generation == oldObject.metadata.generation ||
+        string(oldObject.through).startsWith(oldObject.month) && !has(oldObject.deleted)
+      reason: Forbidden
+      message: this Statement is complete, and may have been invoiced, so it cannot change
+    - expression: |-
+        object.since != oldObject.since || timestamp(object.through) >= timestamp(oldObject.through)
+      reason: Forbidden
+      message: this is an older copy of the Statement, which already has all that the copy has
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-final-statements}
+spec: {policyName: berth-final-statements, validationActions: [Deny]}
 ---
 # The scheduler and the extender share a ServiceAccount, and delete pods only to preempt them.
 apiVersion: admissionregistration.k8s.io/v1

@@ -132,6 +132,7 @@ rules:
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [berth.mcp], resources: [statements, workloadusages], verbs: [get, list, create, update, delete]}
+  - {apiGroups: [berth.mcp], resources: [statements], verbs: [watch]}
   - {apiGroups: [berth.mcp], resources: [podusages], verbs: [get, list, watch, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -144,7 +145,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: berth-controller, namespace: berth-system}
 rules:
-  # Its own Lease and the surge records. The policy berth-own-leases narrows this.
+  # Its own Lease, metering's checkpoint and the surge records. The policy berth-own-leases narrows this.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

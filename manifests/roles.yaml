@@ -94,6 +94,8 @@ kind: Role
 metadata: {name: berth-settings-reader, namespace: berth-system}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-settings], verbs: [get]}
+  # How far metering has come, by which `berth bill` brings a Statement up to date. It names no account.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-metering], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

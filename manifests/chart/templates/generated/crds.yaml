@@ -269,7 +269,7 @@ spec:
                 minimum: 1
                 maximum: 1000000
               prices:
-                description: What an hour costs. A change applies from when it is made.
+                description: What a month and an hour cost. A change applies from when it is made.
                 type: object
                 required:
                 - currency
@@ -280,6 +280,36 @@ spec:
                     pattern: ^[A-Z]{3}$
                   perHour:
                     description: The price of a core of cpu, a GiB of what is counted in bytes, or one of anything else. A key is cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. The last stands for each name of its domain that is not listed.
+                    type: object
+                    maxProperties: 256
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      pattern: ^([0-9]{1,12}(\.[0-9]{0,18})?|\.[0-9]{1,18})$
+                      minimum: 0
+                      maximum: 1000000000000
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      not:
+                        enum:
+                        - true
+                        - false
+                  perMonth:
+                    x-kubernetes-preserve-unknown-fields: true
+                    pattern: ^([0-9]{1,12}(\.[0-9]{0,18})?|\.[0-9]{1,18})$
+                    minimum: 0
+                    maximum: 1000000000000
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    not:
+                      enum:
+                      - true
+                      - false
+                  included:
+                    description: The hours a month that perMonth covers, by the names of perHour. Both are prorated by the second.
                     type: object
                     maxProperties: 256
                     additionalProperties:
@@ -600,7 +630,7 @@ spec:
                     minimum: 1
                     maximum: 1000000
                   prices:
-                    description: What an hour costs. A change applies from when it is made.
+                    description: What a month and an hour cost. A change applies from when it is made.
                     type: object
                     properties:
                       currency:
@@ -609,6 +639,36 @@ spec:
                         pattern: ^[A-Z]{3}$
                       perHour:
                         description: The price of a core of cpu, a GiB of what is counted in bytes, or one of anything else. A key is cpu, memory, disk, storage, pods, persistentvolumeclaims, resourceclaims, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*. The last stands for each name of its domain that is not listed.
+                        type: object
+                        maxProperties: 256
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                          pattern: ^([0-9]{1,12}(\.[0-9]{0,18})?|\.[0-9]{1,18})$
+                          minimum: 0
+                          maximum: 1000000000000
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                          not:
+                            enum:
+                            - true
+                            - false
+                      perMonth:
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^([0-9]{1,12}(\.[0-9]{0,18})?|\.[0-9]{1,18})$
+                        minimum: 0
+                        maximum: 1000000000000
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        not:
+                          enum:
+                          - true
+                          - false
+                      included:
+                        description: The hours a month that perMonth covers, by the names of perHour. Both are prorated by the second.
                         type: object
                         maxProperties: 256
                         additionalProperties:
@@ -1008,6 +1068,10 @@ spec:
             type: string
             format: date-time
             description: The rows hold everything before this instant.
+          deleted:
+            type: string
+            format: date-time
+            description: When its account was deleted. Its name then ends in this time.
           terms:
             description: The plans and prices in the order in which they applied.
             type: array
@@ -1016,11 +1080,23 @@ spec:
               properties:
                 plan:
                   type: string
+                isPlanMissing:
+                  type: boolean
+                  description: The next terms that have a Plan replace these.
+                since:
+                  type: string
+                  format: date-time
                 prices:
                   type: object
                   properties:
                     currency:
                       type: string
+                    perMonth:
+                      type: string
+                    included:
+                      type: object
+                      additionalProperties:
+                        type: string
                     perHour:
                       type: object
                       additionalProperties:
@@ -1047,27 +1123,33 @@ spec:
                   type: string
                   format: date-time
           holding:
-            description: The sum of what is held at `through`.
+            description: The sum of what was held just before `through`.
             type: object
             x-kubernetes-map-type: atomic
             additionalProperties:
               type: string
-          sizes:
-            description: The sizes of the pods and claims at `through`, in case one is resized during an outage.
+          namespaces:
+            description: Each namespace's part of the rows under one of the terms, and its part of `holding`.
             type: array
             items:
               type: object
               required:
-              - amounts
-              - ids
+              - name
+              - terms
               properties:
-                amounts:
+                name:
+                  type: string
+                terms:
+                  type: integer
+                  minimum: 0
+                held:
                   type: object
                   additionalProperties:
                     type: string
-                ids:
-                  type: string
-                  description: The first 8 characters of each UID.
+                holding:
+                  type: object
+                  additionalProperties:
+                    type: string
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -455,6 +455,7 @@ spec:
       !request.userInfo.username.startsWith('system:serviceaccount:{{ .Release.Namespace }}:berth-') ||
       request.userInfo.username.endsWith(':' + request.name) ||
       request.name.startsWith('berth-journal-') ||
+      request.name.startsWith('berth-metering') && request.userInfo.username.endsWith(':berth-controller') ||
       request.name.startsWith('berth-surge-') && !request.userInfo.username.endsWith(':berth-scheduler')
     reason: Forbidden
     message: a server of Berth may write only its own Lease, the journals and the surge records
@@ -471,6 +472,41 @@ metadata:
   name: berth-own-leases
 spec:
   policyName: berth-own-leases
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-final-statements
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - berth.mcp
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - statements
+  validations:
+  - expression: |-
+      object.metadata.generation == oldObject.metadata.generation ||
+      string(oldObject.through).startsWith(oldObject.month) && !has(oldObject.deleted)
+    reason: Forbidden
+    message: this Statement is complete, and may have been invoiced, so it cannot change
+  - expression: object.since != oldObject.since || timestamp(object.through) >= timestamp(oldObject.through)
+    reason: Forbidden
+    message: this is an older copy of the Statement, which already has all that the copy has
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-final-statements
+spec:
+  policyName: berth-final-statements
   validationActions:
   - Deny
 ---
