@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, aclosing
 from functools import partial
 from itertools import count
@@ -14,7 +14,8 @@ from bench.load import create_all
 from bench.results import Row, Samples, Size, table
 from berth.api.resources.resources import Publication
 from berth.billing.accrual import advanced, opening
-from berth.billing.holdings import Holding, Membership
+from berth.billing.checkpoint import read_progress
+from berth.billing.holdings import Contract, Holding, Membership
 from berth.billing.recorder import Recorder
 from berth.cluster import kinds
 from berth.cluster.client import connect
@@ -26,7 +27,9 @@ from berth.model.names import MONTH_LABEL
 from berth.model.statement import DAY, HOUR, Month, Statement, Terms, statement_name
 from tests.harness import objects
 from tests.harness.cluster import BERTH, run
+from tests.harness.metered import MeteredCluster
 from tests.harness.sandbox import Sandbox
+from tests.harness.simulation import virtual_loop
 from tests.harness.values import amounts
 
 USUAL, LARGE = "usual", "ten times"
@@ -47,7 +50,7 @@ def _recorder(accounts: int, now: int) -> Recorder:
     """As a controller has it once it has listed the cluster. Everything has run since the month began."""
     recorder = Recorder()
     for name in (f"account-{number}" for number in range(accounts)):
-        recorder.saw_terms(name, TERMS, MONTH.start, now)
+        recorder.saw_account(name, Contract(name, TERMS, MONTH.start), now)
         recorder.saw_namespace(name, Membership(name, MONTH.start), now)
         for number in range(PODS_PER_ACCOUNT):
             recorder.saw(Holding(f"{number}-{name}", name, SIZE, MONTH.start), now)
@@ -61,9 +64,12 @@ class Meter:
     def __init__(self, accounts: int) -> None:
         self._recorder = _recorder(accounts, MONTH.start + 21 * DAY)
         self._uids = map(str, count())
-        self.statements: list[Statement] = [
-            advanced(opening(f"account-{number}", MONTH.start), self._recorder) for number in range(accounts)
-        ]
+        self.statements = self._advanced(
+            opening(f"account-{number}", MONTH.start) for number in range(accounts)
+        )
+
+    def _advanced(self, statements: Iterable[Statement]) -> list[Statement]:
+        return [advanced(each, self._recorder.history, self._recorder.settled) for each in statements]
 
     def run(self, seconds: int, every: int) -> None:
         """Each account starts a pod that lives a moment, once in `every` seconds."""
@@ -74,7 +80,7 @@ class Meter:
                     Holding(next(self._uids), each.account, SIZE, now, now + 1 + number % 3), now
                 )
         self._recorder.settle(begin + seconds, was_blind=False)
-        self.statements = [advanced(each, self._recorder) for each in self.statements]
+        self.statements = self._advanced(self.statements)
 
 
 def _lap(accounts: int) -> Job:
@@ -86,6 +92,45 @@ def _busy_turn(remembered_seconds: int) -> Job:
     meter = Meter(1)
     meter.run(remembered_seconds, 1)
     return partial(_cpu_seconds, partial(meter.run, ROUND_SECONDS, 1))
+
+
+async def _minute(cluster: MeteredCluster, changing: list[str]) -> list[str]:
+    """Plays a minute in which each of these accounts replaces a pod, and returns the cells of its row."""
+    cluster.writes.clear()
+    began, behind = time.process_time(), 0.0
+    for second in range(60):
+        for name in changing[second::60]:
+            cluster.end_pod(name)
+            cluster.run_pod(name)
+        await asyncio.sleep(1)
+        behind = max(behind, time.time() - (await read_progress(cluster)).stated)
+    cpu_share = (time.process_time() - began) / 60
+    writes = (len(cluster.written(plural)) / 60 for plural in ("statements", "leases"))
+    return [*(f"{each:.1f}" for each in writes), f"{100 * cpu_share:.1f}", f"{behind:.0f}"]
+
+
+async def _leader_rows(accounts: int) -> list[list[str]]:
+    """The leader's real jobs, against an API server in memory that answers at once, on a virtual clock."""
+    names = [f"account-{number}" for number in range(accounts)]
+    cluster = MeteredCluster(*names)
+    leader = (await cluster.replica()).lead()
+    await asyncio.sleep(30)
+    rows = {"Nothing is held": await _minute(cluster, [])}
+    for name in names:
+        cluster.run_pod(name)
+    await asyncio.sleep(70)
+    rows["Each holds a pod"] = await _minute(cluster, [])
+    rows["A tenth replace theirs each minute"] = await _minute(cluster, names[::10])
+    rows["All do"] = await _minute(cluster, names)
+    await leader.crash()
+    return [[f"{accounts:,}", load, *cells] for load, cells in rows.items()]
+
+
+def leader_table(sizes: Iterable[int]) -> str:
+    with virtual_loop() as runner:
+        rows = [row for accounts in sizes for row in runner.run(_leader_rows(accounts))]
+    heads = ["Statements a second", "Leases a second", "CPU, % of a core", "Oldest bill, s"]
+    return table(["Accounts", "Load", *heads], rows)
 
 
 class Site:
@@ -191,4 +236,5 @@ def measure(size: Size, samples: Samples) -> list[Row | str]:
     return [
         *(Row(f"{name}: ten times N", samples.ratios((name, LARGE), (name, USUAL)), 12) for name in names),
         table(["ms", f"N = {usual.size:,}", f"N = {large.size:,}"], lines),
+        leader_table(site.size for site in sites),
     ]

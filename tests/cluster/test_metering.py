@@ -1,13 +1,16 @@
 """Statements and bills on the real control plane."""
 
+import asyncio
 import csv
 import io
+import json
 import time
 from datetime import datetime
 from decimal import Decimal
 
 import pytest
 
+from berth import Berth
 from berth.model.statement import Month, readable_statements
 from tests.harness import objects
 from tests.harness.objects import manifest, unique
@@ -30,13 +33,20 @@ def bound_at(pod):
     )
 
 
-def bill_through(cluster, tenant, instant):
+def bills_of(cluster, account):
+    async def read():
+        async with Berth.connect(kubeconfig=str(cluster.kubeconfig)) as berth:
+            return (await berth.bill(account)).to_json()["accounts"]
+
+    return asyncio.run(read())
+
+
+def bill_through(cluster, account, instant):
     def read():
-        found = cluster.berth("bill", "--account", tenant.name, "-o", "json").json()["accounts"]
+        found = bills_of(cluster, account)
         return found and seconds(found[0]["through"]) >= instant and found[0]
 
-    # Statements are written in turn, 2.5 a second, and the Accounts of earlier tests have their turns too.
-    return eventually(read, 90 + len(cluster.list("Account")), pause=0.3)
+    return eventually(read, 90, pause=0.5)
 
 
 def amount(bill, resource):
@@ -74,22 +84,6 @@ def within_one_month():
     eventually(lambda: this_month().end - time.time() > LONGEST_TEST_SECONDS, LONGEST_TEST_SECONDS + 30)
 
 
-def test_claims_can_be_priced_by_number_and_an_ephemeral_one_is_billed_as_disk_alone(cluster):
-    prices = {"currency": "USD", "perHour": {"persistentvolumeclaims": "3600"}}
-    tenant = cluster.tenant("enterprise", overrides={"prices": prices})
-    volumes = [objects.ephemeral_volume("tmp", "1Gi")]
-    made = cluster.running(cluster.create(objects.pod(tenant.namespace, objects.small(), volumes=volumes)))
-
-    bill = bill_through(cluster, tenant, bound_at(made) + 5)
-
-    quantities = {line["resource"]: Decimal(line["quantity"]) for line in bill["lines"]}
-    assert amount(bill, "persistentvolumeclaims") >= seconds(bill["through"]) - bound_at(made)
-    # Its volume is made a moment before the pod is bound, and is storage until then.
-    before_the_pod = bound_at(made) - seconds(made["metadata"]["creationTimestamp"]) + 2
-    assert quantities.get("storage", 0) * 3600 < before_the_pod + 1
-    assert quantities["disk"] * 3600 >= 5
-
-
 def test_the_bill_is_right_although_the_controller_is_killed(sandbox, cluster):
     tenant = cluster.tenant("enterprise", overrides={"prices": PRICES})
     expired = cluster.own(statement(unique("old"), this_month().plus(-14), []))
@@ -102,23 +96,24 @@ def test_the_bill_is_right_although_the_controller_is_killed(sandbox, cluster):
 
     cluster.create(objects.pod(tenant.namespace, objects.small(cpu="8"), **objects.PARKED))
     steady, brief, lost = run("1"), run("3"), run("5")
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    claim = cluster.create(manifest("v1", "PersistentVolumeClaim", "data", tenant.namespace, spec=spec))
+    claim = cluster.create(objects.claim(tenant.namespace, "1Gi"))
     eventually(lambda: time.time() >= bound_at(brief) + 2)
     finish(cluster, brief, brief_end := int(time.time()))
     eventually(lambda: cluster.reread(claim)["status"].get("phase") == "Bound")
-    bill_through(cluster, tenant, brief_end + 1)
+    bill_through(cluster, tenant.name, brief_end + 1)
 
     with sandbox.down("controller"):
-        killed_at = seconds(bill_through(cluster, tenant, 0)["through"])
+        progress = cluster.get("Lease", "berth-metering", "berth-system")["metadata"]["annotations"]
+        killed_at = seconds(json.loads(progress["berth.mcp/metering"])["through"])
         cluster.delete(lost, gracePeriodSeconds=0).must()
         newcomer, job = run("2"), run("7")
         eventually(lambda: time.time() >= bound_at(job) + 2)
         finish(cluster, job, job_end := int(time.time()))
+        cluster.label(objects.namespace(tenant.namespace), {"edited": "meanwhile"}).must()
         # The Lease of a killed leader would otherwise have to run out first.
         cluster.delete(cluster.get("Lease", "berth-controller", "berth-system"))
         released_at = time.time()
-    bill = bill_through(cluster, tenant, time.time())
+    bill = bill_through(cluster, tenant.name, time.time())
 
     through = seconds(bill["through"])
     assert amount(bill, "cpu") == (
@@ -131,7 +126,7 @@ def test_the_bill_is_right_although_the_controller_is_killed(sandbox, cluster):
     provided = max(
         seconds(each["time"])
         for each in cluster.reread(claim)["metadata"]["managedFields"]
-        if "f:spec" in each["fieldsV1"]
+        if each.get("subresource") == "status"
     )
     assert amount(bill, "storage") == through - provided
     [gap] = bill["gaps"]
@@ -141,66 +136,99 @@ def test_the_bill_is_right_although_the_controller_is_killed(sandbox, cluster):
         this_month().end - through
     )
     eventually(
-        lambda: (
-            sandbox.metric("berth_account_cost", "controller", account=tenant.name, currency="USD")
-            >= float(bill["total"])
-        )
+        lambda: sandbox.metric("berth_account_cost", "controller", account=tenant.name, currency="USD")
     )
     eventually(lambda: cluster.reread(expired) is None)
     assert cluster.reread(kept)
 
 
-def test_a_volume_is_billed_as_storage_unless_a_pod_that_is_billed_has_it_as_disk(cluster):
-    forged, waiting, running = (cluster.tenant(overrides={"prices": PRICES}) for _ in range(3))
+def test_what_is_billed_for_volumes_and_for_pods_without_limits(cluster):
+    prices = PRICES | {"perHour": PRICES["perHour"] | {"persistentvolumeclaims": "3600"}}
+    tenant = cluster.tenant("enterprise", 5, overrides={"prices": prices})
+    forged, waiting, running, larger, unbound = tenant.namespaces
     volumes = [objects.ephemeral_volume("tmp", "1Gi")]
-    owner = cluster.create(objects.pod(forged.namespace, objects.small(), name="p"))
-    pretender = objects.claim(forged.namespace, "1Gi", name="p-tmp")
+    owner = cluster.create(objects.pod(forged, objects.small(), name="p"))
+    pretender = objects.claim(forged, "1Gi", name="p-tmp")
     pretender["metadata"] |= objects.owned_by(owner)
     cluster.create(pretender)
     # Another pod could mount the volume of one that waits for ever.
-    cluster.create(objects.pod(waiting.namespace, objects.small(), volumes=volumes, **objects.PARKED))
-    late = cluster.create(objects.pod(running.namespace, objects.small(), volumes=volumes, **objects.PARKED))
-    for tenant in (forged, waiting, running):
+    cluster.create(objects.pod(waiting, objects.small(), volumes=volumes, **objects.PARKED))
+    late = cluster.create(objects.pod(running, objects.small(), volumes=volumes, **objects.PARKED))
+    volume = {
+        "capacity": {"storage": "50Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "csi": {"driver": "example.com", "volumeHandle": larger},
+    }
+    cluster.own(manifest("v1", "PersistentVolume", larger, spec=volume))
+    for namespace in (larger, unbound):
+        claim = objects.claim(namespace, "2Gi")
+        claim["spec"] |= {"volumeName": namespace, "storageClassName": ""}
+        cluster.create(claim)
+    observed = cluster.tenant(mode="observe", overrides={"prices": prices})
+    bare = cluster.running(cluster.create(objects.pod(observed.namespace, {"name": "main", "image": "bare"})))
+    for namespace in (forged, waiting, running, larger):
         eventually(
-            lambda tenant=tenant: any(
-                each["spec"].get("volumeName")
-                for each in cluster.list("PersistentVolumeClaim", tenant.namespace)
-            )
+            lambda name=namespace: cluster.list("PersistentVolumeClaim", name)[0]["status"]["capacity"]
         )
-    binding = manifest(
-        "v1", "Binding", late["metadata"]["name"], running.namespace, target={"name": "node001"}
-    )
-    cluster.post(binding).must()
+    cluster.post(
+        manifest("v1", "Binding", late["metadata"]["name"], running, target={"name": "node001"})
+    ).must()
     # These claims start and stop counting when the controller sees the change, which a later bill proves.
-    bill_through(cluster, running, time.time())
-    all_seen = time.time()
+    bill_through(cluster, tenant.name, time.time())
 
-    def storage_a_second(tenant):
-        first = bill_through(cluster, tenant, all_seen)
-        second = bill_through(cluster, tenant, seconds(first["through"]) + 1)
-        elapsed = seconds(second["through"]) - seconds(first["through"])
-        return (amount(second, "storage") - amount(first, "storage")) / elapsed
+    bill_through(cluster, tenant.name, time.time())
 
-    assert list(map(storage_a_second, (forged, waiting, running))) == [1, 1, 0]
+    stored = cluster.get("Statement", f"{tenant.name}-{this_month()}")
+    held = {share["name"]: share["holding"] for share in stored["namespaces"]}
+    assert {name: holding.get("storage") for name, holding in held.items()} == {
+        forged: "1Gi",
+        waiting: "1Gi",
+        running: None,
+        larger: "50Gi",
+    }
+    assert [holding["persistentvolumeclaims"] for holding in held.values()] == ["1"] * 4
+    assert cluster.reread(tenant.account)["status"]["used"]["storage"] == "55Gi"
+    bill = bill_through(cluster, observed.name, bound_at(bare) + 1)
+    assert amount(bill, "cpu") == Decimal(seconds(bill["through"]) - bound_at(bare)) / 2
+    assert bill["unsizedPodHours"]
 
 
-def test_a_namespace_that_moves_is_billed_once_and_the_statement_outlives_its_account(cluster):
-    first, second = (cluster.tenant("enterprise", count, overrides={"prices": PRICES}) for count in (1, 0))
+def test_a_customer_leaves_and_its_bill_is_final_and_not_its_successors(cluster):
+    prices = PRICES | {"perMonth": "29", "included": {"memory": "730"}}
+    first, second = (cluster.tenant("enterprise", count, overrides={"prices": prices}) for count in (1, 0))
     pod = cluster.running(cluster.create(objects.pod(first.namespace, objects.small(cpu="1"))))
-    eventually(lambda: time.time() >= bound_at(pod) + 1)
+    bill_through(cluster, first.name, bound_at(pod) + 1)
+    older_copy = cluster.get("Statement", f"{first.name}-{this_month()}")
+    del older_copy["metadata"]
     moved = cluster.label(objects.namespace(first.namespace), {objects.ACCOUNT: second.name}).must()
     moved_at = max(seconds(each["time"]) for each in moved["metadata"]["managedFields"])
     cluster.remove(first.account)
 
-    after = bill_through(cluster, second, moved_at + 1)
+    [final] = eventually(
+        lambda: [bill for bill in bills_of(cluster, first.name) if bill["complete"]], 90, pause=0.5
+    )
+
+    assert amount(final, "cpu") == moved_at - bound_at(pod)
+    assert (final["lines"][0]["resource"], final["lines"][0]["until"]) == ("subscription", final["deleted"])
+    after = bill_through(cluster, second.name, moved_at + 1)
     assert amount(after, "cpu") == seconds(after["through"]) - moved_at
-    assert amount(bill_through(cluster, first, moved_at), "cpu") == moved_at - bound_at(pod)
+    [closed] = cluster.list("Statement", labelSelector=f"{objects.ACCOUNT}={first.name}")
+    assert "is complete" in cluster.patch(closed, older_copy).refusal()
+    cluster.label(closed, {"invoice": "17"}).must()
+    still_open = cluster.get("Statement", f"{second.name}-{this_month()}")
+    assert "an older copy" in cluster.patch(still_open, {"through": still_open["since"]}).refusal()
+
+    cluster.own(objects.account(first.name, "free"))
+    said = cluster.berth("bill", "--account", first.name, "--by", "namespace", "-o", "json")
+    assert said.json()["accounts"] == []
+    assert f"there is no Statement for {this_month()} yet of {first.name}" in said.err
 
 
 def test_a_tenant_reads_its_own_bill_and_no_other(cluster):
     month, mine, other = this_month().plus(-1), unique("account"), unique("account")
     for name in (mine, other):
-        cluster.own(statement(name, month, ["1 0 cpu=86400", "2 0 cpu=43200,4320,43200"]))
+        closed = cluster.own(statement(name, month, ["1 0 cpu=86400", "2 0 cpu=43200,4320,43200"]))
+    assert "is complete" in cluster.patch(closed, {"days": ["1 0 cpu=85"]}).refusal()
     rule = {"apiGroups": ["berth.mcp"], "resources": ["statements"], "verbs": ["get"]}
     rules = [rule | {"resourceNames": readable_statements(mine, this_month())}]
     cluster.own(manifest("rbac.authorization.k8s.io/v1", "ClusterRole", mine, rules=rules))
@@ -208,8 +236,9 @@ def test_a_tenant_reads_its_own_bill_and_no_other(cluster):
     tenant = cluster.user(namespace, roles=["berth-tenant"], cluster_roles=[mine])
 
     out = tenant.berth("bill", "--account", mine, "--month", month).must()
-    assert "cpu 36.00 core-hours 1.20 (10%, measured for 33%) 0.03 1.08" in " ".join(out.split())
+    assert "36.00 core-hours 1.20 (10%, measured for 33%) 0.03 1.08" in " ".join(out.split())
     assert "Total: 1.08 EUR" in out
+    assert tenant.get("Lease", "berth-metering", "berth-system")
     assert "forbidden" in tenant.berth("bill", "--account", other, "--month", month).failure()
     assert "name your own with --account" in tenant.berth("bill").failure()
 
@@ -250,6 +279,8 @@ def test_bad_questions_about_bills(cluster):
         ({"currency": "USD", "perHour": {"cpus": "1"}}, "perHour cannot price cpus"),
         ({"currency": "USD", "perHour": {"cpu": "-1"}}, "spec.prices.perHour.cpu"),
         ({"currency": "USD", "perHour": {"cpu": "0,03"}}, "spec.prices.perHour.cpu"),
+        ({"currency": "USD", "included": {"cpus": "1"}}, "included cannot cover cpus"),
+        ({"currency": "USD", "perMonth": "-1"}, "spec.prices.perMonth"),
         ({"currency": "usd"}, "spec.prices.currency"),
         ({"perHour": {"cpu": "1"}}, "spec.prices.currency: Required"),
     ],

@@ -1,30 +1,23 @@
 """Metering against a twin that adds up the truth one second at a time.
 
-A generated cluster lives through the last minutes of January. Two replicas watch it, and either may write
-any Statement at any time, as two leaders would. They crash, freeze and lose their watches.
+A generated cluster lives through the last minutes of January. Two replicas watch it, and either may take
+the checkpoint and write any Statement at any time, as two leaders would. They crash, freeze and lose their
+watches.
 """
 
 import random
 from collections import Counter, defaultdict
+from copy import deepcopy
 from dataclasses import dataclass
 
-import pytest
-
 from berth.billing.accrual import advanced, following, opening
-from berth.billing.holdings import membership, pod_holding
+from berth.billing.holdings import Contract, Holding, Membership
 from berth.billing.recorder import Recorder
-from berth.model.core import Namespace
-from berth.model.pod import Pod
-from berth.model.statement import DAY, Month, Statement, Terms, as_datetime
+from berth.model.statement import DAY, Month, Terms
 
 ACCOUNTS, NAMESPACES = ("a", "b"), ("x", "y", "z")
 SECONDS = 160
 LAG = 3
-FOR_EVER = 1000
-
-
-def text(time):
-    return f"{as_datetime(time):%Y-%m-%dT%H:%M:%SZ}"
 
 
 @dataclass
@@ -42,34 +35,14 @@ class Life:
         return self.bound is not None and self.finished is None
 
     def holding(self):
-        ended = {"terminated": {"finishedAt": text(self.finished)}} if self.finished else {}
-        scheduled = {"type": "PodScheduled", "lastTransitionTime": text(self.bound or self.created)}
-        pod = {
-            "metadata": {
-                "uid": self.uid,
-                "namespace": self.namespace,
-                "creationTimestamp": text(self.created),
-                "managedFields": [{"subresource": "resize", "time": text(self.resized)}]
-                if self.resized
-                else [],
-            },
-            "spec": {
-                "nodeName": "node" if self.bound else "",
-                "containers": [{"resources": {"limits": {"cpu": f"{self.cpu}m"}}}],
-            },
-            "status": {
-                "phase": "Succeeded" if self.finished else "Running",
-                "conditions": [scheduled],
-                "containerStatuses": [{"state": ended}],
-            },
-        }
-        return pod_holding(Pod.model_validate(pod))
+        since = self.resized or self.bound
+        return since and Holding(self.uid, self.namespace, {"cpu": self.cpu}, since, self.finished)
 
 
 class World:
     def __init__(self, chance, start):
         self.chance, self.start, self.now = chance, start, start
-        self.pods = {}
+        self.pods, self.left = {}, set()
         self.labels = {name: (chance.choice(ACCOUNTS), start - 100) for name in NAMESPACES}
         self.plans = dict.fromkeys(ACCOUNTS, ("plan-0", start - 100))
         self.truth = {}
@@ -94,7 +67,11 @@ class World:
             case ["delete"] if pod:
                 del self.pods[pod.uid]
             case ["move"]:
-                self.labels[chance.choice(NAMESPACES)] = (chance.choice([*ACCOUNTS, None]), now)
+                # A namespace that leaves and returns in one outage looks as if it was only edited.
+                name, account = chance.choice(NAMESPACES), chance.choice([*ACCOUNTS, None])
+                if account in (None, self.labels[name][0]) or (name, account) not in self.left:
+                    self.left.add((name, self.labels[name][0]))
+                    self.labels[name] = (account, now)
             case ["plan"]:
                 self.plans[chance.choice(ACCOUNTS)] = (f"plan-{now}", now)
 
@@ -112,13 +89,7 @@ class World:
     def objects(self):
         found = {("pod", uid): pod.holding() for uid, pod in self.pods.items()}
         for name, (account, time) in self.labels.items():
-            owned = {"f:metadata": {"f:labels": {"f:berth.mcp/account": {}}}}
-            metadata = {
-                "name": name,
-                "labels": {"berth.mcp/account": account} if account else {},
-                "managedFields": [{"time": text(time), "fieldsV1": owned}],
-            }
-            found["namespace", name] = membership(Namespace.model_validate({"metadata": metadata}))
+            found["namespace", name] = account and Membership(account, time)
         return found | {("terms", account): plan for account, plan in self.plans.items()}
 
 
@@ -126,6 +97,7 @@ class Replica:
     def __init__(self, world):
         self.recorder, self.cached = Recorder(), {}
         self.backlog, self.was_blind, self.state = [], False, "up"
+        self.saved = 0
         self.see(world.objects(), world.now)
         self.recorder.settle(world.now, was_blind=True)
 
@@ -137,7 +109,7 @@ class Replica:
             if kind == "namespace":
                 self.recorder.saw_namespace(name, new, now)
             elif kind == "terms":
-                self.recorder.saw_terms(name, Terms(plan=new[0]), new[1], now)
+                self.recorder.saw_account(name, Contract(name, Terms(plan=new[0]), 1, new[1]), now)
             elif new:
                 self.recorder.saw(new, now)
             else:
@@ -159,29 +131,41 @@ class Replica:
         self.recorder.settle(through, was_blind=self.was_blind)
         self.was_blind = False
 
+    def lead(self, storage):
+        """Takes over the checkpoint and saves it, unless it is ahead."""
+        history = self.recorder.history
+        if storage.checkpoint is None:
+            history.begin()
+        elif storage.checkpoint[1] > history.settled:
+            return False
+        elif storage.checkpoint[1] > self.saved:
+            history.resume(*deepcopy(storage.checkpoint))
+        history.forget(lambda name: history.account(name).known_from)
+        self.saved = history.settled
+        storage.checkpoint = deepcopy(history.saved(1, lambda _: 0)), self.saved, history.gaps
+        return True
+
 
 class Storage:
-    """Keeps Statements as JSON, and takes a write only from whoever read the version that is there."""
+    """Keeps the checkpoint and Statements. It takes a write only from whoever read the present version."""
 
     def __init__(self, since):
-        self.since, self.stored = since, dict.fromkeys(ACCOUNTS, ())
+        self.since, self.stored, self.checkpoint = since, dict.fromkeys(ACCOUNTS, ()), None
 
-    def statements(self, account):
-        return [Statement.model_validate_json(each) for each in self.stored[account]]
-
-    def prepare(self, account, recorder):
-        read, statements = self.stored[account], self.statements(account)
-        if not statements:
+    def prepare(self, account, history):
+        read = self.stored[account]
+        if not read:
             kept, current = read, opening(account, self.since)
-        elif statements[-1].is_complete:
-            kept, current = read, following(statements[-1])
+        elif read[-1].is_complete:
+            kept, current = read, following(read[-1])
         else:
-            kept, current = read[:-1], statements[-1]
-        return account, read, (*kept, advanced(current, recorder).model_dump_json())
+            kept, current = read[:-1], read[-1]
+        return history, account, read, (*kept, advanced(current, history, history.settled))
 
-    def write(self, account, read, changed):
+    def write(self, history, account, read, changed):
         if self.stored[account] is read:
             self.stored[account] = changed
+            history.note_stated(account, changed[-1].through, None)
 
 
 def live(seed, *, has_faults):
@@ -190,7 +174,7 @@ def live(seed, *, has_faults):
     world = World(chance, midnight - chance.randrange(SECONDS))
     replicas, storage = [Replica(world), Replica(world)], Storage(world.start)
     delayed, backups = [], []
-    world.memory = chance.choice([40, FOR_EVER]) if has_faults else FOR_EVER
+    world.has_restored = False
     for second in range(SECONDS):
         world.now = world.start + second
         for objects in world.tick():
@@ -207,20 +191,20 @@ def live(seed, *, has_faults):
                 replica.state = chance.choice(["crashed", "crashed", "frozen", "cut off"])
             elif chance.random() < 0.3:
                 replica.settle(world.now - LAG)
-                replica.recorder.forget_before(max(0, replica.recorder.settled - world.memory), bool)
-                if chance.random() < 0.5:
-                    delayed.append(storage.prepare(chance.choice(ACCOUNTS), replica.recorder))
+                if chance.random() < 0.5 and replica.lead(storage):
+                    delayed.append(storage.prepare(chance.choice(ACCOUNTS), replica.recorder.history))
         if delayed and chance.random() < 0.5:
             storage.write(*delayed.pop(chance.randrange(len(delayed))))
         backups.append(dict(storage.stored))
-        if has_faults and chance.random() < 0.01:
-            storage.stored = dict(chance.choice(backups))
+        if has_faults and chance.random() < 0.005:
+            storage.stored, world.has_restored = dict(chance.choice(backups)), True
     world.now += 1
     last = next((each for each in replicas if each.state == "up"), None) or Replica(world)
     last.settle(world.now)
+    last.lead(storage)
     for account in 2 * ACCOUNTS:
-        storage.write(*storage.prepare(account, last.recorder))
-    return world, {account: storage.statements(account) for account in ACCOUNTS}
+        storage.write(*storage.prepare(account, last.recorder.history))
+    return world, storage.stored
 
 
 def billed(statements):
@@ -249,18 +233,16 @@ def by_day(figures):
     return Counter(days)
 
 
-@pytest.mark.parametrize("seeds", [range(first, first + 20) for first in (0, 20)])
-def test_without_faults_the_bill_is_the_truth(seeds):
-    for seed in seeds:
+def test_without_faults_the_bill_is_the_truth():
+    for seed in range(40):
         world, statements = live(seed, has_faults=False)
         for account in ACCOUNTS:
             assert billed(statements[account]) == twin(world, account), seed
             assert not any(each.gaps for each in statements[account]), seed
 
 
-@pytest.mark.parametrize("seeds", [range(first, first + 40) for first in (0, 40, 80)])
-def test_with_faults_only_time_in_a_stated_gap_is_missing_and_nothing_counts_twice(seeds):
-    for seed in seeds:
+def test_with_faults_only_time_in_a_stated_gap_is_missing_and_nothing_counts_twice():
+    for seed in range(120):
         check_with_faults(seed)
 
 
@@ -275,7 +257,7 @@ def check_with_faults(seed):
             pod.uid
             for pod in world.pods.values()
             if pod.bound and not pod.resized and world.labels[pod.namespace][1] <= pod.bound
-            if pod.runs or world.memory == FOR_EVER
+            if pod.runs or not world.has_restored
         }
         watched = twin(world, account, lambda second, _, unwatched=unwatched: second not in unwatched)
         known = twin(

@@ -1,20 +1,28 @@
 """Bringing a Statement up to date. Only the time after its `through` is added, so nothing counts twice."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from berth.billing.recorder import History, Recorder, Span, smaller
-from berth.model.names import PODS, SIZES, STORAGE, VOLUME_CLAIMS
-from berth.model.quantity import Amounts, total
-from berth.model.statement import DAY, Gap, Month, Row, SizeGroup, Statement, Terms
+from berth.billing.history import History, Span
+from berth.billing.holdings import ALWAYS_METERED, COUNTS, metered
+from berth.billing.timeline import Timeline, periods, put
+from berth.model.quantity import Amounts, excess, scaled, total
+from berth.model.statement import (
+    DAY,
+    NO_TERMS,
+    Gap,
+    Month,
+    Progress,
+    Row,
+    Share,
+    Statement,
+    Terms,
+    merged_gaps,
+)
 
-# These keep a Statement far below the size that etcd takes, whatever a tenant does.
-MAX_UNPRICED_NAMES = 32
-MAX_SIZES, MAX_SIZE_GROUPS = 2000, 50
-MAX_GAPS = 100
-ID_LENGTH = 8
+# This keeps a Statement far below the size that etcd takes. What is beyond it is billed, but not split.
+MAX_SHARE_FIGURES = 2000
 
 
 class Measurement(NamedTuple):
@@ -31,135 +39,114 @@ def opening(account: str, since: int) -> Statement:
 
 
 def following(complete: Statement) -> Statement:
-    carried = {"terms": complete.terms[-1:], "holding": complete.holding, "sizes": complete.sizes}
-    return opening(complete.account, complete.through).but(**carried)
+    terms = tuple(terms.but(since=complete.through) for terms in complete.terms[-1:])
+    return opening(complete.account, complete.through).but(terms=terms)
 
 
-def _terms_in_force(statement: Statement, history: History) -> list[tuple[int, Terms]]:
-    """Lists the plans and prices that apply to the time not yet billed, as (start time, terms) in order.
+class _Draft:
+    """A working copy of a Statement, to which the time from its `through` to `end` is added."""
 
-    That time begins at `statement.through`.
-    """
-    start = statement.through
-    earlier = [terms for time, terms in history.terms if time <= start]
-    later = [(time, terms) for time, terms in history.terms if time > start]
-    if statement.terms and (start < history.watched_from or not earlier):
-        # The objects' times miss some changes, such as a field that was removed.
-        unstamped = [(history.watched_from, earlier[-1])] if earlier else []
-        return sorted([(start, statement.terms[-1]), *unstamped, *later], key=lambda change: change[0])
-    return [(start, next(iter([*earlier[-1:], *(terms for _, terms in later)]), Terms())), *later]
-
-
-def _before_resizes(statement: Statement, history: History) -> Iterator[Span]:
-    """Yields the spans to bill for pods and claims that may have been resized while the controller was down.
-
-    Each span ends when the present size is known to have applied, and has the smaller of the old and new
-    sizes.
-    """
-    sizes = statement.size_by_id if statement.through < history.watched_from else {}
-    for found in history.found:
-        if before := sizes.get(found.uid[:ID_LENGTH]):
-            yield Span(found.joined, found.sized, smaller(before, found.amounts))
-
-
-def _merged_gaps(gaps: Iterable[Gap]) -> tuple[Gap, ...]:
-    merged: list[Gap] = []
-    for gap in sorted(gaps, key=lambda gap: gap.start):
-        if merged and (gap.start <= merged[-1].end or len(merged) == MAX_GAPS):
-            merged[-1] = merged[-1].but(end=max(merged[-1].end, gap.end))
-        else:
-            merged.append(gap)
-    return tuple(merged)
-
-
-def _size_groups(holdings: Mapping[str, Amounts]) -> tuple[SizeGroup, ...]:
-    groups: dict[tuple[tuple[str, int], ...], list[str]] = {}
-    for uid, amounts in islice(holdings.items(), MAX_SIZES):
-        groups.setdefault(tuple(amounts.items()), []).append(uid[:ID_LENGTH])
-    return tuple(
-        SizeGroup.model_construct(amounts=dict(amounts), ids=" ".join(ids))
-        for amounts, ids in islice(groups.items(), MAX_SIZE_GROUPS)
-    )
-
-
-class _Rows:
-    """A working copy of a Statement's daily rows, to which the time from `statement.through` to `end` is
-    added.
-    """
-
-    def __init__(self, statement: Statement, in_force: Sequence[tuple[int, Terms]], end: int) -> None:
-        self.terms = list(statement.terms)
-        self.rows = {(row.day, row.terms): row for row in statement.days}
-        self._names = {name for row in statement.days for name in row.held}
-        self._month = statement.month
-        self._start, self._end = statement.through, end
+    def __init__(self, statement: Statement, in_force: Timeline[Terms], end: int) -> None:
+        self._statement, self._end = statement, end
+        self._terms = list(statement.terms)
+        self._rows = {(row.day, row.terms): row for row in statement.days}
+        self._shares = {(share.name, share.terms): share.but(holding={}) for share in statement.namespaces}
+        self._room = MAX_SHARE_FIGURES - sum(len(share.held) for share in statement.namespaces)
+        self._holding: Amounts = {}
+        self._names = {name for row in statement.days for name in row.held} - ALWAYS_METERED - COUNTS
         self._changes: list[int] = []
         self._indexes: list[int] = []
-        for time, terms in in_force:
-            if time <= end:
-                if terms not in self.terms[-1:]:
-                    self.terms.append(terms)
-                self._changes.append(time)
-                self._indexes.append(len(self.terms) - 1)
+        for time, _, terms in periods(in_force, statement.through, end):
+            self._change_terms(time, terms)
 
-    def metered(self, amounts: Amounts, terms: Terms) -> dict[str, int]:
-        """Filters `amounts` down to the resources that the Statement records.
+    def _change_terms(self, time: int, terms: Terms) -> None:
+        if not self._terms or self._terms[-1].but(since=None) != terms:
+            if terms.plan and not terms.is_plan_missing:
+                self._terms = [
+                    terms.but(since=old.since) if old.is_plan_missing else old for old in self._terms
+                ]
+            self._terms.append(terms.but(since=time))
+        self._changes.append(time)
+        self._indexes.append(len(self._terms) - 1)
 
-        CPU, memory, disk, storage and anything with a price are always kept. Other resources are kept only
-        while the Statement has fewer than MAX_UNPRICED_NAMES names, or if it has them already.
-        """
-        for name in amounts.keys() - self._names - {PODS, VOLUME_CLAIMS}:
-            if len(self._names) < MAX_UNPRICED_NAMES:
-                self._names.add(name)
-        always = {*SIZES, STORAGE, *terms.prices.per_hour}
-        return {
-            name: value for name, value in amounts.items() if name in always or name in self._names - {PODS}
-        }
-
-    def add(self, span: Span, column: str) -> None:
-        start, end = max(span.start, self._start), min(span.end, self._end)
+    def add(self, span: Span, column: str = "held") -> None:
+        start, end = max(span.start, self._statement.through), min(span.end, self._end)
         while start < end and span.amounts:
             position = bisect_right(self._changes, start)
             stop = min(end, start - start % DAY + DAY, *self._changes[position : position + 1])
-            key = ((start - self._month.start) // DAY + 1, self._indexes[position - 1])
-            row = self.rows.get(key, Row(*key, {}))
-            amounts = self.metered(span.amounts, self.terms[row.terms])
-            added = {name: value * (stop - start) for name, value in amounts.items()}
-            self.rows[key] = row._replace(**{column: total([getattr(row, column), added])})  # type: ignore[arg-type]
+            day, index = (start - self._statement.month.start) // DAY + 1, self._indexes[position - 1]
+            amounts = metered(span.amounts, self._terms[index].prices.per_hour, self._names)
+            row = self._rows.get((day, index), Row(day, index, {}))
+            added = total([getattr(row, column), scaled(amounts, stop - start)])
+            self._rows[day, index] = row._replace(**{column: added})  # type: ignore[arg-type]
+            is_last = column == "held" and stop == self._end
+            if is_last:
+                self._holding = total([self._holding, amounts])
+            if span.namespace:
+                self._add_share(span.namespace, index, amounts, stop - start, is_last)
             start = stop
 
+    def _add_share(self, namespace: str, index: int, amounts: Amounts, seconds: int, is_last: bool) -> None:
+        share = self._shares.get((namespace, index)) or Share(name=namespace, terms=index)
+        prices = self._terms[index].prices
+        kept = {name: value for name, value in amounts.items() if name in ALWAYS_METERED or prices.of(name)}
+        if (new_figures := len(kept.keys() - share.held.keys())) > self._room:
+            kept, new_figures = {name: value for name, value in kept.items() if name in share.held}, 0
+        if kept:
+            self._room -= new_figures
+            self._shares[namespace, index] = share.but(
+                held=total([share.held, scaled(kept, seconds)]),
+                holding=total([share.holding, kept]) if is_last else share.holding,
+            )
 
-def advanced(statement: Statement, recorder: Recorder, measurements: Iterable[Measurement] = ()) -> Statement:
+    def finished(self, gaps: Iterable[Gap]) -> Statement:
+        statement = self._statement
+        return statement.but(
+            through=self._end,
+            terms=tuple(self._terms),
+            days=tuple(row for _, row in sorted(self._rows.items())),
+            namespaces=tuple(share for _, share in sorted(self._shares.items())),
+            holding=self._holding,
+            gaps=merged_gaps([*statement.gaps, *(gap.within(statement.through, self._end) for gap in gaps)]),
+        )
+
+
+def advanced(
+    statement: Statement, history: History, until: int, measurements: Iterable[Measurement] = ()
+) -> Statement:
     """Returns the Statement with what its account has held and used since `statement.through` added.
 
-    It stops at `recorder.settled`, up to which the recorder's history is final, or at the month's end if
-    sooner.
+    It stops at `until`, at the month's end or at the account's deletion, whichever comes first.
     """
-    start, end = statement.through, min(recorder.settled, statement.month.end)
+    account = history.account(statement.account)
+    start, end = statement.through, min(until, statement.month.end, *account.deletions[:1])
     if end <= start:
         return statement
-    history = recorder.history(statement.account, start)
-    rows = _Rows(statement, _terms_in_force(statement, history), end)
-    for span in (*history.spans(start, end), *_before_resizes(statement, history)):
-        rows.add(span, "held")
+    in_force = [(start, NO_TERMS)]
+    if start < account.known_from and statement.terms and account.terms:
+        put(in_force, start, statement.terms[-1].but(since=None))
+    for time, _, terms in periods(account.terms, max(start, account.known_from), end):
+        put(in_force, time, terms)
+    draft = _Draft(statement, in_force, end)
+    for span in history.spans(statement.account, start, end):
+        draft.add(span)
     for measurement in measurements:
-        rows.add(Span(measurement.start, measurement.end, measurement.used), "used")
-        rows.add(Span(measurement.start, measurement.end, measurement.limits), "measured")
-    gaps = [
-        Gap(start=max(gap.start, start), end=min(gap.end, end))
-        for gap in (Gap(start=0, end=history.watched_from), *recorder.gaps)
-        if gap.start < end and gap.end > start
-    ]
-    changed = statement.but(
-        through=end,
-        terms=tuple(rows.terms),
-        days=tuple(row for _, row in sorted(rows.rows.items())),
-        gaps=_merged_gaps([*statement.gaps, *gaps]),
+        draft.add(Span(measurement.start, measurement.end, measurement.used), "used")
+        draft.add(Span(measurement.start, measurement.end, measurement.limits), "measured")
+    return draft.finished([Gap(start=0, end=account.known_from), *history.gaps])
+
+
+def current(statement: Statement, progress: Progress | None) -> Statement:
+    """Returns the Statement as of `progress.stated`, before which nothing that it lacks has changed."""
+    if not (progress and statement.terms) or statement.is_complete:
+        return statement
+    start, end = statement.through, progress.stated
+    if not start < end < statement.month.end:
+        return statement
+    draft = _Draft(statement, [(start, statement.terms[-1].but(since=None))], end)
+    for share in statement.namespaces:
+        draft.add(Span(start, end, share.holding, share.name))
+    draft.add(
+        Span(start, end, excess(statement.holding, total(share.holding for share in statement.namespaces)))
     )
-    if end < recorder.settled:
-        # The recorder's holdings are those of the next month. The old sizes hold only if nobody has watched.
-        return changed if end <= history.watched_from else changed.but(sizes=())
-    holdings = recorder.holdings(statement.account)
-    return changed.but(
-        holding=rows.metered(total(holdings.values()), rows.terms[-1]), sizes=_size_groups(holdings)
-    )
+    return draft.finished(progress.gaps)

@@ -7,35 +7,43 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from fractions import Fraction
 from itertools import groupby
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import PlainSerializer, computed_field
 
 from berth.api.common.arguments import checked
 from berth.billing import pricing
+from berth.billing.accrual import current
+from berth.billing.checkpoint import read_progress
+from berth.billing.holdings import UNSIZED
 from berth.billing.pricing import Line
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import unless_forbidden
 from berth.cluster.listing import Listing
+from berth.model.base import Object
 from berth.model.errors import BadInput, NotFound, Refused
 from berth.model.formats import format_time
 from berth.model.labels import check_object_name
-from berth.model.names import MONTH_LABEL
+from berth.model.names import ACCOUNT_LABEL, MONTH_LABEL
 from berth.model.quantity import total
 from berth.model.result import Exact, NotInJson, Result, Time
-from berth.model.statement import Month, Row, Statement, as_datetime, statement_name
+from berth.model.statement import Month, Statement, as_datetime, read_instant, statement_name
 
 
 def decimal_text(value: Decimal | None) -> str | None:
     return None if value is None else f"{value:f}"
 
 
+def time_text(time: datetime | None) -> str | None:
+    return None if time is None else format_time(time)
+
+
 def _line_json(line: Line) -> dict[str, Any]:
-    return {
-        name: decimal_text(value) if isinstance(value, Decimal) else value
-        for name, value in line._asdict().items()
+    figures = {
+        name: decimal_text(value) for name, value in line._asdict().items() if isinstance(value, Decimal)
     }
+    return line._asdict() | figures | {"since": time_text(line.since), "until": time_text(line.until)}
 
 
 class Period(NamedTuple):
@@ -70,6 +78,12 @@ class AccountBill(Result):
     since: Time
     through: Time
     complete: bool
+    deleted: Time | None
+    """When the account was deleted. A later Account of the same name has a bill of its own."""
+    unsized_pod_hours: Exact | None
+    """For how long pods that lack a limit were billed at the size that Berth would have given them."""
+    missing_plans: NotInJson[tuple[str, ...]]
+    """Those of its plans that no Plan has stood for yet, so that the time on them has no prices."""
     gaps: tuple[Annotated[Period, PlainSerializer(_period_json)], ...]
     """When Berth was not watching. What was gone by the end of one is not billed for its time in it."""
     days: tuple[BillDay, ...]
@@ -87,6 +101,8 @@ class Bill(Result):
     month: str
     period: NotInJson[Period]
     accounts: tuple[AccountBill, ...]
+    without_statement: NotInJson[tuple[str, ...]] = ()
+    """The Accounts that have no Statement for this month."""
 
     @property
     def totals(self) -> dict[str, Decimal]:
@@ -98,10 +114,16 @@ class Bill(Result):
         return {currency: pricing.money(amount, currency) for currency, amount in sums.items()}
 
 
-def _days(statement: Statement, rows: list[Row]) -> Iterator[BillDay]:
+def _days(statement: Statement, currency: str | None) -> Iterator[BillDay]:
+    rows = (
+        row
+        for row in statement.days
+        if pricing.currency_of(statement, statement.terms[row.terms]) == currency
+    )
     for day, grouped in groupby(rows, lambda row: row.day):
         parts = [(row.held, statement.terms[row.terms].prices) for row in grouped]
         held = total(amounts for amounts, _ in parts)
+        held.pop(UNSIZED, None)
         costs = {
             name: sum(
                 float(pricing.hours(name, part.get(name, 0))) * float(prices.of(name) or 0)
@@ -113,54 +135,82 @@ def _days(statement: Statement, rows: list[Row]) -> Iterator[BillDay]:
         yield BillDay(date(*statement.month, day), quantities, costs)
 
 
-def account_bills(statement: Statement) -> Iterator[AccountBill]:
-    so_far = pricing.rows_by_currency(statement, statement.days)
-    for currency, projected in pricing.rows_by_currency(statement, pricing.projected_rows(statement)).items():
-        rows = so_far.get(currency, [])
-        lines, projected_lines = (pricing.lines(statement, part, currency) for part in (rows, projected))
+def account_bills(statement: Statement, *, by_namespace: bool = False) -> Iterator[AccountBill]:
+    end = statement.through if statement.is_complete else statement.month.end
+    projected = pricing.lines(statement, end, by_namespace=by_namespace)
+    unsized = sum(row.held.get(UNSIZED, 0) for row in statement.days)
+    for currency, lines in pricing.lines(statement, statement.through, by_namespace=by_namespace).items():
         yield AccountBill(
             account=statement.account,
             currency=currency,
             total=pricing.total_of(lines, currency),
             lines=tuple(lines),
-            projected_total=pricing.total_of(projected_lines, currency),
-            projected_lines=tuple(projected_lines),
-            plans=tuple(dict.fromkeys(terms.plan for terms in statement.terms if terms.plan)),
+            projected_total=pricing.total_of(projected[currency], currency),
+            projected_lines=tuple(projected[currency]),
+            plans=statement.plans,
             since=as_datetime(statement.since),
             through=as_datetime(statement.through),
             complete=statement.is_complete,
+            deleted=as_datetime(statement.deleted) if statement.deleted else None,
+            unsized_pod_hours=pricing.quantity(UNSIZED, unsized) if unsized else None,
+            missing_plans=tuple(terms.plan for terms in statement.terms if terms.is_plan_missing),
             gaps=tuple(Period(as_datetime(gap.start), as_datetime(gap.end)) for gap in statement.gaps),
-            days=tuple(_days(statement, rows)),
+            days=tuple(_days(statement, currency)),
         )
 
 
-async def _statement_of(client: Client, account: str, month: Month) -> list[Statement]:
-    name = statement_name(checked(check_object_name, account), month)
-    if statement := await client.get(kinds.STATEMENTS, name):
+def _once_each(listed: list[Statement]) -> list[Statement]:
+    """Leaves out the copies, which have another name or were restored after their account's deletion."""
+    proper = (found for found in listed if found.name == found.proper_name)
+    closed_last = sorted(proper, key=lambda found: (found.account, found.since, found.deleted or 0))
+    return list({(found.account, found.since): found for found in closed_last}.values())
+
+
+async def _statements_of(listing: Listing, account: str, month: Month) -> list[Statement]:
+    """The account's own Statement. Only while no Account has its name, those of deleted ones serve."""
+    client = listing.client
+    if statement := await client.get(
+        kinds.STATEMENTS, statement_name(checked(check_object_name, account), month)
+    ):
         return [statement]
-    if await unless_forbidden(client.get(kinds.ACCOUNTS, account)) is None:
-        raise NotFound(f"there is no Account {account!r}, and no Statement of it for {month}")
-    return []
+    if await unless_forbidden(client.get(kinds.ACCOUNTS, account)):
+        return []
+    selector = f"{ACCOUNT_LABEL}={account},{MONTH_LABEL}={month}"
+    if former := await unless_forbidden(listing.all(kinds.STATEMENTS, labelSelector=selector)):
+        return _once_each(former)
+    raise NotFound(f"there is no Account {account!r}, and no Statement of it for {month}")
 
 
-async def read_bill(client: Client, account: str | None, month: str | None) -> Bill:
-    current = Month.of(int(time.time()))
-    wanted = current if month is None else checked(Month.parse, month)
-    if wanted > current:
+async def _all_statements(listing: Listing, month: Month) -> tuple[list[Statement], list[str]]:
+    """Every Statement of a month, and the names of the Accounts that were there before it ended."""
+    listed = await unless_forbidden(listing.all(kinds.STATEMENTS, labelSelector=f"{MONTH_LABEL}={month}"))
+    if listed is None:
+        raise Refused("you may not list every account's Statements", "name your own with {account=}")
+    accounts = await unless_forbidden(listing.client.list(kinds.ACCOUNTS.read_as(Object))) or []
+    created = {found.name: read_instant(found.metadata.creation_timestamp) or 0 for found in accounts}
+    return _once_each(listed), [name for name, time in created.items() if time < month.end]
+
+
+async def read_bill(
+    client: Client, account: str | None, month: str | None, by: Literal["namespace"] | None = None
+) -> Bill:
+    this_month = Month.of(int(time.time()))
+    wanted = this_month if month is None else checked(Month.parse, month)
+    if wanted > this_month:
         raise BadInput(f"{wanted} has not begun: it is {datetime.now(UTC):%Y-%m-%d} in UTC")
-    listing = Listing(client)
-    if account is not None:
-        statements = await _statement_of(client, account, wanted)
+    if by not in (None, "namespace"):
+        raise BadInput(f"a bill can be split by namespace, and not by {by!r}")
+    # Read first, since it vouches only for Statements that were written before it.
+    progress, listing = await read_progress(client), Listing(client)
+    if account is None:
+        statements, accounts = await _all_statements(listing, wanted)
     else:
-        listed = await unless_forbidden(
-            listing.all(kinds.STATEMENTS, labelSelector=f"{MONTH_LABEL}={wanted}")
-        )
-        if listed is None:
-            raise Refused("you may not list every account's Statements", "name your own with {account=}")
-        # A copy under another name would be billed twice.
-        statements = [found for found in listed if found.name == statement_name(found.account, wanted)]
+        statements, accounts = await _statements_of(listing, account, wanted), [account]
     bills = (
-        bill for found in sorted(statements, key=lambda found: found.account) for bill in account_bills(found)
+        bill
+        for found in statements
+        for bill in account_bills(current(found, progress), by_namespace=bool(by))
     )
+    lacking = sorted(set(accounts) - {found.account for found in statements})
     period = Period(as_datetime(wanted.start), as_datetime(wanted.end))
-    return await listing.complete(Bill(str(wanted), period, tuple(bills)))
+    return await listing.complete(Bill(str(wanted), period, tuple(bills), tuple(lacking)))

@@ -1,19 +1,55 @@
 """What an object's own fields and times say about the bill."""
 
 import sys
+from collections.abc import Container as Names
 from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from berth.model.base import Key, Object
+from berth.model.account import PlanSpec
+from berth.model.base import Key, Metadata, Object
+from berth.model.bounds import NO_BOUNDS
 from berth.model.charged import Charged, Claimed
 from berth.model.core import Namespace, VolumeClaim
-from berth.model.names import STORAGE
-from berth.model.pod import Pod
-from berth.model.quantity import Amounts
-from berth.model.statement import instant, read_instant
+from berth.model.labels import is_object_name
+from berth.model.names import CONTAINER_ANNOTATION, PODS, SIZES, STORAGE, VOLUME_CLAIMS
+from berth.model.pod import Container, Pod, PodSpec, Resources
+from berth.model.quantity import UNIT, Amounts, excess, total
+from berth.model.resource_names import wildcard_for
+from berth.model.statement import Terms, instant, read_instant
 from berth.policy.charge import charge, charged_until, claimed, storage_charge
+from berth.policy.injection.defaults import apply_defaults, choose_defaults
+from berth.policy.injection.server import server_name
+
+# Counts the pods that are billed at a size which they do not state.
+UNSIZED = "unsizedpods"
+BASIC = frozenset({*SIZES, STORAGE})
+ALWAYS_METERED = BASIC | {UNSIZED}
+# These are metered only where they have a price.
+COUNTS = frozenset({PODS, VOLUME_CLAIMS})
+# A tenant can make up any number of device names.
+MAX_OTHER_NAMES = 32
+# Of a pod without limits. Real pods have far fewer.
+MAX_SIZED_CONTAINERS = 16
+
+
+def metered(amounts: Amounts, priced: Names[str], others: set[str]) -> dict[str, int]:
+    """Returns `amounts` under a bounded number of names, without losing anything that has a price.
+
+    A name that is neither always metered nor in `priced` is added to `others` while that has room. After
+    that it counts under its domain's wildcard if that has a price, and else not at all.
+    """
+    kept: dict[str, int] = {}
+    for name, value in amounts.items():
+        if name in ALWAYS_METERED or name in priced or name in others:
+            kept[name] = kept.get(name, 0) + value
+        elif name not in COUNTS and len(others) < MAX_OTHER_NAMES:
+            others.add(name)
+            kept[name] = value
+        elif (wildcard := wildcard_for(name)) and wildcard in priced:
+            kept[wildcard] = kept.get(wildcard, 0) + value
+    return kept
 
 
 class Holding(NamedTuple):
@@ -28,11 +64,22 @@ class Holding(NamedTuple):
     """When it ended, or will stop counting if it is still terminating then."""
     alive_at: int = 0
     """When its deletion was asked for, so that it lasted at least this long."""
+    unsized: str = ""
+    """If the pod lacks a limit, its containers' sizes as JSON, from which Berth's defaults follow."""
 
 
 class Membership(NamedTuple):
     account: str
     since: int | None
+
+
+class Contract(NamedTuple):
+    """An account's terms. An account that only a namespace's label stands for has no UID."""
+
+    uid: str
+    terms: Terms
+    created: int | None = None
+    edited: int = 0
 
 
 def _latest(times: Iterable[datetime | str | None]) -> int | None:
@@ -57,16 +104,80 @@ def resized(pod: Pod) -> int:
 
 def membership(namespace: Namespace) -> Membership | None:
     """A namespace's account, and the latest time at which its account label can have been set."""
-    if namespace.account is None:
-        return None
+    if namespace.account is None or not is_object_name(namespace.account):
+        return None  # No Account or Statement could have that name.
     metadata = namespace.metadata
     writes = [write.time for write in metadata.managed_fields if write.account_label is not None]
     return Membership(namespace.account, _latest([metadata.creation_timestamp, *writes]) if writes else None)
 
 
-def pod_holding(pod: Pod) -> Holding | None:
-    """What a pod is billed for. None if it has no node, or has finished and does not say when."""
+def held_since(pod: Pod) -> int | None:
+    """From when the pod has held its present charge. None if it holds nothing yet."""
     if not pod.spec.node_name:
+        return None
+    conditions = pod.status.conditions
+    scheduled = (found.last_transition_time for found in conditions if found.type == "PodScheduled")
+    return max(_latest([pod.metadata.creation_timestamp, *scheduled]) or 0, resized(pod))
+
+
+def _sizes_only(resources: Resources) -> Resources:
+    requests, limits = (
+        {name: side[name] for name in SIZES.values() if name in side}
+        for side in (resources.requests, resources.limits)
+    )
+    return Resources().but(requests=requests, limits=limits)
+
+
+def _unsized(pod: Pod) -> str:
+    """The JSON of a small pod that Berth would size as it would this one. Empty if no limit is lacking."""
+    spec = pod.spec
+    wanted = set(SIZES.values()) - spec.resources.limits.keys()
+    if all(container.resources.limits.get(name) for container in spec.all_containers for name in wanted):
+        return ""
+
+    def reduced(containers: tuple[Container, ...]) -> tuple[Container, ...]:
+        return tuple(
+            Container(
+                name=full.name, restart_policy=full.restart_policy, resources=_sizes_only(full.resources)
+            )
+            for full in containers[:MAX_SIZED_CONTAINERS]
+        )
+
+    small = Pod(
+        metadata=Metadata(annotations={CONTAINER_ANNOTATION: server_name(pod)}),
+        spec=PodSpec(
+            containers=reduced(spec.containers),
+            init_containers=reduced(spec.init_containers),
+            resources=_sizes_only(spec.resources),
+        ),
+    )
+    return sys.intern(small.model_dump_json(exclude_unset=True))
+
+
+def sizing_of(allowance: PlanSpec) -> str:
+    """The part of an allowance on which the default sizes depend, as JSON."""
+    fields = {"per_container", "total", "defaults", "helper_defaults", "request_share"}
+    return sys.intern(allowance.model_dump_json(include=fields))
+
+
+@lru_cache(maxsize=1024)
+def _defaults(unsized: str, sizing: str) -> Amounts:
+    pod, allowance = Pod.model_validate_json(unsized), PlanSpec.model_validate_json(sizing)
+    sized = apply_defaults(pod, choose_defaults(pod, allowance, NO_BOUNDS))
+    return excess(charge(sized), charge(pod)) | {UNSIZED: UNIT}
+
+
+def with_defaults(holding: Holding, sizing: str | None) -> Holding:
+    """The holding at the size that Berth would have given its pod, under what `sizing_of` returned."""
+    if not (holding.unsized and sizing):
+        return holding
+    amounts = total([holding.amounts, _defaults(holding.unsized, sizing)])
+    return holding._replace(amounts=_shared(tuple(amounts.items())))
+
+
+def pod_holding(pod: Pod) -> Holding | None:
+    """What a pod is billed for. None if it holds nothing yet, or has finished and does not say when."""
+    if (since := held_since(pod)) is None:
         return None
     metadata, status = pod.metadata, pod.status
     ends = [int(lapse)] if (lapse := charged_until(pod)) < float("inf") else []
@@ -79,10 +190,6 @@ def pod_holding(pod: Pod) -> Holding | None:
         ):
             return None
         ends.append(finished)
-    scheduled = (
-        condition.last_transition_time for condition in status.conditions if condition.type == "PodScheduled"
-    )
-    since = _latest([metadata.creation_timestamp, *scheduled])
     deadline = metadata.deletion_timestamp
     amounts = charge(pod.but(status=status.but(phase="Running")))
     amounts.pop(STORAGE, None)  # Its ephemeral claims are billed once, as disk.
@@ -90,9 +197,10 @@ def pod_holding(pod: Pod) -> Holding | None:
         uid=metadata.uid,
         namespace=sys.intern(metadata.namespace),
         amounts=_shared(tuple(amounts.items())),
-        since=max(since or 0, resized(pod)),
+        since=since,
         until=min(ends, default=None),
         alive_at=instant(deadline) - (metadata.deletion_grace_period_seconds or 0) if deadline else 0,
+        unsized=_unsized(pod),
     )
 
 
@@ -102,8 +210,12 @@ class Volume(NamedTuple):
 
 
 def bound_volume(claim: VolumeClaim) -> Volume | None:
-    """A claim's size and since when it has had it. None if it has no volume yet, which costs nothing."""
-    return Volume(claimed(claim)._replace(version=0), spec_written(claim)) if claim.spec.volume_name else None
+    """The size of a claim's volume, and since when it has had it. None if it has no volume yet."""
+    if not (size := claim.status.capacity.get(STORAGE)):
+        return None
+    reports = (write.time for write in claim.metadata.managed_fields if write.subresource == "status")
+    since = _latest([claim.metadata.creation_timestamp, *reports]) or 0
+    return Volume(claimed(claim)._replace(version=0, size=size), since)
 
 
 def claim_holding(key: Key, volume: Volume, pod: Charged | None, now: int) -> Holding | None:

@@ -4,12 +4,14 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from berth.billing.accrual import Measurement
 from berth.billing.holdings import (
+    Contract,
     Holding,
     Membership,
     Volume,
@@ -17,14 +19,16 @@ from berth.billing.holdings import (
     claim_holding,
     membership,
     pod_holding,
+    sizing_of,
     spec_written,
+    with_defaults,
 )
 from berth.billing.recorder import Recorder
 from berth.cluster.cache import Cache, Store
 from berth.cluster.errors import ApiError
 from berth.cluster.policy_cache import PolicyCache
 from berth.ledger.usage import AccountUsage
-from berth.model.account import Account, Plan, PlanSpec
+from berth.model.account import Account, Plan
 from berth.model.base import Key
 from berth.model.charged import Charged
 from berth.model.core import VolumeClaim
@@ -36,33 +40,15 @@ log = logging.getLogger(__name__)
 
 # A kubelet reports a container's end a moment after it, and with its true time.
 SETTLE_SECONDS = 3
+# With that, and a second to hear from the watches, a crash loses less than 15 s.
+ROUND_SECONDS = 8
 # A round that is this late was frozen or cut off, and the times at which it saw things mean nothing.
 LATE_SECONDS = 8
+# A replica that stands by needs only the time since the last checkpoint. It counts rounds and not the
+# clock, so that a long outage expires nothing.
+ROUNDS_REMEMBERED = 100
 # Time for every Statement to have its turn, at up to 10,000 accounts.
-MEMORY_SECONDS = 3 * HOUR
-FORGET_EVERY_SECONDS = 600
-
-
-class _Priced(NamedTuple):
-    """The prices that a Plan states, or that an Account overrides."""
-
-    plan: str
-    spec: PlanSpec
-    written: int
-    created: int
-
-
-def _priced(item: Account | Plan) -> _Priced:
-    plan, spec = (
-        (item.spec.plan, item.spec.overrides) if isinstance(item, Account) else (item.name, item.spec)
-    )
-    created = read_instant(item.metadata.creation_timestamp) or 0
-    return _Priced(plan, PlanSpec(prices=spec.prices), spec_written(item), created)
-
-
-class Lifetime(NamedTuple):
-    created: int
-    deleted: int | None = None
+MEASUREMENT_SECONDS = 3 * HOUR
 
 
 def _now() -> int:
@@ -72,11 +58,12 @@ def _now() -> int:
 class Observer:
     def __init__(self, policies: PolicyCache, usage: AccountUsage, interval: float) -> None:
         self.recorder = Recorder()
-        self.accounts: dict[str, Lifetime] = {}
-        """Those that exist, and those that went too recently to be sure that their Statements are final."""
+        self.round_seconds = min(interval, ROUND_SECONDS)
+        self.is_leading = False
         self.is_confirmed = asyncio.Event()
-        self.on_settled: Callable[[], None] = lambda: None
-        self._interval = interval
+        self.has_settled = asyncio.Event()
+        """Set after each round."""
+        self._policies = policies
         self._caches: list[Cache[Any, Any]] = [
             usage.pods,
             usage.claims,
@@ -84,18 +71,30 @@ class Observer:
             policies.accounts,
             policies.plans,
         ]
-        self._accounts: Store[Account, _Priced] = policies.accounts.also(_priced)
-        self._plans: Store[Plan, _Priced] = policies.plans.also(_priced)
-        self._classes = policies.classes
-        self._marks: deque[int] = deque(maxlen=MEMORY_SECONDS // FORGET_EVERY_SECONDS)
-        policies.namespaces.also(membership).listen(self._on_namespace)
+        self._confirmed: tuple[float, list[int]] = (0, [])
+        """When the last round began, and when each cache had last been listed by its end."""
+        self._rounds: deque[int] = deque(maxlen=ROUNDS_REMEMBERED)
+        self._sizing: dict[str | None, str] = {}
+        self._memberships = policies.namespaces.also(membership)
         self._pods = usage.pods
         self._volumes: Store[VolumeClaim, Volume] = usage.claims.also(bound_volume)
         self._claims: Store[VolumeClaim, Holding] = Store(lambda _: None)
         self._billed_pods: Store[Pod, Holding] = usage.pods.also(pod_holding)
-        stores: list[Store[Any, Holding]] = [self._billed_pods, self._claims]
-        for store in stores:
-            store.listen(partial(self._on_holding, store))
+
+    @property
+    def cluster(self) -> str:
+        """The UID of Berth's namespace, which no restore keeps."""
+        namespace = self._policies.namespaces.get(self._policies.system_namespace)
+        return namespace.metadata.uid if namespace else ""
+
+    @contextmanager
+    def leading(self) -> Iterator[None]:
+        """Within this, the caller decides what history may be forgotten."""
+        self.is_leading = True
+        try:
+            yield
+        finally:
+            self.is_leading = False
 
     def _on_volume(self, key: Key, *_: object) -> None:
         volume = self._volumes.items.get(key)
@@ -119,84 +118,118 @@ class Observer:
         if old and not (new and new.uid == old.uid):
             self.recorder.saw_gone(old.uid, now)
         if new:
-            self.recorder.saw(new, now)
+            sizing = self._sizing.get(self._policies.account_of(key.namespace))
+            self.recorder.saw(with_defaults(new, sizing), now)
             if new.until is not None and new.until <= now:
                 store.put(key, None)  # A tenant can leave any number of finished pods.
+
+    def _resize(self, namespace: str) -> None:
+        """Reports a namespace's pods without limits again, at the defaults that now apply to them."""
+        for key in list(self._pods.keys_of(namespace)):
+            if (holding := self._billed_pods.items.get(key)) and holding.unsized:
+                self._on_holding(self._billed_pods, key, None, holding)
 
     def _on_namespace(self, key: Key, old: Membership | None, new: Membership | None) -> None:
         if (old and old.account) != (new and new.account):
             self.recorder.saw_namespace(key.name, new, _now())
+            for changed in filter(None, (old, new)):
+                self._report_account(changed.account)
+            self._resize(key.name)
 
-    def _on_account(self, key: Key, _: _Priced | None, account: _Priced | None) -> None:
-        if account is None:
-            self.accounts[key.name] = self.accounts[key.name]._replace(deleted=_now())
+    def _on_account(self, key: Key, old: Account | None, new: Account | None) -> None:
+        if not (old and new) or (old.spec, old.metadata.uid) != (new.spec, new.metadata.uid):
+            self._report_account(key.name)
+
+    def _report_account(self, name: str) -> None:
+        """Reports an account's terms. Namespaces that name a missing Account are on the default plan."""
+        namespaces, stored = self._policies.namespaces_of(name), self._policies.accounts.get(name)
+        if not (stored or namespaces):
+            self._sizing.pop(name, None)
+            self.recorder.saw_account(name, None, _now())
             return
-        self.accounts[key.name] = Lifetime(account.created)
-        plan = self._plans.get(account.plan) or account
-        spec = plan.spec.merged(account.spec).with_classes(self._classes.names)
-        terms = Terms(plan=account.plan, prices=spec.prices)
-        self.recorder.saw_terms(key.name, terms, max(account.written, plan.written), _now())
+        account = stored or Account()
+        plan = self._policies.plans.get(account.spec.plan)
+        allowance = account.spec.allowance(plan or Plan())
+        prices = allowance.with_classes(self._policies.classes.names).prices
+        terms = Terms(plan=account.spec.plan, prices=prices, is_plan_missing=None if plan else True)
+        joined = (found.since for found in map(self._memberships.get, namespaces) if found)
+        created = min(
+            filter(None, (read_instant(account.metadata.creation_timestamp), *joined)), default=None
+        )
+        # An Account that Berth opened gives way to the real one, which is the same customer.
+        uid = "" if account.is_placeholder else account.metadata.uid
+        edited = max(spec_written(account), spec_written(plan or account))
+        self.recorder.saw_account(name, Contract(uid, terms, created, edited), _now())
+        if self._sizing.get(name) != (sizing := sizing_of(allowance)):
+            self._sizing[name] = sizing
+            for namespace in namespaces:
+                self._resize(namespace)
 
-    def _on_plan(self, key: Key, *_: object) -> None:
-        for name, account in self._accounts.items.items():
-            if account.plan == key.name:
-                self._on_account(name, account, account)
+    def _report_accounts(self, *_: object) -> None:
+        labelled = {found.account for found in self._memberships.items.values()}
+        for name in sorted(labelled | {key.name for key in self._policies.accounts.items}):
+            self._report_account(name)
 
-    def _price_all(self, *_: object) -> None:
-        for key, account in self._accounts.items.items():
-            self._on_account(key, account, account)
+    def _on_plan(self, _: Key, old: Plan | None, new: Plan | None) -> None:
+        if (old and old.spec) != (new and new.spec):
+            self._report_accounts()
 
-    def _forget(self) -> None:
-        """Drops old billing history, and accounts that were deleted long ago, from memory.
-
-        Age is counted in passes of `run` rather than by the clock, so that a long outage does not expire
-        history.
-        """
-        if self._marks and self.recorder.settled - self._marks[-1] < FORGET_EVERY_SECONDS:
-            return
-        if len(self._marks) == self._marks.maxlen:
-            horizon = self._marks[0]
-            self.accounts = {
-                name: life for name, life in self.accounts.items() if (life.deleted or horizon) >= horizon
-            }
-            self.recorder.forget_before(horizon, self.accounts.__contains__)
-        self._marks.append(self.recorder.settled)
-
-    def _lists(self) -> list[int]:
-        return [cache.listed_at for cache in self._caches]
-
-    async def run(self) -> NoReturn:
-        """Reports changes to pods, claims, accounts and plans to the recorder, forever.
-
-        At each interval it also makes the recorder's history final. Call it only once the caches are full.
-        """
-        self._price_all()
+    def _start(self) -> None:
+        """Reports all that the caches hold, and from then on each change."""
+        self._report_accounts()
+        for key, found in self._memberships.items.items():
+            self.recorder.saw_namespace(key.name, found, _now())
+        stores: list[Store[Any, Holding]] = [self._billed_pods, self._claims]
+        for store in stores:
+            store.listen(partial(self._on_holding, store))
+        for key, holding in list(self._billed_pods.items.items()):
+            self._on_holding(self._billed_pods, key, None, holding)
         for key in self._volumes.items:
             self._on_volume(key)
         self._volumes.listen(self._on_volume)
         self._pods.listen(self._on_pod)
         self._billed_pods.listen(self._on_billed_pod)
-        self._accounts.listen(self._on_account)
-        self._plans.listen(self._on_plan)
-        self._classes.listen(self._price_all)
+        self._memberships.listen(self._on_namespace)
+        self._policies.accounts.listen(self._on_account)
+        self._policies.plans.listen(self._on_plan)
+        self._policies.classes.listen(self._report_accounts)
+
+    def _lists(self) -> list[int]:
+        return [cache.listed_at for cache in self._caches]
+
+    async def confirm(self, lag: int = SETTLE_SECONDS) -> None:
+        """Waits until the caches have heard all that has happened, and makes the history final but for the
+        last `lag` seconds.
+        """
+        began = time.time()
+        async with asyncio.timeout(LATE_SECONDS):
+            await asyncio.gather(*(cache.catch_up() for cache in self._caches))
+        confirmed, lists = self._confirmed
+        is_late = time.time() - confirmed > self.round_seconds + LATE_SECONDS
+        self.recorder.settle(int(began) - lag, was_blind=is_late or lists != self._lists())
+        self._confirmed = (max(began, confirmed), self._lists())
+
+    async def run(self) -> NoReturn:
+        """Reports changes to pods, claims, accounts and plans to the recorder, and confirms them in rounds.
+
+        Call it only once the caches are full.
+        """
+        self._start()
         self.recorder.settle(_now(), was_blind=True)
-        confirmed, lists = time.time(), self._lists()
+        self._confirmed = (time.time(), self._lists())
         while True:
-            began = time.time()
             try:
-                async with asyncio.timeout(LATE_SECONDS):
-                    await asyncio.gather(*(cache.catch_up() for cache in self._caches))
+                await self.confirm()
             except (ApiError, TimeoutError) as error:
                 log.warning("metering waits for the caches", extra={"error": str(error)})
                 await asyncio.sleep(1)
                 continue
-            is_late = time.time() - confirmed > self._interval + LATE_SECONDS
-            self.recorder.settle(int(began) - SETTLE_SECONDS, was_blind=is_late or lists != self._lists())
-            self._forget()
+            self._rounds.append(self.recorder.settled)
+            if not self.is_leading and len(self._rounds) == ROUNDS_REMEMBERED:
+                self.recorder.history.forget_all_before(self._rounds[0])
             self.is_confirmed.set()
-            self.on_settled()
-            confirmed, lists = began, self._lists()
-            await asyncio.sleep(began + self._interval - time.time())
+            self.has_settled.set()
+            await asyncio.sleep(self._confirmed[0] + self.round_seconds - time.time())
 
 
 class Measurements:
@@ -213,7 +246,7 @@ class Measurements:
         now = _now()
         for account, kept in list(self._by_account.items()):
             kept[-1] = kept[-1]._replace(end=min(kept[-1].end, now))
-            self.forget(account, now - MEMORY_SECONDS)
+            self.forget(account, now - MEASUREMENT_SECONDS)
         for account, amounts in used.items():
             measurement = Measurement(now, now + int(valid_seconds), amounts, limits[account])
             self._by_account.setdefault(account, deque()).append(measurement)

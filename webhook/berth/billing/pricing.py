@@ -1,20 +1,26 @@
 """From a Statement to money. The arithmetic is exact, and each line is rounded once."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
+from itertools import groupby
 from typing import NamedTuple
 
+from berth.billing.holdings import UNSIZED
 from berth.model.account import Prices
 from berth.model.names import CPU, DISK, MEMORY, PODS, STORAGE
-from berth.model.quantity import UNIT, Amounts, total
-from berth.model.resource_names import is_bytes
-from berth.model.statement import HOUR, Row, Statement
+from berth.model.quantity import UNIT, Amounts, scaled, total
+from berth.model.resource_names import is_bytes, wildcard_for
+from berth.model.statement import DAY, HOUR, Row, Statement, Terms, as_datetime
 
+SUBSCRIPTION = "subscription"
 # A twelfth of a year, by which cloud providers quote a month too.
 HOURS_A_MONTH = 730
 QUANTITY_PLACES = 6
+_COLUMNS = ("held", "used", "measured")
 _ORDER = (CPU, MEMORY, DISK, STORAGE, PODS)
 # The currencies whose smallest coin is not a hundredth.
 _PLACES = dict.fromkeys("BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX VND VUV XAF XOF XPF".split(), 0)  # noqa: SIM905
@@ -31,6 +37,13 @@ class Line(NamedTuple):
     """What was really used, in the same unit, where that is known."""
     measured: Decimal | None = None
     """The part of `quantity` for which it is known."""
+    included: Decimal | None = None
+    """The part of `quantity` that the subscription covers, and that `amount` leaves out."""
+    plan: str = ""
+    since: datetime | None = None
+    until: datetime | None = None
+    namespace: str | None = None
+    """Only in a bill that is split. None there for what is no one namespace's, such as the subscription."""
 
 
 def unit_of(resource: str) -> str:
@@ -65,7 +78,7 @@ def cost(held: Amounts, prices: Prices) -> Fraction:
 
 
 def times(amounts: Amounts, seconds: int) -> Amounts:
-    return {name: value * seconds for name, value in amounts.items()}
+    return scaled(amounts, seconds)
 
 
 class MonthlyCost(NamedTuple):
@@ -92,53 +105,155 @@ def in_order(resources: Iterable[str]) -> list[str]:
     return sorted(resources, key=lambda name: (_ORDER.index(name) if name in _ORDER else len(_ORDER), name))
 
 
-def rows_by_currency(statement: Statement, rows: Iterable[Row]) -> Mapping[str | None, list[Row]]:
-    """Groups `rows` by currency. A row whose plan names no currency goes under the Statement's latest one."""
-    currencies = [terms.prices.currency for terms in statement.terms]
-    last = next(filter(None, reversed(currencies)), None)
-    grouped: dict[str | None, list[Row]] = {}
-    for row in rows:
-        grouped.setdefault(currencies[row.terms] or last, []).append(row)
-    return grouped or {last: []}
+class _Period(NamedTuple):
+    """The time for which one of a Statement's terms applied, and the sum of its rows."""
+
+    terms: Terms
+    start: int
+    end: int
+    row: Row
 
 
-def lines(statement: Statement, rows: Iterable[Row], currency: str | None) -> list[Line]:
-    """The lines of a bill: one for each resource and each price that it had."""
-    grouped: dict[str, dict[Decimal | None, list[Row]]] = {}
-    for row in rows:
-        for name in row.held:
-            grouped.setdefault(name, {}).setdefault(statement.terms[row.terms].prices.of(name), []).append(
-                row
+def _periods(statement: Statement, until: int) -> Iterator[_Period]:
+    """Yields the Statement's periods. The last lasts until `until`, with what is held now."""
+    rows: list[list[Row]] = [[] for _ in statement.terms]
+    for row in statement.days:
+        rows[row.terms].append(row)
+    starts: list[int] = []
+    for terms, own in zip(statement.terms, rows, strict=True):
+        # Terms that have no date began on the day of their first row.
+        day = statement.month.start + (own[0].day - 1) * DAY if own and starts else statement.since
+        starts.append(terms.since or max([day, *starts[-1:]]))
+    if rows:
+        rows[-1].append(Row(0, 0, scaled(statement.holding, until - statement.through)))
+    for index, (terms, end) in enumerate(zip(statement.terms, [*starts[1:], until], strict=False)):
+        sums = (total(getattr(row, column) for row in rows[index]) for column in _COLUMNS)
+        yield _Period(terms, starts[index], end, Row(0, index, *sums))
+
+
+def _months(statement: Statement, periods: Iterable[_Period]) -> Fraction:
+    month = statement.month
+    return Fraction(sum(period.end - period.start for period in periods), month.end - month.start)
+
+
+def _dated(line: Line, run: list[_Period]) -> Line:
+    return line._replace(
+        plan=run[0].terms.plan, since=as_datetime(run[0].start), until=as_datetime(run[-1].end)
+    )
+
+
+def _runs(periods: list[_Period], name: str) -> Iterator[tuple[Decimal | None, list[_Period]]]:
+    """Yields each run of consecutive periods on one plan in which `name` had one price, with that price."""
+
+    def key(numbered: tuple[int, _Period]) -> tuple[Decimal | None, str, int]:
+        number, (terms, _, _, row) = numbered
+        price = terms.prices.per_month if name == SUBSCRIPTION else terms.prices.of(name)
+        return price, terms.plan, row.terms - number
+
+    for (price, _, _), run in groupby(enumerate(periods), key):
+        yield price, [period for _, period in run]
+
+
+def _allowances(statement: Statement, periods: list[_Period], name: str) -> dict[str, Fraction]:
+    """By plan, the hours of `name` that its subscription covers. They serve at any time on that plan."""
+    allowances = defaultdict[str, Fraction](Fraction)
+    for period in periods:
+        included = period.terms.prices.included
+        monthly = included.get(name, included.get(wildcard_for(name) or name, 0))
+        allowances[period.terms.plan] += Fraction(monthly) * _months(statement, [period])
+    return allowances
+
+
+def _priced(
+    statement: Statement, periods: list[_Period], currency: str | None
+) -> Iterator[tuple[Line, list[_Period]]]:
+    for fee, run in _runs(periods, SUBSCRIPTION):
+        if fee and (months := _months(statement, run)):
+            amount = money(months * Fraction(fee), currency)
+            yield (
+                _dated(Line(SUBSCRIPTION, "months", _rounded(months, QUANTITY_PLACES), fee, amount), run),
+                [],
             )
+    for name in in_order({name for period in periods for name in period.row.held} - {UNSIZED}):
+        allowances, carried = _allowances(statement, periods, name), defaultdict[Decimal, Fraction](Fraction)
+        for price, run in _runs(periods, name):
+            held, used, measured = (
+                sum(getattr(period.row, column).get(name, 0) for period in run) for column in _COLUMNS
+            )
+            if not held:
+                continue
+            covered = min(hours(name, held), allowances[run[0].terms.plan])
+            allowances[run[0].terms.plan] -= covered
+            line = Line(name, unit_of(name), quantity(name, held), price, None)
+            if price is not None:
+                exact = (hours(name, held) - covered) * Fraction(price) + carried[price]
+                line = line._replace(amount=money(max(exact, Fraction()), currency))
+                # A Statement whose terms have no dates was invoiced with one rounding for each price.
+                if statement.terms[0].since is None:
+                    carried[price] = exact - Fraction(line.amount or 0)
+            if measured:
+                # A sample stands for the time until the next, which can outlast its pod.
+                line = line._replace(used=quantity(name, used), measured=quantity(name, min(measured, held)))
+            if covered:
+                line = line._replace(included=_rounded(covered, QUANTITY_PLACES))
+            yield _dated(line, run), run
+
+
+def _apportioned(whole: Decimal | None, weights: list[int]) -> list[Decimal | None]:
+    """Splits `whole` by `weights` into parts that have its number of decimals, and add up to it exactly."""
+    if whole is None:
+        return [None] * len(weights)
+    places, all_weight = -int(whole.as_tuple().exponent), sum(weights)
+    units = int(Fraction(whole) * 10**places)
+    shares = [divmod(units * weight, all_weight) for weight in weights]
+    by_remainder = sorted(range(len(shares)), key=lambda index: -shares[index][1])
+    rounded_up = set(by_remainder[: units - sum(share for share, _ in shares)])
+    return [Decimal(f"{share + (index in rounded_up)}e-{places}") for index, (share, _) in enumerate(shares)]
+
+
+def _split(statement: Statement, line: Line, run: list[_Period]) -> list[Line]:
+    """Splits a line among the namespaces that held its resource. They share what is included alike."""
+    indexes, weights = {period.row.terms for period in run}, Counter[str | None]()
+    for share in statement.namespaces:
+        if share.terms in indexes:
+            weights[share.name] += share.held.get(line.resource, 0)
+    weights[None] = sum(period.row.held.get(line.resource, 0) for period in run) - weights.total()
+    weights = +weights or Counter([None])
+    columns = (
+        _apportioned(whole, [*weights.values()]) for whole in (line.quantity, line.amount, line.included)
+    )
     return [
-        _line(name, price, priced, currency)
-        for name in in_order(grouped)
-        for price, priced in grouped[name].items()
+        line._replace(
+            namespace=name, quantity=held, amount=amount, included=included, used=None, measured=None
+        )
+        for name, held, amount, included in zip(weights, *columns, strict=True)
     ]
 
 
-def _line(name: str, price: Decimal | None, rows: list[Row], currency: str | None) -> Line:
-    held = sum(row.held[name] for row in rows)
-    used = sum(row.used.get(name, 0) for row in rows)
-    measured = sum(row.measured.get(name, 0) for row in rows)
-    return Line(
-        resource=name,
-        unit=unit_of(name),
-        quantity=quantity(name, held),
-        price=price,
-        amount=None if price is None else money(hours(name, held) * Fraction(price), currency),
-        used=quantity(name, used) if measured else None,
-        # A sample stands for the time until the next, which can outlast its pod.
-        measured=quantity(name, min(measured, held)) if measured else None,
-    )
+def currency_of(statement: Statement, terms: Terms) -> str | None:
+    """The currency that `terms` are billed in. If they name none, it is the Statement's latest."""
+    currencies = (other.prices.currency for other in (terms, *reversed(statement.terms)))
+    return next(filter(None, currencies), None)
+
+
+def lines(statement: Statement, until: int, *, by_namespace: bool = False) -> Mapping[str | None, list[Line]]:
+    """By currency, the lines of a bill: one for each resource and each run of time at one plan and price.
+
+    An `until` after the Statement's `through` gives a projection, in which what is held now stays.
+    """
+    grouped: dict[str | None, list[_Period]] = {}
+    for period in _periods(statement, until):
+        grouped.setdefault(currency_of(statement, period.terms), []).append(period)
+    return {
+        currency: [
+            part
+            for line, run in _priced(statement, periods, currency)
+            for part in (_split(statement, line, run) if by_namespace else [line])
+        ]
+        for currency, periods in (grouped or {None: []}).items()
+    }
 
 
 def total_of(priced: Iterable[Line], currency: str | None) -> Decimal | None:
     amounts = [Fraction(line.amount) for line in priced if line.amount is not None]
     return money(sum(amounts, Fraction()), currency) if amounts or currency else None
-
-
-def projected_rows(statement: Statement) -> list[Row]:
-    """The Statement's rows so far, and one for the rest of the month if what is held now stays."""
-    rest = total([times(statement.holding, statement.month.end - statement.through)])
-    return [*statement.days, Row(0, len(statement.terms) - 1, rest)] if rest else list(statement.days)

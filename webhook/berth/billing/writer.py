@@ -1,31 +1,49 @@
-"""Writing Statements in turn. Each write is conditional on the version that it was computed from."""
+"""The leader's part of metering: saving the checkpoint, and writing the Statements that are due.
+
+A Statement says what is held at its `through`, so it stays true until something changes. Each write is
+conditional on the version that it was computed from.
+"""
 
 import asyncio
+import logging
+import re
+import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 from berth.billing import pricing
 from berth.billing.accrual import advanced, following, opening
-from berth.billing.observer import Lifetime, Measurements, Observer
+from berth.billing.checkpoint import Checkpoint
+from berth.billing.holdings import BASIC
+from berth.billing.observer import LATE_SECONDS, Measurements, Observer
 from berth.cluster import kinds
+from berth.cluster.cache import Cache
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError
-from berth.model.base import Key, Object
-from berth.model.names import ACCOUNT_LABEL, MONTH_LABEL, SIZES, STORAGE
+from berth.cluster.errors import CONFLICT, ApiError, ignoring
+from berth.model.base import Object
+from berth.model.names import ACCOUNT_LABEL, MONTH_LABEL
 from berth.model.quantity import total
-from berth.model.statement import DAY, Month, Statement, read_instant, statement_name
+from berth.model.statement import (
+    COMPLETE_LABEL,
+    DAY,
+    Month,
+    Progress,
+    Statement,
+    StatementHead,
+    statement_name,
+)
 from berth.runtime.telemetry import STATEMENT_WRITES, Gauges, Reading
-from berth.runtime.work_queue import WorkQueue
+from berth.runtime.waiting import background, signalled
+from berth.runtime.work_queue import WorkQueue, repeat
 
-# Deletions included.
-WRITES_PER_SECOND = 2.5
-# The queue's priorities. What has ended is in memory alone, and a crash would lose it.
-SHRUNK, ROUTINE, EXPIRED = range(3)
-TURNS = (ROUTINE, EXPIRED, *(ROUTINE, SHRUNK) * 4)
-RETRY_SECONDS = 5
+log = logging.getLogger(__name__)
+
+# Enough for every one of 2,000 accounts to change all the time, and for no bill to be a minute behind.
+WRITES_PER_SECOND = 60
+# For Statements in which only time has passed. A backup has what they hold.
+ROUTINE_WRITES_PER_SECOND = 2
+CHANGED, ROUTINE = range(2)
 
 _FAMILIES = {
     "account_cost": ("An account's bill for this month so far", ("account", "currency")),
@@ -37,17 +55,15 @@ _FAMILIES = {
 
 def _readings(statement: Statement) -> Iterator[Reading]:
     account = statement.account
-    yield "statement_through_timestamp_seconds", (account,), statement.through
-    for family, rows in (
-        ("account_cost", statement.days),
-        ("account_projected_cost", pricing.projected_rows(statement)),
+    for family, until in (
+        ("account_cost", statement.through),
+        ("account_projected_cost", statement.month.end),
     ):
-        for currency, part in pricing.rows_by_currency(statement, rows).items():
+        for currency, lines in pricing.lines(statement, until).items():
             if currency:
-                amount = pricing.total_of(pricing.lines(statement, part, currency), currency)
-                yield family, (account, currency), float(amount or 0)
+                yield family, (account, currency), float(pricing.total_of(lines, currency) or 0)
     # Only names that an administrator chose become labels.
-    chosen = {*SIZES, STORAGE, *(name for terms in statement.terms for name in terms.prices.per_hour)}
+    chosen = BASIC.union(*(terms.prices.per_hour for terms in statement.terms))
     for name, held in total(row.held for row in statement.days).items():
         if name in chosen:
             yield "account_metered_hours", (account, name), float(pricing.quantity(name, held))
@@ -59,136 +75,231 @@ class Metering:
     months_kept: int
 
 
-class _Expired(NamedTuple):
-    key: Key
-    uid: str
+class _Open(NamedTuple):
+    """A Statement that is not complete."""
+
+    account: str
+    through: int
+    is_holding: bool
+
+
+def _open(statement: StatementHead) -> _Open | None:
+    # Somebody's copy under another name is not Berth's to write.
+    if statement.is_complete or statement.name != statement.proper_name:
+        return None
+    return _Open(statement.account, statement.through, bool(statement.holding))
 
 
 class StatementWriter:
     def __init__(
-        self, client: Client, observer: Observer, measurements: Measurements, months_kept: int
+        self, client: Client, observer: Observer, measurements: Measurements, metering: Metering
     ) -> None:
         self._client = client
         self._observer = observer
-        self._recorder = observer.recorder
+        self._history = observer.recorder.history
         self._measurements = measurements
-        self._months_kept = months_kept
-        self._readings: dict[str, list[Reading]] = {}
-        self._surveyed_on: int | None = None
-        self._began = 0
-        """When metering began in this cluster. Nobody is billed for the time before."""
-        self._latest: dict[str, Month] = {}
-        self._tried: dict[str, int] = {}
-        """By account, how far the recorder had settled at its last turn."""
-        self._final: dict[str, Lifetime] = {}
-        self._queue = WorkQueue(
-            "statement not written",
-            self._write,
-            per_second=WRITES_PER_SECOND,
-            turns=TURNS,
-            retry_seconds=None,
+        self._metering = metering
+        self._checkpoint = Checkpoint(client)
+        self._is_resumed = False
+        self._saving = asyncio.Lock()
+        # Watched, so that a Statement that is restored is noticed although its account holds nothing.
+        self._statements = Cache(
+            client, kinds.STATEMENTS.read_as(StatementHead), _open, labelSelector=f"{COMPLETE_LABEL}!=true"
         )
-        observer.on_settled = self._enqueue_due
+        self._until = 0
+        """Statements go no further than the checkpoint, so the next leader agrees with all that they hold."""
+        self._starts: dict[str, int] = {}
+        """By account, an instant in the first month that its next turn must look at."""
+        self._unstated: dict[str, int] = {}
+        """By account, the instant of the first change that its Statement lacks."""
+        self._readings: dict[str, list[Reading]] = {}
+        self._queue = WorkQueue(
+            "statement not written", self._take_turn, per_second=WRITES_PER_SECOND, retry_seconds=None
+        )
 
     async def run(self) -> None:
         await self._observer.is_confirmed.wait()
-        self._readings, self._surveyed_on = {}, None
-        self._enqueue_due()
-        with Gauges(_FAMILIES, lambda: chain(*self._readings.values())).exported():
-            await self._queue.run()
+        self._is_resumed, self._until, self._readings = False, 0, {}
+        self._statements.synced.clear()
+        with self._observer.leading(), Gauges(_FAMILIES, self._gauges).exported():
+            async with background() as tasks:
+                tasks.create_task(self._statements.run())
+                await self._save()
+                tasks.create_task(self._queue.run())
+                tasks.create_task(repeat("old statements not deleted", self._delete_expired))
+                while True:
+                    await signalled(self._observer.has_settled, None)
+                    await self._save()
 
-    def _enqueue_due(self) -> None:
-        """Queues the accounts that have new time to bill, starting with those whose last write attempt is
-        oldest.
-        """
-        due = [
-            account
-            for account, life in self._observer.accounts.items()
-            if max(life.created, self._tried.get(account, 0)) < self._recorder.settled
-            and self._final.get(account) != life
+    async def flush(self) -> None:
+        """Saves all that has happened until now, if this replica leads. Call it before the process ends."""
+        if self._observer.is_leading:
+            try:
+                async with asyncio.timeout(2 * LATE_SECONDS):
+                    await self._observer.confirm(lag=0)
+                    await self._save()
+            except (ApiError, TimeoutError) as error:
+                log.warning("last checkpoint not saved", extra={"error": str(error)})
+
+    def _gauges(self) -> Iterator[Reading]:
+        for account, readings in self._readings.items():
+            yield "statement_through_timestamp_seconds", (account,), self._unstated.get(account, self._until)
+            yield from readings
+
+    async def _save(self) -> None:
+        """Saves the checkpoint, and queues the accounts whose Statements are due."""
+        async with self._saving:
+            try:
+                await self._statements.synced.wait()
+                self._is_resumed = self._is_resumed or await self._resume()
+                if self._is_resumed:
+                    await self._save_and_queue()
+            except ApiError as error:
+                log.warning("checkpoint not saved", extra={"error": str(error)})
+                self._is_resumed = False
+
+    async def _resume(self) -> bool:
+        """Takes in the last leader's checkpoint, and returns False if that is still ahead of this replica."""
+        match await self._checkpoint.load(self._observer.cluster):
+            case None:
+                self._history.begin()
+            case (progress, parts) if progress.through > self._until:
+                # A time far in the future must not stop metering.
+                if self._history.settled < progress.through < time.time() + 60:
+                    return False
+                self._history.resume(parts, min(progress.through, self._history.settled), progress.gaps)
+        return True
+
+    async def _save_and_queue(self) -> None:
+        history, through = self._history, self._history.settled
+        oldest_last = sorted(self._statements.items.values(), key=lambda found: -found.through)
+        opened = {found.account: found for found in oldest_last}
+        self._starts = {name: account.known_from for name, account in history.accounts.items()}
+        self._starts |= {name: found.through for name, found in opened.items()}
+        history.forget(
+            lambda name: min(self._starts.get(name, through), history.account(name).known_from), opened
+        )
+        changes = {
+            name: history.first_unstated(name, start, has_statement=name in opened)
+            for name, start in self._starts.items()
+        }
+        self._unstated = {name: change for name, change in changes.items() if change is not None}
+        self._readings = {name: self._readings[name] for name in self._readings.keys() & opened.keys()}
+        stated = min(self._unstated.values(), default=through)
+        progress = Progress(cluster=self._observer.cluster, through=through, stated=stated, gaps=history.gaps)
+        try:
+            await self._checkpoint.save(history, progress)
+        finally:
+            self._until = through
+            self._queue_due(opened)
+
+    def _queue_due(self, opened: dict[str, _Open]) -> None:
+        resting = {
+            name for name, found in opened.items() if found.through > self._until - self._metering.interval
+        }
+        changed = (
+            name for name in sorted(self._unstated, key=self._unstated.__getitem__) if name not in resting
+        )
+        self._queue.replace(changed, priority=CHANGED)
+        routine = [
+            name
+            for name, found in sorted(opened.items(), key=lambda item: item[1].through)
+            if (found.is_holding and name not in resting) or name not in self._readings
         ]
-        due.sort(key=lambda account: self._tried.get(account, 0))
-        self._queue.replace(due or [None], priority=ROUTINE)
-        self._queue.replace(filter(self._recorder.shrunk.__contains__, due), priority=SHRUNK)
+        most = round(ROUTINE_WRITES_PER_SECOND * self._observer.round_seconds)
+        self._queue.replace(routine[:most], priority=ROUTINE)
 
-    async def _survey(self) -> None:
-        """Finds each account's latest Statement, and queues those that are past keeping for deletion."""
-        oldest_kept = Month.of(self._recorder.settled).plus(-self._months_kept)
-        began, latest, expired = self._recorder.watched_from, dict[str, Month](), []
-        async for item in self._client.each(kinds.STATEMENTS.read_as(Object)):
-            with suppress(ValueError):  # Somebody's copy under another name.
-                account, month = item.name[:-8], Month.parse(item.name[-7:])
-                began = min(began, read_instant(item.metadata.creation_timestamp) or began)
-                if month < oldest_kept:
-                    expired.append(_Expired(item.key, item.metadata.uid))
-                else:
-                    latest[account] = max(month, latest.get(account, month))
-        self._began, self._latest = began, latest
-        self._queue.replace(expired, priority=EXPIRED)
-        for account in self._tried.keys() - self._observer.accounts.keys():
-            del self._tried[account]
-            self._final.pop(account, None)
-
-    async def _write(self, subject: str | _Expired | None) -> None:
-        """Handles one queue item: updates the named account's Statement, or deletes an expired Statement.
-
-        The first call of each day also runs `_survey` beforehand. If `subject` is None, no Statement is
-        named, and only that daily survey can run.
-        """
+    async def _take_turn(self, account: str) -> None:
         self._queue.count_write()
         try:
-            if self._surveyed_on != (today := self._recorder.settled // DAY):
-                await self._survey()
-                self._surveyed_on = today
-            if isinstance(subject, _Expired):
-                await self._client.delete(kinds.STATEMENTS, subject.key, preconditions={"uid": subject.uid})
-                STATEMENT_WRITES.labels("ok").inc()
-            elif subject and (life := self._observer.accounts.get(subject)):
-                await self._advance(subject, life)
+            await self._bring_up_to_date(account, self._until)
         except ApiError as error:
             STATEMENT_WRITES.labels("conflict" if error.is_conflict else "error").inc()
-            if self._surveyed_on is None:
-                await asyncio.sleep(RETRY_SECONDS)
             raise
+
+    async def _bring_up_to_date(self, name: str, until: int) -> None:
+        """Advances an account's Statements, month by month, to `until` or to its deletion."""
+        history, start = self._history, self._starts.get(name, until)
+        deleted = next((time for time in history.account(name).deletions if time < until), None)
+        stored = await self._read(name, Month.of(start)) or opening(name, start)
+        if await self._is_outdated_copy(stored):
+            await self._delete(stored)
+            return
+        while True:
+            statement = advanced(stored, history, until, self._measurements.of(name))
+            if not statement.is_complete:
+                break
+            if statement != stored and (stored.version or statement.days or statement.plans):
+                await self._store(statement)
+            stored = await self._read(name, statement.month.plus(1)) or following(statement)
+        if deleted is not None:
+            await self._close(statement, deleted)
+        elif stored.version and not stored.holding and history.first_unstated(name, stored.through) is None:
+            statement = stored
+        elif statement != stored and (stored.version or statement.is_due):
+            await self._store(statement)
+        history.note_stated(name, statement.through, deleted)
+        self._measurements.forget(name, statement.through)
+        self._readings[name] = list(_readings(statement))
+
+    async def _is_outdated_copy(self, stored: Statement) -> bool:
+        """Whether the Statement was restored after it had closed, under a new name, at a deletion."""
+        if not stored.version or stored.through >= self._history.account(stored.account).known_from:
+            return False
+        return any(
+            found.deleted and found.since == stored.since for found in await self._list(stored.account)
+        )
+
+    async def _close(self, last: Statement, deleted: int) -> None:
+        """Completes a deleted account's Statements, under names that no later Account's tenants may read."""
+        stored = await self._list(last.account)
+        earlier = [found for found in stored if found.name == found.proper_name and found.month < last.month]
+        for statement in (*earlier, last):
+            is_its_own = statement.deleted is None and statement.since < deleted
+            if is_its_own and (statement.version or statement.is_due):
+                with ignoring(CONFLICT):
+                    await self._store(statement.but(deleted=deleted, holding={}), is_renamed=True)
+                if statement.version:
+                    await self._delete(statement)
+
+    async def _delete_expired(self) -> float:
+        oldest_kept = Month.of(self._history.settled).plus(-self._metering.months_kept)
+        expired = [
+            item
+            async for item in self._client.each(kinds.STATEMENTS.read_as(Object))
+            if (named := re.search(r"-(2\d{3}-\d\d)(\.\d+)?$", item.name)) and named[1] < str(oldest_kept)
+        ]
+        for item in expired:
+            await self._delete(item)
+            await asyncio.sleep(1 / ROUTINE_WRITES_PER_SECOND)
+        return DAY
 
     async def _read(self, account: str, month: Month) -> Statement | None:
         return await self._client.get(kinds.STATEMENTS, statement_name(account, month))
 
-    async def _open_statement(self, account: str, life: Lifetime) -> Statement:
-        """The account's Statement that new time is added to. It has no version if it is not stored yet."""
-        month = self._latest.get(account)
-        # An Account of an old name does not carry on from the months of the one before it.
-        statement = await self._read(account, month) if month and month >= Month.of(life.created) else None
-        if statement is None:
-            since = max(life.created, self._began, Month.of(self._recorder.settled - DAY).start)
-            statement = await self._read(account, Month.of(since)) or opening(account, since)
-        while statement.is_complete:
-            statement = await self._read(account, statement.month.plus(1)) or following(statement)
-        return statement
+    async def _list(self, account: str) -> list[Statement]:
+        return await self._client.list(kinds.STATEMENTS, labelSelector=f"{ACCOUNT_LABEL}={account}")
 
-    async def _advance(self, account: str, life: Lifetime) -> None:
-        self._tried[account] = self._recorder.settled
-        stored = await self._open_statement(account, life)
-        statement = advanced(stored, self._recorder, self._measurements.of(account))
-        self._recorder.shrunk.pop(account, None)
-        if statement != stored and (life.deleted is None or statement.days or stored.version):
-            await self._store(statement)
-        self._latest[account] = statement.month
-        self._measurements.forget(account, statement.through)
-        self._readings[account] = list(_readings(statement))
-        if life.deleted is not None and life.deleted <= statement.through:
-            self._final[account] = life
-            del self._readings[account]
+    async def _delete(self, item: Object) -> None:
+        await self._client.delete(kinds.STATEMENTS, item.key, preconditions={"uid": item.metadata.uid})
+        self._statements.put(item.key, None)
+        STATEMENT_WRITES.labels("ok").inc()
 
-    async def _store(self, statement: Statement) -> None:
-        fields = statement.model_dump(mode="json", exclude={"metadata"}, exclude_none=True)
+    async def _store(self, statement: Statement, *, is_renamed: bool = False) -> None:
         labels = {ACCOUNT_LABEL: statement.account, MONTH_LABEL: str(statement.month)}
+        labels[COMPLETE_LABEL] = str(statement.is_complete).lower()
+        version = 0 if is_renamed else statement.version
         # What others have put on it stays, such as the number of an invoice.
-        metadata = statement.metadata.to_json() | {
-            "name": statement_name(statement.account, statement.month),
+        kept = statement.metadata.to_json() if version else {"annotations": statement.metadata.annotations}
+        metadata = kept | {
+            "name": statement.proper_name,
             "labels": statement.metadata.labels | labels,
-            "resourceVersion": str(statement.version or ""),
+            "resourceVersion": str(version or ""),
         }
-        body = kinds.STATEMENTS.manifest(metadata, **fields)
-        await (self._client.replace if statement.version else self._client.create)(kinds.STATEMENTS, body)
+        fields = statement.model_dump(mode="json", exclude={"metadata"}, exclude_none=True)
+        write = self._client.replace if version else self._client.create
+        written = await write(
+            kinds.STATEMENTS.read_as(StatementHead), kinds.STATEMENTS.manifest(metadata, **fields)
+        )
+        self._statements.put(written.key, _open(written))
         STATEMENT_WRITES.labels("ok").inc()

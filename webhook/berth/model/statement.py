@@ -1,9 +1,10 @@
 """Statement: what one account held in one calendar month. Instants are whole seconds in UTC."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, NamedTuple
+from itertools import groupby
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import PlainSerializer, PlainValidator
 
@@ -14,6 +15,8 @@ from berth.model.quantity import UNIT, Amounts, Quantity
 
 HOUR = 3600
 DAY = 24 * HOUR
+MAX_GAPS = 100
+COMPLETE_LABEL = "berth.mcp/complete"
 
 
 def instant(time: datetime) -> int:
@@ -77,6 +80,18 @@ StoredMonth = Annotated[
 class Terms(Model):
     plan: str = ""
     prices: Prices = Prices()
+    is_plan_missing: bool | None = None
+    """No Plan had that name. The first terms that follow with one take the place of these."""
+    since: Instant | None = None
+    """When they began to apply. Only a Statement says so, and not one from before terms had dates."""
+
+    @property
+    def is_subscription(self) -> bool:
+        """Whether the time on these terms counts even while nothing is held."""
+        return bool(self.prices.per_month or self.prices.included)
+
+
+NO_TERMS = Terms()
 
 
 class Row(NamedTuple):
@@ -125,35 +140,82 @@ class Gap(Model):
     start: Instant
     end: Instant
 
-
-class SizeGroup(Model):
-    amounts: dict[str, Quantity]
-    ids: str
+    def within(self, start: int, end: int) -> Self:
+        return self.but(start=max(self.start, start), end=min(self.end, end))
 
 
-class Statement(Object):
+def merged_gaps(gaps: Iterable[Gap]) -> tuple[Gap, ...]:
+    """Joins the gaps that touch, and drops the empty ones. Beyond MAX_GAPS, the last takes in the rest."""
+    merged: list[Gap] = []
+    for gap in sorted((gap for gap in gaps if gap.start < gap.end), key=lambda gap: gap.start):
+        if merged and (gap.start <= merged[-1].end or len(merged) == MAX_GAPS):
+            merged[-1] = merged[-1].but(end=max(merged[-1].end, gap.end))
+        else:
+            merged.append(gap)
+    return tuple(merged)
+
+
+class Progress(Model):
+    """How far metering has come, for all accounts."""
+
+    cluster: str
+    """The UID of Berth's namespace. In another cluster, the Accounts that it vouches for have other UIDs."""
+    through: Instant
+    """The checkpoint has everything before this instant."""
+    stated: Instant
+    """Every change before this instant is in a Statement."""
+    gaps: tuple[Gap, ...] = ()
+
+
+class Share(Model):
+    """One namespace's part of a Statement's rows under one of its terms, and its part of `holding`."""
+
+    name: str
+    terms: int
+    held: dict[str, Quantity] = {}
+    holding: dict[str, Quantity] = {}
+
+
+class StatementHead(Object):
+    """A Statement without its figures."""
+
     account: str
     month: StoredMonth
     since: Instant
     through: Instant
     """The rows hold everything before this instant, and nothing after it."""
-    terms: tuple[Terms, ...] = ()
-    """In the order in which they applied. The last are in force at `through`."""
-    days: tuple[Annotated[Row, PlainValidator(_parse_row), PlainSerializer(_format_row)], ...] = ()
-    gaps: tuple[Gap, ...] = ()
-    """When Berth was not watching. What left no trace of itself from then is not in the rows."""
+    deleted: Instant | None = None
+    """When its account was deleted."""
     holding: dict[str, Quantity] = {}
-    """The sum of what is held at `through`."""
-    sizes: tuple[SizeGroup, ...] = ()
-    """The parts of `holding`. A pod that is resized during an outage does not say what size it had."""
+    """The sum of what was held just before `through`."""
 
     @property
     def is_complete(self) -> bool:
-        return self.through >= self.month.end
+        return self.through >= self.month.end or self.deleted is not None
 
     @property
-    def size_by_id(self) -> Mapping[str, Amounts]:
-        return {id_: group.amounts for group in self.sizes for id_ in group.ids.split()}
+    def proper_name(self) -> str:
+        name = statement_name(self.account, self.month)
+        return name if self.deleted is None else f"{name}.{self.deleted}"
+
+
+class Statement(StatementHead):
+    terms: tuple[Terms, ...] = ()
+    """In the order in which they applied. The last are in force at `through`."""
+    days: tuple[Annotated[Row, PlainValidator(_parse_row), PlainSerializer(_format_row)], ...] = ()
+    namespaces: tuple[Share, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    """When Berth was not watching. What left no trace of itself from then is not in the rows."""
+
+    @property
+    def plans(self) -> tuple[str, ...]:
+        """The names of its plans in the order in which they applied, with one that came back named again."""
+        return tuple(plan for plan, _ in groupby(terms.plan for terms in self.terms if terms.plan))
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it has anything to bill: something that was held, or a subscription."""
+        return bool(self.days) or any(terms.is_subscription for terms in self.terms)
 
 
 def statement_name(account: str, month: Month) -> str:

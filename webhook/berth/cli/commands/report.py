@@ -6,8 +6,8 @@ from typer import Option, echo
 
 from berth.api.berth import Berth
 from berth.cli.base import even_if_incomplete, with_berth
-from berth.cli.output import Format, Output, emit, say, show
-from berth.cli.render.bills import as_csv, bill_page, print_bill
+from berth.cli.output import Format, Output, emit, say, show, warn
+from berth.cli.render.bills import as_csv, bill_page, caveats, print_bill
 from berth.cli.render.pages import write_page
 from berth.cli.render.recommendations import print_recommendations
 from berth.cli.render.report import print_report, report_page
@@ -56,8 +56,12 @@ async def bill(
     berth: Berth,
     account: Account = None,
     month: Annotated[str | None, Option(metavar="YYYY-MM", help="In UTC. Default: this month.")] = None,
+    by: Annotated[Literal["namespace"] | None, Option(help="Split each line among the namespaces.")] = None,
     html: Annotated[
         str | None, Option(metavar="FILE", help="Write a printable statement here; - is standard output.")
+    ] = None,
+    issuer: Annotated[
+        str | None, Option(metavar="NAME", envvar="BERTH_ISSUER", help="Who the page of --html is from.")
     ] = None,
     output: Annotated[
         Literal["json", "yaml", "csv"] | None,
@@ -67,9 +71,10 @@ async def bill(
     """What accounts held in a month, what that costs, and a projection to the month's end."""
     if html == "-" and output:
         raise BadInput("--html - and -o would both write to standard output")
-    async with even_if_incomplete(berth.bill(account, month=month)) as found:
+    async with even_if_incomplete(berth.bill(account, month=month, by=by)) as found:
+        warn(caveats(found))
         if html:
-            write_page(bill_page(found), html)
+            write_page(bill_page(found, issuer), html)
         if output == "csv":
             echo(as_csv(found), nl=False)
         elif output:

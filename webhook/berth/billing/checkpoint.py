@@ -1,0 +1,93 @@
+"""The checkpoint: the history that Statements may still lack, in a few Leases that the leader writes."""
+
+import base64
+import logging
+import zlib
+from functools import cache
+
+from pydantic import TypeAdapter
+
+from berth.billing.history import History, Saved
+from berth.cluster import kinds
+from berth.cluster.client import Client
+from berth.cluster.errors import unless_forbidden
+from berth.model.base import Object
+from berth.model.statement import Progress
+from berth.runtime.waiting import a_few_at_a_time
+
+log = logging.getLogger(__name__)
+
+# Any user may read this one, which names no account.
+PROGRESS_LEASE = "berth-metering"
+# A Lease takes 256 KiB, and an account with ten pods about 150 bytes of it.
+PART_LEASES = [f"{PROGRESS_LEASE}-{number}" for number in range(16)]
+# The label of all these Leases, and the annotation that holds their content.
+KEY = "berth.mcp/metering"
+_LEASES = kinds.LEASES.read_as(Object)
+
+
+@cache
+def _parts_codec() -> TypeAdapter[Saved]:
+    return TypeAdapter(Saved)
+
+
+def _part_of(name: str) -> int:
+    return zlib.crc32(name.encode()) % len(PART_LEASES)
+
+
+async def read_progress(client: Client) -> Progress | None:
+    """Reads how far metering has come. None if the controller has not said, or the caller may not know."""
+    lease = await unless_forbidden(client.get(_LEASES, PROGRESS_LEASE, client.system_namespace))
+    try:
+        return Progress.model_validate_json(lease.metadata.annotations.get(KEY, "") if lease else "")
+    except ValueError:
+        return None
+
+
+class Checkpoint:
+    """Loads and saves the checkpoint. Writes are conditional, so a deposed leader cannot undo a later one."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._versions: dict[str, int] = {}
+        self._checksums: dict[str, int] = {}
+
+    async def load(self, cluster: str) -> tuple[Progress, list[Saved]] | None:
+        """Returns the checkpoint, unless it is missing, damaged, or restored from another cluster."""
+        leases = await self._client.list(_LEASES, self._client.system_namespace, labelSelector=KEY)
+        self._versions, self._checksums = {lease.name: lease.version for lease in leases}, {}
+        texts = {lease.name: lease.metadata.annotations.get(KEY, "") for lease in leases}
+        try:
+            progress = Progress.model_validate_json(texts[PROGRESS_LEASE])
+            packed = (base64.b64decode(texts[name]) for name in PART_LEASES)
+            parts = [_parts_codec().validate_json(zlib.decompress(part)) for part in packed]
+        except (KeyError, ValueError, zlib.error):
+            log.log(logging.WARNING if leases else logging.INFO, "metering has no whole checkpoint")
+            return None
+        return (progress, parts) if progress.cluster == cluster else None
+
+    async def save(self, history: History, progress: Progress) -> None:
+        """Writes the parts that have changed, and then the progress, which vouches for them."""
+        parts = history.saved(len(PART_LEASES), _part_of)
+        texts = [_parts_codec().dump_json(part, exclude_none=True) for part in parts]
+
+        async def save_part(number: int) -> None:
+            name, text = PART_LEASES[number], texts[number]
+            if self._checksums.get(name) != hash(text):
+                await self._write(name, base64.b64encode(zlib.compress(text)).decode())
+                self._checksums[name] = hash(text)
+
+        await a_few_at_a_time(save_part, range(len(texts)))
+        await self._write(PROGRESS_LEASE, progress.model_dump_json())
+
+    async def _write(self, name: str, text: str) -> None:
+        version = self._versions.get(name)
+        metadata = {
+            "name": name,
+            "namespace": self._client.system_namespace,
+            "labels": {KEY: "true"},
+            "annotations": {KEY: text},
+            "resourceVersion": str(version or ""),
+        }
+        write = self._client.replace if version else self._client.create
+        self._versions[name] = (await write(_LEASES, _LEASES.manifest(metadata))).version

@@ -1,0 +1,244 @@
+"""What each namespace held, whose it was, and on what terms, for the time that Statements may still lack.
+
+The leader saves all of it in the checkpoint, and the next leader joins that to what it has seen itself.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from berth.billing.timeline import Timeline, forget_before, next_change, periods, put, spliced, value_at
+from berth.model.quantity import Amounts, total
+from berth.model.statement import DAY, NO_TERMS, Gap, Month, Terms, merged_gaps
+
+# Of one namespace. With these the checkpoint stays small, whatever a tenant does.
+MAX_SIZES, MAX_SIZE_GROUPS = 2000, 50
+ID_LENGTH = 8
+# An account that holds nothing takes in the gaps of a month only once that month has ended.
+GAP_SECONDS_KEPT = 40 * DAY
+
+
+def smaller(one: Amounts, other: Amounts) -> Amounts:
+    return {name: min(value, other[name]) for name, value in one.items() if name in other}
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    amounts: Amounts
+    namespace: str = ""
+
+
+class Counted(NamedTuple):
+    """A pod or claim that is being billed."""
+
+    amounts: Amounts
+    since: int
+
+
+@dataclass
+class NamespaceHistory:
+    owners: Timeline[str] = field(default_factory=list)
+    """The name of its account, or nothing."""
+    levels: Timeline[Amounts] = field(default_factory=list)
+    """The sum of its pods and claims."""
+
+    def add(self, span: Span) -> None:
+        times = sorted({span.start, span.end, *(time for time, _ in self.levels)})
+        before, self.levels = self.levels, []
+        for time in times:
+            added = span.amounts if span.start <= time < span.end else {}
+            put(self.levels, time, total([value_at(before, time, {}), added]))
+
+
+@dataclass
+class AccountHistory:
+    known_from: int
+    """The history is whole from this instant. The time before it is in Statements, or was never seen."""
+    uid: str | None = None
+    """Empty while only a namespace's label stands for the account, and None once nothing does."""
+    terms: Timeline[Terms] = field(default_factory=list)
+    edited: int = 0
+    """The latest time at which its terms can have been set, as the objects said when it was first seen."""
+    deletions: list[int] = field(default_factory=list)
+    """When accounts of this name were deleted, whose Statements are yet to be closed."""
+
+    def is_ended_by(self, uid: str | None) -> bool:
+        """Whether the customer is gone if the name now belongs to `uid`."""
+        return self.uid is not None and (uid is None or self.uid not in ("", uid))
+
+
+@dataclass
+class Saved:
+    """A history as the checkpoint has it, or a part of one."""
+
+    accounts: dict[str, AccountHistory] = field(default_factory=dict)
+    namespaces: dict[str, NamespaceHistory] = field(default_factory=dict)
+    sizes: dict[str, list[tuple[Amounts, str]]] = field(default_factory=dict)
+    """By namespace, each size with the ids that have it. A resized pod does not say what size it had."""
+
+
+def _size_groups(counted: Mapping[str, Counted]) -> list[tuple[Amounts, str]]:
+    groups: defaultdict[tuple[tuple[str, int], ...], list[str]] = defaultdict(list)
+    for uid, (amounts, _) in islice(counted.items(), MAX_SIZES):
+        groups[tuple(amounts.items())].append(uid[:ID_LENGTH])
+    return [(dict(amounts), " ".join(ids)) for amounts, ids in islice(groups.items(), MAX_SIZE_GROUPS)]
+
+
+class History:
+    def __init__(self) -> None:
+        self.settled = 0
+        """The history is final before this instant."""
+        self.watched_from = 0
+        """Of the time before this, it has only what the objects that were still there said of themselves."""
+        self.gaps: tuple[Gap, ...] = ()
+        self.accounts: dict[str, AccountHistory] = {}
+        self.namespaces: defaultdict[str, NamespaceHistory] = defaultdict(NamespaceHistory)
+        self.counted: dict[str, dict[str, Counted]] = {}
+        """The pods and claims at `settled`, by namespace and UID."""
+        self._members: defaultdict[str, set[str]] = defaultdict(set)
+        """By account, the namespaces that were its own at any time that is remembered."""
+
+    def move(self, namespace: str, account: str, time: int) -> None:
+        put(self.namespaces[namespace].owners, time, account)
+        self._members[account].add(namespace)
+
+    def account(self, name: str) -> AccountHistory:
+        """An account's history. Nothing is known of one that a restored Statement alone names."""
+        return self.accounts.get(name) or AccountHistory(self.settled)
+
+    def spans(self, account: str, start: int, end: int) -> Iterator[Span]:
+        """Yields what the account's namespaces held from `start` to `end`."""
+        for name in sorted(self._members.get(account, ())):
+            levels = self.namespaces[name].levels
+            for joined, left, owner in periods(self.namespaces[name].owners, start, end):
+                if owner != account or not levels:
+                    continue
+                yield from (Span(*period, name) for period in periods(levels, joined, left))
+                # A restored Statement needs time that is forgotten. What still runs says since when it has.
+                if joined < (remembered := min(levels[0][0], left)):
+                    for amounts, since in self.counted.get(name, {}).values():
+                        yield Span(max(since, joined), remembered, amounts, name)
+
+    def first_change(self, account: str, since: int) -> int | None:
+        """The first instant from `since` on at which anything that the account's bill depends on changed."""
+        found = self.account(account)
+        changes = [*found.deletions, *next_change(found.terms, since)]
+        for name in self._members.get(account, ()):
+            namespace = self.namespaces[name]
+            changes += next_change(namespace.owners, since)
+            for joined, left, owner in periods(namespace.owners, since, self.settled):
+                if owner == account:
+                    changes += (time for time in next_change(namespace.levels, joined) if time < left)
+        return min((time for time in changes if time < self.settled), default=None)
+
+    def first_unstated(self, name: str, stated: int, *, has_statement: bool = True) -> int | None:
+        """The first instant for which an account's Statement must be written, given that it is true at
+        `stated`. None if nothing but time has passed since.
+        """
+        account = self.account(name)
+        if has_statement:
+            is_behind = stated < account.known_from
+        else:
+            is_subscribed = value_at(account.terms, stated, NO_TERMS).is_subscription
+            is_behind = is_subscribed or any(span.amounts for span in self.spans(name, stated, stated + 1))
+        change = stated if is_behind else self.first_change(name, stated)
+        times = (time for time in (change, Month.of(stated).end - 1) if time is not None)
+        return min((time for time in times if time < self.settled), default=None)
+
+    def note_stated(self, name: str, through: int, deleted: int | None) -> None:
+        """Records that the account's Statements have all that came before `through`, and its deletion."""
+        account = self.accounts.setdefault(name, AccountHistory(through))
+        account.deletions = [time for time in account.deletions if time != deleted]
+        # If nothing has changed, no history can be dropped, and the checkpoint need not be written again.
+        if deleted or self.first_unstated(name, account.known_from) is not None:
+            account.known_from = max(account.known_from, through)
+
+    def forget(self, horizon_of: Callable[[str], int], with_statements: Container[str] = ()) -> None:
+        """Drops what came before the instant that `horizon_of` gives for each account, or for none ("")."""
+        for name, account in list(self.accounts.items()):
+            forget_before(account.terms, horizon := horizon_of(name))
+            is_gone = account.uid is None and not account.deletions and name not in with_statements
+            if is_gone and self.first_change(name, horizon) is None:
+                del self.accounts[name]
+        self._members.clear()
+        for name, namespace in list(self.namespaces.items()):
+            owners = {owner for _, owner in namespace.owners}
+            horizon = min(map(horizon_of, {"", *owners}))
+            forget_before(namespace.owners, horizon)
+            forget_before(namespace.levels, horizon)
+            for owner in owners:
+                self._members[owner].add(name)
+            if not any(value for _, value in (*namespace.owners, *namespace.levels)):
+                del self.namespaces[name]
+        self.gaps = tuple(gap for gap in self.gaps if gap.end > self.settled - GAP_SECONDS_KEPT)
+
+    def forget_all_before(self, horizon: int) -> None:
+        """Drops old history in a replica that stands by. The checkpoint has it."""
+        self.watched_from = max(self.watched_from, horizon)
+        for account in self.accounts.values():
+            account.deletions = [time for time in account.deletions if time >= horizon]
+        self.forget(lambda _: horizon)
+
+    def saved(self, parts: int, part_of: Callable[[str], int]) -> list[Saved]:
+        """Splits the history of accounts and their namespaces into parts, by a function of their names."""
+        saved = [Saved() for _ in range(parts)]
+        for name, account in self.accounts.items():
+            saved[part_of(name)].accounts[name] = account
+        for name, namespace in self.namespaces.items():
+            if any(owner for _, owner in namespace.owners):
+                part = saved[part_of(name)]
+                part.namespaces[name] = namespace
+                part.sizes[name] = _size_groups(self.counted.get(name, {}))
+        return saved
+
+    def begin(self) -> None:
+        """Starts billing with no checkpoint. Only a Statement that exists is given any earlier time."""
+        for account in self.accounts.values():
+            account.known_from = max(account.known_from, self.watched_from)
+
+    def resume(self, parts: Iterable[Saved], through: int, gaps: Iterable[Gap]) -> None:
+        """Puts a checkpoint in the place of all that this replica knows of the time before `through`.
+
+        The time from then until this replica began to watch, if there is any, becomes a gap.
+        """
+        for account in self.accounts.values():
+            account.known_from = max(account.known_from, through)
+            account.deletions = [time for time in account.deletions if time >= through]
+        for part in parts:
+            for name, account in part.accounts.items():
+                self.accounts[name] = self._resumed(account, self.account(name), through)
+            for name, namespace in part.namespaces.items():
+                self._resume_namespace(name, namespace, part.sizes[name], through)
+        own = (Gap(start=0, end=self.watched_from), *self.gaps)
+        self.gaps = merged_gaps([*gaps, *(gap.within(through, gap.end) for gap in own)])
+        self.watched_from = min(self.watched_from, through)
+
+    def _resumed(self, saved: AccountHistory, own: AccountHistory, through: int) -> AccountHistory:
+        deletions, changed = own.deletions, through
+        if through < self.watched_from:
+            if saved.is_ended_by(own.uid) and not deletions:
+                deletions = [through]
+            elif saved.uid is not None:
+                # The objects' times miss some changes, such as a field that was removed.
+                changed = own.edited if through <= own.edited <= self.watched_from else self.watched_from
+        terms = spliced(saved.terms, changed, own.terms, NO_TERMS)
+        deletions = sorted({*saved.deletions, *deletions})
+        return AccountHistory(saved.known_from, own.uid, terms, own.edited, deletions)
+
+    def _resume_namespace(
+        self, name: str, saved: NamespaceHistory, sizes: Iterable[tuple[Amounts, str]], through: int
+    ) -> None:
+        own, watched = self.namespaces[name], max(through, self.watched_from)
+        # The label's own time is that of the namespace's last edit, so it dates only a move that took place.
+        has_stayed = saved.owners[-1][1] == value_at(own.owners, watched, "")
+        own.owners = spliced(saved.owners, watched if has_stayed else through, own.owners, "")
+        own.levels = spliced(saved.levels, through, own.levels, {})
+        for _, owner in own.owners:
+            self._members[owner].add(name)
+        size_by_id = {id_: amounts for amounts, ids in sizes for id_ in ids.split()}
+        for uid, (amounts, since) in self.counted.get(name, {}).items():
+            if through < since <= watched and (before := size_by_id.get(uid[:ID_LENGTH])):
+                own.add(Span(through, since, smaller(before, amounts)))

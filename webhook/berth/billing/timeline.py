@@ -1,0 +1,53 @@
+"""A value that changes over time, as a list of (instant, value) in order. Each holds until the next."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+Timeline: TypeAlias = list[tuple[int, T]]
+
+_TIME = itemgetter(0)
+
+
+def put(timeline: Timeline[T], time: int, value: T) -> None:
+    """Makes `value` hold from `time` on. However often it changes, a second has one entry."""
+    del timeline[bisect_left(timeline, time, key=_TIME) :]
+    if not timeline or timeline[-1][1] != value:
+        timeline.append((time, value))
+
+
+def value_at(timeline: Timeline[T], time: int, default: T) -> T:
+    index = bisect_right(timeline, time, key=_TIME)
+    return timeline[index - 1][1] if index else default
+
+
+def next_change(timeline: Timeline[T], time: int) -> Iterator[int]:
+    """Yields the instant of the first change at or after `time`, if there is one."""
+    index = bisect_left(timeline, time, key=_TIME)
+    return map(_TIME, timeline[index : index + 1])
+
+
+def periods(timeline: Timeline[T], start: int, end: int) -> Iterator[tuple[int, int, T]]:
+    """Yields (start, end, value) for each value that holds at some time from `start` to `end`."""
+    entries = timeline[max(0, bisect_right(timeline, start, key=_TIME) - 1) :]
+    for (time, value), following in zip(entries, [*map(_TIME, entries[1:]), end], strict=False):
+        if max(time, start) < min(following, end):
+            yield max(time, start), min(following, end), value
+
+
+def forget_before(timeline: Timeline[T], time: int) -> None:
+    """Drops the values that had stopped holding before `time`."""
+    del timeline[: max(0, bisect_left(timeline, time, key=_TIME) - 1)]
+
+
+def spliced(earlier: Timeline[T], time: int, later: Timeline[T], default: T) -> Timeline[T]:
+    """Returns a timeline that follows `earlier` before `time`, and `later` from then on."""
+    joined = list(earlier)
+    if (value := value_at(later, time, default)) != default or joined:
+        put(joined, time, value)
+    for entry in later[bisect_right(later, time, key=_TIME) :]:
+        put(joined, *entry)
+    return joined
