@@ -10,7 +10,7 @@ MINUTES ?= 5
 WORKERS ?= 2
 PARALLEL := --numprocesses=$(WORKERS) --dist=loadfile
 # The pure decisions, which the unit tests alone must cover. pyproject.toml has the same list as an import contract.
-PURE := webhook/berth/policy/*,*/billing/accrual.py,*/billing/holdings.py,*/billing/pricing.py,*/billing/recorder.py,*/usage/rules.py,*/rightsizing/sizes.py,*/rightsizing/trends.py
+PURE := webhook/berth/policy/*,*/billing/accrual.py,*/billing/history.py,*/billing/holdings.py,*/billing/pricing.py,*/billing/recorder.py,*/billing/timeline.py,*/usage/rules.py,*/rightsizing/sizes.py,*/rightsizing/trends.py
 OLDEST := 1.31
 # What can differ between Kubernetes versions: CEL, defaulting, the charging formula, the controllers and the scheduler.
 VERSIONED := $(addprefix tests/cluster/test_,accounting.py extender.py grace.py guards.py injection.py plans.py preemption.py queue.py scheduling.py status.py)

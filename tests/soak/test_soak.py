@@ -46,7 +46,7 @@ PROMISES = [
     keeps_ready_pods,
     surge_budget,
     not_due(nodes_and_idle_units, "until the schedulers share nodes safely, and idle units have a time"),
-    not_due(bills, "until metering survives an update, and bills the volume that was provided"),
+    bills,
     check_comes_true,
     servers_stay_well,
 ]

@@ -7,8 +7,6 @@ from itertools import pairwise
 
 import pytest
 
-from berth.billing.observer import Measurements, Observer
-from berth.billing.writer import StatementWriter
 from berth.cluster import kinds
 from berth.cluster.cache import Cache, whole
 from berth.cluster.policy_cache import PolicyCache
@@ -188,27 +186,6 @@ async def test_a_workload_is_not_touched_while_its_resource_quota_is_full():
         await asyncio.sleep(0.9)
 
     assert [write.name for write in cluster.writes] == ["web"]
-
-
-@on_virtual_clock
-async def test_statements_are_written_in_turn_and_an_account_that_shrank_goes_early():
-    cluster = Controller(*numbered(6))
-    cluster.put(server("a5", nodeName="node"))
-    observer = Observer(cluster.policies, cluster.usage, 15)
-    writer = StatementWriter(cluster, observer, Measurements(), months_kept=12)
-    for cache in cluster.caches:
-        cache.catch_up = lambda: asyncio.sleep(0)  # The simulated watch never ends.
-    async with cluster.running(cluster.caches, observer.run, writer.run):
-        await asyncio.sleep(20)
-        cluster.storage.delete("pods", Key("a5", "p"))
-        earlier = len(cluster.writes)
-        await asyncio.sleep(20)
-
-    accounts = [write.body["account"] for write in cluster.writes]
-    assert accounts[:earlier] == numbered(6)
-    assert sorted(accounts[earlier:]) == numbered(6)
-    assert accounts[earlier:].index("a5") <= 2
-    assert least_gap(cluster.writes) == 0.4
 
 
 @on_virtual_clock

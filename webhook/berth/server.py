@@ -93,6 +93,7 @@ class _Parts:
     tls: ServerTls | None = None
     before_ready: list[Job] = field(default_factory=list)
     once_ready: list[Job] = field(default_factory=list)
+    before_stopping: list[Job] = field(default_factory=list)
     needs: dict[str, asyncio.Event] = field(default_factory=dict)
     """What readiness waits for, beside the caches and the certificate."""
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
@@ -159,6 +160,8 @@ async def _run(
         log.info("stopping")
         # Callers keep arriving until the Service has dropped this pod.
         await asyncio.sleep(listening.drain_seconds)
+        for job in parts.before_stopping:
+            await job()
 
 
 def _placement_and_address(node: Node) -> Node:
@@ -276,6 +279,7 @@ async def _control(
         replacements = Replacements(client, policies, usage)
         pool_pods = usage.pods.also(pool_pod)
         observer, measurements = (Observer(policies, usage, metering.interval), Measurements())
+        statements = StatementWriter(client, observer, measurements, metering)
         workloads = WorkloadWaker(client, policies, usage, replacements, settings)
         audit = Audit(client, policies, usage, settings)
         footprints = Footprints(policies, usage, replacements)
@@ -289,7 +293,7 @@ async def _control(
                 client, policies, usage, replacements, workloads.stamp_of, workloads.kept_room
             ).run,
             Monitor(client, policies, usage, pool_pods, nodes, resource_sets, measurements, monitoring).run,
-            StatementWriter(client, observer, measurements, metering.months_kept).run,
+            statements.run,
         ]
         parts = _Parts(
             caches=[
@@ -303,6 +307,7 @@ async def _control(
                 published,
             ],
             once_ready=[observer.run, partial(Election(client, CONTROLLER_DEPLOYMENT).run, jobs)],
+            before_stopping=[statements.flush],
             tenants=TenantAddresses(usage.pods, policies.namespaces),
             stopping=stopping,
             outdated=outdated,

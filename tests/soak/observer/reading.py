@@ -101,8 +101,7 @@ def _claim_charge(spec):
 
 def claim(item, account, _):
     charge = _claim_charge(item["spec"])
-    capacity = amounts(item["status"].get("capacity")).get("storage", 0)
-    provided = max(capacity, charge["storage"]) if item["spec"].get("volumeName") else 0
+    provided = amounts(item["status"].get("capacity")).get("storage", 0)
     return facts.Claim(_name(item["metadata"]), account, charge, provided)
 
 

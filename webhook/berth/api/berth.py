@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike, fspath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from berth.api.accounts.accounts import Accounts
 from berth.api.check.checker import Checker
@@ -131,11 +131,13 @@ class Berth(Checker):
 
         return await gather_report(self._client, self._settings, account)
 
-    async def bill(self, account: str | None = None, *, month: str | None = None) -> Bill:
+    async def bill(
+        self, account: str | None = None, *, month: str | None = None, by: Literal["namespace"] | None = None
+    ) -> Bill:
         """Reads the bill of one account or of all, for a month such as "2027-01" or else this one."""
         from berth.billing.bills import read_bill
 
-        return await read_bill(self._client, account, month)
+        return await read_bill(self._client, account, month, by)
 
     async def recommend(self, account: str | None = None) -> Recommendations:
         """Recommends sizes and plans for one account, or else for all that the caller may list."""

@@ -141,7 +141,7 @@ ALERT_THRESHOLD = Setting(
 METERING_INTERVAL = Setting(
     "metering-interval",
     "DURATION",
-    "How often each Statement is brought up to date.",
+    "The least time between two writes of a Statement.",
     _metering_interval,
     "15s",
 )
