@@ -153,3 +153,16 @@ kind: RoleBinding
 metadata: {name: berth-controller, namespace: berth-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-controller}
 subjects: [{kind: ServiceAccount, name: berth-controller, namespace: berth-system}]
+---
+# For a cluster that has no Plan. Without this role, the controller creates none.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-first-plans}
+rules:
+  - {apiGroups: [berth.mcp], resources: [plans], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-first-plans}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-first-plans}
+subjects: [{kind: ServiceAccount, name: berth-controller, namespace: berth-system}]

@@ -30,6 +30,8 @@ from tools.sources import CERT_MANAGER, dump, manifest_files, notice, read
 
 RULES = "examples/monitoring/rules.yaml"
 _CODE = "CODE "
+# False for a tool that only renders the chart. It cannot tell which Plans exist, and so gets none.
+_SEES_CLUSTER = '(lookup "v1" "Namespace" "" "kube-system")'
 _SCHEDULER_ACCOUNT = [{"kind": "ServiceAccount", "name": SCHEDULER_DEPLOYMENT, "namespace": SYSTEM_NAMESPACE}]
 
 
@@ -209,7 +211,9 @@ def _configure(manifest: Manifest) -> None:
 def _condition(manifest: Manifest) -> str | None:
     name = key_of(manifest).name
     if is_plan(manifest):
-        return f'and .Values.plans.enabled (not (include "berth.planExists" "{name}"))'
+        return f'and .Values.plans.enabled {_SEES_CLUSTER} (not (include "berth.planExists" "{name}"))'
+    if name == "berth-first-plans":
+        return f"and .Values.plans.enabled (not {_SEES_CLUSTER})"
     if name == SCHEDULER_DEPLOYMENT or manifest.get("subjects") == _SCHEDULER_ACCOUNT:
         return ".Values.scheduler.enabled"
     if manifest["apiVersion"].startswith("cert-manager.io/"):
@@ -246,6 +250,8 @@ def _alert_rules() -> Manifest:
 
 def templates() -> dict[str, str]:
     """Make the templates, by file name. The Namespace has none, since Helm makes it."""
-    sources = {file: _read(file) for file in (*manifest_files(), CERT_MANAGER)} | {RULES: [_alert_rules()]}
+    sources = {file: _read(file) for file in (*manifest_files(), "manifests/plans.yaml", CERT_MANAGER)} | {
+        RULES: [_alert_rules()]
+    }
     del sources["manifests/namespace.yaml"]
     return {PurePath(file).name: _template(file, manifests) for file, manifests in sources.items()}

@@ -24,6 +24,8 @@ replacements:
     fieldPaths: [subjects.0.namespace]
   - select: {kind: RoleBinding, name: berth-controller}
     fieldPaths: [subjects.0.namespace]
+  - select: {kind: ClusterRoleBinding, name: berth-first-plans}
+    fieldPaths: [subjects.0.namespace]
   - select: {kind: FlowSchema, name: berth}
     fieldPaths: [spec.rules.0.subjects.0.serviceAccount.namespace]
   - select: {kind: FlowSchema, name: berth}

@@ -50,7 +50,9 @@ def test_install_and_kustomize_give_the_same_objects_and_the_same_bytes_each_tim
     command = ["install", "--image=mcp-berth:0.2.0", "--dry-run", "-oyaml"]
     printed = berth(*command).must()
 
-    assert by_name(printed) == by_name(cluster.kubectl("kustomize", ROOT / "manifests").must())
+    built, plans = cluster.kubectl("kustomize", ROOT / "manifests").must(), ROOT / "manifests" / "plans.yaml"
+    assert by_name(printed) == by_name(built) | by_name(plans.read_text())
+    assert "Plan" not in {kind for kind, _ in by_name(built)}, "each apply would reset it"
     assert printed == run([*BERTH, *command], PYTHONHASHSEED="7").must()
     assert not [each for each in ("BEGIN", "caBundle", "kind: Secret") if each in printed]
     assert "mode: observe" in berth(*command, "--enforcement=observe").must()

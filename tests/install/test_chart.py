@@ -59,6 +59,11 @@ def comparable(manifests):
     return found
 
 
+def without_plans(manifests):
+    """A tool that applies a render again and again would reset them."""
+    return [manifest for manifest in manifests if manifest["kind"] != "Plan"]
+
+
 def pods(manifests):
     return {
         each["metadata"]["name"]: pod_spec(each)
@@ -69,11 +74,13 @@ def pods(manifests):
 
 @pytest.mark.parametrize("namespace", ["berth-system", "platform", "123"])
 def test_by_default_the_chart_is_the_shipped_manifests(render, namespace):
-    assert comparable(render(namespace)) == comparable(shipped(namespace))
+    assert comparable(render(namespace)) == comparable(without_plans(shipped(namespace)))
 
 
 def test_kustomize_moves_every_mention_of_the_namespace(kustomize):
-    assert comparable(kustomize("manifests", **kustomize.relocated)) == comparable(shipped("platform"))
+    assert comparable(kustomize("manifests", **kustomize.relocated)) == comparable(
+        without_plans(shipped("platform"))
+    )
 
 
 def test_install_refuses_a_kustomization_that_moved_only_the_objects(kustomize):
@@ -228,7 +235,7 @@ def test_parts_can_be_left_out_and_monitoring_added(render):
         not {
             "Deployment/berth-scheduler",
             "ClusterRoleBinding/berth-extender",
-            "Plan/free",
+            "ClusterRoleBinding/berth-first-plans",
             "NetworkPolicy/berth",
         }
         & names

@@ -44,6 +44,7 @@ from berth.extender.notices import Notices
 from berth.extender.preemptor import Preemptor
 from berth.extender.state import QueueState, Recorder
 from berth.extender.waker import NodeChanges, Waker
+from berth.install.plans import create_first_plans
 from berth.ledger.accounts import AccountLedger
 from berth.ledger.footprints import Footprints
 from berth.ledger.journals import Journals
@@ -294,6 +295,7 @@ async def _control(
             ).run,
             Monitor(client, policies, usage, pool_pods, nodes, resource_sets, measurements, monitoring).run,
             statements.run,
+            partial(create_first_plans, client, policies.plans.items),
         ]
         parts = _Parts(
             caches=[

@@ -42,7 +42,7 @@ from berth.install.manifests import (
     settings_of,
     split_image,
 )
-from berth.install.plans import OutdatedPlan, outdated_plans
+from berth.install.plans import OutdatedPlan, outdated_plans, with_plans
 from berth.install.settings import INSTALLABLE, NAMESPACE, TLS_DIR
 from berth.model.base import Model
 from berth.model.errors import BadInput, Refused
@@ -169,7 +169,7 @@ class Choices:
 
     def manifests(self, installed_in: str, kubernetes_version: str | None = None) -> list[Manifest]:
         return configured(
-            self.own_manifests or shipped(self.namespace or installed_in),
+            with_plans(self.own_manifests or shipped(self.namespace or installed_in)),
             image=self.image,
             scheduler_image=self.scheduler_image,
             scheduler_version=kubernetes_version,

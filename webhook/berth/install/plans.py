@@ -1,16 +1,19 @@
-"""Shipped plans that lack what this release ships in them. An upgrade changes no stored Plan."""
+"""The shipped Plans: creating them, and finding what stored ones lack. An upgrade changes no stored Plan."""
 
 import json
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from berth.cluster import kinds
 from berth.cluster.client import Client
+from berth.cluster.errors import CONFLICT, FORBIDDEN, ignoring
 from berth.install.live import read_manifest
 from berth.install.manifests import Manifest, is_plan, key_of
-from berth.model.base import Model
+from berth.model.base import Key, Model
 from berth.model.names import ANY_RESOURCE, CPU, DISK, MEMORY
+from berth.runtime.shipped import plan_manifests
+from berth.runtime.work_queue import WorkQueue
 
 # Every release has shipped these, so a Plan that lacks one had it removed on purpose.
 _ALWAYS_SHIPPED = ("perContainer", CPU, MEMORY, DISK, ANY_RESOURCE)
@@ -56,3 +59,21 @@ async def outdated_plans(client: Client, manifests: Iterable[Manifest]) -> list[
         if stored and (missing := missing_from(stored["spec"], plan["spec"])):
             outdated.append(_outdated(key_of(plan).name, missing))
     return outdated
+
+
+def with_plans(manifests: list[Manifest]) -> list[Manifest]:
+    """Adds the shipped Plans to manifests that have none, as kustomize builds them."""
+    return manifests if any(map(is_plan, manifests)) else [*manifests, *plan_manifests()]
+
+
+async def create_first_plans(client: Client, stored: Collection[Key]) -> None:
+    """Creates the shipped Plans if none is `stored`, for the tools that would reset any Plan they applied."""
+
+    async def create(_: None) -> None:
+        for plan in plan_manifests():
+            # An operator who wants none of them has left out the role that allows this.
+            with ignoring(CONFLICT, FORBIDDEN):
+                await client.create(kinds.PLANS, plan)
+
+    if not stored:
+        await WorkQueue("shipped plans not created", create).run(None)

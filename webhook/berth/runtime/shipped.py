@@ -25,9 +25,13 @@ def relocated(manifests: list[dict[str, Any]], namespace: str) -> list[dict[str,
 
 def shipped(namespace: str = SYSTEM_NAMESPACE) -> list[dict[str, Any]]:
     """Read the manifests that install Berth in `namespace`."""
-    files = _read("kustomization.yaml")[0]["resources"]
+    files = [*_read("kustomization.yaml")[0]["resources"], "plans.yaml"]
     return relocated([manifest for name in files for manifest in _read(name)], namespace)
 
 
+def plan_manifests() -> list[dict[str, Any]]:
+    return _read("plans.yaml")
+
+
 def shipped_plans() -> list[Plan]:
-    return [Plan.model_validate(plan) for plan in _read("plans.yaml")]
+    return [Plan.model_validate(plan) for plan in plan_manifests()]

@@ -1,5 +1,5 @@
 {{/* Made by `make generate` from manifests/plans.yaml. Do not edit. */}}
-{{- if and .Values.plans.enabled (not (include "berth.planExists" "free")) }}
+{{- if and .Values.plans.enabled (lookup "v1" "Namespace" "" "kube-system") (not (include "berth.planExists" "free")) }}
 ---
 apiVersion: berth.mcp/v1
 kind: Plan
@@ -36,7 +36,7 @@ spec:
     seconds: 600
   maxPriority: 0
 {{- end }}
-{{- if and .Values.plans.enabled (not (include "berth.planExists" "pro")) }}
+{{- if and .Values.plans.enabled (lookup "v1" "Namespace" "" "kube-system") (not (include "berth.planExists" "pro")) }}
 ---
 apiVersion: berth.mcp/v1
 kind: Plan
@@ -62,7 +62,7 @@ spec:
     seconds: 600
   maxPriority: 1000
 {{- end }}
-{{- if and .Values.plans.enabled (not (include "berth.planExists" "enterprise")) }}
+{{- if and .Values.plans.enabled (lookup "v1" "Namespace" "" "kube-system") (not (include "berth.planExists" "enterprise")) }}
 ---
 apiVersion: berth.mcp/v1
 kind: Plan

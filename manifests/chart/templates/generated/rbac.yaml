@@ -521,6 +521,12 @@ rules:
 - apiGroups:
   - berth.mcp
   resources:
+  - statements
+  verbs:
+  - watch
+- apiGroups:
+  - berth.mcp
+  resources:
   - podusages
   verbs:
   - get
@@ -574,3 +580,32 @@ subjects:
 - kind: ServiceAccount
   name: berth-controller
   namespace: '{{ .Release.Namespace }}'
+{{- if and .Values.plans.enabled (not (lookup "v1" "Namespace" "" "kube-system")) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-first-plans
+rules:
+- apiGroups:
+  - berth.mcp
+  resources:
+  - plans
+  verbs:
+  - create
+{{- end }}
+{{- if and .Values.plans.enabled (not (lookup "v1" "Namespace" "" "kube-system")) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-first-plans
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth-first-plans
+subjects:
+- kind: ServiceAccount
+  name: berth-controller
+  namespace: '{{ .Release.Namespace }}'
+{{- end }}
