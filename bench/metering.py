@@ -95,13 +95,12 @@ def _busy_turn(remembered_seconds: int) -> Job:
 
 
 async def _minute(cluster: MeteredCluster, changing: list[str]) -> list[str]:
-    """Plays a minute in which each of these accounts replaces a pod, and returns the cells of its row."""
+    """Plays a minute in which each of these accounts starts a pod, and returns the cells of its row."""
     cluster.writes.clear()
     began, behind = time.process_time(), 0.0
     for second in range(60):
-        for name in changing[second::60]:
-            cluster.end_pod(name)
-            cluster.run_pod(name)
+        for name in changing[second * len(changing) // 60 : (second + 1) * len(changing) // 60]:
+            cluster.run_pod(name, f"at-{int(time.time())}")
         await asyncio.sleep(1)
         behind = max(behind, time.time() - (await read_progress(cluster)).stated)
     cpu_share = (time.process_time() - began) / 60
@@ -114,14 +113,15 @@ async def _leader_rows(accounts: int) -> list[list[str]]:
     names = [f"account-{number}" for number in range(accounts)]
     cluster = MeteredCluster(*names)
     leader = (await cluster.replica()).lead()
-    await asyncio.sleep(30)
+    await asyncio.sleep(70)
     rows = {"Nothing is held": await _minute(cluster, [])}
     for name in names:
         cluster.run_pod(name)
     await asyncio.sleep(70)
     rows["Each holds a pod"] = await _minute(cluster, [])
-    rows["A tenth replace theirs each minute"] = await _minute(cluster, names[::10])
+    rows["A tenth start a pod each minute"] = await _minute(cluster, names[::10])
     rows["All do"] = await _minute(cluster, names)
+    rows["All do, twice as often"] = await _minute(cluster, names * 2)
     await leader.crash()
     return [[f"{accounts:,}", load, *cells] for load, cells in rows.items()]
 
