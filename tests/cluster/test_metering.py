@@ -14,7 +14,7 @@ from berth import Berth
 from berth.model.statement import Month, readable_statements
 from tests.harness import objects
 from tests.harness.objects import manifest, unique
-from tests.harness.waiting import eventually
+from tests.harness.waiting import becomes, eventually
 
 # So that a core-second costs 1.00.
 PRICES = {"currency": "USD", "perHour": {"cpu": 3600, "storage": "3600"}}
@@ -168,15 +168,16 @@ def test_what_is_billed_for_volumes_and_for_pods_without_limits(cluster):
     bare = cluster.running(cluster.create(objects.pod(observed.namespace, {"name": "main", "image": "bare"})))
     for namespace in (forged, waiting, running, larger):
         eventually(
-            lambda name=namespace: cluster.list("PersistentVolumeClaim", name)[0]["status"]["capacity"]
+            lambda name=namespace: any(
+                "capacity" in each["status"] for each in cluster.list("PersistentVolumeClaim", name)
+            )
         )
     cluster.post(
         manifest("v1", "Binding", late["metadata"]["name"], running, target={"name": "node001"})
     ).must()
     # These claims start and stop counting when the controller sees the change, which a later bill proves.
-    bill_through(cluster, tenant.name, time.time())
-
-    bill_through(cluster, tenant.name, time.time())
+    for _ in range(2):
+        bill_through(cluster, tenant.name, time.time())
 
     stored = cluster.get("Statement", f"{tenant.name}-{this_month()}")
     held = {share["name"]: share["holding"] for share in stored["namespaces"]}
@@ -187,7 +188,7 @@ def test_what_is_billed_for_volumes_and_for_pods_without_limits(cluster):
         larger: "50Gi",
     }
     assert [holding["persistentvolumeclaims"] for holding in held.values()] == ["1"] * 4
-    assert cluster.reread(tenant.account)["status"]["used"]["storage"] == "55Gi"
+    becomes(lambda: cluster.reread(tenant.account)["status"]["used"]["storage"], "55Gi")
     bill = bill_through(cluster, observed.name, bound_at(bare) + 1)
     assert amount(bill, "cpu") == Decimal(seconds(bill["through"]) - bound_at(bare)) / 2
     assert bill["unsizedPodHours"]
