@@ -648,6 +648,7 @@ spec:
                       properties:
                         peaks: *figures
                         p95: *figures
+                        limits: *figures
                         hours: {type: integer, minimum: 0, description: A bit for each hour that has a sample.}
                         seconds: {type: integer, minimum: 0, description: "How long it was sampled, summed over the pods."}
                         killedAtLimit: {type: integer, format: int64, minimum: 0, description: The memory limit under which it was OOM-killed.}

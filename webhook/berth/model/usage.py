@@ -67,6 +67,8 @@ class Day(Model):
     seconds: int = 0
     """How long it was sampled, summed over the pods."""
     killed_at_limit: int | None = None
+    limits: dict[str, int] = {}
+    """The highest that it ran under."""
     histograms: dict[str, Histogram] = {}
     """Until the day is over, so that its percentile survives a restart."""
 

@@ -1224,6 +1224,13 @@ spec:
                           type: integer
                           format: int64
                           minimum: 0
+                      limits:
+                        type: object
+                        maxProperties: 3
+                        additionalProperties:
+                          type: integer
+                          format: int64
+                          minimum: 0
                       hours:
                         type: integer
                         minimum: 0
