@@ -6,7 +6,7 @@ rules:
   - {apiGroups: [berth.mcp], resources: [accounts], resourceNames: [acme], verbs: [get]}
   - {apiGroups: [berth.mcp], resources: [plans], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-surge-acme], verbs: [get]}
-  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

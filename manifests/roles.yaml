@@ -40,7 +40,7 @@ rules:
     verbs: [get, list, watch, create, update, patch, delete]
   - {apiGroups: [berth.mcp], resources: [statements, workloadusages], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, create, patch]}
-  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list]}
   # To learn whether an account's tenants were granted access, when its namespaces change.

@@ -144,6 +144,7 @@ rules:
   - priorityclasses
   verbs:
   - get
+  - list
 - apiGroups:
   - node.k8s.io
   resources:

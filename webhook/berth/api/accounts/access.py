@@ -152,7 +152,7 @@ async def change_access(
         _may_get("berth.mcp", "statements", *readable_statements(account.name, Month.of(int(time.time())))),
         _may_get("berth.mcp", "plans"),
         _may_get("coordination.k8s.io", "leases", SURGE_PREFIX + account.name),
-        _may_get("scheduling.k8s.io", "priorityclasses"),
+        {"apiGroups": ["scheduling.k8s.io"], "resources": ["priorityclasses"], "verbs": ["get", "list"]},
         {"apiGroups": ["node.k8s.io"], "resources": ["runtimeclasses"], "verbs": ["list"]},
     ]
     await _apply(client, _ROLES, _ROLES.manifest(_metadata(account, Key("", name)), rules=rules))
