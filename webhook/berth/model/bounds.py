@@ -25,6 +25,11 @@ class ResourceQuotaSpec(Model):
     scopes: tuple[str, ...] = ()
     scope_selector: ScopeSelector = ScopeSelector()
 
+    @property
+    def all_scopes(self) -> list[ScopeRequirement]:
+        named = (ScopeRequirement(scope_name=scope) for scope in self.scopes)
+        return [*named, *self.scope_selector.match_expressions]
+
 
 class ResourceQuotaStatus(Model):
     hard: dict[str, Quantity] = {}

@@ -112,8 +112,7 @@ def _is_in_scope(pod: Pod, scope: ScopeRequirement) -> bool:
 
 
 def applies_to(quota: ResourceQuota, pod: Pod) -> bool:
-    scopes = (ScopeRequirement(scope_name=scope) for scope in quota.spec.scopes)
-    return all(_is_in_scope(pod, scope) for scope in (*scopes, *quota.spec.scope_selector.match_expressions))
+    return all(_is_in_scope(pod, scope) for scope in quota.spec.all_scopes)
 
 
 def _figures(amounts: Amounts, names: Iterable[str]) -> str:
