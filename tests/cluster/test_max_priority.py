@@ -1,6 +1,6 @@
 """A plan's `maxPriority`, at admission."""
 
-from tests.harness.objects import PARKED, manifest, pod, small, unique
+from tests.harness.objects import PARKED, manifest, pod, resource_quota, small, unique
 from tests.harness.waiting import eventually
 
 
@@ -33,6 +33,11 @@ def test_the_clusters_default_class_is_allowed_above_the_cap(cluster):
 
     try:
         assert cluster.create(pod(namespace, small(), **PARKED))["spec"]["priority"] == 7
+        scope = {"scopeName": "PriorityClass", "operator": "In", "values": [default["metadata"]["name"]]}
+        cluster.create(resource_quota(namespace, {"pods": "1"}, scopeSelector={"matchExpressions": [scope]}))
+        second, admin = pod(namespace, small()), cluster.user(namespace, cluster_roles=["berth-admin"])
+        eventually(lambda: "exceeded quota: quota" in cluster.dry_run(second).body.get("message", ""))
+        assert "exceeded quota: quota" in admin.berth("check", "-f-", stdin=[second]).out
     finally:
         cluster.delete(default).must()
         eventually(lambda: cluster.dry_run(pod("kube-system")).body.get("spec", {}).get("priority") == 0)

@@ -386,6 +386,23 @@ def test_a_quota_holds_for_the_quality_of_service_that_it_names(scope, allowed):
     assert [each["allowed"] for each in found] == allowed
 
 
+def test_the_default_priority_class_puts_a_pod_under_its_quota_and_not_over_its_plan():
+    def priority_class(name, value, **more):
+        return manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value, **more)
+
+    def allowed(*classes, **spec):
+        scope = {"scopeName": "PriorityClass", "operator": "In", "values": ["usual"]}
+        quota = resource_quota(None, {"pods": "1"}, scopeSelector={"matchExpressions": [scope]})
+        return only(quota, *classes, workload("Job", None, small(), parallelism=2, pod_spec=spec))["admitted"]
+
+    usual, higher = (priority_class(*named, globalDefault=True) for named in (("usual", 7), ("higher", 8)))
+
+    assert allowed(higher, usual) == 1
+    assert allowed(priority_class("usual", 7)) == 2
+    assert allowed(usual, priority_class("low", 0), priorityClassName="low") == 2
+    assert allowed(usual, priority_class("high", 1), priorityClassName="high") == 0
+
+
 def test_a_runtime_class_gives_its_overhead_and_its_nodes():
     scheduling = {"nodeSelector": {"pool": "x"}, "tolerations": [{"key": "boxed", "operator": "Exists"}]}
     boxed = manifest(

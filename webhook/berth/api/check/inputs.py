@@ -33,6 +33,7 @@ _CLUSTER_WIDE: list[Kind[Any]] = [
     kinds.NODES,
     kinds.DEVICE_CLASSES,
     kinds.RUNTIME_CLASSES,
+    kinds.PRIORITY_CLASSES,
 ]
 _NAMESPACED: list[Kind[Any]] = [kinds.LIMIT_RANGES, kinds.RESOURCE_QUOTAS]
 # The groups that hold Kubernetes' workloads, with all of their kinds. Any other there is a mistake.

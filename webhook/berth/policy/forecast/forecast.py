@@ -49,6 +49,8 @@ class ForecastInputs:
     """How long the account's surge budget takes to be full again."""
     runtime_classes: Sequence[RuntimeClass] | None = None
     """At least the one that the pod names, if it exists. None where they are not known."""
+    default_priority_class: str = ""
+    """The one that the API server will give the pod, which names none."""
 
 
 _NOTHING_KNOWN = ForecastInputs()
@@ -311,6 +313,8 @@ def forecast(
     """
     policy = with_claim_templates(workload, policy)
     template, faults = _with_runtime_class(workload.pod, known.runtime_classes)
+    if known.default_priority_class:
+        template = template.with_spec(priority_class_name=known.default_priority_class)
     return _as_applied(_if_running(workload, template, policy, used, own, nodes, known), used, own, faults)
 
 
