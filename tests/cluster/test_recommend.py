@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from berth.model.usage import trend_name
 from tests.harness import objects
 from tests.harness.api import path
-from tests.harness.cluster import amounts
+from tests.harness.cluster import Cluster, amounts
 from tests.harness.metrics_sources import stamp
 from tests.harness.objects import LIMIT, container, manifest, sidecar
 from tests.harness.waiting import becomes, eventually
@@ -200,6 +200,56 @@ def test_no_command_fights_an_autoscaler_an_operator_or_an_injector(cluster):
     ):
         assert (found[key]["verdict"], note in found[key]["notes"][0]) == (verdict, True)
     assert found["Pod/small", "main"]["verdict"] == "too-little-data"
+
+
+def test_advice_heeds_pods_that_are_yet_to_come_and_hides_no_shortage(cluster):
+    tenant, large = cluster.tenant(overrides={"perContainer": {"cpu": "1"}}), ("main", "1", "1Gi", "1Gi")
+    namespace = tenant.namespace
+    cluster.create(objects.limit("own", namespace, cpu="1", memory="1Gi"))
+    cluster.create(
+        objects.workload("Deployment", namespace, name="asleep", replicas=0, labels={LIMIT: "own"})
+    )
+    deploy(cluster, namespace, name="awake", labels={LIMIT: "own"})
+    deploy(cluster, namespace, container(*large), name="capped")
+    paused = deploy(cluster, namespace, container(*large), name="paused")
+    raised = {"spec": {"containers": [container("main", "1", "2Gi", "1Gi")]}}
+    cluster.patch(paused, {"spec": {"paused": True, "template": raised}}).must()
+    for name in ("awake", "paused"):
+        used(cluster, namespace, f"Deployment/{name}", main=(100, 700))
+    used(cluster, namespace, "Deployment/capped", days=3, main=(990, 700))
+
+    text = cluster.berth("recommend", "--account", tenant.name).must()
+
+    assert "its template and its pods have different limits" in text
+    assert "It needs more cpu than the plan allows" in text
+    assert "kubectl set" not in text
+    limit = advice(cluster, "--account", tenant.name)[namespace, "ResourceLimit/own", None]
+    assert (limit["command"], limit["pods"]) == (None, 1)
+    assert "Deployment/asleep has less than seven full days" in limit["notes"][0]
+
+
+def test_a_tenant_that_cannot_list_runtime_classes_loses_only_what_depends_on_them(cluster):
+    tenant, large = cluster.tenant(), container("main", "1", "1Gi", "1Gi")
+    namespace, name = tenant.namespace, objects.unique("boxed")
+    cluster.own(manifest("node.k8s.io/v1", "RuntimeClass", name, handler="vm"))
+    deploy(cluster, namespace, large, name="boxed", pod_spec={"runtimeClassName": name})
+    deploy(cluster, namespace, large, name="plain")
+    for workload in ("Deployment/boxed", "Deployment/plain"):
+        used(cluster, namespace, workload, main=(100, 700))
+    cluster.create(manifest("v1", "ServiceAccount", "portal", namespace))
+    cluster.berth("account", "grant", tenant.name, f"--service-account={namespace}/portal").must()
+    role = cluster.get("ClusterRole", f"berth-account-{tenant.name}")
+    rules = [rule for rule in role["rules"] if rule["resources"] != ["runtimeclasses"]]
+    cluster.patch(role, {"rules": rules}).must()
+    user = Cluster(cluster.kubeconfig_for("portal", namespace), cluster.scratch)
+    eventually(lambda: user.may("list", "", "pods", namespace))
+    eventually(lambda: not user.may("list", "node.k8s.io", "runtimeclasses", ""))
+
+    boxed, plain = (found for _, found in sorted(advice(user).items()))
+
+    assert (boxed["command"], bool(plain["command"])) == (None, True)
+    assert "you may not list RuntimeClasses," in boxed["notes"][0]
+    assert "Problem" not in user.berth("explain", "deploy/boxed", "-n", namespace).must()
 
 
 def test_a_resource_limit_is_sized_for_all_of_its_users(cluster):

@@ -305,7 +305,7 @@ def test_a_workloads_days_outlive_its_pods(cluster, sources):
     sources.report(second, "100m", "1536Mi", GIB)
 
     becomes(lambda: today().get("peaks"), {"cpu": 450, "memory": 1.5 * GIB, "disk": GIB})
-    assert today()["killedAtLimit"] == 2 * GIB
+    assert today()["killedAtLimit"] == today()["limits"]["memory"] == 2 * GIB
     assert 0.09 < eventually(used_share) < 0.6
 
 

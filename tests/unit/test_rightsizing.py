@@ -294,6 +294,17 @@ def test_advice_that_is_followed_again_and_again_settles_above_the_use():
         assert steps[-1] == steps[-2]
 
 
+def test_a_limit_that_was_halved_is_not_halved_again_until_the_history_forgets_it():
+    def shrunk_after(days):
+        stored = stored_after({}, [10], NOON - timedelta(days))
+        halved = Unsaved(limits={"cpu": 500})
+        halved.on(TODAY).add({"cpu": 10}, NOON, 60)
+        history = with_samples(stored, {"main": halved}, TODAY)["main"].days
+        return sized(history, days_of([{"cpu": 10}] * 7), limits=halved.limits)[1]
+
+    assert [shrunk_after(days) for days in (0, 13, 14)] == [{}, {}, {"cpu": 250}]
+
+
 def read_back(text):
     return OverPlan.read(ClusterEvent(metadata={"annotations": {OVER_PLAN_ANNOTATION: text}}))
 

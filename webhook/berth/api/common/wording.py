@@ -62,7 +62,7 @@ def sync_command(limit: ResourceLimit, system_namespace: str) -> str:
 
 def describe_unlisted(kinds: Collection[str]) -> str:
     """Says which kinds the caller may not list, and so what was left unchecked."""
-    names = ", ".join(f"{kind}s" for kind in sorted(kinds))
+    names = ", ".join(f"{kind}es" if kind.endswith("s") else f"{kind}s" for kind in sorted(kinds))
     elsewhere = "; kubectl apply --dry-run=server warns of waits that cannot end" if "Node" in kinds else ""
     return f"you may not list {names}, so what depends on them is not checked{elsewhere}"
 

@@ -144,7 +144,10 @@ async def explain_workload(reader: Reader, kind: str, name: str, namespace: str)
         Finding("ResourceLimit", describe_limit(policy)),
         *_outdated(policy, pods, overlay.system_namespace),
         *_charges(policy, [*pods, *leaving], result.charge),
-        *(Finding("Problem", warning) for warning in result.warnings()),
+        *(
+            Finding("Note" if warning in result.notes else "Problem", warning)
+            for warning in result.warnings()
+        ),
         *await surge_findings(reader, policy, f"{namespace}/{workload.title}"),
         *await expiry_findings(reader, namespace, workload=workload.title),
     ]

@@ -31,6 +31,7 @@ from berth.usage.rightsizing.sizes import (
     Verdict,
     evidence,
     fitted_size,
+    must_grow,
     need,
     smallest_plan,
     unmet,
@@ -147,15 +148,14 @@ async def _size_advice(overlay: Overlay, subject: _Subject) -> SizeAdvice:
     saving, monthly_saving = _savings(
         in_use, {name: size[name] for name in size if size[name] != current[name]}
     )
+    has_week = seen.has_week() and all(user.seen.has_week() for user in in_use)
     return SizeAdvice(
         namespace=limit.source.namespace if limit else first.namespace,
         subject=f"ResourceLimit/{limit.name}" if limit else first.workload,
         container=None if limit else first.name,
         account=first.account.name if first.account and not limit else None,
         resource_limit=first.resource_limit or None,
-        verdict=verdict(
-            current, size, has_data=seen.has_week() and all(user.seen.has_week() for user in in_use)
-        ),
+        verdict=verdict(current, size, has_data=has_week or must_grow(current, seen)),
         current=current,
         recommended=size,
         evidence=seen,

@@ -36,7 +36,7 @@ class WorkloadContainer:
     resource_limit: str = ""
     histories: list[dict[date, Day]] = field(default_factory=list)
     running: list[Pod] = field(default_factory=list)
-    """Oldest first. Between a CronJob's runs, the pod that it will make."""
+    """Oldest first. While the workload has none, the pod that it will make."""
 
     @property
     def pod(self) -> Pod:
@@ -53,7 +53,7 @@ class WorkloadContainer:
     @property
     def pods(self) -> float:
         if not self.workload.startswith("CronJob/"):
-            return len(self.running)
+            return sum(bool(pod.metadata.uid) for pod in self.running)  # One that is yet to be made has none.
         days = self.histories[0] if self.histories else {}
         span = (datetime.now(UTC).date() - min(days)).days + 1 if days else 1
         return round(sum(day.seconds for day in days.values()) / (span * DAY), 3)
@@ -105,9 +105,9 @@ async def workload_containers(inventory: Inventory, simulation: Simulation) -> l
         # The controller may not have stored the latest yet.
         for kill in kills(pod):
             container(*where, kill.container).histories.append(recent_days({kill.day: kill.figures}, today))
-    for entry in found.values():
-        if entry.source and entry.source.kind == "CronJob" and not entry.running:
-            pod = (await simulation.forecast(entry.source, stays=False)).pod
-            if entry.name in container_limits(pod):
-                entry.add_pod(pod)
+    for where in sorted(sources.keys() - {key[:2] for key, entry in found.items() if entry.running}):
+        pod = (await simulation.forecast(sources[where], stays=False)).pod
+        for name in container_limits(pod):
+            if (*where, name) in found or identity(pod).resource_limit:
+                container(*where, name).add_pod(pod)
     return list(found.values())

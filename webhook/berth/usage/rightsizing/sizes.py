@@ -53,6 +53,7 @@ class Evidence(Result):
     """The highest memory limit under which it was OOM-killed, if it was."""
     full_days: NotInJson[Sequence[date]]
     """Those with a sample in every hour."""
+    highest_limits: NotInJson[Mapping[str, int]]
 
     def has_week(self, resource: str | None = None) -> bool:
         """Whether each day of the week was measured in full: for `resource`, or else for any."""
@@ -90,6 +91,7 @@ def evidence(histories: Iterable[Mapping[date, Day]]) -> Evidence:
             (figures.killed_at_limit for figures in days if figures.killed_at_limit is not None), default=None
         ),
         full_days=[day for day in daily_peaks if hours[day].bit_count() == 24],
+        highest_limits=largest(figures.limits for figures in days),
     )
 
 
@@ -119,6 +121,10 @@ def _grown(resource: str, limit: int, seen: Evidence) -> int:
     return _round_up(resource, HEADROOM * used) if 0 < TOLERANCE * limit < used else limit
 
 
+def must_grow(limits: Mapping[str, int], seen: Evidence) -> bool:
+    return any(_grown(resource, limit, seen) > limit for resource, limit in limits.items())
+
+
 def fitted_size(
     limits: Mapping[str, int], seen: Evidence, most: Mapping[str, int], doubts: Mapping[str, str]
 ) -> tuple[dict[str, int], list[str]]:
@@ -128,14 +134,16 @@ def fitted_size(
     too low, none is lowered. A value of zero means that the resource has no limit.
     """
     size, notes = dict(limits), []
-    grown = {resource: _grown(resource, limit, seen) for resource, limit in limits.items()}
     for resource, limit in limits.items():
-        if grown != limits:
-            size[resource] = max(limit, min(grown[resource], most.get(resource, CEILING)))
-            if size[resource] < grown[resource]:
+        if must_grow(limits, seen):
+            grown = _grown(resource, limit, seen)
+            size[resource] = max(limit, min(grown, most.get(resource, CEILING)))
+            if size[resource] < grown:
                 notes.append(f"It needs more {resource} than the plan allows one container.")
         elif resource in seen.peaks:
-            smaller = _round_up(resource, max(HEADROOM * seen.peaks[resource], limit / 2))
+            # Samples miss short peaks, so a halved limit must prove itself before it falls again.
+            half = max(limit, seen.highest_limits.get(resource, 0)) / 2
+            smaller = _round_up(resource, max(HEADROOM * seen.peaks[resource], half))
             if limit and smaller >= TOLERANCE * limit:
                 continue
             if doubt := doubts.get(resource):

@@ -11,6 +11,7 @@ from berth.billing.holdings import resized
 from berth.model.labels import is_object_name
 from berth.model.names import DISK, MEMORY
 from berth.model.pod import Pod
+from berth.model.quantity import largest
 from berth.model.statement import as_datetime, read_instant
 from berth.model.usage import DAYS_KEPT, MAX_CONTAINERS, ContainerTrend, Day
 from berth.policy.injection.server import server_name
@@ -107,7 +108,7 @@ class Samples:
             self.killed_at_limit = max(other.killed_at_limit, self.killed_at_limit or 0)
 
 
-def _day_with(day: Day, samples: Samples) -> Day:
+def _day_with(day: Day, samples: Samples, limits: Mapping[str, int]) -> Day:
     joined = Samples(dict(day.peaks), killed_at_limit=day.killed_at_limit)
     joined.add_worst(samples)
     histograms, p95 = dict(day.histograms), dict(day.p95)
@@ -122,6 +123,7 @@ def _day_with(day: Day, samples: Samples) -> Day:
         hours=day.hours | samples.hours,
         seconds=day.seconds + round(samples.seconds),
         killed_at_limit=joined.killed_at_limit,
+        limits=largest([day.limits, limits]),
         histograms=histograms,
     )
 
@@ -152,7 +154,8 @@ def with_samples(
     for name in dict.fromkeys([*unsaved, *stored]):
         trend, new = stored.get(name, ContainerTrend()), unsaved.get(name, Unsaved())
         days = trend.days | {
-            day: _day_with(trend.days.get(day, Day()), samples) for day, samples in new.days.items()
+            day: _day_with(trend.days.get(day, Day()), samples, new.limits)
+            for day, samples in new.days.items()
         }
         kept = {
             day: figures if day == today else figures.but(histograms={})

@@ -56,6 +56,8 @@ class Trials:
             result = await simulation.forecast(workload)
             # Only a DaemonSet's room depends on the nodes.
             spared = {"Node", "ResourceSet"} if workload.replicas is not None else set()
+            if not workload.pod.spec.runtime_class_name:
+                spared.add("RuntimeClass")
             if unlisted := self.overlay.unlisted - spared:
                 raise Unsafe(describe_unlisted(unlisted))
             if warnings := result.warnings():
@@ -92,9 +94,13 @@ class Trials:
         }
 
         def resized(container: Container) -> Container:
+            if container.name != user.name:
+                return container
             own = container.resources
+            if any(own.limits.get(name, 0) not in (0, now.resources.limits.get(name)) for name in limits):
+                raise Unsafe("its template and its pods have different limits. Finish that update first")
             stated = own.but(limits=own.limits | limits, requests=own.requests | requests)
-            return container.but(resources=stated) if container.name == user.name else container
+            return container.but(resources=stated)
 
         await self._try(
             [(user, source.with_template(_next_pod(source, user.pod).with_containers(resized)))], size
