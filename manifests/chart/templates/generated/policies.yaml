@@ -588,10 +588,12 @@ spec:
     message: a backend may write only the roles and bindings that berth account grant makes
   - expression: |-
       request.kind.kind != 'ClusterRole' || !has(variables.item.aggregationRule) &&
-      variables.item.rules.all(rule, rule.verbs == ['get'] && size(rule.apiGroups) == 1 && size(rule.resources) == 1 &&
+      variables.item.rules.all(rule, size(rule.apiGroups) == 1 && size(rule.resources) == 1 &&
         [rule.apiGroups[0] + '/' + rule.resources[0]].all(resource,
-          resource in ['berth.mcp/plans', 'scheduling.k8s.io/priorityclasses'] ||
-          has(rule.resourceNames) && rule.resourceNames.all(name,
+          resource in ['scheduling.k8s.io/priorityclasses', 'node.k8s.io/runtimeclasses'] &&
+            rule.verbs.all(verb, verb in ['get', 'list']) ||
+          rule.verbs == ['get'] && resource == 'berth.mcp/plans' ||
+          rule.verbs == ['get'] && has(rule.resourceNames) && rule.resourceNames.all(name,
             resource == 'berth.mcp/accounts' && name == variables.account ||
             resource == 'coordination.k8s.io/leases' && name == 'berth-surge-' + variables.account ||
             resource == 'berth.mcp/statements' && name.startsWith(variables.account + '-') &&
