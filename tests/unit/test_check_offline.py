@@ -140,6 +140,7 @@ def test_a_file_as_people_save_it_gives_the_same_result(content):
         ),
         (CLEAN.replace("cpu: 50m", "cpu:\xa050m"), "; it has a no-break space, so use plain spaces"),
         (CLEAN.replace("Deployment", "Deploymnet"), "no Deploymnet in apps/v1; did you mean Deployment?"),
+        (CLEAN.replace("apps/v1", "app/v1"), "Kubernetes has no Deployment in app/v1"),
         (CLEAN.replace("ConfigMap", "Configmap"), "no Configmap in v1; did you mean ConfigMap?"),
         (yaml.safe_dump(objects.plan(None)), "<stdin>:1: this Plan has no metadata.name"),
         (
@@ -186,6 +187,7 @@ def test_a_file_as_people_save_it_gives_the_same_result(content):
         "no-break indent",
         "no-break space after a key",
         "misspelt kind",
+        "misspelt-group",
         "misspelt core kind",
         "no name",
         "old version",

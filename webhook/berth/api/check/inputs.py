@@ -153,7 +153,9 @@ def _check_header(document: Document) -> None:
     """Raises BadInput if an object of Kubernetes' main groups or Berth's has a wrong kind or no name."""
     (api_version, kind), place = document.kind, document.place()
     is_berths = api_version.partition("/")[0] == API_VERSION.partition("/")[0]
-    if not is_berths and api_version.rpartition("/")[0] not in _CLOSED_GROUPS:
+    group = api_version.rpartition("/")[0]
+    is_misplaced = kind in kinds.WORKLOADS and "." not in group  # A custom kind's group has a dot.
+    if not (is_berths or is_misplaced or group in _CLOSED_GROUPS):
         return
     if is_berths and api_version != API_VERSION:
         raise BadInput(f"{place}: Berth's objects have the apiVersion {API_VERSION}, not {api_version}")
