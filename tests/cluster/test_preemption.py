@@ -2,8 +2,20 @@
 
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.harness.objects import container, manifest, pod, resource_set, small, unique
-from tests.harness.queues import asking, events_of, holding, name_of, priority_class, publish, waiting
+from tests.harness.queues import (
+    asking,
+    end,
+    events_of,
+    holding,
+    name_of,
+    priority_class,
+    publish,
+    waiting,
+    with_a_slow_volume,
+)
 from tests.harness.waiting import becomes, eventually, stays
 
 
@@ -103,6 +115,23 @@ def test_a_holder_is_evicted_for_a_waiter_that_also_needs_its_cpu(cluster):
 
     assert cluster.placed(cluster.create(urgent)) == node
     assert cluster.reread(holder) is None
+
+
+@pytest.mark.parametrize("scheduler", ["berth", "default-scheduler"])
+def test_a_waiter_whose_volume_never_comes_evicts_once_and_yields_to_a_higher_priority(cluster, scheduler):
+    victims, hog, seat = cluster.namespace(), cluster.namespace(), preempting(cluster, "LowerPriority", 1)
+    middle, top = ({"priorityClassName": priority_class(cluster, value)} for value in (1, 2))
+    middle |= {"schedulerName": scheduler}
+    holding(cluster, victims, **{seat: 1})
+    slow, _, _ = with_a_slow_volume(cluster, hog, middle, **{seat: 1})
+
+    urgent = holding(cluster, cluster.namespace(), top, **{seat: 1})
+
+    cluster.delete(slow)
+    end(cluster, urgent)
+    spared = holding(cluster, victims, **{seat: 1})
+    waiting(cluster, hog, middle, **{seat: 1})
+    stays(lambda: alive(cluster, [spared]), [name_of(spared)], 1.5)
 
 
 def test_berths_scheduler_may_delete_only_a_marked_pod_below_its_own_priority(cluster):

@@ -327,3 +327,19 @@ def test_the_daemonset_example_is_accepted_and_its_command_publishes(cluster, co
 
     with collecting(collector, tmp_path, *(each.replace("$(NODE)", node) for each in spec["args"])):
         becomes(lambda: figures(cluster, node, "ttlSeconds"), {"swap": (90,)})
+
+
+def test_a_hosts_set_that_a_collector_made_goes_with_its_node(cluster, collector, tmp_path):
+    gpu, collected, by_hand = unique("gpu"), cluster.node(), cluster.node()
+    cluster.adopt(resource_set(by_hand))
+    collector.berth("resource", "set", "--host", by_hand, f"{gpu}=1").must()
+    arguments = ("resource", "collect", "--host", collected, "--interval=1s", "--", "echo", f"{gpu}=1")
+
+    with collecting(collector, tmp_path, *arguments) as errors:
+        eventually(lambda: cluster.get("ResourceSet", collected))
+        for node in (by_hand, collected):
+            cluster.remove(cluster.get("Node", node))
+        eventually(lambda: f"the Node {collected!r} is gone" in errors.read_text(), 60)
+
+    assert cluster.get("ResourceSet", collected) is None
+    assert cluster.get("ResourceSet", by_hand)

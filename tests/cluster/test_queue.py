@@ -146,7 +146,7 @@ def test_units_stay_set_aside_on_the_node_for_which_a_volume_is_being_made(clust
     urgent = {"priorityClassName": priority_class(cluster, 10)}
 
     assert cluster.node_of(holding(cluster, namespace, urgent, **{gpu: 1})) != pinned
-    waiting(cluster, namespace, {"name": "late"} | urgent, **{gpu: 1})
+    waiting(cluster, namespace, {"name": "late"}, **{gpu: 1})
     becomes(lambda: queue_of(cluster, gpu), [("slow", None, "Volume"), ("late", 1, "Next")])
     [kept] = [
         each
@@ -224,3 +224,31 @@ def test_explain_names_a_holder_that_is_stuck_and_the_command_that_releases_it(c
     stays(lambda: cluster.node_of(waiter), None, 0.2)
     cluster.kubectl(*explained.partition("run: kubectl ")[2].splitlines()[0].split()).must()
     cluster.placed(waiter)
+
+
+def test_seats_that_are_used_outside_are_waited_for(cluster):
+    namespace, seat = cluster.namespace(), cluster.licence({"value": 3, "usedOutside": 2, "version": 1})
+    large = waiting(cluster, namespace, {"name": "a"}, **{seat: 2})
+    waiting(cluster, namespace, {"name": "b"}, **{seat: 1})
+    assert queue_of(cluster, seat) == [("a", 1, "Next"), ("b", 2, "Behind")]
+
+    publish(cluster, seat, seat, value=3, usedOutside=1)
+
+    cluster.placed(large)
+
+
+def test_a_waiter_for_a_whole_pool_keeps_it_idle_only_for_its_accounts_time(cluster, sandbox):
+    hog, modest, seat = cluster.namespace(), cluster.namespace(), cluster.licence(10)
+    holding(cluster, cluster.namespace(), **{seat: 1})
+    urgent = {"priorityClassName": priority_class(cluster, 10)}
+    first = waiting(cluster, hog, urgent, **{seat: 10})
+    small = waiting(cluster, modest, **{seat: 1})
+    becomes(lambda: sandbox.metric("berth_pool_idle", "extender", resource=seat), 9)
+
+    cluster.patch(resource_set(seat), {"spec": {"reserveSeconds": 1}}).must()
+
+    cluster.placed(small)
+    end(cluster, first)
+    waiting(cluster, hog, urgent | {"name": "again"}, **{seat: 10})
+    becomes(lambda: queue_of(cluster, seat), [("again", 1, "OutOfTime")])
+    holding(cluster, modest, **{seat: 1})

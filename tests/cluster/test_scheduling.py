@@ -11,7 +11,7 @@ from tests.harness import objects
 from tests.harness.api import path, path_of
 from tests.harness.load import at_once
 from tests.harness.objects import LIMIT, container, manifest, pod, resource_set, small, unique
-from tests.harness.queues import asking, publish
+from tests.harness.queues import asking, end, events_of, publish
 from tests.harness.waiting import becomes, eventually, quiet, stays
 
 
@@ -299,6 +299,29 @@ def test_one_licence_justifies_one_eviction_and_is_kept_for_the_preemptor(cluste
     cluster.placed(passer_by)
     for each in victims:
         cluster.delete(each, gracePeriodSeconds=0).must()
+
+
+@pytest.mark.parametrize("kind", ["Host", "Floating"])
+def test_a_pod_that_asks_and_a_plain_pod_are_never_given_the_same_room(cluster, kind):
+    namespace, unit, pool = cluster.namespace(), unique("unit"), {"pool": unique("pool")}
+    node = cluster.node(pool, status={"allocatable": {"cpu": "2", "memory": "1Gi", "pods": "9"}})
+    cluster.own(resource_set(node if kind == "Host" else unit, kind, **{unit: 9}))
+
+    def large(**asks):
+        return cluster.create(pod(namespace, container(cpu="1500m", asks=asks), nodeSelector=pool))
+
+    first = large()
+    cluster.placed(first)
+    rivals = [large(), large(**{unit: 1})]
+    # The Event comes after seconds, by when neither pod is in its back-off.
+    eventually(lambda: events_of(cluster, rivals[1], "Queued"))
+
+    end(cluster, first)
+
+    eventually(lambda: cluster.bound(namespace))
+    stays(lambda: len(cluster.bound(namespace)), 1, 1.5)
+    end(cluster, next(filter(cluster.node_of, rivals)))
+    eventually(lambda: cluster.bound(namespace))
 
 
 def test_spread_and_pack_each_change_where_pods_land(cluster, sandbox):

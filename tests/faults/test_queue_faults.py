@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.harness.objects import resource_set
 from tests.harness.queues import (
     asking,
     end,
@@ -55,13 +56,13 @@ def test_a_restart_keeps_the_order_and_what_was_set_aside(cluster, sandbox):
     assert not cluster.node_of(small)
 
 
-def test_a_volume_that_never_comes_holds_its_units_for_a_bounded_time(cluster, sandbox):
+def test_a_volume_that_never_comes_holds_its_units_for_a_bounded_time(cluster):
     namespace, seat = cluster.namespace(), cluster.licence(1)
-
     # Long enough for the waiter to be made, turned down, and seen to be.
-    with sandbox.settings("extender", BERTH_VOLUME_WAIT="12s"):
-        with_a_slow_volume(cluster, namespace, **{seat: 1})
-        waiter = waiting(cluster, namespace, **{seat: 1})
+    cluster.patch(resource_set(seat), {"spec": {"reserveSeconds": 5}}).must()
 
-        cluster.placed(waiter)
-        becomes(lambda: queue_of(cluster, seat), [("slow", 1, "PassedOver")])
+    with_a_slow_volume(cluster, namespace, {"schedulerName": "berth"}, **{seat: 1})
+    waiter = waiting(cluster, namespace, **{seat: 1})
+
+    cluster.placed(waiter)
+    becomes(lambda: queue_of(cluster, seat), [("slow", 1, "PassedOver")])

@@ -59,3 +59,16 @@ def test_a_class_with_no_extended_name_needs_a_cap_of_its_own_where_devices_are_
     found = messages(judged(total, classes, {OWN: 1}))
 
     assert ["names no extended resource" in message for message in found] == ([True] if is_refused else [])
+
+
+@pytest.mark.parametrize("plan", [None, "enterprise"])
+@pytest.mark.parametrize(("name", "is_refused"), [(GPU, True), (OWN, True), ("example.com/plugin", False)])
+def test_a_name_that_a_class_maps_never_reaches_the_second_scheduler(plan, name, is_refused):
+    main = small(asks={"slot": 1})
+    main["resources"]["limits"][name] = 1
+
+    def refusals(**settings):
+        return messages(inject(pod(main), policy(plan, device_classes={OWN: GPU}, **settings)))
+
+    assert ["which a DeviceClass provides" in message for message in refusals()] == [True] * is_refused
+    assert refusals(scheduler_name="default-scheduler") == []

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from berth.cluster import kinds
-from berth.extender.gate import Gate, Volumes
+from berth.extender.filtering import QueueFilter, Volumes
 from berth.extender.notices import Notices
 from berth.extender.protocol import PreemptArguments
 from berth.extender.state import QueueState, Recorder
@@ -33,9 +33,9 @@ async def waiting(**counts):
             pod = objects.pod(namespace, asking, name=f"{namespace}-{number}", schedulerName="berth")
             cluster.put(pod | {"status": UNSCHEDULABLE})
     pools = PoolLedger(cluster)
-    state = QueueState(cluster, pools, volume_seconds=60)
+    state = QueueState(cluster, pools)
     gate, notices, recorder = (
-        Gate(state, Volumes(cluster, state.turns)),
+        QueueFilter(state, Volumes(cluster, state)),
         Notices(cluster, state),
         Recorder(cluster, state),
     )

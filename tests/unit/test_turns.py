@@ -24,7 +24,7 @@ class Line:
     """Waiters for one seat, unless told otherwise."""
 
     def __init__(self, capacities=None, holders=()):
-        self.turns, self.now = Turns(volume_seconds=60), NOW
+        self.turns, self.now = Turns(), NOW
         self.capacities, self.holders = capacities or {"seat": 1}, holders
 
     def add(self, key, need=1, **fields):
@@ -112,25 +112,25 @@ def test_a_waiter_whose_binds_keep_failing_is_passed_over_for_a_while():
 
 def test_a_volume_keeps_one_node_for_a_time_that_is_given_once():
     line = two_waiters(GPUS)
-    line.turns.provision(A, "n2", line.now)
+    line.turns.provision(A, "n2", line.now, 60)
     assert line.after()[A] is Why.TURN, "a claim's annotation is the tenant's to forge"
 
     line.turns.start(A, ("n1", "n2"), line.now)
-    line.turns.provision(A, "n2", line.now)
+    line.turns.provision(A, "n2", line.now, 60)
     assert line.after(59) == {A: Why.VOLUME, B: Why.TURN}
     assert [each.owner for each in line.queue().entries[A].set_aside] == ["n2"]
     line.after(1)
     assert line.waiter(A).standing is Standing.PASSED_OVER
 
     line.turns.start(A, ("n2",), line.now)
-    line.turns.provision(A, "n2", line.now)
+    line.turns.provision(A, "n2", line.now, 60)
     assert line.waiter(A).standing is Standing.STARTING
 
 
 def test_a_volume_is_given_up_when_the_scheduler_no_longer_offers_its_node():
     line = two_waiters(GPUS)
     line.turns.start(A, ("n2",), line.now)
-    line.turns.provision(A, "n2", line.now)
+    line.turns.provision(A, "n2", line.now, 60)
 
     line.turns.offer(A, ("n2",), line.now)
     assert line.waiter(A).standing is Standing.PROVISIONING
@@ -144,7 +144,7 @@ def test_the_record_carries_places_and_volumes_to_another_process():
         line.add(A, need=2)
         line.add(B)
     first.turns.start(B, ("n1",), NOW)
-    first.turns.provision(B, "n1", NOW)
+    first.turns.provision(B, "n1", NOW, 60)
     first.after()
     first.holders = [holder("h", seat=1)]
     first.after()
@@ -304,3 +304,15 @@ def test_node_sets_behave_as_sets_and_outlive_their_numbering(monkeypatch):
     assert [sorted(each) for each in (first, second, third)] == [["a", "b"], ["a", "c"], ["d"]]
     assert [name in first for name in "abcd"] == [True, True, False, False]
     assert (len(second), first == second) == (2, False)
+
+
+def test_a_higher_priority_takes_what_is_set_aside_for_a_volume():
+    line = two_waiters()
+    line.turns.start(B, ("n1",), line.now)
+    line.turns.provision(B, "n1", line.now, 60)
+    line.turns.keep_place(A)
+    assert line.after() == {B: Why.VOLUME, A: Why.NEXT}
+
+    line.change(A, priority=1)
+
+    assert line.after() == {A: Why.TURN, B: Why.NEXT}

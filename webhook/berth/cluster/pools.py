@@ -15,6 +15,7 @@ from berth.model.resource_set import RECORD_NAME, ResourceSet, read_record
 from berth.policy.queue.contenders import Holders, QueueInputs, account_weights, queue_account
 from berth.policy.queue.dead_ends import placement_obstacle
 from berth.policy.queue.fit import Pool, Snapshot, advance, pools
+from berth.policy.queue.idle import Idleness
 from berth.policy.queue.pods import PoolPod, as_holder, pool_pod
 from berth.policy.queue.queue import Queue, line_up
 from berth.policy.queue.turns import Turns
@@ -91,10 +92,11 @@ async def _read_queue(
     def account_of(namespace: str) -> str:
         return queue_account(namespace, labelled.get(namespace))
 
-    turns = Turns()
+    turns, idleness, record = Turns(), Idleness(), read_record(records[0] if records else None)
     for key in pending:
         turns.put(key, pods[key], now)
-    turns.restore(read_record(records[0] if records else None).waiters)
+    turns.restore(record.waiters)
+    idleness.restore(record, now)
     if nodes:
         for key, usable in _usable_nodes(on_hosts, nodes).items():
             turns.pending[key].nodes = usable
@@ -103,7 +105,8 @@ async def _read_queue(
         {account.name: account.spec for account in accounts or ()},
         {plan.name: plan.spec for plan in plans or ()},
     )
-    queue = line_up(QueueInputs(snapshot, list(turns.waiters(account_of, now)), holders, now, weights))
+    waiters = list(idleness.restrain(turns.waiters(account_of, now), snapshot, now))
+    queue = line_up(QueueInputs(snapshot, waiters, holders, now, weights))
     return queue, None not in (namespaces, accounts, plans, nodes, records)
 
 

@@ -49,6 +49,8 @@ class Destination:
     name: str
     type: SetType
     address: str | None = None
+    goes_with_node: bool = False
+    """Whether a set that has to be created is owned by its Node, so that Kubernetes deletes both together."""
 
 
 async def find_node(client: Client, host: str) -> str:
@@ -79,6 +81,16 @@ async def _check_new_names(client: Client, destination: Destination, added: Mapp
         raise Refused("; ".join(conflicts))
 
 
+async def _new_metadata(client: Client, destination: Destination) -> dict[str, Any]:
+    name = destination.name
+    if not destination.goes_with_node:
+        return {"name": name}
+    if (node := await client.get(kinds.NODES, name)) is None:
+        raise Refused(f"the Node {name!r} is gone")
+    owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.metadata.uid}
+    return {"name": name, "ownerReferences": [owner]}
+
+
 async def publish(
     client: Client,
     destination: Destination,
@@ -106,9 +118,8 @@ async def publish(
         try:
             if stored:
                 return await client.patch(STORED_SETS, stored.key, {"spec": spec})
-            return await client.create(
-                STORED_SETS, STORED_SETS.manifest({"name": destination.name}, spec=spec)
-            )
+            metadata = await _new_metadata(client, destination)
+            return await client.create(STORED_SETS, STORED_SETS.manifest(metadata, spec=spec))
         except ApiError as error:
             if error.status not in (404, 409, 422):
                 raise

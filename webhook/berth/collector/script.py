@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from berth.api.resources.resources import Publication, publish_readings
 from berth.cluster import kinds
@@ -202,6 +202,7 @@ async def collect(
 
     After a failure the last good figures stay, until they go stale.
     """
+    destination = replace(destination, goes_with_node=destination.type == "Host")
     # The script is given up on soon enough for another try before its figures go stale.
     patience = max(schedule.ttl_seconds - schedule.interval, 3)
     script = Script(command, schedule.interval, patience, schedule.keeps_running)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from berth.extender.binder import Binder, NotBound
-from berth.extender.gate import Gate
+from berth.extender.filtering import QueueFilter
 from berth.extender.protocol import BindArguments, NodesArguments, PreemptArguments
 from berth.extender.state import QueueState
 from berth.policy.charge import demand
@@ -24,7 +24,7 @@ MAX_BODY_BYTES = 128 << 20
 @dataclass
 class Extender:
     state: QueueState
-    gate: Gate
+    queue_filter: QueueFilter
     binder: Binder
     strategy: Strategy
 
@@ -41,7 +41,7 @@ class Extender:
 
     async def _filter(self, request: web.Request) -> web.Response:
         arguments = parse_body(await read_body(request), NodesArguments, "a filter request")
-        passed, failed = await self.gate.admit(arguments.pod, arguments.names)
+        passed, failed = await self.queue_filter.admit(arguments.pod, arguments.names)
         if arguments.node_names is None:
             whole = [node.content for node in arguments.whole_nodes if node.name not in failed]
             nodes: dict[str, object] = {"Nodes": {"items": whole}}
@@ -60,7 +60,7 @@ class Extender:
         """Vetoes evictions on nodes where the pod could not run afterwards."""
         arguments = parse_body(await read_body(request), PreemptArguments, "a preempt request")
         candidates = arguments.candidates()
-        passed, _ = await self.gate.admit(arguments.pod, list(candidates), by_eviction=True)
+        passed, _ = await self.queue_filter.admit(arguments.pod, list(candidates), by_eviction=True)
         return json_response({"NodeNameToMetaVictims": {node: candidates[node] for node in passed}})
 
     async def _bind(self, request: web.Request) -> web.Response:

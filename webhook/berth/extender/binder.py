@@ -14,20 +14,22 @@ from typing import Any
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
-from berth.extender.gate import Gate
+from berth.extender.filtering import QueueFilter
 from berth.extender.protocol import BindArguments
 from berth.extender.state import QueueState
+from berth.extender.yielding import Yielding
 from berth.ledger.driver import Busy
 from berth.ledger.pools import Refused
 from berth.model.names import GRANT_ANNOTATION, RESOURCE_PREFIX
 from berth.model.quantity import UNIT
+from berth.policy.queue.nodes import footprint_of
 from berth.policy.queue.pods import PoolPod, pool_pod
 from berth.runtime.telemetry import WAIT_SECONDS
 
 log = logging.getLogger(__name__)
 
-# Inside the scheduler's default `httpTimeout` of 5 s.
-BIND_SECONDS = 4.5
+# With the second for which a bind may yield, inside the scheduler's default `httpTimeout` of 5 s.
+BIND_SECONDS = 3.8
 ATTEMPTS = 4
 
 
@@ -36,11 +38,12 @@ class NotBound(Exception):
 
 
 class Binder:
-    def __init__(self, client: Client, state: QueueState, gate: Gate) -> None:
+    def __init__(self, client: Client, state: QueueState, queue_filter: QueueFilter) -> None:
         self._client = client
         self._pools = state.pools
         self._turns = state.turns
-        self._gate = gate
+        self._filter = queue_filter
+        self._yielding = Yielding(client, state.room)
 
     async def bind(self, request: BindArguments) -> None:
         """Binds the pod to the node, or raises NotBound. A pod that is already there is a success."""
@@ -55,8 +58,13 @@ class Binder:
                     return
                 if pod.node:
                     raise NotBound(f"the pod is already bound to {pod.node}")
-                if await self._attempt(request, pod):
-                    return
+                async with self._yielding.to_others(
+                    request.pod, pod.footprint, request.node, has_evicted=pod.nominated == request.node
+                ) as lacking:
+                    if lacking:
+                        raise NotBound(f"another scheduler has taken the {lacking} of {request.node}")
+                    if await self._attempt(request, pod):
+                        return
                 pod = None
             raise NotBound("the pod kept changing, or is being deleted")
         except (ApiError, Busy) as error:
@@ -69,7 +77,8 @@ class Binder:
         pod = await self._client.get(kinds.PODS, request.name, request.namespace)
         if pod is None or pod.metadata.uid != request.uid:
             raise NotBound("the pod is gone")
-        return pool_pod(pod) or PoolPod(request.uid, pod.version, {}, pod.spec.node_name)
+        plain = PoolPod(request.uid, pod.version, {}, pod.spec.node_name, footprint=footprint_of(pod))
+        return pool_pod(pod) or plain._replace(nominated=pod.status.nominated_node_name)
 
     async def _attempt(self, request: BindArguments, pod: PoolPod) -> bool:
         """Tries to bind this version of the pod. False means that it has changed and must be read again."""
@@ -95,7 +104,7 @@ class Binder:
         return True
 
     async def _reserve(self, request: BindArguments, pod: PoolPod) -> dict[str, Any]:
-        if obstacle := self._gate.enter(request.pod, pod, request.node, BIND_SECONDS):
+        if obstacle := self._filter.enter(request.pod, pod, request.node, BIND_SECONDS):
             raise NotBound(obstacle)
         outcome = await self._pools.reserve(request.pod, pod, request.node)
         if isinstance(outcome, Refused):

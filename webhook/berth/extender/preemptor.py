@@ -21,7 +21,7 @@ from berth.model.base import Key
 from berth.model.core import DisruptionBudget
 from berth.model.formats import format_time
 from berth.model.names import PREEMPTED, QUEUE_TOPIC
-from berth.policy.queue.contenders import MAX_GRACE_SECONDS, Holder, Holders
+from berth.policy.queue.contenders import MAX_GRACE_SECONDS, STUCK_SECONDS, Holder, Holders
 from berth.policy.queue.pods import PoolPod, covering_budgets
 from berth.policy.queue.preemption import Preemption, is_worthwhile, preemptible, searches
 from berth.policy.queue.queue import Queue
@@ -211,6 +211,8 @@ class Preemptor:
             )
             for victim in found.victims
         ]
+        allowed = self._state.pools.snapshot().reserve_seconds(known.pod.demand, found.host)
+        deadline = now + max(eviction.grace_seconds for eviction in evictions) + STUCK_SECONDS + allowed
         try:
             # If one of them cannot go, the others would go in vain.
             for eviction in evictions:
@@ -219,6 +221,7 @@ class Preemptor:
             for eviction in evictions:
                 await eviction.carry_out()
                 self._leaving[eviction.uid] = time.time() + eviction.grace_seconds + RECHECK_SECONDS
+                self._state.idleness.note_eviction(known.pod.uid, found.waiter.account, deadline)
                 log.info("preempted", extra={"pod": str(eviction.key), "for": str(key)})
         except ApiError as error:
             self._spared.add(eviction.uid)

@@ -3,7 +3,7 @@
 import math
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from berth.cluster import kinds
@@ -13,14 +13,19 @@ from berth.cluster.trimming import trimmed_namespace
 from berth.ledger.pools import PoolLedger
 from berth.model.base import Key
 from berth.model.core import Namespace
+from berth.model.names import RESOURCE_PREFIX
 from berth.model.pod import Pod
+from berth.model.quantity import UNIT
 from berth.model.resource_set import RECORD_KEY, RECORD_NAME, QueueRecord, read_record
-from berth.policy.queue.contenders import Holders, QueueInputs, account_weights, queue_account
+from berth.policy.queue.contenders import Holders, QueueInputs, Standing, account_weights, queue_account
 from berth.policy.queue.fit import Snapshot
+from berth.policy.queue.idle import Idleness
+from berth.policy.queue.nodes import Footprint, NodeRoom, SizedNode, present_footprint, site_of
 from berth.policy.queue.passage import less_starting
 from berth.policy.queue.pods import PoolPod, as_holder, pool_pod
 from berth.policy.queue.queue import Queue, line_up
 from berth.policy.queue.turns import Progress, Turns
+from berth.runtime.telemetry import Gauges, Reading
 from berth.runtime.work_queue import repeat
 
 # Time alone changes the queue: reports turn fresh or stale, turns run out, and holders become stuck.
@@ -31,12 +36,19 @@ UNSEEN_SECONDS = 60
 REST = 5
 WRITE_SECONDS = 0.5
 RETRY_SECONDS = 10
+_GAUGES = {
+    "pool_idle": ("What is kept for one account's pod while another's could start on it", ("resource",))
+}
 
 
 class QueueState:
-    def __init__(self, client: Client, pools: PoolLedger, volume_seconds: float) -> None:
+    def __init__(self, client: Client, pools: PoolLedger) -> None:
         self.pools = pools
-        self.turns = Turns(volume_seconds)
+        self.turns = Turns()
+        self.idleness = Idleness()
+        self.room = NodeRoom()
+        self.nodes = Cache(client, kinds.NODES.read_as(SizedNode), site_of)
+        self.gauges = Gauges(_GAUGES, self._idle_units)
         self.namespaces = Cache(client, kinds.NAMESPACES, trimmed_namespace)
         self.is_active = False
         """Whether the leading scheduler calls this replica. One that stands by follows the record."""
@@ -52,13 +64,15 @@ class QueueState:
         self._being_bound: dict[Key, str] = {}
         self._revision = -1
         pools.pods.listen(self._on_pod)
+        pools.pods.also(present_footprint).listen(self._on_footprint)
+        self.nodes.listen(lambda key, _, site: self.room.put_node(key.name, site))
         self.namespaces.listen(self._on_namespace)
         self._accounts.listen(self._on_weight)
         self._plans.listen(self._on_weight)
 
     @property
     def caches(self) -> list[Cache[Any, Any]]:
-        return [self.namespaces, self._accounts, self._plans]
+        return [self.namespaces, self.nodes, self._accounts, self._plans]
 
     def account_of(self, namespace: str) -> str:
         return self._account_of.get(namespace) or queue_account(namespace, None)
@@ -77,12 +91,17 @@ class QueueState:
             known = self.turns.pending.get(pod.key)
         return known if known and known.pod.uid == pod.metadata.uid else None
 
-    def snapshot_for(self, key: Key, now: float) -> Snapshot:
-        """The pools as the pod `key` finds them, less what other pods are about to be bound with."""
+    def snapshot_for(self, key: Key, now: float, *, spares_volumes: bool = False) -> Snapshot:
+        """The pools as the pod `key` finds them, less what other pods are about to be bound with.
+
+        With `spares_volumes`, the units of pods whose volumes are being made are taken off too.
+        """
         others = [
             waiter
             for waiter in self.turns.on_their_way(now)
-            if waiter.key != key and not self.pools.is_being_bound(waiter.key)
+            if waiter.key != key
+            and (spares_volumes or waiter.standing is Standing.STARTING)
+            and not self.pools.is_being_bound(waiter.key)
         ]
         return less_starting(self.pools.snapshot(), others) if others else self.pools.snapshot()
 
@@ -98,7 +117,7 @@ class QueueState:
             self._weights = account_weights({k.name: spec for k, spec in self._accounts.items.items()}, plans)
         waiters = [
             waiter
-            for waiter in self.turns.waiters(self.account_of, now)
+            for waiter in self.idleness.restrain(self.turns.waiters(self.account_of, now), snapshot, now)
             if waiter.key not in self._being_bound
         ]
         self.latest = line_up(QueueInputs(snapshot, waiters, self._holders, now, self._weights))
@@ -110,7 +129,13 @@ class QueueState:
             if now - self.turns.pending[key].judged_at > UNSEEN_SECONDS:
                 self.turns.put(key, None, now)
         self.turns.review(self.current(now))
+        self.idleness.review(self.current(now))
         return self.current(now)
+
+    def _idle_units(self) -> Iterator[Reading]:
+        snapshot = self.pools.snapshot()
+        for resource in {*snapshot.floating, *snapshot.hosts} if self.is_active else ():
+            yield "pool_idle", (resource.removeprefix(RESOURCE_PREFIX),), self.idleness.units[resource] / UNIT
 
     def _update_holders(self) -> None:
         """Recounts holders whose account changed, and counts pods that are being bound as holders."""
@@ -137,6 +162,13 @@ class QueueState:
             self._outdate()
         if old and old.node and not (new and new.node):
             self.turns.room_freed(now)
+        if old and (new is None or new.uid != old.uid or new.node):
+            self.idleness.settle(old.uid, now, has_started=bool(new and new.uid == old.uid))
+
+    def _on_footprint(self, _: Key, old: Footprint | None, new: Footprint | None) -> None:
+        for pod, sign in ((old, -1), (new, 1)):
+            if pod:
+                self.room.count(pod, sign)
 
     def _on_namespace(self, key: Key, _: Namespace | None, new: Namespace | None) -> None:
         before = self._account_of.pop(key.name, None)
@@ -174,15 +206,18 @@ class Recorder:
         if record and record.writer not in ("", self._identity):
             self._state.is_active = False
             self._state.turns.restore(record.waiters)
+            self._state.idleness.restore(record, time.time())
 
     async def run(self) -> NoReturn:
         self._on_record(self._key, None, self.cache.items.get(self._key))
         self.cache.listen(self._on_record)
-        await repeat("queue not recorded", self._write, RETRY_SECONDS)
+        with self._state.gauges.exported():
+            await repeat("queue not recorded", self._write, RETRY_SECONDS)
 
     async def _write(self) -> float:
         if self._state.is_active:
-            record = QueueRecord(writer=self._identity, waiters=self._state.turns.record(time.time()))
+            waiters = self._state.turns.record(time.time())
+            record = self._state.idleness.record().but(writer=self._identity, waiters=waiters)
             if record != self.cache.items.get(self._key):
                 data = {RECORD_KEY: record.model_dump_json(exclude_defaults=True)}
                 await self._client.patch(kinds.CONFIG_MAPS, self._key, {"data": data})

@@ -9,14 +9,11 @@ import math
 import time
 from typing import NoReturn
 
-from berth.cluster import kinds
-from berth.cluster.cache import Cache
-from berth.cluster.client import Client
-from berth.extender.gate import Gate
+from berth.extender.filtering import QueueFilter
 from berth.extender.state import REST, TICK_SECONDS, QueueState
 from berth.ledger.pools import Touch
 from berth.model.base import Key
-from berth.model.core import Node
+from berth.policy.queue.nodes import Site
 from berth.policy.queue.queue import Queue
 from berth.runtime.telemetry import WAKES
 from berth.runtime.waiting import signalled
@@ -30,9 +27,9 @@ RECHECKS_PER_SECOND = 5
 
 
 class Waker:
-    def __init__(self, state: QueueState, gate: Gate) -> None:
+    def __init__(self, state: QueueState, queue_filter: QueueFilter) -> None:
         self._state = state
-        self._gate = gate
+        self._filter = queue_filter
         self._turns = state.turns
         self._queue = WorkQueue[None]("pods not woken", self._review, per_second=WAKES_PER_SECOND)
 
@@ -40,7 +37,7 @@ class Waker:
         await self._queue.run(None)
 
     async def _review(self, _: None) -> float:
-        await self._gate.until_chosen()
+        await self._filter.until_chosen()
         began = time.process_time()
         queue = self._state.review(time.time())
         cost = time.process_time() - began
@@ -80,10 +77,6 @@ class Waker:
                 known.wake_after = time.time() + RETRY_SECONDS
 
 
-def _placement_digest(node: Node) -> int:
-    return hash((frozenset(node.metadata.labels.items()), node.spec.model_dump_json()))
-
-
 class NodeChanges:
     """Makes the scheduler retry waiting pods after a node has changed.
 
@@ -91,14 +84,13 @@ class NodeChanges:
     the pod asks for, and no node advertises Berth's resources.
     """
 
-    def __init__(self, client: Client, state: QueueState, waker: Waker) -> None:
-        self.cache = Cache(client, kinds.NODES, _placement_digest)
+    def __init__(self, state: QueueState, waker: Waker) -> None:
         self._state = state
         self._waker = waker
         self._changed_at = self._seen_change = 0.0
-        self.cache.listen(self._on_node)
+        state.nodes.listen(self._on_node)
 
-    def _on_node(self, _: Key, __: int | None, new: int | None) -> None:
+    def _on_node(self, _: Key, __: Site | None, new: Site | None) -> None:
         if new is not None:
             self._changed_at = time.time()
 

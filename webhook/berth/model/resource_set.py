@@ -21,6 +21,8 @@ RECORD_NAME = "berth-queue"
 RECORD_KEY = "record.json"
 # This many waiters take about 100 KiB of the record.
 MAX_RECORDED = 1000
+# The time that kube-scheduler gives a volume.
+RESERVE_SECONDS = 600
 
 SetType = Literal["Host", "Floating"]
 Preemption = Literal["Never", "LowerPriority", "FairShare"]
@@ -67,6 +69,7 @@ class ResourceSetSpec(Model):
     type: SetType
     address: str | None = None
     preemption: Preemption = "Never"
+    reserve_seconds: int = RESERVE_SECONDS
     resources: dict[LabelName, Entry] = {}
 
 
@@ -94,13 +97,17 @@ class QueueRecord(Model):
     writer: str = ""
     waiters: dict[str, Remembered] = {}
     """By the pod's UID."""
+    idle_seconds: dict[str, dict[int, int]] = {}
+    """By "ACCOUNT SET", and then by the end of the period in which the account kept the set's units idle."""
+    barred_until: dict[str, float] = {}
+    """By account: until when it may evict nobody."""
 
 
 def read_record(stored: ConfigMap | None) -> QueueRecord:
     """Parse the ConfigMap in which the extender saves the queue's state. If missing or invalid, it reads as
     empty.
 
-    Waiting pods then lose only the head starts that they had earned.
+    Waiting pods then lose the head starts that they had earned, and accounts have all their idle time again.
     """
     try:
         return QueueRecord.model_validate_json(stored.data.get(RECORD_KEY, "{}") if stored else "{}")

@@ -20,9 +20,9 @@ from berth.cluster.errors import ApiError
 from berth.cluster.kinds import Kind
 from berth.model.base import Key, Model, Object
 from berth.model.core import VolumeClaim
-from berth.model.names import PODS
 from berth.model.pod import Condition, Container, Pod
-from berth.model.quantity import UNIT, Amounts, Quantity, total
+from berth.model.quantity import Amounts, Quantity, total
+from berth.policy.queue.nodes import requests_of
 from berth.runtime.waiting import signalled
 
 log = logging.getLogger(__name__)
@@ -51,14 +51,10 @@ class _BoundPod(NamedTuple):
     has_started: bool
 
 
-def _requests(pod: Pod) -> Amounts:
-    return total([{**pod.spec.requested, **pod.spec.resources.requests}, pod.spec.overhead, {PODS: UNIT}])
-
-
 def _bound(pod: Pod) -> _BoundPod | None:
     if not pod.spec.node_name or pod.is_finished:
         return None
-    return _BoundPod(pod.metadata.uid, pod.spec.node_name, _requests(pod), pod.status.phase != "Pending")
+    return _BoundPod(pod.metadata.uid, pod.spec.node_name, requests_of(pod), pod.status.phase != "Pending")
 
 
 class NodeRoom:
@@ -81,7 +77,7 @@ class NodeRoom:
 
         Only the resources that the node lists as allocatable are checked.
         """
-        node, requests = pod.spec.node_name, _requests(pod)
+        node, requests = pod.spec.node_name, requests_of(pod)
         needed = total((self._admitted[node] | {pod.metadata.uid: requests}).values())
         for name, allocatable in (self._allocatable.get(node) or {}).items():
             if requests.get(name) and needed[name] > allocatable:

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from berth.model.names import (
     APPLIED_ANNOTATION,
     CONTAINER_ANNOTATION,
-    DEFAULT_SCHEDULER,
     DEFAULTS_ANNOTATION,
 )
 from berth.model.pod import Container, Pod
 from berth.model.resource_names import DeviceClasses
-from berth.policy.charge import demand
-from berth.policy.injection.authorship import blame_webhook, is_changed_after_berth, is_foreign_field
 from berth.policy.injection.defaults import apply_defaults, choose_defaults, warn_of_small_defaults
 from berth.policy.injection.defaults_record import Record, encode_record, without_defaults
 from berth.policy.injection.placement import place
 from berth.policy.injection.reference import template_name
+from berth.policy.injection.routing import route
 from berth.policy.injection.server import (
     check_pod_level,
     check_server_annotation,
@@ -26,7 +24,7 @@ from berth.policy.injection.server import (
     warn_of_guess,
 )
 from berth.policy.injection.volumes import apply_volumes
-from berth.policy.pod_policy import PodPolicy, Reason, Violation
+from berth.policy.pod_policy import PodPolicy, Violation
 from berth.policy.quota.grace import lower_grace
 
 # The API server rejects a pod with more.
@@ -72,46 +70,6 @@ def _apply_limit(pod: Pod, policy: PodPolicy) -> Injection:
     return Injection(pod, (*misplaced, *check_pod_level(pod, limit), *oversized), tuple(warnings))
 
 
-def _scheduler_remedy(pod: Pod) -> str:
-    """Returns the advice for a pod that is refused because its schedulerName is not Berth's scheduler.
-
-    The field has a default, so it is often unknown whether the manifest or another webhook set it.
-    """
-    field = f"spec.schedulerName ({pod.spec.scheduler_name[:260]!r})"
-    if is_changed_after_berth(pod):
-        return blame_webhook(field)
-    return f"if the manifest has it, remove {field}; if not, {blame_webhook('it')}"
-
-
-def _check_resource_claims(pod: Pod, scheduler_name: str, asked: str) -> tuple[Violation, ...]:
-    """Refuses DRA claims in a pod for a second scheduler, since two schedulers can allocate one device."""
-    is_second = pod.spec.scheduler_name == scheduler_name != DEFAULT_SCHEDULER
-    if not (pod.spec.resource_claims and is_second):
-        return ()
-    remedy = f"ask for {asked} in another pod" if asked else _scheduler_remedy(pod)
-    message = (
-        f"The scheduler {scheduler_name!r} takes no pod with spec.resourceClaims, because it and the default "
-        f"scheduler could allocate the same device; {remedy}"
-    )
-    return (Violation(Reason.SCHEDULER, message),)
-
-
-def route(pod: Pod, scheduler_name: str) -> Injection:
-    """Sends a pod that asks for a host or floating resource to the one scheduler that counts them."""
-    if asked := ", ".join(sorted(demand(pod))):
-        faults = []
-        if pod.spec.node_name:
-            is_foreign = is_foreign_field(pod, "node_name")
-            faults.append(blame_webhook("spec.nodeName") if is_foreign else "remove spec.nodeName")
-        if pod.spec.scheduler_name not in (DEFAULT_SCHEDULER, scheduler_name):
-            faults.append(_scheduler_remedy(pod))
-        if faults:
-            message = f"Only the scheduler {scheduler_name!r} can grant {asked}; {' and '.join(faults)}"
-            return Injection(pod, (Violation(Reason.SCHEDULER, message),))
-        pod = pod.with_spec(scheduler_name=scheduler_name)
-    return Injection(pod, _check_resource_claims(pod, scheduler_name, asked))
-
-
 def _annotate(pod: Pod, policy: PodPolicy, record: Record) -> Pod:
     annotations = dict(pod.metadata.annotations)
     annotations.pop(DEFAULTS_ANNOTATION, None)
@@ -146,10 +104,10 @@ def impose(pod: Pod, policy: PodPolicy) -> Injection:
     warnings: list[str] = []
     if policy.allowance:
         pod, warnings = lower_grace(pod, policy.allowance.max_grace_seconds)
-    if policy.device_classes:
+    if policy.allowance and policy.device_classes:
         pod = with_extended_names(pod, policy.device_classes)
     limited = _apply_limit(pod, policy)
-    routed = route(limited.pod, policy.scheduler_name)
+    routed = route(limited.pod, policy)
     violations = (
         *policy.violations,
         *check_server_annotation(pod),

@@ -29,7 +29,9 @@ class Standing(IntEnum):
     STARTING = auto()
     """It has passed the filter. Its units are set aside on each node that it may be going to."""
     PROVISIONING = auto()
-    """Starting, once a volume has been made for it on its one node."""
+    """A volume is being made for it on its one node. Only a higher priority may take its units."""
+    OUT_OF_TIME = auto()
+    """Its account has used up its idle time, so it gets only what it can use at once."""
     PASSED_OVER = auto()
     """It did not use its turn. It may have what nobody else wants."""
     GATED = auto()
@@ -154,6 +156,9 @@ class Room:
             for resource, amount in holder.demand.items():
                 self.take(resource, self.owner(resource, holder.node), -amount)
 
+    def is_on_hosts(self, resource: str) -> bool:
+        return resource in self._snapshot.hosts
+
     def owner(self, resource: str, host: str) -> str:
         """The floating set, or else the host, from which a pod on `host` gets this resource."""
         return next(iter(self._snapshot.floating.get(resource, ())), host)
@@ -176,18 +181,20 @@ class Room:
 
     def largest(self, resource: str) -> int:
         if resource not in self._largest:
-            self._largest[resource] = max([pool.capacity for pool in self.pools(resource).values()])
+            self._largest[resource] = max(
+                [pool.capacity + pool.outside for pool in self.pools(resource).values()]
+            )
         return self._largest[resource]
 
     def can_ever_serve(self, resource: str, owner: str, need: int) -> bool:
         """Whether the ResourceSet `owner` could give `need` units of `resource` once its present holders end.
 
-        The units of stuck holders are not expected to come back.
+        Units that are used outside the cluster are expected to come back. Those of stuck holders are not.
         """
-        return (
-            owner in self.free(resource)
-            and self.pools(resource)[owner].capacity - self._stuck.get((resource, owner), 0) >= need
-        )
+        if owner not in self.free(resource):
+            return False
+        pool = self.pools(resource)[owner]
+        return pool.capacity + pool.outside - self._stuck.get((resource, owner), 0) >= need
 
     def available(self, resource: str, owner: str, need: int) -> int:
         return max(0, min(need, self.free(resource)[owner]))

@@ -4,10 +4,10 @@ import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from berth.model.quantity import Amounts
-from berth.model.resource_set import Preemption, ResourceSet
+from berth.model.quantity import UNIT, Amounts
+from berth.model.resource_set import RESERVE_SECONDS, Preemption, ResourceSet
 
 MAX_SCORE = 10
 
@@ -17,8 +17,7 @@ class Strategy(StrEnum):
     PACK = "pack"
 
 
-@dataclass(frozen=True, slots=True)
-class Pool:
+class Pool(NamedTuple):
     """The capacity and the free units of one resource in one ResourceSet."""
 
     capacity: int
@@ -26,13 +25,15 @@ class Pool:
     fresh_until: float
     fresh_from: float = -math.inf
     preemption: Preemption = "Never"
+    outside: int = 0
+    """What is used outside the cluster. It is no part of `capacity`, but may come back."""
+    reserve_seconds: int = RESERVE_SECONDS
 
     def is_stale(self, now: float) -> bool:
         return not self.fresh_from <= now <= self.fresh_until
 
     def less(self, units: int) -> "Pool":
-        """A copy with fewer free units. `dataclasses.replace` is too slow for thousands of hosts."""
-        return Pool(self.capacity, self.free - units, self.fresh_until, self.fresh_from, self.preemption)
+        return Pool(self.capacity, self.free - units, *self[2:])
 
 
 Index: TypeAlias = Mapping[str, Mapping[str, Pool]]
@@ -50,6 +51,12 @@ class Snapshot:
     def pools(self, resource: str) -> Mapping[str, Pool]:
         return self.floating.get(resource) or self.hosts.get(resource, {})
 
+    def reserve_seconds(self, demand: Amounts, node: str) -> int:
+        """How long a pod that is going to `node` may keep these units unused: the least that a set allows."""
+        owners = demand_by_set(self, demand, node).items()
+        found = (self.pools(resource).get(owner) for owner, claim in owners for resource in claim)
+        return min((pool.reserve_seconds for pool in found if pool), default=RESERVE_SECONDS)
+
 
 def pools(resource_set: ResourceSet, held: Amounts) -> dict[str, Pool]:
     return {
@@ -59,6 +66,8 @@ def pools(resource_set: ResourceSet, held: Amounts) -> dict[str, Pool]:
             entry.fresh_until,
             entry.fresh_from,
             resource_set.spec.preemption,
+            math.floor(entry.value * UNIT) - entry.capacity,
+            resource_set.spec.reserve_seconds,
         )
         for resource, entry in resource_set.entries.items()
     }

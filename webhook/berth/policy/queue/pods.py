@@ -13,6 +13,7 @@ from berth.model.pod import Pod
 from berth.model.quantity import Amounts
 from berth.policy.charge import demand
 from berth.policy.queue.contenders import Holder
+from berth.policy.queue.nodes import Footprint, footprint_of
 
 # Past these, a pod is not matched with its volumes or disruption budgets. That is only its own loss.
 MAX_CLAIMS = 16
@@ -57,6 +58,7 @@ class PoolPod(NamedTuple):
     """The node on which the scheduler has evicted others for it."""
     may_preempt: bool = True
     claims: tuple[str, ...] = ()
+    footprint: Footprint = Footprint("", 0, ())
 
     @property
     def held(self) -> Amounts:
@@ -117,6 +119,7 @@ def pool_pod(pod: Pod) -> PoolPod | None:
         nominated=pod.status.nominated_node_name[:253],
         may_preempt=spec.preemption_policy != "Never",
         claims=_claims(pod),
+        footprint=footprint_of(pod),
     )
 
 

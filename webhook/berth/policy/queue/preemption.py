@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from berth.model.base import Key
 from berth.model.quantity import Amounts
-from berth.policy.queue.contenders import Holder, QueueInputs, Standing, Waiter
+from berth.policy.queue.contenders import Holder, QueueInputs, Waiter
 from berth.policy.queue.fit import Snapshot
 from berth.policy.queue.queue import Allocation, Queue, Why
 
@@ -264,8 +264,7 @@ def searches(queue: Queue) -> Iterator[Preemption | None]:
     fair, searched, trials = _FairShares(queue, allocation), set(), 0
     for waiter, why, _ in allocation:
         shape = (waiter.account, waiter.priority, waiter.nodes, *waiter.demand.items())
-        is_able = waiter.may_preempt and waiter.standing is not Standing.PASSED_OVER
-        if why not in (Why.NEXT, Why.BEHIND) or not is_able or shape in searched:
+        if why not in (Why.NEXT, Why.BEHIND) or not waiter.may_preempt or shape in searched:
             continue
         if resources.isdisjoint(waiter.demand):
             continue

@@ -15,7 +15,8 @@ from berth.model.quantity import Amounts
 from berth.policy.queue.contenders import Holder, QueueInputs, Room, Standing, Waiter
 from berth.policy.queue.fit import naming_obstacle
 
-_Rank = tuple[bool, int, bool, float, float, Key]
+_Rank = tuple[bool, int, int, float, float, Key]
+_HEAD_STARTS = {Standing.PROVISIONING: -2, Standing.KEEPS_PLACE: -1}
 
 
 class Shares:
@@ -47,16 +48,16 @@ class Shares:
 def in_order(waiters: Iterable[Waiter], shares: Shares) -> Iterator[Waiter]:
     """Yields waiters in queue order: highest priority first, then smallest account share, then oldest.
 
-    Waiters that missed their turn come last. Those marked KEEPS_PLACE, such as one that has already gained
-    some units, come first within their priority. If the caller raises `shares` while iterating, the remaining
-    waiters are ordered by the new values.
+    Waiters that missed their turn come last. Those whose volume is being made, and then those that have
+    already gained some units, come first within their priority. If the caller raises `shares` while
+    iterating, the remaining waiters are ordered by the new values.
     """
 
     def rank(waiter: Waiter) -> _Rank:
         return (
             waiter.standing is Standing.PASSED_OVER,
             -waiter.priority,
-            waiter.standing is not Standing.KEEPS_PLACE,
+            _HEAD_STARTS.get(waiter.standing, 0),
             shares.of(waiter),
             waiter.created,
             waiter.key,
@@ -90,6 +91,7 @@ class Why(StrEnum):
     BEHIND = "Behind"
     HOLDER_STUCK = "HolderStuck"
     PASSED_OVER = "PassedOver"
+    OUT_OF_TIME = "OutOfTime"
     GATED = "Gated"
     NO_NODE = "NoNode"
     TOO_LARGE = "TooLarge"
@@ -98,8 +100,8 @@ class Why(StrEnum):
     CONFLICT = "Conflict"
 
 
-_ON_THEIR_WAY = {Standing.STARTING: Why.STARTING, Standing.PROVISIONING: Why.VOLUME}
-_HAVE_A_PLACE = frozenset({Why.TURN, Why.NEXT, Why.BEHIND, Why.HOLDER_STUCK, Why.PASSED_OVER})
+_NOTHING_SET_ASIDE = {Standing.PASSED_OVER: Why.PASSED_OVER, Standing.OUT_OF_TIME: Why.OUT_OF_TIME}
+_HAVE_A_PLACE = frozenset({Why.TURN, Why.NEXT, Why.BEHIND, Why.HOLDER_STUCK, *_NOTHING_SET_ASIDE.values()})
 
 
 class Portion(NamedTuple):
@@ -149,7 +151,7 @@ class Queue:
         """
         shares = Shares(self.inputs.holders.held, self.inputs.weights, Room(self.inputs).total)
         for entry in self.entries.values():
-            if entry.waiter.standing in _ON_THEIR_WAY:
+            if entry.why in (Why.STARTING, Why.VOLUME):
                 shares.add(entry.waiter.account, entry.waiter.demand)
         counts: Counter[str] = Counter()
         places = {}
@@ -194,8 +196,8 @@ class Allocation:
         """
         in_line = []
         for waiter in self._inputs.waiters:
-            if why := _ON_THEIR_WAY.get(waiter.standing):
-                yield (entry := Entry(waiter, why, tuple(self._wherever_it_goes(waiter))))
+            if waiter.standing is Standing.STARTING:
+                yield (entry := Entry(waiter, Why.STARTING, tuple(self._wherever_it_goes(waiter))))
                 self._take(entry)
                 self.shares.add(waiter.account, waiter.demand)
             else:
@@ -240,9 +242,11 @@ class Allocation:
             return Entry(waiter, self._why_never(waiter, on_host))
         lacking = {portion.resource for portion in wanted if room.available(*portion) < portion.amount}
         if not lacking:
-            return Entry(waiter, Why.TURN, tuple(wanted))
-        if waiter.standing is Standing.PASSED_OVER:
-            return Entry(waiter, Why.PASSED_OVER)
+            return Entry(
+                waiter, Why.VOLUME if waiter.standing is Standing.PROVISIONING else Why.TURN, tuple(wanted)
+            )
+        if why := _NOTHING_SET_ASIDE.get(waiter.standing):
+            return Entry(waiter, why)
         offered = [portion._replace(amount=room.available(*portion)) for portion in wanted]
         offered = [portion for portion in offered if portion.amount]
         if behind_for := lacking & self.awaited:
@@ -263,7 +267,9 @@ class Allocation:
         hosts = list(self._hosts[next(iter(on_host))]) if on_host and not _has_no_node(waiter) else [""]
         for resource, need in on_host.items():
             pools = room.pools(resource)
-            hosts = [host for host in hosts if host in pools and pools[host].capacity >= need]
+            hosts = [
+                host for host in hosts if host in pools and pools[host].capacity + pools[host].outside >= need
+            ]
         if on_host and waiter.nodes is not None:
             hosts = [host for host in hosts if host in waiter.nodes]
         if _has_no_node(waiter) or not hosts:

@@ -19,6 +19,7 @@ REASONS = {
     Why.BEHIND: "others are ahead of it",
     Why.HOLDER_STUCK: "what it needs is held by a pod that is stuck terminating",
     Why.PASSED_OVER: "it did not use its turn, so for now it gets only what nobody else wants",
+    Why.OUT_OF_TIME: "its account has kept units idle for too long, so for now none are set aside for it",
     Why.GATED: "it has a scheduling gate",
     Why.NO_NODE: "no node can take it",
     Why.TOO_LARGE: "it asks for more than exists",

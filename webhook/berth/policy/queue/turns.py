@@ -71,12 +71,11 @@ class Progress:
 class Turns:
     """Follows each waiter through the scheduler, and passes over those that do not use their turn."""
 
-    def __init__(self, volume_seconds: float = 0) -> None:
+    def __init__(self) -> None:
         self.pending: dict[Key, Progress] = {}
         self.revision = 0
         """Rises with each change that may alter the queue, other than the passing of time."""
         self.last_call = -math.inf
-        self._volume_seconds = volume_seconds
         self._schedulers = {SCHEDULER}
         self._room_freed_at = self._nodes_opened_at = -math.inf
         self._presumed_turn_since: float | None = None
@@ -217,14 +216,14 @@ class Turns:
             known.starting_until, known.volume_node = 0, ""
             self.revision += 1
 
-    def provision(self, key: Key, node: str, now: float) -> None:
+    def provision(self, key: Key, node: str, now: float, seconds: float) -> None:
         """Keeps a pod's units set aside on `node` while a volume is being provisioned for the pod there.
 
-        The time allowed for provisioning starts at the first call, and later calls do not extend it.
+        The `seconds` allowed for provisioning start at the first call, and later calls do not extend them.
         """
         known = self.pending[key]
         if now < known.starting_until and node in known.starting_on:
-            known.volume_until = known.volume_until or now + self._volume_seconds
+            known.volume_until = known.volume_until or now + seconds
             known.volume_node = node if now < known.volume_until else ""
             known.keeps_place = bool(known.volume_node)
             self.start(key, (node,), now)
@@ -266,7 +265,7 @@ class Turns:
         if pod.attempt is Attempt.GATED:
             standing = Standing.GATED
         elif known.volume_node and now < known.volume_until:
-            standing, nodes = Standing.PROVISIONING, (known.volume_node,)
+            standing, nodes, may_preempt = Standing.PROVISIONING, (known.volume_node,), False
         elif now < known.starting_until:
             standing, nodes = Standing.STARTING, known.starting_on
         elif now < known.passed_over_until:

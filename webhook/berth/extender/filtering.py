@@ -13,11 +13,11 @@ from berth.model.base import Key
 from berth.model.core import VolumeClaim
 from berth.model.pod import Pod
 from berth.policy.charge import demand
+from berth.policy.queue.contenders import Standing
 from berth.policy.queue.fit import filter_nodes, shortage
 from berth.policy.queue.passage import NodeSets, has_turn_on, kept_for_others
 from berth.policy.queue.pods import PoolPod
 from berth.policy.queue.queue import Queue, Why
-from berth.policy.queue.turns import Turns
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 # The scheduler asks about its next pod just as it calls bind for the last. This is ample for that call.
@@ -35,10 +35,11 @@ def _node_being_provisioned(claim: VolumeClaim) -> str | None:
 class Volumes:
     """Notices when a pod's volume is provisioned between filter and bind, which pins the pod to a node."""
 
-    def __init__(self, client: Client, turns: Turns) -> None:
+    def __init__(self, client: Client, state: QueueState) -> None:
         self.cache = Cache(client, kinds.VOLUME_CLAIMS, _node_being_provisioned)
         self.on_provision: Callable[[Key], None] = lambda _: None
-        self._turns = turns
+        self._pools = state.pools
+        self._turns = state.turns
         self.cache.listen(self._on_claim)
 
     def _node_for(self, key: Key) -> str | None:
@@ -47,7 +48,8 @@ class Volumes:
 
     def look_at(self, key: Key) -> None:
         if node := self._node_for(key):
-            self._turns.provision(key, node, time.time())
+            seconds = self._pools.snapshot().reserve_seconds(self._turns.pending[key].pod.demand, node)
+            self._turns.provision(key, node, time.time(), seconds)
             self.on_provision(key)
 
     def release_unless_awaited(self, key: Key) -> None:
@@ -61,7 +63,7 @@ class Volumes:
                 self.look_at(waiter.key)
 
 
-class Gate:
+class QueueFilter:
     def __init__(self, state: QueueState, volumes: Volumes) -> None:
         self._state = state
         self._turns = state.turns
@@ -147,7 +149,15 @@ class Gate:
             kept = kept_for_others(queue, entry, passed)
         else:  # An earlier bind of it is still in flight.
             kept = dict.fromkeys(passed, shortage(min(asked)))
-        return ([node for node in passed if node not in kept], failed | kept) if kept else (passed, failed)
+        passed = [node for node in passed if node not in kept] if kept else passed
+        # A pod that may take what is set aside for another's volume does so only if it has no other node.
+        if any(other.standing is Standing.PROVISIONING for other in self._turns.on_their_way(now)):
+            _, short = filter_nodes(
+                self._state.snapshot_for(key, now, spares_volumes=True), asked, passed, now
+            )
+            if len(short) < len(passed):
+                passed, kept = [node for node in passed if node not in short], kept | short
+        return passed, failed | kept
 
     def _queue_for(self, key: Key, nodes: Sequence[str], now: float) -> Queue:
         """Returns the queue by which to judge the pod `key`, reusing the last one computed where that is

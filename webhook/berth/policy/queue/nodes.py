@@ -1,0 +1,152 @@
+"""Which nodes have room for a pod, for the decisions that no scheduler can make for Berth."""
+
+import math
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from berth.model.base import Metadata, Model, Object
+from berth.model.core import Node, NodeSpec
+from berth.model.names import PODS, RESOURCE_PREFIX
+from berth.model.pod import Pod, PodSpec
+from berth.model.quantity import UNIT, Amounts, Quantity, total
+from berth.policy.queue.dead_ends import eligible_nodes
+
+# Longer rules would be slow to match and costly to keep, so such a pod is taken to match every node.
+MAX_RULES_LENGTH = 4096
+MAX_REQUEST_NAMES = 40
+_RULES = {"node_selector": True, "tolerations": True, "affinity": {"node_affinity": {"required"}}}
+
+
+class _Sizes(Model):
+    allocatable: dict[str, Quantity] = {}
+
+
+class SizedNode(Object):
+    spec: NodeSpec = NodeSpec()
+    status: _Sizes = _Sizes()
+
+
+class Site(NamedTuple):
+    """A node's name, labels and taints, with what it can allocate."""
+
+    node: Node
+    allocatable: Amounts
+
+
+def site_of(node: SizedNode) -> Site:
+    metadata = Metadata(name=node.name, labels=node.metadata.labels)
+    return Site(Node(metadata=metadata, spec=node.spec), node.status.allocatable)
+
+
+class Footprint(NamedTuple):
+    """What a pod takes of a node. Pods that are alike have equal ones."""
+
+    node: str
+    priority: int
+    requests: tuple[tuple[str, int], ...]
+    scheduler: str = ""
+    rules: str = ""
+    """Of a pod that has no node: its selector, required affinity and tolerations as JSON, unless too long."""
+
+
+def requests_of(pod: Pod) -> Amounts:
+    """What the scheduler and the kubelet reserve for the pod on its node."""
+    return total([{**pod.spec.requested, **pod.spec.resources.requests}, pod.spec.overhead, {PODS: UNIT}])
+
+
+@lru_cache(maxsize=4096)
+def _shared(requests: tuple[tuple[str, int], ...]) -> tuple[tuple[str, int], ...]:
+    return requests
+
+
+def footprint_of(pod: Pod) -> Footprint:
+    spec = pod.spec
+    on_nodes = (request for request in requests_of(pod).items() if not request[0].startswith(RESOURCE_PREFIX))
+    built_in_first = sorted(on_nodes, key=lambda request: ("/" in request[0], request))
+    requests = _shared(tuple(built_in_first[:MAX_REQUEST_NAMES]))
+    if spec.node_name:
+        return Footprint(sys.intern(spec.node_name), spec.priority, requests)
+    rules = spec.model_dump_json(include=_RULES, exclude_defaults=True)  # type: ignore[arg-type]
+    kept = rules if len(rules) <= MAX_RULES_LENGTH else ""
+    return Footprint("", spec.priority, requests, spec.scheduler_name[:253], kept)
+
+
+def present_footprint(pod: Pod) -> Footprint | None:
+    """The footprint of a pod that is on a node, or that a scheduler may put on one at any moment."""
+    is_kept_off = not pod.spec.node_name and (pod.spec.scheduling_gates or pod.metadata.deletion_timestamp)
+    return None if pod.is_finished or is_kept_off else footprint_of(pod)
+
+
+@lru_cache(maxsize=1024)
+def _with_rules(rules: str) -> Pod:
+    anywhere = '{"tolerations": [{"operator": "Exists"}]}'
+    return Pod(spec=PodSpec.model_validate_json(rules or anywhere))
+
+
+class NodeRoom:
+    """The nodes, what the pods on each one request, and the pods that wait for a scheduler."""
+
+    def __init__(self) -> None:
+        self._sites: dict[str, Site] = {}
+        self._used: defaultdict[str, Counter[tuple[str, int]]] = defaultdict(Counter)
+        """By node, and then by resource and priority."""
+        self._waiting: Counter[Footprint] = Counter()
+
+    def put_node(self, name: str, site: Site | None) -> None:
+        self._sites.pop(name, None)
+        if site:
+            self._sites[name] = site
+
+    def count(self, pod: Footprint, sign: int = 1) -> None:
+        if not pod.node:
+            self._waiting[pod] += sign
+            if not self._waiting[pod]:
+                del self._waiting[pod]
+            return
+        self._used[pod.node].update({(name, pod.priority): sign * amount for name, amount in pod.requests})
+        if sign < 0:
+            self._used[pod.node] = +self._used[pod.node]
+            if not self._used[pod.node]:
+                del self._used[pod.node]
+
+    def _used_on(self, node: str, least_priority: float = -math.inf) -> Counter[str]:
+        used: Counter[str] = Counter()
+        for (name, priority), amount in self._used.get(node, {}).items():
+            if priority >= least_priority:
+                used[name] += amount
+        return used
+
+    def lacking(self, node: str, pod: Footprint, others: Iterable[Amounts]) -> str | None:
+        """A resource of which `node` has too little for `pod` beside `others`, among those that it lists."""
+        allocatable, used = self._sites[node].allocatable if node in self._sites else {}, total(others)
+        return next(
+            (
+                name
+                for name, need in pod.requests
+                if used.get(name, 0) + need > allocatable.get(name, math.inf)
+            ),
+            None,
+        )
+
+    def rivals(self, node: str, pod: Footprint) -> list[Amounts]:
+        """The requests of the pods that another scheduler than that of `pod` may be about to put on `node`.
+
+        The node's present pods are left aside, since the schedulers may know first that one has gone.
+        """
+        site = self._sites.get(node)
+        return [
+            {name: count * amount for name, amount in rival.requests}
+            for rival, count in self._waiting.items()
+            if rival.scheduler != pod.scheduler
+            and not self.lacking(node, rival, ())
+            and (site is None or any(eligible_nodes(_with_rules(rival.rules), [site.node])))
+        ]
+
+    def is_contested(self, node: str, pod: Footprint, coming: Collection[Amounts]) -> bool:
+        """Whether `node` may lack room for `pod`, should pods with the requests `coming` get there first."""
+        if node not in self._sites:
+            return bool(coming)
+        return bool(self.lacking(node, pod, [self._used_on(node), *coming]))
