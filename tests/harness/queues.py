@@ -57,7 +57,7 @@ def events_of(cluster, item, reason):
     ]
 
 
-def with_a_slow_volume(cluster, namespace, **asks):
+def with_a_slow_volume(cluster, namespace, pod_spec=None, **asks):
     storage = manifest(
         "storage.k8s.io/v1",
         "StorageClass",
@@ -71,7 +71,7 @@ def with_a_slow_volume(cluster, namespace, **asks):
         manifest("v1", "PersistentVolumeClaim", "data", namespace, annotations=slow, spec=spec)
     )
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-    made = cluster.create(asking(namespace, {"name": "slow", "volumes": volumes}, **asks))
+    made = cluster.create(asking(namespace, {"name": "slow", "volumes": volumes} | (pod_spec or {}), **asks))
     node = eventually(
         lambda: cluster.reread(claim)["metadata"]["annotations"].get("volume.kubernetes.io/selected-node")
     )

@@ -39,7 +39,7 @@ from berth.controller.surge import SurgeDeadlines
 from berth.controller.waker import WorkloadWaker
 from berth.extender.app import Extender
 from berth.extender.binder import Binder
-from berth.extender.gate import Gate, Volumes
+from berth.extender.filtering import QueueFilter, Volumes
 from berth.extender.notices import Notices
 from berth.extender.preemptor import Preemptor
 from berth.extender.state import QueueState, Recorder
@@ -210,25 +210,22 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
         await _run(parts, listening, tasks)
 
 
-async def serve_extender(
-    client: Client, listening: Listening, strategy: Strategy, volume_seconds: float
-) -> None:
+async def serve_extender(client: Client, listening: Listening, strategy: Strategy) -> None:
     if listening.client_ca and not listening.tls_dir:
         raise BadSettings("--client-ca needs --tls-dir")
     async with background() as tasks:
         pools = PoolLedger(client)
-        state = QueueState(client, pools, volume_seconds)
-        volumes, recorder = Volumes(client, state.turns), Recorder(client, state)
-        gate = Gate(state, volumes)
-        waker, notices = Waker(state, gate), Notices(client, state)
-        preemptor, nodes = Preemptor(client, state, waker), NodeChanges(client, state, waker)
+        state = QueueState(client, pools)
+        volumes, recorder = Volumes(client, state), Recorder(client, state)
+        queue_filter = QueueFilter(state, volumes)
+        waker, notices = Waker(state, queue_filter), Notices(client, state)
+        preemptor, nodes = Preemptor(client, state, waker), NodeChanges(state, waker)
         parts = _Parts(
-            app=Extender(state, gate, Binder(client, state, gate), strategy).app(),
+            app=Extender(state, queue_filter, Binder(client, state, queue_filter), strategy).app(),
             caches=[
                 *pools.caches,
                 *state.caches,
                 volumes.cache,
-                nodes.cache,
                 recorder.cache,
                 preemptor.budgets,
             ],

@@ -30,8 +30,9 @@ from berth.model.names import RESTORED_LABEL
 from berth.model.pod import Pod
 from berth.model.quantity import Amounts, total
 from berth.policy.charge import charge, demand
-from berth.policy.injection.inject import inject, route
+from berth.policy.injection.inject import inject
 from berth.policy.injection.patch import changed_paths, json_patch
+from berth.policy.injection.routing import route
 from berth.policy.pod_policy import PodPolicy, Reason, Violation
 from berth.policy.queue.dead_ends import Offers, unservable
 from berth.policy.quota import caps
@@ -218,7 +219,7 @@ class PodAdmission:
             policy = await resolve_pod(self.policies.live, pod, namespace, self.settings)
             injection = inject(pod, policy)
         if policy.observe:
-            routed = route(pod, policy.scheduler_name).pod
+            routed = route(pod, policy).pod
             paths = changed_paths(routed, injection.pod)
             changes = [f"Observe mode: Berth would change {listed(paths)}"] if paths else []
             return allowed(changes, json_patch(pod, routed))

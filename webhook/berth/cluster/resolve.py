@@ -18,6 +18,7 @@ from berth.model.pod import UNFINISHED, Pod
 from berth.model.quantity import Amounts
 from berth.model.resource_limit import Form, InvalidLimit, ResourceLimit
 from berth.model.resource_names import DeviceClasses
+from berth.policy.charge import devices
 from berth.policy.injection import reference as references
 from berth.policy.injection.standing import Standing, standing_of
 from berth.policy.injection.volumes import claims_to_check
@@ -166,7 +167,10 @@ async def resolve_pod(source: Source, pod: Pod, namespace: str, settings: Settin
         if classes:
             tenant = replace(tenant, allowance=policy.allowance.with_classes(classes))
         policy = replace(policy, tenant=tenant, device_classes=classes, bounds=await source.bounds(namespace))
-    return await resolve_within(source, pod, namespace, policy, settings)
+    policy = await resolve_within(source, pod, namespace, policy, settings)
+    if any("/" in name for name in (*devices(pod), *(policy.limit.limits if policy.limit else ()))):
+        policy = replace(policy, device_classes=await source.device_classes())
+    return policy
 
 
 async def resolve_within(

@@ -156,10 +156,6 @@ STRATEGY = Setting(
     lambda text: Strategy(_one_of(*Strategy)(text)),
     Strategy.SPREAD.value,
 )
-# The default is the time that kube-scheduler gives a volume.
-VOLUME_WAIT = Setting(
-    "volume-wait", "DURATION", "How long units stay set aside while a volume is made.", parse_duration, "10m"
-)
 
 # What `berth install --set` offers, by variable. The others need a kustomization to make sense.
 INSTALLABLE: Mapping[str, Setting[Any]] = {
@@ -172,6 +168,5 @@ INSTALLABLE: Mapping[str, Setting[Any]] = {
         STATEMENT_MONTHS,
         STRATEGY,
         USAGE_INTERVAL,
-        VOLUME_WAIT,
     )
 }

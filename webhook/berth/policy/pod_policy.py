@@ -66,7 +66,7 @@ class PodPolicy:
     bounds: Bounds = NO_BOUNDS
     """What the namespace itself allows. Defaults stay within it."""
     device_classes: DeviceClasses | None = None
-    """None outside an account, and for a caller that may not list them."""
+    """None where the verdict cannot depend on them, and for a caller that may not list them."""
     priority_class: PriorityClass | None = None
     """The pod's class, where the verdict depends on it."""
     violations: tuple[Violation, ...] = ()

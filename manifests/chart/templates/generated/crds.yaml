@@ -868,6 +868,11 @@ spec:
                 - Never
                 - LowerPriority
                 - FairShare
+              reserveSeconds:
+                description: How long in any hour one account may keep units for pods that are not on a node, while a pod of another could start on them. Unless given, 600.
+                type: integer
+                minimum: 1
+                maximum: 3600
               resources:
                 description: By name. What is free is value, less usedOutside, less what pods hold.
                 type: object

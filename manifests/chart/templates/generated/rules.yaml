@@ -97,12 +97,12 @@ spec:
         summary: 'The account {{ "{{" }} $labels.account }} is suspended, and still has {{ "{{" }} $value }} pod(s).'
         description: Run `berth status`. A pod that was already terminating keeps the grace period that it had.
     - alert: BerthPoolExhausted
-      expr: max by (resource) (berth_pool_waiters) > 0 and max by (resource) (berth_pool_free) < 1
+      expr: max by (resource) (berth_pool_waiters) > 0 and (max by (resource) (berth_pool_free) < 1 or max by (resource) (berth_pool_idle) > 0)
       for: 30m
       labels:
         severity: warning
       annotations:
-        summary: 'Pods wait for {{ "{{" }} $labels.resource }}, of which none is free.'
+        summary: 'Pods wait for {{ "{{" }} $labels.resource }}, of which none is free, or what is free is kept idle.'
     - alert: BerthPoolStale
       expr: max by (resource) (berth_pool_stale_sets) > 0
       for: 5m

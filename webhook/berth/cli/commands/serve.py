@@ -78,14 +78,13 @@ async def extender(
     tls_dir: TlsDir,
     client_ca: ClientCa,
     strategy: Annotated[Strategy, option(settings.STRATEGY)],
-    volume_wait: Annotated[float, option(settings.VOLUME_WAIT)],
     drain_seconds: DrainSeconds,
     log_level: LogLevel,
 ) -> None:
     """The kube-scheduler extender. Off loopback it needs --tls-dir and --client-ca."""
     listening = Listening(health_listen, listen, tls_dir, client_ca, drain_seconds)
     async with _serving(target, namespace, log_level) as client:
-        await serve_extender(client, listening, strategy, volume_wait)
+        await serve_extender(client, listening, strategy)
 
 
 @app.command()
