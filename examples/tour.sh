@@ -27,17 +27,18 @@ await -n hobby deployment/server --for=condition=Available
 run 'kubectl -n hobby set image deployment/server mcp=example/mcp:2'
 run 'kubectl -n hobby rollout status deployment/server --timeout=60s'
 
-step "3. Only node002 publishes a GPU, so the pod that asks for one lands there."
+step "3. A pod asks for a GPU and a seat of a licence. Only node002 publishes a GPU, so the extender lets it land only there."
 run 'kubectl apply -f resources.yaml -f vision.yaml'
 await -n acme pod/vision --for=condition=Ready
-run 'kubectl -n acme get pod vision -o custom-columns=NAME:.metadata.name,STATUS:.status.phase,NODE:.spec.nodeName'
+run 'kubectl -n acme get pod vision -o custom-columns=NAME:.metadata.name,STATUS:.status.phase,NODE:.spec.nodeName,SCHEDULER:.spec.schedulerName'
 
-step "4. There is one licence. The second pod that needs it waits, and starts when the holder is deleted."
+step "4. One seat is left. Pods that need only a seat keep the default scheduler. The second waits behind a gate, and starts when the holder is deleted."
 run 'kubectl apply -f solver-1.yaml'
 await -n acme pod/solver-1 --for=condition=Ready
 run 'kubectl apply -f solver-2.yaml'
 await -n acme pod/solver-2 --for=condition=PodScheduled=False
-run "kubectl -n acme get pod solver-2 -o jsonpath='{.status.phase}: {.status.conditions[0].message}{\"\\n\"}'"
+run 'kubectl -n acme get pod solver-2'
+run 'kubectl berth resource queue'
 run 'kubectl -n acme delete pod solver-1'
 await -n acme pod/solver-2 --for=condition=Ready
 run 'kubectl -n acme get pod solver-2'

@@ -45,7 +45,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: berth-scheduler}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: berth-scheduler, app.kubernetes.io/part-of: berth}
+      labels: {app.kubernetes.io/name: berth-scheduler, app.kubernetes.io/part-of: berth, berth.mcp/knows-gate: "true"}
     spec:
       serviceAccountName: berth-scheduler
       priorityClassName: berth

@@ -39,6 +39,7 @@ webhooks:
         expression: |-
           object.metadata.?labels[?'berth.mcp/resource-limit'].hasValue() ||
           object.metadata.?annotations[?'berth.mcp/resource-limit'].hasValue() ||
+          object.metadata.?annotations[?'berth.mcp/asks'].hasValue() ||
           (object.metadata.?labels[?'mcp-orchestrator.egoavara.net/type-of'].orValue('') == 'mcp-server' &&
             object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'ConfigMap' && o.name.startsWith('mt-'))) ||
           [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
@@ -83,6 +84,7 @@ webhooks:
         expression: |-
           object.metadata.?labels[?'berth.mcp/resource-limit'].hasValue() ||
           object.metadata.?annotations[?'berth.mcp/resource-limit'].hasValue() ||
+          object.metadata.?annotations[?'berth.mcp/asks'].hasValue() ||
           (object.metadata.?labels[?'mcp-orchestrator.egoavara.net/type-of'].orValue('') == 'mcp-server' &&
             object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'ConfigMap' && o.name.startsWith('mt-'))) ||
           [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
@@ -236,6 +238,25 @@ webhooks:
         scope: Namespaced
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs], scope: Namespaced}
       - {apiGroups: [argoproj.io], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [rollouts], scope: Namespaced}
+  - name: other-daemon-sets.berth.mcp
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth-admission, path: /validate/workloads}
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    namespaceSelector:
+      matchExpressions:
+        - {key: berth.mcp/account, operator: DoesNotExist}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+    matchConditions:
+      - name: asks-for-a-resource
+        expression: |-
+          request.userInfo.username != 'system:serviceaccount:berth-system:berth-controller' &&
+          [object.spec.template.spec.containers, object.spec.template.spec.?initContainers.orValue([])].exists(list,
+            list.exists(c, c.?resources.?limits.orValue({}).exists(r, r.startsWith('berth.mcp/'))))
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [daemonsets], scope: Namespaced}
   - name: autoscalers.berth.mcp
     admissionReviewVersions: [v1]
     clientConfig:

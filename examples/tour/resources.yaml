@@ -12,4 +12,4 @@ metadata: {name: licences}
 spec:
   type: Floating
   resources:
-    license_x: {value: 1, version: 1}
+    license_x: {value: 2, version: 1}

@@ -6,4 +6,4 @@ spec:
     - name: mcp
       image: example/vision
       resources:
-        limits: {berth.mcp/gpu: 1}
+        limits: {berth.mcp/gpu: 1, berth.mcp/license_x: 1}

@@ -32,6 +32,9 @@ replacements:
     fieldPaths: [spec.rules.0.subjects.1.serviceAccount.namespace]
   - select: {kind: FlowSchema, name: berth}
     fieldPaths: [spec.rules.0.subjects.2.serviceAccount.namespace]
+  - select: {kind: ValidatingAdmissionPolicy, name: berth-queue-gate}
+    fieldPaths: [spec.matchConditions.0.expression]
+    options: {delimiter: ':', index: 2}
   - select: {kind: ValidatingAdmissionPolicy, name: berth-replacements-only}
     fieldPaths: [spec.matchConditions.0.expression]
     options: {delimiter: ':', index: 2}
@@ -116,6 +119,13 @@ replacements:
   - select: {kind: ValidatingWebhookConfiguration, name: berth}
     fieldPaths: ['webhooks.[name=workloads.berth.mcp].matchConditions.0.expression']
     options: {delimiter: ':', index: 5}
+  - select: {kind: ValidatingWebhookConfiguration, name: berth}
+    fieldPaths: ['webhooks.[name=other-daemon-sets.berth.mcp].clientConfig.service.namespace']
+  - select: {kind: ValidatingWebhookConfiguration, name: berth}
+    fieldPaths: ['webhooks.[name=other-daemon-sets.berth.mcp].namespaceSelector.matchExpressions.1.values.1']
+  - select: {kind: ValidatingWebhookConfiguration, name: berth}
+    fieldPaths: ['webhooks.[name=other-daemon-sets.berth.mcp].matchConditions.0.expression']
+    options: {delimiter: ':', index: 2}
   - select: {kind: ValidatingWebhookConfiguration, name: berth}
     fieldPaths: ['webhooks.[name=autoscalers.berth.mcp].clientConfig.service.namespace']
   - select: {kind: ValidatingWebhookConfiguration, name: berth}

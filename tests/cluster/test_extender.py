@@ -85,7 +85,7 @@ def test_a_name_in_two_floating_sets_grants_nothing(cluster, sandbox):
         rival = cluster.own(resource_set(unique("rival"), **{licence: 5}))
     cluster.until_sets_are_heard()
 
-    waiter = cluster.create(pod(namespace, small(asks={licence: 1})))
+    waiter = cluster.create(pod(namespace, small(asks={licence: 1}), schedulerName="berth"))
 
     assert f"conflicting ResourceSets publish berth.mcp/{licence}" in cluster.parked(waiter)
     cluster.delete(rival).must()

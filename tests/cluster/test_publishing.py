@@ -229,7 +229,9 @@ def test_collect_feeds_scheduling_and_its_death_ends_new_grants(cluster, collect
             if each["name"] == name and each["stale"]
         ]
     )
-    assert "is stale" in cluster.parked(cluster.create(pod(namespace, small(asks={name: 1}))))
+    assert "is stale" in cluster.parked(
+        cluster.create(pod(namespace, small(asks={name: 1}), schedulerName="berth"))
+    )
 
 
 @pytest.mark.parametrize(
@@ -276,7 +278,9 @@ def test_a_seat_left_by_a_pod_that_is_gone_is_not_granted_and_a_reserved_one_is(
         becomes(
             lambda: figures(cluster, name, "value", "usedOutside"), {"cad_seat": (1, 1), "mesh_seat": (4, 1)}
         )
-        waiting = cluster.create(pod(namespace, small(asks={"cad_seat": 1}), name="solver-next"))
+        waiting = cluster.create(
+            pod(namespace, small(asks={"cad_seat": 1}), name="solver-next", schedulerName="berth")
+        )
         cluster.placed(cluster.create(pod(namespace, small(asks={"mesh_seat": 3}))))
         assert "cad_seat" in cluster.parked(waiting)
 

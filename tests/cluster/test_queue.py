@@ -49,7 +49,7 @@ def test_a_replacement_does_not_take_the_seat_from_a_waiter_of_higher_priority(c
     refused = sandbox.metric("berth_binds_total", "extender", outcome="refused")
 
     end(cluster, holder)
-    replacement = cluster.create(asking(namespace, **{seat: 1}))
+    replacement = cluster.create(asking(namespace, {"schedulerName": "berth"}, **{seat: 1}))
 
     cluster.placed(urgent)
     assert "not enough" in cluster.parked(replacement)
@@ -84,9 +84,11 @@ def test_what_comes_free_is_kept_for_a_large_request_on_one_host_that_it_can_use
 def test_a_waiter_that_cannot_run_holds_up_nobody_and_gets_its_turn_when_it_can(cluster):
     namespace, seat, pool = cluster.namespace(), cluster.licence(1), {"pool": unique("pool")}
     large = waiting(cluster, namespace, {"name": "a"}, **{seat: 2})
-    gates = {"name": "b", "schedulingGates": [{"name": "example.com/hold"}]}
+    gates = {"name": "b", "schedulerName": "berth", "schedulingGates": [{"name": "example.com/hold"}]}
     gated = cluster.create(asking(namespace, gates, **{seat: 1}))
-    homeless = waiting(cluster, namespace, {"name": "c", "nodeSelector": pool}, **{seat: 1})
+    homeless = waiting(
+        cluster, namespace, {"name": "c", "nodeSelector": pool, "schedulerName": "berth"}, **{seat: 1}
+    )
 
     holder = holding(cluster, namespace, {"name": "d"}, **{seat: 1})
     last = waiting(cluster, namespace, {"name": "e"}, **{seat: 1})

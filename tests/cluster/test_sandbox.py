@@ -50,8 +50,9 @@ def test_the_tour_plays_and_ctrl_c_leaves_nothing_behind(tmp_path):
     for expected in (
         '"kubernetes.io/hostname":"node001"',
         "Insufficient CPU quota",
-        "Running   node002",
-        "not enough berth.mcp/license_x",
+        "Running   node002   berth",
+        "SchedulingGated",
+        "license_x   1       acme/solver-2",
     ):
         assert expected in output
     assert sandbox.process.returncode == 0

@@ -1,4 +1,4 @@
-"""Host and floating resources, with the real kube-scheduler."""
+"""Host and floating resources through the extender, with the real kube-scheduler."""
 
 import json
 import time
@@ -7,12 +7,17 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.harness import objects
+from tests.harness import objects, queues
 from tests.harness.api import path, path_of
 from tests.harness.load import at_once
 from tests.harness.objects import LIMIT, container, manifest, pod, resource_set, small, unique
-from tests.harness.queues import asking, end, events_of, publish
+from tests.harness.queues import end, events_of, publish
 from tests.harness.waiting import becomes, eventually, quiet, stays
+
+
+def asking(namespace, spec=None, **asks):
+    """A pod that goes through the extender even if it asks for floating resources alone."""
+    return queues.asking(namespace, {"schedulerName": "berth"} | (spec or {}), **asks)
 
 
 def observed(seconds_ago, ttl):
@@ -41,7 +46,7 @@ def test_two_licences_bind_two_of_five_pods_and_a_third_when_one_goes(cluster):
     cluster.until_sets_are_heard()
     # A real runtime sets a pod up under the pod's own CPU limit, and cannot delete it meanwhile.
     server = small(cpu="500m", requests={"cpu": "10m"}, asks={licence: 1})
-    pods = at_once(cluster.create, [pod(namespace, server) for _ in range(5)])
+    pods = at_once(cluster.create, [pod(namespace, server, schedulerName="berth") for _ in range(5)])
     becomes(lambda: len(cluster.bound(namespace)), 2)
     holders = cluster.bound(namespace)
     for each in pods:
@@ -61,11 +66,11 @@ def test_two_licences_bind_two_of_five_pods_and_a_third_when_one_goes(cluster):
 
 @pytest.mark.portable
 def test_a_pod_that_asks_is_moved_to_our_scheduler_and_cannot_get_round_it(cluster):
-    namespace, licence = cluster.namespace(), cluster.licence(1)
+    namespace, licence = cluster.namespace(), unique("unpublished")
     by_limit = pod(namespace, labels={LIMIT: cluster.limit(resources={licence: 1})})
     by_init = pod(namespace, initContainers=[container("setup", asks={licence: 1})])
 
-    for each in (asking(namespace, **{licence: 1}), by_limit, by_init):
+    for each in (queues.asking(namespace, **{licence: 1}), by_limit, by_init):
         assert cluster.dry_run(each).must()["spec"]["schedulerName"] == "berth"
     assert (
         "remove spec.nodeName" in cluster.post(asking(namespace, {"nodeName": "x"}, **{licence: 1})).refusal()
@@ -277,6 +282,7 @@ def test_one_licence_justifies_one_eviction_and_is_kept_for_the_preemptor(cluste
         for node in [cluster.node(pool, status=room) for _ in range(3)]
     ]
     main, urgency = container(cpu="1", asks={licence: 1}), {"priorityClassName": high["metadata"]["name"]}
+    urgency |= {"schedulerName": "berth"}
 
     def evicted():
         return [each for each in map(cluster.reread, victims) if "deletionTimestamp" in each["metadata"]]

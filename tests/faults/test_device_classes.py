@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from tests.harness.objects import manifest, pod, small
+from tests.harness.objects import manifest, pod, resource_set, small, unique
 from tests.harness.sandbox import started
 from tests.harness.waiting import becomes, eventually
 
@@ -15,15 +15,15 @@ GPU, OWN = "nvidia.com/gpu", "deviceclass.resource.kubernetes.io/gpu.nvidia.com"
 
 @pytest.fixture(scope="module")
 def gated(sandbox, tmp_path_factory):
-    """A sandbox whose API server has the gate on."""
+    """A sandbox whose API server and schedulers have the gate on."""
     programs = tmp_path_factory.mktemp("programs")
     for program in (sandbox.folder / "bin" / "kubectl").resolve().parent.iterdir():
         (programs / program.name).symlink_to(program)
-    server = programs / "kube-apiserver"
-    command = shlex.join([str(server.resolve()), "--feature-gates=DRAExtendedResource=true"])
-    server.unlink()
-    server.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    server.chmod(0o755)
+    for server in (programs / "kube-apiserver", programs / "kube-scheduler"):
+        command = shlex.join([str(server.resolve()), "--feature-gates=DRAExtendedResource=true"])
+        server.unlink()
+        server.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        server.chmod(0o755)
     settings = {"BERTH_SANDBOX_BINARIES": str(programs), "BERTH_METERING_INTERVAL": "2s"}
     with started(tmp_path_factory.mktemp("gated"), **settings) as running:
         spec = {"extendedResourceName": GPU}
@@ -57,3 +57,34 @@ def test_both_names_of_a_class_share_one_cap_and_one_price(gated, listed):
         return [line["resource"] for bill in bills for line in bill["lines"] if line["amount"]]
 
     becomes(priced, [GPU], 90)
+
+
+def test_a_pod_gets_a_device_with_a_licence_and_is_refused_one_with_a_host_resource(gated):
+    namespace, seat, slot, pool = (
+        gated.namespace(),
+        gated.licence(2),
+        unique("slot"),
+        {"pool": unique("pool")},
+    )
+    node = gated.node(pool)
+    gated.own(resource_set(node, "Host", **{slot: 1}))
+    devices = {
+        "pool": {"name": node, "generation": 1, "resourceSliceCount": 1},
+        "devices": [{"name": "gpu-0"}],
+    }
+    spec = {"driver": "gpu.nvidia.com", "nodeName": node, **devices}
+    gated.own(manifest("resource.k8s.io/v1", "ResourceSlice", node, spec=spec))
+    gated.until_sets_are_heard()
+
+    def with_gpu(**asks):
+        main = small(asks=asks)
+        main["resources"]["limits"][GPU] = 1
+        return pod(namespace, main, nodeSelector=pool)
+
+    first = gated.running(gated.create(with_gpu(**{seat: 1})))
+
+    assert "extendedResourceClaimStatus" in first["status"]
+    for rival in (with_gpu(), with_gpu(**{seat: 1})):
+        made = gated.create(rival)
+        eventually(lambda made=made: "cannot allocate all claims" in gated.parked(made))
+    assert f"{GPU}, which a DeviceClass provides" in gated.post(with_gpu(**{slot: 1})).refusal()

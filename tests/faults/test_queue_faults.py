@@ -28,7 +28,7 @@ def test_a_seat_that_comes_free_while_the_extender_is_frozen_goes_to_the_first_w
     with sandbox.frozen("extender"):
         timeouts = sandbox.log("berth-scheduler").count("Timeout exceeded")
         end(cluster, holder)
-        replacement = cluster.create(asking(rich, **{seat: 1}))
+        replacement = cluster.create(asking(rich, {"schedulerName": "berth"}, **{seat: 1}))
         eventually(lambda: sandbox.log("berth-scheduler").count("Timeout exceeded") > timeouts)
 
     cluster.placed(first)

@@ -48,7 +48,11 @@ def test_200_pods_churn_through_10_licences_and_never_exceed_a_capacity(cluster,
 
     def held(each):
         node, limits = each["spec"].get("nodeName"), each["spec"]["containers"][0]["resources"]["limits"]
-        if not node or each["status"]["phase"] == "Succeeded":
+        if each["status"]["phase"] == "Succeeded":
+            return {}
+        if asks := each["metadata"].get("annotations", {}).get("berth.mcp/asks"):
+            return {} if "schedulingGates" in each["spec"] else {"licences": int(asks.partition("=")[2])}
+        if not node:
             return {}
         return {
             "licences": int(limits.get(f"berth.mcp/{licence}", 0)),
@@ -111,13 +115,14 @@ def test_the_claim_of_an_extender_that_died_before_binding_expires(cluster, sand
     eventually(lambda: cluster.node_of(waiter), 80)
     assert cluster.reread(orphan)["metadata"]["resourceVersion"] != orphan["metadata"]["resourceVersion"]
     # The other could not be revoked, so it still holds its seat, and held up nothing.
-    assert "not enough" in cluster.parked(cluster.create(pod(cluster.namespace(), small(asks={licence: 1}))))
+    last = cluster.create(pod(cluster.namespace(), small(asks={licence: 1}), schedulerName="berth"))
+    assert "not enough" in cluster.parked(last)
 
 
 def test_a_claim_is_never_made_on_a_pod_as_it_was_before_its_wake(cluster, sandbox):
     """It would be void, and a waiter of lower priority could take the seat before it was made again."""
     licence = cluster.licence(0)
-    waiter = cluster.create(pod(cluster.namespace(), small(asks={licence: 1})))
+    waiter = cluster.create(pod(cluster.namespace(), small(asks={licence: 1}), schedulerName="berth"))
     cluster.parked(waiter)
     parked_at = int(cluster.reread(waiter)["metadata"]["resourceVersion"])
 

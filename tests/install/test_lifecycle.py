@@ -233,6 +233,10 @@ def test_the_life_of_an_installation(tmp_path):
         in_use = (limit, marked, objects.account("tenant-0"), objects.account("tenant-1"))
         eventually(lambda: all(is_held(cluster.reread(each)) for each in in_use))
         cluster.berth("limit", "delete", "marked").must()
+        gates = [{"name": "berth.mcp/queue"}, {"name": "example.com/hold"}]
+        gated = cluster.create(
+            pod("default", annotations={"berth.mcp/asks": "seat=1"}, schedulingGates=gates)
+        )
         with (
             cluster.watching(WEBHOOKS) as webhooks,
             cluster.watching("Account", fieldSelector="metadata.name=tenant-1") as accounts,
@@ -243,6 +247,7 @@ def test_the_life_of_an_installation(tmp_path):
         assert version(removed[0]["object"]) < version(released[0]["object"])
         assert said.endswith("and so not kept: Plan pro, ConfigMap berth-system/resource-limit-marked\n")
         assert cluster.reread(marked) is None
+        assert cluster.reread(gated)["spec"]["schedulingGates"] == gates[1:]
         for command in ("enforcement", "enforcement off"):
             assert "Berth is not installed" in cluster.berth(*command.split()).failure()
         assert cluster.berth("status").out.startswith("FAIL  enforcement: Berth is not installed")

@@ -101,26 +101,28 @@ def test_an_mcp_server_that_fills_the_free_plan_answers_before_and_after_a_rollo
     )
 
 
+@pytest.mark.parametrize("scheduler", ["default-scheduler", "berth"])
 @pytest.mark.parametrize("asker", ["container", "init container", "sidecar"])
-def test_the_kubelet_runs_a_pod_with_a_seat_and_the_next_when_it_ends(cluster, asker):
+def test_the_kubelet_runs_a_pod_with_a_seat_and_the_next_when_it_ends(cluster, asker, scheduler):
     namespace, asks = cluster.tenant().namespace, {cluster.licence(1): 1}
+    cluster.until_sets_are_heard()
 
     def holder():
         if asker == "container":
-            return pod(namespace, shell(asks=asks))
+            return pod(namespace, shell(asks=asks), schedulerName=scheduler)
         early = (
             shell("true", "early", asks=asks)
             if asker == "init container"
             else shell(name="early", asks=asks, restartPolicy="Always")
         )
-        return pod(namespace, shell(), initContainers=[early])
+        return pod(namespace, shell(), initContainers=[early], schedulerName=scheduler)
 
     first = until_phase(cluster, cluster.create(holder()), "Running")
     second = cluster.create(holder())
-    cluster.parked(second)
+    assert ("scheduling gates" in cluster.parked(second)) == (scheduler != "berth")
     cluster.delete(first).must()
 
-    until_phase(cluster, second, "Running")
+    assert until_phase(cluster, second, "Running")["spec"]["schedulerName"] == scheduler
     assert cluster.reread(first) is None
 
 

@@ -5,7 +5,8 @@ from decimal import Decimal
 import pytest
 
 from berth.model.readings import Reading, parse_output
-from berth.policy.queue.publishing import held_by, hostname, without_counted
+from berth.policy.charge import held
+from berth.policy.queue.publishing import hostname, without_counted
 from tests.harness.objects import small
 from tests.harness.values import pod
 
@@ -29,7 +30,7 @@ SEATS = small(asks={"seat": 2})
 def test_a_checkout_is_left_out_only_up_to_what_its_pod_holds(holder, host, outside):
     reading = parse_output(f'{{"seat": {{"value": 9, "outside": 5, "checkouts": {{"{host}": 3}}}}}}')["seat"]
 
-    assert without_counted("seat", reading, {hostname(holder): held_by(holder)}) == Reading(9, outside)
+    assert without_counted("seat", reading, {hostname(holder): held(holder)}) == Reading(9, outside)
 
 
 @pytest.mark.parametrize("checkouts", ["[]", '{"a": -1}'])

@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 
 from berth.cluster import kinds
+from berth.extender.binder import Binder
 from berth.extender.filtering import QueueFilter, Volumes
 from berth.extender.notices import Notices
 from berth.extender.protocol import PreemptArguments
@@ -39,7 +40,13 @@ async def waiting(**counts):
         Notices(cluster, state),
         Recorder(cluster, state),
     )
-    jobs = (pools.run, Waker(state, gate).run, notices.run, notices.queue.run, recorder.run)
+    jobs = (
+        pools.run,
+        Waker(state, gate, Binder(cluster, state, gate)).run,
+        notices.run,
+        notices.queue.run,
+        recorder.run,
+    )
     async with cluster.running([*pools.caches, *state.caches, recorder.cache], *jobs):
         for pod in await cluster.list(kinds.PODS):
             passed, _ = await gate.admit(pod, ["node"])

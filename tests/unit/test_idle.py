@@ -123,3 +123,37 @@ def test_the_record_carries_idle_time_and_bars_to_another_process():
 
     assert second.after(0) == {"hog": Why.OUT_OF_TIME, "modest": Why.TURN}
     assert not second.queue().entries[MODEST.key].waiter.may_preempt
+
+
+def unplaced(account="hog", **demand):
+    return holder("unplaced", account, node="", **demand)._replace(granted_at=NOW)
+
+
+def overdue(pool):
+    return [found.key.name for found in pool.idleness.overdue(pool.queue())]
+
+
+def test_a_granted_pod_without_a_node_is_overdue_after_its_time_and_only_if_a_pod_lacks_its_units():
+    capacities, own = {"seat": 1, "token": 9, "gpu": {"n1": 1}}, waiter("own", "hog", seat=1)
+    pool = Contest(own, capacities=capacities, holders=[unplaced(seat=1, token=1), holder("h", gpu=1)])
+    pool.after(RESERVE_SECONDS)
+    assert overdue(pool) == []
+    pool.after(1)
+    assert overdue(pool) == ["unplaced"]
+
+    pool.waiters = (waiter("other", "modest", token=1, gpu=1),)
+    assert overdue(pool) == overdue(Contest(HOG, MODEST)) == []
+
+
+def test_granted_units_count_as_idle_and_an_account_out_of_time_gets_only_a_turns_length():
+    pool = Contest(MODEST, capacities={"seat": 1}, holders=[unplaced(seat=1)])
+    pool.after(RESERVE_SECONDS + 2 * idle.HAND_OVER_SECONDS)
+
+    pool.inputs.holders.put(unplaced().key, unplaced(seat=1)._replace(granted_at=pool.now))
+    pool.after(idle.TURN_SECONDS)
+    assert overdue(pool) == []
+    pool.after(1)
+    assert overdue(pool) == ["unplaced"]
+
+    pool.waiters = (waiter("booting", "hog", 9, seat=1)._replace(needs_new_node=True),)
+    assert pool.after(0) == {"booting": Why.PASSED_OVER}

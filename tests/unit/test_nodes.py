@@ -71,3 +71,48 @@ def test_only_a_pod_that_is_on_a_node_or_free_to_go_to_one_is_present():
 
     assert not any(map(present_footprint, absent))
     assert all(map(present_footprint, [pod(), pod(nodeName="n1", metadata=gone)]))
+
+
+def with_device(name):
+    main = container(cpu="1")
+    main["resources"]["limits"][name] = 1
+    return footprint_of(pod(main))
+
+
+def test_a_pod_is_placeable_by_selectors_taints_and_the_room_that_lower_priorities_would_give_up():
+    room = room_with(sized("1", nodeName="n1"))
+    add_node(room, "n2", TAINTED, cpu="8")
+    room.set_dynamic({"example.com/dra"})
+    fitting = {
+        sized("1"),
+        sized("2", priority=1),
+        sized("8", tolerations=[{"key": "dedicated", "operator": "Exists"}]),
+        with_device("example.com/dra"),
+    }
+    others = {sized("2"), sized("1", nodeSelector={"zone": "b"}), with_device("example.com/plugin")}
+
+    assert room.placeable(fitting | others) == fitting
+
+
+def test_the_answer_follows_pods_and_nodes_as_they_come_and_go():
+    large, running = sized("2"), sized("1", nodeName="n1")
+    room, answers = room_with(running), []
+    for change in (
+        lambda: None,
+        lambda: room.count(running, -1),
+        lambda: None,
+        lambda: room.count(running),
+        lambda: add_node(room, "n2"),
+        lambda: room.put_node("n2", None),
+    ):
+        change()
+        answers.append(bool(room.placeable([large])))
+
+    assert answers == [False, True, True, False, True, False]
+
+
+def test_one_call_tries_only_so_many_nodes_and_the_next_goes_on():
+    room, pods = NodeRoom(most_tries=1), [sized("3"), sized("1")]
+    add_node(room)
+
+    assert [room.placeable(pods), room.placeable(pods)] == [set(), {pods[1]}]

@@ -5,11 +5,12 @@ import math
 import pytest
 
 from berth.model.base import Key
-from berth.model.core import ConfigMap, DisruptionBudget
+from berth.model.core import ConfigMap, DisruptionBudget, Node
 from berth.model.resource_set import RECORD_KEY, QueueRecord, read_record
 from berth.policy.queue import passage as node_sets
 from berth.policy.queue import turns
 from berth.policy.queue.contenders import QueueInputs, Standing
+from berth.policy.queue.nodes import Footprint, NodeRoom, Site
 from berth.policy.queue.pods import Attempt, PoolPod, as_holder, covering_budgets, pool_pod
 from berth.policy.queue.queue import Why, line_up
 from berth.policy.queue.turns import Turns
@@ -26,6 +27,7 @@ class Line:
     def __init__(self, capacities=None, holders=()):
         self.turns, self.now = Turns(), NOW
         self.capacities, self.holders = capacities or {"seat": 1}, holders
+        self.room, self.has_autoscaler = NodeRoom(), False
 
     def add(self, key, need=1, **fields):
         fields = {"scheduler": "berth", "attempt": Attempt.WAITS} | fields
@@ -39,9 +41,9 @@ class Line:
 
     def queue(self):
         base = contest(self.capacities, holders=self.holders)
-        return line_up(
-            QueueInputs(base.snapshot, list(self.turns.waiters(str, self.now)), base.holders, self.now)
-        )
+        self.turns.find_nodes(self.room, base.snapshot, has_autoscaler=self.has_autoscaler)
+        waiters, expected = list(self.turns.waiters(str, self.now)), self.turns.expected(str, self.now)
+        return line_up(QueueInputs(base.snapshot, waiters, base.holders, self.now, expected=expected))
 
     def after(self, seconds=0):
         self.now += seconds
@@ -316,3 +318,68 @@ def test_a_higher_priority_takes_what_is_set_aside_for_a_volume():
     line.change(A, priority=1)
 
     assert line.after() == {A: Why.TURN, B: Why.NEXT}
+
+
+AT_GATE = {"attempt": Attempt.AT_GATE, "footprint": Footprint("", 1, (("cpu", 1),), rules="{}")}
+
+
+def test_a_pod_at_the_gate_has_a_turn_with_a_node_or_an_autoscaler_and_evicts_only_with_a_node():
+    line = Line()
+    line.add(A, **AT_GATE)
+    line.add(B)
+    line.turns.offer(B, ("n0",), line.now)
+    line.turns.offer(B, ("n0", "n1"), line.now + 1)
+    assert line.after(1)[A] is Why.NO_NODE
+
+    line.has_autoscaler = True
+    assert (line.after()[A], line.waiter(A).may_preempt, line.wake_time(A)) == (Why.TURN, False, line.now)
+
+    line.has_autoscaler = False
+    line.room.put_node("n1", Site(Node(), {"cpu": 1}))
+    line.room.count(Footprint("n1", 0, (("cpu", 1),)))
+    assert (line.after()[A], line.waiter(A).may_preempt) == (Why.TURN, True)
+    line.change(A, may_preempt=False)
+    assert line.after()[A] is Why.NO_NODE
+
+
+def test_a_pod_at_the_gate_never_gets_a_hosts_units():
+    line = Line(GPUS)
+    line.has_autoscaler = True
+    line.add(A, **AT_GATE)
+
+    assert line.after() == {A: Why.NO_NODE}
+
+
+@pytest.mark.parametrize(
+    ("delay", "owner", "priority", "first"),
+    [
+        (None, "set", 0, B),
+        (1, "set", 0, B),
+        (1, "other", 0, A),
+        (1, "set", 1, A),
+        (turns.SUCCESSOR_SECONDS, "set", 0, A),
+    ],
+)
+def test_an_evicted_holders_units_are_kept_briefly_for_its_workloads_next_pod(delay, owner, priority, first):
+    line, evicted = Line(), PoolPod("old", 1, {"seat": 1}, "n1", owner="set")
+    line.add(A, priority=priority)
+    if delay is None:
+        line.add(B, owner=owner)
+    line.turns.vacate("ns", evicted._replace(owner=""), ["seat"], line.now)
+    line.turns.vacate("ns", evicted, ["seat"], line.now)
+    if delay:
+        assert (line.after()[A] is Why.TURN) == bool(priority)
+        line.now += delay
+        line.add(B, owner=owner)
+
+    assert next(iter(line.after())) == first
+    assert line.after(turns.SUCCESSOR_SECONDS)[first] is Why.TURN
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_evicted"), [("EvictionByEvictionAPI", True), ("PreemptionByScheduler", False)]
+)
+def test_a_holder_that_is_preempted_is_not_being_moved(reason, is_evicted):
+    status = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": reason}]}
+
+    assert asking(status, nodeName="n1").is_evicted == is_evicted

@@ -1,21 +1,26 @@
 """Reading host and floating resources: what is published, what pods hold, and who waits."""
 
+import math
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from berth.cluster import kinds
-from berth.cluster.errors import unless_forbidden
+from berth.cluster.errors import FORBIDDEN, MISSING, ignoring, unless_forbidden
+from berth.cluster.gating import says_autoscaler
 from berth.cluster.listing import Listing
 from berth.model.base import Key
 from berth.model.core import Node
+from berth.model.names import SETTINGS_CONFIG_MAP
 from berth.model.pod import Pod
 from berth.model.quantity import UNIT, Amounts, Totals
+from berth.model.resource_names import extended_names
 from berth.model.resource_set import RECORD_NAME, ResourceSet, read_record
 from berth.policy.queue.contenders import Holders, QueueInputs, account_weights, queue_account
 from berth.policy.queue.dead_ends import placement_obstacle
 from berth.policy.queue.fit import Pool, Snapshot, advance, pools
 from berth.policy.queue.idle import Idleness
+from berth.policy.queue.nodes import NodeRoom, Site, SizedNode, footprint_of, site_of
 from berth.policy.queue.pods import PoolPod, as_holder, pool_pod
 from berth.policy.queue.queue import Queue, line_up
 from berth.policy.queue.turns import Turns
@@ -24,7 +29,7 @@ _ANYWHERE = ""
 
 
 class Holdings:
-    """The totals of host and floating resources that bound pods hold, for each node and for the cluster."""
+    """The totals of host and floating resources that pods hold, for each node and for the cluster."""
 
     def __init__(self, pods: Iterable[PoolPod] = ()) -> None:
         self._totals = Totals()
@@ -32,9 +37,8 @@ class Holdings:
             self.count(pod)
 
     def count(self, pod: PoolPod, sign: int = 1) -> None:
-        if pod.held:
-            self._totals.add(pod.node, pod.held, sign)
-            self._totals.add(_ANYWHERE, pod.held, sign)
+        for place in {pod.node or _ANYWHERE, _ANYWHERE} if pod.held else ():
+            self._totals.add(place, pod.held, sign)
 
     def of(self, resource_set: ResourceSet) -> Amounts:
         return self._totals[_ANYWHERE if resource_set.is_floating else resource_set.name]
@@ -71,17 +75,42 @@ def _usable_nodes(pods: Mapping[Key, Pod], nodes: Sequence[Node]) -> dict[Key, C
     return usable
 
 
+async def _find_nodes(
+    listing: Listing, turns: Turns, snapshot: Snapshot, room: NodeRoom, sites: Iterable[Site]
+) -> None:
+    client = listing.client
+    for site in sites:
+        room.put_node(site.node.name, site)
+    with ignoring(MISSING, FORBIDDEN):
+        room.set_dynamic(set(extended_names(await listing.all(kinds.DEVICE_CLASSES)).values()))
+    settings = await unless_forbidden(
+        client.get(kinds.CONFIG_MAPS, SETTINGS_CONFIG_MAP, client.system_namespace)
+    )
+    turns.find_nodes(room, snapshot, has_autoscaler=says_autoscaler(settings))
+
+
 async def _read_queue(
-    listing: Listing, snapshot: Snapshot, pods: Mapping[Key, PoolPod], pending: Mapping[Key, Pod], now: float
+    listing: Listing,
+    snapshot: Snapshot,
+    pods: Mapping[Key, PoolPod],
+    pending: Mapping[Key, Pod],
+    room: NodeRoom,
 ) -> tuple[Queue, bool]:
     """Work out the queue of pending pods, and whether RBAC let us see all that its order depends on."""
+    now = time.time()
     if not pending:
         return line_up(QueueInputs(snapshot, (), Holders(), now)), True
     on_hosts = {key: pod for key, pod in pending.items() if pods[key].demand.keys() & snapshot.hosts.keys()}
     namespaces = await unless_forbidden(listing.all(kinds.NAMESPACES))
     accounts = await unless_forbidden(listing.all(kinds.ACCOUNTS))
     plans = await unless_forbidden(listing.all(kinds.PLANS))
-    nodes = await unless_forbidden(listing.all(kinds.NODES)) if on_hosts else []
+    is_any_gated = any(pod.has_queue_gate for pod in pending.values())
+    nodes = (
+        await unless_forbidden(listing.all(kinds.NODES.read_as(SizedNode)))
+        if on_hosts or is_any_gated
+        else []
+    )
+    sites = [site_of(node) for node in nodes or ()]
     records = await unless_forbidden(
         listing.all(
             kinds.CONFIG_MAPS, listing.client.system_namespace, fieldSelector=f"metadata.name={RECORD_NAME}"
@@ -98,9 +127,11 @@ async def _read_queue(
     turns.restore(record.waiters)
     idleness.restore(record, now)
     if nodes:
-        for key, usable in _usable_nodes(on_hosts, nodes).items():
+        for key, usable in _usable_nodes(on_hosts, [site.node for site in sites]).items():
             turns.pending[key].nodes = usable
-    holders = Holders(as_holder(key, pod, account_of(key.namespace)) for key, pod in pods.items() if pod.node)
+    if is_any_gated and nodes is not None:
+        await _find_nodes(listing, turns, snapshot, room, sites)
+    holders = Holders(as_holder(key, pod, account_of(key.namespace)) for key, pod in pods.items() if pod.held)
     weights = account_weights(
         {account.name: account.spec for account in accounts or ()},
         {plan.name: plan.spec for plan in plans or ()},
@@ -138,10 +169,13 @@ async def read_pools(listing: Listing) -> ClusterPools:
     version = pages[0].metadata.resource_version
 
     pending: dict[Key, Pod] = {}
+    room = NodeRoom(most_tries=math.inf)
 
     async def pool_pods() -> dict[Key, PoolPod]:
         pods = {}
         async for pod in listing.each(kinds.PODS, at=version):
+            if pod.spec.node_name and not pod.is_finished:
+                room.count(footprint_of(pod))
             if found := pool_pod(pod):
                 pods[pod.key] = found
                 if found.is_pending:
@@ -152,6 +186,4 @@ async def read_pools(listing: Listing) -> ClusterPools:
     snapshot = snapshot_of(sets, pods, version)
     if pods is None:
         return ClusterPools(sets, None, snapshot)
-    return ClusterPools(
-        sets, pods, snapshot, *await _read_queue(listing, snapshot, pods, pending, time.time())
-    )
+    return ClusterPools(sets, pods, snapshot, *await _read_queue(listing, snapshot, pods, pending, room))

@@ -7,6 +7,7 @@ from berth.model.base import Metadata, Object
 from berth.model.core import Namespace
 from berth.model.names import (
     ACCOUNT_LABEL,
+    ASKS_ANNOTATION,
     CONTAINER_ANNOTATION,
     KUBECTL_CONTAINER_ANNOTATION,
     LIMIT_FINALIZER,
@@ -70,7 +71,7 @@ def trimmed_template(template: Template) -> Template:
 def trimmed_workload(workload: Workload) -> Workload:
     """Copy a workload, keeping only the metadata that decides whether its pods are admitted."""
     template = workload.spec.template
-    read = [RESOURCE_LIMIT_KEY, CONTAINER_ANNOTATION, KUBECTL_CONTAINER_ANNOTATION]
+    read = [RESOURCE_LIMIT_KEY, ASKS_ANNOTATION, CONTAINER_ANNOTATION, KUBECTL_CONTAINER_ANNOTATION]
     of_pods = Metadata(
         labels=template.metadata.labels,
         annotations=_only(template.metadata.annotations, read),

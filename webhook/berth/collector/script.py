@@ -18,7 +18,8 @@ from berth.model.errors import BerthError
 from berth.model.quantity import Amounts, total
 from berth.model.readings import Reading, Unfinished, parse_output
 from berth.model.resource_set import MAX_RESOURCES
-from berth.policy.queue.publishing import HeldByHost, held_by, hostname, without_counted
+from berth.policy import charge
+from berth.policy.queue.publishing import HeldByHost, hostname, without_counted
 
 MAX_OUTPUT_BYTES = 1 << 20
 # Lines that follow each other this closely are one report, and a script that then fails takes it back.
@@ -174,7 +175,7 @@ async def _held_by_host(client: Client, destination: Destination) -> HeldByHost:
     selector = f"spec.nodeName={destination.name}" if destination.type == "Host" else "spec.nodeName!="
     held: dict[str, Amounts] = {}
     async for pod in client.each(kinds.PODS, fieldSelector=selector):
-        if amounts := held_by(pod):
+        if amounts := charge.held(pod):
             held[hostname(pod)] = total([held.get(hostname(pod), {}), amounts])
     return held
 

@@ -1,7 +1,7 @@
-"""Bind: reserve in the ledger, then create the Binding.
+"""Granting: reserve in the ledger, then create the Binding, or lift the pod's gate.
 
-The intent and the Binding are both tied to one version of the pod. Once the pod has another version, it is
-bound and counted, or that Binding can never land. So an unclear outcome is made clear by touching the pod,
+The intent and that write are both tied to one version of the pod. Once the pod has another version, it is a
+holder and counted, or that write can never land. So an unclear outcome is made clear by touching the pod,
 and nothing is ever freed on a guess.
 """
 
@@ -9,6 +9,9 @@ import asyncio
 import json
 import logging
 import time
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from berth.cluster import kinds
@@ -19,8 +22,10 @@ from berth.extender.protocol import BindArguments
 from berth.extender.state import QueueState
 from berth.extender.yielding import Yielding
 from berth.ledger.driver import Busy
-from berth.ledger.pools import Refused
-from berth.model.names import GRANT_ANNOTATION, RESOURCE_PREFIX
+from berth.ledger.pools import Granted, Refused
+from berth.model.base import Key
+from berth.model.formats import format_time
+from berth.model.names import GRANT_ANNOTATION, GRANTED_AT_ANNOTATION, RESOURCE_PREFIX
 from berth.model.quantity import UNIT
 from berth.policy.queue.nodes import footprint_of
 from berth.policy.queue.pods import PoolPod, pool_pod
@@ -31,6 +36,11 @@ log = logging.getLogger(__name__)
 # With the second for which a bind may yield, inside the scheduler's default `httpTimeout` of 5 s.
 BIND_SECONDS = 3.8
 ATTEMPTS = 4
+RETRY_SECONDS = 0.5
+# Until the next try at a pod that the API server will not let Berth change, as when its annotations are full.
+UNWRITABLE_SECONDS = 30
+NO_NODE = ""
+"""Where a pod at the gate is going, for all that Berth knows."""
 
 
 class NotBound(Exception):
@@ -82,47 +92,80 @@ class Binder:
 
     async def _attempt(self, request: BindArguments, pod: PoolPod) -> bool:
         """Tries to bind this version of the pod. False means that it has changed and must be read again."""
-        grant: dict[str, Any] = {}
         try:
-            async with asyncio.timeout(BIND_SECONDS):
-                grant = await self._reserve(request, pod) if pod.demand else {}
-                await self._create_binding(request, pod, grant)
+            await self._grant(request.pod, pod, request.node, partial(self._create_binding, request, pod))
         except NotBound:
             # The cache may be late: an earlier call for this very pod may hold what we were refused.
             if (await self._read(request)).node == request.node:
                 return True
             raise
-        except (ApiError, Busy, TimeoutError) as error:
-            if isinstance(error, ApiError) and (error.is_conflict or error.is_missing):
+        except ApiError as error:
+            if error.is_conflict or error.is_missing:
                 return False
-            if grant:
-                await self._pools.touch(request.pod, pod.version)
-            raise NotBound(str(error) or "the API server did not answer in time") from error
-        for resource in grant:
-            WAIT_SECONDS.labels(resource).observe(max(0, time.time() - pod.created))
-        log.info("granted", extra={"pod": str(request.pod), "node": request.node, "grant": grant})
+            raise
         return True
 
-    async def _reserve(self, request: BindArguments, pod: PoolPod) -> dict[str, Any]:
-        if obstacle := self._filter.enter(request.pod, pod, request.node, BIND_SECONDS):
-            raise NotBound(obstacle)
-        outcome = await self._pools.reserve(request.pod, pod, request.node)
-        if isinstance(outcome, Refused):
-            raise NotBound("; ".join(outcome.obstacles))
-        return {
-            resource.removeprefix(RESOURCE_PREFIX): {
-                "amount": pod.demand[resource] // UNIT,
-                "set": source.name,
-                "version": source.entries[resource].version,
-            }
-            for resource, source in outcome.sets.items()
-        }
+    async def lift(self, key: Key) -> None:
+        """Grants a pod its units and lifts its gate. If that fails, the queue gives it another try."""
+        known = self._turns.pending.get(key)
+        if known is None or not (known.is_at_gate and self._turns.is_going_to(key, NO_NODE, time.time())):
+            return
+        try:
+            await self._grant(key, known.pod, NO_NODE, partial(self._remove_gate, key, known.pod))
+        except (NotBound, ApiError, Busy) as error:
+            is_unwritable = isinstance(error, ApiError) and (error.is_invalid or error.is_forbidden)
+            known.wake_after = time.time() + (UNWRITABLE_SECONDS if is_unwritable else RETRY_SECONDS)
+            if is_unwritable and key in self._turns.pending:
+                self._turns.pass_over(key, time.time())
+            log.info("gate not lifted", extra={"pod": str(key), "cause": str(error)})
+        finally:
+            self._turns.stop(key)
+            self._pools.changed.set()
 
-    async def _create_binding(self, request: BindArguments, pod: PoolPod, grant: dict[str, Any]) -> None:
+    async def _grant(
+        self, key: Key, pod: PoolPod, node: str, write: Callable[[str], Awaitable[object]]
+    ) -> None:
+        """Reserves the units that the pod lacks, if any, and calls `write` with the record of the grant."""
+        grant: dict[str, Any] = {}
+
+        async def record(granted: Granted) -> None:
+            for resource, source in granted.sets.items():
+                grant[resource.removeprefix(RESOURCE_PREFIX)] = {
+                    "amount": pod.demand[resource] // UNIT,
+                    "set": source.name,
+                    "version": source.entries[resource].version,
+                }
+            await write(json.dumps(grant, sort_keys=True))
+
+        try:
+            async with asyncio.timeout(BIND_SECONDS):
+                if pod.held or not pod.demand:
+                    await write("")
+                elif obstacle := self._filter.enter(key, pod, node, BIND_SECONDS):
+                    raise NotBound(obstacle)
+                elif isinstance(outcome := await self._pools.reserve(key, pod, node, record), Refused):
+                    raise NotBound("; ".join(outcome.obstacles))
+        except (ApiError, TimeoutError) as error:
+            is_outdated = isinstance(error, ApiError) and (error.is_conflict or error.is_missing)
+            if grant and not is_outdated and self._pools.is_being_bound(key):
+                await self._pools.touch(key, pod.version)
+            if isinstance(error, TimeoutError):
+                raise NotBound("the API server did not answer in time") from error
+            raise
+        for resource in grant:
+            WAIT_SECONDS.labels(resource).observe(max(0, time.time() - pod.created))
+        log.info("granted", extra={"pod": str(key), "node": node, "grant": grant})
+
+    async def _remove_gate(self, key: Key, pod: PoolPod, grant: str) -> None:
+        annotations = {GRANT_ANNOTATION: grant, GRANTED_AT_ANNOTATION: format_time(datetime.now(UTC))}
+        # This version of the pod has no other gate.
+        changes = {"metadata": {"annotations": annotations}, "spec": {"schedulingGates": None}}
+        await self._client.patch(kinds.PODS, key, changes, if_version=pod.version)
+
+    async def _create_binding(self, request: BindArguments, pod: PoolPod, grant: str) -> None:
         metadata: dict[str, Any] = {"name": request.name, "uid": request.uid}
         if grant:
-            metadata["resourceVersion"] = str(pod.version)
-            metadata["annotations"] = {GRANT_ANNOTATION: json.dumps(grant, sort_keys=True)}
+            metadata |= {"resourceVersion": str(pod.version), "annotations": {GRANT_ANNOTATION: grant}}
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",

@@ -12,7 +12,7 @@ from berth.extender.state import REST, TICK_SECONDS, QueueState
 from berth.model.base import Key
 from berth.model.core import VolumeClaim
 from berth.model.pod import Pod
-from berth.policy.charge import demand
+from berth.policy.charge import demand_in_spec
 from berth.policy.queue.contenders import Standing
 from berth.policy.queue.fit import filter_nodes, shortage
 from berth.policy.queue.passage import NodeSets, has_turn_on, kept_for_others
@@ -84,7 +84,7 @@ class QueueFilter:
             self._choosing = None
         now = time.time()
         if (known := self._state.hear_of(pod, now)) is None:
-            asked = demand(pod)
+            asked = demand_in_spec(pod)
             return ([], dict.fromkeys(nodes, shortage(min(asked)))) if asked else (nodes, {})
         self._volumes.release_unless_awaited(pod.key)
         offered = None

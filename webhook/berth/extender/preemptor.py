@@ -1,4 +1,4 @@
-"""Evicting holders for a waiter, where a ResourceSet asks for that."""
+"""Evicting holders for a waiter: where a ResourceSet asks for that, or a holder never gets a node."""
 
 import asyncio
 import logging
@@ -20,12 +20,12 @@ from berth.extender.waker import Waker
 from berth.model.base import Key
 from berth.model.core import DisruptionBudget
 from berth.model.formats import format_time
-from berth.model.names import PREEMPTED, QUEUE_TOPIC
+from berth.model.names import GRANT_EXPIRED, PREEMPTED, QUEUE_TOPIC
 from berth.policy.queue.contenders import MAX_GRACE_SECONDS, STUCK_SECONDS, Holder, Holders
-from berth.policy.queue.pods import PoolPod, covering_budgets
+from berth.policy.queue.pods import PREEMPTION_REASON, PoolPod, covering_budgets
 from berth.policy.queue.preemption import Preemption, is_worthwhile, preemptible, searches
 from berth.policy.queue.queue import Queue
-from berth.policy.queue.reasons import describe_preemption
+from berth.policy.queue.reasons import describe_expiry, describe_preemption
 from berth.runtime.recent import Recent
 from berth.runtime.telemetry import PREEMPTIONS
 from berth.runtime.work_queue import repeat
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 # Of one namespace, so that no tenant can hold up the search. Having more is only its own loss.
 MAX_BUDGETS = 1000
-# Nobody is evicted for a pod unless the scheduler has just said where that pod can go.
+# Nobody is evicted for a pod of Berth's scheduler unless that has just said where the pod can go.
 CONFIRMED_SECONDS = 2
 # How long a pod is left alone after the API server refused to delete it.
 SPARED_SECONDS = 300
@@ -49,25 +49,28 @@ class Coverage:
 
 
 class Eviction:
-    def __init__(self, client: Client, key: Key, pod: PoolPod, message: str) -> None:
+    def __init__(self, client: Client, key: Key, pod: PoolPod, message: str, reason: str = PREEMPTED) -> None:
         self.key = key
         self.uid = pod.uid
         # Zero would remove the pod at once, and free its units while its process still runs.
         self.grace_seconds = max(1, min(pod.grace_seconds, MAX_GRACE_SECONDS))
         self._client = client
         self._message = message
+        self._reason = reason
 
-    async def prepare(self) -> None:
+    async def prepare(self, if_version: int | None = None) -> None:
         """Marks the pod as a DisruptionTarget, and raises if a dry run shows that it cannot be deleted."""
         condition = {
             "type": "DisruptionTarget",
             "status": "True",
-            "reason": "PreemptionByScheduler",
+            "reason": PREEMPTION_REASON,
             "message": self._message,
             "lastTransitionTime": format_time(datetime.now(UTC)),
         }
         changes = {"metadata": {"uid": self.uid}, "status": {"conditions": [condition]}}
-        await self._client.patch(kinds.PODS, self.key, changes, "status", content_type=STRATEGIC_PATCH)
+        await self._client.patch(
+            kinds.PODS, self.key, changes, "status", if_version=if_version, content_type=STRATEGIC_PATCH
+        )
         await self._delete(dryRun=["All"])
 
     async def carry_out(self) -> None:
@@ -75,7 +78,7 @@ class Eviction:
         PREEMPTIONS.inc()
         about = pod_reference(self.key, self.uid)
         try:
-            event = event_manifest(about, PREEMPTED, self._message, topic=QUEUE_TOPIC, identity=self.uid)
+            event = event_manifest(about, self._reason, self._message, topic=QUEUE_TOPIC, identity=self.uid)
             await write_event(self._client, event)
         except ApiError as error:
             log.warning("victim not told", extra={"pod": str(self.key), "error": str(error)})
@@ -110,13 +113,41 @@ class Preemptor:
         await repeat("pod not preempted", self._preempt_once)
 
     async def _preempt_once(self) -> float:
+        await self._expire_grant()
         began, now, turns = time.process_time(), time.time(), self._state.turns
-        inputs = (self._state.pools.snapshot(), turns.revision, turns.last_call, now // RECHECK_SECONDS)
+        inputs = (
+            self._state.pools.snapshot(),
+            self._state.is_active,
+            turns.revision,
+            turns.last_call,
+            now // RECHECK_SECONDS,
+        )
         found = await self._search() if inputs != self._searched else None
         self._searched, cost = None if found else inputs, time.process_time() - began
         if found:
             await self._carry_out(found)
         return max(REST * cost, TICK_SECONDS / (10 if found else 2))
+
+    async def _expire_grant(self) -> None:
+        """Deletes one pod that has kept its units too long without a node. A gate cannot be put back."""
+        state, now = self._state, time.time()
+        if not (state.is_active and state.turns.pending and state.latest.inputs.holders.unplaced):
+            return
+        for holder in state.idleness.overdue(state.current(now)):
+            pod = self._pods.items[holder.key]
+            if holder.is_evictable and pod.uid not in self._spared:
+                eviction = Eviction(
+                    self._client, holder.key, pod, describe_expiry(holder, now), GRANT_EXPIRED
+                )
+                try:
+                    await eviction.prepare(if_version=pod.version)  # It may have got a node just now.
+                    await eviction.carry_out()
+                    log.info("grant expired", extra={"pod": str(holder.key)})
+                except ApiError as error:
+                    if not error.is_conflict:
+                        self._spared.add(pod.uid)
+                    log.warning("grant not expired", extra={"pod": str(holder.key), "error": str(error)})
+                return
 
     async def _search(self) -> Preemption | None:
         pending = self._state.turns.pending
@@ -183,6 +214,8 @@ class Preemptor:
             )
 
         silent = {key for key, at in self._asked.items() if now - at > CONFIRMED_SECONDS}
+        if not self._state.is_active:
+            silent.update(key for key, known in self._state.turns.pending.items() if known.is_at_gate)
         inputs = replace(
             queue.inputs,
             waiters=[
@@ -198,7 +231,7 @@ class Preemptor:
         key, now = found.waiter.key, time.time()
         if (known := self._state.turns.pending.get(key)) is None:
             return
-        if now - (known.offered_at or 0) > CONFIRMED_SECONDS:
+        if not known.is_at_gate and now - (known.offered_at or 0) > CONFIRMED_SECONDS:
             if key not in self._asked:
                 self._asked[key] = now
                 await self._waker.wake(key)

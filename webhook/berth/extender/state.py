@@ -2,18 +2,21 @@
 
 import math
 import secrets
+import socket
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from berth.cluster import kinds
-from berth.cluster.cache import Cache
+from berth.cluster.cache import Cache, config_map_cache
 from berth.cluster.client import Client
+from berth.cluster.gating import autoscaler_cache
+from berth.cluster.policy_cache import DeviceClassCache
 from berth.cluster.trimming import trimmed_namespace
 from berth.ledger.pools import PoolLedger
 from berth.model.base import Key
-from berth.model.core import Namespace
-from berth.model.names import RESOURCE_PREFIX
+from berth.model.core import Lease, Namespace
+from berth.model.names import RESOURCE_PREFIX, SCHEDULER_DEPLOYMENT
 from berth.model.pod import Pod
 from berth.model.quantity import UNIT
 from berth.model.resource_set import RECORD_KEY, RECORD_NAME, QueueRecord, read_record
@@ -41,6 +44,15 @@ _GAUGES = {
 }
 
 
+def _is_held_here(lease: Lease) -> bool | None:
+    """True if the scheduler in this pod leads. It signs with the host name, which the containers share."""
+    return lease.spec.holder_identity.startswith(f"{socket.gethostname()}_") or None
+
+
+def _as_held(pod: PoolPod | None) -> object:
+    return (pod.uid, pod.node, pod.deadline) if pod and pod.held else None
+
+
 class QueueState:
     def __init__(self, client: Client, pools: PoolLedger) -> None:
         self.pools = pools
@@ -51,12 +63,22 @@ class QueueState:
         self.gauges = Gauges(_GAUGES, self._idle_units)
         self.namespaces = Cache(client, kinds.NAMESPACES, trimmed_namespace)
         self.is_active = False
-        """Whether the leading scheduler calls this replica. One that stands by follows the record."""
+        """Whether this replica serves the leading scheduler. One that stands by follows the record."""
         self.latest = line_up(QueueInputs(Snapshot(0, {}, {}), (), Holders(), -math.inf))
         self.cost = 0.0
         """The CPU seconds that `latest` took."""
         self._accounts = Cache(client, kinds.ACCOUNTS, lambda account: account.spec)
         self._plans = Cache(client, kinds.PLANS, lambda plan: plan.spec)
+        self._autoscaler = autoscaler_cache(client)
+        self._classes = DeviceClassCache(client)
+        self._leadership = Cache(
+            client,
+            kinds.LEASES,
+            _is_held_here,
+            name="scheduler-lease",
+            namespace=client.system_namespace,
+            fieldSelector=f"metadata.name={SCHEDULER_DEPLOYMENT}",
+        )
         self._weights: Mapping[str, int] | None = None
         self._account_of: dict[str, str] = {}
         self._moved: set[str] = set()
@@ -66,13 +88,22 @@ class QueueState:
         pools.pods.listen(self._on_pod)
         pools.pods.also(present_footprint).listen(self._on_footprint)
         self.nodes.listen(lambda key, _, site: self.room.put_node(key.name, site))
+        self._classes.listen(lambda *_: self.room.set_dynamic(set(self._classes.names.values())))
         self.namespaces.listen(self._on_namespace)
         self._accounts.listen(self._on_weight)
         self._plans.listen(self._on_weight)
 
     @property
     def caches(self) -> list[Cache[Any, Any]]:
-        return [self.namespaces, self.nodes, self._accounts, self._plans]
+        return [
+            self.namespaces,
+            self.nodes,
+            self._accounts,
+            self._plans,
+            self._autoscaler,
+            self._classes,
+            self._leadership,
+        ]
 
     def account_of(self, namespace: str) -> str:
         return self._account_of.get(namespace) or queue_account(namespace, None)
@@ -112,6 +143,7 @@ class QueueState:
             return self.latest
         began = time.process_time()
         self._update_holders()
+        self.turns.find_nodes(self.room, snapshot, has_autoscaler=bool(self._autoscaler.items))
         if self._weights is None:
             plans = {key.name: spec for key, spec in self._plans.items.items()}
             self._weights = account_weights({k.name: spec for k, spec in self._accounts.items.items()}, plans)
@@ -120,11 +152,17 @@ class QueueState:
             for waiter in self.idleness.restrain(self.turns.waiters(self.account_of, now), snapshot, now)
             if waiter.key not in self._being_bound
         ]
-        self.latest = line_up(QueueInputs(snapshot, waiters, self._holders, now, self._weights))
+        expected = self.turns.expected(self.account_of, now)
+        self.latest = line_up(
+            QueueInputs(snapshot, waiters, self._holders, now, self._weights, expected=expected)
+        )
         self._revision, self.cost = self.turns.revision, time.process_time() - began
         return self.latest
 
     def review(self, now: float) -> Queue:
+        # No scheduler calls about a pod at the gate.
+        if self._leadership.items and not self.is_active:
+            self.is_active = any(known.is_at_gate for known in self.turns.pending.values())
         for key in self.turns.pending.keys() - self.pools.pods.items.keys():
             if now - self.turns.pending[key].judged_at > UNSEEN_SECONDS:
                 self.turns.put(key, None, now)
@@ -149,19 +187,21 @@ class QueueState:
 
     def _count(self, key: Key, pod: PoolPod | None) -> None:
         holder = pod and as_holder(key, pod, self.account_of(key.namespace))
-        if holder and not holder.node:
+        if pod and holder and not pod.held:
             node = self._being_bound.get(key)
-            holder = holder._replace(node=node, is_evictable=False) if node else None
+            holder = None if node is None else holder._replace(node=node, is_evictable=False)
         self._holders.put(key, holder)
 
     def _on_pod(self, key: Key, old: PoolPod | None, new: PoolPod | None) -> None:
         now = time.time()
         self.turns.put(key, new, now)
-        if (old and old.node and (old.uid, old.deadline)) != (new and new.node and (new.uid, new.deadline)):
+        if _as_held(old) != _as_held(new):
             self._count(key, new)
             self._outdate()
         if old and old.node and not (new and new.node):
             self.turns.room_freed(now)
+            if old.is_evicted:
+                self.turns.vacate(key.namespace, old, self.pools.snapshot().floating, now)
         if old and (new is None or new.uid != old.uid or new.node):
             self.idleness.settle(old.uid, now, has_started=bool(new and new.uid == old.uid))
 
@@ -189,14 +229,7 @@ class QueueState:
 
 class Recorder:
     def __init__(self, client: Client, state: QueueState) -> None:
-        self.cache = Cache(
-            client,
-            kinds.CONFIG_MAPS,
-            read_record,
-            name="queue",
-            namespace=client.system_namespace,
-            fieldSelector=f"metadata.name={RECORD_NAME}",
-        )
+        self.cache = config_map_cache(client, RECORD_NAME, read_record, "queue")
         self._key = Key(client.system_namespace, RECORD_NAME)
         self._client = client
         self._state = state

@@ -1,4 +1,4 @@
-"""Waking the pods whose turn it is.
+"""Acting on the pods whose turn it is: lifting their gates, or waking them.
 
 The scheduler does not watch ResourceSets, and would leave a parked pod for five minutes. It does retry a pod
 that changes.
@@ -9,6 +9,7 @@ import math
 import time
 from typing import NoReturn
 
+from berth.extender.binder import BIND_SECONDS, NO_NODE, Binder
 from berth.extender.filtering import QueueFilter
 from berth.extender.state import REST, TICK_SECONDS, QueueState
 from berth.ledger.pools import Touch
@@ -16,7 +17,7 @@ from berth.model.base import Key
 from berth.policy.queue.nodes import Site
 from berth.policy.queue.queue import Queue
 from berth.runtime.telemetry import WAKES
-from berth.runtime.waiting import signalled
+from berth.runtime.waiting import first, signalled
 from berth.runtime.work_queue import WorkQueue, repeat
 
 WAKES_PER_SECOND = 50
@@ -24,17 +25,20 @@ RETRY_SECONDS = 5
 # A replica that has had no call wakes pods too, since it may have just restarted. It lets the other go first.
 STANDBY_SECONDS = 2
 RECHECKS_PER_SECOND = 5
+# Their intents share writes of the journal.
+LIFTS_AT_ONCE = 16
 
 
 class Waker:
-    def __init__(self, state: QueueState, queue_filter: QueueFilter) -> None:
+    def __init__(self, state: QueueState, queue_filter: QueueFilter, binder: Binder) -> None:
         self._state = state
         self._filter = queue_filter
         self._turns = state.turns
         self._queue = WorkQueue[None]("pods not woken", self._review, per_second=WAKES_PER_SECOND)
+        self._lifts = WorkQueue("gate not lifted", binder.lift, workers=LIFTS_AT_ONCE)
 
-    async def run(self) -> NoReturn:
-        await self._queue.run(None)
+    async def run(self) -> None:
+        await first(self._queue.run(None), self._lifts.run())
 
     async def _review(self, _: None) -> float:
         await self._filter.until_chosen()
@@ -48,19 +52,24 @@ class Waker:
         return 0
 
     async def _wake_those_due(self, queue: Queue) -> float:
-        """Makes the scheduler retry each waiter whose retry is due, and returns the time at which the next
-        one is due.
+        """Lifts the gate of each waiter that is due, or wakes it, and returns when the next one is due.
 
         No more pods are retried once `queue` is over TICK_SECONDS old.
         """
         next_due, delay = math.inf, 0 if self._state.is_active else STANDBY_SECONDS
-        for entry in [entry for entry in queue.entries.values() if entry.set_aside]:
-            await self._queue.until_allowed()
+        keys = [key for key, entry in queue.entries.items() if entry.set_aside]
+        at_gate = {key for key in keys if self._turns.pending[key].is_at_gate}
+        for key in sorted(keys, key=lambda key: key not in at_gate):  # Only wakes are paced.
+            if key not in at_gate:
+                await self._queue.until_allowed()
             now = time.time()
-            due = self._turns.wake_time(entry, now, delay)
-            if due <= now < queue.inputs.now + TICK_SECONDS:
+            due = self._turns.wake_time(queue.entries[key], now, delay)
+            if due <= now and key in at_gate:
+                self._turns.start(key, (NO_NODE,), now, BIND_SECONDS)
+                self._lifts.add(key)
+            elif due <= now < queue.inputs.now + TICK_SECONDS:
                 self._queue.count_write()
-                await self.wake(entry.waiter.key)
+                await self.wake(key)
             else:
                 next_due = min(next_due, due)
         return next_due

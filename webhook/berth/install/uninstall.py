@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from berth.cluster import kinds
-from berth.cluster.client import Client
+from berth.cluster.client import STRATEGIC_PATCH, Client
 from berth.cluster.errors import ApiError
 from berth.cluster.finalizers import remove_finalizer
 from berth.install.enforcement import read_webhooks
@@ -25,6 +25,7 @@ from berth.model.names import (
     ORCHESTRATOR_TYPE_LABEL,
     PLAIN_TYPE_LABEL,
     PLAN_FINALIZER,
+    QUEUE_GATE,
     RESOURCE_PREFIX,
     SETTINGS_CONFIG_MAP,
     TLS_SECRET,
@@ -80,6 +81,20 @@ async def _remove_finalizers(client: Client) -> list[str]:
     return released
 
 
+async def _lift_gates(client: Client) -> str | None:
+    """Lifts Berth's scheduling gate from every pod. Returns the first failure, or None."""
+    changes = {"spec": {"schedulingGates": [{"name": QUEUE_GATE, "$patch": "delete"}]}}
+    failures = []
+    for pod in await client.list(kinds.PODS, fieldSelector="spec.nodeName="):
+        try:
+            if pod.has_queue_gate:
+                await client.patch(kinds.PODS, pod.key, changes, content_type=STRATEGIC_PATCH)
+        except ApiError as error:
+            if not error.is_missing:
+                failures.append(f"{pod.key}: {error}")
+    return failures[0] if failures else None
+
+
 async def _still_allowed(client: Client) -> str | None:
     """Describe an RBAC permission that one of Berth's service accounts still has, or return None.
 
@@ -102,7 +117,7 @@ async def _still_allowed(client: Client) -> str | None:
 
 
 async def remove_leftovers(client: Client) -> list[str]:
-    """Removes the ConfigMaps, TLS Secret, Leases and finalizers that Berth leaves behind.
+    """Removes the ConfigMaps, TLS Secret, Leases, finalizers and scheduling gates that Berth leaves behind.
 
     Returns the objects whose deletion was waiting on those finalizers. Raises Refused if Berth is still
     installed.
@@ -118,7 +133,10 @@ async def remove_leftovers(client: Client) -> list[str]:
     for lease in await client.list(kinds.LEASES, namespace):
         if lease.name in DEPLOYMENTS or any(key.startswith(RESOURCE_PREFIX) for key in lease.metadata.labels):
             await client.delete(kinds.LEASES, lease.key)
-    return await _remove_finalizers(client)
+    released = await _remove_finalizers(client)
+    # The policy that guards the gate holds for a moment after its deletion.
+    await until_clear("the scheduling gates to be lifted", partial(_lift_gates, client), 30)
+    return released
 
 
 async def uninstall(client: Client, progress: Callable[[str], None], *, purge: bool) -> Uninstallation:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -98,10 +98,14 @@ class PoolLedger:
         node = None if resource_set.is_floating else resource_set.name
         return total([self._holdings.of(resource_set), being_bound(binds, node)])
 
-    async def reserve(self, key: Key, pod: PoolPod, node: str) -> Granted | Refused:
+    async def reserve(
+        self, key: Key, pod: PoolPod, node: str, write: Callable[[Granted], Awaitable[object]] | None = None
+    ) -> Granted | Refused:
         """Reserve all the host and floating resources that a pod needs to run on `node`, or none of them.
 
-        The caller must make its Binding conditional on the resourceVersion `pod.version`.
+        `node` is empty for a pod at the gate. The write that makes the pod a holder must be conditional on
+        `pod.version`. If it is given as `write` and the API server rejects it, the units are freed at
+        once: a tenant could otherwise keep them by making its pod unwritable.
         """
         intent = Intent(new_id(), _SCOPE, Target.POD, key, pod.uid, dict(pod.demand), pod.version, node=node)
         if isinstance(outcome := self._judge(intent, self.binds_in_flight()), Refused):
@@ -110,6 +114,12 @@ class PoolLedger:
             self._check_caught_up()
             outcome = self._judge(intent, proposal.earlier())
             proposal.is_granted = isinstance(outcome, Granted)
+            if write and isinstance(outcome, Granted):
+                try:
+                    await write(outcome)
+                except ApiError as error:
+                    proposal.is_granted = not 400 <= error.status < 500
+                    raise
             return outcome
 
     def _check_caught_up(self) -> None:

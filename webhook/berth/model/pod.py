@@ -1,15 +1,17 @@
 """The parts of a Pod that Berth reads or sets. It must parse every pod that the API server stores."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated
 
 from pydantic import Field
 
 from berth.model.affinity import Affinity, Toleration
+from berth.model.asks import parse_asks
 from berth.model.base import Model, NullIsEmpty, Object, at
-from berth.model.names import DEFAULT_SCHEDULER
+from berth.model.names import ASKS_ANNOTATION, DEFAULT_SCHEDULER, GRANTED_AT_ANNOTATION, QUEUE_GATE
 from berth.model.quantity import Amounts, Quantity, largest, total
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -193,7 +195,7 @@ def _cron_job_of(job: str, pod_created: datetime | None) -> str | None:
 class Pod(Object):
     # What it is charged for, and where it calls from. Only a kubelet can add to these once it is admitted.
     never_cut = frozenset(
-        {"containers", "initContainers", "volumes", "resourceClaims"}
+        {"containers", "initContainers", "volumes", "resourceClaims", "schedulingGates"}
         | {"containerStatuses", "initContainerStatuses", "podIPs"}
     )
 
@@ -207,6 +209,27 @@ class Pod(Object):
     @property
     def is_ready(self) -> bool:
         return any(found.type == "Ready" and found.status == "True" for found in self.status.conditions)
+
+    @property
+    def asks(self) -> Amounts:
+        """What the pod asks for in its annotation. Nothing if that is malformed, which admission refuses."""
+        try:
+            return parse_asks(self.metadata.annotations.get(ASKS_ANNOTATION, ""))
+        except ValueError:
+            return {}
+
+    @property
+    def has_queue_gate(self) -> bool:
+        return any(gate.name == QUEUE_GATE for gate in self.spec.scheduling_gates)
+
+    @property
+    def granted_at(self) -> float:
+        """When Berth lifted the pod's gate. For a pod that never had one, when it was created."""
+        with suppress(ValueError, OverflowError):
+            return datetime.fromisoformat(
+                self.metadata.annotations.get(GRANTED_AT_ANNOTATION, "")
+            ).timestamp()
+        return self.metadata.creation_timestamp.timestamp() if self.metadata.creation_timestamp else 0
 
     @property
     def workload(self) -> str:
@@ -229,6 +252,12 @@ class Pod(Object):
 
     def with_spec(self, **changes: object) -> "Pod":
         return self.but(spec=self.spec.but(**changes))
+
+    def with_annotations(self, changes: Mapping[str, str | None]) -> "Pod":
+        """A copy with these annotations set, or removed where the value is None."""
+        merged = {**self.metadata.annotations, **changes}
+        annotations = {key: text for key, text in merged.items() if text is not None}
+        return self.but(metadata=self.metadata.but(annotations=annotations))
 
     def with_containers(self, change: Callable[[Container], Container]) -> "Pod":
         """A copy with `change` applied to each container and init container."""

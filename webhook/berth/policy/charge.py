@@ -45,10 +45,26 @@ def _counted(amounts: Amounts) -> dict[str, int]:
     }
 
 
-def demand(pod: Pod) -> dict[str, int]:
-    """The host and floating resources that the pod asks for."""
+def demand_in_spec(pod: Pod) -> dict[str, int]:
+    """The host and floating resources in the pod's limits and overhead, which only the extender can serve."""
     asked = pod.spec.peak(lambda container: _counted(container.resources.limits))
     return total([asked, _counted(pod.spec.overhead)])
+
+
+def demand(pod: Pod) -> dict[str, int]:
+    """The host and floating resources that the pod asks for, in its spec or in its annotation."""
+    return largest([demand_in_spec(pod), pod.asks])
+
+
+def is_past_gate(pod: Pod) -> bool:
+    """Whether the pod asks in its annotation alone, and no gate of Berth's keeps it from a node."""
+    return bool(pod.asks) and not pod.has_queue_gate and not demand_in_spec(pod)
+
+
+def held(pod: Pod) -> dict[str, int]:
+    """The host and floating resources that the pod holds: once it is on a node, or may be at any moment."""
+    is_holder = pod.spec.node_name or (is_past_gate(pod) and not pod.metadata.deletion_timestamp)
+    return demand(pod) if is_holder and not pod.is_finished else {}
 
 
 def _devices_in(resources: Resources) -> dict[str, int]:
@@ -64,7 +80,8 @@ def devices(pod: Pod) -> dict[str, int]:
     spec = pod.spec
     asked = spec.peak(lambda container: _devices_in(container.resources))
     asked |= {name: value for name, value in _devices_in(spec.resources).items() if is_huge_pages(name)}
-    return total([asked, {name: value for name, value in spec.overhead.items() if is_device(name)}])
+    overhead = {name: value for name, value in spec.overhead.items() if is_device(name)}
+    return largest([total([asked, overhead]), pod.asks])
 
 
 def _reported(status: ContainerStatus | PodStatus) -> list[Amounts]:

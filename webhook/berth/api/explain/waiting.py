@@ -15,10 +15,10 @@ from berth.cluster.pools import ClusterPools, read_pools
 from berth.model.base import Key
 from berth.model.core import Node
 from berth.model.formats import MAX_LISTED, format_age, format_count, format_since, listed
-from berth.model.names import QUEUED
+from berth.model.names import GRANT_ANNOTATION, QUEUED
 from berth.model.pod import Pod
 from berth.model.quantity import format_quantity
-from berth.policy.charge import demand
+from berth.policy.charge import demand, held
 from berth.policy.queue.dead_ends import qualify
 from berth.policy.queue.pods import PoolPod, as_holder, pool_pod
 from berth.policy.queue.reasons import describe_place
@@ -59,8 +59,6 @@ async def _as_told(client: Client, pod: Pod) -> list[Finding]:
 
 
 async def _queue_findings(client: Client, pod: Pod, pools: ClusterPools | None) -> list[Finding]:
-    if not demand(pod):
-        return []
     if not (pools and pools.queue and pools.is_order_exact and pod.key in pools.queue.entries):
         return await _as_told(client, pod)
     queue, entry = pools.queue, pools.queue.entries[pod.key]
@@ -94,20 +92,23 @@ def _needs(pod: Pod, pools: ClusterPools, nodes: Sequence[Node] | None) -> Itera
             if not (owner.is_floating or names is None or owner.name in names):
                 state += ", no such Node"
             holders = describe_pods(pools.holders(owner, resource))
-            held = f", held by {listed(holders)}" if holders else ""
-            yield Finding("Needs", f"{asked}: {owner.name} has {figures} ({state}){held}")
+            held_by = f", held by {listed(holders)}" if holders else ""
+            yield Finding("Needs", f"{asked}: {owner.name} has {figures} ({state}){held_by}")
 
 
 async def explain_waiting(reader: Reader, pod: Pod) -> list[Finding]:
     nodes = await reader.overlay.visible(kinds.NODES)
-    pools = await unless_forbidden(read_pools(reader.listing)) if demand(pod) else None
-    findings = []
+    is_queued = bool(demand(pod)) and not held(pod)
+    pools = await unless_forbidden(read_pools(reader.listing)) if is_queued else None
+    grant = pod.metadata.annotations.get(GRANT_ANNOTATION)
+    findings = [Finding("Granted", grant)] if grant and held(pod) else []
     if nodes is not None:
         found = qualify(pod, nodes, pools.snapshot if pools else None, time.time())
         findings.append(Finding("Nodes", describe_nodes(found.passed, dict(found.failures.most_common()))))
     if pools:
         findings += _needs(pod, pools, nodes)
-    findings += await _queue_findings(reader.client, pod, pools)
+    if is_queued:
+        findings += await _queue_findings(reader.client, pod, pools)
     said = next(
         (condition.message for condition in pod.status.conditions if condition.type == "PodScheduled"), ""
     )

@@ -96,7 +96,7 @@ def _size(annotations: Mapping[str, str]) -> int:
 def impose(pod: Pod, policy: PodPolicy) -> Injection:
     """Makes the changes to a pod that the validating webhook requires, and reports any violations.
 
-    These are the grace period's cap, device names, the ResourceLimit and the scheduler: all of Berth's
+    These are the grace period's cap, device names, the ResourceLimit and the way to the queue: all of Berth's
     changes except default sizes and annotations.
     """
     if not pod.spec.containers:

@@ -1,11 +1,19 @@
-"""Sending a pod that asks for host or floating resources to the queue."""
+"""Sending a pod that asks for host or floating resources to the queue: by the gate, or by the extender."""
 
 from typing import NamedTuple
 
-from berth.model.names import DEFAULT_SCHEDULER
-from berth.model.pod import Pod
+from berth.model.asks import MAX_ASKS_LENGTH, format_asks, parse_asks
+from berth.model.names import (
+    ASKS_ANNOTATION,
+    DEFAULT_SCHEDULER,
+    GRANT_ANNOTATION,
+    GRANTED_AT_ANNOTATION,
+    QUEUE_GATE,
+)
+from berth.model.pod import Container, Named, Pod
+from berth.model.quantity import UNIT, Amounts
 from berth.model.resource_names import CLASS_PREFIX
-from berth.policy.charge import demand, devices
+from berth.policy.charge import demand, demand_in_spec, devices
 from berth.policy.injection.authorship import blame_webhook, is_changed_after_berth, is_foreign_field
 from berth.policy.pod_policy import PodPolicy, Reason, Violation
 
@@ -43,18 +51,77 @@ def _check_dynamic_devices(pod: Pod, policy: PodPolicy, asked: str) -> tuple[Vio
     return (Violation(Reason.SCHEDULER, message),)
 
 
+def _can_be_gated(pod: Pod, policy: PodPolicy, asked: Amounts) -> bool:
+    """Whether the pod needs only to be told when to start, and so can be left to its own scheduler.
+
+    What a gated pod's annotation has counts as floating, so that a replica whose cache is late agrees.
+    """
+    if policy.floating is None or policy.scheduler_name in (DEFAULT_SCHEDULER, pod.spec.scheduler_name):
+        return False
+    return (
+        asked.keys() <= {*policy.floating, *(pod.asks if pod.has_queue_gate else ())}
+        and asked.keys().isdisjoint(pod.spec.overhead)
+        # Left in its limits, a fraction is refused by the API server.
+        and not any(amount % UNIT for amount in asked.values())
+        and len(format_asks(asked)) <= MAX_ASKS_LENGTH
+    )
+
+
+def _gated(pod: Pod, asked: Amounts) -> Pod:
+    """Moves what the pod asks for from its containers to its annotation, and gives it Berth's gate."""
+
+    def without_asks(container: Container) -> Container:
+        requests, limits = (
+            {name: amount for name, amount in side.items() if name not in asked}
+            for side in (container.resources.requests, container.resources.limits)
+        )
+        return container.but(resources=container.resources.but(requests=requests, limits=limits))
+
+    if not pod.has_queue_gate:
+        pod = pod.with_spec(scheduling_gates=(*pod.spec.scheduling_gates, Named(name=QUEUE_GATE)))
+    if pod.asks != asked:
+        pod = pod.with_annotations({ASKS_ANNOTATION: format_asks(asked)})
+    # A copy of a pod that has run has these.
+    pod = pod.with_annotations({GRANT_ANNOTATION: None, GRANTED_AT_ANNOTATION: None})
+    return pod.with_containers(without_asks)
+
+
+def _ungated(pod: Pod) -> Pod:
+    """Takes Berth's gate off the pod, and moves what only its annotation names to its first container."""
+    in_spec, (first, *others) = demand_in_spec(pod), pod.spec.containers
+    moved, sizes = {name: amount for name, amount in pod.asks.items() if name not in in_spec}, first.resources
+    first = first.but(resources=sizes.but(requests=sizes.requests | moved, limits=sizes.limits | moved))
+    gates = tuple(gate for gate in pod.spec.scheduling_gates if gate.name != QUEUE_GATE)
+    return pod.with_spec(containers=(first, *others), scheduling_gates=gates).with_annotations(
+        {ASKS_ANNOTATION: None}
+    )
+
+
 def route(pod: Pod, policy: PodPolicy) -> Routed:
-    """Sends a pod that asks for a host or floating resource to the one scheduler that counts them."""
-    scheduler_name = policy.scheduler_name
-    if asked := ", ".join(sorted(demand(pod))):
-        faults = []
-        if pod.spec.node_name:
-            is_foreign = is_foreign_field(pod, "node_name")
-            faults.append(blame_webhook("spec.nodeName") if is_foreign else "remove spec.nodeName")
-        if pod.spec.scheduler_name not in (DEFAULT_SCHEDULER, scheduler_name):
-            faults.append(_scheduler_remedy(pod))
-        if faults:
-            message = f"Only the scheduler {scheduler_name!r} can grant {asked}; {' and '.join(faults)}"
-            return Routed(pod, (Violation(Reason.SCHEDULER, message),))
-        pod = pod.with_spec(scheduler_name=scheduler_name)
-    return Routed(pod, _check_dynamic_devices(pod, policy, asked))
+    """Gates a pod that asks for floating resources alone. Any other that asks gets Berth's scheduler."""
+    try:
+        parse_asks(pod.metadata.annotations.get(ASKS_ANNOTATION, ""))
+    except ValueError as error:
+        return Routed(pod, (Violation(Reason.INVALID, str(error)),))
+    if not (asked := demand(pod)) or not pod.spec.containers:
+        return Routed(pod, _check_dynamic_devices(pod, policy, ""))
+    names, scheduler, is_gated = (
+        ", ".join(sorted(asked)),
+        policy.scheduler_name,
+        _can_be_gated(pod, policy, asked),
+    )
+    faults = []
+    if pod.spec.node_name:
+        is_foreign = is_foreign_field(pod, "node_name")
+        faults.append(blame_webhook("spec.nodeName") if is_foreign else "remove spec.nodeName")
+    if not is_gated and pod.spec.scheduler_name not in (DEFAULT_SCHEDULER, scheduler):
+        faults.append(_scheduler_remedy(pod))
+    if faults:
+        granter = "Berth's queue" if is_gated else f"the scheduler {scheduler!r}"
+        return Routed(
+            pod, (Violation(Reason.SCHEDULER, f"Only {granter} can grant {names}; {' and '.join(faults)}"),)
+        )
+    if is_gated:
+        return Routed(_gated(pod, asked))
+    pod = _ungated(pod).with_spec(scheduler_name=scheduler)
+    return Routed(pod, _check_dynamic_devices(pod, policy, names))

@@ -9,9 +9,11 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
+from berth.model.asks import format_asks
 from berth.model.base import Object
 from berth.model.names import (
     APPLIED_ANNOTATION,
+    ASKS_ANNOTATION,
     CONTAINER_ANNOTATION,
     CPU,
     GRANT_ANNOTATION,
@@ -21,7 +23,7 @@ from berth.model.names import (
 from berth.model.pod import Container, EmptyDir, Pod, PodStatus, Volume
 from berth.model.quantity import format_quantity
 from berth.model.resource_limit import Form, LimitConfigMap, ResourceLimit, read_limit
-from berth.policy.charge import demand
+from berth.policy.charge import demand, demand_in_spec, is_past_gate
 from berth.policy.injection.placement import place
 from berth.policy.injection.server import server_name, size_server
 from berth.policy.injection.volumes import apply_volumes
@@ -47,6 +49,11 @@ def server_of(pod: Pod) -> Container:
 
 def has_limit(pod: Pod, limit: ResourceLimit) -> bool:
     """Whether the pod's spec has all that the limit sets, whatever its annotations say."""
+    moved = {name for name, amount in pod.asks.items() if 0 < limit.limits.get(name, 0) <= amount}
+    requests, limits = (
+        {name: side[name] for name in side.keys() - moved} for side in (limit.requests, limit.limits)
+    )
+    limit = replace(limit, requests=requests, limits=limits)
     placed, conflicts = place(pod, limit)
     sized, _ = size_server(placed, limit)
     return not conflicts and apply_volumes(sized, limit, {})[0].spec == pod.spec
@@ -105,6 +112,8 @@ def before_injection(pod: Pod, limit: ResourceLimit) -> Pod:
     )
     bare = server.but(resources=server.resources.but(requests=requests, limits=limits))
     affinity = spec.affinity.node_affinity
+    own_asks = {name: amount for name, amount in pod.asks.items() if name not in limit.limits}
+    pod = pod.with_annotations({ASKS_ANNOTATION: format_asks(own_asks) or None})
     return pod.but(status=PodStatus()).with_spec(
         node_name="",
         containers=tuple(bare if container is server else container for container in spec.containers),
@@ -171,8 +180,9 @@ def _lacks(pod: Pod, policy: PodPolicy) -> Iterator[str]:
                 yield "a size that its plan allows"
             if any(check_priority(pod, policy.allowance, policy.priority_class)):
                 yield "a priority that its plan allows"
-    skips_queue = pod.spec.scheduler_name != policy.scheduler_name or (
-        pod.spec.node_name and GRANT_ANNOTATION not in annotations
+    has_started_unasked = (pod.spec.node_name or is_past_gate(pod)) and GRANT_ANNOTATION not in annotations
+    skips_queue = has_started_unasked or (
+        demand_in_spec(pod) and pod.spec.scheduler_name != policy.scheduler_name
     )
     if skips_queue and (asked := demand(pod)):
         yield f"a turn in the queue for {min(asked)}"

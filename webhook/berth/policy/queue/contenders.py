@@ -47,6 +47,8 @@ class Waiter(NamedTuple):
     """Where the scheduler's own filters let it go. Hashable. None is anywhere, for all that is known."""
     standing: Standing = Standing.IN_LINE
     may_preempt: bool = True
+    needs_new_node: bool = False
+    """Whether it is at the gate, and could start only once an autoscaler has added a node."""
 
 
 class Holder(NamedTuple):
@@ -61,6 +63,8 @@ class Holder(NamedTuple):
     budgets: tuple[Key, ...] = ()
     """The PodDisruptionBudgets that cover it."""
     is_evictable: bool = True
+    granted_at: float = math.inf
+    """When its gate was lifted, if it has no node yet."""
 
     def is_stuck(self, now: float) -> bool:
         return self.deadline + STUCK_SECONDS < now
@@ -76,6 +80,7 @@ class Holders:
 
     def __init__(self, holders: Iterable[Holder] = ()) -> None:
         self.terminating: dict[Key, Holder] = {}
+        self.unplaced: dict[Key, Holder] = {}
         self.held: Counter[tuple[str, str]] = Counter()
         """By account and resource."""
         self._all: dict[Key, Holder] = {}
@@ -90,6 +95,7 @@ class Holders:
 
     def put(self, key: Key, new: Holder | None) -> None:
         self.terminating.pop(key, None)
+        self.unplaced.pop(key, None)
         if old := self._all.pop(key, None):
             for resource, amount in old.demand.items():
                 self.held[old.account, resource] -= amount
@@ -101,6 +107,8 @@ class Holders:
                 self.held[new.account, resource] += amount
             if new.deadline < math.inf:
                 self.terminating[key] = new
+            if new.granted_at < math.inf:
+                self.unplaced[key] = new
 
 
 @dataclass(frozen=True)
@@ -116,6 +124,8 @@ class QueueInputs:
     """By account. One that is left out has weight 1."""
     disruptions_allowed: Mapping[Key, int] = field(default_factory=dict)
     """By PodDisruptionBudget."""
+    expected: Collection[Waiter] = ()
+    """Stand-ins for evicted holders' successors that do not exist yet. They take units, and get no entry."""
 
 
 def queue_account(namespace: str, account: str | None) -> str:

@@ -13,6 +13,7 @@ from berth.model.names import RESOURCE_PREFIX
 from berth.model.pod import Pod
 from berth.model.quantity import UNIT, Amounts, format_quantity
 from berth.model.resource_set import ResourceSet
+from berth.model.workload import Workload
 from berth.policy.charge import demand
 from berth.policy.queue.fit import Snapshot, filter_nodes
 
@@ -150,6 +151,16 @@ def _unservable(demand: Amounts, offers: Offers) -> Iterator[str]:
                 f"The pod asks for {format_quantity(need)} of {name}, and "
                 f"{exist.format(format_quantity(most.amount))}, so it will wait until more are published"
             )
+
+
+def daemon_warnings(workload: Workload, pod: Pod) -> list[str]:
+    """Warns of a DaemonSet whose `pod` asks for a host or floating resource."""
+    if workload.kind != "DaemonSet" or not (asked := demand(pod)):
+        return []
+    return [
+        f"{workload.title} asks for {min(asked)} on every node. A node autoscaler may count that into what "
+        "each new node needs, and then add none for any pod"
+    ]
 
 
 def most_at_once(pod: Pod, demand: Amounts, offers: Offers, nodes: Sequence[Node]) -> tuple[int, str]:

@@ -1,16 +1,17 @@
 """Bounding how long one account can keep units from others without using them."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 
 from berth.model.base import Key
 from berth.model.resource_set import MAX_RECORDED, QueueRecord
-from berth.policy.queue.contenders import Room, Standing, Waiter
+from berth.policy.queue.contenders import Holder, Room, Standing, Waiter
 from berth.policy.queue.fit import Snapshot
 from berth.policy.queue.queue import Portion, Queue, Why
+from berth.policy.queue.turns import TURN_SECONDS
 
 HOUR = 3600
 # Idle time is summed by period, and forgotten an hour after its period has ended.
@@ -42,7 +43,18 @@ def idle_portions(queue: Queue, under_way: Iterable[Key]) -> Iterator[tuple[str,
 
     Each comes with the account that keeps it. The units of the pods in `under_way` count as used.
     """
-    room, kept, starting = Room(queue.inputs), [], set(under_way)
+    inputs, starting = queue.inputs, set(under_way)
+    unplaced = [
+        holder
+        for holder in inputs.holders.unplaced.values()
+        if inputs.now - holder.granted_at > HAND_OVER_SECONDS
+    ]
+    room = Room(inputs, gone=unplaced)
+    kept = [
+        (holder.account, Portion(resource, room.owner(resource, ""), amount))
+        for holder in unplaced
+        for resource, amount in holder.demand.items()
+    ]
     for key, entry in queue.entries.items():
         for portion in entry.set_aside:
             if key in starting:
@@ -132,11 +144,36 @@ class Idleness:
             overrun = max(overrun_of(waiter.account, resource) for resource in waiter.demand)
             if overrun < 0 or waiter.standing in (Standing.STARTING, Standing.PASSED_OVER, Standing.GATED):
                 return waiter
-            keeps_rank = overrun < OVERRUN_SECONDS and waiter.standing is not Standing.PROVISIONING
+            would_wait = waiter.standing is Standing.PROVISIONING or waiter.needs_new_node
+            keeps_rank = overrun < OVERRUN_SECONDS and not would_wait
             return waiter._replace(standing=Standing.OUT_OF_TIME if keeps_rank else Standing.PASSED_OVER)
 
         known = self._seconds.keys() | self._barred_until.keys()
         return (restrained(waiter) if waiter.account in known else waiter for waiter in waiters)
+
+    def overdue(self, queue: Queue) -> Iterator[Holder]:
+        """Yields the pods that were granted units and have had no node for too long, while another pod waits.
+
+        An account that has used up its idle time gets only a turn's length, against other accounts.
+        """
+        snapshot, now = queue.inputs.snapshot, queue.inputs.now
+        if not queue.inputs.holders.unplaced:
+            return
+        room, waiting = Room(queue.inputs), defaultdict(set)
+        for waiter in (entry.waiter for entry in queue.entries.values() if entry.why in BLOCKED):
+            for resource in waiter.demand.keys() & snapshot.floating.keys():
+                if room.free(resource).get(room.owner(resource, ""), math.inf) < waiter.demand[resource]:
+                    waiting[resource].add(waiter.account)
+        for holder in queue.inputs.holders.unplaced.values():
+            allowed = snapshot.reserve_seconds(holder.demand, "")
+            wanted = [resource for resource in holder.demand if waiting[resource]]
+            if any(
+                waiting[name] != {holder.account} and self.overrun(holder.account, name, snapshot) >= 0
+                for name in wanted
+            ):
+                allowed = min(allowed, TURN_SECONDS)
+            if wanted and now - holder.granted_at > allowed:
+                yield holder
 
     def note_eviction(self, uid: str, account: str, deadline: float) -> None:
         """Notes that holders were evicted for the pod `uid`, which must be on a node by `deadline`."""

@@ -5,6 +5,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from berth.model.base import Metadata, Model, Object
@@ -12,11 +13,14 @@ from berth.model.core import Node, NodeSpec
 from berth.model.names import PODS, RESOURCE_PREFIX
 from berth.model.pod import Pod, PodSpec
 from berth.model.quantity import UNIT, Amounts, Quantity, total
-from berth.policy.queue.dead_ends import eligible_nodes
+from berth.model.resource_names import CLASS_PREFIX
+from berth.policy.queue.dead_ends import eligible_nodes, placement_obstacle
 
 # Longer rules would be slow to match and costly to keep, so such a pod is taken to match every node.
 MAX_RULES_LENGTH = 4096
 MAX_REQUEST_NAMES = 40
+# Once this many nodes have been tried in one call, the pods that are left keep their last answer.
+MAX_TRIES = 2000
 _RULES = {"node_selector": True, "tolerations": True, "affinity": {"node_affinity": {"required"}}}
 
 
@@ -86,19 +90,44 @@ def _with_rules(rules: str) -> Pod:
     return Pod(spec=PodSpec.model_validate_json(rules or anywhere))
 
 
+class _Search(NamedTuple):
+    """The last search for a node that takes one footprint."""
+
+    found: str | None = None
+    after: int = 0
+    """If none was found, only the nodes that have opened since this change need to be tried."""
+
+
 class NodeRoom:
     """The nodes, what the pods on each one request, and the pods that wait for a scheduler."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_tries: float = MAX_TRIES) -> None:
+        self._most_tries = most_tries
         self._sites: dict[str, Site] = {}
         self._used: defaultdict[str, Counter[tuple[str, int]]] = defaultdict(Counter)
         """By node, and then by resource and priority."""
         self._waiting: Counter[Footprint] = Counter()
+        self._dynamic: Collection[str] = ()
+        self._changes = 0
+        self._opened: dict[str, int] = {}
+        """By node: the number of the last change that may have made room there, in rising order."""
+        self._searches: dict[Footprint, _Search] = {}
+
+    def _open(self, node: str) -> None:
+        self._opened.pop(node, None)
+        if node in self._sites:
+            self._changes += 1
+            self._opened[node] = self._changes
+
+    def set_dynamic(self, names: Collection[str]) -> None:
+        """Notes the extended resources that DeviceClasses provide, and that nodes therefore need not list."""
+        self._dynamic, self._searches = names, {}
 
     def put_node(self, name: str, site: Site | None) -> None:
         self._sites.pop(name, None)
         if site:
             self._sites[name] = site
+        self._open(name)
 
     def count(self, pod: Footprint, sign: int = 1) -> None:
         if not pod.node:
@@ -108,6 +137,7 @@ class NodeRoom:
             return
         self._used[pod.node].update({(name, pod.priority): sign * amount for name, amount in pod.requests})
         if sign < 0:
+            self._open(pod.node)
             self._used[pod.node] = +self._used[pod.node]
             if not self._used[pod.node]:
                 del self._used[pod.node]
@@ -150,3 +180,35 @@ class NodeRoom:
         if node not in self._sites:
             return bool(coming)
         return bool(self.lacking(node, pod, [self._used_on(node), *coming]))
+
+    def _opened_since(self, change: int) -> Iterable[str]:
+        return takewhile(lambda node: self._opened[node] > change, reversed(self._opened))
+
+    def _takes(self, node: str, pod: Footprint) -> bool:
+        if (site := self._sites.get(node)) is None:
+            return False
+        used = self._used_on(node, pod.priority)
+        return all(
+            used[name] + need <= site.allocatable.get(name, 0)
+            or name in self._dynamic
+            or name.startswith(CLASS_PREFIX)
+            for name, need in pod.requests
+        ) and not placement_obstacle(_with_rules(pod.rules), site.node)
+
+    def placeable(self, pods: Iterable[Footprint]) -> set[Footprint]:
+        """Those of `pods` that some node takes, by selectors, taints and room.
+
+        Pods of lower priority take no room here, since the scheduler would preempt them.
+        """
+        earlier, self._searches, tries = self._searches, {}, 0
+        for pod in dict.fromkeys(pods):
+            search = earlier.get(pod, _Search())
+            if tries < self._most_tries and not (search.found and self._takes(search.found, pod)):
+                after, search = 0 if search.found else search.after, _Search(None, self._changes)
+                for node in self._opened_since(after):
+                    tries += 1
+                    if self._takes(node, pod):
+                        search = _Search(node)
+                        break
+            self._searches[pod] = search
+        return {pod for pod, search in self._searches.items() if search.found}

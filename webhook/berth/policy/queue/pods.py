@@ -11,7 +11,7 @@ from berth.model.base import Key
 from berth.model.core import DisruptionBudget
 from berth.model.pod import Pod
 from berth.model.quantity import Amounts
-from berth.policy.charge import demand
+from berth.policy.charge import demand, held
 from berth.policy.queue.contenders import Holder
 from berth.policy.queue.nodes import Footprint, footprint_of
 
@@ -20,6 +20,8 @@ MAX_CLAIMS = 16
 MAX_LABELS = 32
 # That of Berth's own pods. The policy berth-preemption-only has the same figure.
 PROTECTED_PRIORITY = 1_000_000_000
+# On the DisruptionTarget condition of a pod that a scheduler, or Berth, has preempted.
+PREEMPTION_REASON = "PreemptionByScheduler"
 
 # The scheduler repeats the extender's reasons, from fit.py, in the pod's PodScheduled condition.
 _REFUSED_BY_BERTH = re.compile(
@@ -33,6 +35,9 @@ class Attempt(Enum):
 
     NONE = auto()
     GATED = auto()
+    """It has another controller's scheduling gate."""
+    AT_GATE = auto()
+    """Only Berth's gate keeps it from its scheduler."""
     NO_NODE = auto()
     """Its own filters left no node, so the extender was not asked."""
     WAITS = auto()
@@ -59,24 +64,31 @@ class PoolPod(NamedTuple):
     may_preempt: bool = True
     claims: tuple[str, ...] = ()
     footprint: Footprint = Footprint("", 0, ())
+    granted_at: float = math.inf
+    """When its gate was lifted, if it holds units and has no node yet."""
+    owner: str = ""
+    """The UID of its controller."""
+    is_evicted: bool = False
+    """Whether it is being moved, as in a drain. One that is preempted is not."""
 
     @property
     def held(self) -> Amounts:
-        return self.demand if self.node else {}
+        return self.demand if self.node or self.granted_at < math.inf else {}
 
     @property
     def is_pending(self) -> bool:
-        return not self.node and self.deadline == math.inf
+        return not self.held and self.deadline == math.inf
 
     @property
     def is_waiting(self) -> bool:
-        """Whether a scheduler has tried this pod and parked it."""
-        return self.is_pending and self.attempt in (Attempt.NO_NODE, Attempt.WAITS)
+        """Whether the pod is at Berth's gate, or a scheduler has tried it and parked it."""
+        return self.is_pending and self.attempt in (Attempt.NO_NODE, Attempt.WAITS, Attempt.AT_GATE)
 
 
 def _attempt(pod: Pod) -> tuple[Attempt, bool]:
     if pod.spec.scheduling_gates:
-        return Attempt.GATED, False
+        is_ours_alone = pod.has_queue_gate and len(pod.spec.scheduling_gates) == 1
+        return Attempt.AT_GATE if is_ours_alone else Attempt.GATED, False
     said = next((condition for condition in pod.status.conditions if condition.type == "PodScheduled"), None)
     if said is None or said.reason not in ("Unschedulable", "SchedulerError"):
         return Attempt.NONE, False
@@ -95,6 +107,14 @@ def _claims(pod: Pod) -> tuple[str, ...]:
     return tuple(name[:253] for name in names[:MAX_CLAIMS])
 
 
+def _is_evicted(pod: Pod) -> bool:
+    return any(
+        (condition.type, condition.status) == ("DisruptionTarget", "True")
+        and condition.reason != PREEMPTION_REASON
+        for condition in pod.status.conditions
+    )
+
+
 def pool_pod(pod: Pod) -> PoolPod | None:
     if pod.is_finished or not (asked := demand(pod)):
         return None
@@ -107,10 +127,16 @@ def pool_pod(pod: Pod) -> PoolPod | None:
         priority=spec.priority,
         created=metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0,
         deadline=metadata.deletion_timestamp.timestamp() if metadata.deletion_timestamp else math.inf,
+        owner=owner.uid[:64] if (owner := pod.controller) else "",
     )
-    if spec.node_name:
+    if held(pod):
         labels = metadata.labels if len(metadata.labels) <= MAX_LABELS else {}
-        return found._replace(grace_seconds=spec.termination_grace_period_seconds, labels=labels)
+        return found._replace(
+            grace_seconds=spec.termination_grace_period_seconds,
+            labels=labels,
+            granted_at=math.inf if spec.node_name else pod.granted_at,
+            is_evicted=_is_evicted(pod),
+        )
     attempt, lacks_room = _attempt(pod)
     return found._replace(
         scheduler=sys.intern(spec.scheduler_name[:253]),
@@ -126,7 +152,16 @@ def pool_pod(pod: Pod) -> PoolPod | None:
 def as_holder(key: Key, pod: PoolPod, account: str) -> Holder:
     is_evictable = key.namespace != "kube-system" and pod.priority < PROTECTED_PRIORITY
     return Holder(
-        key, account, pod.priority, pod.created, pod.demand, pod.node, pod.deadline, (), is_evictable
+        key,
+        account,
+        pod.priority,
+        pod.created,
+        pod.demand,
+        pod.node,
+        pod.deadline,
+        (),
+        is_evictable,
+        pod.granted_at,
     )
 
 

@@ -13,7 +13,6 @@ from berth.model.pod import Pod
 from berth.model.quantity import UNIT, Amounts
 from berth.model.readings import Reading
 from berth.model.resource_set import MAX_VERSION, Entry, ResourceSet
-from berth.policy.charge import demand
 
 MAX_HOSTNAME_LENGTH = 63
 
@@ -88,10 +87,6 @@ def hostname(pod: Pod) -> str:
     """The host name that a licence server sees for the pod's processes, without a domain."""
     name = pod.spec.node_name if pod.spec.host_network else pod.spec.hostname or pod.name
     return name[:MAX_HOSTNAME_LENGTH].rstrip("-.").partition(".")[0]
-
-
-def held_by(pod: Pod) -> Amounts:
-    return demand(pod) if pod.spec.node_name and not pod.is_finished else {}
 
 
 def without_counted(name: str, reading: Reading, held: HeldByHost) -> Reading:

@@ -194,7 +194,7 @@ class Allocation:
         An entry's units are applied to `room` and `shares` only after it is yielded, so the caller sees the
         state that this waiter met.
         """
-        in_line = []
+        in_line, expected = list(self._inputs.expected), {waiter.key for waiter in self._inputs.expected}
         for waiter in self._inputs.waiters:
             if waiter.standing is Standing.STARTING:
                 yield (entry := Entry(waiter, Why.STARTING, tuple(self._wherever_it_goes(waiter))))
@@ -203,7 +203,9 @@ class Allocation:
             else:
                 in_line.append(waiter)
         for waiter in in_order(in_line, self.shares):
-            yield (entry := self._entry(waiter))
+            entry = self._entry(waiter)
+            if waiter.key not in expected:
+                yield entry
             if entry.set_aside:
                 self._take(entry)
                 self.shares.add(

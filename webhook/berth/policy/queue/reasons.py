@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from berth.model.base import Key
+from berth.model.formats import format_age
 from berth.model.names import RESOURCE_PREFIX
 from berth.policy.queue.contenders import Holder
 from berth.policy.queue.preemption import Preemption
@@ -20,7 +21,7 @@ REASONS = {
     Why.HOLDER_STUCK: "what it needs is held by a pod that is stuck terminating",
     Why.PASSED_OVER: "it did not use its turn, so for now it gets only what nobody else wants",
     Why.OUT_OF_TIME: "its account has kept units idle for too long, so for now none are set aside for it",
-    Why.GATED: "it has a scheduling gate",
+    Why.GATED: "it has another controller's scheduling gate",
     Why.NO_NODE: "no node can take it",
     Why.TOO_LARGE: "it asks for more than exists",
     Why.STALE: "the published figures are stale",
@@ -54,6 +55,13 @@ def describe_preemption(preemption: Preemption, victim: Holder) -> str:
     if victim.priority < waiter.priority:
         return f"Preempted to free {names} for a pod of higher priority"
     return f"Preempted to free {names} for an account below its fair share, as this one is above its own"
+
+
+def describe_expiry(holder: Holder, now: float) -> str:
+    return (
+        f"Deleted to free {', '.join(holder.demand)} for a pod that waits: this one had no node "
+        f"{format_age(now - holder.granted_at)} after its turn came"
+    )
 
 
 class Notice(NamedTuple):

@@ -8,8 +8,11 @@ from itertools import islice
 
 from berth.model.base import Key
 from berth.model.names import SCHEDULER
+from berth.model.quantity import Amounts
 from berth.model.resource_set import MAX_RECORDED, Remembered
 from berth.policy.queue.contenders import MAX_GRACE_SECONDS, Standing, Waiter
+from berth.policy.queue.fit import Snapshot
+from berth.policy.queue.nodes import Footprint, NodeRoom
 from berth.policy.queue.pods import Attempt, PoolPod
 from berth.policy.queue.queue import Entry, Queue, Why
 
@@ -26,6 +29,9 @@ PRESUME_SECONDS = 2
 RETRIES_SECONDS = (0.05, 1)
 # The scheduler calls preempt straight after filter, in the same attempt at a pod.
 ATTEMPT_SECONDS = 1
+# For the controller of an evicted holder to make its next pod, which some do only once the old one is gone.
+SUCCESSOR_SECONDS = 10
+_LOWEST_PRIORITY = -(2**31)
 
 _NOWHERE: frozenset[str] = frozenset()
 
@@ -55,6 +61,12 @@ class Progress:
     """Infinite if the scheduler never came for it: then until it does."""
     did_not_fit: bool = False
     """It was presumed to fit in vain, and is not presumed to again until the scheduler offers a node."""
+    has_node: bool = False
+    """For a pod at the gate, which no scheduler judges: whether Berth has found a node that takes it."""
+
+    @property
+    def is_at_gate(self) -> bool:
+        return self.pod.attempt is Attempt.AT_GATE
 
     def remembered(self, now: float) -> Remembered | None:
         is_passed_over = now < self.passed_over_until < math.inf
@@ -82,6 +94,8 @@ class Turns:
         self._passed_over_in_silence: set[Key] = set()
         self._started: set[Key] = set()
         self._reviewed: Queue | None = None
+        self._vacancies: dict[Key, tuple[PoolPod, Amounts, float]] = {}
+        """By namespace and UID: an evicted holder that has gone, the units that are kept, and until when."""
 
     def put(self, key: Key, pod: PoolPod | None, now: float) -> None:
         known = self.pending.get(key)
@@ -90,6 +104,7 @@ class Turns:
             self._passed_over_in_silence.discard(key)
         elif known is None or known.pod.uid != pod.uid:
             self.pending[key] = Progress(pod, now)
+            self._fill_vacancy(key, now)
             self.revision += 1
         elif pod.version > known.pod.version:
             old, known.pod = known.pod, pod
@@ -102,6 +117,60 @@ class Turns:
                 pod.lacks_room,
             )
             self.revision += not is_routine and old._replace(version=pod.version) != pod
+
+    def vacate(self, namespace: str, holder: PoolPod, floating: Collection[str], now: float) -> None:
+        """Keeps the floating units of an evicted holder that has gone for its workload's next pod."""
+        kept = {resource: amount for resource, amount in holder.demand.items() if resource in floating}
+        if kept and holder.owner:
+            self._vacancies[Key(namespace, holder.uid)] = (holder, kept, now + SUCCESSOR_SECONDS)
+            for key in [key for key, known in self.pending.items() if known.pod.owner == holder.owner]:
+                self._fill_vacancy(key, now)
+            self.revision += 1
+
+    def _fill_vacancy(self, key: Key, now: float) -> None:
+        known = self.pending[key]
+        for vacancy, (holder, _, until) in self._vacancies.items():
+            is_alike = (vacancy.namespace, holder.owner, holder.demand) == (
+                key.namespace,
+                known.pod.owner,
+                known.pod.demand,
+            )
+            if is_alike and now < until and not known.keeps_place:
+                known.keeps_place = True
+                del self._vacancies[vacancy]
+                return
+
+    def expected(self, account_of: Callable[[str], str], now: float) -> list[Waiter]:
+        """A stand-in for each successor of an evicted holder that has not been made yet."""
+        self._vacancies = {key: vacancy for key, vacancy in self._vacancies.items() if now < vacancy[2]}
+        return [
+            Waiter(
+                key,
+                account_of(key.namespace),
+                holder.priority,
+                holder.created,
+                kept,
+                None,
+                Standing.KEEPS_PLACE,
+            )
+            for key, (holder, kept, _) in self._vacancies.items()
+        ]
+
+    def find_nodes(self, room: NodeRoom, snapshot: Snapshot, *, has_autoscaler: bool) -> None:
+        """Works out whether each pod at the gate has a node to go to, or can count on getting one."""
+
+        def footprint(pod: PoolPod) -> Footprint:
+            return pod.footprint if pod.may_preempt else pod.footprint._replace(priority=_LOWEST_PRIORITY)
+
+        gated = [(known, footprint(known.pod)) for known in self.pending.values() if known.is_at_gate]
+        placeable = room.placeable(shape for _, shape in gated)
+        for known, shape in gated:
+            has_node = shape in placeable
+            # Only the extender can give out a host's units.
+            can_start = (has_node or has_autoscaler) and snapshot.hosts.keys().isdisjoint(known.pod.demand)
+            found = (None if can_start else _NOWHERE, has_node)
+            self.revision += found != (known.nodes, known.has_node)
+            known.nodes, known.has_node = found
 
     def room_freed(self, now: float) -> None:
         """Notes that a holder has gone, so that its node may have CPU and memory for a waiter."""
@@ -184,6 +253,7 @@ class Turns:
             for key, known in self.pending.items()
             if (checked_at := max(known.judged_at, known.rechecked_at)) < nodes_changed_at
             and known.pod.is_waiting
+            and not known.is_at_gate
             and self._known_nodes(known) is not None
         ]
         keys = [key for _, key in heapq.nsmallest(most, outdated)]
@@ -192,8 +262,8 @@ class Turns:
         return keys
 
     def wake_time(self, entry: Entry, now: float, delay: float = 0) -> float:
-        """Returns the time at which to make the scheduler retry this waiter, or infinity if no retry is
-        needed.
+        """Returns the time at which to lift this waiter's gate or make the scheduler retry it, or infinity
+        if neither is needed.
 
         A retry is needed when it is the waiter's turn, or when it is next and its candidate nodes are not
         known yet.
@@ -201,12 +271,12 @@ class Turns:
         known = self.pending.get(entry.waiter.key)
         if known is None or (known.pod.attempt is Attempt.NONE and known.offered_at is None):
             return math.inf
-        is_unplaced = entry.why is Why.NEXT and known.offered_at is None
+        is_unplaced = entry.why is Why.NEXT and known.offered_at is None and not known.is_at_gate
         if not (entry.why is Why.TURN or is_unplaced) or now < known.starting_until:
             return math.inf
         since = known.turn_since or known.judged_at
         due = max(known.wake_after, since + delay)
-        if known.judged_at < self._room_freed_at:
+        if known.judged_at < self._room_freed_at and not known.is_at_gate:
             silence, longest = RETRIES_SECONDS
             return max(due, min(max(self._room_freed_at, self.last_call) + silence, since + longest))
         return due
@@ -230,7 +300,9 @@ class Turns:
 
     def pass_over(self, key: Key, now: float) -> None:
         known = self.pending[key]
-        was_asked_about = known.volume_node or (known.offered_at or 0) >= (known.turn_since or now)
+        was_asked_about = (
+            known.is_at_gate or known.volume_node or (known.offered_at or 0) >= (known.turn_since or now)
+        )
         if not was_asked_about and self.last_call < (known.turn_since or -math.inf):
             self._passed_over_in_silence.add(key)
         known.passed_over_until = now + PASSED_OVER_SECONDS if was_asked_about else math.inf
@@ -255,6 +327,7 @@ class Turns:
         is_due = known.judged_at < since > now - 2 * PRESUME_SECONDS and known.pod.attempt is not Attempt.NONE
         return (
             is_due
+            and not known.is_at_gate
             and not known.did_not_fit
             and self._known_nodes(known) is not None
             and not known.pod.nominated
@@ -276,7 +349,12 @@ class Turns:
                 nodes, may_preempt = None, False
         if pod.nominated and known.offered_at is None:
             may_preempt = False  # The scheduler's own victims may leave all that it needs.
-        return Waiter(key, account, pod.priority, pod.created, pod.demand, nodes, standing, may_preempt)
+        needs_new_node = known.is_at_gate and not known.has_node
+        if needs_new_node or (known.is_at_gate and not pod.footprint.rules):
+            may_preempt = False
+        return Waiter(
+            key, account, pod.priority, pod.created, pod.demand, nodes, standing, may_preempt, needs_new_node
+        )
 
     def waiters(self, account_of: Callable[[str], str], now: float) -> Iterator[Waiter]:
         for key, known in self.pending.items():
