@@ -9,7 +9,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: berth-admission}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: berth-admission, app.kubernetes.io/part-of: berth}
+      labels: {app.kubernetes.io/name: berth-admission, app.kubernetes.io/part-of: berth, berth.mcp/knows-gate: "true"}
     spec:
       serviceAccountName: berth-admission
       priorityClassName: berth

@@ -10,7 +10,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: berth-controller}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: berth-controller, app.kubernetes.io/part-of: berth}
+      labels: {app.kubernetes.io/name: berth-controller, app.kubernetes.io/part-of: berth, berth.mcp/knows-gate: "true"}
     spec:
       serviceAccountName: berth-controller
       priorityClassName: berth

@@ -62,6 +62,7 @@ rules:
   - {apiGroups: [""], resources: [namespaces, nodes, persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [berth.mcp], resources: [accounts, plans], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
   # For preemption, as kube-scheduler has them. The policy berth-preemption-only narrows `delete`.
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
@@ -90,6 +91,7 @@ kind: Role
 metadata: {name: berth-scheduler, namespace: berth-system}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-queue], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-settings], verbs: [list, watch]}
   # The scheduler's own Lease and the extenders' journals. The policy berth-own-leases narrows this.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
 ---

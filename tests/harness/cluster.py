@@ -265,13 +265,12 @@ class Cluster(Api):
         return eventually(lambda: (found := self.reread(pod))["status"]["phase"] == "Running" and found, 120)
 
     def parked(self, pod):
-        """The scheduler's reason, once it has turned the pod down."""
+        """The scheduler's reason, once it has turned the pod down, or the API server's for a gated one."""
 
         def reason():
             conditions = self.reread(pod)["status"].get("conditions", [])
-            return next(
-                (each["message"] for each in conditions if each.get("reason") == "Unschedulable"), None
-            )
+            waits = ("Unschedulable", "SchedulingGated")
+            return next((each["message"] for each in conditions if each.get("reason") in waits), None)
 
         return eventually(reason)
 

@@ -45,7 +45,7 @@ PROMISES = [
     gets_its_pod,
     keeps_ready_pods,
     surge_budget,
-    not_due(nodes_and_idle_units, "until the schedulers share nodes safely, and idle units have a time"),
+    nodes_and_idle_units,
     bills,
     check_comes_true,
     servers_stay_well,

@@ -26,6 +26,7 @@ from berth.cluster import kinds
 from berth.cluster.accounts import TenantAddresses
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
+from berth.cluster.gating import AutoscalerDetector, Autoscaling
 from berth.cluster.installation import SettingsPublisher, settings_cache
 from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings
@@ -169,7 +170,9 @@ def _placement_and_address(node: Node) -> Node:
     return node.but(metadata=Metadata(name=node.name, labels=node.metadata.labels))
 
 
-async def serve_admission(client: Client, listening: Listening, settings: Settings) -> None:
+async def serve_admission(
+    client: Client, listening: Listening, settings: Settings, autoscaling: Autoscaling
+) -> None:
     async with background() as tasks:
         policies = PolicyCache(client, settings.shared_namespaces)
         usage = AccountUsage(client, policies)
@@ -177,6 +180,7 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
         resource_sets = ResourceSetAdmission(client)
         nodes = Cache(client, kinds.NODES, _placement_and_address)
         recorder, publisher = RefusalRecorder(client), SettingsPublisher(client, settings)
+        detector = AutoscalerDetector(client, policies.gating, autoscaling)
         pods = PodAdmission(client, policies, ledger, resource_sets.published, recorder, settings)
         tls = ServerTls(listening.client_ca)
         parts = _Parts(
@@ -195,12 +199,13 @@ async def serve_admission(client: Client, listening: Listening, settings: Settin
                 *usage.caches,
                 resource_sets.cache,
                 publisher.cache,
+                detector.cache,
                 nodes,
             ],
             tenants=TenantAddresses(usage.pods, policies.namespaces),
             tls=tls,
             before_ready=[ledger.run],
-            once_ready=[publisher.run, recorder.queue.run],
+            once_ready=[publisher.run, detector.run, recorder.queue.run],
             needs={"journal": ledger.is_complete},
         )
         if listening.tls_dir is None:
@@ -218,10 +223,11 @@ async def serve_extender(client: Client, listening: Listening, strategy: Strateg
         state = QueueState(client, pools)
         volumes, recorder = Volumes(client, state), Recorder(client, state)
         queue_filter = QueueFilter(state, volumes)
-        waker, notices = Waker(state, queue_filter), Notices(client, state)
+        binder = Binder(client, state, queue_filter)
+        waker, notices = Waker(state, queue_filter, binder), Notices(client, state)
         preemptor, nodes = Preemptor(client, state, waker), NodeChanges(state, waker)
         parts = _Parts(
-            app=Extender(state, queue_filter, Binder(client, state, queue_filter), strategy).app(),
+            app=Extender(state, queue_filter, binder, strategy).app(),
             caches=[
                 *pools.caches,
                 *state.caches,

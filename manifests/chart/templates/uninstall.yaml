@@ -10,6 +10,7 @@ kind: ClusterRole
 metadata: {name: berth-uninstall, annotations: {{ $hook }} }
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, patch]} # To lift the scheduling gates.
   - {apiGroups: [berth.mcp], resources: [accounts, plans], verbs: [get, list, patch]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]

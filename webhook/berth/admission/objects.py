@@ -144,7 +144,8 @@ class LimitAdmission:
         warnings = sorted(refused)[:MAX_LISTED]
         if len(refused) > len(warnings):
             warnings.append(f"So would those of {len(refused) - len(warnings)} more account(s)")
-        warnings += limit_dead_ends(limit, list(self.nodes.items.values()), self.offers)
+        nodes = [] if await self.policies.has_autoscaler() else list(self.nodes.items.values())
+        warnings += limit_dead_ends(limit, nodes, self.offers)
         if warnings and (count := sum(map(len, by_account.values()))):
             warnings.append(
                 f"{count} running pod(s) have this limit. berth limit update --dry-run lists their workloads"

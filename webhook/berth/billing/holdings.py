@@ -18,7 +18,7 @@ from berth.model.pod import Container, Pod, PodSpec, Resources
 from berth.model.quantity import UNIT, Amounts, excess, total
 from berth.model.resource_names import wildcard_for
 from berth.model.statement import Terms, instant, read_instant
-from berth.policy.charge import charge, charged_until, claimed, storage_charge
+from berth.policy.charge import charge, charged_until, claimed, held, storage_charge
 from berth.policy.injection.defaults import apply_defaults, choose_defaults
 from berth.policy.injection.server import server_name
 
@@ -112,7 +112,7 @@ def membership(namespace: Namespace) -> Membership | None:
 
 
 def held_since(pod: Pod) -> int | None:
-    """From when the pod has held its present charge. None if it holds nothing yet."""
+    """From when the pod has held its present charge. None if it has no node yet."""
     if not pod.spec.node_name:
         return None
     conditions = pod.status.conditions
@@ -177,8 +177,9 @@ def with_defaults(holding: Holding, sizing: str | None) -> Holding:
 
 def pod_holding(pod: Pod) -> Holding | None:
     """What a pod is billed for. None if it holds nothing yet, or has finished and does not say when."""
-    if (since := held_since(pod)) is None:
-        return None
+    if (since := held_since(pod)) is None:  # With its gate lifted, it holds its units ahead of a node.
+        units, namespace = tuple(held(pod).items()), sys.intern(pod.metadata.namespace)
+        return Holding(pod.metadata.uid, namespace, _shared(units), int(pod.granted_at)) if units else None
     metadata, status = pod.metadata, pod.status
     ends = [int(lapse)] if (lapse := charged_until(pod)) < float("inf") else []
     if pod.is_finished:

@@ -10,6 +10,7 @@ from berth.cluster.budgeted import TENANT_BYTES, BudgetedCache
 from berth.cluster.cache import Cache, RefreshableCache, config_map_cache, whole
 from berth.cluster.client import Client
 from berth.cluster.errors import MISSING, ignoring
+from berth.cluster.gating import Gating
 from berth.cluster.kinds import Kind
 from berth.cluster.namespace_rules import NamespaceRules
 from berth.cluster.resolve import Source
@@ -83,6 +84,7 @@ class PolicyCache:
         self.templates = budgeted(kinds.TEMPLATES, "templates", TEMPLATE_SELECTOR)
         self.enforcement = config_map_cache(client, ENFORCEMENT_CONFIG_MAP, whole, "enforcement")
         self.classes = DeviceClassCache(client)
+        self.gating = Gating(client)
         self.system_namespace = client.system_namespace
         self.quotas = NamespaceRules(client)
         self.live: Source = _Live(self)
@@ -109,7 +111,14 @@ class PolicyCache:
 
     @property
     def caches(self) -> list[Cache[Any, Any]]:
-        return [self.namespaces, self.accounts, self.plans, self.classes, *self.namespaced_caches]
+        return [
+            self.namespaces,
+            self.accounts,
+            self.plans,
+            self.classes,
+            *self.gating.caches,
+            *self.namespaced_caches,
+        ]
 
     @property
     def namespaced_caches(self) -> list[Cache[Any, Any]]:
@@ -120,6 +129,12 @@ class PolicyCache:
 
     async def device_classes(self) -> DeviceClasses:
         return self.classes.names
+
+    async def floating(self, names: Collection[str]) -> frozenset[str] | None:
+        return self.gating.floating(names)
+
+    async def has_autoscaler(self) -> bool:
+        return bool(self.gating.autoscaler.items)
 
     def cached(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
         for cache in self._caches.get(kind, ()):
@@ -220,3 +235,9 @@ class _Live:
 
     async def device_classes(self) -> DeviceClasses:
         return self._policies.classes.names
+
+    async def floating(self, names: Collection[str]) -> frozenset[str] | None:
+        return await self._policies.floating(names)
+
+    async def has_autoscaler(self) -> bool:
+        return await self._policies.has_autoscaler()

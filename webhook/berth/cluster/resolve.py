@@ -1,6 +1,6 @@
 """Gathering what governs a pod. Admission, `berth check` and `berth explain` all come through here."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
@@ -13,7 +13,14 @@ from berth.model.base import Object
 from berth.model.bounds import Bounds
 from berth.model.core import WebhookConfiguration
 from berth.model.labels import LabelSelector, Requirement, is_object_name
-from berth.model.names import ACCOUNT_LABEL, ENFORCEMENT_CONFIG_MAP, SCHEDULER, SHARED_NAMESPACES, is_exempt
+from berth.model.names import (
+    ACCOUNT_LABEL,
+    ENFORCEMENT_CONFIG_MAP,
+    RESOURCE_PREFIX,
+    SCHEDULER,
+    SHARED_NAMESPACES,
+    is_exempt,
+)
 from berth.model.pod import UNFINISHED, Pod
 from berth.model.quantity import Amounts
 from berth.model.resource_limit import Form, InvalidLimit, ResourceLimit
@@ -54,6 +61,11 @@ class Source(Objects, Protocol):
 
     async def device_classes(self) -> DeviceClasses | None:
         """Each DeviceClass's extended resource name, such as `nvidia.com/gpu`. None if unknown."""
+
+    async def floating(self, names: Collection[str]) -> frozenset[str] | None:
+        """Those of `names` that are floating resources, or None while no pod may be gated."""
+
+    async def has_autoscaler(self) -> bool: ...
 
 
 def lets_pods_by(configuration: WebhookConfiguration) -> bool:
@@ -168,9 +180,12 @@ async def resolve_pod(source: Source, pod: Pod, namespace: str, settings: Settin
             tenant = replace(tenant, allowance=policy.allowance.with_classes(classes))
         policy = replace(policy, tenant=tenant, device_classes=classes, bounds=await source.bounds(namespace))
     policy = await resolve_within(source, pod, namespace, policy, settings)
-    if any("/" in name for name in (*devices(pod), *(policy.limit.limits if policy.limit else ()))):
+    names = [name for name in (*devices(pod), *(policy.limit.limits if policy.limit else ())) if "/" in name]
+    if names:
         policy = replace(policy, device_classes=await source.device_classes())
-    return policy
+    if asked := [name for name in names if name.startswith(RESOURCE_PREFIX)]:
+        policy = replace(policy, floating=await source.floating(asked))
+    return replace(policy, has_autoscaler=True) if await source.has_autoscaler() else policy
 
 
 async def resolve_within(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from berth.cluster.gating import Autoscaling
 from berth.cluster.installation import CATEGORY_PREFIX
 from berth.model.formats import parse_duration
 from berth.model.labels import check_object_name
@@ -156,12 +157,20 @@ STRATEGY = Setting(
     lambda text: Strategy(_one_of(*Strategy)(text)),
     Strategy.SPREAD.value,
 )
+AUTOSCALER = Setting(
+    "autoscaler",
+    "|".join(Autoscaling),
+    "Whether nodes are added for pods that wait. auto looks for Karpenter and Cluster Autoscaler.",
+    lambda text: Autoscaling(_one_of(*Autoscaling)(text)),
+    Autoscaling.AUTO.value,
+)
 
 # What `berth install --set` offers, by variable. The others need a kustomization to make sense.
 INSTALLABLE: Mapping[str, Setting[Any]] = {
     setting.variable: setting
     for setting in (
         ALERT_THRESHOLD,
+        AUTOSCALER,
         LOG_LEVEL,
         METERING_INTERVAL,
         SHARED_NAMESPACES,

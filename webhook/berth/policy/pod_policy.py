@@ -73,6 +73,9 @@ class PodPolicy:
     """What could not be found, or may not be used."""
     observe: bool = False
     scheduler_name: str = SCHEDULER
+    floating: frozenset[str] | None = frozenset()
+    """Which of the resources that the pod asks for are floating. None while no pod may be gated."""
+    has_autoscaler: bool = False
 
     @property
     def allowance(self) -> PlanSpec | None:

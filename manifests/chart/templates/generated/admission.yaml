@@ -23,6 +23,7 @@ spec:
       labels:
         app.kubernetes.io/name: berth-admission
         app.kubernetes.io/part-of: berth
+        berth.mcp/knows-gate: 'true'
         {{- range $name, $value := .Values.podLabels }}
         {{ quote $name }}: {{ quote $value }}
         {{- end }}

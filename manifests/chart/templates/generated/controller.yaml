@@ -19,6 +19,7 @@ spec:
       labels:
         app.kubernetes.io/name: berth-controller
         app.kubernetes.io/part-of: berth
+        berth.mcp/knows-gate: 'true'
         {{- range $name, $value := .Values.podLabels }}
         {{ quote $name }}: {{ quote $value }}
         {{- end }}

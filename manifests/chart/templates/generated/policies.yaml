@@ -121,6 +121,50 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: berth-queue-gate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+      - pods/status
+  matchConditions:
+  - name: asks-and-is-not-written-by-berth
+    expression: |-
+      (object.metadata.?annotations[?'berth.mcp/asks'].hasValue() ||
+        oldObject.metadata.?annotations[?'berth.mcp/asks'].hasValue()) &&
+      request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:berth-scheduler'
+  validations:
+  - expression: |-
+      ['berth.mcp/asks', 'berth.mcp/grant', 'berth.mcp/granted-at'].all(key,
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key])
+    reason: Forbidden
+    message: what a pod asks for in berth.mcp/asks, and what it was granted, cannot change; make the pod again
+  - expression: |-
+      object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'berth.mcp/queue') ||
+      !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'berth.mcp/queue')
+    reason: Forbidden
+    message: only Berth may lift the scheduling gate berth.mcp/queue, which it does at the pod's turn
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-queue-gate
+spec:
+  policyName: berth-queue-gate
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: berth-pod-eviction
 spec:
   failurePolicy: Fail

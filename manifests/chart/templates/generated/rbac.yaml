@@ -243,6 +243,13 @@ rules:
   - create
   - patch
 - apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - ''
   resources:
   - pods
@@ -324,6 +331,15 @@ rules:
   - list
   - watch
   - patch
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  resourceNames:
+  - berth-settings
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - coordination.k8s.io
   resources:

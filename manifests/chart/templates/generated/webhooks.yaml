@@ -79,6 +79,7 @@ webhooks:
     expression: |-
       object.metadata.?labels[?'berth.mcp/resource-limit'].hasValue() ||
       object.metadata.?annotations[?'berth.mcp/resource-limit'].hasValue() ||
+      object.metadata.?annotations[?'berth.mcp/asks'].hasValue() ||
       (object.metadata.?labels[?'mcp-orchestrator.egoavara.net/type-of'].orValue('') == 'mcp-server' &&
         object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'ConfigMap' && o.name.startsWith('mt-'))) ||
       [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
@@ -180,6 +181,7 @@ webhooks:
     expression: |-
       object.metadata.?labels[?'berth.mcp/resource-limit'].hasValue() ||
       object.metadata.?annotations[?'berth.mcp/resource-limit'].hasValue() ||
+      object.metadata.?annotations[?'berth.mcp/asks'].hasValue() ||
       (object.metadata.?labels[?'mcp-orchestrator.egoavara.net/type-of'].orValue('') == 'mcp-server' &&
         object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'ConfigMap' && o.name.startsWith('mt-'))) ||
       [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
@@ -520,6 +522,49 @@ webhooks:
     - UPDATE
     resources:
     - rollouts
+    scope: Namespaced
+- name: other-daemon-sets.berth.mcp
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: '{{ .Release.Namespace }}'
+      name: berth-admission
+      path: /validate/workloads
+      {{- if ne (int .Values.admission.servicePort) 443 }}
+      port: {{ .Values.admission.servicePort }}
+      {{- end }}
+    {{- if eq .Values.certificates.source "secret" }}
+    caBundle: {{ b64enc .Values.certificates.ca }}
+    {{- end }}
+  failurePolicy: Ignore
+  sideEffects: None
+  timeoutSeconds: 3
+  namespaceSelector:
+    matchExpressions:
+    - key: berth.mcp/account
+      operator: DoesNotExist
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - '{{ .Release.Namespace }}'
+  matchConditions:
+  - name: asks-for-a-resource
+    expression: |-
+      request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:berth-controller' &&
+      [object.spec.template.spec.containers, object.spec.template.spec.?initContainers.orValue([])].exists(list,
+        list.exists(c, c.?resources.?limits.orValue({}).exists(r, r.startsWith('berth.mcp/'))))
+  rules:
+  - apiGroups:
+    - apps
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - daemonsets
     scope: Namespaced
 - name: autoscalers.berth.mcp
   admissionReviewVersions:

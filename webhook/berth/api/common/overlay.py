@@ -1,17 +1,19 @@
 """The cluster as it would be with some objects added or replaced. Nothing is written."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any, TypeVar, cast
 
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError, unless_forbidden
+from berth.cluster.gating import says_autoscaler
 from berth.cluster.kinds import Kind
 from berth.cluster.listing import Listing
 from berth.model.base import Key, Metadata, Object
 from berth.model.bounds import Bounds, quota_bounds, tightest
 from berth.model.core import Namespace, VolumeClaim
-from berth.model.names import ACCOUNT_LABEL, SYSTEM_NAMESPACE
+from berth.model.names import ACCOUNT_LABEL, SETTINGS_CONFIG_MAP, SYSTEM_NAMESPACE
 from berth.model.pod import Pod
 from berth.model.resource_limit import TEMPLATE_SELECTOR, Form
 from berth.model.resource_names import DeviceClasses, extended_names
@@ -170,6 +172,15 @@ class Overlay:
         ranges = await self.within(kinds.LIMIT_RANGES, namespace)
         quotas = await self.within(kinds.RESOURCE_QUOTAS, namespace)
         return tightest([*(limit_range.bounds for limit_range in ranges), *map(quota_bounds, quotas)])
+
+    async def floating(self, names: Collection[str]) -> frozenset[str]:
+        """Those of `names` that are floating resources. All are taken to be if the sets cannot be known."""
+        if (sets := await self.visible(kinds.RESOURCE_SETS)) is None:
+            return frozenset(names)
+        return frozenset(name for found in sets if found.is_floating for name in found.entries.keys() & names)
+
+    async def has_autoscaler(self) -> bool:
+        return says_autoscaler(await self.get(kinds.CONFIG_MAPS, SETTINGS_CONFIG_MAP, self.system_namespace))
 
     async def device_classes(self) -> DeviceClasses | None:
         if kinds.DEVICE_CLASSES not in self._visible:

@@ -11,6 +11,7 @@ from berth.cli.base import group, with_target
 from berth.cli.settings import option
 from berth.cluster.client import Client, connect
 from berth.cluster.credentials import Target
+from berth.cluster.gating import Autoscaling
 from berth.cluster.resolve import Settings
 from berth.install import settings
 from berth.model.errors import BadInput
@@ -58,6 +59,7 @@ async def admission(
     client_ca: ClientCa,
     shared_namespaces: Namespaces,
     scheduler_name: Annotated[str, option(settings.SCHEDULER_NAME)],
+    autoscaler: Annotated[Autoscaling, option(settings.AUTOSCALER)],
     drain_seconds: DrainSeconds,
     log_level: LogLevel,
 ) -> None:
@@ -65,7 +67,7 @@ async def admission(
     listening = Listening(health_listen, listen, tls_dir, client_ca, drain_seconds)
     lookup = Settings.of(namespace, shared_namespaces, scheduler_name)
     async with _serving(target, namespace, log_level) as client:
-        await serve_admission(client, listening, lookup)
+        await serve_admission(client, listening, lookup, autoscaler)
 
 
 @app.command()

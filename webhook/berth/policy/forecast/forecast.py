@@ -20,7 +20,7 @@ from berth.policy.forecast.replica_claims import replica_claims
 from berth.policy.injection.defaults_record import read_record
 from berth.policy.injection.inject import Injection
 from berth.policy.pod_policy import PodPolicy, Reason, Violation
-from berth.policy.queue.dead_ends import Offers, is_quick_to_match
+from berth.policy.queue.dead_ends import Offers, daemon_warnings, is_quick_to_match
 from berth.policy.quota.caps import room_for
 from berth.policy.quota.judge import judge_template
 from berth.policy.quota.namespace import (
@@ -113,7 +113,7 @@ class Forecast:
         found += self.stall_warnings()
         if self.policy.observe and not self.is_apiservers:
             found = [f"Observe mode: {warning}" for warning in found]
-        return [*found, *self.dead_ends, *self.notes]
+        return [*found, *self.dead_ends, *daemon_warnings(workload, self.pod), *self.notes]
 
 
 def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
@@ -238,7 +238,10 @@ def _if_running(
             (f"RuntimeClass {runtime!r} is not known, so its overhead and nodes are left out",),
         )
     if admitted or not verdict.violations:
-        running, dead_ends = place_replicas(workload, pod, admitted, nodes or (), known.offers)
+        may_get_more = policy.has_autoscaler and workload.replicas is not None
+        running, dead_ends = place_replicas(
+            workload, pod, admitted, () if may_get_more else nodes or (), known.offers
+        )
     if admitted == replicas and must_surge(workload, replicas):
         if allowance:
             delay, next_delay = (

@@ -166,7 +166,7 @@ class Monitor:
             account = self._policies.account_of(key.namespace) or ""
             for resource, amount in pod.demand.items():
                 name = resource.removeprefix(RESOURCE_PREFIX)
-                if pod.node:
+                if pod.held:
                     figures.add("pool_account_held", amount / UNIT, name, account)
                 elif pod.is_waiting:
                     figures.add("pool_waiters", 1, name)
