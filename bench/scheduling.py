@@ -16,6 +16,7 @@ from berth.sandbox.kubelet import node_manifest
 from tests.harness.api import Api
 from tests.harness.cluster import BERTH
 from tests.harness.objects import pod, resource_set, small
+from tests.harness.queues import publish
 from tests.harness.sandbox import Sandbox
 from tests.harness.waiting import eventually
 
@@ -33,6 +34,12 @@ def add_nodes(cluster: Api, number: int) -> list[str]:
 
 def _asking(namespace: str) -> dict:
     return pod(namespace, small(asks={"gpu": 1, "seat": 1}), schedulerName="berth")
+
+
+def gated(namespace: str, resource: str) -> dict:
+    """A pod that asks for one floating unit, as admission would store it."""
+    asks, gates = {"berth.mcp/asks": f"{resource}=1"}, [{"name": "berth.mcp/queue"}]
+    return pod(namespace, small(), annotations=asks, schedulingGates=gates)
 
 
 def _filter_seconds(port: int, nodes: list[str], asking: dict) -> float:
@@ -57,6 +64,17 @@ def _schedule(sandbox: Sandbox, namespace: str, count: int) -> float:
     return count / (bound[count - 1]["at"] - started)
 
 
+def _schedule_gated(sandbox: Sandbox, namespace: str, count: int) -> float:
+    """Pods a second, from the report that frees their units to their binding by the default scheduler."""
+    cluster, token = sandbox.cluster, sandbox.cluster.licence(0)
+    send(cluster, [creation(gated(namespace, token)) for _ in range(count)], 8)
+    with cluster.watching("Pod", namespace, fieldSelector="spec.nodeName!=") as bound:
+        started = time.monotonic()
+        publish(cluster, token, token, value=count)
+        eventually(lambda: len(bound) >= count, 300, pause=0.2)
+    return count / (bound[count - 1]["at"] - started)
+
+
 def _compare(sandbox: Sandbox, nodes: list[str], samples: Samples, repeats: int, pods: int) -> list[Row]:
     namespace, state = sandbox.cluster.namespace(), sandbox.folder / "state"
     kubeconfig = state / f"{SCHEDULER}.kubeconfig"
@@ -77,12 +95,17 @@ def _compare(sandbox: Sandbox, nodes: list[str], samples: Samples, repeats: int,
         config["extenders"][0]["urlPrefix"] = f"http://127.0.0.1:{port}"
         (state / "scheduler.json").write_text(json.dumps(config | {"leaderElection": {"leaderElect": False}}))
         extenders = [("echo", lambda: floor_process("extender", listener, kubeconfig)), ("Berth", berth)]
-        with released(sandbox, SCHEDULER):
+        with released(sandbox, SCHEDULER, "kube-scheduler"):
             for name, running in in_turns(extenders, repeats):
                 with running():
                     _filter_seconds(port, nodes, pod("default"))  # Until the extender is up.
                     _schedule(sandbox, namespace, 5)  # Warming up.
                     samples.add(_schedule(sandbox, namespace, pods), "scheduled", name)
+                    if name == "Berth":
+                        _schedule_gated(sandbox, sandbox.cluster.namespace(), 5)
+                        samples.add(
+                            _schedule_gated(sandbox, sandbox.cluster.namespace(), pods), "gated", name
+                        )
                     # Last, since units stay set aside on every node for a pod that passes and is not bound.
                     samples.add(_filter_seconds(port, nodes, _asking("default")), "filter", name)
                 wipe_pods(sandbox)
@@ -92,6 +115,12 @@ def _compare(sandbox: Sandbox, nodes: list[str], samples: Samples, repeats: int,
     )
     return [
         Row(f"Real scheduler, {len(nodes):,} nodes: pods/s against the echo's", scheduled, 0.75, True),
+        Row(
+            "The same for gated pods with a floating resource alone",
+            samples.ratios(("gated", "Berth"), ("scheduled", "echo")),
+            2,
+            True,
+        ),
         Row(f"Filter alone, {len(nodes):,} names: time against the echo's", filtered, 3),
     ]
 

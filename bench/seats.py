@@ -14,6 +14,7 @@ from timeit import timeit
 from bench.clusters import in_turns, with_berth
 from bench.load import creation, send
 from bench.results import Row, Samples, Size, percentile
+from bench.scheduling import gated
 from berth.policy.queue.queue import line_up
 from berth.sandbox.kubelet import CAPACITY, node_manifest
 from tests.harness.contests import contest, holder, waiter
@@ -21,8 +22,8 @@ from tests.harness.objects import pod, resource_set, small
 from tests.harness.sandbox import Sandbox
 from tests.harness.waiting import eventually
 
-STOCK, BERTH = "stock", "Berth"
-PROCESSES = {STOCK: ("kube-scheduler",), BERTH: ("extender", "berth-scheduler")}
+STOCK, GATE, BERTH = "stock", "gate", "extender"
+NEEDLESS = {STOCK: ("extender", "berth-scheduler"), GATE: (), BERTH: ("kube-scheduler",)}
 SEATS = {"one": 1, "ten": 10}
 NODE = "seats"
 # Between hand-overs, so that each starts from an idle scheduler.
@@ -30,6 +31,8 @@ HOLD_SECONDS = 0.15
 
 
 def _asking(contender: str, namespace: str, resource: str, **spec: object) -> dict:
+    if contender == GATE:
+        return gated(namespace, resource)
     if contender == BERTH:
         return pod(namespace, small(asks={resource: 1}), schedulerName="berth", **spec)
     main = small()
@@ -139,8 +142,8 @@ def measure(size: Size, samples: Samples) -> list[Row]:
         seats = Seats(sandbox)
         sandbox.cluster.berth("enforcement", "off").must()
         sandbox.hold(*sandbox.replicas)
-        for name, other in in_turns([(STOCK, BERTH), (BERTH, STOCK)], size(4, 1)):
-            with sandbox.down(*PROCESSES[other], by=signal.SIGTERM):
+        for name, needless in in_turns(list(NEEDLESS.items()), size(4, 1)):
+            with sandbox.down(*needless, by=signal.SIGTERM):
                 seats.rate(name, 2)  # Warming up.
                 samples.add(seats.hand_over_seconds(name, size(12, 2)), "hand-over", name)
                 samples.add(seats.rate(name, few), "through ten seats", name)
@@ -149,15 +152,20 @@ def measure(size: Size, samples: Samples) -> list[Row]:
     for label, count, times in in_turns([("few", few, 20), ("many", many, 2)], size(40, 1)):
         samples.add(_decision_seconds(count, times), "ordering", label)
 
-    def against_stock(what: str) -> list[float]:
-        return samples.ratios((what, BERTH), (what, STOCK))
+    def against_stock(what: str, contender: str) -> list[float]:
+        return samples.ratios((what, contender), (what, STOCK))
 
     orderings = samples.ratios(("ordering", "many"), ("ordering", "few"))
     return [
-        Row("Mean hand-over of one seat, against the stock scheduler's", against_stock("hand-over"), 2.5),
+        Row("Mean hand-over of one seat by the gate, against stock", against_stock("hand-over", GATE), 1.5),
+        Row("The same by the extender", against_stock("hand-over", BERTH), 2.5),
         Row(
-            f"{few + 10} pods through 10 seats: against stock", against_stock("through ten seats"), 0.8, True
+            f"{few + 10} pods through 10 seats by the gate, against stock",
+            against_stock("through ten seats", GATE),
+            0.9,
+            True,
         ),
+        Row("The same pods by the extender", against_stock("through ten seats", BERTH), 0.8, True),
         Row(f"Ordering the queue: {many:,} waiters against {few}", orderings, 12),
         Row(
             f"Filter p99 with {many:,} waiters, during hand-overs",
