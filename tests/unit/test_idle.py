@@ -9,6 +9,7 @@ from berth.policy.queue import idle
 from berth.policy.queue.contenders import Standing
 from berth.policy.queue.idle import Idleness
 from berth.policy.queue.queue import Why, line_up
+from berth.policy.queue.reasons import describe_expiry
 from tests.harness.contests import NOW, contest, holder, next_preemption, waiter
 
 HOG, MODEST = waiter("hog", "hog", 9, seat=10), waiter("modest", "modest", seat=1)
@@ -140,6 +141,7 @@ def test_a_granted_pod_without_a_node_is_overdue_after_its_time_and_only_if_a_po
     assert overdue(pool) == []
     pool.after(1)
     assert overdue(pool) == ["unplaced"]
+    assert "had no node 10m" in describe_expiry(unplaced(seat=1), pool.now)
 
     pool.waiters = (waiter("other", "modest", token=1, gpu=1),)
     assert overdue(pool) == overdue(Contest(HOG, MODEST)) == []

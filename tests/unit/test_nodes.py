@@ -96,7 +96,7 @@ def test_a_pod_is_placeable_by_selectors_taints_and_the_room_that_lower_prioriti
 
 def test_the_answer_follows_pods_and_nodes_as_they_come_and_go():
     large, running = sized("2"), sized("1", nodeName="n1")
-    room, answers = room_with(running), []
+    room, answers = room_with(running, sized("0", nodeName="n1")), []
     for change in (
         lambda: None,
         lambda: room.count(running, -1),

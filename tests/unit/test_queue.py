@@ -194,7 +194,7 @@ def test_places_in_words():
     assert describe_place({"berth.mcp/gpu": 1, "berth.mcp/seat": 3}, Why.BEHIND) == (
         "Place 1 for gpu, with 0 ahead; 3 for seat, with 2 ahead: others are ahead of it"
     )
-    assert describe_place({}, Why.GATED) == "No place: it has a scheduling gate"
+    assert describe_place({}, Why.GATED) == "No place: it has another controller's scheduling gate"
 
 
 def test_a_hand_over_in_a_long_queue_is_news_to_few():

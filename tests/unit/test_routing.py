@@ -3,11 +3,13 @@
 import pytest
 
 from berth.billing.holdings import pod_holding
+from berth.model.workload import Workload
 from berth.policy.charge import charge, demand, held
 from berth.policy.injection.inject import inject
 from berth.policy.injection.standing import before_injection, has_limit, standing_of
+from berth.policy.queue.dead_ends import daemon_warnings
 from berth.policy.quota.judge import judge_pod
-from tests.harness.objects import container, sidecar, small
+from tests.harness.objects import container, sidecar, small, workload
 from tests.harness.values import limit, messages, pod, policy
 
 ASKS, GATE, SEAT = "berth.mcp/asks", {"name": "berth.mcp/queue"}, "berth.mcp/seat"
@@ -111,3 +113,10 @@ def test_a_gated_pod_has_its_limit_and_only_one_that_never_had_a_turn_is_unenfor
     assert standing_of(gated, policy()).lacks == ()
     assert standing_of(ungated.with_annotations({"berth.mcp/grant": "{}"}), policy()).lacks == ()
     assert standing_of(ungated, policy()).lacks == (f"a turn in the queue for {SEAT}",)
+
+
+@pytest.mark.parametrize(("kind", "asks", "count"), [("DaemonSet", 1, 1), ("DaemonSet", 0, 0), ("Job", 1, 0)])
+def test_a_daemon_set_that_asks_is_warned_of(kind, asks, count):
+    made = Workload.model_validate(workload(kind, "ns", small(asks={"seat": asks})))
+
+    assert len(daemon_warnings(made, routed(made.pod))) == count
