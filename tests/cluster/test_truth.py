@@ -270,7 +270,7 @@ def test_a_tenant_sees_a_replacement_and_then_its_expiry(cluster):
 
 @pytest.mark.parametrize(("field", "value"), [("nodeName", "node001"), ("schedulerName", "other")])
 def test_a_refusal_does_not_ask_for_the_removal_of_what_another_webhook_set(cluster, field, value):
-    namespace, main = cluster.tenant().namespace, small(asks={cluster.licence(1): 1})
+    namespace, main = cluster.tenant().namespace, small(asks={"unpublished": 1})
     own = cluster.post(pod(namespace, main, **{field: value})).refusal()
 
     def meddle(_):

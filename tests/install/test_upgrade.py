@@ -158,7 +158,7 @@ def test_every_command_and_flag_is_still_there(previous):
     before, now = (set(python(tree, LIST_FLAGS).must().splitlines()) for tree in (previous, ROOT))
 
     assert "limit create --cpu" in before
-    assert before - now == set()
+    assert before - now == {"serve extender --volume-wait"}  # The changelog has the step.
 
 
 def write_sample(folder, account):
@@ -276,8 +276,12 @@ def test_an_installation_in_use_is_upgraded(first, previous, tmp_path, monkeypat
 
         # The seat that the previous release granted is still held, and is handed on.
         assert cluster.node_of(waiter) is None
+        gated = cluster.create(pod("acme", small(asks={"seat": 1})))
+        assert "scheduling gates" in cluster.parked(gated)
         cluster.remove(holder)
         cluster.placed(waiter)
+        assert cluster.node_of(gated) is None
+        cluster.remove(gated)
         becomes(lambda: cluster.get("Account", "acme")["status"]["used"].get("pods"), "1")
         assert "Insufficient CPU" in cluster.post(pod("acme", small(cpu="5"), **PARKED)).refusal()
         cluster.running(cluster.create(pod("acme", small(), name="server")))
