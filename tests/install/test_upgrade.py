@@ -276,7 +276,7 @@ def test_an_installation_in_use_is_upgraded(first, previous, tmp_path, monkeypat
 
         # The seat that the previous release granted is still held, and is handed on.
         assert cluster.node_of(waiter) is None
-        gated = cluster.create(pod("acme", small(asks={"seat": 1})))
+        gated = cluster.create(pod("default", small(asks={"seat": 1})))
         assert "scheduling gates" in cluster.parked(gated)
         cluster.remove(holder)
         cluster.placed(waiter)
