@@ -3,12 +3,16 @@
 import asyncio
 from collections import Counter
 
+import pytest
+
+from berth.api.accounts.trim import _have_ended
 from berth.cluster.errors import ApiError
 from berth.controller import waiters
 from berth.controller.evictor import Evictor
 from berth.model.names import TRIM_ANNOTATION
 from tests.harness import objects
 from tests.harness.calm import on_virtual_clock
+from tests.harness.values import pod
 from tests.unit.test_controller import Controller, numbered, refused_replica_set, server
 
 
@@ -28,8 +32,8 @@ class Evicting(Controller):
     def suspend(self, *names, suspended=True):
         self.put(*(objects.account(name, "p", suspended=suspended) for name in names))
 
-    def ask_to_trim(self, name, *pods):
-        account = objects.account(name, "p")
+    def ask_to_trim(self, name, *pods, **spec):
+        account = objects.account(name, "p", **spec)
         account["metadata"]["annotations"] = {TRIM_ANNOTATION: " ".join(f"uid-{pod}" for pod in pods)}
         self.put(account)
 
@@ -146,6 +150,47 @@ async def test_a_trim_ends_only_the_accounts_own_chosen_pods_and_only_while_it_i
 
     assert list(cluster.graces) == ["chosen"]
     assert not any(account.pods_to_trim for account in cluster.policies.accounts.items.values())
+
+
+@pytest.mark.parametrize(
+    ("mode", "spec", "ended"),
+    [
+        ("on", {"overrides": {"total": {"cpu": "2"}}}, ["first"]),
+        ("on", {"overrides": {"total": {"cpu": "3", "storage": "1Gi"}}}, []),
+        ("on", {"overrides": {"total": {"cpu": "3"}, "perContainer": {"cpu": "500m"}}}, ["first", "second"]),
+        ("on", {"mode": "observe"}, []),
+        ("observe", {}, []),
+        ("off", {}, []),
+    ],
+)
+@on_virtual_clock
+async def test_a_trim_that_has_had_to_wait_ends_only_the_pods_that_must_still_go(mode, spec, ended):
+    cluster = Evicting("acme")
+    claim = objects.claim("acme", "2Gi")
+    claim["metadata"]["uid"] = "uid-claim"
+    cluster.put(claim, *(server("acme", name, "1") for name in ("kept", "first", "second")))
+    cluster.ask_to_trim("acme", "first", "second", **spec)
+    cluster.mode = mode
+    async with cluster.evicting():
+        await asyncio.sleep(60)
+
+    assert list(cluster.graces) == ended
+    assert not cluster.policies.accounts.get("acme").pods_to_trim
+
+
+@on_virtual_clock
+async def test_a_caller_that_gives_up_takes_its_trim_back():
+    cluster, asked = Evicting("acme"), []
+
+    async def record(kind, key, changes):
+        asked.append(changes["metadata"]["annotations"][TRIM_ANNOTATION])
+        cluster.ask_to_trim("acme", "chosen")
+
+    cluster.patch = record
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(_have_ended(cluster, "acme", [pod(metadata={"uid": "uid-chosen"})]), 5)
+
+    assert asked == ["uid-chosen", None]
 
 
 @on_virtual_clock

@@ -17,6 +17,7 @@ from berth.model.charged import Charged
 from berth.model.formats import format_time
 from berth.model.names import TRIM_ANNOTATION
 from berth.policy.quota.grace import EVICTION_GRACE_SECONDS
+from berth.policy.quota.over_plan import still_to_go
 from berth.runtime.recent import Recent
 from berth.runtime.waiting import a_few_at_a_time
 from berth.runtime.work_queue import WorkQueue
@@ -73,13 +74,14 @@ class Evictor:
         await self._queue.run()
 
     def _victims(self, account: Account) -> dict[Key, Charged]:
-        live = {key: pod for key, pod in self._footprints.pods_of(account.name).items() if pod.is_live}
         if account.spec.suspended:
-            return live
-        # The plan may have been raised since the trim was asked for.
-        is_over = self._footprints.overruns(account, self._policies.plans.get(account.spec.plan))
-        chosen = account.pods_to_trim
-        return {key: pod for key, pod in live.items() if is_over and pod.uid in chosen}
+            return {key: pod for key, pod in self._footprints.pods_of(account.name).items() if pod.is_live}
+        plan = self._policies.plans.get(account.spec.plan)
+        if plan is None or account.spec.mode == "observe" or self._enforcement_mode() != "on":
+            return {}
+        footprint = self._footprints.of(account.name)
+        keys = still_to_go(account.spec.allowance(plan), footprint, account.pods_to_trim)
+        return {key: footprint.pods[key] for key in keys}
 
     async def _take_turn(self, name: str) -> float | None:
         if (account := self._with_work(name)) is None:

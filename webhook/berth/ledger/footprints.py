@@ -21,10 +21,10 @@ class Footprints:
         pods, namespaces = self.usage.pods, self.policies.namespaces_of(account)
         return {key: pods.items[key] for namespace in namespaces for key in pods.keys_of(namespace)}
 
+    def of(self, account: str) -> Footprint:
+        pairs = self.replacements.cached(account).pairs
+        return Footprint.of(self.usage.used(account), self.pods_of(account), pairs)
+
     def overruns(self, account: Account, plan: Plan | None) -> list[str]:
         """Says how the account is over `plan`, with its overrides applied. A missing plan has no caps."""
-        name = account.name
-        footprint = Footprint.of(
-            self.usage.used(name), self.pods_of(name), self.replacements.cached(name).pairs
-        )
-        return overruns(account.spec.allowance(plan), footprint) if plan else []
+        return overruns(account.spec.allowance(plan), self.of(account.name)) if plan else []

@@ -204,9 +204,9 @@ class Account(WithStatus):
         return frozenset(filter(None, self.metadata.annotations.get(ALERTS_ANNOTATION, "").split(",")))
 
     @property
-    def pods_to_trim(self) -> frozenset[str]:
-        """The UIDs of the pods that a trim has asked the controller to end."""
-        return frozenset(self.metadata.annotations.get(TRIM_ANNOTATION, "").split())
+    def pods_to_trim(self) -> list[str]:
+        """The UIDs of the pods that a trim has asked the controller to end, in order."""
+        return self.metadata.annotations.get(TRIM_ANNOTATION, "").split()
 
     @property
     def is_placeholder(self) -> bool:

@@ -41,10 +41,8 @@ async def read_footprint(overlay: Overlay, account: str) -> tuple[Footprint, dic
     namespaces = await namespaces_of(overlay, account)
     pods = {pod.key: pod for name in namespaces for pod in await overlay.pods(name)}
     claims = [claim for name in namespaces for claim in await overlay.claims(name)]
-    used, record = (
-        Count.of_objects(namespaces, pods.values(), claims).used,
-        await surge_record_of(overlay, account),
-    )
+    used = Count.of_objects(namespaces, pods.values(), claims).used
+    record = await surge_record_of(overlay, account)
     return Footprint.of(used or {}, {key: charged(pod) for key, pod in pods.items()}, record.pairs), pods
 
 
@@ -55,16 +53,19 @@ async def _have_ended(client: Client, account: str, pods: Sequence[Pod]) -> None
         changes = {"metadata": {"annotations": {TRIM_ANNOTATION: uids}}}
         await client.patch(kinds.ACCOUNTS, Key("", account), changes)
 
-    await ask(" ".join(pod.metadata.uid for pod in pods))
     deadline = time.monotonic() + WAIT_SECONDS
-    while (await require_account(client, kinds.ACCOUNTS, account)).pods_to_trim:
-        if time.monotonic() > deadline:
-            await ask(None)
-            raise Refused(
-                f"Berth's controller has not ended the pods of {account} within {WAIT_SECONDS} s",
-                "run berth status, and then trim again",
-            )
-        await asyncio.sleep(POLL_SECONDS)
+    try:
+        await ask(" ".join(pod.metadata.uid for pod in pods))
+        while (await require_account(client, kinds.ACCOUNTS, account)).pods_to_trim:
+            if time.monotonic() > deadline:
+                raise Refused(
+                    f"Berth's controller has not ended the pods of {account} within {WAIT_SECONDS} s",
+                    "run berth status, and then trim again",
+                )
+            await asyncio.sleep(POLL_SECONDS)
+    except (Refused, asyncio.CancelledError):
+        await ask(None)  # A controller that came back would otherwise end pods after its caller gave up.
+        raise
 
 
 async def trim_account(client: Client, settings: Settings, name: str, *, dry_run: bool) -> Trim:

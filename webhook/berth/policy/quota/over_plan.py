@@ -40,18 +40,17 @@ def _over_totals(allowance: PlanSpec, used: Amounts) -> dict[str, int]:
     return excess({name: used[name] for name in caps}, caps)
 
 
-def _oversized(allowance: PlanSpec, pods: Mapping[Key, Charged], size: str) -> list[Key]:
-    most = allowance.per_container[size]
-    return sorted(key for key, pod in pods.items() if pod.largest_limits.get(size, 0) > most)
+def _oversized(per_container: Amounts, pod: Charged) -> bool:
+    return any(pod.largest_limits.get(size, 0) > most for size, most in per_container.items())
 
 
 def overruns(allowance: PlanSpec, footprint: Footprint) -> list[str]:
     """Returns a phrase for each way in which the account is over its plan."""
     found = []
     for size, most in sorted(allowance.per_container.items()):
-        if pods := _oversized(allowance, footprint.pods, size):
+        if pods := [key for key, pod in footprint.pods.items() if _oversized({size: most}, pod)]:
             found.append(
-                f"the {size} limit of {len(pods)} pod(s), such as {pods[0]}, exceeds the per-container max "
+                f"the {size} limit of {len(pods)} pod(s), such as {min(pods)}, exceeds the per-container max "
                 f"({format_limit(size, most)}), so they could not be made again"
             )
     for name, over in sorted(_over_totals(allowance, footprint.used).items()):
@@ -101,9 +100,7 @@ def choose_victims(allowance: PlanSpec, footprint: Footprint, pods: Mapping[Key,
     that are not Ready, then the lowest priority, then those that free the most of what is over, and then the
     youngest. No pod is chosen that the account could keep once the other victims are gone.
     """
-    oversized = {
-        key for size in allowance.per_container for key in _oversized(allowance, footprint.pods, size)
-    }
+    oversized = sorted(key for key, pod in footprint.pods.items() if _oversized(allowance.per_container, pod))
     footprint = footprint.without(oversized)
     beyond_mending = _over_totals(allowance, footprint.without(footprint.pods).used)
     totals = _over_totals(allowance, footprint.used)
@@ -115,4 +112,20 @@ def choose_victims(allowance: PlanSpec, footprint: Footprint, pods: Mapping[Key,
         if not excess(over, by_others):
             freed = by_others
             spared.add(key)
-    return [*sorted(oversized), *(key for key in chosen if key not in spared)]
+    return [*oversized, *(key for key in chosen if key not in spared)]
+
+
+def still_to_go(allowance: PlanSpec, footprint: Footprint, chosen: Iterable[str]) -> Iterator[Key]:
+    """Yields the pods, of those whose UIDs a trim has chosen, whose eviction would still mend an overrun.
+
+    Since the choice, the plan may have been raised, or the tenant may have scaled down.
+    """
+    keys, over = (
+        {pod.uid: key for key, pod in footprint.pods.items()},
+        _over_totals(allowance, footprint.used),
+    )
+    for key in (keys[uid] for uid in chosen if uid in keys):
+        pod = footprint.pods[key]
+        if _oversized(allowance.per_container, pod) or any(map(pod.amounts.get, over)):
+            yield key
+            over = excess(over, pod.amounts)
