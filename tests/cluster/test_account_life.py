@@ -156,6 +156,10 @@ def test_an_account_leaves_with_its_namespaces_and_no_finalizer_of_its_tenant_ke
     held = manifest("v1", "ConfigMap", "held", kept)
     held["metadata"] |= HELD
     cluster.create(held)
+    claim = objects.claim(kept, "1Gi")
+    claim["metadata"] |= HELD
+    claim = cluster.create(claim)
+    becomes(lambda: cluster.reread(tenant.account).get("status", {}).get("used", {}).get("storage"), "1Gi")
     leave = ("account", "delete", tenant.name, "--delete-namespaces", "-ojson")
     assert "both kept and deleted" in cluster.berth(*leave, "--force").failure(2)
     cluster.delete(objects.namespace(interrupted)).must()
@@ -164,7 +168,11 @@ def test_an_account_leaves_with_its_namespaces_and_no_finalizer_of_its_tenant_ke
 
     assert (first["outcome"], first["deletedNamespaces"]) == ("deleting", [kept])
     assert cluster.berth(*leave).json()["deletedNamespaces"] == []
+    for too_late in (["resume", tenant.name], ["apply", tenant.name, "-n", unique("ns")]):
+        assert f"{tenant.name!r} is being deleted" in cluster.berth("account", *too_late).failure()
+    cluster.patch(claim, {"metadata": {"finalizers": None}}).must()
     becomes(lambda: cluster.reread(tenant.account), None)
+    assert f"{kept} is being deleted" in cluster.berth("account", "apply", tenant.name, "-n", kept).failure()
     assert cluster.berth(*leave).json()["outcome"] == "absent"
     assert cluster.get("Namespace", kept)["status"]["phase"] == "Terminating"
     cluster.patch(held, {"metadata": {"finalizers": None}}).must()

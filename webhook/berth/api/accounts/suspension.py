@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from berth.api.accounts.spec import STORED_ACCOUNTS
+from berth.api.accounts.writes import check_not_closing
 from berth.api.common.overlay import Overlay
 from berth.api.common.quota import require_account
 from berth.cluster import kinds
@@ -73,6 +74,8 @@ async def as_ended(client: Client, pods: Sequence[Pod]) -> tuple[EndedPod, ...]:
 
 async def set_suspended(client: Client, name: str, *, suspended: bool, dry_run: bool = False) -> Suspension:
     account = await require_account(client, STORED_ACCOUNTS, name)
+    if not suspended:
+        await check_not_closing(client, account)
     pods = await live_pods(client, await namespaces_naming(client, name)) if suspended else []
     ended, warnings = await as_ended(client, pods), []
     if suspended and await enforcement_mode(Overlay(client)) == "off":

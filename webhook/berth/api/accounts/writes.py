@@ -68,6 +68,8 @@ async def _joining(client: Client, settings: Settings, request: AccountRequest) 
                 "Choose another namespace"
             )
         namespace = await client.get(kinds.NAMESPACES, name) or Namespace(metadata=Metadata(name=name))
+        if namespace.metadata.deletion_timestamp:
+            raise Refused(f"the namespace {name} is being deleted", "try again once it has gone")
         if namespace.account not in (None, request.name) and not request.move:
             raise Refused(
                 f"{name} belongs to the account {namespace.account!r}", "{move} takes it from there"
@@ -138,6 +140,14 @@ def _check_none_would_end(account: str, pods: Iterable[Pod], joined: Collection[
         )
 
 
+async def check_not_closing(client: Client, account: Object) -> None:
+    """Raises Refused if the Account is about to go, so that no caller takes it for one that stays."""
+    if account.metadata.deletion_timestamp and not await namespaces_naming(
+        client, account.name, unless_deleted=True
+    ):
+        raise Refused(f"the Account {account.name!r} is being deleted", "create it again once it has gone")
+
+
 async def save_account(
     client: Client, settings: Settings, request: AccountRequest, stored: StoredAccount | None, *, is_new: bool
 ) -> AccountChange:
@@ -147,6 +157,8 @@ async def save_account(
     that Berth made for a namespace that named it. A placeholder's pods are already under enforcement, so it
     is not switched to observe mode unasked.
     """
+    if stored:
+        await check_not_closing(client, stored)
     name, spec = request.name, merged(stored.spec if stored else {}, request.patch)
     account = checked(Account.model_validate, {"metadata": {"name": name}, "spec": spec})
     joining, members = await _joining(client, settings, request), await namespaces_naming(client, name)
