@@ -7,7 +7,9 @@ import pytest
 
 from berth.api.accounts.trim import _have_ended
 from berth.cluster.errors import ApiError
+from berth.cluster.resolve import Settings
 from berth.controller import waiters
+from berth.controller.audit import Audit
 from berth.controller.evictor import Evictor
 from berth.model.names import TRIM_ANNOTATION
 from tests.harness import objects
@@ -137,6 +139,26 @@ async def test_suspending_many_accounts_is_paced_costs_the_same_for_each_and_put
     assert "a299" in list(cluster.graces)[:3]
     assert (len(cluster.graces), len(cluster.writes), cluster.reads) == (300, 3 * 300, 2 * 300)
     assert max(Counter(int(write.at) for write in cluster.written("events")).values()) <= 11
+
+
+@on_virtual_clock
+async def test_the_audit_lists_an_accounts_pods_after_a_resume_and_not_after_a_suspension():
+    cluster = Evicting("acme")
+    cluster.put(server("acme"))
+    audit = Audit(cluster, cluster.policies, cluster.usage, Settings())
+    listed = []
+
+    async def review(namespace):
+        listed.append(namespace)
+
+    audit._review = review
+    async with cluster.running(cluster.caches, audit.run):
+        await asyncio.sleep(60)
+        for suspended, expected in ((True, []), (False, ["acme"])):
+            listed.clear()
+            cluster.suspend("acme", suspended=suspended)
+            await asyncio.sleep(60)
+            assert listed == expected
 
 
 @on_virtual_clock

@@ -70,7 +70,8 @@ class Audit:
         self._queue.add(None)
 
     def _on_account(self, key: Key, old: Account | None, new: Account | None) -> None:
-        if (old and old.spec) != (new and new.spec):
+        # A suspended account's pods are about to end, and a thousand may be suspended at once.
+        if (old and old.spec) != (new and new.spec) and not (new and new.spec.suspended):
             for namespace in self._policies.namespaces_of(key.name):
                 self._mark(namespace)
 
