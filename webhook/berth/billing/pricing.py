@@ -70,15 +70,10 @@ def quantity(resource: str, held: int) -> Decimal:
     return _rounded(hours(resource, held), QUANTITY_PLACES)
 
 
-def cost(held: Amounts, prices: Prices) -> Fraction:
-    """The exact price of `held`, whose amounts are already multiplied by seconds."""
-    return sum(
-        (hours(name, value) * Fraction(prices.of(name) or 0) for name, value in held.items()), Fraction()
-    )
-
-
-def times(amounts: Amounts, seconds: int) -> Amounts:
-    return scaled(amounts, seconds)
+def cost_of_a_month(amounts: Amounts, prices: Prices) -> Fraction:
+    """The exact price of holding `amounts` for an average month."""
+    hourly = (hours(name, value * HOUR) * Fraction(prices.of(name) or 0) for name, value in amounts.items())
+    return HOURS_A_MONTH * sum(hourly, Fraction())
 
 
 class MonthlyCost(NamedTuple):
@@ -97,7 +92,7 @@ def monthly_cost(amounts: Amounts, pods: int, prices: Prices) -> MonthlyCost | N
     if not prices.per_hour:
         return None
     return MonthlyCost(
-        money(cost(times(amounts, pods * HOURS_A_MONTH * HOUR), prices), prices.currency), prices.currency
+        money(cost_of_a_month(scaled(amounts, pods), prices), prices.currency), prices.currency
     )
 
 

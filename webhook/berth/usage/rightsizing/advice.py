@@ -22,7 +22,6 @@ from berth.model.names import SIZES
 from berth.model.quantity import format_quantity
 from berth.model.resource_limit import ResourceLimit
 from berth.model.result import Exact, Result, named
-from berth.model.statement import HOUR
 from berth.policy.charge import OverPlan
 from berth.policy.pod_policy import Reference
 from berth.usage.rightsizing.containers import WorkloadContainer, workload_containers
@@ -104,9 +103,7 @@ def _savings(
         }
         saved |= {name: saved[name] + value for name, value in own.items()}
         if own and prices.currency:
-            money[prices.currency] += pricing.cost(
-                pricing.times(as_amounts(own), pricing.HOURS_A_MONTH * HOUR), prices
-            )
+            money[prices.currency] += pricing.cost_of_a_month(as_amounts(own), prices)
     return saved, {currency: pricing.money(amount, currency) for currency, amount in money.items()}
 
 
