@@ -557,6 +557,47 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: berth-unpruned-plans
+  annotations:
+    argocd.argoproj.io/sync-wave: '-1'
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - berth.mcp
+      apiVersions:
+      - v1
+      operations:
+      - DELETE
+      resources:
+      - plans
+      resourceNames:
+      - free
+      - pro
+      - enterprise
+  validations:
+  - expression: |-
+      !oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id'].hasValue() &&
+      !['app.kubernetes.io/instance', 'kustomize.toolkit.fluxcd.io/name', 'applyset.kubernetes.io/part-of'].exists(label,
+        oldObject.metadata.?labels[?label].hasValue())
+    reason: Forbidden
+    message: a sync may not prune this Plan, whose prices would be lost. To take it from the tool that tracks it, remove its annotation argocd.argoproj.io/tracking-id and its labels app.kubernetes.io/instance, kustomize.toolkit.fluxcd.io/name and applyset.kubernetes.io/part-of. It then stays, unless you delete it
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-unpruned-plans
+  annotations:
+    argocd.argoproj.io/sync-wave: '-1'
+spec:
+  policyName: berth-unpruned-plans
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: berth-preemption-only
 spec:
   failurePolicy: Fail
