@@ -225,6 +225,24 @@ def test_a_customer_leaves_and_its_bill_is_final_and_not_its_successors(cluster)
     assert f"there is no Statement for {this_month()} yet of {first.name}" in said.err
 
 
+def test_deleting_an_account_with_its_namespaces_closes_its_bill(cluster):
+    tenant = cluster.tenant("enterprise", overrides={"prices": PRICES})
+    pod = cluster.running(cluster.create(objects.pod(tenant.namespace, objects.small(cpu="1"))))
+    eventually(lambda: time.time() >= bound_at(pod) + 1)
+    asked_at = int(time.time())
+
+    cluster.berth("account", "delete", tenant.name, "--delete-namespaces").must()
+
+    eventually(lambda: cluster.get("Account", tenant.name) is None, 60)
+    selector = f"{objects.ACCOUNT}={tenant.name}"
+    becomes(
+        lambda: ["deleted" in found for found in cluster.list("Statement", labelSelector=selector)], [True]
+    )
+    [final] = bills_of(cluster, tenant.name)
+    assert final["complete"]
+    assert asked_at <= bound_at(pod) + amount(final, "cpu") <= seconds(final["deleted"])
+
+
 def test_a_tenant_reads_its_own_bill_and_no_other(cluster):
     month, mine, other = this_month().plus(-1), unique("account"), unique("account")
     for name in (mine, other):
@@ -249,6 +267,27 @@ def test_a_tenant_reads_its_own_bill_and_no_other(cluster):
         (mine, "1.08"),
         (other, "1.08"),
     }
+
+
+@pytest.mark.parametrize(
+    ("field", "mark"),
+    [
+        ("annotations", "argocd.argoproj.io/tracking-id"),
+        ("labels", "app.kubernetes.io/instance"),
+        ("labels", "kustomize.toolkit.fluxcd.io/name"),
+        ("labels", "applyset.kubernetes.io/part-of"),
+    ],
+)
+def test_no_sync_prunes_a_shipped_plan(cluster, field, mark):
+    shipped, own = cluster.get("Plan", "enterprise"), cluster.own(objects.plan(unique("plan")))
+    for plan in (shipped, own):
+        cluster.patch(plan, {"metadata": {field: {mark: "berth"}}}).must()
+    pruned = cluster.delete(shipped, dryRun=["All"])
+    cluster.patch(shipped, {"metadata": {field: {mark: None}}}).must()
+
+    assert mark in pruned.refusal()
+    for plan in (shipped, own):
+        cluster.delete(plan, dryRun=["All"]).must()
 
 
 def test_check_gives_the_monthly_cost_where_there_are_prices(cluster):

@@ -98,8 +98,10 @@ class MeteredCluster(CalmCluster):
         for plural in ("namespaces", "accounts"):
             self.storage.delete(plural, Key("", name))
 
-    def run_pod(self, namespace, name="p"):
-        self.put(objects.pod(namespace, objects.small(cpu="1"), name=name, nodeName="node"))
+    def run_pod(self, namespace, name="p", devices=()):
+        container = objects.small(cpu="1")
+        container["resources"]["limits"] |= dict.fromkeys(devices, "1")
+        self.put(objects.pod(namespace, container, name=name, nodeName="node"))
 
     def end_pod(self, namespace, name="p"):
         self.storage.delete("pods", Key(namespace, name))
@@ -123,6 +125,8 @@ class MeteredCluster(CalmCluster):
         stored = self.storage.all(kind.plural).get(Key(metadata.get("namespace", ""), metadata["name"]))
         if str(stored["metadata"]["resourceVersion"] if stored else "") != metadata["resourceVersion"]:
             raise ApiError(409, "conflict")
-        return await super().create(kind, body)
+        if sum(map(len, metadata.get("annotations", {}).values())) > 256 << 10:
+            raise ApiError(422, "annotations are too long")
+        return await super().create(kind, body | {"metadata": {"uid": f"{next(self._uids):08}"} | metadata})
 
     replace = create

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from random import Random
 
 import pytest
 
@@ -11,7 +12,7 @@ from berth.model.base import Key
 from berth.model.statement import Month
 from tests.harness import objects, simulation
 from tests.harness.calm import CalmCluster, on_virtual_clock
-from tests.harness.metered import MeteredCluster
+from tests.harness.metered import PRICES, MeteredCluster
 
 MIDNIGHT = Month(2027, 2).start
 NAMES = [f"a{number}" for number in range(24)]
@@ -222,6 +223,84 @@ async def test_a_checkpoint_that_is_deleted_or_from_another_cluster_does_no_harm
     assert bill.deleted is None
     assert core_seconds(bill) == (bill.through - bill.since - (gap.end - gap.start)).total_seconds()
     await leader.crash()
+
+
+@on_virtual_clock
+async def test_a_namespace_that_outlasts_its_account_opens_no_second_bill():
+    cluster = MeteredCluster()
+    cluster.put(objects.plan("free", prices=PRICES | {"perMonth": "5"}))
+    cluster.open("acme", "paid")
+    leader = (await cluster.replica()).lead()
+    await asyncio.sleep(20)
+    leaving = cluster.stored("namespaces", "acme")
+    cluster.put(leaving | {"metadata": leaving["metadata"] | {"deletionTimestamp": "2027-01-31T23:50:20Z"}})
+    await asyncio.sleep(1)
+    cluster.storage.delete("accounts", Key("", "acme"))
+    await asyncio.sleep(60)
+
+    assert [(bill.plans, bill.complete) for bill in await cluster.bills(account="acme")] == [
+        (("paid",), True)
+    ]
+    await leader.crash()
+
+
+@pytest.mark.parametrize("priced", ["nvidia.com/gpu", "nvidia.com/*"])
+@on_virtual_clock
+async def test_junk_names_in_a_pod_hide_none_of_its_devices_that_has_a_price(priced):
+    cluster = MeteredCluster()
+    cluster.put(
+        objects.account("acme", "free", overrides={"prices": {"perHour": {priced: "3600"}}}),
+        objects.namespace("acme", "acme"),
+    )
+    cluster.run_pod("acme", devices=[*(f"a{number}.io/junk" for number in range(200)), "nvidia.com/gpu"])
+    leader = (await cluster.replica()).lead()
+    await asyncio.sleep(40)
+
+    [bill] = await cluster.bills()
+    assert [line.amount for line in bill.lines if line.resource == priced] == [core_seconds(bill)]
+    assert len(bill.lines) < 40
+    await leader.crash()
+
+
+@on_virtual_clock
+async def test_a_statement_that_cannot_be_written_holds_back_no_other_bill():
+    cluster = MeteredCluster("stuck", *(names := [f"a{number}" for number in range(150)]))
+    leader = (await cluster.replica()).lead()
+    for name in ("stuck", *names):
+        cluster.run_pod(name)
+    await asyncio.sleep(30)
+    cluster.unwritable = {"stuck-2027-01"}
+    cluster.end_pod("stuck")
+    await asyncio.sleep(120)
+
+    *others, stuck = await cluster.bills()
+    assert max(time.time() - bill.through.timestamp() for bill in others) < 15
+    assert core_seconds(stuck) == 30
+    await leader.crash()
+
+
+@on_virtual_clock
+async def test_a_tenant_that_overfills_the_checkpoint_takes_nothing_from_the_bills_of_others():
+    cluster, random = MeteredCluster("junk", *NAMES), Random(0)
+    cluster.unwritable = {f"{name}-2027-01" for name in ("junk", *NAMES)}
+    old = (await cluster.replica()).lead()
+    for number in range(50):
+        domains = (".".join(random.randbytes(30).hex() for _ in range(4)) for _ in range(32))
+        cluster.run_pod(
+            "junk", f"p{number}", [f"{domain}/{random.randbytes(30).hex()}" for domain in domains]
+        )
+    await run_pods(cluster, NAMES, 15)
+    await asyncio.sleep(2)
+
+    await old.stop()
+    cluster.unwritable = set()
+    new = (await cluster.replica()).lead()
+    await asyncio.sleep(40)
+
+    *others, junk = await cluster.bills()
+    assert [core_seconds(bill) for bill in others] == [15] * len(NAMES)
+    assert core_seconds(junk) == 50 * (junk.through - junk.since).total_seconds()
+    await new.crash()
 
 
 @pytest.mark.parametrize(("stored", "created"), [([], ["free", "pro", "enterprise"]), ([Key("", "own")], [])])

@@ -1,6 +1,5 @@
 """Bringing a Statement up to date. Only the time after its `through` is added, so nothing counts twice."""
 
-from bisect import bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -54,8 +53,7 @@ class _Draft:
         self._room = MAX_SHARE_FIGURES - sum(len(share.held) for share in statement.namespaces)
         self._holding: Amounts = {}
         self._names = {name for row in statement.days for name in row.held} - ALWAYS_METERED - COUNTS
-        self._changes: list[int] = []
-        self._indexes: list[int] = []
+        self._indexes: Timeline[int] = []
         for time, _, terms in periods(in_force, statement.through, end):
             self._change_terms(time, terms)
 
@@ -66,15 +64,13 @@ class _Draft:
                     terms.but(since=old.since) if old.is_plan_missing else old for old in self._terms
                 ]
             self._terms.append(terms.but(since=time))
-        self._changes.append(time)
-        self._indexes.append(len(self._terms) - 1)
+        put(self._indexes, time, len(self._terms) - 1)
 
     def add(self, span: Span, column: str = "held") -> None:
         start, end = max(span.start, self._statement.through), min(span.end, self._end)
         while start < end and span.amounts:
-            position = bisect_right(self._changes, start)
-            stop = min(end, start - start % DAY + DAY, *self._changes[position : position + 1])
-            day, index = (start - self._statement.month.start) // DAY + 1, self._indexes[position - 1]
+            _, stop, index = next(periods(self._indexes, start, min(end, start - start % DAY + DAY)))
+            day = (start - self._statement.month.start) // DAY + 1
             amounts = metered(span.amounts, self._terms[index].prices.per_hour, self._names)
             row = self._rows.get((day, index), Row(day, index, {}))
             added = total([getattr(row, column), scaled(amounts, stop - start)])
@@ -137,10 +133,10 @@ def advanced(
 
 
 def current(statement: Statement, progress: Progress | None) -> Statement:
-    """Returns the Statement as of `progress.stated`, before which nothing that it lacks has changed."""
+    """Returns the Statement as of the instant before which, by `progress`, it lacks no change."""
     if not (progress and statement.terms) or statement.is_complete:
         return statement
-    start, end = statement.through, progress.stated
+    start, end = statement.through, progress.behind.get(statement.metadata.uid, progress.stated)
     if not start < end < statement.month.end:
         return statement
     draft = _Draft(statement, [(start, statement.terms[-1].but(since=None))], end)

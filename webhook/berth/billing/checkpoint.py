@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 # Any user may read this one, which names no account.
 PROGRESS_LEASE = "berth-metering"
 # A Lease takes 256 KiB, and an account with ten pods about 150 bytes of it.
+MAX_PART_BYTES = 250 << 10
 PART_LEASES = [f"{PROGRESS_LEASE}-{number}" for number in range(16)]
 # The label of all these Leases, and the annotation that holds their content.
 KEY = "berth.mcp/metering"
@@ -33,6 +34,17 @@ def _parts_codec() -> TypeAdapter[Saved]:
 
 def _part_of(name: str) -> int:
     return zlib.crc32(name.encode()) % len(PART_LEASES)
+
+
+def _packed(part: Saved) -> str:
+    """Encodes a part for its Lease, less its largest namespaces if it would not fit."""
+    while True:
+        text = base64.b64encode(zlib.compress(_parts_codec().dump_json(part, exclude_none=True))).decode()
+        if len(text) <= MAX_PART_BYTES or not part.namespaces:
+            return text
+        largest = max(part.namespaces, key=lambda name: len(repr((part.namespaces[name], part.sizes[name]))))
+        log.warning("namespace left out of the checkpoint", extra={"namespace": largest})
+        del part.namespaces[largest], part.sizes[largest]
 
 
 async def read_progress(client: Client) -> Progress | None:
@@ -50,13 +62,13 @@ class Checkpoint:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._versions: dict[str, int] = {}
-        self._checksums: dict[str, int] = {}
+        self._texts: dict[str, str] = {}
 
     async def load(self, cluster: str) -> tuple[Progress, list[Saved]] | None:
         """Returns the checkpoint, unless it is missing, damaged, or restored from another cluster."""
         leases = await self._client.list(_LEASES, self._client.system_namespace, labelSelector=KEY)
-        self._versions, self._checksums = {lease.name: lease.version for lease in leases}, {}
-        texts = {lease.name: lease.metadata.annotations.get(KEY, "") for lease in leases}
+        self._versions = {lease.name: lease.version for lease in leases}
+        self._texts = texts = {lease.name: lease.metadata.annotations.get(KEY, "") for lease in leases}
         try:
             progress = Progress.model_validate_json(texts[PROGRESS_LEASE])
             packed = (base64.b64decode(texts[name]) for name in PART_LEASES)
@@ -68,16 +80,9 @@ class Checkpoint:
 
     async def save(self, history: History, progress: Progress) -> None:
         """Writes the parts that have changed, and then the progress, which vouches for them."""
-        parts = history.saved(len(PART_LEASES), _part_of)
-        texts = [_parts_codec().dump_json(part, exclude_none=True) for part in parts]
-
-        async def save_part(number: int) -> None:
-            name, text = PART_LEASES[number], texts[number]
-            if self._checksums.get(name) != hash(text):
-                await self._write(name, base64.b64encode(zlib.compress(text)).decode())
-                self._checksums[name] = hash(text)
-
-        await a_few_at_a_time(save_part, range(len(texts)))
+        texts = dict(zip(PART_LEASES, map(_packed, history.saved(len(PART_LEASES), _part_of)), strict=True))
+        changed = [name for name in texts if texts[name] != self._texts.get(name)]
+        await a_few_at_a_time(lambda name: self._write(name, texts[name]), changed)
         await self._write(PROGRESS_LEASE, progress.model_dump_json())
 
     async def _write(self, name: str, text: str) -> None:
@@ -91,3 +96,4 @@ class Checkpoint:
         }
         write = self._client.replace if version else self._client.create
         self._versions[name] = (await write(_LEASES, _LEASES.manifest(metadata))).version
+        self._texts[name] = text

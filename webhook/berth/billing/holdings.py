@@ -1,8 +1,8 @@
 """What an object's own fields and times say about the bill."""
 
 import sys
+from collections.abc import Callable, Iterable
 from collections.abc import Container as Names
-from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -18,7 +18,15 @@ from berth.model.pod import Container, Pod, PodSpec, Resources
 from berth.model.quantity import UNIT, Amounts, excess, total
 from berth.model.resource_names import wildcard_for
 from berth.model.statement import Terms, instant, read_instant
-from berth.policy.charge import charge, charged_until, claimed, held, storage_charge
+from berth.policy.charge import (
+    MAX_DEVICE_NAMES,
+    charge,
+    charged_until,
+    claimed,
+    devices,
+    held,
+    storage_charge,
+)
 from berth.policy.injection.defaults import apply_defaults, choose_defaults
 from berth.policy.injection.server import server_name
 
@@ -175,8 +183,12 @@ def with_defaults(holding: Holding, sizing: str | None) -> Holding:
     return holding._replace(amounts=_shared(tuple(amounts.items())))
 
 
-def pod_holding(pod: Pod) -> Holding | None:
-    """What a pod is billed for. None if it holds nothing yet, or has finished and does not say when."""
+def pod_holding(pod: Pod, priced: Callable[[], Names[str]] = set) -> Holding | None:
+    """Returns the amounts that a pod is billed for, and from when until when.
+
+    Returns None if the pod holds nothing yet, or has finished and its status gives no finish time. If it has
+    more devices than a charge can list, those whose names `priced` returns are all kept.
+    """
     if (since := held_since(pod)) is None:  # With its gate lifted, it holds its units ahead of a node.
         units, namespace = tuple(held(pod).items()), sys.intern(pod.metadata.namespace)
         return Holding(pod.metadata.uid, namespace, _shared(units), int(pod.granted_at)) if units else None
@@ -194,6 +206,9 @@ def pod_holding(pod: Pod) -> Holding | None:
     deadline = metadata.deletion_timestamp
     amounts = charge(pod.but(status=status.but(phase="Running")))
     amounts.pop(STORAGE, None)  # Its ephemeral claims are billed once, as disk.
+    if len(amounts) > MAX_DEVICE_NAMES:
+        asked = devices(pod)
+        amounts = excess(amounts, asked) | metered(asked, priced(), set())
     return Holding(
         uid=metadata.uid,
         namespace=sys.intern(metadata.namespace),

@@ -79,7 +79,18 @@ class Observer:
         self._pods = usage.pods
         self._volumes: Store[VolumeClaim, Volume] = usage.claims.also(bound_volume)
         self._claims: Store[VolumeClaim, Holding] = Store(lambda _: None)
-        self._billed_pods: Store[Pod, Holding] = usage.pods.also(pod_holding)
+        self._billed_pods: Store[Pod, Holding] = usage.pods.also(partial(pod_holding, priced=self._priced))
+        # A pod is reduced as it is listed, which takes the prices.
+        policies.plans.starts_after = policies.classes.synced
+        policies.accounts.starts_after = policies.plans.synced
+        usage.pods.starts_after = policies.accounts.synced
+
+    def _priced(self) -> set[str]:
+        """The names that can have a price for some account."""
+        policies, classes = self._policies, self._policies.classes.names
+        specs = [plan.spec for plan in policies.plans.items.values()]
+        specs += (account.spec.overrides for account in policies.accounts.items.values())
+        return {*classes, *classes.values()}.union(*(spec.prices.per_hour for spec in specs))
 
     @property
     def cluster(self) -> str:
@@ -103,13 +114,10 @@ class Observer:
         pod = self._pods.items.get(owner) if owner in self._billed_pods.items else None
         self._claims.put(key, volume and claim_holding(key, volume, pod, _now()))
 
-    def _on_pod(self, key: Key, old: Charged | None, new: Charged | None) -> None:
-        for pod in filter(None, (old, new)):
+    def _on_pod(self, key: Key, *versions: Charged | None) -> None:
+        for pod in filter(None, versions):
             for name, _ in pod.claims:
                 self._on_volume(Key(key.namespace, name))
-
-    def _on_billed_pod(self, key: Key, *_: object) -> None:
-        self._on_pod(key, None, self._pods.items.get(key))
 
     def _on_holding(
         self, store: Store[Any, Holding], key: Key, old: Holding | None, new: Holding | None
@@ -143,7 +151,9 @@ class Observer:
     def _report_account(self, name: str) -> None:
         """Reports an account's terms. Namespaces that name a missing Account are on the default plan."""
         namespaces, stored = self._policies.namespaces_of(name), self._policies.accounts.get(name)
-        if not (stored or namespaces):
+        labelled = filter(None, map(self._policies.namespaces.get, namespaces))
+        # A namespace that is being deleted can outlast its Account, and is no new customer.
+        if not stored and all(namespace.metadata.deletion_timestamp for namespace in labelled):
             self._sizing.pop(name, None)
             self.recorder.saw_account(name, None, _now())
             return
@@ -188,7 +198,7 @@ class Observer:
             self._on_volume(key)
         self._volumes.listen(self._on_volume)
         self._pods.listen(self._on_pod)
-        self._billed_pods.listen(self._on_billed_pod)
+        self._billed_pods.listen(lambda key, *_: self._on_pod(key, self._pods.items.get(key)))
         self._memberships.listen(self._on_namespace)
         self._policies.accounts.listen(self._on_account)
         self._policies.plans.listen(self._on_plan)

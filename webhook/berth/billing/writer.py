@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 from berth.billing import pricing
@@ -44,6 +45,8 @@ WRITES_PER_SECOND = 60
 # For Statements in which only time has passed. A backup has what they hold.
 ROUTINE_WRITES_PER_SECOND = 2
 CHANGED, ROUTINE = range(2)
+# The Statements of this many accounts can lack a change for this long, and hold back no other bill.
+MAX_BEHIND, BEHIND_SECONDS = 100, 30
 
 _FAMILIES = {
     "account_cost": ("An account's bill for this month so far", ("account", "currency")),
@@ -81,13 +84,14 @@ class _Open(NamedTuple):
     account: str
     through: int
     is_holding: bool
+    uid: str
 
 
 def _open(statement: StatementHead) -> _Open | None:
     # Somebody's copy under another name is not Berth's to write.
     if statement.is_complete or statement.name != statement.proper_name:
         return None
-    return _Open(statement.account, statement.through, bool(statement.holding))
+    return _Open(statement.account, statement.through, bool(statement.holding), statement.metadata.uid)
 
 
 class StatementWriter:
@@ -185,22 +189,26 @@ class StatementWriter:
         }
         self._unstated = {name: change for name, change in changes.items() if change is not None}
         self._readings = {name: self._readings[name] for name in self._readings.keys() & opened.keys()}
-        stated = min(self._unstated.values(), default=through)
-        progress = Progress(cluster=self._observer.cluster, through=through, stated=stated, gaps=history.gaps)
+        due = sorted(self._unstated.items(), key=itemgetter(1))
+        late = {name: change for name, change in due[:MAX_BEHIND] if change < through - BEHIND_SECONDS}
+        progress = Progress(
+            cluster=self._observer.cluster,
+            through=through,
+            stated=min((change for _, change in due[len(late) :]), default=through),
+            behind={found.uid: late[found.account] for found in oldest_last if found.account in late},
+            gaps=history.gaps,
+        )
         try:
             await self._checkpoint.save(history, progress)
         finally:
             self._until = through
-            self._queue_due(opened)
+            self._queue_due([name for name, _ in due], opened)
 
-    def _queue_due(self, opened: dict[str, _Open]) -> None:
+    def _queue_due(self, changed: list[str], opened: dict[str, _Open]) -> None:
         resting = {
             name for name, found in opened.items() if found.through > self._until - self._metering.interval
         }
-        changed = (
-            name for name in sorted(self._unstated, key=self._unstated.__getitem__) if name not in resting
-        )
-        self._queue.replace(changed, priority=CHANGED)
+        self._queue.replace((name for name in changed if name not in resting), priority=CHANGED)
         routine = [
             name
             for name, found in sorted(opened.items(), key=lambda item: item[1].through)
@@ -258,7 +266,7 @@ class StatementWriter:
             is_its_own = statement.deleted is None and statement.since < deleted
             if is_its_own and (statement.version or statement.is_due):
                 with ignoring(CONFLICT):
-                    await self._store(statement.but(deleted=deleted, holding={}), is_renamed=True)
+                    await self._store(statement.but(deleted=deleted, holding={}))
                 if statement.version:
                     await self._delete(statement)
 
@@ -285,10 +293,10 @@ class StatementWriter:
         self._statements.put(item.key, None)
         STATEMENT_WRITES.labels("ok").inc()
 
-    async def _store(self, statement: Statement, *, is_renamed: bool = False) -> None:
+    async def _store(self, statement: Statement) -> None:
         labels = {ACCOUNT_LABEL: statement.account, MONTH_LABEL: str(statement.month)}
         labels[COMPLETE_LABEL] = str(statement.is_complete).lower()
-        version = 0 if is_renamed else statement.version
+        version = statement.version if statement.name == statement.proper_name else 0
         # What others have put on it stays, such as the number of an invoice.
         kept = statement.metadata.to_json() if version else {"annotations": statement.metadata.annotations}
         metadata = kept | {

@@ -163,7 +163,9 @@ class Progress(Model):
     through: Instant
     """The checkpoint has everything before this instant."""
     stated: Instant
-    """Every change before this instant is in a Statement."""
+    """Every change before this instant is in a Statement, but for those that are `behind`."""
+    behind: dict[str, Instant] = {}
+    """The same for a few Statements that have long been due, by UID, so that they hold back no other bill."""
     gaps: tuple[Gap, ...] = ()
 
 
