@@ -19,7 +19,10 @@ from berth.policy.quota.surge import refill_seconds
 
 @dataclass
 class WorkloadAdvice:
-    """Warns of workloads whose pods would be refused. It never blocks, since they may fit later."""
+    """The webhook that warns of workloads whose pods would be refused.
+
+    It never refuses a workload, since the pods may fit later.
+    """
 
     client: Client
     policies: PolicyCache

@@ -51,7 +51,9 @@ class PlanAdmission:
     footprints: Footprints
 
     async def validate(self, request: Request[Plan]) -> Response:
-        """Warns of the accounts that a Plan's creation or edit puts over it."""
+        """Admits a new or edited Plan, with a warning that lists the accounts which the change puts over
+        their plan.
+        """
         plan, overruns, causes = request.object, self.footprints.overruns, {}
         for account in list(self.footprints.policies.accounts.items.values()):
             if account.spec.plan == plan.name:

@@ -58,7 +58,7 @@ class Berth(Checker):
     """A connection to a cluster that has Berth. It acts with the caller's own rights, and caches nothing."""
 
     def __init__(self, client: Client, settings: Settings) -> None:
-        """Not public: use `connect`."""
+        """Wraps a connected client. Not public: use `connect`."""
         super().__init__(client, settings)
         self._client = client
         self.namespace = client.namespace
@@ -117,7 +117,7 @@ class Berth(Checker):
     async def refusals(
         self, *, namespace: str | None = None, all_namespaces: bool = False
     ) -> tuple[Refusal, ...]:
-        """Lists recent refusals, and those that observe mode let through, oldest first."""
+        """Lists recent refusals, oldest first, including what would have been refused but for observe mode."""
         listing = Listing(self._client)
         scope = "" if all_namespaces else namespace or self.namespace
         return await listing.complete(await recent_refusals(listing, scope))

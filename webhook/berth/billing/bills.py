@@ -65,7 +65,10 @@ class BillDay(Result):
 
 @dataclass(frozen=True)
 class AccountBill(Result):
-    """One account's bill for a month. If its currency changed in that month, it has one for each."""
+    """One account's bill for a month, in one currency.
+
+    An account whose currency changed in that month has an AccountBill for each currency.
+    """
 
     account: str
     currency: str | None
@@ -160,14 +163,21 @@ def account_bills(statement: Statement, *, by_namespace: bool = False) -> Iterat
 
 
 def _once_each(listed: list[Statement]) -> list[Statement]:
-    """Leaves out the copies, which have another name or were restored after their account's deletion."""
+    """Returns the Statements without duplicates. A duplicate is a copy stored under another name, or an open
+    Statement that was restored after the account's deletion had closed the original.
+    """
     proper = (found for found in listed if found.name == found.proper_name)
     closed_last = sorted(proper, key=lambda found: (found.account, found.since, found.deleted or 0))
     return list({(found.account, found.since): found for found in closed_last}.values())
 
 
 async def _statements_of(listing: Listing, account: str, month: Month) -> list[Statement]:
-    """The account's own Statement. Only while no Account has its name, those of deleted ones serve."""
+    """Returns an account's Statement for `month` in a list, which is empty if the Account exists but has
+    none.
+
+    If no Account has that name, returns the Statements of deleted accounts that had it, or raises NotFound if
+    there are none.
+    """
     client = listing.client
     if statement := await client.get(
         kinds.STATEMENTS, statement_name(checked(check_object_name, account), month)

@@ -57,7 +57,11 @@ async def read_progress(client: Client) -> Progress | None:
 
 
 class Checkpoint:
-    """Loads and saves the checkpoint. Writes are conditional, so a deposed leader cannot undo a later one."""
+    """Loads and saves the checkpoint: the Leases that hold the billing history which Statements may still
+    lack.
+
+    Writes are conditional, so a deposed leader cannot overwrite what a later leader saved.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -79,7 +83,10 @@ class Checkpoint:
         return (progress, parts) if progress.cluster == cluster else None
 
     async def save(self, history: History, progress: Progress) -> None:
-        """Writes the parts that have changed, and then the progress, which vouches for them."""
+        """Writes the changed parts of `history` to their Leases, and then `progress`.
+
+        The progress goes last, so that it never claims more than the stored parts hold.
+        """
         texts = dict(zip(PART_LEASES, map(_packed, history.saved(len(PART_LEASES), _part_of)), strict=True))
         changed = [name for name in texts if texts[name] != self._texts.get(name)]
         await a_few_at_a_time(lambda name: self._write(name, texts[name]), changed)

@@ -66,13 +66,18 @@ class AccountHistory:
     """When accounts of this name were deleted, whose Statements are yet to be closed."""
 
     def is_ended_by(self, uid: str | None) -> bool:
-        """Whether the customer is gone if the name now belongs to `uid`."""
+        """Whether the account in this history has been deleted, given that the Account of its name now has
+        the UID `uid`.
+
+        `uid` is None if nothing has the name, and "" if only a namespace's label does. An account known only
+        by a label is not ended when its real Account is created.
+        """
         return self.uid is not None and (uid is None or self.uid not in ("", uid))
 
 
 @dataclass
 class Saved:
-    """A history as the checkpoint has it, or a part of one."""
+    """The billing history, or one part of it, in the form that the checkpoint stores."""
 
     accounts: dict[str, AccountHistory] = field(default_factory=dict)
     namespaces: dict[str, NamespaceHistory] = field(default_factory=dict)
@@ -106,7 +111,9 @@ class History:
         self._members[account].add(namespace)
 
     def account(self, name: str) -> AccountHistory:
-        """An account's history. Nothing is known of one that a restored Statement alone names."""
+        """Returns an account's history, or an empty one if there is none, as for an account known only from a
+        restored Statement.
+        """
         return self.accounts.get(name) or AccountHistory(self.settled)
 
     def spans(self, account: str, start: int, end: int) -> Iterator[Span]:
@@ -135,8 +142,11 @@ class History:
         return min((time for time in changes if time < self.settled), default=None)
 
     def first_unstated(self, name: str, stated: int, *, has_statement: bool = True) -> int | None:
-        """The first instant for which an account's Statement must be written, given that it is true at
-        `stated`. None if nothing but time has passed since.
+        """Returns the first instant at which the account's Statement needs writing, given that it is up to
+        date at the time `stated`.
+
+        That is `stated` if the Statement is already behind, or else the next change to the bill or the
+        month's last second, whichever is first. Returns None if the history is not yet final at that instant.
         """
         account = self.account(name)
         if has_statement:
@@ -149,7 +159,10 @@ class History:
         return min((time for time in times if time < self.settled), default=None)
 
     def note_stated(self, name: str, through: int, deleted: int | None) -> None:
-        """Records that the account's Statements have all that came before `through`, and its deletion."""
+        """Records that the account's Statements cover all time before `through`.
+
+        `deleted` is the time of a deletion of the account that they now also record, if any.
+        """
         account = self.accounts.setdefault(name, AccountHistory(through))
         account.deletions = [time for time in account.deletions if time != deleted]
         # If nothing has changed, no history can be dropped, and the checkpoint need not be written again.
@@ -157,7 +170,11 @@ class History:
             account.known_from = max(account.known_from, through)
 
     def forget(self, horizon_of: Callable[[str], int], with_statements: Container[str] = ()) -> None:
-        """Drops what came before the instant that `horizon_of` gives for each account, or for none ("")."""
+        """Drops each account's history from before the time `horizon_of(name)`. `horizon_of("")` gives that
+        time for namespaces without an account.
+
+        A deleted account with no later change is dropped altogether, unless it is in `with_statements`.
+        """
         for name, account in list(self.accounts.items()):
             forget_before(account.terms, horizon := horizon_of(name))
             is_gone = account.uid is None and not account.deletions and name not in with_statements
@@ -176,7 +193,10 @@ class History:
         self.gaps = tuple(gap for gap in self.gaps if gap.end > self.settled - GAP_SECONDS_KEPT)
 
     def forget_all_before(self, horizon: int) -> None:
-        """Drops old history in a replica that stands by. The checkpoint has it."""
+        """Drops the history of all accounts before the time `horizon`.
+
+        A replica that is not the leader calls this, since the leader's checkpoint keeps that history.
+        """
         self.watched_from = max(self.watched_from, horizon)
         for account in self.accounts.values():
             account.deletions = [time for time in account.deletions if time >= horizon]
@@ -195,7 +215,11 @@ class History:
         return saved
 
     def begin(self) -> None:
-        """Starts billing with no checkpoint. Only a Statement that exists is given any earlier time."""
+        """Starts billing when there is no checkpoint, by marking each account's history as complete only from
+        when this replica began to watch.
+
+        Earlier time is billed only to an account that already has a Statement.
+        """
         for account in self.accounts.values():
             account.known_from = max(account.known_from, self.watched_from)
 

@@ -82,7 +82,10 @@ class Membership(NamedTuple):
 
 
 class Contract(NamedTuple):
-    """An account's terms. An account that only a namespace's label stands for has no UID."""
+    """An Account's UID, its billing terms (plan and prices), and when it was created and edited.
+
+    The UID is empty if a namespace's label names the account but no Account object exists.
+    """
 
     uid: str
     terms: Terms
@@ -137,7 +140,9 @@ def _sizes_only(resources: Resources) -> Resources:
 
 
 def _unsized(pod: Pod) -> str:
-    """The JSON of a small pod that Berth would size as it would this one. Empty if no limit is lacking."""
+    """Returns the JSON of a copy of the pod that keeps only what Berth needs to choose its default sizes.
+    Returns "" if the pod lacks no CPU, memory or disk limit.
+    """
     spec = pod.spec
     wanted = set(SIZES.values()) - spec.resources.limits.keys()
     if all(container.resources.limits.get(name) for container in spec.all_containers for name in wanted):
@@ -176,7 +181,11 @@ def _defaults(unsized: str, sizing: str) -> Amounts:
 
 
 def with_defaults(holding: Holding, sizing: str | None) -> Holding:
-    """The holding at the size that Berth would have given its pod, under what `sizing_of` returned."""
+    """Returns the holding with Berth's default sizes added for the limits that its pod lacks.
+
+    `sizing` is the part of the plan that decides the defaults, as `sizing_of` returns it. If it is None, the
+    holding is unchanged.
+    """
     if not (holding.unsized and sizing):
         return holding
     amounts = total([holding.amounts, _defaults(holding.unsized, sizing)])

@@ -94,13 +94,19 @@ class Observer:
 
     @property
     def cluster(self) -> str:
-        """The UID of Berth's namespace, which no restore keeps."""
+        """An identifier of this cluster: the UID of Berth's namespace, which changes when a backup is
+        restored.
+
+        Empty if the namespace is not in the cache.
+        """
         namespace = self._policies.namespaces.get(self._policies.system_namespace)
         return namespace.metadata.uid if namespace else ""
 
     @contextmanager
     def leading(self) -> Iterator[None]:
-        """Within this, the caller decides what history may be forgotten."""
+        """Marks this replica as the leader within the `with` block. The observer then stops dropping old
+        history, and leaves that to the caller.
+        """
         self.is_leading = True
         try:
             yield
@@ -132,7 +138,9 @@ class Observer:
                 store.put(key, None)  # A tenant can leave any number of finished pods.
 
     def _resize(self, namespace: str) -> None:
-        """Reports a namespace's pods without limits again, at the defaults that now apply to them."""
+        """Reports to the recorder again each of a namespace's pods that lacks limits, so that it is billed at
+        the default sizes that now apply.
+        """
         for key in list(self._pods.keys_of(namespace)):
             if (holding := self._billed_pods.items.get(key)) and holding.unsized:
                 self._on_holding(self._billed_pods, key, None, holding)
@@ -149,7 +157,11 @@ class Observer:
             self._report_account(key.name)
 
     def _report_account(self, name: str) -> None:
-        """Reports an account's terms. Namespaces that name a missing Account are on the default plan."""
+        """Tells the recorder an account's plan and prices, or that the account is gone. If the plan's default
+        sizes have changed, pods that lack limits are reported again.
+
+        An account that namespaces name, but that has no Account object, is on the default plan.
+        """
         namespaces, stored = self._policies.namespaces_of(name), self._policies.accounts.get(name)
         labelled = filter(None, map(self._policies.namespaces.get, namespaces))
         # A namespace that is being deleted can outlast its Account, and is no new customer.
@@ -185,7 +197,9 @@ class Observer:
             self._report_accounts()
 
     def _start(self) -> None:
-        """Reports all that the caches hold, and from then on each change."""
+        """Reports the cached accounts, namespaces, pods and volumes to the recorder, and adds listeners that
+        report each later change.
+        """
         self._report_accounts()
         for key, found in self._memberships.items.items():
             self.recorder.saw_namespace(key.name, found, _now())
@@ -208,8 +222,8 @@ class Observer:
         return [cache.listed_at for cache in self._caches]
 
     async def confirm(self, lag: int = SETTLE_SECONDS) -> None:
-        """Waits until the caches have heard all that has happened, and makes the history final but for the
-        last `lag` seconds.
+        """Waits until the caches have caught up with the API server, and then marks the billing history as
+        final up to `lag` seconds before the call.
         """
         began = time.time()
         async with asyncio.timeout(LATE_SECONDS):
@@ -220,7 +234,8 @@ class Observer:
         self._confirmed = (max(began, confirmed), self._lists())
 
     async def run(self) -> NoReturn:
-        """Reports changes to pods, claims, accounts and plans to the recorder, and confirms them in rounds.
+        """Reports changes to pods, claims, accounts and plans to the recorder. At each interval, it waits for
+        the caches to catch up and then makes the history final, except for the last few seconds.
 
         Call it only once the caches are full.
         """

@@ -101,7 +101,9 @@ def in_order(resources: Iterable[str]) -> list[str]:
 
 
 class _Period(NamedTuple):
-    """The time for which one of a Statement's terms applied, and the sum of its rows."""
+    """A span of time in which a Statement had one plan and one set of prices (`terms`), with the sum of its
+    rows for that span.
+    """
 
     terms: Terms
     start: int
@@ -110,7 +112,11 @@ class _Period(NamedTuple):
 
 
 def _periods(statement: Statement, until: int) -> Iterator[_Period]:
-    """Yields the Statement's periods. The last lasts until `until`, with what is held now."""
+    """Yields one period for each entry of the Statement's `terms` (a plan and its prices), with the sum of
+    its rows.
+
+    The last period is extended to `until`, as if the account kept what it holds now.
+    """
     rows: list[list[Row]] = [[] for _ in statement.terms]
     for row in statement.days:
         rows[row.terms].append(row)
@@ -150,7 +156,11 @@ def _runs(periods: list[_Period], name: str) -> Iterator[tuple[Decimal | None, l
 
 
 def _allowances(statement: Statement, periods: list[_Period], name: str) -> dict[str, Fraction]:
-    """By plan, the hours of `name` that its subscription covers. They serve at any time on that plan."""
+    """Returns, for each plan, the hours of the resource `name` that its subscription includes, prorated by
+    the time spent on that plan.
+
+    Those hours may be used in any of the plan's periods.
+    """
     allowances = defaultdict[str, Fraction](Fraction)
     for period in periods:
         included = period.terms.prices.included
@@ -207,7 +217,12 @@ def _apportioned(whole: Decimal | None, weights: list[int]) -> list[Decimal | No
 
 
 def _split(statement: Statement, line: Line, run: list[_Period]) -> list[Line]:
-    """Splits a line among the namespaces that held its resource. They share what is included alike."""
+    """Splits a bill's line into one line for each namespace that held its resource during the periods in
+    `run`.
+
+    The quantity, the cost and the part that the subscription covers are all divided in proportion to what
+    each namespace held.
+    """
     indexes, weights = {period.row.terms for period in run}, Counter[str | None]()
     for share in statement.namespaces:
         if share.terms in indexes:
@@ -226,7 +241,7 @@ def _split(statement: Statement, line: Line, run: list[_Period]) -> list[Line]:
 
 
 def currency_of(statement: Statement, terms: Terms) -> str | None:
-    """The currency that `terms` are billed in. If they name none, it is the Statement's latest."""
+    """The currency that `terms` name, or else the latest one that any of the Statement's terms name, or None."""
     currencies = (other.prices.currency for other in (terms, *reversed(statement.terms)))
     return next(filter(None, currencies), None)
 

@@ -13,7 +13,10 @@ _TIME = itemgetter(0)
 
 
 def put(timeline: Timeline[T], time: int, value: T) -> None:
-    """Makes `value` hold from `time` on. However often it changes, a second has one entry."""
+    """Sets the timeline to `value` from `time` on, replacing any entries at or after `time`.
+
+    So each second has at most one entry, however often the value changes.
+    """
     del timeline[bisect_left(timeline, time, key=_TIME) :]
     if not timeline or timeline[-1][1] != value:
         timeline.append((time, value))

@@ -163,7 +163,12 @@ class StatementWriter:
                 self._is_resumed = False
 
     async def _resume(self) -> bool:
-        """Takes in the last leader's checkpoint, and returns False if that is still ahead of this replica."""
+        """Merges the last leader's checkpoint into this replica's history, or starts billing afresh if there
+        is none.
+
+        Returns False if the checkpoint is ahead of this replica's history, so that the call must be repeated
+        later, and True otherwise.
+        """
         match await self._checkpoint.load(self._observer.cluster):
             case None:
                 self._history.begin()
@@ -251,7 +256,9 @@ class StatementWriter:
         self._readings[name] = list(_readings(statement))
 
     async def _is_outdated_copy(self, stored: Statement) -> bool:
-        """Whether the Statement was restored after it had closed, under a new name, at a deletion."""
+        """Whether `stored` is an old copy, restored from a backup, of a Statement that was since completed
+        and renamed when its account was deleted.
+        """
         if not stored.version or stored.through >= self._history.account(stored.account).known_from:
             return False
         return any(
@@ -259,7 +266,10 @@ class StatementWriter:
         )
 
     async def _close(self, last: Statement, deleted: int) -> None:
-        """Completes a deleted account's Statements, under names that no later Account's tenants may read."""
+        """Marks a deleted account's Statements as complete, and renames them to end in the time `deleted`.
+
+        The new names keep the tenants of a later Account of the same name from reading them.
+        """
         stored = await self._list(last.account)
         earlier = [found for found in stored if found.name == found.proper_name and found.month < last.month]
         for statement in (*earlier, last):

@@ -79,7 +79,11 @@ def parameter(name: str, annotation: object, **default: Any) -> inspect.Paramete
 
 
 def with_target(command: AsyncCommand) -> Callable[..., None]:
-    """Make a command of a coroutine whose first parameter is the cluster that kubectl's flags name."""
+    """Turn a coroutine function into a Typer command with --kubeconfig and --context flags.
+
+    The function gets those flags as a Target, in its first parameter. Each field of a dataclass parameter
+    becomes a flag too.
+    """
     flat: list[inspect.Parameter] = []
     groups: dict[str, Any] = {}
     for own in list(inspect.signature(command).parameters.values())[1:]:

@@ -38,7 +38,9 @@ def option(setting: Setting[Any]) -> Any:
 
 
 def _override(setting: Setting[Any]) -> Any:
-    """Make a flag whose text takes the place of a setting that admission has published."""
+    """Make a command-line option that overrides the value of `setting` that Berth's admission server runs
+    with.
+    """
     meaning = f"Instead of the --{setting.name} that admission runs with."
     return Option(envvar=setting.variable, metavar=setting.metavar, help=meaning)
 

@@ -89,7 +89,9 @@ async def open_account(client: Client, name: str) -> None:
 
 
 async def remove_placeholder(client: Client, name: str) -> bool:
-    """Delete an Account that Berth opened and nobody has changed, and return whether there was one."""
+    """Delete the Account if Berth created it automatically and nobody has changed it, and return whether it
+    was deleted.
+    """
 
     async def attempt() -> bool:
         stored = await client.get(kinds.ACCOUNTS, name)

@@ -29,7 +29,10 @@ class Target:
 
 
 class Credentials:
-    """A cluster's address and credentials. The slow client library is imported only when they are made."""
+    """A cluster's address and credentials.
+
+    The Kubernetes client library is slow to import, so it is imported only when an instance is created.
+    """
 
     def __init__(self, target: Target) -> None:
         from kubernetes.aio.client.configuration import Configuration

@@ -27,7 +27,7 @@ OVERRULED_SECONDS = 60
 
 
 async def _find_system_namespace(client: Client) -> str:
-    """Find Berth's namespace. Where Berth is not installed, it is the default one."""
+    """Find Berth's namespace through API discovery. Return SYSTEM_NAMESPACE if Berth is not installed."""
     with ignoring(MISSING):
         for resource in json.loads(await client.request("GET", f"/apis/{API_VERSION}"))["resources"]:
             for category in resource.get("categories", ()):

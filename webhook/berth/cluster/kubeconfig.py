@@ -180,7 +180,9 @@ class Kubeconfig(KubeConfigLoader):
 
     @property
     def impersonation(self) -> list[tuple[str, str]]:
-        """The Impersonate headers that the kubeconfig's user asks for. The library ignores those keys."""
+        """The Impersonate headers that the kubeconfig's user entry asks for. The Kubernetes client library
+        ignores that entry's impersonation keys.
+        """
         return _impersonation(dict(self._user.value) if self._user else {})
 
     @property

@@ -16,7 +16,10 @@ MAX_NAMED = 20
 
 
 async def list_limits(client: Client, namespace: str = "", query: str = "") -> list[LimitConfigMap]:
-    """List the ConfigMaps of ResourceLimits, in both forms, sorted by namespace and name."""
+    """List the ConfigMaps of ResourceLimits, in both forms, sorted by namespace and name.
+
+    `query` is a label selector. An empty `namespace` means all namespaces.
+    """
     selectors = [",".join(filter(None, (form.selector, query))) for form in Form]
     found = {
         limit.key: limit

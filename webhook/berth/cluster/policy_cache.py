@@ -67,7 +67,9 @@ class DeviceClassCache(Cache[DeviceClass, DeviceClass]):
 
 
 class PolicyCache:
-    """A `Source` that answers from its caches, and asks the cluster about what they lack."""
+    """Looks up the objects that govern pods, such as Accounts, Plans and ResourceLimits, in watch caches. It
+    asks the API server for what the caches lack.
+    """
 
     def __init__(self, client: Client, shared_namespaces: Collection[str] = SHARED_NAMESPACES) -> None:
         def budgeted(kind: Kind[T], name: str, selector: str) -> BudgetedCache[T, T]:

@@ -45,7 +45,9 @@ class Holdings:
 
 
 def recorded_pools(resource_set: ResourceSet) -> dict[str, Pool]:
-    """A set's pools, with what is used taken from its status, which lags the pods by seconds."""
+    """Returns a Pool for each resource in a ResourceSet. The amounts in use come from the set's status, which
+    lags the pods by seconds.
+    """
     return pools(resource_set, resource_set.status.used)
 
 

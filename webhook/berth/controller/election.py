@@ -27,7 +27,11 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Election:
-    """Leader election on a Lease, which expires by each replica's own clock once it stops changing."""
+    """Elects a leader among replicas through a Lease.
+
+    A replica takes the Lease to have expired once it has seen no change in it for DURATION_SECONDS, by its
+    own clock.
+    """
 
     def __init__(self, client: Client, name: str) -> None:
         self._client = client

@@ -35,7 +35,10 @@ _TRIMMED = ("AccountTrimmed", "Berth ended this pod to bring its account within 
 
 
 class Evictor:
-    """Keeps no state that matters: after a restart, the Accounts and their pods say what is left to do."""
+    """Ends the pods of suspended accounts, and the pods that `berth account trim` has chosen.
+
+    It keeps no state that matters: after a restart, the Accounts and their pods say what is left to do.
+    """
 
     def __init__(self, client: Client, footprints: Footprints, enforcement_mode: Callable[[], str]) -> None:
         self._client = client
@@ -60,8 +63,11 @@ class Evictor:
             self._queue.add(account.name, priority=ROUTINE)
 
     def _mark_account(self, name: str) -> None:
-        """Queues an account. It goes first if a command is waiting, or if its tenant could gain by deleting a
-        pod before Berth does, since a grace period that has begun cannot be shortened.
+        """Queues an account to have its pods ended, if it is suspended or has pods to trim.
+
+        The account is urgent if `berth account trim` is waiting, or if a pod's grace period is over
+        EVICTION_GRACE_SECONDS. Its tenant could otherwise delete that pod first, and a grace period that has
+        begun cannot be shortened.
         """
         if account := self._with_work(name):
             graces = (pod.grace_seconds for pod in self._victims(account).values())
@@ -110,8 +116,10 @@ class Evictor:
             await self._policies.plans.refresh(account.spec.plan)
 
     async def _close_trim(self, account: Account) -> float:
-        """Removes a trim's annotation, which tells the command that it is done, unless a fresh read finds
-        victims that the caches lacked.
+        """Removes the Account's trim annotation, which tells `berth account trim` that its evictions are
+        done. The annotation stays if a fresh read finds pods still to evict.
+
+        Returns the seconds until the account should be looked at again.
         """
         await self._refresh(account)
         await a_few_at_a_time(self._footprints.usage.refresh, self._policies.namespaces_of(account.name))
@@ -122,7 +130,9 @@ class Evictor:
         return 1 / TURNS_PER_SECOND
 
     async def _end(self, key: Key, pod: Charged, reason: str, message: str) -> None:
-        """Marks and deletes one pod. A failure is only logged, so that it holds up no other pod."""
+        """Gives one pod the DisruptionTarget condition, deletes it, and writes an Event. A failure is only
+        logged, so that it holds up no other pod.
+        """
         self._tried.add(pod.uid)
         # With no grace at all, the pod would stop counting while its process still runs.
         grace = max(1, min(pod.grace_seconds, EVICTION_GRACE_SECONDS))

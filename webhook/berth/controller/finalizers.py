@@ -107,7 +107,11 @@ class Finalizers:
         return bool(await namespaces_naming(self._client, account, unless_deleted=True))
 
     async def _keep_accounts(self) -> None:
-        """Keeps each Account from deletion while it is in use, lest it drop to the default plan."""
+        """Adds Berth's finalizer to each Account, and removes it from a deleted Account that is no longer in
+        use.
+
+        Without the finalizer, deleting an Account would drop its namespaces to the default plan.
+        """
         for account in list(filter(_needs_work, self._policies.accounts.items.values())):
             if not account.metadata.deletion_timestamp:
                 await self._set(kinds.ACCOUNTS, account, ACCOUNT_FINALIZER, present=True)

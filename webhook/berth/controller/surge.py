@@ -83,7 +83,11 @@ class SurgeDeadlines:
         return surge.at_deadlines(record, counted, allowance.surge, time.time())
 
     async def _tend_afresh(self, account: str) -> None:
-        """Updates an account's surge record and deletes an overdue pod, on a fresh read and not on caches."""
+        """Updates an account's surge record, and deletes a pod whose surge has run out of time, if there is
+        one.
+
+        It decides from fresh reads of the API server, and not from the caches.
+        """
         record = await self._replacements.read(account)
         if record.pairs:
             namespaces = {pair.lineage.namespace for pair in record.pairs}

@@ -77,7 +77,9 @@ class Waiters:
         return sorted(found, key=lambda waiter: waiter.age)
 
     async def left_out(self, namespace: str) -> list[tuple[str, Key]]:
-        """Lists the kind and key of the namespace's workloads that lack pods, and have no room in a cache."""
+        """Lists the kind and key of the namespace's workloads that lack pods, and that the caches left out to
+        stay within their memory budget.
+        """
         return [
             (kind, workload.key)
             for kind, cache in zip(POD_MAKERS, self.caches, strict=True)

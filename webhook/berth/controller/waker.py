@@ -203,7 +203,11 @@ class WorkloadWaker:
             await self._touch(workload.kind, workload.key)
 
     async def _wake_left_out(self, namespace: str) -> None:
-        """Touches the workloads that the caches have no room for. A suspension leaves all of them waiting."""
+        """Annotates the namespace's workloads that lack pods and did not fit in the caches, so that their
+        controllers retry.
+
+        After a suspension, all of an account's workloads are waiting, whether cached or not.
+        """
         for kind, key in await self._waiters.left_out(namespace):
             await self._resumed.until_allowed()
             self._resumed.count_write()

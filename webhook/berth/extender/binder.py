@@ -91,7 +91,9 @@ class Binder:
         return pool_pod(pod) or plain._replace(nominated=pod.status.nominated_node_name)
 
     async def _attempt(self, request: BindArguments, pod: PoolPod) -> bool:
-        """Tries to bind this version of the pod. False means that it has changed and must be read again."""
+        """Tries to bind the pod at the resourceVersion in `pod`. Returns True if it is bound, or False if it
+        has changed or gone and must be read again. Raises NotBound on other failures.
+        """
         try:
             await self._grant(request.pod, pod, request.node, partial(self._create_binding, request, pod))
         except NotBound:

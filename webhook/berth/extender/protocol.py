@@ -77,7 +77,9 @@ class PreemptArguments(_Message):
     victim_ids: dict[str, Victims] | None = Field(default=None, alias="NodeNameToMetaVictims")
 
     def candidates(self) -> dict[str, dict[str, Any]]:
-        """Each node's victims by their UIDs, which is the one form that a reply may have."""
+        """Returns the scheduler's proposed victims by node, with each pod reduced to its UID. A reply to a
+        preempt call may list victims only in this form.
+        """
         return {
             node: {
                 "Pods": [{"UID": pod.uid or pod.metadata.uid} for pod in victims.pods or ()],

@@ -176,7 +176,11 @@ class QueueState:
             yield "pool_idle", (resource.removeprefix(RESOURCE_PREFIX),), self.idleness.units[resource] / UNIT
 
     def _update_holders(self) -> None:
-        """Recounts holders whose account changed, and counts pods that are being bound as holders."""
+        """Updates the holders for pods whose namespace has changed account, and for pods that are being bound
+        or were at the last call.
+
+        A pod that is being bound counts as a holder.
+        """
         outdated = set(self._being_bound)
         self._being_bound = {intent.key: intent.node for intent in self.pools.binds_in_flight()}
         if self._moved:

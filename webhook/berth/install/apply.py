@@ -52,7 +52,7 @@ async def _widen_roles(client: Client, roles: Sequence[Located]) -> None:
 
 
 async def _create_if_missing(client: Client, plan: Manifest) -> None:
-    """Create a Plan, unless it exists: from then on, it is the operator's."""
+    """Create a Plan, unless it exists. An existing Plan is the operator's to edit, and is never overwritten."""
     if await read_manifest(client, kinds.PLANS, key_of(plan)) is None:
         await client.create(kinds.PLANS.read_as(Object), plan, fieldValidation="Strict")
 
@@ -78,7 +78,10 @@ async def apply_in_order(
     seconds: float,
     mode: Enforcement = Enforcement.ON,
 ) -> None:
-    """Apply the manifests, and register the webhooks last. `start` returns once the servers are ready."""
+    """Apply the manifests in stages, and register the webhooks last.
+
+    `start` is awaited before the webhooks are registered, and must return once Berth's servers are ready.
+    """
     discovery = Discovery(client, manifests)
     stages: defaultdict[_Stage, list[Located]] = defaultdict(list)
     for manifest in manifests:

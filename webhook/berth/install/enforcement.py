@@ -73,7 +73,9 @@ async def round_trip_fault(client: Client, *, enforcing: bool) -> str | None:
 
 
 async def _still_called(client: Client) -> str | None:
-    """Say what shows that the API server still calls Berth, if anything does."""
+    """Create a pod as a dry run, and return a message if the API server still calls Berth's webhooks, or else
+    None.
+    """
     try:
         # A webhook that is down makes the call hang.
         answered = await client.create(kinds.PODS, _probe_pod(client), dryRun="All", seconds=1)

@@ -27,7 +27,11 @@ class NotReady(BerthError):
 
 
 async def until_clear(what: str, fault: Callable[[], Awaitable[str | None]], seconds: float) -> None:
-    """Wait until `fault` has nothing to report. If time runs out, its last report is the error."""
+    """Call `fault` repeatedly until it returns no message. After `seconds`, raise NotReady with its last
+    message.
+
+    `what` names the thing that is awaited, for that error.
+    """
     deadline = time.monotonic() + seconds
     while True:
         try:
@@ -52,7 +56,10 @@ async def _read_json(client: Client, path: str) -> Any:
 
 
 async def read_manifest(client: Client, kind: Kind[Any], key: Key) -> Manifest | None:
-    """Read a whole object, where `Client.get` gives only the fields that Berth's models have."""
+    """Read an object with all its fields, or None if it does not exist.
+
+    `Client.get` keeps only the fields that Berth's models have.
+    """
     found: Manifest | None = await _read_json(client, kind.path(*key))
     return found
 
@@ -143,7 +150,10 @@ def is_skewed(scheduler_minor: int | None, server_minor: int | None) -> bool:
 
 
 class Discovery:
-    """Finds where the API server serves each kind. Those that `manifests` define count as served."""
+    """Finds each kind's API path through the API server's discovery.
+
+    Kinds whose CRDs are in `manifests` count as served, even before those are applied.
+    """
 
     def __init__(self, client: Client, manifests: Iterable[Manifest] = ()) -> None:
         self._client = client
@@ -161,7 +171,10 @@ class Discovery:
         return (manifest["apiVersion"], manifest["kind"]) in self._defined
 
     async def locate(self, manifest: Manifest) -> tuple[Kind[Object], Manifest] | None:
-        """Return a manifest's kind, and a copy in the namespace that kubectl would use. None if unserved."""
+        """Return a manifest's Kind, and a copy of the manifest with the namespace that kubectl would give it.
+
+        Return None if the API server does not serve that kind.
+        """
         api_version, kind = manifest["apiVersion"], manifest["kind"]
         if (api_version, kind) not in self._resources:
             prefix = "apis" if "/" in api_version else "api"

@@ -62,12 +62,19 @@ async def outdated_plans(client: Client, manifests: Iterable[Manifest]) -> list[
 
 
 def with_plans(manifests: list[Manifest]) -> list[Manifest]:
-    """Adds the shipped Plans to manifests that have none, as kustomize builds them."""
+    """Returns the manifests with the shipped Plans added, unless they already have a Plan.
+
+    Manifests that kustomize builds come without Plans.
+    """
     return manifests if any(map(is_plan, manifests)) else [*manifests, *plan_manifests()]
 
 
 async def create_first_plans(client: Client, stored: Collection[Key]) -> None:
-    """Creates the shipped Plans if none is `stored`, for the tools that would reset any Plan they applied."""
+    """Creates the Plans that ship with Berth, unless the cluster already has a Plan. `stored` has the keys of
+    the existing Plans.
+
+    This spares deployment tools from applying the Plans themselves, which would reset any later edits.
+    """
 
     async def create(_: None) -> None:
         for plan in plan_manifests():

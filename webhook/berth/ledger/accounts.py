@@ -272,7 +272,9 @@ class AccountLedger:
         return dict(late)
 
     def _on_namespace(self, _: Key, old: Namespace | None, __: Namespace | None) -> None:
-        """Forgets namespaces that need no fresh read any more, and accounts that have no namespace left."""
+        """Cleans up after a change to a cached Namespace. It stops tracking the namespaces whose cached copy
+        has caught up, and drops the record of an account's last full read once the account has no namespace.
+        """
         for account in list(self._namespaces_behind):
             self._late_namespaces(account)
         if old and old.account and not self._policies.namespaces_of(old.account):

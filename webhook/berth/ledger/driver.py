@@ -131,9 +131,11 @@ class Ledger:
                 self._forget(intent.id)
 
     async def _until_room(self, scope: str, line: str) -> None:
-        """Wait until the scope's share of the journal has room for `line`.
+        """Wait until the scope's share of the journal has space for the intent `line`. Raise Busy if it is
+        full and the scope has no recent or unconfirmed intent that might free some.
 
-        Only the first request in line watches for room, so a flood costs in step with its size.
+        Requests queue on a lock and only the first checks for space, so the cost of a flood is linear in its
+        size.
         """
         async with self._waiting.setdefault(scope, asyncio.Lock()):
             while not self._own.has_room(scope, line):

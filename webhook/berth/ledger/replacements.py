@@ -29,7 +29,10 @@ def is_young(pair: Pair) -> bool:
 
 
 class Replacements:
-    """Reads and writes the accounts' surge records. Writes are conditional, so replicas take turns."""
+    """Reads and writes the accounts' surge records.
+
+    Writes are conditional on the resourceVersion, so one replica cannot overwrite another's change.
+    """
 
     def __init__(self, client: Client, policies: PolicyCache, usage: AccountUsage) -> None:
         self._client = client
@@ -65,7 +68,7 @@ class Replacements:
         return False
 
     def counted(self, account: str, pairs: Iterable[Pair]) -> surge.Counted:
-        """The pods that the account is charged for, in the namespaces of these pairs."""
+        """The pods that the account is charged for in the namespaces of `pairs`, by UID."""
         pods = self._usage.pods
         return {
             pod.uid: pod

@@ -48,7 +48,10 @@ class AccountUsage:
         await asyncio.gather(self.pods.refresh(namespace), self.claims.refresh(namespace))
 
     async def refresh_held(self, namespace: str) -> None:
-        """Reads a namespace's pods again, and its claims if it has any, to find freed room."""
+        """Reads a namespace's pods from the API server into the cache, to find room that was freed.
+
+        Its volume claims are read too, if the cache has any.
+        """
         await (self.refresh if self.claims.keys_of(namespace) else self.pods.refresh)(namespace)
 
     def listen(self, listener: Callable[[str], None]) -> None:

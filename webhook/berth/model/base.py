@@ -34,7 +34,7 @@ class Model(BaseModel):
         return self.model_copy(update=changed) if changed else self
 
     def to_json(self) -> dict[str, Any]:
-        """The fields that were given, as the API server spells them."""
+        """Returns the fields that were explicitly set, as JSON values under their Kubernetes API names."""
         return self.model_dump(mode="json", exclude_unset=True)
 
 

@@ -156,7 +156,10 @@ class LimitRange(Object):
 
 
 def quota_bounds(quota: ResourceQuota) -> Bounds:
-    """The bounds that a ResourceQuota sets. One with scopes holds only for some pods, and sets none."""
+    """The most that a ResourceQuota lets a pod request, or set as its limit, for each size.
+
+    A quota with scopes applies only to some pods, so it gives NO_BOUNDS.
+    """
     if quota.spec.scopes or quota.spec.scope_selector.match_expressions:
         return NO_BOUNDS
     hard = quota.spec.hard

@@ -233,7 +233,10 @@ class Pod(Object):
 
     @property
     def workload(self) -> str:
-        """What a user applied to get this pod, as KIND/NAME."""
+        """The pod's top-level workload as KIND/NAME, such as the Deployment above its ReplicaSet.
+
+        A pod with no controller, or with a ConfigMap as its controller, gives Pod/NAME.
+        """
         owner = self.controller
         if owner is None or owner.kind == "ConfigMap":
             return f"Pod/{self.name}"

@@ -74,7 +74,10 @@ def _from_json(raw: object) -> int:
 
 
 def parse_size(raw: object) -> int:
-    """Read a quantity that a person wrote and no API server has checked."""
+    """Parse a quantity that a person wrote and no API server has checked, into thousandths.
+
+    Raise ValueError if it is malformed, negative or too large.
+    """
     text = str(raw)
     if len(text) > MAX_LENGTH:
         raise ValueError(f"a quantity may have at most {MAX_LENGTH} characters")

@@ -26,7 +26,9 @@ class Unfinished(ValueError):
 
 
 def name_invisible(text: str) -> str:
-    """Words to end a syntax error with, if the `text` at fault has a character that looks like a space."""
+    """Returns a hint to append to a syntax error if `text` contains a tab or a no-break space, and ""
+    otherwise.
+    """
     names = [name for found, name in (("\t", "a tab"), ("\xa0", "a no-break space")) if found in text]
     return f"; it has {' and '.join(names)}, so use plain spaces" if names else ""
 

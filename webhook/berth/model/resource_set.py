@@ -42,7 +42,10 @@ class Entry(Model):
 
     @property
     def capacity(self) -> int:
-        """What is left for pods, in thousandths. Negative when more is used outside than exists."""
+        """The amount that pods can hold, in thousandths: `value` less `used_outside`.
+
+        It is negative when more is used outside the cluster than exists.
+        """
         return math.floor((self.value - self.used_outside) * UNIT)
 
     @property

@@ -87,7 +87,9 @@ class Terms(Model):
 
     @property
     def is_subscription(self) -> bool:
-        """Whether the time on these terms counts even while nothing is held."""
+        """Whether these prices have a monthly fee or included hours, so that time counts on the bill even
+        while the account holds nothing.
+        """
         return bool(self.prices.per_month or self.prices.included)
 
 
@@ -145,7 +147,10 @@ class Gap(Model):
 
 
 def merged_gaps(gaps: Iterable[Gap]) -> tuple[Gap, ...]:
-    """Joins the gaps that touch, and drops the empty ones. Beyond MAX_GAPS, the last takes in the rest."""
+    """Returns the gaps in order of time, with those that touch or overlap joined, and the empty ones dropped.
+
+    At most MAX_GAPS are returned: the last is stretched to cover any later ones.
+    """
     merged: list[Gap] = []
     for gap in sorted((gap for gap in gaps if gap.start < gap.end), key=lambda gap: gap.start):
         if merged and (gap.start <= merged[-1].end or len(merged) == MAX_GAPS):
@@ -170,7 +175,11 @@ class Progress(Model):
 
 
 class Share(Model):
-    """One namespace's part of a Statement's rows under one of its terms, and its part of `holding`."""
+    """What one namespace held while one of a Statement's terms (plan and prices) applied.
+
+    `held` is its part of the Statement's rows for that time, and `holding` its part of the Statement's
+    `holding`.
+    """
 
     name: str
     terms: int
@@ -211,12 +220,15 @@ class Statement(StatementHead):
 
     @property
     def plans(self) -> tuple[str, ...]:
-        """The names of its plans in the order in which they applied, with one that came back named again."""
+        """The names of the Statement's plans, in the order in which they applied.
+
+        A plan that the account left and returned to appears again.
+        """
         return tuple(plan for plan, _ in groupby(terms.plan for terms in self.terms if terms.plan))
 
     @property
     def is_due(self) -> bool:
-        """Whether it has anything to bill: something that was held, or a subscription."""
+        """Whether this Statement has anything to bill: resources that the account held, or a subscription."""
         return bool(self.days) or any(terms.is_subscription for terms in self.terms)
 
 

@@ -26,9 +26,9 @@ class Lineage(Model):
 
 
 class Pair(Model):
-    """A replacement, and the pods of which one must end to make room for it.
+    """A replacement pod that surge admitted, and the old pods of which one must end to make room for it.
 
-    There are several because a ReplicaSet that is scaled down chooses for itself which pod to stop.
+    There may be several old pods, because a ReplicaSet that is scaled down chooses for itself which to stop.
     """
 
     lineage: Lineage

@@ -234,7 +234,9 @@ class Autoscaler(Object):
         return f"{self.spec.scale_target_ref.kind}/{self.spec.scale_target_ref.name}"
 
     def metrics_of(self, container: str) -> list[ResourceMetric]:
-        """The metrics that follow a container's use. An autoscaler that states none follows CPU."""
+        """Returns this autoscaler's resource metrics that cover `container`. An autoscaler that lists no
+        metrics has Kubernetes' default, 80% of the CPU request.
+        """
         stated = [metric.resource for metric in self.spec.metrics]
         metrics = stated or [ResourceMetric(name=CPU, percent_of_request=80)]
         return [metric for metric in metrics if metric.container in ("", container)]

@@ -145,7 +145,7 @@ def charged_until(pod: Pod) -> float:
 
 
 def ephemeral_claims(pod: Pod) -> tuple[tuple[str, int], ...]:
-    """The claims that Kubernetes makes for the pod, with their sizes."""
+    """The name and size of each volume claim that Kubernetes creates for the pod's generic ephemeral volumes."""
     return tuple(
         (f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template.spec.size)
         for volume in pod.spec.volumes
@@ -154,7 +154,9 @@ def ephemeral_claims(pod: Pod) -> tuple[tuple[str, int], ...]:
 
 
 def claimed(claim: VolumeClaim) -> Claimed:
-    """Reduces a volume claim to its owner pod and its size. A volume larger than was asked for counts."""
+    """Reduces a volume claim to its owner pod, if any, and its size. The size is what was requested or what
+    was provisioned, whichever is larger.
+    """
     provided = largest([claim.status.capacity, claim.status.allocated_resources]).get(STORAGE, 0)
     size, owner = max(claim.spec.size, provided), claim.controller
     if owner and owner.kind == "Pod" and claim.name.startswith(f"{owner.name}-"):

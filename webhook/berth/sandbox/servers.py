@@ -33,7 +33,10 @@ def _address(listener: socket.socket) -> str:
 
 
 async def _leaderless(client: Client, name: str) -> str | None:
-    """Returns a complaint until the election Lease `name` exists. In a new cluster it then has a holder."""
+    """Returns "it has no leader" if the leader election Lease `name` does not exist, and None if it does.
+
+    In a new cluster, a Lease that exists has a holder.
+    """
     return None if await client.get(kinds.LEASES, name, SYSTEM_NAMESPACE) else "it has no leader"
 
 

@@ -208,7 +208,11 @@ def with_change(containers: Containers, change: Change) -> dict[str, ContainerUs
 def account_alerts(
     firing: frozenset[str], used: Amounts, allowance: PlanSpec, threshold: float
 ) -> frozenset[str]:
-    """The resources of which the account holds more than `threshold` percent of its cap."""
+    """The resources for which the account is charged more than `threshold` percent of its cap.
+
+    A resource in `firing`, which is already alerting, stays until it falls RECOVERY_POINTS below the
+    threshold.
+    """
     high = {
         name
         for name, value in used.items()
@@ -243,7 +247,11 @@ class Forecast(NamedTuple):
 
 
 def _steady_rise(points: list[Point], resource: str, limit: int) -> float:
-    """The smallest of the latest rises in a resource's peaks, by the hour, or zero if they do not climb."""
+    """The rate per hour at which a resource's hourly peaks are climbing, or zero if they do not climb
+    steadily.
+
+    The rate is that of the smallest of the latest rises.
+    """
     first = [point.peaks[resource] for point in points[:3]]
     has_spike = 3 < len(points) < 23 and max(first) - first[2] > SPIKE_SHARE * limit
     for count, hours, share in EVIDENCE:

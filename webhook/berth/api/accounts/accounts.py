@@ -38,7 +38,10 @@ from berth.policy.quota.over_plan import describe_overruns, overruns
 
 
 class AccountOptions(TypedDict, total=False):
-    """The changes to an account. What is left out or None stays; an empty value removes its setting."""
+    """The changes to make to an account.
+
+    An option that is left out or None keeps its present setting, and an empty value removes the setting.
+    """
 
     plan: str | None
     mode: Mode | None

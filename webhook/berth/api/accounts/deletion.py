@@ -50,7 +50,10 @@ async def delete_with_namespaces(client: Client, name: str) -> AccountDeletion:
     """Suspends an account, and deletes its namespaces and then the Account."""
 
     async def suspend_and_hold() -> StoredAccount | None:
-        """Also adds the finalizer if the controller has not yet, so that the Account outlasts its pods."""
+        """Suspends the Account and returns it, or returns None if it does not exist.
+
+        It also adds Berth's finalizer if the controller has not yet, so that the Account outlasts its pods.
+        """
         if (account := await client.get(STORED_ACCOUNTS, name)) is None:
             return None
         changes: dict[str, Any] = {"spec": {"suspended": True}}

@@ -55,7 +55,9 @@ def _job_of(pod: Pod) -> Key | None:
 
 
 async def as_ended(client: Client, pods: Sequence[Pod]) -> tuple[EndedPod, ...]:
-    """Says for each pod whether it would come back, if all of them were ended."""
+    """Returns an EndedPod for each pod, which says why it would not be recreated, if so, once all `pods` were
+    ended.
+    """
     losses = Counter(filter(None, map(_job_of, pods)))
     failing = {
         job.key

@@ -37,7 +37,9 @@ class Trim(Result):
 
 
 async def read_footprint(overlay: Overlay, account: str) -> tuple[Footprint, dict[Key, Pod]]:
-    """Reads what an account holds for good, and all its pods."""
+    """Returns the account's Footprint (its charge without terminating pods or replacements on surge), and all
+    of its pods by key.
+    """
     namespaces = await namespaces_of(overlay, account)
     pods = {pod.key: pod for name in namespaces for pod in await overlay.pods(name)}
     claims = [claim for name in namespaces for claim in await overlay.claims(name)]
@@ -47,7 +49,11 @@ async def read_footprint(overlay: Overlay, account: str) -> tuple[Footprint, dic
 
 
 async def _have_ended(client: Client, account: str, pods: Sequence[Pod]) -> None:
-    """Asks the controller to end these pods, and waits until it has removed the request."""
+    """Asks the controller to end `pods`, through an annotation on the Account, and waits until the controller
+    has removed that annotation.
+
+    After WAIT_SECONDS, it withdraws the request and raises Refused.
+    """
 
     async def ask(uids: str | None) -> None:
         changes = {"metadata": {"annotations": {TRIM_ANNOTATION: uids}}}

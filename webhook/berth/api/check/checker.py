@@ -29,7 +29,10 @@ from berth.runtime.shipped import shipped_plans
 async def _check_size(
     overlay: Overlay, settings: Settings, account: str, asked: Mapping[str, Quantity], warnings: list[str]
 ) -> SizeCheck:
-    """Judges one more container with the `asked` limits. Sizes left out are the plan's defaults."""
+    """Predicts whether the account could add a pod with one container that has the `asked` limits.
+
+    Sizes that are left out get the plan's defaults.
+    """
     limits = {SIZES[name]: checked(parse_size, as_text(size)) for name, size in asked.items()}
     for name in asked.keys() - {CPU}:
         checked(check_bytes, limits[SIZES[name]])

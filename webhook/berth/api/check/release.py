@@ -89,7 +89,9 @@ def _of_hook(tool: str, outcomes: Sequence[tuple[Moment, Forecast]]) -> Forecast
 
 
 async def forecast_release(simulation: Simulation, workloads: Sequence[Workload]) -> list[Forecast]:
-    """Returns a forecast for each workload, in order. Hooks are judged as of when they run."""
+    """Returns a forecast for each workload, in order. A Helm or Argo CD hook is judged against the cluster as
+    it would be when that hook runs.
+    """
     lasting = [workload for workload in workloads if not _hook_tool(workload)]
     is_upgrade = len(lasting) < len(workloads) and any(
         [await simulation.is_running(workload) for workload in lasting]

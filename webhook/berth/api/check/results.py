@@ -104,7 +104,7 @@ class ClaimCheck(Result):
 
 @dataclass(frozen=True)
 class NotJudged:
-    """An object that may make pods, of which the check says nothing."""
+    """An object that may create pods but that the check could not judge, with the reason."""
 
     kind: str
     name: str

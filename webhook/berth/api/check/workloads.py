@@ -140,7 +140,10 @@ async def _with_autoscalers(
 
 
 async def _surge_notes(overlay: Overlay, results: Sequence[Forecast]) -> list[str]:
-    """Describes the surge of each account in `results`. A forecast assumes that open pairs will close."""
+    """Returns sentences on how each account in `results` is using its surge now.
+
+    The forecasts do not show this, as they assume that open pairs will close.
+    """
     surges = {
         result.policy.tenant.name: allowance.surge
         for result in results

@@ -133,7 +133,7 @@ def _check_keys(node: yaml.Node) -> None:
 
 
 def _without_marks(content: bytes) -> bytes:
-    """Returns the text as UTF-8 without byte order marks. Joined files may have one each."""
+    """Returns the text as UTF-8 without byte order marks. Concatenated files may have one mark each."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         with suppress(UnicodeDecodeError):  # The YAML reader says where.
             content = content.decode("utf-16").encode()
@@ -154,7 +154,11 @@ def _stream_as_list(content: bytes) -> bytes:
 
 
 def _json_as_yaml(content: bytes) -> bytes:
-    """Makes JSON readable as YAML, by decoding the pairs of escapes in which it writes an emoji."""
+    """Makes JSON readable as YAML, by replacing each escaped surrogate pair, such as an emoji's, with its
+    character.
+
+    Content that does not begin like JSON is returned unchanged.
+    """
 
     def join(found: re.Match[bytes]) -> bytes:
         return str(json.loads(b'"%s"' % found[0])).encode() if found[1] else found[0]

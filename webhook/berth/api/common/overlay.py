@@ -85,7 +85,7 @@ class Overlay:
             self._listed[kind] = {}  # Before an install, the cluster has no Accounts.
 
     async def stored(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
-        """Reads an object from the cluster, and ignores any given object of that name."""
+        """Reads an object from the cluster, ignoring any of that name that was added with `put`."""
         key = Key(namespace, name)
         if self.client is None:
             return None
@@ -160,7 +160,9 @@ class Overlay:
         return sorted(self._members[selector].get(account, ()))
 
     async def within(self, kind: Kind[T], namespace: str) -> list[T]:
-        """Lists a namespace's objects of one kind: the given ones, and any that the caller may list."""
+        """Lists a namespace's objects of one kind: those added with `put`, and those in the cluster if the
+        caller may list them.
+        """
         grouped = await unless_forbidden(self._grouped(kind, namespace))
         if grouped is None:
             self.unlisted.add(kind.kind)

@@ -101,7 +101,7 @@ async def read_surge_use(overlay: Overlay, account: str, surge: Surge) -> SurgeU
 
 @dataclass(frozen=True)
 class Total:
-    """One total of an account, in cores, bytes or units."""
+    """An account's charge, cap and remaining room for one resource, in cores, bytes or units."""
 
     used: Decimal | None
     """What its pods and claims are charged. None until Berth has counted."""
@@ -176,7 +176,7 @@ class AccountQuota(Result):
 
 
 class Count(NamedTuple):
-    """An account's namespaces and what it is charged, which is None if unknown."""
+    """An account's namespaces, and its total charge in `used`, which is None if the charge is unknown."""
 
     namespaces: Sequence[str]
     used: Amounts | None

@@ -61,7 +61,9 @@ class _Namespace:
 
 
 class Simulation:
-    """Forecasts workloads one after another, each finding the room that the earlier ones left."""
+    """Forecasts admission for workloads one after another, so that each gets only the room that the earlier
+    ones left.
+    """
 
     def __init__(
         self, overlay: Overlay, settings: Settings, nodes: Sequence[Node] | None, *, from_empty: bool = False
@@ -119,7 +121,11 @@ class Simulation:
         return self._offers
 
     async def _default_priority_class(self, quotas: Sequence[ResourceQuota]) -> str:
-        """The cluster's default class, if a quota selects by class. Every plan allows that class."""
+        """Returns the name of the cluster's default PriorityClass, or "" if there is none or no ResourceQuota
+        in `quotas` selects by PriorityClass.
+
+        Only those quotas need the name, since every plan allows the default class.
+        """
         scopes = (scope.scope_name for quota in quotas for scope in quota.spec.all_scopes)
         classes = await self._overlay.visible(kinds.PRIORITY_CLASSES) if "PriorityClass" in scopes else None
         # Of several, the API server takes the lowest.
@@ -198,7 +204,10 @@ class Simulation:
         return autoscaler_warnings(autoscaler, await self.forecast(largest, stays=False))
 
     async def claim(self, claim: VolumeClaim) -> tuple[PodPolicy, Verdict]:
-        """Judges a volume claim, which then takes its room from later ones."""
+        """Returns the policy of a volume claim's namespace, and admission's verdict on the claim.
+
+        An admitted claim is charged to its account for the rest of the simulation.
+        """
         namespace = claim.metadata.namespace
         if is_exempt(namespace, self._overlay.system_namespace):
             return PodPolicy(), Verdict()

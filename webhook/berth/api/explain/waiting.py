@@ -45,7 +45,10 @@ def stuck_holders(pod: Pod, others: Mapping[Key, PoolPod] | None = None) -> list
 
 
 async def _as_told(client: Client, pod: Pod) -> list[Finding]:
-    """Describes the pod's wait from its Events and its own namespace, which is all a tenant can see."""
+    """Returns findings on why a pod waits, from its queue Events and the stuck holders in its own namespace.
+
+    A tenant can see no more than those.
+    """
     namespace, selector = pod.metadata.namespace, f"involvedObject.uid={pod.metadata.uid},reason={QUEUED}"
     events = await unless_forbidden(client.list(kinds.EVENTS, namespace, fieldSelector=selector)) or []
     neighbours = await unless_forbidden(client.list(kinds.PODS, namespace)) or []

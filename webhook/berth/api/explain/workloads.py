@@ -69,7 +69,9 @@ def _retry(maker: Workload) -> Finding:
 
 
 def _charges(policy: PodPolicy, pods: Sequence[Pod], new: Amounts) -> list[Finding]:
-    """Describes what the pods are charged, by size, and what a `new` pod would be if that differs."""
+    """Returns findings that say what the pods are charged, grouping pods of equal charge. `new` is the charge
+    of a new pod, which gets its own finding if it differs.
+    """
     sizes = Counter(tuple(sorted(charged(pod).amounts.items())) for pod in pods)
     if policy.tenant is None or sizes.keys() <= {tuple(sorted(new.items()))}:
         return [charge_finding(policy, new, " for each pod")]

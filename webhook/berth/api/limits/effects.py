@@ -33,7 +33,11 @@ def read_standings(client: Client, settings: Settings, reach: str) -> AsyncItera
 
 
 async def count_outdated(client: Client, settings: Settings, reach: str) -> dict[Key, int]:
-    """Counts the running pods that lack their limit's present version, by the limit's ConfigMap."""
+    """Counts the running pods that have an old version of their ResourceLimit, by the key of the limit's
+    ConfigMap.
+
+    `reach` is the namespace to search, or "" for all.
+    """
     standings = read_standings(client, settings, reach)
     return Counter([limit.source async for _, standing in standings if (limit := standing.outdated_by)])
 

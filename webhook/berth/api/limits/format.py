@@ -47,7 +47,9 @@ class _Body(Model):
 
 
 def _as_typed(node: yaml.Node) -> Any:
-    """Converts a YAML node with every scalar as typed text, so `535.10`, `010` and `yes` stay so."""
+    """Converts a YAML node to dicts and lists, keeping each scalar except null as the string that was
+    written. So `535.10`, `010` and `yes` do not become numbers or booleans.
+    """
     if isinstance(node, yaml.MappingNode):
         return {key.value: _as_typed(value) for key, value in node.value}
     if isinstance(node, yaml.SequenceNode):
@@ -63,7 +65,11 @@ def _given(value: Any) -> Any:
 
 
 def _numbers_restored(value: Any) -> Any:
-    """Turns `weight` and `tolerationSeconds` from text into the numbers that other readers need."""
+    """Returns `value` with each `weight` and `tolerationSeconds`, at any depth, turned from text into an
+    integer.
+
+    Other programs that read the ResourceLimit need numbers there.
+    """
     if isinstance(value, list):
         return [_numbers_restored(item) for item in value]
     if not isinstance(value, dict):

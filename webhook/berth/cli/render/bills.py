@@ -66,7 +66,11 @@ def _some(names: Sequence[str]) -> str:
 
 
 def caveats(bill: Bill) -> Iterator[str]:
-    """What whoever invoices from this bill must know, in whichever format it is read."""
+    """Yields warnings for whoever invoices from the bill: an incomplete month, missing Statements, and
+    missing Plans.
+
+    They apply to every output format.
+    """
     if unfinished := sorted({account.account for account in bill.accounts if not account.complete}):
         yield f"{bill.month} is not complete for {_some(unfinished)}"
     if bill.without_statement:
@@ -114,7 +118,11 @@ def _columns(bill: AccountBill) -> dict[str, list[str]]:
 
 
 def _namespace_totals(bill: AccountBill) -> dict[str, Decimal | None]:
-    """What each namespace comes to in a bill that is split and has prices, with what is none's last."""
+    """Returns each namespace's total cost in a bill. Costs that belong to no namespace come last, as
+    "(account)".
+
+    The result is empty if the bill has no prices or is not split by namespace.
+    """
     names = sorted({line.namespace or "" for line in bill.lines}, key=lambda name: (not name, name))
     if bill.total is None or not any(names):
         return {}
@@ -285,7 +293,10 @@ def _chart(bill: AccountBill) -> _Chart | None:
 
 
 def bill_page(bill: Bill, issuer: str | None = None) -> str:
-    """A page for customers, which leaves out the gaps: those are the operator's concern."""
+    """Renders the bill as an HTML page for customers.
+
+    The page leaves out the gaps, the times when Berth was not metering, which concern only the operator.
+    """
     ranked = sorted(
         bill.accounts, key=lambda account: (-(account.total or 0), -_quantity_of(account.lines, CPU))
     )

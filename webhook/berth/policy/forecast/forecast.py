@@ -117,7 +117,9 @@ class Forecast:
 
 
 def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
-    """The policy with a StatefulSet's claim templates standing in for the claims that they will make."""
+    """Returns the policy with a StatefulSet's volumeClaimTemplates added to its `claims`, in place of the
+    claims that do not exist yet.
+    """
     claims: dict[str, ClaimSpec] = {claim.name: claim.spec for claim in workload.spec.volume_claim_templates}
     return replace(policy, claims={**policy.claims, **claims})
 

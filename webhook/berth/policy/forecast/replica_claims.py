@@ -45,7 +45,11 @@ def judge_replica(workload: Workload, index: int, policy: PodPolicy, existing: C
 def replica_claims(
     workload: Workload, wanted: int, policy: PodPolicy, used: Amounts, existing: Collection[str]
 ) -> ReplicaClaims:
-    """How many of `wanted` replicas get their claims, in the order in which they start."""
+    """Predicts how many of a StatefulSet's `wanted` replicas would have their volume claims admitted, in
+    start order, and what those claims are charged.
+
+    `used` is the account's present total charge, and `existing` names the claims that already exist.
+    """
     if not workload.spec.volume_claim_templates:
         return ReplicaClaims(wanted, {})
     existing, first = set(existing), workload.spec.ordinals.start

@@ -29,7 +29,7 @@ class Choice(NamedTuple):
     most: int
 
     def up_to(self, level: int) -> int:
-        """The wanted figure, capped at `level` and `most`, but never below `least`."""
+        """Returns `wanted`, capped at `level` and `most`, but never below `least`."""
         return max(self.least, min(self.wanted, self.most, level))
 
 
@@ -137,7 +137,9 @@ def _request_for(limit: int, ratio: int) -> int:
 
 
 def _limit_for(request: int, ratio: int) -> int:
-    """The largest limit that a LimitRange's ratio allows."""
+    """Returns the largest limit that a LimitRange allows for `request`. `ratio` is its maxLimitRequestRatio,
+    in thousandths.
+    """
     return CEILING if ratio >= CEILING else request * ratio // UNIT
 
 

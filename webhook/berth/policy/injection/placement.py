@@ -44,7 +44,12 @@ def _both(own: Term, added: Term) -> Term:
 
 
 def intersect(own: NodeSelector | None, added: NodeSelector | None) -> NodeSelector | None:
-    """The selector that matches a node exactly when both do. Terms are ORed, so this is their product."""
+    """Returns a node selector that matches exactly the nodes that both `own` and `added` match. None matches
+    all.
+
+    A selector's terms are ORed, so the result combines each term of one with each term of the other. Raises
+    ProductTooLarge if that is too large.
+    """
     if own is None or added is None:
         return own or added
     if len(own.node_selector_terms) > MAX_TERMS:

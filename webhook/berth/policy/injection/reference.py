@@ -32,7 +32,12 @@ def template_name(pod: Pod) -> str | None:
 def choose_reference(
     pod: Pod, account: AccountSpec | None, template: Template | None
 ) -> Reference | Violation | None:
-    """Names the pod's ResourceLimit: by the Account's rules, the pod, its template, or the default."""
+    """Returns the name of the pod's ResourceLimit and where that name came from, or None if the pod gets no
+    limit.
+
+    The first match wins: the Account's rules, the pod's label or annotation, its template, then the Account's
+    default. Returns a Violation if the pod's template is needed but missing.
+    """
     metadata = pod.metadata
     for number, rule in enumerate(account.resource_limit_rules if account else (), start=1):
         if rule.selector.matches(metadata.labels):

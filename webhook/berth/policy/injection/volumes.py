@@ -10,7 +10,9 @@ from berth.policy.pod_policy import Reason, Violation
 
 
 def claims_to_check(pod: Pod, limit: ResourceLimit) -> list[str]:
-    """The names of the pod's existing claims that the limit puts a size or a storage class on."""
+    """The names of the PersistentVolumeClaims in those of the pod's volumes for which the ResourceLimit sets
+    a size or a storage class.
+    """
     return [
         volume.persistent_volume_claim.claim_name
         for volume in pod.spec.volumes

@@ -170,7 +170,9 @@ class Room:
         return resource in self._snapshot.hosts
 
     def owner(self, resource: str, host: str) -> str:
-        """The floating set, or else the host, from which a pod on `host` gets this resource."""
+        """The name of the pool's owner from which a pod on `host` gets `resource`: the floating ResourceSet
+        that has it, or else `host`.
+        """
         return next(iter(self._snapshot.floating.get(resource, ())), host)
 
     def free(self, resource: str) -> dict[str, int]:

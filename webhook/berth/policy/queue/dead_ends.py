@@ -105,7 +105,9 @@ def despite_passing_taints(pod: Pod) -> Pod:
 
 
 def eligible_nodes(pod: Pod, nodes: Iterable[Node]) -> Iterator[Node]:
-    """The nodes that take the pod, or will once they are uncordoned or healthy."""
+    """The nodes that the pod's placement rules and tolerations allow, counting a node that is only cordoned
+    or unhealthy as allowed.
+    """
     patient = despite_passing_taints(pod)
     return (node for node in nodes if not placement_obstacle(patient, node))
 
@@ -124,7 +126,11 @@ def unmatched(pod: Pod, nodes: Sequence[Node]) -> str | None:
 
 
 def is_quick_to_match(pod: Pod, nodes: Sequence[Node]) -> bool:
-    """Whether matching the pod against these nodes is cheap. A tenant's rules could take minutes."""
+    """Whether checking the pod's node affinity and tolerations against all `nodes` takes at most
+    MAX_MATCHING_STEPS.
+
+    A tenant could write rules that take minutes to check.
+    """
     required = pod.spec.affinity.node_affinity.required
     terms = required.node_selector_terms if required else ()
     rules = [rule for term in terms for rule in term.match_expressions + term.match_fields]
@@ -133,7 +139,11 @@ def is_quick_to_match(pod: Pod, nodes: Sequence[Node]) -> bool:
 
 
 def unservable(demand: Amounts, offers: Offers) -> list[str]:
-    """Warnings for the resources in `demand` that nobody publishes, or publishes enough of."""
+    """Returns a warning for each resource in `demand` that no ResourceSet publishes, or of which none
+    publishes enough.
+
+    At most MAX_UNSERVABLE are returned.
+    """
     return list(islice(_unservable(demand, offers), MAX_UNSERVABLE))
 
 

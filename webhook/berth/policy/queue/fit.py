@@ -76,7 +76,10 @@ def pools(resource_set: ResourceSet, held: Amounts) -> dict[str, Pool]:
 def advance(
     old: Snapshot, version: int, changes: Mapping[str, Mapping[str, Pool]], floating: Container[str]
 ) -> Snapshot:
-    """Makes the next snapshot, from the old one and the new pools of the sets that changed."""
+    """Returns the snapshot `old` at `version`, with the pools of the changed ResourceSets replaced.
+
+    `changes` has each changed set's new pools by resource. `floating` has the names of the floating sets.
+    """
 
     def updated(index: Index, is_floating: bool) -> Index:
         mine = {name: found if (name in floating) == is_floating else {} for name, found in changes.items()}

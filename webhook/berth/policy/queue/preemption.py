@@ -162,7 +162,11 @@ class _Search:
         return min(options, key=self._cost, default=None)
 
     def _lack(self, resources: Sequence[str], host: str) -> _Lack | None:
-        """What the waiter lacks of these resources on `host`, or None if eviction cannot get it all."""
+        """The units of `resources` that must be freed for the waiter to run on `host`, by resource and the
+        pool's owner.
+
+        None if a pool could never give enough, or if its preemption policy is Never.
+        """
         lack = {}
         for resource in resources:
             owner, need = self._room.owner(resource, host), self._waiter.demand[resource]
@@ -236,7 +240,7 @@ def is_worthwhile(inputs: QueueInputs, found: Preemption) -> bool:
 
 
 def preemptible(snapshot: Snapshot, demands: Iterable[Amounts]) -> set[str]:
-    """The resources that are asked for, and that some ResourceSet lets be taken from their holders."""
+    """Returns the names of the resources in `demands` for which at least one ResourceSet allows preemption."""
     asked = {resource for demand in demands for resource in demand}
     return {
         name for name in asked if any(pool.preemption != "Never" for pool in snapshot.pools(name).values())

@@ -63,7 +63,9 @@ def _canonical(host: str) -> str:
 
 
 def identify_host(host: str, nodes: Iterable[Node], sets: Iterable[ResourceSet]) -> str:
-    """The Node that has `host` as its hostname or as one of its addresses."""
+    """Returns the name of the Node that has `host` as its name, its hostname or one of its addresses. Raises
+    Refused unless exactly one Node does.
+    """
     published = {found.name: found.spec.address for found in sets}
 
     def aliases(node: Node) -> set[str]:

@@ -174,7 +174,10 @@ def _part_held(entry: Entry) -> float:
 
 
 class Allocation:
-    """One pass down the queue that sets units aside, as if the holders in `gone` had ended."""
+    """One pass over the queue, which sets free units aside for the waiters in order.
+
+    The holders in `gone` are treated as if they had ended.
+    """
 
     def __init__(self, inputs: QueueInputs, gone: Collection[Holder] = ()) -> None:
         self.room = Room(inputs, gone)

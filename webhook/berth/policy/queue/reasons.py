@@ -71,7 +71,11 @@ class Notice(NamedTuple):
 
 
 def _is_news(told: Notice, notice: Notice) -> bool:
-    """Whether a waiter's place or reason has changed enough for a new Event. A place must move by a tenth."""
+    """Whether a waiter's `notice` deserves a new Event, given `told`, the last one that was announced.
+
+    It does if the reason or the resources have changed, if a place in the queue has moved by a tenth or more,
+    or if REPEAT_SECONDS have passed.
+    """
     if (told.why, told.places.keys()) != (notice.why, notice.places.keys()):
         return True
     has_moved = any(10 * abs(told.places[name] - place) >= place for name, place in notice.places.items())

@@ -81,7 +81,11 @@ class Progress:
 
 
 class Turns:
-    """Follows each waiter through the scheduler, and passes over those that do not use their turn."""
+    """Tracks each waiter's progress through the scheduler.
+
+    A waiter has its turn when the units that it needs are set aside for it. One that is not bound in time is
+    passed over, so that later waiters can have the units.
+    """
 
     def __init__(self) -> None:
         self.pending: dict[Key, Progress] = {}
@@ -173,7 +177,7 @@ class Turns:
             known.nodes, known.has_node = found
 
     def room_freed(self, now: float) -> None:
-        """Notes that a holder has gone, so that its node may have CPU and memory for a waiter."""
+        """Records the time at which a holder ended, since its node may now have CPU and memory for a waiter."""
         self._room_freed_at = now
 
     def just_offered(self, key: Key, now: float) -> Collection[str]:

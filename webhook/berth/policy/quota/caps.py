@@ -54,7 +54,11 @@ def totals_of(allowance: PlanSpec, used: Amounts) -> list[str]:
 
 
 def open_totals(allowance: PlanSpec, used: Amounts) -> list[str]:
-    """The totals to show for an account, without the unused ones that its plan caps at zero."""
+    """The names of the resources to show among an account's totals.
+
+    An unused resource that the plan caps at zero is left out, unless it is CPU, memory, disk, pods or
+    storage.
+    """
     names = totals_of(allowance, used)
     return [name for name in names if name in TOTALS or name in used or allowance.cap(name)]
 
@@ -178,7 +182,7 @@ def estimate_unsized(counts: Amounts, submitted: Amounts, injected: Amounts, all
 
 
 def share(allowance: PlanSpec, used: Amounts, resource: str) -> str:
-    """One total as text: `used/cap`, or `used` where there is no cap."""
+    """An account's charge for `resource` as text: `used/cap`, or `used` where there is no cap."""
     figures = (used.get(resource, 0), allowance.cap(resource))
     return "/".join(format_quantity(figure) for figure in figures if figure is not None)
 

@@ -13,7 +13,11 @@ SUSPENSION_CAUSE = "spec.suspended is set, so new pods and growing claims are re
 def conditions_of(
     account: Account, overruns: Sequence[str], has_pods: bool, now: datetime
 ) -> tuple[StatusCondition, ...]:
-    """Returns the conditions that the Account should have. One that has not flipped keeps its time."""
+    """Returns the status conditions that the Account should have: whether it is suspended, and whether it is
+    over its plan.
+
+    A condition whose status has not changed keeps its lastTransitionTime.
+    """
 
     def condition(name: str, holds: bool, reason: str, message: str = "") -> StatusCondition:
         status = str(holds)

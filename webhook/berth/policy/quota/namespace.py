@@ -169,7 +169,7 @@ def check_required_sizes(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator[
 
 
 def quota_room(pod: Pod, quotas: Sequence[ResourceQuota], wanted: int) -> int:
-    """How many such pods the quotas take, up to `wanted`."""
+    """How many copies of `pod` the ResourceQuotas have room for, up to `wanted`."""
     asked = quota_usage(pod) if quotas else {}
     rooms = (
         max(0, quota.status.hard[name] - used) // asked[name]

@@ -17,14 +17,18 @@ from berth.policy.quota.surge import still_open
 
 @dataclass(frozen=True)
 class Footprint:
-    """What an account holds for good: all but its terminating pods, and the replacements that surge lent."""
+    """An account's lasting charge and pods. Terminating pods, and replacements that are running on surge, are
+    left out.
+    """
 
     used: Amounts
     pods: Mapping[Key, Charged]
 
     @classmethod
     def of(cls, used: Amounts, pods: Mapping[Key, Charged], pairs: Iterable[Pair]) -> "Footprint":
-        """Takes the footprint from an account's whole charge, all its pods, and its surge record's pairs."""
+        """Builds an account's Footprint: its charge `used` and its `pods`, less the terminating pods and the
+        replacements in surge `pairs` that are still open.
+        """
         live = {pod.uid: pod for pod in pods.values() if pod.is_live}
         lent = {pair.uid for pair in still_open(pairs, live, lambda _: False, lambda _: False)}
         return cls(used, pods).without(key for key, pod in pods.items() if pod.uid in lent or not pod.is_live)
@@ -62,13 +66,19 @@ def overruns(allowance: PlanSpec, footprint: Footprint) -> list[str]:
 
 
 def describe_overruns(found: Sequence[str]) -> str:
-    """Joins the first few overruns. A tenant can have any number, since it chooses its devices' names."""
+    """Joins the first few phrases that say how an account is over its plan, and says how many more there are.
+
+    A tenant can cause any number of them, since it chooses its devices' names.
+    """
     more = len(found) - 2 * MAX_LISTED
     return "; ".join(found[: 2 * MAX_LISTED]) + (f"; and {more} more" if more > 0 else "")
 
 
 def _in_order_of_eviction(footprint: Footprint, pods: Mapping[Key, Pod], over: Amounts) -> Iterator[Key]:
-    """Yields pods until together they free `over`, passing over those that would free none of it."""
+    """Yields the keys of the pods to evict, in order, until together they free the amounts in `over`.
+
+    A pod that would free none of what is still needed is skipped.
+    """
     workloads = {key: (key.namespace, pods[key].workload) for key in footprint.pods}
     left, lacking = Counter(workloads.values()), over
 

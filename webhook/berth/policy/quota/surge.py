@@ -156,9 +156,11 @@ def _overlap(pairs: Iterable[Pair], counted: Counted) -> dict[str, int]:
 
 
 def _cost(allowance: PlanSpec, used: Amounts, pod: Amounts) -> float:
-    """Returns the `Pair.cost` of a replacement charged `pod`, in an account that is charged `used` with it.
+    """Returns a replacement's `Pair.cost`: the seconds that the surge budget needs to refill after one second
+    of the pair.
 
-    It goes by the largest share of a cap by which the account is over its plan because of that pod.
+    `pod` is the replacement's charge, and `used` the account's charge including it. The cost is proportional
+    to the largest share of a cap by which that pod puts the account over its plan.
     """
     caps = {name: cap for name in pod if (cap := allowance.cap(name)) is not None}
     shares = (min(pod[name], used.get(name, 0) - cap) / (cap or 1) for name, cap in caps.items())
@@ -166,7 +168,8 @@ def _cost(allowance: PlanSpec, used: Amounts, pod: Amounts) -> float:
 
 
 def _lent_on(record: SurgeRecord, paired: Counted, plan: PlanSpec, used: Amounts, now: float) -> SurgeRecord:
-    """Returns the record once another pod has taken the account's charge up to `used`.
+    """Returns the surge record with its pairs' costs and deadlines recomputed, after another pod has raised
+    the account's charge to `used`.
 
     A pair that was cheap, since the account nearly had room for it, now costs more and may have less time.
     """
@@ -338,9 +341,11 @@ def _backing_off(record: SurgeRecord, lineage: Lineage, surge: Surge, now: float
 def with_back_offs_reviewed(
     record: SurgeRecord, stamp_of: Callable[[Lineage], str | None], now: float
 ) -> SurgeRecord:
-    """The record without the back-offs that are long over, or whose workload has been changed.
+    """Returns the surge record without the back-offs (periods in which a workload gets no surge) that ended
+    long ago, or whose workload has changed since.
 
-    `stamp_of` gives the `Workload.stamp` of a controller that lacks pods, and None for any other.
+    `stamp_of` returns a string that changes with a workload's pod template or replica count, or None if the
+    workload lacks no pods.
     """
     kept = []
     for back_off in record.back_offs:

@@ -108,7 +108,9 @@ def _savings(
 
 
 class _Subject(NamedTuple):
-    """What gets one size: a workload's container, or a ResourceLimit with the containers that get it."""
+    """The subject of one size recommendation: a workload's container, or a ResourceLimit with the containers
+    that it sizes.
+    """
 
     users: list[WorkloadContainer]
     limit: ResourceLimit | None
@@ -120,7 +122,12 @@ class _Subject(NamedTuple):
 
 
 async def _doubts(overlay: Overlay, subject: _Subject, seen: Evidence) -> dict[str, str]:
-    """Finds, by resource, a reason not to shrink it in any one of the subject's containers."""
+    """Returns a reason for each resource whose limit must not be lowered in the containers that `subject`
+    covers.
+
+    One container is enough: its usage history may not justify a lower limit, or an autoscaler may scale its
+    workload by that resource.
+    """
     found = {name: f"it {doubt}" for name in SIZES if (doubt := seen.doubt(name))}
     for user in subject.in_use:
         title = f"{user.namespace}/{user.workload}"
@@ -177,7 +184,11 @@ def _set_elsewhere(user: WorkloadContainer) -> str:
 
 
 async def _with_command(trials: Trials, subject: _Subject, advice: SizeAdvice) -> SizeAdvice:
-    """Adds the command that carries the advice out, or withdraws a size whose trial fails."""
+    """Returns the advice with the command that applies its size, or with a note if no command can.
+
+    If a simulation finds the size unsafe, the advice becomes to keep the present size, with the reason in a
+    note.
+    """
     user, limit, size = subject.users[0], subject.limit, advice.recommended
     if size == advice.current:
         return advice

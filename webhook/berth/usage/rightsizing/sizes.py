@@ -56,7 +56,9 @@ class Evidence(Result):
     highest_limits: NotInJson[Mapping[str, int]]
 
     def has_week(self, resource: str | None = None) -> bool:
-        """Whether each day of the week was measured in full: for `resource`, or else for any."""
+        """Whether each of the seven weekdays has a fully measured day: for `resource`, or for any resource if
+        that is None.
+        """
         days = (day for day in self.full_days if resource is None or resource in self.daily_peaks[day])
         return len({day.weekday() for day in days}) == 7
 
@@ -112,7 +114,10 @@ def _round_up(resource: str, value: float) -> int:
 
 
 def _grown(resource: str, limit: int, seen: Evidence) -> int:
-    """The limit, raised if use comes close to it. CPU need not cover its peak, as its limit only slows it."""
+    """Returns a higher limit if the container's usage comes close to `limit`, and otherwise `limit` itself.
+
+    Usage means the peak, but for CPU the 95th percentile, since a CPU limit only slows a container down.
+    """
     used = (seen.p95 if resource == CPU else seen.peaks).get(resource, 0)
     if seen.days < MIN_DAYS or seen.hours < MIN_HOURS:
         used = 0

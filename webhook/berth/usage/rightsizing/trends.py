@@ -27,7 +27,9 @@ _TEMPLATED = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet",
 
 
 class Identity(NamedTuple):
-    """The workload whose usage history a pod adds to, with the pod's server container and limit."""
+    """The names under which a pod's usage history is kept: its workload, its server container and its
+    ResourceLimit.
+    """
 
     workload: str
     server: str
@@ -36,7 +38,11 @@ class Identity(NamedTuple):
 
 
 def identity(pod: Pod) -> Identity:
-    """Finds a pod's Identity. Pods that share a template or a name prefix count as one workload."""
+    """Returns the workload whose usage history the pod adds to, with the names of the pod's server container
+    and ResourceLimit.
+
+    Pods that share a template or a `generateName` prefix count as one workload.
+    """
     workload, owner = pod.workload, pod.controller
     if owner and owner.kind == "ConfigMap":
         workload = f"ConfigMap/{owner.name}"
@@ -54,7 +60,11 @@ class Kill(NamedTuple):
 
 
 def kills(pod: Pod) -> Iterator[Kill]:
-    """Yields a pod's OOM kills, and its eviction for disk, which shows that it used its whole limit."""
+    """Yields a Kill for each OOM kill of a pod's containers, and for each container affected by an eviction
+    for disk use.
+
+    Such an eviction counts as use of the container's whole disk limit.
+    """
     report = pod.status
     for status in report.container_statuses + report.init_container_statuses:
         for end in (status.terminated, status.last_terminated):
@@ -102,7 +112,9 @@ class Samples:
         self.peaks |= {name: max(value, self.peaks.get(name, 0)) for name, value in values.items()}
 
     def add_worst(self, other: "Samples | Day") -> None:
-        """Takes in the other's peaks and OOM kill."""
+        """Merges `other`'s peaks, and the memory limit at which it was OOM-killed, into these samples. The
+        higher of each is kept.
+        """
         self.add_peaks(other.peaks)
         if other.killed_at_limit is not None:
             self.killed_at_limit = max(other.killed_at_limit, self.killed_at_limit or 0)
@@ -134,7 +146,9 @@ def recent_days(days: Mapping[date, Day], today: date) -> dict[date, Day]:
 
 @dataclass
 class Unsaved:
-    """What has been seen of one container since its workload's history was stored."""
+    """One container's daily usage samples and its limits, as seen since its workload's usage history was last
+    stored.
+    """
 
     days: dict[date, Samples] = field(default_factory=dict)
     limits: Mapping[str, int] = field(default_factory=dict)

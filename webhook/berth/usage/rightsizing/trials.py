@@ -20,11 +20,15 @@ from berth.usage.rules import as_amounts, container_limits
 
 
 class Unsafe(Exception):
-    """A command would not give the size that it is meant to, or would do harm."""
+    """Raised when the command that would apply a recommended size would not produce that size, or would do
+    harm.
+    """
 
 
 def _next_pod(source: Workload, present: Pod) -> Pod:
-    """The workload's template, with the containers that something else adds to its pods."""
+    """Returns the pod of the workload's template, plus the containers that only its running pod `present`
+    has, such as injected sidecars.
+    """
     spec = source.pod.spec
     own = {container.name for container in spec.all_containers}
     added = (container for container in present.spec.running_containers if container.name not in own)
@@ -33,9 +37,10 @@ def _next_pod(source: Workload, present: Pod) -> Pod:
 
 @dataclass
 class Trials:
-    """Tries sizes one after another, so that any of the commands can be run, in any order.
+    """Checks recommended sizes by simulating admission, and builds the commands that apply them.
 
-    So a size that grows takes its room from later ones, and one that shrinks gives them none.
+    The user may run any of those commands, in any order. So a size that grows takes room from the sizes
+    checked later, and one that shrinks frees none for them.
     """
 
     overlay: Overlay
@@ -46,8 +51,8 @@ class Trials:
     async def _try(
         self, remade: Sequence[tuple[WorkloadContainer, Workload]], size: Mapping[str, int]
     ) -> None:
-        """Raises Unsafe unless each workload's pods would run, with `size` for one container and the present
-        limits for the others.
+        """Raises Unsafe unless the pods of each workload in `remade` would run, with the limits `size` for
+        the container listed with it and the present limits for its other containers.
         """
         simulation, grows = await self.simulation.without([]), False
         for user, workload in remade:
@@ -81,9 +86,11 @@ class Trials:
     async def resize_workload(
         self, user: WorkloadContainer, source: Workload, size: Mapping[str, int]
     ) -> str:
-        """Returns the command that gives a template's container these limits, or raises Unsafe.
+        """Returns the `kubectl set resources` command that gives the container `user` of the workload
+        `source` the limits `size`, or raises Unsafe.
 
-        It states the sizes that stay too, since a container's defaults follow the limits that it sets.
+        The command states the unchanged sizes too, since a container's defaults depend on the limits that it
+        sets.
         """
         if user.pod.spec.resources.limits:
             raise Unsafe("its pod has limits of its own, which are what is charged")
@@ -115,7 +122,10 @@ class Trials:
     async def update_limit(
         self, limit: ResourceLimit, users: Sequence[WorkloadContainer], size: Mapping[str, int]
     ) -> str:
-        """Returns the command that gives a ResourceLimit these limits, or raises Unsafe."""
+        """Returns the `berth limit update` command that gives the ResourceLimit the limits `size`.
+
+        Raises Unsafe unless the pods of `users`, the containers that it sizes, would run with them.
+        """
         flags, remade = {}, list[tuple[WorkloadContainer, Workload]]()
         for name, value in as_amounts(size).items():
             if limit.requests.get(SIZES[name], 0) > value:
