@@ -117,7 +117,9 @@ class Berth(Checker):
     async def refusals(
         self, *, namespace: str | None = None, all_namespaces: bool = False
     ) -> tuple[Refusal, ...]:
-        """Lists recent refusals, oldest first, including what would have been refused but for observe mode."""
+        """Lists recent refusals, oldest first, including what would have been refused but for
+        observe mode.
+        """
         listing = Listing(self._client)
         scope = "" if all_namespaces else namespace or self.namespace
         return await listing.complete(await recent_refusals(listing, scope))

@@ -241,7 +241,9 @@ def _split(statement: Statement, line: Line, run: list[_Period]) -> list[Line]:
 
 
 def currency_of(statement: Statement, terms: Terms) -> str | None:
-    """The currency that `terms` name, or else the latest one that any of the Statement's terms name, or None."""
+    """The currency that `terms` name, or else the latest one that any of the Statement's terms
+    name, or None.
+    """
     currencies = (other.prices.currency for other in (terms, *reversed(statement.terms)))
     return next(filter(None, currencies), None)
 

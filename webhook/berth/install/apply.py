@@ -52,7 +52,9 @@ async def _widen_roles(client: Client, roles: Sequence[Located]) -> None:
 
 
 async def _create_if_missing(client: Client, plan: Manifest) -> None:
-    """Create a Plan, unless it exists. An existing Plan is the operator's to edit, and is never overwritten."""
+    """Create a Plan, unless it exists. An existing Plan is the operator's to edit, and is never
+    overwritten.
+    """
     if await read_manifest(client, kinds.PLANS, key_of(plan)) is None:
         await client.create(kinds.PLANS.read_as(Object), plan, fieldValidation="Strict")
 

@@ -145,7 +145,9 @@ def charged_until(pod: Pod) -> float:
 
 
 def ephemeral_claims(pod: Pod) -> tuple[tuple[str, int], ...]:
-    """The name and size of each volume claim that Kubernetes creates for the pod's generic ephemeral volumes."""
+    """The name and size of each volume claim that Kubernetes creates for the pod's generic
+    ephemeral volumes.
+    """
     return tuple(
         (f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template.spec.size)
         for volume in pod.spec.volumes

@@ -240,7 +240,9 @@ def is_worthwhile(inputs: QueueInputs, found: Preemption) -> bool:
 
 
 def preemptible(snapshot: Snapshot, demands: Iterable[Amounts]) -> set[str]:
-    """Returns the names of the resources in `demands` for which at least one ResourceSet allows preemption."""
+    """Returns the names of the resources in `demands` for which at least one ResourceSet allows
+    preemption.
+    """
     asked = {resource for demand in demands for resource in demand}
     return {
         name for name in asked if any(pool.preemption != "Never" for pool in snapshot.pools(name).values())

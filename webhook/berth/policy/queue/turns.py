@@ -177,7 +177,9 @@ class Turns:
             known.nodes, known.has_node = found
 
     def room_freed(self, now: float) -> None:
-        """Records the time at which a holder ended, since its node may now have CPU and memory for a waiter."""
+        """Records the time at which a holder ended, since its node may now have CPU and memory for
+        a waiter.
+        """
         self._room_freed_at = now
 
     def just_offered(self, key: Key, now: float) -> Collection[str]:
