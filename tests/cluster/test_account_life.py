@@ -2,6 +2,7 @@
 
 import json
 
+from berth.api.accounts import deletion
 from tests.harness import objects
 from tests.harness.cluster import Cluster
 from tests.harness.objects import PARKED, manifest, pod, small, unique, workload
@@ -203,3 +204,21 @@ def test_the_controller_may_only_mark_an_accounts_pod_and_delete_it_gracefully(c
     assert "only a pod of an account" in delete(theirs, 5).refusal()
     for grace in (0, 601):
         assert "its own grace period or 30 s, and at most 600 s" in delete(ours, grace).refusal()
+
+
+def test_a_namespace_that_moves_while_its_account_leaves_is_not_deleted(cluster, monkeypatch):
+    leaving, staying = cluster.tenant(namespaces=2), cluster.tenant()
+    moved, left_behind = leaving.namespaces
+    list_members = deletion.namespaces_naming
+
+    async def list_and_move(*arguments, **options):
+        members = await list_members(*arguments, **options)
+        cluster.label(objects.namespace(moved), {objects.ACCOUNT: staying.name}).must()
+        return members
+
+    monkeypatch.setattr(deletion, "namespaces_naming", list_and_move)
+
+    said = cluster.berth("account", "delete", leaving.name, "--delete-namespaces", "-ojson").json()
+
+    assert said["deletedNamespaces"] == [left_behind]
+    assert cluster.get("Namespace", moved)["status"]["phase"] == "Active"

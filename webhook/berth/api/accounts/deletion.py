@@ -1,6 +1,7 @@
 """Deleting an account. The Account goes last, so a deletion that was interrupted can be repeated."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from berth.api.accounts.spec import STORED_ACCOUNTS, StoredAccount
@@ -12,7 +13,6 @@ from berth.cluster.accounts import namespaces_naming
 from berth.cluster.client import Client
 from berth.cluster.errors import retrying
 from berth.cluster.finalizers import remove_finalizer
-from berth.model.base import Key
 from berth.model.errors import NotFound, Refused
 from berth.model.names import ACCOUNT_FINALIZER
 from berth.model.result import Result, named
@@ -46,6 +46,15 @@ async def delete_alone(client: Client, name: str, *, force: bool) -> AccountDele
     return AccountDeletion(name, "deleted", tuple(members), len(pods))
 
 
+async def _delete_member(client: Client, account: str, name: str) -> bool:
+    """Deletes the namespace `name` unless it has left the account meanwhile, and returns whether it did."""
+    namespace = await client.get(kinds.NAMESPACES, name)
+    if namespace is None or namespace.account != account:
+        return False
+    unchanged = {"resourceVersion": str(namespace.version)}
+    return await client.delete(kinds.NAMESPACES, namespace.key, preconditions=unchanged)
+
+
 async def delete_with_namespaces(client: Client, name: str) -> AccountDeletion:
     """Suspends an account, and deletes its namespaces and then the Account."""
 
@@ -67,7 +76,6 @@ async def delete_with_namespaces(client: Client, name: str) -> AccountDeletion:
         if members:
             raise NotFound(f"there is no Account {name!r}, though it is named by {', '.join(members)}")
         return AccountDeletion(name, "absent")
-    for namespace in members:
-        await client.delete(kinds.NAMESPACES, Key("", namespace))
+    deleted = [member for member in members if await retrying(partial(_delete_member, client, name, member))]
     await client.delete(STORED_ACCOUNTS, account.key)
-    return AccountDeletion(name, "deleting", deleted_namespaces=tuple(members))
+    return AccountDeletion(name, "deleting", deleted_namespaces=tuple(deleted))
