@@ -32,14 +32,6 @@ from tests.soak.traffic.tenants import as_manifest
 pytestmark = pytest.mark.soak
 
 
-class BrokenPromise(Exception):
-    """Not an AssertionError, so that a run that fails in another way is no expected failure."""
-
-
-def not_due(promise, until):
-    return pytest.param(promise, marks=pytest.mark.xfail(reason=until, raises=BrokenPromise, strict=True))
-
-
 PROMISES = [
     within_plan,
     gets_its_pod,
@@ -86,7 +78,7 @@ def history(stage, repeat):
 @pytest.mark.parametrize("promise", PROMISES, ids=lambda promise: promise.__name__.rpartition(".")[2])
 def test_berth_keeps_its_promise(promise, history, repeat):
     if breaches := promise.check(history):
-        raise BrokenPromise(f"{promise.__doc__}\nBroken by `{repeat[2]}`: {report(breaches, history)}")
+        pytest.fail(f"{promise.__doc__}\nBroken by `{repeat[2]}`: {report(breaches, history)}")
 
 
 def test_no_server_logged_a_bug(stage, history):

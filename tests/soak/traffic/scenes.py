@@ -1,6 +1,6 @@
 """Scripted scenes, which every run plays side by side before the faults begin, whatever its seed.
 
-Each has accounts of its own. Each promise that is not due has one that is sure to break it.
+Each has accounts of its own.
 """
 
 from tests.harness import objects
