@@ -133,7 +133,11 @@ def advanced(
 
 
 def current(statement: Statement, progress: Progress | None) -> Statement:
-    """Returns the Statement as of the instant before which, by `progress`, it lacks no change."""
+    """Returns the Statement extended to the latest instant up to which `progress` says that its holdings did
+    not change.
+
+    A complete Statement, or one whose month has ended by that instant, is returned as it is.
+    """
     if not (progress and statement.terms) or statement.is_complete:
         return statement
     start, end = statement.through, progress.behind.get(statement.metadata.uid, progress.stated)

@@ -37,7 +37,10 @@ def _part_of(name: str) -> int:
 
 
 def _packed(part: Saved) -> str:
-    """Encodes a part for its Lease, less its largest namespaces if it would not fit."""
+    """Compresses and encodes one part of the checkpoint for its Lease.
+
+    While the result is too large, the largest namespace is removed from `part`, with a warning.
+    """
     while True:
         text = base64.b64encode(zlib.compress(_parts_codec().dump_json(part, exclude_none=True))).decode()
         if len(text) <= MAX_PART_BYTES or not part.namespaces:

@@ -123,7 +123,7 @@ def membership(namespace: Namespace) -> Membership | None:
 
 
 def held_since(pod: Pod) -> int | None:
-    """From when the pod has held its present charge. None if it has no node yet."""
+    """Returns when the pod was scheduled or last resized, whichever is later, or None if it has no node."""
     if not pod.spec.node_name:
         return None
     conditions = pod.status.conditions

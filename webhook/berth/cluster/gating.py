@@ -62,9 +62,10 @@ class Gating:
         return [self.autoscaler, self._sets, self._old_servers]
 
     def floating(self, names: Collection[str]) -> frozenset[str] | None:
-        """Those of `names` that are floating resources, or None while no pod may be gated.
+        """Returns those of `names` that a floating ResourceSet publishes.
 
-        None may be while a server of release 0.2 runs, since it would not count what such a pod holds.
+        Returns None while a server of release 0.2 runs. No pod may be gated then, because that server would
+        not count its units.
         """
         if self._old_servers.items:
             return None

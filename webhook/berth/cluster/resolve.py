@@ -63,7 +63,9 @@ class Source(Objects, Protocol):
         """Each DeviceClass's extended resource name, such as `nvidia.com/gpu`. None if unknown."""
 
     async def floating(self, names: Collection[str]) -> frozenset[str] | None:
-        """Those of `names` that are floating resources, or None while no pod may be gated."""
+        """Returns those of `names` that are floating resources, or None if new pods must not be gated for
+        now.
+        """
 
     async def has_autoscaler(self) -> bool: ...
 

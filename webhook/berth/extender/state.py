@@ -45,7 +45,10 @@ _GAUGES = {
 
 
 def _is_held_here(lease: Lease) -> bool | None:
-    """True if the scheduler in this pod leads. It signs with the host name, which the containers share."""
+    """Returns True if the scheduler in this pod holds the leader Lease, and otherwise None.
+
+    The holder's identity starts with its host name, which all containers of a pod share.
+    """
     return lease.spec.holder_identity.startswith(f"{socket.gethostname()}_") or None
 
 
@@ -123,9 +126,10 @@ class QueueState:
         return known if known and known.pod.uid == pod.metadata.uid else None
 
     def snapshot_for(self, key: Key, now: float, *, spares_volumes: bool = False) -> Snapshot:
-        """The pools as the pod `key` finds them, less what other pods are about to be bound with.
+        """Returns the snapshot without the units that pods other than `key` will take, having passed the
+        filter.
 
-        With `spares_volumes`, the units of pods whose volumes are being made are taken off too.
+        With `spares_volumes`, it also leaves out the units of pods whose volumes are being provisioned.
         """
         others = [
             waiter
@@ -176,8 +180,8 @@ class QueueState:
             yield "pool_idle", (resource.removeprefix(RESOURCE_PREFIX),), self.idleness.units[resource] / UNIT
 
     def _update_holders(self) -> None:
-        """Updates the holders for pods whose namespace has changed account, and for pods that are being bound
-        or were at the last call.
+        """Updates the list of pods that hold resources, for those whose namespace has changed account, and
+        those whose bind has begun, is under way or has ended since the last call.
 
         A pod that is being bound counts as a holder.
         """

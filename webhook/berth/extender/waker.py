@@ -52,9 +52,10 @@ class Waker:
         return 0
 
     async def _wake_those_due(self, queue: Queue) -> float:
-        """Lifts the gate of each waiter that is due, or wakes it, and returns when the next one is due.
+        """Starts lifting the gate of each waiter that is due, or has the scheduler retry it. Returns when the
+        next is due.
 
-        No more pods are retried once `queue` is over TICK_SECONDS old.
+        Retries are paced, and stop once `queue` is over TICK_SECONDS old.
         """
         next_due, delay = math.inf, 0 if self._state.is_active else STANDBY_SECONDS
         keys = [key for key, entry in queue.entries.items() if entry.set_aside]

@@ -32,10 +32,11 @@ class Yielding:
     async def to_others(
         self, key: Key, pod: Footprint, node: str, *, has_evicted: bool
     ) -> AsyncIterator[str | None]:
-        """Lets other schedulers' pods go first, and yields what `node` then lacks for `pod`, or None.
+        """Waits briefly for other schedulers to bind the pods that compete with `pod` for `node`, and then
+        yields the name of a resource that the node lacks for it, or None.
 
-        The pod counts as on the node during the block. One that `has_evicted` others for its room does not
-        wait, as it would lose that room to their replacements each time, and evict again.
+        During the block, other binds count the pod as on the node. With `has_evicted` there is no wait: the
+        replacements of the pod's victims would take its room each time, and it would evict again.
         """
         arriving = self._arriving[node]
         arriving[key] = dict(pod.requests)

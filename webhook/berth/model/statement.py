@@ -161,7 +161,7 @@ def merged_gaps(gaps: Iterable[Gap]) -> tuple[Gap, ...]:
 
 
 class Progress(Model):
-    """How far metering has come, for all accounts."""
+    """The times up to which the checkpoint and the Statements are complete, for all accounts."""
 
     cluster: str
     """The UID of Berth's namespace. In another cluster, the Accounts that it vouches for have other UIDs."""

@@ -57,12 +57,16 @@ def demand(pod: Pod) -> dict[str, int]:
 
 
 def is_past_gate(pod: Pod) -> bool:
-    """Whether the pod asks in its annotation alone, and no gate of Berth's keeps it from a node."""
+    """Whether the pod asks for units only in its annotation, and does not have Berth's scheduling gate."""
     return bool(pod.asks) and not pod.has_queue_gate and not demand_in_spec(pod)
 
 
 def held(pod: Pod) -> dict[str, int]:
-    """The host and floating resources that the pod holds: once it is on a node, or may be at any moment."""
+    """Returns the host and floating units that the pod holds.
+
+    An unfinished pod holds all that it asks for once it has a node, or once it is past Berth's gate and is
+    not being deleted.
+    """
     is_holder = pod.spec.node_name or (is_past_gate(pod) and not pod.metadata.deletion_timestamp)
     return demand(pod) if is_holder and not pod.is_finished else {}
 

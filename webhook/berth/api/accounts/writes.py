@@ -141,7 +141,7 @@ def _check_none_would_end(account: str, pods: Iterable[Pod], joined: Collection[
 
 
 async def check_not_closing(client: Client, account: Object) -> None:
-    """Raises Refused if the Account is about to go, so that no caller takes it for one that stays."""
+    """Raises Refused if the Account is being deleted, and so is every namespace that it still has."""
     if account.metadata.deletion_timestamp and not await namespaces_naming(
         client, account.name, unless_deleted=True
     ):

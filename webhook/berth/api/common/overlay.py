@@ -176,7 +176,9 @@ class Overlay:
         return tightest([*(limit_range.bounds for limit_range in ranges), *map(quota_bounds, quotas)])
 
     async def floating(self, names: Collection[str]) -> frozenset[str]:
-        """Those of `names` that are floating resources. All are taken to be if the sets cannot be known."""
+        """Returns those of `names` that a floating ResourceSet publishes, or all of them if the sets cannot
+        be read.
+        """
         if (sets := await self.visible(kinds.RESOURCE_SETS)) is None:
             return frozenset(names)
         return frozenset(name for found in sets if found.is_floating for name in found.entries.keys() & names)

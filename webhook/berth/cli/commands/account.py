@@ -89,7 +89,7 @@ def _confirm(change: AccountChange, output: Format | None) -> None:
 @app.command()
 @with_berth_as_installed
 async def create(berth: Berth, name: Name, flags: Flags, output: Output = None) -> None:
-    """Create an Account and label its namespaces. With pods already there, it starts in observe mode."""
+    """Create an Account and label its namespaces. If they already have pods, it starts in observe mode."""
     _confirm(await berth.accounts.create(name, **flags.as_options()), output)
 
 
@@ -219,5 +219,5 @@ async def grant(
 @app.command()
 @with_berth
 async def revoke(berth: Berth, name: Name, subjects: Subjects, output: Output = None) -> None:
-    """Take back what grant gave."""
+    """Take away the access to an account that berth account grant gave."""
     show(await berth.accounts.revoke(name, **subjects.as_options()), output, print_access)

@@ -37,7 +37,7 @@ async def explain(
 async def refusals(
     berth: Berth, namespace: Namespace = None, all_namespaces: AllNamespaces = False, output: Output = None
 ) -> None:
-    """List recent refusals, and those that observe mode held back."""
+    """List recent refusals, including what would have been refused but for observe mode."""
     async with even_if_incomplete(
         berth.refusals(namespace=namespace, all_namespaces=all_namespaces)
     ) as found:

@@ -189,7 +189,7 @@ async def enforcement(
     mode: Annotated[Enforcement | None, Argument(help="The new setting, if it is to change.")] = None,
     output: Output = None,
 ) -> None:
-    """Switch the whole cluster, or show the setting. `off` works while Berth is down."""
+    """Show or set whether Berth refuses pods (on), only reports (observe), or is never called (off)."""
     await check_registered(client)
     if mode:
         await set_enforcement(client, mode)

@@ -132,7 +132,7 @@ async def update(
     namespace: Namespace = None,
     output: Output = None,
 ) -> None:
-    """Change a ResourceLimit, for new pods only. Flags change what they name; a file has all the limits."""
+    """Change a ResourceLimit, for new pods only. A flag changes one value; a file replaces all the limits."""
     body = read_file(file) if file else None
     updated = await berth.limits.update(
         name, body=body, unset=unset or (), namespace=namespace, dry_run=dry_run, **flags.as_options()

@@ -48,7 +48,7 @@ async def set_values(
     address: Address = None,
     output: Output = None,
 ) -> None:
-    """Publish figures. They all change, or none does."""
+    """Publish the capacities of host or floating resources. All of them are written, or none is."""
     readings = checked(parse_assignments, values)
     publication = await berth.resources.publish(
         {name: reading.value for name, reading in readings.items()},

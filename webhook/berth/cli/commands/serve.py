@@ -63,7 +63,7 @@ async def admission(
     drain_seconds: DrainSeconds,
     log_level: LogLevel,
 ) -> None:
-    """The mutating and validating webhooks. Without --tls-dir, Berth keeps its own certificates."""
+    """Serve the mutating and validating webhooks. Without --tls-dir, Berth issues its own certificates."""
     listening = Listening(health_listen, listen, tls_dir, client_ca, drain_seconds)
     lookup = Settings.of(namespace, shared_namespaces, scheduler_name)
     async with _serving(target, namespace, log_level) as client:
@@ -83,7 +83,7 @@ async def extender(
     drain_seconds: DrainSeconds,
     log_level: LogLevel,
 ) -> None:
-    """The kube-scheduler extender. Off loopback it needs --tls-dir and --client-ca."""
+    """Serve the kube-scheduler extender. Any address but loopback needs --tls-dir and --client-ca."""
     listening = Listening(health_listen, listen, tls_dir, client_ca, drain_seconds)
     async with _serving(target, namespace, log_level) as client:
         await serve_extender(client, listening, strategy)

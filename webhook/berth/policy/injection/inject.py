@@ -96,8 +96,8 @@ def _size(annotations: Mapping[str, str]) -> int:
 def impose(pod: Pod, policy: PodPolicy) -> Injection:
     """Makes the changes to a pod that the validating webhook requires, and reports any violations.
 
-    These are the grace period's cap, device names, the ResourceLimit and the way to the queue: all of Berth's
-    changes except default sizes and annotations.
+    It caps the grace period, rewrites device names, applies the ResourceLimit, and sets Berth's gate or
+    scheduler. It adds no default sizes.
     """
     if not pod.spec.containers:
         return Injection(pod)  # The API server rejects it, in its own words.

@@ -52,9 +52,11 @@ def _check_dynamic_devices(pod: Pod, policy: PodPolicy, asked: str) -> tuple[Vio
 
 
 def _can_be_gated(pod: Pod, policy: PodPolicy, asked: Amounts) -> bool:
-    """Whether the pod needs only to be told when to start, and so can be left to its own scheduler.
+    """Whether the pod can wait behind Berth's gate and keep its own scheduler.
 
-    What a gated pod's annotation has counts as floating, so that a replica whose cache is late agrees.
+    It must ask only for whole floating units that fit in the annotation, and must not name Berth's scheduler.
+    If it has the gate already, the names in its annotation count as floating, so that a replica with a late
+    cache gives the same answer.
     """
     if policy.floating is None or policy.scheduler_name in (DEFAULT_SCHEDULER, pod.spec.scheduler_name):
         return False
@@ -98,7 +100,12 @@ def _ungated(pod: Pod) -> Pod:
 
 
 def route(pod: Pod, policy: PodPolicy) -> Routed:
-    """Gates a pod that asks for floating resources alone. Any other that asks gets Berth's scheduler."""
+    """Adds Berth's gate to a pod that asks only for floating resources, and sets Berth's scheduler on any
+    other pod that asks for a Berth resource.
+
+    Reports a violation for a malformed annotation, or for a node, scheduler or DRA device that the pod may
+    not have.
+    """
     try:
         parse_asks(pod.metadata.annotations.get(ASKS_ANNOTATION, ""))
     except ValueError as error:

@@ -52,7 +52,7 @@ class Snapshot:
         return self.floating.get(resource) or self.hosts.get(resource, {})
 
     def reserve_seconds(self, demand: Amounts, node: str) -> int:
-        """How long a pod that is going to `node` may keep these units unused: the least that a set allows."""
+        """Returns the lowest `reserveSeconds` among the ResourceSets that would supply `demand` on `node`."""
         owners = demand_by_set(self, demand, node).items()
         found = (self.pools(resource).get(owner) for owner, claim in owners for resource in claim)
         return min((pool.reserve_seconds for pool in found if pool), default=RESERVE_SECONDS)

@@ -77,7 +77,9 @@ def idle_portions(queue: Queue, under_way: Iterable[Key]) -> Iterator[tuple[str,
 
 
 class Idleness:
-    """Each account's idle time in each ResourceSet, and the accounts that have evicted for nothing."""
+    """Tracks how long each account has kept each ResourceSet's units idle, and which accounts may not preempt
+    because they did so for a pod that never started.
+    """
 
     def __init__(self) -> None:
         self.units: Counter[str] = Counter()
@@ -92,7 +94,11 @@ class Idleness:
         """By a waiter's UID: its account, and the time by which it must be on a node."""
 
     def review(self, queue: Queue) -> None:
-        """Adds the time since the last review to the accounts that kept units idle then, and looks again."""
+        """Charges the time since the last call to the accounts that were keeping units idle, and works out
+        which are now.
+
+        It also bars from preempting each account whose pod preempted others and has no node by its deadline.
+        """
         now = queue.inputs.now
         step, period = min(now - self._reviewed_at, MAX_STEP_SECONDS), now // PERIOD_SECONDS
         for account, owner in self._idling:
@@ -120,9 +126,10 @@ class Idleness:
         self._barred_until = {account: until for account, until in self._barred_until.items() if until > now}
 
     def overrun(self, account: str, resource: str, snapshot: Snapshot) -> float:
-        """The seconds by which the account has passed its idle time, in the worst set that has `resource`.
+        """Returns the most seconds by which the account's idle time exceeds `reserveSeconds`, among the sets
+        that publish `resource`.
 
-        Negative while it has time left.
+        The result is negative while the account has time left in all of them.
         """
         pools = snapshot.pools(resource)
         return max(
@@ -135,7 +142,11 @@ class Idleness:
         )
 
     def restrain(self, waiters: Iterable[Waiter], snapshot: Snapshot, now: float) -> Iterator[Waiter]:
-        """Yields the waiters, without the claims that their accounts have forfeited."""
+        """Yields the waiters with their accounts' penalties applied.
+
+        Those of a barred account may not preempt. Those of an account that has used up its idle time become
+        OUT_OF_TIME or PASSED_OVER.
+        """
         overrun_of = cache(lambda account, resource: self.overrun(account, resource, snapshot))
 
         def restrained(waiter: Waiter) -> Waiter:
@@ -152,9 +163,11 @@ class Idleness:
         return (restrained(waiter) if waiter.account in known else waiter for waiter in waiters)
 
     def overdue(self, queue: Queue) -> Iterator[Holder]:
-        """Yields the pods that were granted units and have had no node for too long, while another pod waits.
+        """Yields the pods that have held units without a node for over `reserveSeconds`, if another pod waits
+        for those units.
 
-        An account that has used up its idle time gets only a turn's length, against other accounts.
+        The limit is at most TURN_SECONDS if the holder's account has used up its idle time and another
+        account's pod waits.
         """
         snapshot, now = queue.inputs.snapshot, queue.inputs.now
         if not queue.inputs.holders.unplaced:
@@ -180,12 +193,17 @@ class Idleness:
         self._evicted_for.setdefault(uid, (account, deadline))
 
     def settle(self, uid: str, now: float, *, has_started: bool) -> None:
-        """Notes that a pod's wait is over. If it evicted and never started, its account loses that right."""
+        """Forgets the evictions made for the pod `uid`. If there were any and it never started, bars its
+        account from preempting for an hour.
+        """
         if (owed := self._evicted_for.pop(uid, None)) and not has_started:
             self._barred_until[owed[0]] = now + HOUR
 
     def record(self) -> QueueRecord:
-        """What another process needs to carry on, in whole seconds so that it is rarely written."""
+        """Returns the idle times and preemption bars, for another extender to restore.
+
+        Idle times are whole seconds, so that the record changes, and is written, less often.
+        """
         seconds = (
             (f"{account} {owner}", {end: int(spent) for end, spent in periods.items()})
             for account, sets in self._seconds.items()

@@ -46,7 +46,10 @@ def site_of(node: SizedNode) -> Site:
 
 
 class Footprint(NamedTuple):
-    """What a pod takes of a node. Pods that are alike have equal ones."""
+    """A pod's requests, priority and node, or its scheduler and placement rules while it has no node.
+
+    It has no name or UID, so pods that are alike compare equal and can share one result.
+    """
 
     node: str
     priority: int
@@ -91,7 +94,7 @@ def _with_rules(rules: str) -> Pod:
 
 
 class _Search(NamedTuple):
-    """The last search for a node that takes one footprint."""
+    """The remembered result of the last search for a node that takes pods of one size and placement."""
 
     found: str | None = None
     after: int = 0
@@ -99,7 +102,9 @@ class _Search(NamedTuple):
 
 
 class NodeRoom:
-    """The nodes, what the pods on each one request, and the pods that wait for a scheduler."""
+    """Tracks how much room each node has, from the nodes, their pods' requests and the pods that are not
+    scheduled yet.
+    """
 
     def __init__(self, most_tries: float = MAX_TRIES) -> None:
         self._most_tries = most_tries
@@ -150,7 +155,11 @@ class NodeRoom:
         return used
 
     def lacking(self, node: str, pod: Footprint, others: Iterable[Amounts]) -> str | None:
-        """A resource of which `node` has too little for `pod` beside `others`, among those that it lists."""
+        """Returns the first resource of which `node` cannot allocate what `pod` and `others` request
+        together, or None.
+
+        Resources that the node does not list are ignored.
+        """
         allocatable, used = self._sites[node].allocatable if node in self._sites else {}, total(others)
         return next(
             (
@@ -162,9 +171,10 @@ class NodeRoom:
         )
 
     def rivals(self, node: str, pod: Footprint) -> list[Amounts]:
-        """The requests of the pods that another scheduler than that of `pod` may be about to put on `node`.
+        """Returns the requests of other schedulers' unscheduled pods that could go to `node`.
 
-        The node's present pods are left aside, since the schedulers may know first that one has gone.
+        A pod counts if it would fit the empty node, since its scheduler may learn before Berth that room has
+        come free.
         """
         site = self._sites.get(node)
         return [
@@ -196,9 +206,9 @@ class NodeRoom:
         ) and not placement_obstacle(_with_rules(pod.rules), site.node)
 
     def placeable(self, pods: Iterable[Footprint]) -> set[Footprint]:
-        """Those of `pods` that some node takes, by selectors, taints and room.
+        """Returns those of `pods` that fit on some node, by selectors, taints and free room.
 
-        Pods of lower priority take no room here, since the scheduler would preempt them.
+        The room of pods with a lower priority counts as free, since the scheduler would preempt them.
         """
         earlier, self._searches, tries = self._searches, {}, 0
         for pod in dict.fromkeys(pods):

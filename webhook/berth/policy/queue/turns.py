@@ -123,7 +123,9 @@ class Turns:
             self.revision += not is_routine and old._replace(version=pod.version) != pod
 
     def vacate(self, namespace: str, holder: PoolPod, floating: Collection[str], now: float) -> None:
-        """Keeps the floating units of an evicted holder that has gone for its workload's next pod."""
+        """Reserves the floating units of an evicted pod for its controller's next pod, for up to
+        SUCCESSOR_SECONDS.
+        """
         kept = {resource: amount for resource, amount in holder.demand.items() if resource in floating}
         if kept and holder.owner:
             self._vacancies[Key(namespace, holder.uid)] = (holder, kept, now + SUCCESSOR_SECONDS)
@@ -145,7 +147,9 @@ class Turns:
                 return
 
     def expected(self, account_of: Callable[[str], str], now: float) -> list[Waiter]:
-        """A stand-in for each successor of an evicted holder that has not been made yet."""
+        """Returns a placeholder Waiter for each evicted holder whose replacement does not exist yet, so that
+        the queue keeps its units.
+        """
         self._vacancies = {key: vacancy for key, vacancy in self._vacancies.items() if now < vacancy[2]}
         return [
             Waiter(
@@ -161,7 +165,10 @@ class Turns:
         ]
 
     def find_nodes(self, room: NodeRoom, snapshot: Snapshot, *, has_autoscaler: bool) -> None:
-        """Works out whether each pod at the gate has a node to go to, or can count on getting one."""
+        """Records for each pod at the gate whether a present node fits it, and whether it may have a turn.
+
+        With an autoscaler it may have one without such a node. One that asks for a host resource never may.
+        """
 
         def footprint(pod: PoolPod) -> Footprint:
             return pod.footprint if pod.may_preempt else pod.footprint._replace(priority=_LOWEST_PRIORITY)

@@ -203,10 +203,11 @@ class UsageWriter:
                 self.offer(pod_key, pod, {})
 
     async def _take_turn(self, subject: Key | Literal["announcement", "history"] | int) -> None:
-        """Handles one item of the rate-limited write queue.
+        """Makes one write from the rate-limited queue, chosen by `subject`.
 
-        A pod's Key stores that pod's samples. "announcement" or "history" makes the next write of that kind.
-        An integer stands for a write that an outside daemon already made, and only counts against the rate.
+        A pod's Key stores that pod's samples. "announcement" sends the next queued notice of a usage alert,
+        and "history" stores the next workload's usage history. An integer is a placeholder for a write that
+        `berth usage record` made, and only counts against the rate.
         """
         if isinstance(subject, Key):
             await self._store(subject)
