@@ -377,9 +377,18 @@ def test_an_evicted_holders_units_are_kept_briefly_for_its_workloads_next_pod(de
 
 
 @pytest.mark.parametrize(
-    ("reason", "is_evicted"), [("EvictionByEvictionAPI", True), ("PreemptionByScheduler", False)]
+    ("reason", "is_evicted"),
+    [
+        ("EvictionByEvictionAPI", True),
+        ("DeletionByTaintManager", True),
+        ("DeletionByPodGC", True),
+        ("TerminationByKubelet", True),
+        ("PreemptionByScheduler", False),
+        ("AccountSuspended", False),
+        ("AccountTrimmed", False),
+    ],
 )
-def test_a_holder_that_is_preempted_is_not_being_moved(reason, is_evicted):
+def test_a_holder_that_is_preempted_or_that_berth_ends_is_not_being_moved(reason, is_evicted):
     status = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": reason}]}
 
     assert asking(status, nodeName="n1").is_evicted == is_evicted

@@ -22,6 +22,8 @@ MAX_LABELS = 32
 PROTECTED_PRIORITY = 1_000_000_000
 # On the DisruptionTarget condition of a pod that a scheduler, or Berth, has preempted.
 PREEMPTION_REASON = "PreemptionByScheduler"
+# On that condition when Kubernetes moves a pod off its node. After a suspension or a trim no next pod comes.
+_MOVE_REASONS = ("EvictionByEvictionAPI", "DeletionByTaintManager", "DeletionByPodGC", "TerminationByKubelet")
 
 # The scheduler repeats the extender's reasons, from fit.py, in the pod's PodScheduled condition.
 _REFUSED_BY_BERTH = re.compile(
@@ -69,7 +71,7 @@ class PoolPod(NamedTuple):
     owner: str = ""
     """The UID of its controller."""
     is_evicted: bool = False
-    """Whether it is being moved, as in a drain. One that is preempted is not."""
+    """Whether it is being moved, as in a drain. One that is preempted, or that Berth ends, is not."""
 
     @property
     def held(self) -> Amounts:
@@ -110,7 +112,7 @@ def _claims(pod: Pod) -> tuple[str, ...]:
 def _is_evicted(pod: Pod) -> bool:
     return any(
         (condition.type, condition.status) == ("DisruptionTarget", "True")
-        and condition.reason != PREEMPTION_REASON
+        and condition.reason in _MOVE_REASONS
         for condition in pod.status.conditions
     )
 
