@@ -86,7 +86,8 @@ class Observer:
         usage.pods.starts_after = policies.accounts.synced
 
     def _priced(self) -> set[str]:
-        """Returns the resource names that any Plan or Account prices, and those that DeviceClasses provide.
+        """Returns the resource names that any Plan or Account prices, and those that DeviceClasses
+        provide.
         """
         policies, classes = self._policies, self._policies.classes.names
         specs = [plan.spec for plan in policies.plans.items.values()]

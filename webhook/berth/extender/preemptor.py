@@ -5,6 +5,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import NoReturn
@@ -58,7 +59,7 @@ class Eviction:
         self._message = message
         self._reason = reason
 
-    async def prepare(self, if_version: int | None = None) -> None:
+    async def prepare(self) -> None:
         """Marks the pod as a DisruptionTarget, and raises if a dry run shows that it cannot be deleted."""
         condition = {
             "type": "DisruptionTarget",
@@ -68,9 +69,7 @@ class Eviction:
             "lastTransitionTime": format_time(datetime.now(UTC)),
         }
         changes = {"metadata": {"uid": self.uid}, "status": {"conditions": [condition]}}
-        await self._client.patch(
-            kinds.PODS, self.key, changes, "status", if_version=if_version, content_type=STRATEGIC_PATCH
-        )
+        await self._client.patch(kinds.PODS, self.key, changes, "status", content_type=STRATEGIC_PATCH)
         await self._delete(dryRun=["All"])
 
     async def carry_out(self) -> None:
@@ -82,6 +81,18 @@ class Eviction:
             await write_event(self._client, event)
         except ApiError as error:
             log.warning("victim not told", extra={"pod": str(self.key), "error": str(error)})
+
+    async def carry_out_unless_placed(self) -> None:
+        """Deletes the pod, unless a fresh read shows that it has got a node.
+
+        The pod need not take its mark first, since its tenant can make writes to it conflict or fail.
+        """
+        fresh = await self._client.get(kinds.PODS, self.key.name, self.key.namespace)
+        if fresh and not fresh.spec.node_name:
+            with suppress(ApiError):
+                await self.prepare()
+            await self.carry_out()
+            log.info("grant expired", extra={"pod": str(self.key)})
 
     async def _delete(self, **options: object) -> None:
         await self._client.delete(
@@ -140,12 +151,9 @@ class Preemptor:
                     self._client, holder.key, pod, describe_expiry(holder, now), GRANT_EXPIRED
                 )
                 try:
-                    await eviction.prepare(if_version=pod.version)  # It may have got a node just now.
-                    await eviction.carry_out()
-                    log.info("grant expired", extra={"pod": str(holder.key)})
+                    await eviction.carry_out_unless_placed()
                 except ApiError as error:
-                    if not error.is_conflict:
-                        self._spared.add(pod.uid)
+                    self._spared.add(pod.uid)
                     log.warning("grant not expired", extra={"pod": str(holder.key), "error": str(error)})
                 return
 
