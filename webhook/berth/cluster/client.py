@@ -127,7 +127,9 @@ async def _read_up_to(response: aiohttp.ClientResponse, most: float) -> bytes | 
 
 
 def _fullness(page: bytes) -> float:
-    """How full a page is, in bytes or in the cost of parsing it, where 1 is the most allowed."""
+    """Returns a list response's size or its estimated memory once parsed, whichever is nearer to its limit,
+    as a share of that limit.
+    """
     return max(len(page) / MAX_PAGE_BYTES, estimated_cost(page) / MAX_DOCUMENT_COST)
 
 

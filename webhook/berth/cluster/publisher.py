@@ -67,7 +67,9 @@ async def read_set(client: Client, destination: Destination) -> ResourceSet | No
 
 
 def _stored_form(entry: Entry) -> dict[str, Any]:
-    """An entry as JSON for a merge patch, with null for what is unset, which removes the old value."""
+    """Returns one resource of a ResourceSet as JSON for a merge patch. An unset field is null, which removes
+    its old value.
+    """
     return entry.model_dump(mode="json") | ({} if entry.used_outside else {"usedOutside": None})
 
 

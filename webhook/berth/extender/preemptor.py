@@ -83,9 +83,11 @@ class Eviction:
             log.warning("victim not told", extra={"pod": str(self.key), "error": str(error)})
 
     async def carry_out_unless_placed(self) -> None:
-        """Deletes the pod, unless a fresh read shows that it has got a node.
+        """Deletes a pod that was granted units but had no node, unless a fresh read shows that it has one
+        now.
 
-        The pod need not take its mark first, since its tenant can make writes to it conflict or fail.
+        The pod is deleted even if it cannot be marked as a DisruptionTarget, since its tenant can make that
+        write fail.
         """
         fresh = await self._client.get(kinds.PODS, self.key.name, self.key.namespace)
         if fresh and not fresh.spec.node_name:

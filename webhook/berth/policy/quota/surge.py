@@ -53,7 +53,7 @@ MOVES_TRAFFIC = NoSurge(
 
 @dataclass(frozen=True)
 class Successor:
-    """A controller's new pod, which may be admitted in place of another."""
+    """A candidate for a replacement: a new pod that a workload's controller asks for, as surge judges it."""
 
     lineage: Lineage
     name: str
