@@ -186,7 +186,8 @@ class Site:
         return self._report(Destination("host-0", "Host"), {"gpu": 4, "swap": 63})
 
     def first_host_report(self) -> float:
-        return self._report(Destination(next(self._new_hosts), "Host"), {"gpu": 4, "swap": 64})
+        host = self._cluster.node(name=next(self._new_hosts))
+        return self._report(Destination(host, "Host"), {"gpu": 4, "swap": 64})
 
     def licence_report(self) -> float:
         checkouts = {f"pod-{number}": 1 for number in range(self.size)}
