@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import coverage
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -35,19 +34,6 @@ def pytest_collection_modifyitems(config, items):
         others = [each for each in items if each.get_closest_marker("kubelet")]
     config.hook.pytest_deselected(items=others)
     items[:] = [each for each in items if each not in others]
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    """Tracing triples the time of a large test, and the small ones must cover its code anyway."""
-    tracer = item.get_closest_marker("large") and coverage.Coverage.current()
-    if tracer:
-        tracer.stop()
-    try:
-        return (yield)
-    finally:
-        if tracer:
-            tracer.start()
 
 
 @pytest.fixture(scope="session")

@@ -49,9 +49,8 @@ class Result:
 
 
 def environment(kubeconfig=os.devnull, **more):
-    """No test may fall back on the user's own kubeconfig. Coverage would halve each process's speed."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("COVERAGE_")}
-    return inherited | {"KUBECONFIG": str(kubeconfig), "PYTHONDONTWRITEBYTECODE": "", **more}
+    """No test may fall back on the user's own kubeconfig."""
+    return os.environ | {"KUBECONFIG": str(kubeconfig), "PYTHONDONTWRITEBYTECODE": "", **more}
 
 
 def run(command, kubeconfig=os.devnull, stdin=None, seconds=300, **more):

@@ -24,7 +24,6 @@ PROMISES = "never grows|binds at once|granted twice"
 
 
 @pytest.mark.parametrize("world", [AccountWorld, PoolWorld, SurgeWorld])
-@pytest.mark.large
 def test_the_rules_keep_both_promises(world):
     assert sum(world(seed).run().grants for seed in range(20)) > 200
 
@@ -245,7 +244,6 @@ def test_a_pod_that_fits_is_refused_without_its_rule(monkeypatch, world, race, m
         (PoolWorld, expiring_a_bind_that_can_still_land),
     ],
 )
-@pytest.mark.large
 def test_a_storm_finds_a_missing_rule(monkeypatch, world, mistake):
     mistake(monkeypatch.setattr)
 

@@ -274,3 +274,14 @@ def test_freed_room_is_kept_for_its_workload_until_it_takes_it_or_has_stopped_wa
     freed.note("ns", held("a"), None, 0)
     freed.lapse(lambda _: True, MAX_KEPT_SECONDS)
     assert not freed
+
+
+def test_pairs_whose_pods_all_fit_are_closed_to_make_way_for_a_new_one():
+    plan, pods = PLAN.but(surge=PLAN.surge.but(pods=1)), [held("earlier", 1), held("b", 1)]
+    new, record = Successor(V2, "new", "new", {"cpu": 5}), SurgeRecord(pairs=[pair("earlier", "b")])
+
+    def attempt(is_repaid):
+        return surge.pair_up(new, [held("a")], record, counted(*pods), plan, {"cpu": 10}, 0, is_repaid)
+
+    assert attempt(is_repaid=False) is surge.IN_USE
+    assert [opened.uid for opened in attempt(is_repaid=True).pairs] == ["new"]
