@@ -192,6 +192,10 @@ def test_check_offline_and_a_server_dry_run_agree(cluster, tmp_path):
         [cluster.tenant(plan) for plan in ("free", "pro", "enterprise", "enterprise")],
     )
     verdicts = []
+    # Offline, a name is taken to be floating. The cluster gates a pod only once a set says so.
+    cluster.own(objects.resource_set(unique("licences"), seat=1))
+    asking = pod(plain, objects.small(asks={"seat": 1}))
+    eventually(lambda: all(cluster.dry_run(asking).must()["spec"].get("schedulingGates") for _ in range(10)))
 
     @strategies.on_a_cluster(100)
     @given(
