@@ -168,7 +168,9 @@ def test_a_source_that_is_absent_untrusted_or_old_is_unknown_and_never_zero(clus
     exported = samples(sandbox.health["controller"])
     assert {each.name for each in exported if each.labels.get("account") == tenant.name} == {
         "berth_account_allocated",
+        "berth_account_over_plan",
         "berth_account_quota",
+        "berth_account_suspended",
     }
 
 
