@@ -192,12 +192,10 @@ def test_a_back_off_is_shown_and_ends_when_the_replicas_change(cluster, sandbox)
     eventually(lambda: "backs off" in str(cluster.reread(made)["status"]))
     cluster.node(labels=mark)
 
-    for replicas in (2, 1):
-        cluster.patch(made, {"spec": {"replicas": replicas}}).must()
-        generation = cluster.reread(made)["metadata"]["generation"]
-        eventually(
-            lambda generation=generation: cluster.reread(made)["status"]["observedGeneration"] >= generation
-        )
+    cluster.patch(made, {"spec": {"replicas": 2}}).must()
+    # The controller compares twice a second, so a change that is undone at once may be no change to it.
+    becomes(back_offs, [])
+    cluster.patch(made, {"spec": {"replicas": 1}}).must()
 
     becomes(lambda: states(cluster, tenant), [("v2", True)])
 
