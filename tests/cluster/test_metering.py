@@ -158,11 +158,13 @@ def test_what_is_billed_for_volumes_and_for_pods_without_limits(cluster):
         "capacity": {"storage": "50Gi"},
         "accessModes": ["ReadWriteOnce"],
         "csi": {"driver": "example.com", "volumeHandle": larger},
+        # Without a class of its own, the volume could go to any of the claims above.
+        "storageClassName": "by-hand",
     }
     cluster.own(manifest("v1", "PersistentVolume", larger, spec=volume))
     for namespace in (larger, unbound):
         claim = objects.claim(namespace, "2Gi")
-        claim["spec"] |= {"volumeName": namespace, "storageClassName": ""}
+        claim["spec"] |= {"volumeName": namespace, "storageClassName": "by-hand"}
         cluster.create(claim)
     observed = cluster.tenant(mode="observe", overrides={"prices": prices})
     bare = cluster.running(cluster.create(objects.pod(observed.namespace, {"name": "main", "image": "bare"})))
