@@ -5,12 +5,24 @@ import sys
 import time
 from pathlib import Path
 
-from bench import chart, commands, creates, growth, headline, metering, neighbours, scheduling, seats, waking
+from bench import (
+    chart,
+    commands,
+    creates,
+    fleet,
+    growth,
+    headline,
+    metering,
+    neighbours,
+    scheduling,
+    seats,
+    waking,
+)
 from bench.results import Row, Samples
 
 PARTS = {
     each.__name__.removeprefix("bench."): each.measure
-    for each in (headline, creates, neighbours, scheduling, seats, waking, metering, growth, commands)
+    for each in (headline, creates, neighbours, scheduling, seats, waking, metering, fleet, growth, commands)
 }
 
 

@@ -131,7 +131,7 @@ def _results(samples: Samples, usual: Site, large: Site) -> list[Row | str]:
             Row(
                 f"`berth account list`, {site.accounts:,} accounts: CPU against kubectl's",
                 against_kubectl("list", site),
-                8,
+                5,
             )
             for site in (usual, large)
         ),

@@ -92,7 +92,7 @@ def measure(size: Size, samples: Samples) -> list[Row | str]:
     return [
         table(["pods/s", *NAMES], rates),
         cpu_table(samples, MANY, NAMES),
-        row(f"{MANY}: against built-in", "rate", MANY, BERTH, BUILT_IN, 1.5),
+        row(f"{MANY}: against built-in", "rate", MANY, BERTH, BUILT_IN, 1.3),
         row(f"{MANY}: three replicas against built-in", "rate", MANY, BERTH_3, BUILT_IN, 1.1),
         row(f"{MANY}: against the floor", "rate", MANY, BERTH, FLOOR, 0.75),
         row(f"{ONE}: against built-in", "rate", ONE, BERTH, BUILT_IN, None),

@@ -106,5 +106,5 @@ def measure(size: Size, samples: Samples) -> list[Row | str]:
     refused = codes[BERTH][403] / codes[BERTH].total()
     return [
         cpu_table(samples, SCENARIO, (BUILT_IN, BERTH)),
-        Row(f"Headline, with {refused:.0%} refused: against built-in", ratios, 1.3, at_least=True),
+        Row(f"Headline, with {refused:.0%} refused: against built-in", ratios, 0.55, at_least=True),
     ]

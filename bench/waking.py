@@ -1,4 +1,4 @@
-"""How soon a refused pod runs once there is room: in an account, and under a ResourceQuota alone."""
+"""How soon a pod starts, at first and after a refusal: in an account, and under a ResourceQuota alone."""
 
 import tempfile
 import time
@@ -27,10 +27,31 @@ class Full(NamedTuple):
     holder: dict
 
 
-def _filled(cluster: Cluster, contender: str) -> Full:
+def _namespace(cluster: Cluster, contender: str) -> str:
     namespace = cluster.tenant("free").namespace if contender == BERTH else cluster.namespace()
     if contender == BUILT_IN:
         add_quotas(cluster, {namespace: {"limits.cpu": CPU}})
+    return namespace
+
+
+def _first_starts(cluster: Cluster, rounds: int, samples: Samples) -> None:
+    """From the call that creates a Deployment, to its pod's binding."""
+    namespaces = {contender: _namespace(cluster, contender) for contender in (BUILT_IN, BERTH)}
+    with cluster.watching("Pod", fieldSelector="spec.nodeName!=") as events:
+        for number, contender in enumerate(in_turns(list(namespaces), rounds)):
+            time.sleep(GAP_SECONDS)
+            name, began = f"first-{number}", time.monotonic()
+            cluster.create(workload("Deployment", namespaces[contender], small(), name=name))
+            bound = eventually(
+                lambda name=name: [
+                    each for each in events if each["object"]["metadata"]["labels"]["app"] == name
+                ]
+            )
+            samples.add(bound[0]["at"] - began, "first start", contender)
+
+
+def _filled(cluster: Cluster, contender: str) -> Full:
+    namespace = _namespace(cluster, contender)
     return Full(contender, namespace, cluster.create(pod(namespace, small(cpu=CPU), **PARKED)))
 
 
@@ -92,6 +113,7 @@ def measure(size: Size, samples: Samples) -> list[Row]:
         started(Path(folder), "--nodes=1", "--replicas=2") as sandbox,
     ):
         cluster = sandbox.cluster
+        _first_starts(cluster, size(20, 1), samples)
         field = [_filled(cluster, contender) for contender in in_turns([BUILT_IN, BERTH], size(10, 1))]
         crowded = {count: _crowded(cluster, count) for count in crowds}
         _until_refused(cluster, sum(crowds))
@@ -101,6 +123,11 @@ def measure(size: Size, samples: Samples) -> list[Row]:
 
     ours, (few, many) = ("room to running", BERTH), crowds
     return [
+        Row(
+            "From a new Deployment to its pod's binding, against built-in",
+            samples.ratios(("first start", BERTH), ("first start", BUILT_IN)),
+            1.3,
+        ),
         Row(
             f"From room to a running pod after {seconds} s of refusals: times sooner than built-in",
             samples.ratios(("room to running", BUILT_IN), ours),
