@@ -5,6 +5,7 @@ import copy
 import pytest
 
 from berth.install.install import keep_scheduler_image, keep_settings
+from berth.install.live import version_warning
 from berth.install.manifests import (
     SERVERS,
     WEBHOOK_KINDS,
@@ -124,3 +125,10 @@ def test_a_chosen_scheduler_image_outlasts_upgrades_until_it_is_withdrawn():
     assert install("v1.35.0") == "mirror:5000/s:v1.35.0"
     assert install("v1.35.0", f"s@{DIGEST}") == install("v1.37.0") == f"s@{DIGEST}"
     assert install("v1.37.0", "") == install("v1.37.0") == "registry.k8s.io/kube-scheduler:v1.37.0"
+
+
+def test_only_a_kubernetes_newer_than_berth_was_written_for_gets_a_warning():
+    for version in ("v1.31.4", "v1.34.3", "v1.37.12", "unknown"):
+        assert version_warning(version) is None
+    for version in ("v1.38.0", "v1.100.0"):
+        assert f"1.31 to 1.37, and this cluster has {version}" in version_warning(version)

@@ -20,6 +20,7 @@ from berth.install.live import (
     rollout_fault,
     until_clear,
     until_led,
+    version_warning,
 )
 from berth.install.manifests import (
     EMULATION_FLAG,
@@ -262,6 +263,8 @@ async def install(
     manifests = await _manifests_for(client, choices, version)
     await preflight.check_not_a_sandbox(client, manifests)
     progress(f"Installing on {client.server}, Kubernetes {version}")
+    if warning := version_warning(version):
+        progress(f"Warning: {warning}")
     is_upgrade = await client.get(kinds.WEBHOOK_CONFIGURATIONS[1], WEBHOOK_CONFIGURATION) is not None
     mode = choices.enforcement or await read_enforcement(client)
     if not (choices.enforcement or is_upgrade) and mode is Enforcement.ON:

@@ -19,6 +19,8 @@ from berth.model.names import SYSTEM_NAMESPACE
 
 POLL_SECONDS = 0.2
 OLDEST_MINOR = 31
+# The newest Kubernetes whose changes Berth allows for. docs/install.md says which versions were also run.
+NEWEST_MINOR = 37
 _DEFINITIONS = Kind("apiextensions.k8s.io/v1", DEFINITION, "customresourcedefinitions", Object)
 
 
@@ -136,6 +138,16 @@ async def emulated_minor(client: Client) -> int | None:
 def minor_version(version: str) -> int | None:
     match = re.match(r"v?1\.([0-9]+)", version)
     return int(match[1]) if match else None
+
+
+def version_warning(version: str) -> str | None:
+    """Word the warning for a Kubernetes version that is newer than any that Berth was written for."""
+    if (minor_version(version) or NEWEST_MINOR) <= NEWEST_MINOR:
+        return None
+    return (
+        f"this Berth was written for Kubernetes 1.{OLDEST_MINOR} to 1.{NEWEST_MINOR}, and this cluster has "
+        f"{version}. Look for a newer Berth, or try this one on a test cluster first"
+    )
 
 
 def image_minor(image: str) -> int | None:

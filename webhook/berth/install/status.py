@@ -31,6 +31,7 @@ from berth.install.live import (
     read_manifest,
     rollout_fault,
     server_version,
+    version_warning,
 )
 from berth.install.manifests import (
     DEFINITION,
@@ -245,6 +246,8 @@ async def findings(client: Client, settings: Settings) -> AsyncIterator[Finding]
     yield await _leader(
         client, "controller", CONTROLLER_DEPLOYMENT, "usage is not collected, and finalizers are not released"
     )
+    if warning := version_warning(await server_version(client)):
+        yield Finding("version", warning, advice=True)
     if has_scheduler:
         yield await _skew(client)
     if mode is Enforcement.OFF:
