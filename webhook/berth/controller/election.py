@@ -38,6 +38,8 @@ class Election:
         self._name = name
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._seen = (-1, 0.0)
+        # The Lease as the last renewal left it, which saves the next renewal a read.
+        self._renewed: Lease | None = None
 
     async def run(self, jobs: Sequence[Job]) -> NoReturn:
         """Runs `jobs` whenever this replica holds the Lease, and cancels them when it loses it."""
@@ -71,9 +73,10 @@ class Election:
     async def _try_to_hold(self) -> bool:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": self._identity, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": now}
+        renewed, self._renewed = self._renewed, None
         try:
             async with asyncio.timeout(GIVE_UP_SECONDS / 2):
-                lease = await self._read()
+                lease = renewed or await self._read()
                 if lease is None:
                     metadata = {"name": self._name, "namespace": self._client.system_namespace}
                     await self._client.create(kinds.LEASES, kinds.LEASES.manifest(metadata, spec=spec))
@@ -83,7 +86,9 @@ class Election:
                 is_anothers = lease.spec.holder_identity not in ("", self._identity)
                 if is_anothers and time.monotonic() - self._seen[1] < DURATION_SECONDS:
                     return False
-                await self._client.patch(kinds.LEASES, lease.key, {"spec": spec}, if_version=lease.version)
+                self._renewed = await self._client.patch(
+                    kinds.LEASES, lease.key, {"spec": spec}, if_version=lease.version
+                )
         except (ApiError, TimeoutError):
             return False
         return True
