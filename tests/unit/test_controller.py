@@ -14,8 +14,7 @@ from berth.cluster.resolve import Settings
 from berth.controller.finalizers import Finalizers
 from berth.controller.status import StatusWriter
 from berth.controller.waker import WorkloadWaker
-from berth.ledger.footprints import Footprints
-from berth.ledger.replacements import Replacements
+from berth.ledger.replacements import Footprints, Replacements
 from berth.ledger.usage import AccountUsage
 from berth.model.base import Key
 from berth.model.names import ACCOUNT_FINALIZER

@@ -8,9 +8,9 @@ import pytest
 from berth.cluster.accounts import charged
 from berth.model.account import Account, PlanSpec, Status
 from berth.model.charged import Claimed
-from berth.model.job import Job
 from berth.model.quantity import total
 from berth.model.surge import Lineage, Pair
+from berth.model.workload import Job
 from berth.policy.pod_policy import Reason, Violation
 from berth.policy.quota.conditions import conditions_of
 from berth.policy.quota.grace import deletion_fault

@@ -47,10 +47,9 @@ from berth.extender.state import QueueState, Recorder
 from berth.extender.waker import NodeChanges, Waker
 from berth.install.plans import create_first_plans
 from berth.ledger.accounts import AccountLedger
-from berth.ledger.footprints import Footprints
 from berth.ledger.journals import Journals
 from berth.ledger.pools import PoolLedger
-from berth.ledger.replacements import Replacements
+from berth.ledger.replacements import Footprints, Replacements
 from berth.ledger.usage import AccountUsage
 from berth.model.base import Key, Metadata
 from berth.model.core import Node

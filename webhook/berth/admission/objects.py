@@ -13,7 +13,7 @@ from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings, limit_in_force, resolve_account
 from berth.cluster.trimming import without_last_applied
 from berth.ledger.accounts import AccountLedger
-from berth.ledger.footprints import Footprints
+from berth.ledger.replacements import Footprints
 from berth.ledger.usage import AccountUsage
 from berth.model.account import Account, Plan
 from berth.model.base import Key

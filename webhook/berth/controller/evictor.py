@@ -10,7 +10,7 @@ from berth.cluster import kinds
 from berth.cluster.client import STRATEGIC_PATCH, Client
 from berth.cluster.errors import CONFLICT, FORBIDDEN, MISSING, ApiError, ignoring
 from berth.cluster.events import event_manifest, pod_reference, write_event
-from berth.ledger.footprints import Footprints
+from berth.ledger.replacements import Footprints
 from berth.model.account import Account
 from berth.model.base import Key
 from berth.model.charged import Charged

@@ -10,7 +10,7 @@ from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.cluster.kinds import Kind
 from berth.cluster.pools import Holdings
-from berth.ledger.footprints import Footprints
+from berth.ledger.replacements import Footprints
 from berth.model.account import Account, Status, WithStatus
 from berth.model.base import Key
 from berth.model.charged import Charged

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from berth.cluster import kinds
 from berth.cluster.cache import Cache
@@ -10,11 +11,13 @@ from berth.cluster.errors import CONFLICT, ignoring
 from berth.cluster.policy_cache import PolicyCache
 from berth.ledger.journals import INTENT_SECONDS
 from berth.ledger.usage import AccountUsage
-from berth.model.account import PlanSpec
+from berth.model.account import Account, Plan, PlanSpec
 from berth.model.base import Key, Object
+from berth.model.charged import Charged
 from berth.model.quantity import Amounts
 from berth.model.surge import SURGE_LABEL, SURGE_PREFIX, Pair, SurgeRecord, read_surge_record
 from berth.policy.quota import surge
+from berth.policy.quota.over_plan import Footprint, overruns
 from berth.policy.quota.surge import NoSurge, Successor
 
 _RECORDS = kinds.LEASES.read_as(Object)
@@ -119,3 +122,24 @@ class Replacements:
         siblings = (pod for _, pod in self._usage.pods_of(namespace, new.lineage.workload))
         paired = self.counted(account, record.pairs)
         return surge.pair_up(new, siblings, record, paired, plan, used, time.time(), is_repaid)
+
+
+@dataclass
+class Footprints:
+    """Looks up an account's pods and charges in the caches, to compare them with a plan."""
+
+    policies: PolicyCache
+    usage: AccountUsage
+    replacements: Replacements
+
+    def pods_of(self, account: str) -> dict[Key, Charged]:
+        pods, namespaces = self.usage.pods, self.policies.namespaces_of(account)
+        return {key: pods.items[key] for namespace in namespaces for key in pods.keys_of(namespace)}
+
+    def of(self, account: str) -> Footprint:
+        pairs = self.replacements.cached(account).pairs
+        return Footprint.of(self.usage.used(account), self.pods_of(account), pairs)
+
+    def overruns(self, account: Account, plan: Plan | None) -> list[str]:
+        """Says how the account is over `plan`, with its overrides applied. A missing plan has no caps."""
+        return overruns(account.spec.allowance(plan), self.of(account.name)) if plan else []

@@ -14,9 +14,9 @@ from berth.cluster.accounts import namespaces_naming
 from berth.cluster.client import Client
 from berth.cluster.resolve import enforcement_mode
 from berth.model.base import Key
-from berth.model.job import Job
 from berth.model.pod import UNFINISHED, Pod
 from berth.model.result import Result, named
+from berth.model.workload import Job
 
 _JOBS = kinds.WORKLOADS["Job"].read_as(Job)
 
