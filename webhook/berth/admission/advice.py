@@ -52,10 +52,7 @@ class WorkloadAdvice:
     async def _forecast(self, source: Source, workload: Workload, namespace: str) -> Forecast:
         policy, usage = await resolve_pod(source, workload.pod, namespace, self.settings), self.ledger.usage
         account = policy.tenant.name if policy.tenant else ""
-        used, refill = (
-            usage.used(account),
-            refill_seconds(self.ledger.replacements.cached(account), time.time()),
-        )
+        refill = refill_seconds(self.ledger.replacements.cached(account), time.time())
         claims = [key.name for key in usage.claims.keys_of(namespace)]
         name = workload.pod.spec.runtime_class_name
         runtime = await source.get(kinds.RUNTIME_CLASSES, name) if name else None
@@ -67,4 +64,4 @@ class WorkloadAdvice:
             runtime_classes=[runtime] if runtime else [],
         )
         own, nodes = usage.used_by(namespace, workload.title), list(self.nodes.items.values())
-        return forecast(workload, policy, used, own, nodes, known)
+        return forecast(workload, policy, usage.used(account), own, nodes, known)

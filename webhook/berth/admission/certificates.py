@@ -14,7 +14,7 @@ from berth.admission.rotation import Certificates, renewed, service_host
 from berth.cluster import kinds
 from berth.cluster.cache import Cache, whole
 from berth.cluster.client import STRATEGIC_PATCH, Client
-from berth.cluster.errors import ApiError
+from berth.cluster.errors import CONFLICT, ignoring
 from berth.model.core import Secret
 from berth.model.names import TLS_SECRET, WEBHOOK_CONFIGURATION
 from berth.runtime.telemetry import CERTIFICATE_EXPIRY
@@ -62,11 +62,8 @@ class CertificateManager:
         await self._queue.run(None)
 
     async def _check(self, _: None) -> float:
-        try:
+        with ignoring(CONFLICT):  # Another replica was first.
             await self._reconcile()
-        except ApiError as error:
-            if not error.is_conflict:  # Another replica was first.
-                raise
         return CHECK_SECONDS
 
     async def _reconcile(self) -> None:

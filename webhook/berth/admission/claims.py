@@ -4,13 +4,7 @@ import asyncio
 from dataclasses import dataclass, replace
 from functools import partial
 
-from berth.admission.outcomes import (
-    Decided,
-    RefusalRecorder,
-    Undecided,
-    answer_undecided,
-    decide,
-)
+from berth.admission.outcomes import Decided, RefusalRecorder, Undecided, answer_undecided, decide
 from berth.admission.review import Request, Response, allowed, bad_request
 from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings, resolve_namespace

@@ -6,14 +6,7 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from berth.admission.outcomes import (
-    CHANGING,
-    Decided,
-    RefusalRecorder,
-    answer_undecided,
-    decide,
-    note,
-)
+from berth.admission.outcomes import CHANGING, Decided, RefusalRecorder, answer_undecided, decide, note
 from berth.admission.review import Request, Response, allowed, bad_request, denied
 from berth.cluster.accounts import open_account
 from berth.cluster.client import Client
@@ -56,13 +49,11 @@ def _is_retried(pod: Pod) -> bool:
 
 def _is_reviewable(request: Request[Pod]) -> bool:
     pod, old = request.object, request.old_object
-    is_create = (request.operation, request.sub_resource) == ("CREATE", "") and not old
-    is_resize = (request.operation, request.sub_resource) == ("UPDATE", "resize") and bool(
-        old and old.version
-    )
-    return (is_create or is_resize) and all(
-        map(is_object_name, (request.namespace, pod.name, pod.metadata.uid))
-    )
+    action = (request.operation, request.sub_resource)
+    is_create = action == ("CREATE", "") and not old
+    is_resize = action == ("UPDATE", "resize") and bool(old and old.version)
+    is_named = all(map(is_object_name, (request.namespace, pod.name, pod.metadata.uid)))
+    return (is_create or is_resize) and is_named
 
 
 @dataclass

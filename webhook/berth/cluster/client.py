@@ -249,9 +249,9 @@ class Client:
         method: str,
         path: str,
         query: Mapping[str, Any],
-        body: Any,
-        formats: Mapping[str, str],
-        seconds: float,
+        body: Any = None,
+        formats: Mapping[str, str] = {},
+        seconds: float = REQUEST_SECONDS,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._credentials.are_old:
             await self._refresh_credentials()
@@ -287,7 +287,7 @@ class Client:
 
     async def read_bounded(self, path: str, max_bytes: int, seconds: float) -> bytes | None:
         """GET a path that has no paging, and return its body, or None if that exceeds `max_bytes`."""
-        async with self._open("GET", path, {}, None, {}, seconds) as response:
+        async with self._open("GET", path, {}, seconds=seconds) as response:
             return await _read_up_to(response, max_bytes)
 
     async def _object(self, kind: Kind[T], method: str, path: str, body: Any = None, **options: Any) -> T:
@@ -353,9 +353,7 @@ class Client:
         formats, limit = {"Accept": METADATA_LIST} if kind.model is Object else {}, size
         while True:
             asked = {"limit": limit, **query, **start}
-            async with self._open(
-                "GET", kind.path(namespace), asked, None, formats, REQUEST_SECONDS
-            ) as reply:
+            async with self._open("GET", kind.path(namespace), asked, formats=formats) as reply:
                 body = await _read_up_to(reply, MAX_PAGE_BYTES if limit > 1 else math.inf)
             if body is None or ((fullness := _fullness(body)) > 1 and limit > 1):
                 limit = max(1, limit // 8)
@@ -394,7 +392,7 @@ class Client:
         }
         event = _envelopes(kind.model)[1]
         path = kind.path(namespace)
-        async with self._open("GET", path, query, None, {}, seconds + 5) as response:
+        async with self._open("GET", path, query, seconds=seconds + 5) as response:
             async for line in _lines(response):
                 yield _parsed_event(event, line)
                 del line  # It may be large, and the next may be long in coming.

@@ -264,22 +264,12 @@ class PolicyCache:
 
 
 class _Live:
+    """A Source whose `get` reads from the API server. Its other answers come from the caches."""
+
     def __init__(self, policies: PolicyCache) -> None:
-        self._policies = policies
         self.system_namespace = policies.system_namespace
-
-    async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
-        return await self._policies.read(kind, name, namespace)
-
-    async def bounds(self, namespace: str) -> Bounds:
-        """The namespace's cached bounds. Berth refuses nothing on them, so they need no live read."""
-        return await self._policies.bounds(namespace)
-
-    async def device_classes(self) -> DeviceClasses:
-        return self._policies.classes.names
-
-    async def floating(self, names: Collection[str]) -> frozenset[str] | None:
-        return await self._policies.floating(names)
-
-    async def has_autoscaler(self) -> bool:
-        return await self._policies.has_autoscaler()
+        self.get = policies.read
+        self.bounds = policies.bounds  # Berth refuses nothing on these, so they need no live read.
+        self.device_classes = policies.device_classes
+        self.floating = policies.floating
+        self.has_autoscaler = policies.has_autoscaler

@@ -110,11 +110,11 @@ class AccountUsage:
             self._change(after, {}, self._by_namespace[key.name])
 
     def _on_pod(self, key: Key, old: Charged | None, new: Charged | None) -> None:
-        if old and old.until < math.inf:
+        if old and old.is_terminating:
             self._lapses[key.namespace].pop(key.name).cancel()
             if not self._lapses[key.namespace]:
                 del self._lapses[key.namespace]
-        if new and new.until < math.inf:
+        if new and new.is_terminating:
             timer = asyncio.get_running_loop().call_later(new.until - time.time(), self._lapse, key, new)
             self._lapses.setdefault(key.namespace, {})[key.name] = timer
         before, after = old.amounts if old else {}, new.amounts if new else {}

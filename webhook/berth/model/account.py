@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     PlainSerializer,
@@ -15,7 +14,7 @@ from pydantic import (
     WrapValidator,
 )
 
-from berth.model.base import Model, Object
+from berth.model.base import Model, Object, requiring
 from berth.model.labels import LabelSelector
 from berth.model.names import (
     ALERTS_ANNOTATION,
@@ -41,6 +40,7 @@ Price = Annotated[
     Field(ge=0, le=10**12),
     PlainSerializer(lambda price: f"{price:f}", return_type=str),
 ]
+_Share = Annotated[Size, requiring(lambda share: share <= UNIT, "a share must be from 0 to 1")]
 
 
 class Prices(Model):
@@ -108,12 +108,6 @@ def _merged(base: M, overrides: M) -> M:
     return base.but(**changes)
 
 
-def _at_most_one(share: int) -> int:
-    if share > UNIT:
-        raise ValueError("a share must be from 0 to 1")
-    return share
-
-
 class Surge(Model):
     """How many pods an account may run beyond its totals during rolling updates, and for how long."""
 
@@ -126,7 +120,7 @@ class PlanSpec(Model):
     total: dict[str, Size] = {}
     defaults: dict[str, Size] = {}
     helper_defaults: dict[str, Size] = {}
-    request_share: dict[str, Annotated[Size, AfterValidator(_at_most_one)]] = {}
+    request_share: dict[str, _Share] = {}
     """The request that goes with a limit which Berth chose, in thousandths of that limit."""
     max_grace_seconds: int = Field(default=3600, ge=1, le=MAX_GRACE_SECONDS)
     surge: Surge = Surge()

@@ -1,9 +1,10 @@
 """What every Kubernetes object has."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
-from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from berth.model.names import ACCOUNT_LABEL, CONTAINER_ANNOTATION
@@ -42,6 +43,17 @@ class Model(BaseModel):
 NullIsEmpty = BeforeValidator(lambda value: () if value is None else value)
 Version = Annotated[int, BeforeValidator(lambda value: value or 0)]
 """A resourceVersion. Those of one kind are ordered, and only those are compared."""
+
+
+def requiring(holds: Callable[[Any], object], message: str) -> AfterValidator:
+    """A field validator that refuses a value with `message`, unless `holds(value)` is true."""
+
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise ValueError(message)
+        return value
+
+    return AfterValidator(check)
 
 
 class Key(NamedTuple):

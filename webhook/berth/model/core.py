@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from berth.model.affinity import Taint
-from berth.model.base import Model, Object, OwnerReference
+from berth.model.base import Model, Object, OwnerReference, at
 from berth.model.labels import LabelSelector
 from berth.model.names import ACCOUNT_LABEL
 from berth.model.pod import ClaimSpec
@@ -64,14 +64,6 @@ class NodeAddress(Model):
     address: str = ""
 
 
-class Endpoint(Model):
-    port: int = Field(default=0, alias="Port")
-
-
-class DaemonEndpoints(Model):
-    kubelet_endpoint: Endpoint = Endpoint()
-
-
 def _device_names(allocatable: object) -> object:
     return sorted(filter(is_device, map(str, allocatable))) if isinstance(allocatable, dict) else allocatable
 
@@ -80,7 +72,7 @@ class NodeStatus(Model):
     allocatable: Annotated[tuple[str, ...], BeforeValidator(_device_names)] = ()
     """Only the names of its extended resources and huge pages."""
     addresses: tuple[NodeAddress, ...] = ()
-    daemon_endpoints: DaemonEndpoints = DaemonEndpoints()
+    kubelet_port: int | None = at("daemonEndpoints", "kubeletEndpoint", "Port")
 
 
 class NodeSpec(Model):

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from berth.model.affinity import PREFERRED, REQUIRED
-from berth.model.base import describe_errors
+from berth.model.base import describe_errors, requiring
 from berth.model.formats import did_you_mean
 from berth.model.labels import LabelKey, LabelValue, ObjectName, as_int64, check_label_key, check_label_name
 from berth.model.names import RESOURCE_PREFIX
@@ -24,18 +24,6 @@ from berth.model.resource_names import is_device, is_huge_pages
 
 MAX_ERRORS = 50
 POD_AFFINITY_KEYS = ("podAffinity", "podAntiAffinity")
-
-
-def _positive(value: int) -> int:
-    if not value:
-        raise ValueError("must be above zero")
-    return value
-
-
-def _whole(value: int) -> int:
-    if value % UNIT:
-        raise ValueError("must be a whole number")
-    return value
 
 
 def check_bytes(value: int) -> int:
@@ -63,16 +51,14 @@ def full_resource_name(name: str) -> str:
     return name if is_device(name) else RESOURCE_PREFIX + name
 
 
-def _not_empty(value: Any) -> Any:
-    if not value:
-        raise ValueError("must not be empty")
-    return value
+_Positive = requiring(bool, "must be above zero")
+_NotEmpty = requiring(bool, "must not be empty")
+_OneNode = requiring(lambda names: len(names) == 1, "needs exactly one node name; use a term for each node")
 
-
-PositiveSize = Annotated[Size, AfterValidator(_positive)]
+Count = Annotated[Size, requiring(lambda count: count % UNIT == 0, "must be a whole number")]
+PositiveSize = Annotated[Size, _Positive]
 Bytes = Annotated[Size, AfterValidator(check_bytes)]
-PositiveBytes = Annotated[Bytes, AfterValidator(_positive)]
-NotEmpty = AfterValidator(_not_empty)
+PositiveBytes = Annotated[Bytes, _Positive]
 
 
 class _Strict(BaseModel):
@@ -100,14 +86,7 @@ class _Expression(_Strict):
 class _FieldMatch(_Strict):
     key: Literal["metadata.name"]
     operator: Literal["In", "NotIn"]
-    values: tuple[ObjectName, ...]
-
-    @field_validator("values")
-    @classmethod
-    def _name_one_node(cls, values: tuple[str, ...]) -> tuple[str, ...]:
-        if len(values) != 1:
-            raise ValueError("needs exactly one node name; use a term for each node")
-        return values
+    values: Annotated[tuple[ObjectName, ...], _OneNode]
 
 
 class _Term(_Strict):
@@ -122,7 +101,7 @@ class _Term(_Strict):
 
 
 class _Required(_Strict):
-    terms: Annotated[tuple[_Term, ...], NotEmpty] = Field(alias="nodeSelectorTerms")
+    terms: Annotated[tuple[_Term, ...], _NotEmpty] = Field(alias="nodeSelectorTerms")
 
 
 class _Preferred(_Strict):
@@ -173,12 +152,10 @@ class LimitData(_Strict):
     memory_limit: PositiveBytes | None = None
     ephemeral_storage_limit: PositiveBytes | None = None
     volumes: dict[ObjectName, VolumeLimit] = {}
-    node_selector: Annotated[dict[LabelKey, LabelValue], NotEmpty] | None = None
+    node_selector: Annotated[dict[LabelKey, LabelValue], _NotEmpty] | None = None
     node_affinity: _NodeAffinity = _NodeAffinity()
     tolerations: tuple[_Toleration, ...] = ()
-    resources: dict[
-        Annotated[str, AfterValidator(_check_resource_name)], Annotated[Size, AfterValidator(_whole)]
-    ] = {}
+    resources: dict[Annotated[str, AfterValidator(_check_resource_name)], Count] = {}
 
     model_config = ConfigDict(validate_default=True)
 

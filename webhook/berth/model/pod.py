@@ -206,9 +206,16 @@ class Pod(Object):
     def is_finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
+    def condition(self, name: str) -> Condition | None:
+        """The pod's condition of type `name`, if its status is True."""
+        for found in self.status.conditions:
+            if found.type == name and found.status == "True":
+                return found
+        return None
+
     @property
     def is_ready(self) -> bool:
-        return any(found.type == "Ready" and found.status == "True" for found in self.status.conditions)
+        return self.condition("Ready") is not None
 
     @property
     def asks(self) -> Amounts:
@@ -299,9 +306,3 @@ class ReportedPod(Pod):
     @property
     def containers(self) -> tuple[ReportedContainer, ...]:
         return self.status.init_container_statuses + self.status.container_statuses
-
-    def condition(self, name: str) -> Condition | None:
-        """The pod's condition of type `name`, if its status is True."""
-        return next(
-            (found for found in self.status.conditions if (found.type, found.status) == (name, "True")), None
-        )

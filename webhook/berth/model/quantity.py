@@ -132,12 +132,8 @@ class Totals:
         self._sums: dict[str, dict[str, int]] = {}
 
     def add(self, group: str, amounts: Amounts, sign: int = 1) -> None:
-        sums = dict(self[group])  # Callers keep what they were given.
-        for name, value in amounts.items():
-            sums[name] = sums.get(name, 0) + sign * value
-            if not sums[name]:
-                del sums[name]
-        if sums:
+        # A new dict, since callers keep what they were given.
+        if sums := total([self[group], scaled(amounts, sign)]):
             self._sums[group] = sums
         else:
             self._sums.pop(group, None)

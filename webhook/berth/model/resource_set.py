@@ -3,13 +3,14 @@
 import math
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field, PlainSerializer, ValidationError
 
 from berth.model.account import WithStatus
 from berth.model.base import Model
 from berth.model.core import ConfigMap
+from berth.model.formats import json_number
 from berth.model.labels import LabelName
 from berth.model.names import RESOURCE_PREFIX
 from berth.model.quantity import UNIT
@@ -27,9 +28,7 @@ RESERVE_SECONDS = 600
 SetType = Literal["Host", "Floating"]
 Preemption = Literal["Never", "LowerPriority", "FairShare"]
 Number = Annotated[
-    Decimal,
-    Field(ge=0, le=MAX_VALUE, allow_inf_nan=False),
-    PlainSerializer(lambda number: int(number) if number == int(number) else float(number)),
+    Decimal, Field(ge=0, le=MAX_VALUE, allow_inf_nan=False), PlainSerializer(json_number, return_type=Any)
 ]
 
 

@@ -10,8 +10,8 @@ from pydantic import PlainSerializer, PlainValidator
 
 from berth.model.account import Prices
 from berth.model.base import Model, Object
-from berth.model.formats import format_time
-from berth.model.quantity import UNIT, Amounts, Quantity
+from berth.model.formats import format_time, in_units
+from berth.model.quantity import Amounts, Quantity
 
 HOUR = 3600
 DAY = 24 * HOUR
@@ -111,17 +111,12 @@ class Row(NamedTuple):
     """The part of `held` for which `used` is known."""
 
 
-def _as_units(thousandths: int) -> str:
-    whole, rest = divmod(thousandths, UNIT)
-    return f"{whole}.{rest:03}".rstrip("0").rstrip(".")
-
-
 def _format_row(row: Row) -> str:
     """Encode a row as one string, which takes far less of the API server's memory than a map."""
     words = [str(row.day), str(row.terms)]
     for name in sorted({*row.held, *row.measured}):
         columns = (row.held, row.used, row.measured) if name in row.measured else (row.held,)
-        words.append(f"{name}={','.join(_as_units(column.get(name, 0)) for column in columns)}")
+        words.append(f"{name}={','.join(str(in_units(column.get(name, 0))) for column in columns)}")
     return " ".join(words)
 
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, field_validator
+from pydantic import AliasChoices, BeforeValidator, Field, field_validator
 
 from berth.model.affinity import Toleration
-from berth.model.base import Model, Object, OwnerReference, at
+from berth.model.base import Model, Object, OwnerReference, at, requiring
 from berth.model.core import VolumeClaim
 from berth.model.names import CPU, POD_LEVEL_RESOURCES
 from berth.model.pod import ClaimReference, Condition, Container, Pod, Volume
@@ -24,13 +24,11 @@ ROLLOUT_NOTES = tuple(
 )
 
 
-def _count_or_percentage(value: int | str) -> int | str:
-    if isinstance(value, str) and not (value.endswith("%") and value[:-1].isdecimal() and len(value) < 10):
-        raise ValueError("must be a whole number or a percentage")
-    return value
+def _is_count_or_percentage(value: int | str) -> bool:
+    return isinstance(value, int) or (value.endswith("%") and value[:-1].isdecimal() and len(value) < 10)
 
 
-Share = Annotated[int | str, AfterValidator(_count_or_percentage)]
+Share = Annotated[int | str, requiring(_is_count_or_percentage, "must be a whole number or a percentage")]
 
 
 class RollingUpdate(Model):

@@ -115,11 +115,8 @@ def timed(name: str, handler: Handler) -> Handler:
     histogram = REQUEST_SECONDS.labels(name)
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        started = time.perf_counter()
-        try:
+        with histogram.time():
             return await handler(request)
-        finally:
-            histogram.observe(time.perf_counter() - started)
 
     return handle
 

@@ -56,7 +56,7 @@ class Kubelets:
     async def summary(self, node: Node) -> bytes:
         addresses = {address.type: address.address for address in reversed(node.status.addresses)}
         host = addresses.get("InternalIP") or addresses.get("Hostname")
-        port = node.status.daemon_endpoints.kubelet_endpoint.port
+        port = node.status.kubelet_port
         if not (host and port):
             raise KubeletFault("has no address in its Node's status")
         try:
