@@ -80,7 +80,7 @@ class BadSettings(Exception):
 class Listening:
     health_address: str
     address: str | None = None
-    """None for the controller, which nobody calls."""
+    """Where the server takes calls. None for the controller, which nobody calls."""
     tls_dir: Path | None = None
     client_ca: Path | None = None
     drain_seconds: float = 0
@@ -96,10 +96,10 @@ class _Parts:
     once_ready: list[Job] = field(default_factory=list)
     before_stopping: list[Job] = field(default_factory=list)
     needs: dict[str, asyncio.Event] = field(default_factory=dict)
-    """What readiness waits for, beside the caches and the certificate."""
+    """The events that readiness waits for, by name, beside the caches and the certificate."""
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     outdated: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set when these parts must make way for new ones in the same process."""
+    """Set when the settings have changed, so that the server must be built again in this process."""
 
 
 async def _until_set(events: Iterable[asyncio.Event]) -> None:

@@ -1,1 +1,1 @@
-"""AdmissionReview in and out."""
+"""The admission webhooks, which answer the API server's AdmissionReviews."""

@@ -51,9 +51,7 @@ class PlanAdmission:
     footprints: Footprints
 
     async def validate(self, request: Request[Plan]) -> Response:
-        """Admits a new or edited Plan, with a warning that lists the accounts which the change puts over
-        their plan.
-        """
+        """Admits a new or edited Plan, and warns of the accounts that the change puts over their plan."""
         plan, overruns, causes = request.object, self.footprints.overruns, {}
         for account in list(self.footprints.policies.accounts.items.values()):
             if account.spec.plan == plan.name:
@@ -75,7 +73,7 @@ class ResourceSetAdmission:
         self._client = client
         self.cache = Cache(client, kinds.RESOURCE_SETS, without_last_applied)
         self.published: dict[str, dict[str, Offer]] = {}
-        """What is on offer, by resource and then by ResourceSet."""
+        """What the ResourceSets publish, by resource name and then by the set's name."""
         self.cache.listen(self._count)
 
     def _count(self, key: Key, old: ResourceSet | None, new: ResourceSet | None) -> None:

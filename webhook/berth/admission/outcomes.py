@@ -1,4 +1,4 @@
-"""What pods and claims share: deciding by the caches or a fresh read, and recording the outcome."""
+"""What the admission of pods and of claims share: deciding, and recording the outcome."""
 
 import asyncio
 import logging
@@ -62,10 +62,8 @@ async def decide(
 ) -> Decided | Undecided:
     """Decides an admission request from the caches, and checks a refusal again against freshly read data.
 
-    The second check is skipped with `is_retried`, which means that a controller will repeat the request
-    anyway.
-
     `reserve` judges the request, after a fresh read if it is passed True. `resolve` gives the cached policy.
+    The second check is skipped with `is_retried`, which means that a controller will repeat the request.
     """
     is_fresh = request.dry_run  # It writes no intent, and so has no other way to catch up.
     try:
@@ -92,7 +90,7 @@ def answer_undecided(request: Request[Any], undecided: Undecided, *, is_retried:
 
 
 def note(request: Request[Any], policy: PodPolicy, outcome: str, reason: str = "", message: str = "") -> None:
-    """Counts and logs a verdict, unless the request is a dry run."""
+    """Counts an admission decision in the metrics and logs it, unless the request is a dry run."""
     if request.dry_run:
         return
     DECISIONS.labels(outcome, reason).inc()
@@ -142,7 +140,7 @@ class RefusalRecorder:
     def refuse(
         self, request: Request[Any], policy: PodPolicy, violations: Sequence[Violation], message: str
     ) -> Response:
-        """Records a refusal and answers with it, or in observe mode with a warning."""
+        """Logs a refusal, queues an Event for it, and returns a denial, or in observe mode a warning."""
         outcome = "would-refuse" if policy.observe else "refused"
         note(request, policy, outcome, violations[0].reason.value, message)
         if not request.dry_run:

@@ -40,7 +40,7 @@ _RETRYING_KINDS = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 
 
 def _is_retried(pod: Pod) -> bool:
-    """Whether the pod is being created by a built-in controller, which will try again if it is refused.
+    """Whether a built-in controller is creating the pod, and so will try again if the pod is refused.
 
     Such a request should not be kept waiting, since all tenants share that controller's workers.
     """
@@ -148,8 +148,7 @@ class PodAdmission:
         return Decided(policy, verdict, outcome if isinstance(outcome, Refused) else None)
 
     def _is_mid_change(self, request: Request[Pod], decision: Decided, first: PodPolicy) -> bool:
-        """Whether a new pod may lack its injected values only because the policy changed during its
-        admission.
+        """Whether a new pod may lack its injected values only because the policy changed during admission.
 
         If so, creating the pod again should succeed. `first` is the policy that validation began with.
         """

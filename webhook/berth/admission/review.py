@@ -76,8 +76,7 @@ class Room:
 
     @contextmanager
     def taken(self, namespace: str, cost: int) -> Iterator[None]:
-        """Reserves `cost` bytes of the memory for reviews during a `with` block, or raises Busy if too little
-        is free.
+        """Reserves `cost` bytes of memory for a review during a `with` block, or else raises Busy.
 
         What `namespace` already holds is counted twice, so that one namespace cannot take all of the memory.
         """
@@ -157,7 +156,7 @@ def allowed(warnings: Sequence[str] = (), patch: Sequence[Any] = ()) -> Response
 
 
 def denied(message: str, violations: Sequence[Violation]) -> Response:
-    """A 403 with one cause for each violation, so that a program need not parse the message."""
+    """Builds a 403 response with a cause for each violation, so that programs need not parse the message."""
     causes = [
         {"reason": cause.reason, "message": cause.message}
         | ({"field": cause.resource} if cause.resource else {})
@@ -182,7 +181,7 @@ def retry_later(cause: str, *, says_when: bool = True) -> Response:
 
 @lru_cache(maxsize=16)
 def _seconds_allowed(target: str) -> float:
-    """The time to decide in: a second less than the `timeout` in the request's URL `target`."""
+    """The seconds that a webhook has to answer: one less than the `timeout` in the request's URL `target`."""
     given = re.fullmatch(r"([0-9]{1,2})s", URL(target, encoded=True).query.get("timeout", ""))
     return max(0.5, (int(given[1]) if given else DEFAULT_TIMEOUT_SECONDS) - 1)
 

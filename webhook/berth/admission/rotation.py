@@ -20,7 +20,7 @@ class Certificates:
     authority: KeyPair
     serving: KeyPair
     retired: tuple[x509.Certificate, ...] = ()
-    """Earlier authorities, which stay trusted until they expire."""
+    """The certificates of earlier CAs, which stay trusted until they expire."""
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> "Certificates | None":

@@ -1,1 +1,1 @@
-"""Everything that talks to the API server: the client, caches and the ledger's writes."""
+"""Talking to the API server: the client, the caches, and the reads and writes that many parts share."""

@@ -61,7 +61,7 @@ def _shared_sized(limit: str, *sizes: int) -> Sized:
 
 @lru_cache(maxsize=4096)
 def _shared(amounts: tuple[tuple[str, int], ...]) -> Amounts:
-    """One shared dict for each distinct charge. Pods come in few sizes, so this saves memory."""
+    """Return `amounts` as a dict that all pods with equal amounts share, which saves memory."""
     return dict(amounts)
 
 
@@ -82,16 +82,14 @@ async def read_plans_in_use(client: Client) -> Counter[str]:
 
 
 async def open_account(client: Client, name: str) -> None:
-    """Create the Account that a namespace names, on the default plan, unless it exists."""
+    """Create the Account `name` on the default plan, marked as made by Berth, unless it exists."""
     metadata = {"name": name, "annotations": {OPENED_ANNOTATION: "true"}}
     with ignoring(CONFLICT):
         await client.create(kinds.ACCOUNTS, kinds.ACCOUNTS.manifest(metadata, spec={"plan": DEFAULT_PLAN}))
 
 
 async def remove_placeholder(client: Client, name: str) -> bool:
-    """Delete the Account if Berth created it automatically and nobody has changed it, and return whether it
-    was deleted.
-    """
+    """Delete an Account that Berth created by itself and nobody changed. Return whether it was deleted."""
 
     async def attempt() -> bool:
         stored = await client.get(kinds.ACCOUNTS, name)

@@ -65,15 +65,11 @@ class BudgetedCache(Cache[T, V]):
         return {key.name: self.items[key] for key in self._index.keys_of(namespace)}
 
     def is_complete(self, namespace: str) -> bool:
-        """Whether the cache has all of the namespace's objects: none was left out to save memory since the
-        last list.
-        """
+        """Whether the cache has all of the namespace's objects, with none left out to save memory."""
         return namespace not in self._spending.incomplete
 
     def listen_to_overflow(self, listener: Callable[[Key, V], None]) -> None:
-        """Have `listener` called whenever an object is left uncached because its namespace's memory budget is
-        full.
-        """
+        """Have `listener` called with each object that is left out because its namespace's memory is full."""
         self._overflow_listeners.append(listener)
 
     def _within(self, spending: _Spending, key: Key, old: V | None, new: V | None) -> V | None:

@@ -1,4 +1,4 @@
-"""The list-and-watch cache, and the parts that are added to one: views, an index, and fresh reads."""
+"""The list-and-watch cache, and what can be added to one: further stores, an index, and direct reads."""
 
 import asyncio
 import logging
@@ -43,7 +43,7 @@ class Store(Generic[T, V]):
     def __init__(self, keep: Callable[[T], V | None]) -> None:
         self.items: dict[Key, V] = {}
         self.is_ahead: Callable[[Key], bool] = lambda _: False
-        """Whether the store has a newer value for a key than lists and events bring. They then skip it."""
+        """Whether a key's value is newer than the watch's position. Lists and events then skip that key."""
         self._keep = keep
         self._listeners: list[Callable[[Key, V | None, V | None], None]] = []
 
@@ -142,12 +142,12 @@ class Cache(Store[T, V]):
         self._heard_at = time.monotonic()
 
     def also(self, keep: Callable[[T], W | None]) -> Store[T, W]:
-        """Return another store of the same objects, fed by the same watch. Call it before the cache runs."""
+        """Return another store, of `keep(object)`, fed by the same watch. Call it before the cache runs."""
         self._stores.append(store := Store(keep))
         return store
 
     def listen_to_events(self, listener: Callable[[Event[T]], None]) -> None:
-        """Have `listener` called with each event of the watch, once the stores have taken it."""
+        """Have `listener` called with each watch event, after the event has been applied to the cache."""
         self._event_listeners.append(listener)
 
     def relist(self) -> None:
@@ -160,9 +160,7 @@ class Cache(Store[T, V]):
         return None
 
     async def fill(self) -> None:
-        """List all objects from the API server, and replace the contents of this cache and of the extra
-        stores made by its `also` method.
-        """
+        """List all objects from the API server, and replace the contents of this cache and its stores."""
         RELISTS.labels(self.name).inc()
         self._relist.clear()
         began, lists = moment(), {store: store.begin_list() for store in self._stores}
@@ -202,7 +200,10 @@ class Cache(Store[T, V]):
             listener(event)
 
     async def _watch(self) -> NoReturn:
-        """Follow the watch. A dropped connection gets one quick retry, to find another API server."""
+        """Apply watch events to the cache until the watch fails. A dropped connection is retried once.
+
+        The retry may reach another API server.
+        """
         has_dropped = False
         while True:
             started = time.monotonic()
@@ -279,7 +280,7 @@ class Refresher:
         self._cache = cache
         self._keys_of = keys_of
         self._reads: dict[str, _Read] = {}
-        """The last read of each part, until the watch has passed it."""
+        """The last direct read of each namespace or object, kept until the watch has passed that read."""
         cache.is_ahead = lambda key: self._read_at(key.namespace or key.name) >= cache.position
         cache.listen_to_events(self._forget_passed)
 
@@ -305,7 +306,10 @@ class Refresher:
                 cache.put(key, listed.get(key))
 
     def _read_at(self, part: str) -> int:
-        """The resourceVersion of the last direct read of `part`. -1 if none, or if a list began since."""
+        """The resourceVersion at which the namespace or object `part` was last read directly.
+
+        Return -1 if it was never read, or if a full list has begun since.
+        """
         read = self._reads.get(part)
         return read.position if read and read.moment > self._cache.listed_at else -1
 
@@ -325,7 +329,7 @@ class RefreshableCache(Cache[T, T]):
         self.refresh: SharedCalls[str, None] = SharedCalls(
             lambda name: refresher.refresh(name, fieldSelector=f"metadata.name={name}")
         )
-        """Returns once the object is at least as new as it was in the cluster when this was called."""
+        """Reads the named object into the cache, at least as new as it was when the call began."""
 
 
 def config_map_cache(

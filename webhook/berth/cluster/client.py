@@ -49,9 +49,7 @@ class ListMetadata(Model):
 
 
 class Unreadable(Object):
-    """A placeholder for a listed or watched object that cannot be parsed, so that the others can still be
-    read.
-    """
+    """A stand-in for a listed or watched object that cannot be parsed, so that the others can be read."""
 
 
 class Page(Model, Generic[T]):
@@ -127,9 +125,7 @@ async def _read_up_to(response: aiohttp.ClientResponse, most: float) -> bytes | 
 
 
 def _fullness(page: bytes) -> float:
-    """Returns a list response's size or its estimated memory once parsed, whichever is nearer to its limit,
-    as a share of that limit.
-    """
+    """How near a list response is to its limit on size or on parsed memory, where 1 is at the limit."""
     return max(len(page) / MAX_PAGE_BYTES, estimated_cost(page) / MAX_DOCUMENT_COST)
 
 
@@ -194,7 +190,7 @@ class Client:
         self.server: str = configuration.host
         self.namespace = credentials.namespace
         self.system_namespace = SYSTEM_NAMESPACE
-        """Berth's own namespace. A server is told it, and `connect_to_berth` finds it."""
+        """Berth's own namespace. A server is told it by a flag, and `connect_to_berth` finds it."""
         self.authority_file: str | None = configuration.ssl_ca_cert
 
     async def authorization(self) -> dict[str, str]:
@@ -343,8 +339,7 @@ class Client:
     async def pages(
         self, kind: Kind[T], namespace: str = "", at: int = 0, size: int = PAGE_SIZE, **query: Any
     ) -> AsyncIterator[Page[T]]:
-        """Yield the pages of one consistent list of objects: the current ones, or those at resourceVersion
-        `at`.
+        """Yield the pages of one consistent list of objects, as they are now or at the resourceVersion `at`.
 
         A page that is too long, or too costly to parse, is abandoned and asked for again with fewer objects.
         A kind that is read as a bare Object is sent without spec and status.

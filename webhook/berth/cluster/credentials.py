@@ -13,7 +13,7 @@ REFRESH_SECONDS = 60
 
 @dataclass(frozen=True)
 class Target:
-    """Which cluster to use. What is left out comes from `KUBECONFIG`, `~/.kube/config`, or the pod."""
+    """The kubeconfig and context to use. The default is `KUBECONFIG`, `~/.kube/config`, or in-cluster."""
 
     kubeconfig: str | None = None
     context: str | None = None

@@ -1,4 +1,4 @@
-"""How talking to the API server fails."""
+"""The errors of requests to the API server, and helpers that ignore or retry them."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ FORBIDDEN, MISSING, CONFLICT, INVALID = 403, 404, 409, 422
 
 
 class ApiError(BerthError):
-    """A request was refused, or with status 0, got no answer and may have taken effect."""
+    """A request to the API server failed. With status 0 it got no answer, and may have taken effect."""
 
     def __init__(self, status: int, message: str, cause: str = "") -> None:
         super().__init__(f"{message}: {cause}" if cause else message)
@@ -34,9 +34,7 @@ class ApiError(BerthError):
 
     @property
     def is_invalid(self) -> bool:
-        """Whether the API server rejected the object sent as invalid, or Berth could not parse the one
-        returned.
-        """
+        """Whether the API server rejected the object as invalid, or Berth could not parse the reply."""
         return self.status == INVALID
 
     @property

@@ -1,4 +1,4 @@
-"""Writing Kubernetes Events. Each caller paces itself."""
+"""Writing Kubernetes Events. Each caller limits its own rate of writes."""
 
 import hashlib
 from datetime import UTC, datetime
@@ -22,7 +22,10 @@ def pod_reference(key: Key, uid: str) -> ObjectReference:
 def event_manifest(
     about: ObjectReference, reason: str, message: str, *, topic: str, identity: str, is_warning: bool = True
 ) -> dict[str, Any]:
-    """Build an Event. Its name follows from `identity`, so replicas that report one thing share it."""
+    """Build an Event about an object. Events with the same object, reason and `identity` share a name.
+
+    Replicas that report one thing therefore write one Event.
+    """
     digest = hashlib.sha256(f"{about.kind}/{about.name}/{reason}/{identity}".encode()).hexdigest()[:20]
     now = format_time(datetime.now(UTC))
     return kinds.EVENTS.manifest(

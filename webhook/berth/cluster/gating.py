@@ -32,7 +32,7 @@ def says_autoscaler(settings: ConfigMap | None) -> bool:
 
 
 def autoscaler_cache(client: Client) -> Cache[ConfigMap, bool]:
-    """A cache that has an item only while the cluster has a node autoscaler."""
+    """Return a cache that holds an item only while Berth's settings say there is a node autoscaler."""
     return config_map_cache(
         client, SETTINGS_CONFIG_MAP, lambda found: says_autoscaler(found) or None, "autoscaler"
     )

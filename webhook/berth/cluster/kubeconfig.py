@@ -1,4 +1,4 @@
-"""Reading kubeconfig files. The library does it, except where it differs from kubectl or shows a secret."""
+"""Reading kubeconfigs with the client library, except where it differs from kubectl or shows a secret."""
 
 import asyncio
 import base64
@@ -180,9 +180,7 @@ class Kubeconfig(KubeConfigLoader):
 
     @property
     def impersonation(self) -> list[tuple[str, str]]:
-        """The Impersonate headers that the kubeconfig's user entry asks for. The Kubernetes client library
-        ignores that entry's impersonation keys.
-        """
+        """The Impersonate headers that the kubeconfig's user asks for, which the client library ignores."""
         return _impersonation(dict(self._user.value) if self._user else {})
 
     @property

@@ -1,4 +1,4 @@
-"""Reading ResourceLimits and their dependants from the cluster itself."""
+"""Reading ResourceLimits, and the Accounts and templates that use them, from the API server."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence

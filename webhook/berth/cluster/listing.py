@@ -1,4 +1,4 @@
-"""Lists for people. An object that does not fit its model is reported, and never just left out."""
+"""Listing objects for a command. An object that cannot be parsed is reported, and never just left out."""
 
 from collections.abc import AsyncIterator
 from typing import Any, TypeVar

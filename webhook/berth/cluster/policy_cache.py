@@ -66,7 +66,7 @@ class DeviceClassCache(Cache[DeviceClass, DeviceClass]):
 
 
 class NamespaceRules:
-    """Each namespace's ResourceQuotas and LimitRanges, as far as they fit its memory budget.
+    """Caches each namespace's ResourceQuotas and LimitRanges, as far as they fit its memory budget.
 
     Quotas beyond the budget are left to the API server, which checks them all anyway.
     """
@@ -107,8 +107,9 @@ class NamespaceRules:
 
 
 class PolicyCache:
-    """Looks up the objects that govern pods, such as Accounts, Plans and ResourceLimits, in watch caches. It
-    asks the API server for what the caches lack.
+    """Looks up the objects that govern pods, such as Accounts, Plans and ResourceLimits, in watch caches.
+
+    It asks the API server for what the caches lack.
     """
 
     def __init__(self, client: Client, shared_namespaces: Collection[str] = SHARED_NAMESPACES) -> None:
@@ -130,7 +131,7 @@ class PolicyCache:
         self.system_namespace = client.system_namespace
         self.quotas = NamespaceRules(client)
         self.live: Source = _Live(self)
-        """A source that reads from the cluster, and so is never late."""
+        """A Source that reads each object from the API server, and so is never out of date."""
         self._client = client
         self._caches: dict[Kind[Any], Sequence[Cache[Any, Any]]] = {
             kinds.NAMESPACES: [self.namespaces],
@@ -214,10 +215,9 @@ class PolicyCache:
         return found and _TRIM.get(wanted[0], trimmed)(found)
 
     def source_for(self, namespace: str, in_account: bool) -> Source:
-        """Choose where to read a namespace's policy: from this cache, or from the API server if the cache is
-        stale.
+        """Return where to read a namespace's policy: this cache, or the API server if the cache is behind.
 
-        The cache is stale if the API server saw an account label on the namespace (`in_account`) and the
+        The cache is behind if the API server saw an account label on the namespace (`in_account`) and the
         cache has none.
         """
         return self.live if in_account and self.account_of(namespace) is None else self
@@ -233,8 +233,7 @@ class PolicyCache:
         return frozenset(self._members.get(account, ()))
 
     def changed_just_now(self, namespace: str, account: str, *config_maps: Key) -> bool:
-        """Whether the namespace, the Account, one of `config_maps` or the enforcement switch has just
-        changed.
+        """Whether the namespace, Account, `config_maps` or enforcement mode changed in the last few seconds.
 
         If so, a pod's mutating and validating webhook calls may have seen different policies.
         """
@@ -264,7 +263,7 @@ class PolicyCache:
 
 
 class _Live:
-    """A Source whose `get` reads from the API server. Its other answers come from the caches."""
+    """Looks up the objects that govern pods in the API server. Only `get` bypasses the caches."""
 
     def __init__(self, policies: PolicyCache) -> None:
         self.system_namespace = policies.system_namespace

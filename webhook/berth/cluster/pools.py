@@ -45,9 +45,7 @@ class Holdings:
 
 
 def recorded_pools(resource_set: ResourceSet) -> dict[str, Pool]:
-    """Returns a Pool for each resource in a ResourceSet. The amounts in use come from the set's status, which
-    lags the pods by seconds.
-    """
+    """Return a Pool for each resource of a ResourceSet, with the held amounts from its lagging status."""
     return pools(resource_set, resource_set.status.used)
 
 
@@ -147,12 +145,12 @@ async def _read_queue(
 class ClusterPools:
     sets: list[ResourceSet]
     pods: dict[Key, PoolPod] | None
-    """None for a reader who may not list every pod."""
+    """The pods that hold or ask for a host or floating resource. None if the caller may not list all pods."""
     snapshot: Snapshot
     queue: Queue | None = None
-    """None for a reader who may not list every pod."""
+    """The order of the waiting pods. None if the caller may not list all pods."""
     is_order_exact: bool = False
-    """Whether the reader may also see the accounts, their weights, the nodes and the extender's record."""
+    """Whether the caller could also read the accounts, plans, nodes and saved state that order the queue."""
 
     def pool(self, owner: ResourceSet, resource: str) -> Pool:
         return (self.snapshot.floating if owner.is_floating else self.snapshot.hosts)[resource][owner.name]

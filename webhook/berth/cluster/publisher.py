@@ -1,4 +1,4 @@
-"""Writing a report into a ResourceSet."""
+"""Writing a collector's readings into a ResourceSet."""
 
 import asyncio
 import random
@@ -67,9 +67,7 @@ async def read_set(client: Client, destination: Destination) -> ResourceSet | No
 
 
 def _stored_form(entry: Entry) -> dict[str, Any]:
-    """Returns one resource of a ResourceSet as JSON for a merge patch. An unset field is null, which removes
-    its old value.
-    """
+    """Return a ResourceSet's entry as JSON for a merge patch. Unset fields are null, to remove old values."""
     return entry.model_dump(mode="json") | ({} if entry.used_outside else {"usedOutside": None})
 
 
@@ -100,7 +98,7 @@ async def publish(
     version: int | None,
     ttl: int | None,
 ) -> ResourceSet:
-    """Write all of a report's entries to a ResourceSet at once, and leave its others alone.
+    """Write all of a collector's readings to a ResourceSet at once, leaving the set's other entries alone.
 
     The write is not conditional on the whole object, which other collectors and the ledger keep changing. The
     API server's rule that a changed entry's version must rise settles any race for one entry.

@@ -1,4 +1,4 @@
-"""Gathering what governs a pod. Admission, `berth check` and `berth explain` all come through here."""
+"""Looking up the Account, Plan and ResourceLimit that govern a pod, for admission and commands alike."""
 
 from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass, replace
@@ -63,9 +63,7 @@ class Source(Objects, Protocol):
         """Each DeviceClass's extended resource name, such as `nvidia.com/gpu`. None if unknown."""
 
     async def floating(self, names: Collection[str]) -> frozenset[str] | None:
-        """Returns those of `names` that are floating resources, or None if new pods must not be gated for
-        now.
-        """
+        """Return those of `names` that are floating resources, or None if new pods must not be gated now."""
 
     async def has_autoscaler(self) -> bool: ...
 
@@ -77,14 +75,14 @@ def lets_pods_by(configuration: WebhookConfiguration) -> bool:
 @dataclass(frozen=True)
 class Settings:
     shared_namespaces: tuple[str, ...] = SHARED_NAMESPACES
-    """The configured ones. `is_shared` says whether one really shares its limits."""
+    """The namespaces configured to share their ResourceLimits. `is_shared` says whether one really does."""
     scheduler_name: str = SCHEDULER
 
     @classmethod
     def of(
         cls, system_namespace: str, shared_namespaces: tuple[str, ...] | None, scheduler_name: str = SCHEDULER
     ) -> "Settings":
-        """Build settings. By default the shared namespaces are Berth's own and the orchestrator's."""
+        """Build Settings. If `shared_namespaces` is None, they are Berth's own and the MCP orchestrator's."""
         if shared_namespaces is None:
             shared_namespaces = tuple(dict.fromkeys((system_namespace, *SHARED_NAMESPACES[1:])))
         return cls(shared_namespaces, scheduler_name)
@@ -193,7 +191,7 @@ async def resolve_pod(source: Source, pod: Pod, namespace: str, settings: Settin
 async def resolve_within(
     source: Source, pod: Pod, namespace: str, policy: PodPolicy, settings: Settings
 ) -> PodPolicy:
-    """Add to a namespace's `policy` what depends on the pod: its PriorityClass, limit and claims."""
+    """Add to a namespace's `policy` the pod's own PriorityClass, ResourceLimit and volume claims."""
     if name := class_to_check(pod, policy.allowance):
         # A tenant that runs `berth check` may have no right to read it.
         found = await unless_forbidden(source.get(kinds.PRIORITY_CLASSES, name))

@@ -1,4 +1,4 @@
-"""What the servers keep of each kind. An object's labels and annotations alone can fill a megabyte."""
+"""Cutting objects down to what the servers cache. Labels and annotations alone can fill a megabyte."""
 
 from collections.abc import Collection, Mapping
 from typing import TypeVar
@@ -32,7 +32,7 @@ def _only(values: Mapping[str, str], keys: Collection[str]) -> dict[str, str]:
 def trimmed(
     item: T, labels: Collection[str] = (), annotations: Collection[str] = (), finalizers: Collection[str] = ()
 ) -> T:
-    """Copy an object, keeping of its metadata only its identity and the keys that are named."""
+    """Copy an object, keeping of its metadata only its identity and the given keys and finalizers."""
     metadata = item.metadata
     kept = Metadata(
         name=metadata.name,
@@ -48,7 +48,7 @@ def trimmed(
 
 
 def without_last_applied(item: T) -> T:
-    """Copy an object without kubectl's annotations, one of which holds a second copy of it."""
+    """Copy an object without kubectl's annotations, one of which holds a second copy of the object."""
     annotations = {key: text for key, text in item.metadata.annotations.items() if "kubectl." not in key}
     return item.but(metadata=item.metadata.but(annotations=annotations))
 

@@ -1,1 +1,1 @@
-"""Granting room exactly once among any number of processes. docs/architecture.md has the rules."""
+"""Granting quota and resources so that no two processes give away the same room. See docs/architecture.md."""

@@ -1,4 +1,4 @@
-"""Granting room in accounts."""
+"""Reserving room in an account's plan for pods and volume claims."""
 
 import asyncio
 import time
@@ -47,11 +47,11 @@ class Demand:
     amounts: Amounts
     target: Target = Target.POD
     after: int = 0
-    """For a resize, the version that it changes."""
+    """For a resize, the resourceVersion of the object before the resize."""
     had: Amounts = field(default_factory=dict)
-    """For a resize, the charge at that version."""
+    """For a resize, the object's charge before the resize."""
     successor: Successor | None = None
-    """For a new pod that may be another's replacement."""
+    """For a new pod with a controller, the facts that decide whether it may replace an old pod on surge."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Granted:
     before: Amounts
     after: Amounts
     record: SurgeRecord | None = None
-    """For a replacement: the account's surge record, with it."""
+    """For a pod that is admitted on surge, the account's surge record with that pod added."""
 
 
 @dataclass(frozen=True)
@@ -67,15 +67,13 @@ class Refused:
     before: Amounts
     after: Amounts
     in_flight: int
-    """How many intents there are, if the demand would fit without them."""
+    """The number of other requests in flight, if the demand would fit without them. Otherwise 0."""
     no_surge: NoSurge | None = None
 
 
 @dataclass(frozen=True)
 class Stale:
-    """The answer to a request for room (a Demand) whose Account has since changed, or whose namespace has
-    left the account.
-    """
+    """The answer to a request for room whose Account has changed, or whose namespace has left the account."""
 
 
 Outcome: TypeAlias = Granted | Refused | Stale
@@ -93,11 +91,11 @@ class AccountLedger:
         self.run = self._ledger.run
         self.is_complete = self._ledger.journals.is_complete
         self.recount = SharedCalls(self._recount)
-        """Read afresh what an account is charged, so that no refusal rests on a late cache."""
+        """Reads an account's pods and claims afresh, so that no refusal rests on a late cache."""
         self._verify = SharedCalls(self._read_whole_account)
         self._verified_at: dict[str, int] = {}
         self._namespaces_behind: dict[str, dict[str, int]] = {}
-        """By account: the namespaces that an intent has shown our cache to be late on, with its version."""
+        """By account and namespace: a version that an intent has seen, and our cache has not reached."""
         self._waiting: Counter[str] = Counter()
         self._evidence: list[Cache[Any, Any]] = [*usage.caches, policies.namespaces, policies.accounts]
         for cache in self._evidence:
@@ -111,14 +109,15 @@ class AccountLedger:
         return [self._ledger.journals, self.replacements.records]
 
     def estimate(self, demand: Demand) -> Outcome:
-        """Predict from the caches and known intents whether a demand would be granted. Reserve nothing."""
+        """Predict from the caches whether a request for room would be granted, and reserve nothing."""
         outcome = self._judge(demand, self._ledger.in_force(demand.account))
         return self._judge_replacement(demand, outcome, self.replacements.cached(demand.account))
 
     async def reserve(self, demand: Demand, *, patient: bool, dry_run: bool = False) -> Outcome:
-        """Reserve room in the account for a demand, or return why that is not possible.
+        """Reserve room in an account for a pod or volume claim, or return why that is not possible.
 
-        With `patient`, a demand that only other requests' intents keep out waits briefly, in case those fail.
+        With `patient`, a demand that only other requests in flight keep out waits briefly, in case those
+        fail.
         """
         if self._waiting[demand.account] >= MAX_WAITING:
             raise Busy(f"{MAX_WAITING} requests are already waiting for Account {demand.account!r}")
@@ -215,9 +214,9 @@ class AccountLedger:
         return Granted(outcome.before, outcome.after, paired.but(pairs=pairs))
 
     def _held_beside(self, demand: Demand) -> Amounts:
-        """Sum the account's charges and the intents of all other requests, leaving out this demand's intent.
+        """Sum the account's charges and all its requests in flight, except for `demand` itself.
 
-        Another intent for an object of the same name does count.
+        Another request for an object of the same name does count.
         """
         others = (intent for intent in self._ledger.in_force(demand.account) if intent.uid != demand.uid)
         return rules.held_by_others(self.usage.used(demand.account), self._charge_in(demand.account), others)
@@ -272,16 +271,17 @@ class AccountLedger:
         return dict(late)
 
     def _on_namespace(self, _: Key, old: Namespace | None, __: Namespace | None) -> None:
-        """Cleans up after a change to a cached Namespace. It stops tracking the namespaces whose cached copy
-        has caught up, and drops the record of an account's last full read once the account has no namespace.
-        """
+        """After a Namespace changes, stop tracking up-to-date namespaces, and accounts that have none."""
         for account in list(self._namespaces_behind):
             self._late_namespaces(account)
         if old and old.account and not self._policies.namespaces_of(old.account):
             self._verified_at.pop(old.account, None)
 
     async def _read_whole_account(self, account: str) -> None:
-        """Read an account's namespaces, pods and claims afresh, after a break in the journals' watch."""
+        """Read an Account, its namespaces, pods and claims from the API server into the caches.
+
+        This is needed after a break in the journals' watch, when other replicas' grants may have been missed.
+        """
         began = moment()
         members = set(await namespaces_naming(self._client, account))
         moved = members ^ self._policies.namespaces_of(account)

@@ -1,4 +1,4 @@
-"""The intents that are in force: announcing one, hearing it back, and forgetting each on evidence."""
+"""Announcing what this process is about to grant, and tracking what all processes have announced."""
 
 import asyncio
 import logging
@@ -48,7 +48,7 @@ class Evidence(Protocol):
     def is_fulfilled(self, intent: Intent) -> bool: ...
 
     async def revoke(self, intent: Intent) -> bool:
-        """Make sure that an overdue intent can no longer be used, and return whether that worked."""
+        """Prevent the write that an overdue intent announced, and return whether that worked."""
 
     async def refresh(self, intent: Intent) -> None:
         """Read the object that the intent is about from the API server into the cache."""
@@ -61,9 +61,9 @@ class _Entry:
     order: int = field(default_factory=moment)
     heard_at: float = field(default_factory=lambda: time.monotonic())
     term: float = field(default_factory=lambda: INTENT_SECONDS)
-    """How long after `heard_at` it is revoked."""
+    """The seconds after `heard_at` at which the intent is overdue, and is revoked."""
     is_dropped: bool = False
-    """Whether another process forgot it, so its write has landed or never will. Our cache may lack it."""
+    """Whether the intent left another process's journal, so its write has landed or never will."""
     forgotten: asyncio.Future[None] | None = None
 
 
@@ -79,7 +79,7 @@ class Proposal:
 
 
 class Ledger:
-    """Announces this process's intents, and tracks the outstanding intents of all processes.
+    """Announces this process's intents (writes it is about to allow), and tracks those of all processes.
 
     `topic` names the set of journals to use: "accounts" or "pools". Every process sees intents in the same
     order.
@@ -94,11 +94,11 @@ class Ledger:
         self._by_scope: dict[str, dict[str, _Entry]] = {}
         self._by_key: dict[Key, dict[str, _Entry]] = {}
         self._unheard: dict[str, tuple[Intent, asyncio.Future[int]]] = {}
-        """Our own intents, by their line, until they come back."""
+        """This process's intents that the watch has not yet delivered, by their line in the journal."""
         self._heard_serial = 0
         self._waiting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._room_freed: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
-        """By scope, while any request waits for room, so that one account's pods do not wake all others."""
+        """An event for each scope that waits for journal space, so that one account wakes no other."""
 
     def in_force(self, scope: str, before: float = float("inf")) -> list[Intent]:
         return [entry.intent for entry in self._by_scope.get(scope, {}).values() if entry.order < before]
@@ -131,11 +131,11 @@ class Ledger:
                 self._forget(intent.id)
 
     async def _until_room(self, scope: str, line: str) -> None:
-        """Wait until the scope's share of the journal has space for the intent `line`. Raise Busy if it is
-        full and the scope has no recent or unconfirmed intent that might free some.
+        """Wait until the journals have space for the intent `line`, within the share of the account `scope`.
 
-        Requests queue on a lock and only the first checks for space, so the cost of a flood is linear in its
-        size.
+        Raise Busy if the share is full and the scope has no recent or unconfirmed intent that might free
+        some. Requests queue on a lock and only the first checks for space, so the cost of a flood is linear
+        in its size.
         """
         async with self._waiting.setdefault(scope, asyncio.Lock()):
             while not self._own.has_room(scope, line):
@@ -255,9 +255,7 @@ class Ledger:
         await first(self._own.run(), self._keep_hearing(), self._keep_announcing(), self._keep_tidy())
 
     async def _keep_hearing(self) -> NoReturn:
-        """Check that the watch delivers this process's own journal writes, and list the journals if it
-        stalls.
-        """
+        """Keep checking that the watch delivers this process's journal writes, and relist if it stalls."""
         ticks, awaited = 0, 0
         while True:
             await asyncio.sleep(TICK_SECONDS)
@@ -269,8 +267,7 @@ class Ledger:
                 self.journals.relist()
 
     async def _keep_announcing(self) -> NoReturn:
-        """Keep telling other processes which intents are finished but still listed in another process's
-        journal.
+        """Keep announcing which intents are finished, though another process's journal still lists them.
 
         A dead process cannot remove its intents, so a process that starts later would otherwise hold room for
         pods that came and went.

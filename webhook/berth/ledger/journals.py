@@ -52,9 +52,9 @@ class Journals(Cache[Object, JournalVersion]):
             labelSelector=selector,
         )
         self.is_complete = asyncio.Event()
-        """Clear while a journal may hold intents that this process has not heard."""
+        """Set unless a journal may hold intents that this process has not seen."""
         self.complete_since = 0
-        """Before this `moment`, intents may have come and gone unheard. A later read finds their pods."""
+        """The `moment` since which no intent was missed. A later read finds the pods of any missed before."""
         self._is_own = is_own
         self._reader = reader
         self._changed_at: dict[Key, float] = {}
@@ -106,8 +106,7 @@ class Journals(Cache[Object, JournalVersion]):
             self.is_complete.set()
 
     def expire_damage(self) -> None:
-        """Stop waiting for the repair of journals that were found edited or deleted INTENT_SECONDS ago or
-        more.
+        """Stop waiting for the repair of journals that were found edited or deleted over INTENT_SECONDS ago.
 
         Any write that their intents announced has happened by now, or never will.
         """

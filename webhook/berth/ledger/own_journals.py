@@ -40,7 +40,7 @@ class _JournalWriter:
         self.name = name
         self.size = 0
         self.written_serial = 0
-        """The serial of the last version that the API server confirmed."""
+        """The serial number of this journal's last write that the API server confirmed."""
         self._client = client
         self._topic = topic
         self._is_spare = is_spare
@@ -48,7 +48,7 @@ class _JournalWriter:
         self._withdrawn: deque[str] = deque(maxlen=MAX_WITHDRAWN)
         self._over: frozenset[str] = frozenset()
         self._version: int | None = 0
-        """What the next write is conditional on. None when it has to be read."""
+        """The resourceVersion on which the next write is conditional. None when it has to be read first."""
         self._unwritten = 0
         self._quorum = 0.0
         self._is_due = self._is_untidy = False
@@ -148,7 +148,7 @@ class OwnJournals:
         self._unstarted: asyncio.Queue[_JournalWriter] = asyncio.Queue()
         self._main = self._open(is_spare=False)
         self._places: dict[str, _JournalWriter] = {}
-        """By the intent's ID."""
+        """The journal that holds each intent, by the intent's ID."""
         self._bytes_by_scope: Counter[str] = Counter()
 
     @property

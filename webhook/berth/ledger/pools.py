@@ -42,7 +42,7 @@ class Touch(Enum):
 @dataclass(frozen=True)
 class Granted:
     sets: dict[str, ResourceSet]
-    """By resource: the set that it comes from, as that was when the grant was decided."""
+    """The ResourceSet that each resource comes from, as the set was when the grant was decided."""
 
 
 @dataclass(frozen=True)
@@ -123,9 +123,7 @@ class PoolLedger:
             return outcome
 
     def _check_caught_up(self) -> None:
-        """Raise Busy and start relisting pods, if the pod cache was last listed before a break in the
-        journals' watch.
-        """
+        """Raise Busy and relist the pods, if another process's grants may be missing from the pod cache."""
         complete_since = self._ledger.journals.complete_since
         if self.pods.listed_at < complete_since:
             if self._relisting_for != complete_since:

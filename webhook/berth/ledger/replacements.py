@@ -1,4 +1,4 @@
-"""The accounts' surge records, and what the caches say of the pods in them."""
+"""The accounts' surge records, and what each account is charged apart from its replacement pods."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -24,7 +24,7 @@ _RECORDS = kinds.LEASES.read_as(Object)
 
 
 def is_young(pair: Pair) -> bool:
-    """Whether a pod was admitted on this pair so recently that the API server may still store it.
+    """Whether the pair's replacement pod was admitted so recently that the API server may still store it.
 
     The time includes a margin for clock skew.
     """
@@ -32,7 +32,7 @@ def is_young(pair: Pair) -> bool:
 
 
 class Replacements:
-    """Reads and writes the accounts' surge records.
+    """Reads and writes the accounts' surge records, which list the pods admitted above a plan in rollouts.
 
     Writes are conditional on the resourceVersion, so one replica cannot overwrite another's change.
     """
@@ -59,7 +59,7 @@ class Replacements:
         return read_surge_record(lease) if lease else SurgeRecord()
 
     async def write(self, account: str, record: SurgeRecord) -> bool:
-        """Store an account's record, or delete it if blank. False if it has changed since it was read."""
+        """Store an account's surge record, or delete a blank one. False if another write came first."""
         lease = _RECORDS.manifest(record.metadata(account) | {"namespace": self._namespace})
         with ignoring(CONFLICT):
             if not record.is_blank(time.time()):
@@ -89,8 +89,7 @@ class Replacements:
         return is_young(pair) and pair.uid not in self._usage.pods.gone
 
     def settled(self, account: str, record: SurgeRecord, is_coming: Callable[[Pair], bool]) -> SurgeRecord:
-        """Return the surge record without the pairs that are finished, because the new pod or an old one is
-        gone.
+        """Return the surge record without the finished replacements, whose new pod or an old pod is gone.
 
         `is_coming` says whether a pair's new pod, though not in the cache, may still be created.
         """
@@ -110,10 +109,10 @@ class Replacements:
         record: SurgeRecord,
         is_repaid: bool,
     ) -> SurgeRecord | NoSurge | None:
-        """Tries to admit `new` on the account's surge, and returns the surge record to store if it can.
+        """Try to admit the pod `new` above the plan as a replacement, and return the surge record to store.
 
-        Returns a NoSurge with the reason if it cannot, or None if surge does not apply or the pod's name is
-        taken. `record` must come from `settled`. `surge.pair_up` has the rules.
+        Return a NoSurge with the reason if that is refused, or None if surge does not apply or the pod's name
+        is taken. `record` must come from `settled`. `surge.pair_up` has the rules.
         """
         namespace = new.lineage.namespace
         # Under a name that is taken, `used` would lack a pod that the pairs count on.
@@ -141,5 +140,5 @@ class Footprints:
         return Footprint.of(self.usage.used(account), self.pods_of(account), pairs)
 
     def overruns(self, account: Account, plan: Plan | None) -> list[str]:
-        """Says how the account is over `plan`, with its overrides applied. A missing plan has no caps."""
+        """Describe each way in which the account exceeds `plan` with its overrides. Empty with no plan."""
         return overruns(account.spec.allowance(plan), self.of(account.name)) if plan else []

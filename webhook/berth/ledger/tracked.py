@@ -1,4 +1,4 @@
-"""A cache that can tell when an intent has been fulfilled."""
+"""A cache of pods or volume claims that can tell when a write announced by an intent has happened."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -39,11 +39,11 @@ class TrackedCache(Cache[T, S]):
         self._refresher = Refresher(self, self.keys_of)
         self.position_of = self._refresher.position_of
         self.refresh = SharedCalls(self._refresh)
-        """Returns once the namespace is at least as new as it was in the cluster when this was called."""
+        """Reads a namespace's objects into the cache, at least as new as they were when the call began."""
         self.gone = Recent(2 * INTENT_SECONDS)
         """The UIDs of the objects that have lately been deleted, or have finished."""
         self.review: Callable[[Key], None] = lambda _: None
-        """The ledger's hook. It runs after the listeners, so an object counts before its intent goes."""
+        """Tells the ledger of a changed key. It runs last, so an object counts before its intent goes."""
         self.listen_to_events(self._note_end)
 
     def has_fulfilled(self, intent: Intent) -> bool:

@@ -22,14 +22,14 @@ from berth.policy.charge import claim_charge, claimed
 
 
 class AccountUsage:
-    """Keeps each account's `total_charge` up to date, as the pod and claim caches change."""
+    """Keeps the sum of what each account is charged up to date, as the pod and claim caches change."""
 
     def __init__(self, client: Client, policies: PolicyCache) -> None:
         self.pods = TrackedCache(client, kinds.PODS, charged)
         self.claims = TrackedCache(client, kinds.VOLUME_CLAIMS, claimed)
         self._policies = policies
         self._storage: dict[Key, Amounts] = {}
-        """By claim."""
+        """What each volume claim is charged."""
         self._by_namespace, self._by_account, self._unsized = Totals(), Totals(), Totals()
         self._lapses: dict[str, dict[str, asyncio.TimerHandle]] = {}
         self._listeners: list[Callable[[str], None]] = []
@@ -55,7 +55,7 @@ class AccountUsage:
         await (self.refresh if self.claims.keys_of(namespace) else self.pods.refresh)(namespace)
 
     def listen(self, listener: Callable[[str], None]) -> None:
-        """Has `listener` called with an account's name when its usage or its namespaces change."""
+        """Has `listener` called with an account's name when its charge or its namespaces change."""
         self._listeners.append(listener)
 
     def used(self, account: str) -> Amounts:
@@ -97,7 +97,7 @@ class AccountUsage:
                 listener(account)
 
     def _recount(self, namespace: str, before: Amounts, after: Amounts) -> None:
-        """Replaces one object's charge in the usage of its namespace and of its account."""
+        """Replaces one object's charge in the total charges of its namespace and of its account."""
         if before != after:
             self._by_namespace.add(namespace, before, -1)
             self._by_namespace.add(namespace, after)

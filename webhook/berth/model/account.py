@@ -47,11 +47,11 @@ class Prices(Model):
     currency: str | None = None
     per_month: Price | None = None
     included: dict[str, Price] = {}
-    """The hours a month that `per_month` covers."""
+    """The resource-hours a month that the fee `per_month` covers, by resource."""
     per_hour: dict[str, Price] = {}
 
     def of(self, resource: str) -> Decimal | None:
-        """The hourly price of a resource. DOMAIN/* stands for each name of that domain that is not listed."""
+        """The hourly price of a resource, or None. A price for DOMAIN/* covers that domain's other names."""
         return self.per_hour.get(resource, self.per_hour.get(wildcard_for(resource) or resource))
 
 
@@ -69,9 +69,9 @@ class Status(Model):
     hard: dict[str, Quantity] = Field(default_factory=dict)
     """An Account's totals, with its overrides applied."""
     scope: tuple[str, ...] = ()
-    """What was summed: an Account's namespaces, or a ResourceSet's resource names."""
+    """What `used` sums over: an Account's namespaces, or a ResourceSet's resource names."""
     summary: dict[str, str] = Field(default_factory=dict)
-    """For kubectl's columns."""
+    """Short texts that `kubectl get` shows as columns."""
     conditions: tuple[StatusCondition, ...] = ()
     is_readable: bool = Field(default=True, exclude=True)
 
@@ -121,7 +121,7 @@ class PlanSpec(Model):
     defaults: dict[str, Size] = {}
     helper_defaults: dict[str, Size] = {}
     request_share: dict[str, _Share] = {}
-    """The request that goes with a limit which Berth chose, in thousandths of that limit."""
+    """The request that goes with a container limit which Berth chose, in thousandths of that limit."""
     max_grace_seconds: int = Field(default=3600, ge=1, le=MAX_GRACE_SECONDS)
     surge: Surge = Surge()
     max_priority: int | None = Field(default=None, ge=-(2**31), lt=2**31)
@@ -145,8 +145,9 @@ class PlanSpec(Model):
         return [(path, key) for path, keys in sections.items() for key in keys if not is_plan_name(key)]
 
     def with_classes(self, classes: DeviceClasses) -> "PlanSpec":
-        """A copy in which a DeviceClass's cap and price apply under both its own and its extended resource
-        name.
+        """A copy in which each DeviceClass's cap and price also apply under the class's other name.
+
+        A pod can ask for such a device by the class's name or by its extended resource name.
         """
         prices = self.prices.but(per_hour=for_both_names(self.prices.per_hour, classes))
         return self.but(total=for_both_names(self.total, classes), prices=prices)
@@ -194,17 +195,17 @@ class Account(WithStatus):
 
     @property
     def alerts(self) -> frozenset[str]:
-        """The totals for which an alert is firing."""
+        """The names of the plan's totals, such as cpu, for which this account has an alert firing."""
         return frozenset(filter(None, self.metadata.annotations.get(ALERTS_ANNOTATION, "").split(",")))
 
     @property
     def pods_to_trim(self) -> list[str]:
-        """The UIDs of the pods that a trim has asked the controller to end, in order."""
+        """The UIDs of the pods that `berth account trim` has asked the controller to evict, in order."""
         return self.metadata.annotations.get(TRIM_ANNOTATION, "").split()
 
     @property
     def is_placeholder(self) -> bool:
-        """Whether Berth created this Account for a namespace that named it, and nobody has changed it."""
+        """Whether Berth created this Account by itself, for a labelled namespace, and nobody changed it."""
         metadata = self.metadata
         return (
             metadata.annotations.keys() - {ALERTS_ANNOTATION} == {OPENED_ANNOTATION}

@@ -1,4 +1,4 @@
-"""Node affinity and tolerations, as a pod holds them."""
+"""A pod's node affinity and tolerations, and a node's taints."""
 
 from collections.abc import Mapping
 from typing import Annotated

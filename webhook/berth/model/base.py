@@ -1,4 +1,4 @@
-"""What every Kubernetes object has."""
+"""The base classes of Berth's models, and the metadata that every Kubernetes object has."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -26,7 +26,7 @@ class Model(BaseModel):
         return self
 
     def but(self, **changes: Any) -> Self:
-        """A copy with `changes`, which are parsed values and are not validated again."""
+        """Return a copy with the fields in `changes` replaced. The new values are not validated."""
         changed = {
             name: value
             for name, value in changes.items()
@@ -42,7 +42,7 @@ class Model(BaseModel):
 # Go writes an empty list as null wherever the field lacks `omitempty`.
 NullIsEmpty = BeforeValidator(lambda value: () if value is None else value)
 Version = Annotated[int, BeforeValidator(lambda value: value or 0)]
-"""A resourceVersion. Those of one kind are ordered, and only those are compared."""
+"""A resourceVersion as a number. Only versions of objects of one kind may be compared."""
 
 
 def requiring(holds: Callable[[Any], object], message: str) -> AfterValidator:
@@ -81,9 +81,7 @@ def at(*path: str) -> Any:
 
 
 class OwnedSpec(Model):
-    """The pod spec fields that one `managedFields` entry owns, so a refusal can name the client that set
-    them.
-    """
+    """The pod spec fields that one client has set, according to its entry in `managedFields`."""
 
     node_name: Model | None = at("f:nodeName")
     node_selector: Model | None = at("f:nodeSelector")
@@ -93,12 +91,10 @@ class OwnedSpec(Model):
 
 
 class ManagedFields(Model):
-    """An entry of `managedFields`: when one client last wrote the object, and whether that client owns the
-    spec, the server container annotation or the account label.
-    """
+    """An entry of `managedFields`: when one client last wrote the object, and which fields it owns."""
 
     time: str | None = None
-    """Left as text, like every time that a tenant can set: Go has years that Python lacks."""
+    """The time of the write. It stays text, since a tenant can set it and Go has years that Python lacks."""
     subresource: str = ""
     spec: OwnedSpec | None = at("fieldsV1", "f:spec")
     server_note: Model | None = at("fieldsV1", "f:metadata", "f:annotations", f"f:{CONTAINER_ANNOTATION}")
@@ -124,11 +120,11 @@ class Metadata(Model):
 
 class Object(Model):
     never_cut: ClassVar[frozenset[str]] = frozenset()
-    """The lists, by their names in JSON, that are read whole even if the object is oversized."""
+    """The JSON names of the lists that are read whole even if the object is oversized."""
 
     metadata: Metadata = Metadata()
     is_oversized: bool = Field(default=False, exclude=True)
-    """It is too large to read whole, so its other lists and maps of objects may lack items."""
+    """Whether the object was too large to read whole, so its lists and maps of objects may lack items."""
 
     @property
     def name(self) -> str:
@@ -153,7 +149,7 @@ def _field_path(location: tuple[int | str, ...]) -> str:
 
 
 def describe_errors(error: ValidationError) -> list[str]:
-    """One `path: cause` for each error, without the input, which may hold secrets."""
+    """Format each validation error as `path: cause`. The input is left out, since it may hold secrets."""
     return [
         f"{_field_path(fault['loc'])}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(": ")
         for fault in error.errors(include_input=False, include_url=False)

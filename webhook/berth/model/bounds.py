@@ -1,4 +1,4 @@
-"""A namespace's own LimitRanges and ResourceQuotas, and what they allow of each size."""
+"""A namespace's LimitRanges and ResourceQuotas, and what they allow of CPU, memory and disk."""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated
@@ -47,7 +47,7 @@ class Range(Model):
     least: int = 0
     most: int = CEILING
     ratio: int = CEILING
-    """The most that a limit may be, divided by its request."""
+    """The most that a limit divided by its request may be, in thousandths."""
 
     def intersect(self, other: "Range") -> "Range":
         return Range(
@@ -64,7 +64,7 @@ class ResourceBounds(Model):
     quota_limits: int = CEILING
     default_request: int = 0
     default_limit: int = 0
-    """What the API server gives a container that has none. Of several LimitRanges, the first decides."""
+    """The limit that the API server gives a container without one. The first LimitRange decides."""
 
     def intersect(self, other: "ResourceBounds") -> "ResourceBounds":
         return ResourceBounds(
@@ -123,7 +123,7 @@ class _LimitRangeItem(Model):
     default_request: _Sizes = _Sizes()
 
     def for_containers(self, resource: str) -> ResourceBounds:
-        """This item's bounds on a container, with the defaults that the API server would fill in."""
+        """The bounds that this LimitRange entry puts on a container's `resource`, with its defaults."""
         limit = self.default.get(resource, self.max.get(resource, 0))
         request = self.default_request.get(resource, limit or self.min.get(resource, 0))
         return ResourceBounds(container=self.range_of(resource), default_request=request, default_limit=limit)
@@ -156,7 +156,7 @@ class LimitRange(Object):
 
 
 def quota_bounds(quota: ResourceQuota) -> Bounds:
-    """The most that a ResourceQuota lets a pod request, or set as its limit, for each size.
+    """The most CPU, memory and disk that a ResourceQuota lets a pod request, or set as its limit.
 
     A quota with scopes applies only to some pods, so it gives NO_BOUNDS.
     """

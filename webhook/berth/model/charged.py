@@ -1,4 +1,4 @@
-"""What the servers keep of each pod and volume claim: little, since they keep every one in the cluster."""
+"""The servers' summaries of pods and volume claims. They are small, since every one is kept in memory."""
 
 import math
 from typing import NamedTuple
@@ -17,19 +17,19 @@ class Charged(NamedTuple):
     uid: str
     version: int
     amounts: Amounts
-    """Empty once the pod has stopped counting."""
+    """What the pod is charged. Empty once the pod no longer counts against its plan."""
     until: float
-    """Finite for a terminating pod that still counts."""
+    """The time at which a terminating pod stops being charged. Infinite for any other pod."""
     workload: str
     revision: str
     claims: tuple[tuple[str, int], ...]
-    """The name and size of each ephemeral claim."""
+    """The name and size of each of the pod's ephemeral volume claims."""
     grace_seconds: int = 0
-    """The grace period that has begun, or else its own."""
+    """The grace period of the pod's deletion, or if it is not being deleted, the one in its spec."""
     sized: Sized | None = None
     is_ready: bool = False
     largest_limits: Amounts = {}
-    """The largest limit of any one container, for each size that a Plan's `perContainer` can cap."""
+    """The largest CPU, memory and disk limit of any one of the pod's containers."""
 
     @property
     def is_terminating(self) -> bool:
@@ -45,5 +45,5 @@ class Claimed(NamedTuple):
     version: int
     size: int
     pod: str
-    """The pod whose ephemeral claim this says it is, if any."""
+    """The name of the pod that owns this claim as an ephemeral volume, if the claim names one."""
     pod_uid: str

@@ -1,4 +1,4 @@
-"""The other built-in kinds that Berth reads."""
+"""The small built-in kinds that Berth reads, such as Namespaces, Nodes and Leases."""
 
 from datetime import datetime
 from typing import Annotated
@@ -47,7 +47,7 @@ class PriorityClass(Object):
 
 class BudgetSpec(Model):
     selector: LabelSelector | None = None
-    """None selects no pod, and an empty one selects every pod of the namespace."""
+    """The pods that the budget covers. None selects no pod, and an empty selector selects every pod."""
 
 
 class BudgetStatus(Model):
@@ -70,7 +70,7 @@ def _device_names(allocatable: object) -> object:
 
 class NodeStatus(Model):
     allocatable: Annotated[tuple[str, ...], BeforeValidator(_device_names)] = ()
-    """Only the names of its extended resources and huge pages."""
+    """The names of the node's extended resources and huge pages, without their amounts."""
     addresses: tuple[NodeAddress, ...] = ()
     kubelet_port: int | None = at("daemonEndpoints", "kubeletEndpoint", "Port")
 

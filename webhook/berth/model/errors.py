@@ -28,23 +28,23 @@ class BerthError(Exception):
 
 
 class BadInput(BerthError):
-    """The call or its input is wrong."""
+    """The arguments of a call to Berth's API, or the files that it was given, are invalid."""
 
 
 class Refused(BerthError):
-    """The call was understood, and the answer is no."""
+    """Berth understood the request, and will not carry it out."""
 
 
 class NotFound(Refused):
-    """What the call names does not exist."""
+    """The object that the request names does not exist."""
 
 
 class AlreadyExists(Refused):
-    """The name is taken."""
+    """An object cannot be created, because one of that name exists."""
 
 
 class Incomplete(BerthError):
-    """The cluster holds objects that Berth cannot read. `partial` is the result without them."""
+    """A result leaves out stored objects that Berth cannot parse. `partial` is the result without them."""
 
     def __init__(self, cause: str, objects: Sequence[str], partial: Any) -> None:
         super().__init__(cause)

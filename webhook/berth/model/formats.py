@@ -48,7 +48,7 @@ def format_usage(resource: str, value: float) -> str:
 
 
 def format_count(value: Decimal | int) -> str:
-    """Format a ResourceSet's figure: a fraction as a decimal, and a large number with its suffix."""
+    """Format a ResourceSet's amount: a fraction as a decimal, and a whole number as a quantity."""
     return format_quantity(int(value) * UNIT) if value == int(value) else f"{Decimal(value).normalize():f}"
 
 
@@ -102,7 +102,10 @@ def parse_duration(text: str) -> float:
 
 
 def did_you_mean(given: str, known: Iterable[str], *, likeness: float = 0.6) -> str | None:
-    """Return "did you mean X?" if one of `known` resembles `given` by `likeness`, from 0 to 1."""
+    """Return "did you mean X?" for the name in `known` most like `given`, or None if none is close.
+
+    `likeness` is the least similarity that counts as close, from 0 to 1.
+    """
     by_lower = {name.lower(): name for name in known if name != given}
     nearest = difflib.get_close_matches(given[:100].lower(), by_lower, n=1, cutoff=likeness)
     return f"did you mean {by_lower[nearest[0]]}?" if nearest else None

@@ -27,19 +27,22 @@ class Target(StrEnum):
 
 
 class Intent(NamedTuple):
-    """A write that Berth is about to allow: a new or larger pod or claim, a bind, or an Account's change."""
+    """A record that Berth is about to allow a write, so that other processes count the write at once.
+
+    The write is a new or larger pod or volume claim, a pod's binding, or a change to an Account.
+    """
 
     id: str
     scope: str
-    """Intents of one scope compete for the same room. At admission it is the account."""
+    """The group of intents that compete for the same capacity. At admission, the account's name."""
     target: Target
     key: Key
     uid: str
     amounts: dict[str, int]
     after: int = 0
-    """The object's version on which the write is conditional, or 0 if the write creates it."""
+    """The resourceVersion on which the write is conditional, or 0 if the write creates the object."""
     namespace_version: int = 0
-    """The version of the namespace that put it in the account."""
+    """The resourceVersion at which the object's namespace was seen to belong to the account."""
     node: str = ""
 
     def to_line(self) -> str:
@@ -60,7 +63,7 @@ def read_intent(line: str) -> Intent:
 class JournalVersion:
     version: int
     serial: int | None = None
-    """Rises with each version that the journal's own process writes. None if someone else changed it."""
+    """A number that rises with each write by the journal's process. None if someone else changed it."""
     lines: tuple[str, ...] = ()
     withdrawn: tuple[str, ...] = ()
     """The IDs of intents that were never granted."""
@@ -68,7 +71,7 @@ class JournalVersion:
     """The IDs of intents that other journals still list, though their writes have landed or never will."""
 
     def follows(self, earlier: "JournalVersion | None") -> bool:
-        """Whether the journal's own process wrote this version, and did so after `earlier`."""
+        """Whether the process that owns the journal wrote this version, and did so after `earlier`."""
         return self.serial is not None and self.serial > ((earlier.serial if earlier else None) or 0)
 
 

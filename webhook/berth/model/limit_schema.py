@@ -1,4 +1,4 @@
-"""The rules for a ResourceLimit's content. What passes them cannot make a pod invalid."""
+"""The rules for a ResourceLimit's content. A limit that passes them cannot make a pod invalid."""
 
 from collections.abc import Container
 from typing import Annotated, Any, Literal, Self
@@ -199,7 +199,7 @@ def _unknown_key(key: str) -> str:
 
 
 def explain_errors(error: ValidationError, *, skip: Container[str]) -> list[str]:
-    """Describe each error with its path in the ConfigMap, except those under the keys in `skip`."""
+    """Describe a ResourceLimit's errors, each with its ConfigMap path. Keys in `skip` are left out."""
     lines = []
     for fault, line in zip(error.errors()[:MAX_ERRORS], describe_errors(error), strict=False):
         if fault["type"] == "extra_forbidden":

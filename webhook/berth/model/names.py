@@ -1,4 +1,4 @@
-"""The names in Berth's contract with its users."""
+"""The names of Berth's labels, annotations, objects and resources, on which users rely."""
 
 API_VERSION = "berth.mcp/v1"
 SYSTEM_NAMESPACE = "berth-system"
@@ -72,5 +72,5 @@ SIZES = {CPU: CPU, MEMORY: MEMORY, DISK: EPHEMERAL_STORAGE}
 
 
 def is_exempt(namespace: str, system_namespace: str) -> bool:
-    """Whether the namespace's pods are never sent to Berth."""
+    """Whether Berth's webhooks skip the namespace's pods, as in kube-system and Berth's own namespace."""
     return namespace in ("kube-system", system_namespace)

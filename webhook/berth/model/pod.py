@@ -26,9 +26,7 @@ class Resources(Model):
 
 
 class Named(Model):
-    """A list entry of which Berth reads only the name: a port, volume mount, resource claim or scheduling
-    gate.
-    """
+    """A list entry of which Berth reads only the name, such as a port or a scheduling gate."""
 
     name: str = ""
 
@@ -125,8 +123,7 @@ class PodSpec(Model):
         )
 
     def peak(self, of: Callable[[Container], Amounts]) -> dict[str, int]:
-        """The pod's effective amount of each resource, counting init containers and sidecars as Kubernetes
-        does.
+        """The pod's effective amount of each resource, with init containers counted as Kubernetes does.
 
         `of` gives one container's amounts, such as its requests or its limits.
         """
@@ -183,7 +180,7 @@ class PodStatus(Model):
 
 
 def _cron_job_of(job: str, pod_created: datetime | None) -> str | None:
-    """The name of the CronJob that made `job`, if the Job's name ends in the minute when it was due."""
+    """The name of the CronJob that made `job`, or None. A CronJob's Jobs end in their scheduled minute."""
     match = re.fullmatch(r"(.+)-([0-9]{8})", job)
     if match is None or pod_created is None:
         return None
@@ -219,7 +216,7 @@ class Pod(Object):
 
     @property
     def asks(self) -> Amounts:
-        """What the pod asks for in its annotation. Nothing if that is malformed, which admission refuses."""
+        """The floating resources that the pod asks for in its annotation. Empty if that is malformed."""
         try:
             return parse_asks(self.metadata.annotations.get(ASKS_ANNOTATION, ""))
         except ValueError:
@@ -231,7 +228,7 @@ class Pod(Object):
 
     @property
     def granted_at(self) -> float:
-        """When Berth lifted the pod's gate. For a pod that never had one, when it was created."""
+        """The Unix time at which Berth lifted the pod's scheduling gate, or else at which it was created."""
         with suppress(ValueError, OverflowError):
             return datetime.fromisoformat(
                 self.metadata.annotations.get(GRANTED_AT_ANNOTATION, "")

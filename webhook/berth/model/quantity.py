@@ -49,13 +49,13 @@ _parse_remembered = lru_cache(maxsize=4096)(_parse)
 
 
 def parse_quantity(text: str) -> int:
-    """Read `text` by Kubernetes' grammar, rounding away from zero to a thousandth."""
+    """Parse a Kubernetes quantity, such as `500m`, into thousandths of a unit, rounding away from zero."""
     return _parse_remembered(text) if len(text) <= MAX_LENGTH else _parse(text)
 
 
 @lru_cache(maxsize=4096)
 def format_quantity(value: int) -> str:
-    """The shortest exact spelling that Kubernetes reads back as `value`."""
+    """Format `value`, in thousandths of a unit, as a short and exact Kubernetes quantity."""
     if value % UNIT:
         return f"{value}m"
     units = value // UNIT
@@ -98,7 +98,7 @@ Size = Annotated[int, PlainValidator(parse_size), _AS_TEXT]
 
 
 def total(parts: Iterable[Amounts]) -> dict[str, int]:
-    """The sum per resource, without zeros."""
+    """Sum the amounts in `parts` for each resource. Resources whose sum is zero are left out."""
     result: dict[str, int] = {}
     for part in parts:
         for name, value in part.items():
@@ -111,7 +111,7 @@ def scaled(amounts: Amounts, count: int) -> dict[str, int]:
 
 
 def largest(parts: Iterable[Amounts]) -> dict[str, int]:
-    """The maximum per resource, without zeros."""
+    """Return the largest amount of each resource in `parts`. Resources with only zeros are left out."""
     result: dict[str, int] = {}
     for part in parts:
         for name, value in part.items():
@@ -121,12 +121,12 @@ def largest(parts: Iterable[Amounts]) -> dict[str, int]:
 
 
 def excess(amounts: Amounts, over: Amounts) -> dict[str, int]:
-    """By how much `amounts` is above `over`, for the resources where it is."""
+    """Return by how much each resource in `amounts` exceeds its figure in `over`, omitting the others."""
     return {name: value - over.get(name, 0) for name, value in amounts.items() if value > over.get(name, 0)}
 
 
 class Totals:
-    """Running sums of amounts, by the name of a group. A group whose sum is zero takes no memory."""
+    """Running sums of resource amounts, for each named group. A group whose sum is zero takes no memory."""
 
     def __init__(self) -> None:
         self._sums: dict[str, dict[str, int]] = {}

@@ -1,4 +1,4 @@
-"""What a collector reports, in the three syntaxes that sites' scripts print."""
+"""Parsing a collector's output: NAME=VALUE words, LSF's elim lines, and JSON objects."""
 
 import json
 import re
@@ -18,17 +18,15 @@ class Reading(NamedTuple):
     value: Decimal
     outside: Decimal = Decimal(0)
     checkouts: tuple[tuple[str, Decimal], ...] = ()
-    """The part of `outside` that may be pods' own, by host name."""
+    """The part of `outside` that each host has checked out. A host may turn out to be a pod."""
 
 
 class Unfinished(ValueError):
-    """The text stops inside a JSON object, whose end may be still to come."""
+    """A collector's output stops inside a JSON object, whose end may be still to come."""
 
 
 def name_invisible(text: str) -> str:
-    """Returns a hint to append to a syntax error if `text` contains a tab or a no-break space, and ""
-    otherwise.
-    """
+    """Return a hint to append to a syntax error if `text` has a tab or a no-break space, or else ""."""
     names = [name for found, name in (("\t", "a tab"), ("\xa0", "a no-break space")) if found in text]
     return f"; it has {' and '.join(names)}, so use plain spaces" if names else ""
 
@@ -119,11 +117,9 @@ def _parse_object(found: dict[str, Any]) -> dict[str, Reading]:
 
 
 def parse_output(text: str, on_skip: Callable[[str], None] = lambda _: None) -> dict[str, Reading]:
-    """Parse a collector's lines and JSON objects into readings by resource name. The last figure for a name
-    wins.
+    """Parse a collector's output into readings by resource name. The last figure for a name wins.
 
-    A name and value in an elim line that do not describe a resource are skipped, and `on_skip` is called with
-    the reason.
+    An invalid name or value in an LSF elim line is skipped, and `on_skip` is called with the reason.
     """
     report: dict[str, Reading] = {}
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)

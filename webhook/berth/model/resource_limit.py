@@ -64,7 +64,7 @@ class _TextLoader(yaml.SafeLoader):
 
 
 def decode_scalar(text: str) -> str | None:
-    """Decode a ConfigMap's scalar value: plain `500m`, or the orchestrator's `"500m"` and `null`."""
+    """Decode a scalar in a ResourceLimit's ConfigMap: `500m`, a quoted `"500m"`, or `null` for None."""
     text = text.removeprefix(_BOM).strip()
     if text == "null":
         return None
@@ -104,7 +104,7 @@ def _tidy(value: Any, *, keep_nulls: bool) -> Any:
 
 
 def decode_data(data: Mapping[str, str], *, empty_is_unset: bool) -> tuple[dict[str, Any], dict[str, str]]:
-    """Decode a limit's `data`. Return the values that are set, and why each other key is unreadable."""
+    """Decode a ResourceLimit ConfigMap's `data`. Return the values, and an error for each unreadable key."""
     values: dict[str, Any] = {}
     unreadable: dict[str, str] = {}
     for key, text in data.items():
@@ -154,7 +154,7 @@ class ResourceLimit:
     tolerations: tuple[Toleration, ...]
     volumes: dict[str, VolumeLimit]
     has_pod_affinity: bool
-    """The orchestrator gives that to its own pods. Berth neither checks nor applies it."""
+    """Whether the ConfigMap sets pod affinity. Only the orchestrator applies that, and Berth ignores it."""
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,7 @@ def _take_pod_affinity(values: dict[str, Any]) -> bool:
 
 
 def read_limit(config_map: ConfigMap, form: Form) -> ResourceLimit | InvalidLimit:
-    """Parse a ConfigMap in the plain or orchestrator `form` into a ResourceLimit, or list its errors."""
+    """Parse a ConfigMap that has the layout `form` into a ResourceLimit, or an InvalidLimit with errors."""
     name = config_map.name.removeprefix(form.prefix)
     values, unreadable = decode_data(config_map.data, empty_is_unset=form is Form.ORCHESTRATOR)
     has_pod_affinity = form is Form.ORCHESTRATOR and _take_pod_affinity(values)
@@ -222,7 +222,7 @@ class LimitConfigMap(ConfigMap):
 
     @property
     def is_orchestrators(self) -> bool:
-        """Whether the orchestrator manages this limit, and so decides by its own finalizer when it may go."""
+        """Whether the MCP orchestrator manages this limit, and so guards its deletion with a finalizer."""
         return (
             self.form is Form.ORCHESTRATOR
             and self.metadata.labels.get(MANAGED_BY_LABEL) == ORCHESTRATOR
@@ -230,7 +230,7 @@ class LimitConfigMap(ConfigMap):
         )
 
     def errors(self) -> list[str]:
-        """Everything that is wrong with a ConfigMap that is labelled as a limit."""
+        """List why this ConfigMap is not a valid ResourceLimit. Empty if valid, or not labelled as one."""
         errors = []
         form = self.form or next((labelled for labelled in Form if labelled.labels(self)), None)
         if form is None:
@@ -253,7 +253,7 @@ class LimitConfigMap(ConfigMap):
 
     @cached_property
     def limit(self) -> ResourceLimit | InvalidLimit | None:
-        """The limit that this ConfigMap holds, if any. It is parsed on first use, as most never are."""
+        """The ResourceLimit that this ConfigMap holds, if any. It is parsed on first use."""
         return read_limit(self, self.form) if self.form else None
 
 
@@ -262,7 +262,10 @@ class TemplateData(Model):
 
 
 class Template(Object):
-    """The orchestrator's template ConfigMap, without its other keys: those hold environment values."""
+    """The MCP orchestrator's template ConfigMap, of which Berth reads only the ResourceLimit's name.
+
+    The other keys hold environment values.
+    """
 
     data: TemplateData = TemplateData()
 

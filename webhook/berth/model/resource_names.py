@@ -23,7 +23,7 @@ V = TypeVar("V")
 # A pod can ask for a device of any DeviceClass under this prefix.
 CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 DeviceClasses: TypeAlias = Mapping[str, str]
-"""For each DeviceClass that names an extended resource: that name, by the class's own prefixed one."""
+"""Each DeviceClass's extended resource name, by the class's name with CLASS_PREFIX before it."""
 
 PLAIN_NAMES = (*SIZES, STORAGE, PODS, VOLUME_CLAIMS, RESOURCE_CLAIMS)
 CHOICES = f"{', '.join(PLAIN_NAMES)}, hugepages-SIZE, DOMAIN/NAME or DOMAIN/*"
@@ -46,7 +46,7 @@ def is_huge_pages(name: str) -> bool:
 
 
 def is_bytes(name: str) -> bool:
-    """Whether a Plan's total of this name is an amount of bytes."""
+    """Whether the resource that a Plan calls `name` is measured in bytes."""
     return name in (MEMORY, DISK, STORAGE) or is_huge_pages(name)
 
 
@@ -56,7 +56,7 @@ def is_device(name: str) -> bool:
 
 
 def wildcard_for(name: str) -> str | None:
-    """The key that caps each name of a domain: `nvidia.com/*` for `nvidia.com/gpu`."""
+    """The Plan key that covers the whole domain of `name`: `nvidia.com/*` for `nvidia.com/gpu`."""
     domain, slash, _ = name.partition("/")
     return f"{domain}/*" if slash else None
 
@@ -93,13 +93,11 @@ def is_plan_name(key: str) -> bool:
 
 
 def is_counted(key: str) -> bool:
-    """Whether a key of a Plan's totals or prices names a single resource that Berth counts, and is no
-    wildcard.
-    """
+    """Whether `key` is a valid key of a Plan's totals or prices, and not a wildcard such as DOMAIN/*."""
     return is_plan_name(key) and not key.endswith("*")
 
 
 def advice(key: str) -> str:
-    """What to write in place of a key that a Plan cannot have."""
+    """Suggest what to write in place of `key`, an invalid key of a Plan's totals or prices."""
     meant = re.sub(QUOTA_PREFIX, "", key).replace(EPHEMERAL_STORAGE, DISK)
     return f"write {meant}" if is_plan_name(meant) else did_you_mean(key, PLAIN_NAMES) or OTHERWISE

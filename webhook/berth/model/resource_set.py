@@ -84,7 +84,7 @@ class ResourceSet(WithStatus):
 
     @property
     def entries(self) -> dict[str, Entry]:
-        """The entries, under the names by which pods ask for them."""
+        """The set's resources, under the names by which pods ask for them (`berth.mcp/NAME`)."""
         return {RESOURCE_PREFIX + name: entry for name, entry in self.spec.resources.items()}
 
 
@@ -98,16 +98,15 @@ class Remembered(Model):
 class QueueRecord(Model):
     writer: str = ""
     waiters: dict[str, Remembered] = {}
-    """By the pod's UID."""
+    """What is remembered of each waiting pod, by its UID."""
     idle_seconds: dict[str, dict[int, int]] = {}
-    """By "ACCOUNT SET", and then by the end of the period in which the account kept the set's units idle."""
+    """How long an account kept a set's units idle, by "ACCOUNT SET" and then by the period's end."""
     barred_until: dict[str, float] = {}
-    """By account: until when it may evict nobody."""
+    """For each account, the time until which its pods may preempt no others."""
 
 
 def read_record(stored: ConfigMap | None) -> QueueRecord:
-    """Parse the ConfigMap in which the extender saves the queue's state. If missing or invalid, it reads as
-    empty.
+    """Parse the ConfigMap that holds the queue's saved state. A missing or invalid one reads as empty.
 
     Waiting pods then lose the head starts that they had earned, and accounts have all their idle time again.
     """

@@ -17,7 +17,7 @@ Number = Annotated[Decimal, PlainSerializer(json_number, return_type=int | float
 Units = Annotated[Decimal, PlainSerializer(format_units)]
 """Cores, bytes or a count, written as a Kubernetes quantity such as "500m"."""
 Exact = Annotated[Decimal, PlainSerializer(lambda value: f"{value:f}")]
-"""Written as text with every digit, as money must be."""
+"""A decimal that is written as text with every digit, as money must be."""
 
 NotInJson = Annotated[T, Field(exclude=True)]
 UnlessNone = Annotated[T, Field(exclude_if=lambda value: value is None)]
@@ -30,7 +30,7 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 
 def named(name: str) -> Any:
-    """An annotation that gives a field another name in JSON."""
+    """Return an `Annotated` marker that makes a result's field appear as `name` in JSON."""
     return Field(serialization_alias=name)
 
 
@@ -40,7 +40,7 @@ class Result:
     __pydantic_config__ = ConfigDict(alias_generator=to_camel)
 
     def to_json(self) -> dict[str, Any]:
-        """Returns what the matching command prints with `-o json`."""
+        """Return this result as the JSON data that the matching command prints with `-o json`."""
         kind: type = type(self)
         data: dict[str, Any] = _adapter(kind).dump_python(self, mode="json", by_alias=True)
         return data

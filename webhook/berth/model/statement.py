@@ -81,15 +81,13 @@ class Terms(Model):
     plan: str = ""
     prices: Prices = Prices()
     is_plan_missing: bool | None = None
-    """No Plan had that name. The first terms that follow with one take the place of these."""
+    """Whether no Plan had that name. The next terms that have a Plan then take the place of these."""
     since: Instant | None = None
-    """When they began to apply. Only a Statement says so, and not one from before terms had dates."""
+    """When these terms began to apply. Set only in a Statement, and not in one from an old release."""
 
     @property
     def is_subscription(self) -> bool:
-        """Whether these prices have a monthly fee or included hours, so that time counts on the bill even
-        while the account holds nothing.
-        """
+        """Whether the prices have a monthly fee or included hours, so that even an idle account is billed."""
         return bool(self.prices.per_month or self.prices.included)
 
 
@@ -104,15 +102,15 @@ class Row(NamedTuple):
 
     day: int
     terms: int
-    """An index into the Statement's terms."""
+    """The index, in the Statement's `terms`, of the plan and prices that applied."""
     held: Amounts
     used: Amounts = {}
     measured: Amounts = {}
-    """The part of `held` for which `used` is known."""
+    """The part of `held` for which usage was measured, and so `used` is known."""
 
 
 def _format_row(row: Row) -> str:
-    """Encode a row as one string, which takes far less of the API server's memory than a map."""
+    """Encode a Statement's row as one string, which takes far less of the API server's memory than a map."""
     words = [str(row.day), str(row.terms)]
     for name in sorted({*row.held, *row.measured}):
         columns = (row.held, row.used, row.measured) if name in row.measured else (row.held,)
@@ -142,7 +140,7 @@ class Gap(Model):
 
 
 def merged_gaps(gaps: Iterable[Gap]) -> tuple[Gap, ...]:
-    """Returns the gaps in order of time, with those that touch or overlap joined, and the empty ones dropped.
+    """Sort gaps in metering by time, join those that touch or overlap, and drop the empty ones.
 
     At most MAX_GAPS are returned: the last is stretched to cover any later ones.
     """
@@ -156,24 +154,24 @@ def merged_gaps(gaps: Iterable[Gap]) -> tuple[Gap, ...]:
 
 
 class Progress(Model):
-    """The times up to which the checkpoint and the Statements are complete, for all accounts."""
+    """How far metering has got: the times up to which its checkpoint and all Statements are complete."""
 
     cluster: str
-    """The UID of Berth's namespace. In another cluster, the Accounts that it vouches for have other UIDs."""
+    """The UID of Berth's namespace, which shows whether this record was restored from another cluster."""
     through: Instant
-    """The checkpoint has everything before this instant."""
+    """The instant before which the metering checkpoint has every change."""
     stated: Instant
-    """Every change before this instant is in a Statement, but for those that are `behind`."""
+    """The instant before which every change is in a Statement, except for the Statements in `behind`."""
     behind: dict[str, Instant] = {}
-    """The same for a few Statements that have long been due, by UID, so that they hold back no other bill."""
+    """The same instant as `stated` for each of a few overdue Statements, by UID, so they delay no other."""
     gaps: tuple[Gap, ...] = ()
 
 
 class Share(Model):
-    """What one namespace held while one of a Statement's terms (plan and prices) applied.
+    """What one namespace of an account held while one plan and its prices applied.
 
-    `held` is its part of the Statement's rows for that time, and `holding` its part of the Statement's
-    `holding`.
+    `held` is the namespace's part of the Statement's rows for that time, and `holding` its part of the
+    Statement's `holding`.
     """
 
     name: str
@@ -183,17 +181,17 @@ class Share(Model):
 
 
 class StatementHead(Object):
-    """A Statement without its figures."""
+    """A Statement's account, month and period covered, without its daily rows and prices."""
 
     account: str
     month: StoredMonth
     since: Instant
     through: Instant
-    """The rows hold everything before this instant, and nothing after it."""
+    """The instant up to which the Statement's rows are complete. They hold nothing later."""
     deleted: Instant | None = None
-    """When its account was deleted."""
+    """When the Statement's account was deleted, if it was."""
     holding: dict[str, Quantity] = {}
-    """The sum of what was held just before `through`."""
+    """The resources that the account held just before `through`."""
 
     @property
     def is_complete(self) -> bool:
@@ -207,11 +205,11 @@ class StatementHead(Object):
 
 class Statement(StatementHead):
     terms: tuple[Terms, ...] = ()
-    """In the order in which they applied. The last are in force at `through`."""
+    """The plans and prices, in the order in which they applied. The last are in force at `through`."""
     days: tuple[Annotated[Row, PlainValidator(_parse_row), PlainSerializer(_format_row)], ...] = ()
     namespaces: tuple[Share, ...] = ()
     gaps: tuple[Gap, ...] = ()
-    """When Berth was not watching. What left no trace of itself from then is not in the rows."""
+    """The periods when Berth was not watching. Pods that came and went within one are not in the rows."""
 
     @property
     def plans(self) -> tuple[str, ...]:

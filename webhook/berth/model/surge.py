@@ -1,4 +1,4 @@
-"""An account's surge record: the Lease that holds its replacements, back-offs and budget."""
+"""An account's surge record: the Lease that tracks the pods admitted above its plan during rollouts."""
 
 from contextlib import suppress
 from typing import Any
@@ -13,7 +13,7 @@ _RECORD = "berth.mcp/replacements"
 
 
 class Lineage(Model):
-    """Where a pod comes from, by its owner reference and labels. A tenant can forge all of it."""
+    """A pod's namespace, workload and revision, by its owner and labels. A tenant can forge the last two."""
 
     namespace: str
     workload: str
@@ -26,7 +26,7 @@ class Lineage(Model):
 
 
 class Pair(Model):
-    """A replacement pod that surge admitted, and the old pods of which one must end to make room for it.
+    """A replacement pod that was admitted above the plan, and the old pods of which one must end for it.
 
     There may be several old pods, because a ReplicaSet that is scaled down chooses for itself which to stop.
     """
@@ -36,9 +36,9 @@ class Pair(Model):
     uid: str
     old_uids: tuple[str, ...]
     pods_version: int
-    """A pod cache that has reached this version has heard of all the old pods."""
+    """The resourceVersion from which a pod cache has seen all the old pods."""
     journals_version: int = 0
-    """Likewise for the journals, and the intent of the last pod that was admitted on this pair."""
+    """The resourceVersion from which a journal cache has seen the intent of this pair's latest pod."""
     failing_uid: str = ""
     """An old pod that has not been Ready since the replacement came, if this is its revision's first try."""
     admitted_at: float
@@ -46,9 +46,9 @@ class Pair(Model):
     """When another pod was last admitted to the room that this pair will free."""
     deadline: float
     cost: float = 0
-    """How long the account's budget takes to refill after one second of this pair."""
+    """The seconds that the account's surge budget takes to refill for each second that this pair is open."""
     paid_until: float = 0
-    """The budget pays ahead, and gets back what is left when the pair closes."""
+    """The time up to which the surge budget has paid for this pair. The rest is refunded when it closes."""
 
     @property
     def key(self) -> Key:
@@ -56,15 +56,13 @@ class Pair(Model):
 
 
 class BackOff(Model):
-    """A period in which a workload's controller gets no surge, because one of its replacements ran out of
-    time.
-    """
+    """A period in which a workload may not exceed its plan, because a replacement pod missed its deadline."""
 
     lineage: Lineage
     failures: int
     until: float
     stamp: str = ""
-    """The controller's `Workload.stamp`, from when it was first seen waiting."""
+    """The `Workload.stamp` of the pods' controller, from when that controller was first seen waiting."""
 
     def holds_for(self, lineage: Lineage) -> bool:
         return (self.lineage.namespace, self.lineage.owner) == (lineage.namespace, lineage.owner)
@@ -74,12 +72,12 @@ class SurgeRecord(Model):
     pairs: tuple[Pair, ...] = ()
     back_offs: tuple[BackOff, ...] = ()
     full_at: float = 0
-    """When the budget will have refilled. That one instant says how much of it is left."""
+    """When the account's surge budget will have refilled, which also says how much of it is left."""
     version: int = Field(default=0, exclude=True)
-    """The Lease's, or 0 if there is none."""
+    """The resourceVersion of the record's Lease, or 0 if there is no Lease."""
 
     def is_blank(self, now: float) -> bool:
-        """Whether the record has no pairs, no back-offs and a full budget, and so need not be stored."""
+        """Whether the record need not be stored: no replacements, no back-offs, and a full surge budget."""
         return not (self.pairs or self.back_offs) and self.full_at <= now
 
     def metadata(self, account: str) -> dict[str, Any]:

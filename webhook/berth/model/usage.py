@@ -15,22 +15,22 @@ MAX_CONTAINERS = 32
 
 
 class Gauge(Model):
-    """The latest sample of one resource."""
+    """The latest usage sample of one resource, such as memory, in one container."""
 
     value: int | None = None
     time: AwareDatetime | None = None
     until: AwareDatetime | None = None
-    """When it is too old to show. That depends on how often its writer can afford to store one."""
+    """When the sample is too old to show, which depends on how often its writer stores one."""
     pushed: bool = False
     problem: str = ""
     """Why the last collection brought no sample."""
     alerting: bool = False
     warned_at: AwareDatetime | None = None
-    """When an Event last said that it is on course for its limit."""
+    """When an Event last warned that this usage is on course to reach the container's limit."""
 
 
 class Point(Model):
-    """The highest samples of the hour that begins at `time`."""
+    """A container's peak usage of each resource in the hour that begins at `time`."""
 
     time: AwareDatetime
     peaks: dict[str, int] = {}
@@ -39,7 +39,7 @@ class Point(Model):
 class ContainerUsage(Model):
     latest: dict[str, Gauge] = {}
     history: dict[str, Point] = {}
-    """By hour of the day in UTC, so that each hour replaces the day before's and nothing needs pruning."""
+    """The peaks by hour of the day in UTC. Each replaces the day before's, so nothing needs pruning."""
 
 
 class PodUsage(Object):
@@ -48,7 +48,7 @@ class PodUsage(Object):
 
 
 def usage_name(pod_name: str, pod_uid: str) -> str:
-    """The name of a pod's PodUsage. It has part of the UID, so a new pod inherits no samples."""
+    """The name of a pod's PodUsage object. It has part of the UID, so a new pod inherits no samples."""
     return f"{pod_name[:240].rstrip('.-')}-{pod_uid[:8]}"
 
 
@@ -63,14 +63,14 @@ class Day(Model):
     peaks: dict[str, int] = {}
     p95: dict[str, int] = {}
     hours: int = 0
-    """A bit for each hour that has a sample."""
+    """A bit mask of the day's hours that have a sample."""
     seconds: int = 0
-    """How long it was sampled, summed over the pods."""
+    """How long the container was sampled on this day, summed over the workload's pods."""
     killed_at_limit: int | None = None
     limits: dict[str, int] = {}
-    """The highest that it ran under."""
+    """The highest limits that the container ran under on this day."""
     histograms: dict[str, Histogram] = {}
-    """Until the day is over, so that its percentile survives a restart."""
+    """The counts of samples by bucket, kept until the day ends so that its percentile survives a restart."""
 
 
 class ContainerTrend(Model):

@@ -28,7 +28,7 @@ _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 
 
 def _balanced(depth: int) -> bytes:
-    """A pattern for text in which every bracket is closed, and none is nested deeper than `depth`."""
+    """Build a regular expression for JSON text whose brackets are all closed, at most `depth` deep."""
     nested = rb"|[\[{]%s[\]}]" % _balanced(depth - 1) if depth else b""
     return rb'(?:[^"\[\]{}]++|%s%s)*+' % (_STRING, nested)
 
@@ -54,7 +54,7 @@ class Narrowed(NamedTuple):
 
 
 def estimated_cost(body: bytes) -> int:
-    """Estimate the bytes that parsing this JSON builds. Too high where strings hold braces or commas."""
+    """Estimate the bytes of memory needed to parse this JSON. Braces or commas in strings inflate it."""
     return len(body) + OBJECT_COST * body.count(b"{") + VALUE_COST * (body.count(b",") + body.count(b"["))
 
 
@@ -66,7 +66,7 @@ class _Items(NamedTuple):
 
 
 _Shape = type[BaseModel] | _Items | dict[bytes, Any] | None
-"""A dict has the shapes of an object's fields, by quoted name. None stands for a value that is copied."""
+"""What to keep of a JSON value. A dict has an object's fields by quoted name, and None keeps everything."""
 
 
 def _shape_of(annotation: Any) -> _Shape:
@@ -96,7 +96,7 @@ def _fields_of(model: type[BaseModel]) -> dict[bytes, Any]:
 
 
 class _Narrower:
-    """Copies from a JSON text only the fields that a model reads. Each method advances `_position`."""
+    """Copies from a JSON text only the fields that a model reads."""
 
     def __init__(self, body: bytes, most: float) -> None:
         self.kept = bytearray()
@@ -105,7 +105,7 @@ class _Narrower:
         self._most = most
         self._position = 0
         self._object: type[Object] | None = None
-        """The outermost Kubernetes object that is being read. The room is its own."""
+        """The outermost Kubernetes object that is being read, to which MAX_OBJECT_COST applies."""
         self._room_ends = math.inf
 
     def _take(self, pattern: re.Pattern[bytes]) -> bytes:
@@ -120,7 +120,7 @@ class _Narrower:
             raise TooLarge
 
     def _skip_rest(self) -> None:
-        """Skip to the end of the list or object that is open."""
+        """Skip to the end of the JSON list or object that is being read."""
         depth = 1
         while depth:
             depth += 1 if self._take(_UP_TO_A_BRACKET) in b"[{" else -1

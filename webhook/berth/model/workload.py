@@ -89,7 +89,7 @@ class WorkloadStatus(Model):
 
 
 def as_submitted(pod: Pod) -> Pod:
-    """The pod as a webhook would get it, once the API server has filled in missing requests."""
+    """Return the pod as a webhook would get it, with missing requests filled in as by the API server."""
 
     def defaulted(container: Container) -> Container:
         resources = container.resources
@@ -118,7 +118,7 @@ class Workload(Object):
     spec: WorkloadSpec = Field(default_factory=WorkloadSpec)
     status: WorkloadStatus = WorkloadStatus()
     is_further_template: bool = Field(default=False, exclude=True)
-    """It is the second or a later pod template of one custom object."""
+    """Whether this stands for the second or a later pod template of one custom resource."""
 
     @field_validator("is_oversized")
     @classmethod
@@ -132,7 +132,7 @@ class Workload(Object):
         return cls(kind="Pod", metadata=pod.metadata, spec=WorkloadSpec(template=pod))
 
     def as_one_more(self) -> "Workload":
-        """A copy that describes one extra pod of this workload, to check whether one more would fit."""
+        """Return a workload of a single unnamed pod from this template, to check whether one more fits."""
         return self.but(
             kind="Pod", metadata=self.metadata.but(name=""), spec=self._running_spec.but(replicas=1)
         )
@@ -149,17 +149,13 @@ class Workload(Object):
 
     @property
     def stamp(self) -> str:
-        """A string that changes when the pod template or replica count of this workload or its Deployment
-        does.
-        """
+        """A string that changes with the template or replica count of this workload or its Deployment."""
         annotations = self.metadata.annotations
         return " ".join([str(self.metadata.generation), *(annotations.get(key, "") for key in ROLLOUT_NOTES)])
 
     @property
     def owners(self) -> frozenset[str]:
-        """The KIND/NAME of the workload that controls this one, if any. For a Pod, its top-level workload is
-        included too, such as the Deployment above its ReplicaSet.
-        """
+        """The KIND/NAME of this object's controller, and for a Pod, of its top-level workload too."""
         owner = self.controller
         if owner is None or owner.kind not in _MADE_BY.get(self.kind, ()):
             return frozenset()
@@ -217,7 +213,7 @@ class Job(Object):
     failed: int | None = at("status", "failed")
 
     def fails_after_disruptions(self, count: int) -> bool:
-        """Whether the Job fails for good if `count` of its pods are ended as a DisruptionTarget."""
+        """Whether the Job fails for good if `count` of its pods are evicted."""
         actions = (
             rule.action
             for rule in self.failure_rules or ()
@@ -231,7 +227,7 @@ class Job(Object):
 class ResourceMetric(Model):
     name: str = ""
     container: str = ""
-    """Empty for all of the pod's containers."""
+    """The container that the metric covers. Empty for all of the pod's containers."""
     percent_of_request: int | None = at("target", "averageUtilization")
 
 
@@ -256,9 +252,7 @@ class Autoscaler(Object):
         return f"{self.spec.scale_target_ref.kind}/{self.spec.scale_target_ref.name}"
 
     def metrics_of(self, container: str) -> list[ResourceMetric]:
-        """Returns this autoscaler's resource metrics that cover `container`. An autoscaler that lists no
-        metrics has Kubernetes' default, 80% of the CPU request.
-        """
+        """The autoscaler's resource metrics that cover `container`. The default is 80% of the CPU request."""
         stated = [metric.resource for metric in self.spec.metrics]
         metrics = stated or [ResourceMetric(name=CPU, percent_of_request=80)]
         return [metric for metric in metrics if metric.container in ("", container)]

@@ -1,1 +1,1 @@
-"""What both servers need to be a process: logs, metrics, HTTP and TLS."""
+"""What the servers need in order to run: logs, metrics, HTTP, TLS and work queues."""

@@ -56,7 +56,7 @@ def is_loopback(address: str) -> bool:
 
 
 async def read_body(request: web.Request) -> bytes:
-    """Reads a body of bounded size. Unlike `request.read`, it leaves no copy on the request."""
+    """Read a request's body, within the limits on size and time, and leave no copy on the request."""
     limit = request.client_max_size
     too_large = partial(
         web.HTTPRequestEntityTooLarge, limit, text=f"the body is larger than {limit >> 20} MiB"
@@ -92,7 +92,7 @@ def json_response(value: Any) -> web.Response:
 
 @web.middleware
 async def require_client_certificate(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Refuses a caller that presented no certificate, which the TLS handshake lets through."""
+    """Answer 401 to a caller that presented no client certificate, which the TLS handshake allows."""
     if not request.get_extra_info("peercert"):
         raise web.HTTPUnauthorized(text="a client certificate is required")
     return await handler(request)

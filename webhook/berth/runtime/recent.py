@@ -1,4 +1,4 @@
-"""A set that forgets."""
+"""A set whose items expire."""
 
 import time
 from collections import OrderedDict
@@ -8,7 +8,7 @@ MAX_ITEMS = 50_000
 
 
 class Recent:
-    """The items that were added within the last `seconds`, up to MAX_ITEMS of them."""
+    """A set of the items that were added within the last `seconds`, up to MAX_ITEMS of them."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds

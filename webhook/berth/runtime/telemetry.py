@@ -1,4 +1,4 @@
-"""What each process says about itself: its metrics, whose labels no tenant chooses, and its logs."""
+"""The servers' Prometheus metrics and JSON logs. No tenant chooses the label values of these metrics."""
 
 import json
 import logging
@@ -58,10 +58,10 @@ Reading = tuple[str, tuple[str, ...], float]
 
 @dataclass(eq=False)
 class Gauges(Collector):
-    """Gauges that are read at each scrape, and that only the leader exports."""
+    """Prometheus gauges whose values come from calling `read` at each scrape. Only a leader exports them."""
 
     families: Mapping[str, tuple[str, tuple[str, ...]]]
-    """The description and the label names of each."""
+    """Each gauge's description and label names, by the gauge's name."""
     read: Callable[[], Iterable[Reading]]
 
     def collect(self) -> Iterable[Metric]:

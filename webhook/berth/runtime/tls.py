@@ -132,9 +132,7 @@ class ServerTls:
         return context
 
     def load(self, certificate: bytes, key: bytes) -> None:
-        """Use this certificate and key for new TLS connections. If they are invalid, raise and keep the old
-        ones.
-        """
+        """Use this certificate and key for new connections. If invalid, raise and keep the old pair."""
         if (certificate, key) == self._pair:
             return
         expiry = x509.load_pem_x509_certificate(certificate).not_valid_after_utc
@@ -149,7 +147,7 @@ class ServerTls:
         log.info("certificate loaded", extra={"expires": expiry.isoformat()})
 
     async def follow(self, folder: Path) -> NoReturn:
-        """Keep serving `tls.crt` and `tls.key` from a mounted Secret."""
+        """Poll `tls.crt` and `tls.key` in `folder`, a mounted Secret, and load them whenever they change."""
         reported = ""
         while True:
             try:

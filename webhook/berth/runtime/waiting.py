@@ -7,14 +7,14 @@ from itertools import count
 from typing import Generic, TypeVar
 
 moment = count(1).__next__
-"""A number that is higher at each call. Two readings of a clock can be equal."""
+"""Returns a number that is higher at each call, to order events. Two readings of a clock can be equal."""
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
 
 async def signalled(event: asyncio.Event, seconds: float | None) -> None:
-    """Return when `event` is set or the time is up, and clear it for next time."""
+    """Wait until `event` is set or `seconds` have passed, and then clear the event."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
@@ -55,7 +55,7 @@ class _Finished(Exception):
 
 @asynccontextmanager
 async def background() -> AsyncIterator[asyncio.TaskGroup]:
-    """A group of tasks that end with the block. One that dies ends the block with its error."""
+    """Open a task group whose tasks are cancelled when the block ends. A task that fails raises its error."""
     try:
         async with asyncio.TaskGroup() as tasks:
             yield tasks

@@ -49,10 +49,10 @@ class WorkQueue(Generic[K]):
         self._retry_seconds = retry_seconds
         self._clock = clock or time.monotonic
         self._ready: defaultdict[int, OrderedDict[K, None]] = defaultdict(OrderedDict)
-        """By priority. A key may wait at several, and leaves all when it is served."""
+        """The keys that are due, by priority. A key may wait at several, and leaves all when it is served."""
         self._due: dict[K, float] = {}
         self._timers: list[tuple[float, int, K]] = []
-        """A heap, which may hold entries that an earlier time has replaced. `_due` tells which is current."""
+        """A heap of delayed keys. An entry counts only if its time is the one in `_due`."""
         self._resting: dict[K, float] = {}
         self._busy: set[K] = set()
         self._next_write = -math.inf
@@ -86,7 +86,7 @@ class WorkQueue(Generic[K]):
         self._turns.rotate(-1)
 
     async def until_allowed(self) -> None:
-        """Waits until the rate allows another write, for work that makes several."""
+        """Waits until the `per_second` limit allows another write. For `work` that makes several writes."""
         if (wait := self._next_write - self._clock()) > 0:
             await asyncio.sleep(wait)
 
@@ -148,5 +148,8 @@ class WorkQueue(Generic[K]):
 
 
 async def repeat(failure: str, work: Callable[[], Awaitable[float]], retry_seconds: float = 5.0) -> NoReturn:
-    """Calls `work` now, and again after the seconds that it returns, or `retry_seconds` if it fails."""
+    """Calls `work` forever, pausing for the seconds that it returns.
+
+    If `work` raises a BerthError, the message `failure` is logged and the pause is `retry_seconds`.
+    """
     await WorkQueue[None](failure, lambda _: work(), retry_seconds=retry_seconds).run(None)
