@@ -6,14 +6,7 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from berth.admission.outcomes import (
-    CHANGING,
-    Decided,
-    RefusalRecorder,
-    answer_undecided,
-    decide,
-    note,
-)
+from berth.admission.outcomes import CHANGING, Decided, RefusalRecorder, answer_undecided, decide, note
 from berth.admission.review import Request, Response, allowed, bad_request, denied
 from berth.cluster.accounts import open_account
 from berth.cluster.client import Client
@@ -47,7 +40,7 @@ _RETRYING_KINDS = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 
 
 def _is_retried(pod: Pod) -> bool:
-    """Whether the pod is being created by a built-in controller, which will try again if it is refused.
+    """Whether a built-in controller is creating the pod, and so will try again if the pod is refused.
 
     Such a request should not be kept waiting, since all tenants share that controller's workers.
     """
@@ -56,13 +49,11 @@ def _is_retried(pod: Pod) -> bool:
 
 def _is_reviewable(request: Request[Pod]) -> bool:
     pod, old = request.object, request.old_object
-    is_create = (request.operation, request.sub_resource) == ("CREATE", "") and not old
-    is_resize = (request.operation, request.sub_resource) == ("UPDATE", "resize") and bool(
-        old and old.version
-    )
-    return (is_create or is_resize) and all(
-        map(is_object_name, (request.namespace, pod.name, pod.metadata.uid))
-    )
+    action = (request.operation, request.sub_resource)
+    is_create = action == ("CREATE", "") and not old
+    is_resize = action == ("UPDATE", "resize") and bool(old and old.version)
+    is_named = all(map(is_object_name, (request.namespace, pod.name, pod.metadata.uid)))
+    return (is_create or is_resize) and is_named
 
 
 @dataclass
@@ -157,8 +148,7 @@ class PodAdmission:
         return Decided(policy, verdict, outcome if isinstance(outcome, Refused) else None)
 
     def _is_mid_change(self, request: Request[Pod], decision: Decided, first: PodPolicy) -> bool:
-        """Whether a new pod may lack its injected values only because the policy changed during its
-        admission.
+        """Whether a new pod may lack its injected values only because the policy changed during admission.
 
         If so, creating the pod again should succeed. `first` is the policy that validation began with.
         """

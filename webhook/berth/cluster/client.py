@@ -49,9 +49,7 @@ class ListMetadata(Model):
 
 
 class Unreadable(Object):
-    """A placeholder for a listed or watched object that cannot be parsed, so that the others can still be
-    read.
-    """
+    """A stand-in for a listed or watched object that cannot be parsed, so that the others can be read."""
 
 
 class Page(Model, Generic[T]):
@@ -127,9 +125,7 @@ async def _read_up_to(response: aiohttp.ClientResponse, most: float) -> bytes | 
 
 
 def _fullness(page: bytes) -> float:
-    """Returns a list response's size or its estimated memory once parsed, whichever is nearer to its limit,
-    as a share of that limit.
-    """
+    """How near a list response is to its limit on size or on parsed memory, where 1 is at the limit."""
     return max(len(page) / MAX_PAGE_BYTES, estimated_cost(page) / MAX_DOCUMENT_COST)
 
 
@@ -194,7 +190,7 @@ class Client:
         self.server: str = configuration.host
         self.namespace = credentials.namespace
         self.system_namespace = SYSTEM_NAMESPACE
-        """Berth's own namespace. A server is told it, and `connect_to_berth` finds it."""
+        """Berth's own namespace. A server is told it by a flag, and `connect_to_berth` finds it."""
         self.authority_file: str | None = configuration.ssl_ca_cert
 
     async def authorization(self) -> dict[str, str]:
@@ -249,9 +245,9 @@ class Client:
         method: str,
         path: str,
         query: Mapping[str, Any],
-        body: Any,
-        formats: Mapping[str, str],
-        seconds: float,
+        body: Any = None,
+        formats: Mapping[str, str] = {},
+        seconds: float = REQUEST_SECONDS,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._credentials.are_old:
             await self._refresh_credentials()
@@ -287,7 +283,7 @@ class Client:
 
     async def read_bounded(self, path: str, max_bytes: int, seconds: float) -> bytes | None:
         """GET a path that has no paging, and return its body, or None if that exceeds `max_bytes`."""
-        async with self._open("GET", path, {}, None, {}, seconds) as response:
+        async with self._open("GET", path, {}, seconds=seconds) as response:
             return await _read_up_to(response, max_bytes)
 
     async def _object(self, kind: Kind[T], method: str, path: str, body: Any = None, **options: Any) -> T:
@@ -343,8 +339,7 @@ class Client:
     async def pages(
         self, kind: Kind[T], namespace: str = "", at: int = 0, size: int = PAGE_SIZE, **query: Any
     ) -> AsyncIterator[Page[T]]:
-        """Yield the pages of one consistent list of objects: the current ones, or those at resourceVersion
-        `at`.
+        """Yield the pages of one consistent list of objects, as they are now or at the resourceVersion `at`.
 
         A page that is too long, or too costly to parse, is abandoned and asked for again with fewer objects.
         A kind that is read as a bare Object is sent without spec and status.
@@ -353,9 +348,7 @@ class Client:
         formats, limit = {"Accept": METADATA_LIST} if kind.model is Object else {}, size
         while True:
             asked = {"limit": limit, **query, **start}
-            async with self._open(
-                "GET", kind.path(namespace), asked, None, formats, REQUEST_SECONDS
-            ) as reply:
+            async with self._open("GET", kind.path(namespace), asked, formats=formats) as reply:
                 body = await _read_up_to(reply, MAX_PAGE_BYTES if limit > 1 else math.inf)
             if body is None or ((fullness := _fullness(body)) > 1 and limit > 1):
                 limit = max(1, limit // 8)
@@ -394,7 +387,7 @@ class Client:
         }
         event = _envelopes(kind.model)[1]
         path = kind.path(namespace)
-        async with self._open("GET", path, query, None, {}, seconds + 5) as response:
+        async with self._open("GET", path, query, seconds=seconds + 5) as response:
             async for line in _lines(response):
                 yield _parsed_event(event, line)
                 del line  # It may be large, and the next may be long in coming.

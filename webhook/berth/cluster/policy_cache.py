@@ -12,7 +12,6 @@ from berth.cluster.client import Client
 from berth.cluster.errors import MISSING, ignoring
 from berth.cluster.gating import Gating
 from berth.cluster.kinds import Kind
-from berth.cluster.namespace_rules import NamespaceRules
 from berth.cluster.resolve import Source
 from berth.cluster.trimming import (
     trimmed,
@@ -23,7 +22,7 @@ from berth.cluster.trimming import (
 )
 from berth.model.account import Account
 from berth.model.base import Key, Object
-from berth.model.bounds import Bounds
+from berth.model.bounds import NO_BOUNDS, Bounds, ResourceQuota, quota_bounds, tightest
 from berth.model.core import Namespace
 from berth.model.names import ENFORCEMENT_CONFIG_MAP, SHARED_NAMESPACES
 from berth.model.resource_limit import TEMPLATE_SELECTOR, Form
@@ -66,9 +65,51 @@ class DeviceClassCache(Cache[DeviceClass, DeviceClass]):
             await asyncio.sleep(RETRY_SECONDS)
 
 
+class NamespaceRules:
+    """Caches each namespace's ResourceQuotas and LimitRanges, as far as they fit its memory budget.
+
+    Quotas beyond the budget are left to the API server, which checks them all anyway.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self.cache = BudgetedCache(client, kinds.RESOURCE_QUOTAS, trimmed)
+        self.live = SharedCalls(self._read)
+        self.ranges = BudgetedCache(client, kinds.LIMIT_RANGES, lambda limit_range: limit_range.bounds)
+        self._live_bounds = SharedCalls(self._read_bounds)
+        self._client = client
+
+    def cached(self, namespace: str) -> list[ResourceQuota]:
+        return list(self.cache.in_namespace(namespace).values())
+
+    async def _read(self, namespace: str) -> list[ResourceQuota]:
+        if not (names := set(self.cache.in_namespace(namespace))):
+            return []
+        return [
+            trimmed(quota)
+            async for quota in self._client.each(kinds.RESOURCE_QUOTAS, namespace)
+            if quota.name in names
+        ]
+
+    async def bounds(self, namespace: str) -> Bounds:
+        """What the namespace's LimitRanges and ResourceQuotas allow. Read live if the caches lack some."""
+        if not (self.ranges.is_complete(namespace) and self.cache.is_complete(namespace)):
+            return await self._live_bounds(namespace)
+        quotas = self.cached(namespace)
+        return tightest([*self.ranges.in_namespace(namespace).values(), *map(quota_bounds, quotas)])
+
+    async def _read_bounds(self, namespace: str) -> Bounds:
+        found = NO_BOUNDS
+        async for limit_range in self._client.each(kinds.LIMIT_RANGES, namespace):
+            found = tightest([found, limit_range.bounds])
+        async for quota in self._client.each(kinds.RESOURCE_QUOTAS, namespace):
+            found = tightest([found, quota_bounds(quota)])
+        return found
+
+
 class PolicyCache:
-    """Looks up the objects that govern pods, such as Accounts, Plans and ResourceLimits, in watch caches. It
-    asks the API server for what the caches lack.
+    """Looks up the objects that govern pods, such as Accounts, Plans and ResourceLimits, in watch caches.
+
+    It asks the API server for what the caches lack.
     """
 
     def __init__(self, client: Client, shared_namespaces: Collection[str] = SHARED_NAMESPACES) -> None:
@@ -90,7 +131,7 @@ class PolicyCache:
         self.system_namespace = client.system_namespace
         self.quotas = NamespaceRules(client)
         self.live: Source = _Live(self)
-        """A source that reads from the cluster, and so is never late."""
+        """A Source that reads each object from the API server, and so is never out of date."""
         self._client = client
         self._caches: dict[Kind[Any], Sequence[Cache[Any, Any]]] = {
             kinds.NAMESPACES: [self.namespaces],
@@ -174,10 +215,9 @@ class PolicyCache:
         return found and _TRIM.get(wanted[0], trimmed)(found)
 
     def source_for(self, namespace: str, in_account: bool) -> Source:
-        """Choose where to read a namespace's policy: from this cache, or from the API server if the cache is
-        stale.
+        """Return where to read a namespace's policy: this cache, or the API server if the cache is behind.
 
-        The cache is stale if the API server saw an account label on the namespace (`in_account`) and the
+        The cache is behind if the API server saw an account label on the namespace (`in_account`) and the
         cache has none.
         """
         return self.live if in_account and self.account_of(namespace) is None else self
@@ -193,8 +233,7 @@ class PolicyCache:
         return frozenset(self._members.get(account, ()))
 
     def changed_just_now(self, namespace: str, account: str, *config_maps: Key) -> bool:
-        """Whether the namespace, the Account, one of `config_maps` or the enforcement switch has just
-        changed.
+        """Whether the namespace, Account, `config_maps` or enforcement mode changed in the last few seconds.
 
         If so, a pod's mutating and validating webhook calls may have seen different policies.
         """
@@ -224,22 +263,12 @@ class PolicyCache:
 
 
 class _Live:
+    """Looks up the objects that govern pods in the API server. Only `get` bypasses the caches."""
+
     def __init__(self, policies: PolicyCache) -> None:
-        self._policies = policies
         self.system_namespace = policies.system_namespace
-
-    async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
-        return await self._policies.read(kind, name, namespace)
-
-    async def bounds(self, namespace: str) -> Bounds:
-        """The namespace's cached bounds. Berth refuses nothing on them, so they need no live read."""
-        return await self._policies.bounds(namespace)
-
-    async def device_classes(self) -> DeviceClasses:
-        return self._policies.classes.names
-
-    async def floating(self, names: Collection[str]) -> frozenset[str] | None:
-        return await self._policies.floating(names)
-
-    async def has_autoscaler(self) -> bool:
-        return await self._policies.has_autoscaler()
+        self.get = policies.read
+        self.bounds = policies.bounds  # Berth refuses nothing on these, so they need no live read.
+        self.device_classes = policies.device_classes
+        self.floating = policies.floating
+        self.has_autoscaler = policies.has_autoscaler

@@ -1,7 +1,8 @@
-"""The accounts' surge records, and what the caches say of the pods in them."""
+"""The accounts' surge records, and what each account is charged apart from its replacement pods."""
 
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from berth.cluster import kinds
 from berth.cluster.cache import Cache
@@ -10,18 +11,20 @@ from berth.cluster.errors import CONFLICT, ignoring
 from berth.cluster.policy_cache import PolicyCache
 from berth.ledger.journals import INTENT_SECONDS
 from berth.ledger.usage import AccountUsage
-from berth.model.account import PlanSpec
+from berth.model.account import Account, Plan, PlanSpec
 from berth.model.base import Key, Object
+from berth.model.charged import Charged
 from berth.model.quantity import Amounts
 from berth.model.surge import SURGE_LABEL, SURGE_PREFIX, Pair, SurgeRecord, read_surge_record
 from berth.policy.quota import surge
+from berth.policy.quota.over_plan import Footprint, overruns
 from berth.policy.quota.surge import NoSurge, Successor
 
 _RECORDS = kinds.LEASES.read_as(Object)
 
 
 def is_young(pair: Pair) -> bool:
-    """Whether a pod was admitted on this pair so recently that the API server may still store it.
+    """Whether the pair's replacement pod was admitted so recently that the API server may still store it.
 
     The time includes a margin for clock skew.
     """
@@ -29,7 +32,7 @@ def is_young(pair: Pair) -> bool:
 
 
 class Replacements:
-    """Reads and writes the accounts' surge records.
+    """Reads and writes the accounts' surge records, which list the pods admitted above a plan in rollouts.
 
     Writes are conditional on the resourceVersion, so one replica cannot overwrite another's change.
     """
@@ -56,7 +59,7 @@ class Replacements:
         return read_surge_record(lease) if lease else SurgeRecord()
 
     async def write(self, account: str, record: SurgeRecord) -> bool:
-        """Store an account's record, or delete it if blank. False if it has changed since it was read."""
+        """Store an account's surge record, or delete a blank one. False if another write came first."""
         lease = _RECORDS.manifest(record.metadata(account) | {"namespace": self._namespace})
         with ignoring(CONFLICT):
             if not record.is_blank(time.time()):
@@ -86,8 +89,7 @@ class Replacements:
         return is_young(pair) and pair.uid not in self._usage.pods.gone
 
     def settled(self, account: str, record: SurgeRecord, is_coming: Callable[[Pair], bool]) -> SurgeRecord:
-        """Return the surge record without the pairs that are finished, because the new pod or an old one is
-        gone.
+        """Return the surge record without the finished replacements, whose new pod or an old pod is gone.
 
         `is_coming` says whether a pair's new pod, though not in the cache, may still be created.
         """
@@ -107,10 +109,10 @@ class Replacements:
         record: SurgeRecord,
         is_repaid: bool,
     ) -> SurgeRecord | NoSurge | None:
-        """Tries to admit `new` on the account's surge, and returns the surge record to store if it can.
+        """Try to admit the pod `new` above the plan as a replacement, and return the surge record to store.
 
-        Returns a NoSurge with the reason if it cannot, or None if surge does not apply or the pod's name is
-        taken. `record` must come from `settled`. `surge.pair_up` has the rules.
+        Return a NoSurge with the reason if that is refused, or None if surge does not apply or the pod's name
+        is taken. `record` must come from `settled`. `surge.pair_up` has the rules.
         """
         namespace = new.lineage.namespace
         # Under a name that is taken, `used` would lack a pod that the pairs count on.
@@ -119,3 +121,24 @@ class Replacements:
         siblings = (pod for _, pod in self._usage.pods_of(namespace, new.lineage.workload))
         paired = self.counted(account, record.pairs)
         return surge.pair_up(new, siblings, record, paired, plan, used, time.time(), is_repaid)
+
+
+@dataclass
+class Footprints:
+    """Looks up an account's pods and charges in the caches, to compare them with a plan."""
+
+    policies: PolicyCache
+    usage: AccountUsage
+    replacements: Replacements
+
+    def pods_of(self, account: str) -> dict[Key, Charged]:
+        pods, namespaces = self.usage.pods, self.policies.namespaces_of(account)
+        return {key: pods.items[key] for namespace in namespaces for key in pods.keys_of(namespace)}
+
+    def of(self, account: str) -> Footprint:
+        pairs = self.replacements.cached(account).pairs
+        return Footprint.of(self.usage.used(account), self.pods_of(account), pairs)
+
+    def overruns(self, account: Account, plan: Plan | None) -> list[str]:
+        """Describe each way in which the account exceeds `plan` with its overrides. Empty with no plan."""
+        return overruns(account.spec.allowance(plan), self.of(account.name)) if plan else []

@@ -1,4 +1,4 @@
-"""The other built-in kinds that Berth reads."""
+"""The small built-in kinds that Berth reads, such as Namespaces, Nodes and Leases."""
 
 from datetime import datetime
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from berth.model.affinity import Taint
-from berth.model.base import Model, Object, OwnerReference
+from berth.model.base import Model, Object, OwnerReference, at
 from berth.model.labels import LabelSelector
 from berth.model.names import ACCOUNT_LABEL
 from berth.model.pod import ClaimSpec
@@ -47,7 +47,7 @@ class PriorityClass(Object):
 
 class BudgetSpec(Model):
     selector: LabelSelector | None = None
-    """None selects no pod, and an empty one selects every pod of the namespace."""
+    """The pods that the budget covers. None selects no pod, and an empty selector selects every pod."""
 
 
 class BudgetStatus(Model):
@@ -64,23 +64,15 @@ class NodeAddress(Model):
     address: str = ""
 
 
-class Endpoint(Model):
-    port: int = Field(default=0, alias="Port")
-
-
-class DaemonEndpoints(Model):
-    kubelet_endpoint: Endpoint = Endpoint()
-
-
 def _device_names(allocatable: object) -> object:
     return sorted(filter(is_device, map(str, allocatable))) if isinstance(allocatable, dict) else allocatable
 
 
 class NodeStatus(Model):
     allocatable: Annotated[tuple[str, ...], BeforeValidator(_device_names)] = ()
-    """Only the names of its extended resources and huge pages."""
+    """The names of the node's extended resources and huge pages, without their amounts."""
     addresses: tuple[NodeAddress, ...] = ()
-    daemon_endpoints: DaemonEndpoints = DaemonEndpoints()
+    kubelet_port: int | None = at("daemonEndpoints", "kubeletEndpoint", "Port")
 
 
 class NodeSpec(Model):
