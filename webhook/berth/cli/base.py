@@ -1,24 +1,27 @@
 """What all commands share: kubectl's flags, exit codes, and errors without tracebacks."""
 
 import asyncio
-import dataclasses
 import functools
 import inspect
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from dataclasses import fields, is_dataclass
+from typing import Annotated, Any, TypeVar
 
 import typer
 import uvloop
 
 from berth.api.berth import Berth, settings_for
+from berth.api.common.arguments import checked
 from berth.cli.flags import Context, Kubeconfig
 from berth.cli.output import complain
 from berth.cluster.client import Client
 from berth.cluster.credentials import Target
 from berth.cluster.errors import NoCredentials
 from berth.cluster.installation import connect_to_berth
+from berth.cluster.resolve import Settings
+from berth.install.settings import SCHEDULER_NAME, SHARED_NAMESPACES, Setting
 from berth.model.errors import BadInput, BerthError, Incomplete
 
 R = TypeVar("R")
@@ -74,7 +77,7 @@ def run(work: Coroutine[Any, Any, None]) -> None:
         raise typer.Exit(2 if isinstance(error, BadInput | NoCredentials) else 1) from None
 
 
-def parameter(name: str, annotation: object, **default: Any) -> inspect.Parameter:
+def _parameter(name: str, annotation: object, **default: Any) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, **default)
 
 
@@ -84,13 +87,9 @@ def with_target(command: AsyncCommand) -> Callable[..., None]:
     The function gets those flags as a Target, in its first parameter. Each field of a dataclass parameter
     becomes a flag too.
     """
-    flat: list[inspect.Parameter] = []
-    groups: dict[str, Any] = {}
-    for own in list(inspect.signature(command).parameters.values())[1:]:
-        if dataclasses.is_dataclass(own.annotation):
-            groups[own.name] = own.annotation
-        else:
-            flat.append(own)
+    _, *own = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {flag.name: flag.annotation for flag in own if is_dataclass(flag.annotation)}
+    flat = [flag for flag in own if flag.name not in groups]
     # A dataclass stands for its fields, so that two commands can share a group of flags.
     for flags in groups.values():
         flat += inspect.signature(flags).parameters.values()
@@ -99,16 +98,14 @@ def with_target(command: AsyncCommand) -> Callable[..., None]:
     def wrapper(*, ctx: typer.Context, kubeconfig: str | None, context: str | None, **arguments: Any) -> None:
         root = ctx.find_root().params  # The flags may also come before the command.
         for name, flags in groups.items():
-            arguments[name] = flags(
-                **{flag.name: arguments.pop(flag.name) for flag in dataclasses.fields(flags)}
-            )
+            arguments[name] = flags(**{flag.name: arguments.pop(flag.name) for flag in fields(flags)})
         run(command(Target(kubeconfig or root["kubeconfig"], context or root["context"]), **arguments))
 
     parameters = [
         *(flag.replace(kind=flag.KEYWORD_ONLY) for flag in flat),
-        parameter("ctx", typer.Context),
-        parameter("kubeconfig", Kubeconfig, default=None),
-        parameter("context", Context, default=None),
+        _parameter("ctx", typer.Context),
+        _parameter("kubeconfig", Kubeconfig, default=None),
+        _parameter("context", Context, default=None),
     ]
     wrapper.__dict__["__signature__"] = inspect.Signature(parameters)
     wrapper.__annotations__ = {flag.name: flag.annotation for flag in parameters}
@@ -126,11 +123,45 @@ def with_client(command: AsyncCommand) -> Callable[..., None]:
     return with_target(connected)
 
 
+def _override(setting: Setting[Any]) -> Any:
+    """Make the flag that lets a command use another value of `setting` than the admission server does."""
+    meaning = f"Instead of the --{setting.name} that admission runs with."
+    return typer.Option(envvar=setting.variable, metavar=setting.metavar, help=meaning)
+
+
+SharedNamespaces = Annotated[str | None, _override(SHARED_NAMESPACES)]
+SchedulerName = Annotated[str | None, _override(SCHEDULER_NAME)]
+
+
+async def read_settings(
+    client: Client | None, shared_namespaces: str | None, scheduler_name: str | None
+) -> Settings:
+    shared = None if shared_namespaces is None else checked(SHARED_NAMESPACES.parse, shared_namespaces)
+    return await settings_for(client, shared, scheduler_name)
+
+
 def with_berth(command: AsyncCommand) -> Callable[..., None]:
-    """Make a command of a coroutine whose first parameter is Berth's Python API."""
+    """Make a Typer command of a coroutine function whose first parameter is a connected `Berth`."""
 
     @functools.wraps(command)
-    async def connected(client: Client, **arguments: Any) -> None:
-        await command(Berth(client, await settings_for(client)), **arguments)
+    async def connected(
+        client: Client,
+        shared_namespaces: str | None = None,
+        scheduler_name: str | None = None,
+        **arguments: Any,
+    ) -> None:
+        settings = await read_settings(client, shared_namespaces, scheduler_name)
+        await command(Berth(client, settings), **arguments)
 
     return with_client(connected)
+
+
+def with_berth_as_installed(command: AsyncCommand) -> Callable[..., None]:
+    """Make a command as `with_berth` does, and add the flags --shared-namespaces and --scheduler-name."""
+    flags = [
+        _parameter("shared_namespaces", SharedNamespaces, default=None),
+        _parameter("scheduler_name", SchedulerName, default=None),
+    ]
+    own = inspect.signature(command).parameters.values()
+    command.__dict__["__signature__"] = inspect.Signature([*own, *flags])
+    return with_berth(command)

@@ -9,7 +9,7 @@ from berth.api.accounts.accounts import AccountOptions
 from berth.api.accounts.spec import Rule, nested_overrides
 from berth.api.accounts.writes import AccountChange
 from berth.api.berth import Berth
-from berth.cli.base import even_if_incomplete, group, pairs, with_berth
+from berth.cli.base import even_if_incomplete, group, pairs, with_berth, with_berth_as_installed
 from berth.cli.output import Format, Output, complain, emit, show, warn
 from berth.cli.render.accounts import (
     print_access,
@@ -21,7 +21,6 @@ from berth.cli.render.accounts import (
     print_suspension,
     print_trim,
 )
-from berth.cli.settings import with_berth_as_installed
 from berth.model.errors import BadInput
 
 app = group("Manage Accounts: a tenant, its plan and its namespaces.")
@@ -60,11 +59,12 @@ class Flags:
     ] = None
     dry_run: DryRun = False
 
-    def as_options(self) -> AccountOptions:
+    def as_options(self, remove_namespaces: list[str] | None = None) -> AccountOptions:
         return AccountOptions(
             plan=self.plan,
             mode=self.mode,
             namespaces=self.namespace or (),
+            remove_namespaces=remove_namespaces or (),
             move=self.move,
             overrides=nested_overrides(pairs(self.override, "--override")),
             rules=None if self.rule is None else [_rule(text) for text in self.rule if text],
@@ -99,8 +99,7 @@ async def update(
     berth: Berth, name: Name, flags: Flags, remove_namespace: Leaving = None, output: Output = None
 ) -> None:
     """Change an Account, showing what that means for its pods. An empty value removes a setting."""
-    options = flags.as_options() | {"remove_namespaces": remove_namespace or ()}
-    _confirm(await berth.accounts.update(name, **options), output)
+    _confirm(await berth.accounts.update(name, **flags.as_options(remove_namespace)), output)
 
 
 @app.command()
@@ -109,8 +108,7 @@ async def apply(
     berth: Berth, name: Name, flags: Flags, remove_namespace: Leaving = None, output: Output = None
 ) -> None:
     """Create an Account or update it. It is safe to repeat."""
-    options = flags.as_options() | {"remove_namespaces": remove_namespace or ()}
-    _confirm(await berth.accounts.apply(name, **options), output)
+    _confirm(await berth.accounts.apply(name, **flags.as_options(remove_namespace)), output)
 
 
 @app.command()

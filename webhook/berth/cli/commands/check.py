@@ -7,12 +7,11 @@ from typer import Argument, Exit, Option
 
 from berth.api.check.checker import Checker
 from berth.api.check.results import Check, SizeCheck
-from berth.cli.base import with_target
+from berth.cli.base import SchedulerName, SharedNamespaces, read_settings, with_target
 from berth.cli.files import read_manifests
 from berth.cli.flags import Namespace
 from berth.cli.output import Output, show, warn
 from berth.cli.render.check import print_check, print_size_check
-from berth.cli.settings import SchedulerName, SharedNamespaces, read_settings
 from berth.cluster.credentials import Target
 from berth.cluster.installation import connect_to_berth
 from berth.model.errors import BadInput

@@ -6,10 +6,9 @@ from typer import Argument
 
 from berth.api.berth import Berth
 from berth.api.explain.findings import Explanation
-from berth.cli.base import even_if_incomplete, with_berth
+from berth.cli.base import even_if_incomplete, with_berth, with_berth_as_installed
 from berth.cli.flags import AllNamespaces, Namespace
 from berth.cli.output import Output, complain, emit, say, show, table
-from berth.cli.settings import with_berth_as_installed
 from berth.model.formats import format_since
 
 

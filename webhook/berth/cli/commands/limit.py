@@ -3,30 +3,22 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
 from berth.api.berth import Berth
 from berth.api.limits.format import Limit
 from berth.api.limits.limits import LimitUpdate
-from berth.cli.base import group, pairs, with_berth
+from berth.cli.base import group, pairs, with_berth, with_berth_as_installed
 from berth.cli.files import read_file
 from berth.cli.flags import AllNamespaces
 from berth.cli.output import Format, Output, complain, emit, say, show, table, warn
 from berth.cli.render.limits import describe_step, print_effects, print_sync
-from berth.cli.settings import with_berth_as_installed
 from berth.model.formats import format_since
 from berth.model.limit_schema import LimitData
 
 app = group("Manage ResourceLimits: the placement and size that pods get.")
-
-
-class FormName(StrEnum):
-    PLAIN = "plain"
-    ORCHESTRATOR = "orchestrator"
-    SPECIFIED = "specified"
 
 
 Name = Annotated[str, Argument(help="The ResourceLimit.")]
@@ -102,7 +94,7 @@ async def create(
     name: OptionalName = None,
     file: File = None,
     form: Annotated[
-        FormName | None,
+        Literal["plain", "orchestrator", "specified"] | None,
         Option(help="How to store it. Unless given, as in the file, or plain, which JSON calls specified."),
     ] = None,
     namespace: Namespace = None,
@@ -110,9 +102,7 @@ async def create(
 ) -> None:
     """Create a ResourceLimit from flags, a file, or both."""
     body = read_file(file) if file else None
-    created = await berth.limits.create(
-        name, body=body, form=form.value if form else None, namespace=namespace, **flags.as_options()
-    )
+    created = await berth.limits.create(name, body=body, form=form, namespace=namespace, **flags.as_options())
     show(created, output, lambda limit: _confirm(limit, "created"))
 
 

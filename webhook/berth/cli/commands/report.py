@@ -5,13 +5,12 @@ from typing import Annotated, Literal
 from typer import Option, echo
 
 from berth.api.berth import Berth
-from berth.cli.base import even_if_incomplete, with_berth
+from berth.cli.base import even_if_incomplete, with_berth, with_berth_as_installed
 from berth.cli.output import Format, Output, emit, say, show, warn
 from berth.cli.render.bills import as_csv, bill_page, caveats, print_bill
 from berth.cli.render.pages import write_page
 from berth.cli.render.recommendations import print_recommendations
 from berth.cli.render.report import print_report, report_page
-from berth.cli.settings import with_berth_as_installed
 from berth.model.errors import BadInput
 
 Account = Annotated[str | None, Option(help="Only this account.")]
@@ -41,11 +40,7 @@ async def report(
 
 
 @with_berth_as_installed
-async def recommend(
-    berth: Berth,
-    account: Account = None,
-    output: Output = None,
-) -> None:
+async def recommend(berth: Berth, account: Account = None, output: Output = None) -> None:
     """Sizes that fit what workloads really used, and plans for accounts that keep being refused."""
     async with even_if_incomplete(berth.recommend(account)) as found:
         show(found, output, print_recommendations)

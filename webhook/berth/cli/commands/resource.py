@@ -11,7 +11,7 @@ from berth.api.berth import Berth
 from berth.api.common.arguments import checked
 from berth.api.resources.resources import find_destination
 from berth.cli.base import even_if_incomplete, group, until_signalled, with_berth, with_client
-from berth.cli.output import Format, Output, complain, emit, say, show
+from berth.cli.output import Format, Output, complain, say, show
 from berth.cli.render.resources import print_publication, print_queue, print_snapshot
 from berth.cluster.client import Client
 from berth.collector import script
@@ -114,12 +114,8 @@ async def delete(
 ) -> None:
     """Withdraw resources. Pods that hold them keep running."""
     withdrawal = await berth.resources.delete(names or None, host=host, floating=floating)
-    if output:
-        emit(withdrawal.to_json(), output)
-    elif withdrawal.set_deleted:
-        say(f"{withdrawal.set}: deleted")
-    else:
-        say(f"{withdrawal.set}: deleted {', '.join(withdrawal.resources)}")
+    outcome = "deleted" if withdrawal.set_deleted else f"deleted {', '.join(withdrawal.resources)}"
+    show(withdrawal, output, lambda _: say(f"{withdrawal.set}: {outcome}"))
 
 
 @app.command()

@@ -6,9 +6,10 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
+from typer import BadParameter, Option
+
 from berth.billing.writer import Metering
 from berth.cli.base import group, with_target
-from berth.cli.settings import option
 from berth.cluster.client import Client, connect
 from berth.cluster.credentials import Target
 from berth.cluster.gating import Autoscaling
@@ -22,14 +23,37 @@ from berth.usage.collection.monitor import Monitoring
 
 app = group("Run one of Berth's three servers.")
 
-HealthListen = Annotated[str, option(settings.HEALTH_LISTEN)]
-TlsDir = Annotated[Path | None, option(settings.TLS_DIR)]
-ClientCa = Annotated[Path | None, option(settings.CLIENT_CA)]
-DrainSeconds = Annotated[float, option(settings.DRAIN_SECONDS)]
-Namespace = Annotated[str, option(settings.NAMESPACE)]
-LogLevel = Annotated[str, option(settings.LOG_LEVEL)]
+
+def _option(setting: settings.Setting[Any]) -> Any:
+    """Make the Typer option for a server setting, which parses the flag or its environment variable.
+
+    The option supplies the setting's default, so the parameter that it annotates must not have one.
+    """
+
+    def parse(text: str) -> Any:
+        try:
+            return setting.parse(text)
+        except ValueError as error:
+            raise BadParameter(str(error)) from None
+
+    return Option(
+        envvar=setting.variable,
+        metavar=setting.metavar,
+        help=f"{setting.help} Default: {setting.default}" if setting.default else setting.help,
+        show_default=False,
+        parser=parse,
+        default_factory=lambda: setting.default,
+    )
+
+
+HealthListen = Annotated[str, _option(settings.HEALTH_LISTEN)]
+TlsDir = Annotated[Path | None, _option(settings.TLS_DIR)]
+ClientCa = Annotated[Path | None, _option(settings.CLIENT_CA)]
+DrainSeconds = Annotated[float, _option(settings.DRAIN_SECONDS)]
+Namespace = Annotated[str, _option(settings.NAMESPACE)]
+LogLevel = Annotated[str, _option(settings.LOG_LEVEL)]
 # Typer would take a tuple for a flag with several arguments.
-Namespaces = Annotated[Any, option(settings.SHARED_NAMESPACES)]
+Namespaces = Annotated[Any, _option(settings.SHARED_NAMESPACES)]
 
 
 @asynccontextmanager
@@ -53,13 +77,13 @@ async def _serving(target: Target, namespace: str, log_level: str) -> AsyncItera
 async def admission(
     target: Target,
     namespace: Namespace,
-    listen: Annotated[str, option(settings.ADMISSION_LISTEN)],
+    listen: Annotated[str, _option(settings.ADMISSION_LISTEN)],
     health_listen: HealthListen,
     tls_dir: TlsDir,
     client_ca: ClientCa,
     shared_namespaces: Namespaces,
-    scheduler_name: Annotated[str, option(settings.SCHEDULER_NAME)],
-    autoscaler: Annotated[Autoscaling, option(settings.AUTOSCALER)],
+    scheduler_name: Annotated[str, _option(settings.SCHEDULER_NAME)],
+    autoscaler: Annotated[Autoscaling, _option(settings.AUTOSCALER)],
     drain_seconds: DrainSeconds,
     log_level: LogLevel,
 ) -> None:
@@ -75,11 +99,11 @@ async def admission(
 async def extender(
     target: Target,
     namespace: Namespace,
-    listen: Annotated[str, option(settings.EXTENDER_LISTEN)],
+    listen: Annotated[str, _option(settings.EXTENDER_LISTEN)],
     health_listen: HealthListen,
     tls_dir: TlsDir,
     client_ca: ClientCa,
-    strategy: Annotated[Strategy, option(settings.STRATEGY)],
+    strategy: Annotated[Strategy, _option(settings.STRATEGY)],
     drain_seconds: DrainSeconds,
     log_level: LogLevel,
 ) -> None:
@@ -96,11 +120,11 @@ async def controller(
     namespace: Namespace,
     health_listen: HealthListen,
     shared_namespaces: Namespaces,
-    usage_interval: Annotated[float, option(settings.USAGE_INTERVAL)],
-    alert_threshold: Annotated[float, option(settings.ALERT_THRESHOLD)],
-    kubelet_ca: Annotated[Path | None, option(settings.KUBELET_CA)],
-    metering_interval: Annotated[float, option(settings.METERING_INTERVAL)],
-    statement_months: Annotated[int, option(settings.STATEMENT_MONTHS)],
+    usage_interval: Annotated[float, _option(settings.USAGE_INTERVAL)],
+    alert_threshold: Annotated[float, _option(settings.ALERT_THRESHOLD)],
+    kubelet_ca: Annotated[Path | None, _option(settings.KUBELET_CA)],
+    metering_interval: Annotated[float, _option(settings.METERING_INTERVAL)],
+    statement_months: Annotated[int, _option(settings.STATEMENT_MONTHS)],
     log_level: LogLevel,
 ) -> None:
     """The work that needs one owner, such as collecting usage. Replicas elect a leader to do it."""

@@ -1,7 +1,6 @@
 """HTML pages, with no script and nothing to fetch. The templates escape every value."""
 
 import sys
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +9,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from berth.model.errors import BadInput
 
 
-@cache
-def _environment() -> Environment:
-    return Environment(
+def render(template: str, **values: Any) -> str:
+    environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-
-
-def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
+    return environment.get_template(template).render(values)
 
 
 def write_page(page: str, file: str) -> None:
