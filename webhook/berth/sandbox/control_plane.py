@@ -12,8 +12,9 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
 
+from berth.model.errors import BadInput, Refused
 from berth.runtime.tls import KeyPair, issue, new_authority
-from berth.sandbox.processes import BadChoice, Program, SandboxError
+from berth.sandbox.processes import Program
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 TESTED_VERSIONS = {"1.31": "1.31.4", "1.34": "1.34.3"}
@@ -27,7 +28,7 @@ LIFETIME = timedelta(days=365)
 
 def check_folder(folder: Path) -> Path:
     if missing := [name for name in PROGRAMS if not os.access(folder / name, os.X_OK)]:
-        raise BadChoice(f"{folder} lacks these programs: {', '.join(missing)}")
+        raise BadInput(f"{folder} lacks these programs: {', '.join(missing)}")
     return folder.resolve()
 
 
@@ -49,9 +50,7 @@ async def _install(specs: list[str], prefix: Path, cache: Path) -> None:
         import rattler
         from rattler import exceptions
     except ImportError:
-        raise SandboxError(
-            "fetching a control plane needs the extra: install Berth as `.[sandbox]`"
-        ) from None
+        raise Refused("fetching a control plane needs the extra: install Berth as `.[sandbox]`") from None
     try:
         records = await rattler.solve(
             ["conda-forge"],
@@ -62,15 +61,15 @@ async def _install(specs: list[str], prefix: Path, cache: Path) -> None:
         await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=True)
     except exceptions.SolverError as error:
         machine = f"{platform.system()} on {platform.machine()}"
-        raise SandboxError(f"conda-forge has no {', '.join(specs)} for {machine}. {_INSTEAD}") from error
+        raise Refused(f"conda-forge has no {', '.join(specs)} for {machine}. {_INSTEAD}") from error
     except (exceptions.GatewayError, exceptions.FetchRepoDataError, exceptions.InstallerError) as error:
-        raise SandboxError(f"cannot download from conda-forge: {error}. {_INSTEAD}") from error
+        raise Refused(f"cannot download from conda-forge: {error}. {_INSTEAD}") from error
 
 
 async def fetch_control_plane(version: str) -> Path:
     version = version.removeprefix("v")
     if not re.fullmatch(r"1\.(3[1-9]|[4-9][0-9])(\.[0-9]+)?", version):
-        raise BadChoice(f"--kubernetes must be 1.31 or later, such as 1.34 or 1.31.4, not {version!r}")
+        raise BadInput(f"--kubernetes must be 1.31 or later, such as 1.34 or 1.31.4, not {version!r}")
     version = TESTED_VERSIONS.get(version, version)
     specs = [f"kubernetes-server {version}.*", f"kubernetes-client {version}.*", "etcd >=3.4.16,<3.6"]
     return check_folder(await fetch_packages(f"kubernetes-{version}", specs))
@@ -78,10 +77,6 @@ async def fetch_control_plane(version: str) -> Path:
 
 def _encoded(content: bytes) -> str:
     return base64.b64encode(content).decode()
-
-
-def flags(**values: object) -> list[str]:
-    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
 
 
 def _is_free(port: int) -> bool:
@@ -146,7 +141,8 @@ class ControlPlane:
 
         File paths in the flags are relative to the sandbox's state folder.
         """
-        return Program(name, [self.binaries / name, *flags(**values)])
+        flags = [f"--{flag.replace('_', '-')}={value}" for flag, value in values.items()]
+        return Program(name, [self.binaries / name, *flags])
 
     def etcd(self) -> Program:
         client, peer = f"https://127.0.0.1:{self._etcd_port}", f"https://127.0.0.1:{self._peer_port}"

@@ -20,6 +20,7 @@ from berth.cluster.errors import ApiError
 from berth.cluster.kinds import Kind
 from berth.model.base import Key, Model, Object
 from berth.model.core import VolumeClaim
+from berth.model.formats import format_time
 from berth.model.pod import Condition, Container, Pod
 from berth.model.quantity import Amounts, Quantity, total
 from berth.policy.queue.nodes import requests_of
@@ -108,7 +109,7 @@ class _Step(Generic[T]):
 
 
 def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return format_time(datetime.now(UTC))
 
 
 def node_manifest(name: str) -> dict[str, Any]:
@@ -255,12 +256,12 @@ class Kubelet:
             await self._run(pod)
 
     async def _run(self, pod: Pod) -> None:
-        await self._report(pod, self._running_status(pod, is_ready=not _awaits_readiness(pod)))
+        await self._report_running(pod, is_ready=not _awaits_readiness(pod))
 
     async def _make_ready(self, pod: Pod) -> None:
-        await self._report(pod, self._running_status(pod, is_ready=True))
+        await self._report_running(pod, is_ready=True)
 
-    def _running_status(self, pod: Pod, *, is_ready: bool) -> dict[str, Any]:
+    async def _report_running(self, pod: Pod, *, is_ready: bool) -> None:
         address = pod.status.pod_ips[0].ip if pod.status.pod_ips else next(self._addresses)
         conditions = {"Initialized": True, "ContainersReady": is_ready, "Ready": is_ready}
         status = {
@@ -282,7 +283,7 @@ class Kubelet:
         }
         if pod.status.phase == "Pending":
             status["startTime"] = _now()
-        return status
+        await self._report(pod, status)
 
     async def _report(self, pod: Pod, status: dict[str, Any]) -> None:
         await self._client.patch(

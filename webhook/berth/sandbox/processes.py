@@ -13,20 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from berth.model.errors import Refused
+
 _LOCK = "sandbox.lock"
 _OURS = ("kubeconfig", "addresses.json", "bin", "logs", "state")
 
 RESTART_SECONDS = 0.2
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
-
-
-class SandboxError(Exception):
-    pass
-
-
-class BadChoice(SandboxError):
-    """The user asked for a sandbox that no machine could run, such as an unsupported version."""
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -49,12 +43,12 @@ def claimed(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     taken = [name for name in _OURS if (folder / name).exists()]
     if taken and not (folder / _LOCK).exists():
-        raise SandboxError(f"{folder} holds {', '.join(taken)}, which no sandbox made; choose another --dir")
+        raise Refused(f"{folder} holds {', '.join(taken)}, which no sandbox made; choose another --dir")
     with (folder / _LOCK).open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise SandboxError(f"a sandbox is already running in {folder}") from None
+            raise Refused(f"a sandbox is already running in {folder}") from None
         for name in _OURS:
             _remove(folder / name)
         for name in ("bin", "logs", "state"):
@@ -107,7 +101,7 @@ class Supervisor:
             status = await self._run(program, log)
             if self.is_starting:
                 tail = "\n".join(log.read_text(errors="replace").splitlines()[-10:])
-                raise SandboxError(f"{program.name} exited with status {status}. The end of {log}:\n{tail}")
+                raise Refused(f"{program.name} exited with status {status}. The end of {log}:\n{tail}")
             await asyncio.sleep(RESTART_SECONDS)
             while hold.exists():  # noqa: ASYNC110 - a file gives no event
                 await asyncio.sleep(RESTART_SECONDS)

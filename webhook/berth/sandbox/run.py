@@ -35,12 +35,11 @@ class Layout:
     kubelets: bool
 
 
-async def _server_unready(client: Client) -> None:
-    await client.request("GET", "/readyz", seconds=5)
+async def _until_served(client: Client, what: str, path: str) -> None:
+    async def fault() -> None:
+        await client.request("GET", path, seconds=5)
 
-
-async def _controllers_unready(client: Client) -> None:
-    await client.request("GET", "/api/v1/namespaces/default/serviceaccounts/default")
+    await until_clear(what, fault, START_SECONDS)
 
 
 async def _policies_unready(client: Client) -> str | None:
@@ -66,7 +65,7 @@ def _link_programs(layout: Layout) -> None:
 
 
 @asynccontextmanager
-async def sandbox(layout: Layout, progress: Callable[[str], None]) -> AsyncIterator[None]:
+async def running(layout: Layout, progress: Callable[[str], None]) -> AsyncIterator[None]:
     """Runs a cluster on which Berth is enforcing, for the length of the block."""
     with claimed(layout.folder):
         _link_programs(layout)
@@ -77,7 +76,7 @@ async def sandbox(layout: Layout, progress: Callable[[str], None]) -> AsyncItera
             progress("Starting etcd and the API server")
             supervisor.start(plane.etcd())
             supervisor.start(plane.api_server())
-            await until_clear("the API server", lambda: _server_unready(client), START_SECONDS)
+            await _until_served(client, "the API server", "/readyz")
             supervisor.start(plane.controller_manager())
             supervisor.start(plane.scheduler())
             if layout.kubelets:
@@ -90,7 +89,9 @@ async def sandbox(layout: Layout, progress: Callable[[str], None]) -> AsyncItera
                 progress,
                 START_SECONDS,
             )
-            await until_clear("the controllers", lambda: _controllers_unready(client), START_SECONDS)
+            await _until_served(
+                client, "the controllers", "/api/v1/namespaces/default/serviceaccounts/default"
+            )
             await until_clear("the admission policies", lambda: _policies_unready(client), START_SECONDS)
             supervisor.is_starting = False
             write_atomically(layout.folder / "addresses.json", json.dumps(servers.addresses(), indent=2))

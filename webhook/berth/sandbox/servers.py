@@ -15,7 +15,14 @@ import yaml
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.install.live import until_clear
-from berth.install.manifests import WEBHOOK_KINDS, Manifest, find, scheduler_container, server_container
+from berth.install.manifests import (
+    SERVERS,
+    WEBHOOK_KINDS,
+    Manifest,
+    find,
+    scheduler_container,
+    server_container,
+)
 from berth.model.names import (
     ADMISSION_SERVICE,
     CONTROLLER_DEPLOYMENT,
@@ -46,18 +53,21 @@ class Servers:
     def __init__(self, folder: Path, plane: ControlPlane, replicas: int, controllers: int) -> None:
         self._folder = folder
         self._plane = plane
-        self._admission, self._extender = loopback_socket(), loopback_socket()
-        self._replicas = [f"berth-{number}" for number in range(replicas)]
-        self._controllers = ["controller", *(f"controller-{number}" for number in range(1, controllers))]
-        self._health = {name: loopback_socket() for name in (*self._replicas, "extender", *self._controllers)}
+        self._listeners = {"admission": loopback_socket(), "extender": loopback_socket()}
+        self._processes = {
+            "admission": [f"berth-{number}" for number in range(replicas)],
+            "extender": ["extender"],
+            "controller": ["controller", *(f"controller-{number}" for number in range(1, controllers))],
+        }
+        self._health = {name: loopback_socket() for names in self._processes.values() for name in names}
         self.manifests = shipped()
         self._redirect(self.manifests)
 
     def addresses(self) -> dict[str, Any]:
         return {
             "apiServer": self._plane.url,
-            "admission": f"https://{_address(self._admission)}",
-            "extender": f"http://{_address(self._extender)}",
+            "admission": f"https://{_address(self._listeners['admission'])}",
+            "extender": f"http://{_address(self._listeners['extender'])}",
             "health": {name: f"http://{_address(listener)}" for name, listener in self._health.items()},
         }
 
@@ -73,7 +83,7 @@ class Servers:
                 manifest["metadata"]["annotations"] = {SANDBOX_ANNOTATION: "true"}
             elif manifest["kind"] in WEBHOOK_KINDS:
                 for webhook in manifest["webhooks"]:
-                    webhook["clientConfig"]["service"]["port"] = port_of(self._admission)
+                    webhook["clientConfig"]["service"]["port"] = port_of(self._listeners["admission"])
 
     async def _kubeconfig(self, client: Client, deployment: Manifest) -> Path:
         account = deployment["spec"]["template"]["spec"]["serviceAccountName"]
@@ -89,9 +99,8 @@ class Servers:
         pairs = (line.partition("=") for line in lines if "=" in line and not line.lstrip().startswith("#"))
         return {name.strip(): value.strip() for name, _, value in pairs}
 
-    def _berth(
-        self, name: str, spec: dict[str, Any], kubeconfig: Path, listener: socket.socket | None = None
-    ) -> Program:
+    def _berth(self, name: str, server: str, deployment: Manifest, kubeconfig: Path) -> Program:
+        spec = server_container(deployment, server)
         local = {
             "KUBECONFIG": str(kubeconfig),
             "TMPDIR": str(self._plane.state),
@@ -99,7 +108,7 @@ class Servers:
             "BERTH_DRAIN_SECONDS": "0",
         }
         sockets = [self._health[name]]
-        if listener:
+        if listener := self._listeners.get(server):
             local["BERTH_LISTEN"] = f"fd:{listener.fileno()}"
             sockets.append(listener)
         declared = {variable["name"]: variable["value"] for variable in spec["env"]}
@@ -125,22 +134,13 @@ class Servers:
         )
 
     async def start(self, client: Client, supervisor: Supervisor, seconds: float) -> None:
-        admission = find(self.manifests, "Deployment", ADMISSION_SERVICE)
-        kubeconfig = await self._kubeconfig(client, admission)
-        for name in self._replicas:
-            supervisor.start(
-                self._berth(name, server_container(admission, "admission"), kubeconfig, self._admission)
-            )
-        scheduler = find(self.manifests, "Deployment", SCHEDULER_DEPLOYMENT)
-        kubeconfig = await self._kubeconfig(client, scheduler)
-        supervisor.start(
-            self._berth("extender", server_container(scheduler, "extender"), kubeconfig, self._extender)
-        )
-        supervisor.start(self._scheduler(scheduler_container(scheduler), kubeconfig))
-        controller = find(self.manifests, "Deployment", CONTROLLER_DEPLOYMENT)
-        kubeconfig = await self._kubeconfig(client, controller)
-        for name in self._controllers:
-            supervisor.start(self._berth(name, server_container(controller, "controller"), kubeconfig))
+        for server, name in SERVERS.items():
+            deployment = find(self.manifests, "Deployment", name)
+            kubeconfig = await self._kubeconfig(client, deployment)
+            for process in self._processes[server]:
+                supervisor.start(self._berth(process, server, deployment, kubeconfig))
+            if name == SCHEDULER_DEPLOYMENT:
+                supervisor.start(self._scheduler(scheduler_container(deployment), kubeconfig))
         await until_clear("Berth", self._unready, seconds)
         for name in (SCHEDULER_DEPLOYMENT, CONTROLLER_DEPLOYMENT):
             await until_clear(name, partial(_leaderless, client, name), seconds)

@@ -12,11 +12,9 @@ from typer import Option
 
 from berth.cli.base import run, until_signalled
 from berth.cli.output import say
-from berth.model.errors import BadInput, Refused
+from berth.model.errors import Refused
 from berth.sandbox.control_plane import check_folder, fetch_control_plane
-from berth.sandbox.processes import BadChoice, SandboxError
-from berth.sandbox.run import Layout
-from berth.sandbox.run import sandbox as running
+from berth.sandbox.run import Layout, running
 
 
 async def _play(script: Path, folder: Path) -> None:
@@ -28,7 +26,7 @@ async def _play(script: Path, folder: Path) -> None:
     process = await asyncio.create_subprocess_exec("sh", script, env=environment, start_new_session=True)
     try:
         if await process.wait():
-            raise SandboxError(f"{script} failed")
+            raise Refused(f"{script} failed")
     finally:
         if process.returncode is None:
             os.killpg(process.pid, signal.SIGKILL)
@@ -76,9 +74,7 @@ def sandbox(
         try:
             programs = check_folder(binaries) if binaries else await fetch_control_plane(kubernetes)
             await _run(Layout(folder.resolve(), programs, nodes, replicas, controllers, kubelets), play)
-        except BadChoice as error:
-            raise BadInput(str(error)) from None
-        except (SandboxError, OSError) as error:
+        except OSError as error:
             raise Refused(str(error)) from None
 
     logging.getLogger("berth").setLevel(logging.ERROR)  # Restarts are routine here, and break watches.
