@@ -21,7 +21,7 @@ from berth.cluster import kinds
 from berth.cluster.client import connect
 from berth.cluster.credentials import Target
 from berth.cluster.publisher import Destination
-from berth.collector.script import Schedule, collect
+from berth.collector import Schedule, collect
 from berth.model.account import Prices
 from berth.model.names import MONTH_LABEL
 from berth.model.statement import DAY, HOUR, Month, Statement, Terms, statement_name

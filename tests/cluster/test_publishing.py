@@ -250,7 +250,7 @@ def test_a_bad_script_publishes_nothing_and_is_reported(
 ):
     # On a busy machine a script may repeat a name so late that it would pass for one that keeps running.
     patient = (
-        "import berth.__main__ as m, berth.collector.script as s\ns.SETTLED_SECONDS += 30\nm.main('berth')"
+        "import berth.__main__ as m, berth.collector as s\ns.SETTLED_SECONDS += 30\nm.main('berth')"
     )
     monkeypatch.setattr("tests.harness.collector.BERTH", [sys.executable, "-c", patient])
 

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import aclosing
 
-from berth.collector.script import Rounds, Script, ScriptFault
+from berth.collector import Rounds, Script, ScriptFault
 
 
 def outcome(script, most=None):

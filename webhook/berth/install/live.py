@@ -10,7 +10,7 @@ from typing import Any
 
 from berth.cluster import kinds
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError
+from berth.cluster.errors import MISSING, ApiError, ignoring
 from berth.cluster.kinds import Kind
 from berth.install.manifests import DEFINITION, PART_OF_LABEL, Manifest, key_of, split_image
 from berth.model.base import Key, Object
@@ -49,12 +49,9 @@ async def until_clear(what: str, fault: Callable[[], Awaitable[str | None]], sec
 
 async def _read_json(client: Client, path: str) -> Any:
     """GET a path of the API server, and parse the answer. A path that is not found gives None."""
-    try:
+    with ignoring(MISSING):
         return json.loads(await client.request("GET", path))
-    except ApiError as error:
-        if error.is_missing:
-            return None
-        raise
+    return None
 
 
 async def read_manifest(client: Client, kind: Kind[Any], key: Key) -> Manifest | None:

@@ -6,7 +6,7 @@ from functools import partial
 
 from berth.cluster import kinds
 from berth.cluster.client import STRATEGIC_PATCH, Client
-from berth.cluster.errors import ApiError
+from berth.cluster.errors import MISSING, ApiError, ignoring
 from berth.cluster.finalizers import remove_finalizer
 from berth.install.enforcement import read_webhooks
 from berth.install.inventory import INVENTORY, read_inventory, without_repeats
@@ -69,15 +69,12 @@ async def _remove_finalizers(client: Client) -> list[str]:
         (kinds.CONFIG_MAPS, LIMIT_FINALIZER),  # All: a limit may have lost its label while Berth was down.
     ):
         headers = kind.read_as(Object)
-        try:
+        with ignoring(MISSING):
             for found in await client.list(headers):
                 if finalizer in found.metadata.finalizers:
                     await remove_finalizer(client, headers, found.key, finalizer)
                     if found.metadata.deletion_timestamp:
                         released.append(f"{kind.kind} {found.key}")
-        except ApiError as error:
-            if not error.is_missing:
-                raise
     return released
 
 

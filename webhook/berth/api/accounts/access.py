@@ -107,9 +107,8 @@ def _metadata(account: Object, key: Key) -> dict[str, Any]:
     return metadata | {"namespace": key.namespace} if key.namespace else metadata
 
 
-def _binding(
-    kind: Kind[Any], account: Object, key: Key, role: str, subjects: Iterable[Subject]
-) -> dict[str, Any]:
+def _binding(account: Object, key: Key, role: str, subjects: Iterable[Subject]) -> dict[str, Any]:
+    kind = _BINDINGS if key.namespace else _CLUSTER_BINDINGS
     return kind.manifest(
         _metadata(account, key),
         roleRef={"apiGroup": _RBAC, "kind": "ClusterRole", "name": role},
@@ -124,7 +123,7 @@ async def _apply(client: Client, kind: Kind[Any], manifest: dict[str, Any]) -> N
 async def _bind_in(client: Client, account: Object, namespace: str, grant: _Binding) -> None:
     for role, subjects in grant.by_role.items():
         key = _binding_key(role, account.name, namespace)
-        await _apply(client, _BINDINGS, _binding(_BINDINGS, account, key, role, subjects))
+        await _apply(client, _BINDINGS, _binding(account, key, role, subjects))
 
 
 def _may_get(group: str, resource: str, *names: str) -> dict[str, Any]:
@@ -161,7 +160,7 @@ async def change_access(
         stored = await client.get(_CLUSTER_BINDINGS, name)
         had = (stored or _Binding()).by_role
         subjects = sorted({*had["berth-tenant"], *add} - set(remove))
-        manifest = _binding(_CLUSTER_BINDINGS, account, Key("", name), name, subjects)
+        manifest = _binding(account, Key("", name), name, subjects)
         if edit or "edit" in had:
             editors = tuple(sorted({*had.get("edit", ()), *(add if edit else ())} - set(remove)))
             manifest["metadata"]["annotations"] = {_EDITORS_ANNOTATION: _SUBJECTS.dump_json(editors).decode()}
@@ -172,14 +171,12 @@ async def change_access(
     if edit and namespaces:  # A grant that was recorded and could not be bound would fail every later one.
         key = _binding_key("edit", account.name, namespaces[0])
         with ignoring(CONFLICT):
-            await client.create(_BINDINGS, _binding(_BINDINGS, account, key, "edit", ()))
+            await client.create(_BINDINGS, _binding(account, key, "edit", ()))
     readers = Key(client.system_namespace, f"berth-limit-reader-{account.name}")
     grant, copied = await retrying(record), None
     # Of two grants at once, the slower could otherwise copy an outdated list over the other's.
     while grant.by_role != copied:
-        await _apply(
-            client, _BINDINGS, _binding(_BINDINGS, account, readers, "berth-limit-reader", grant.subjects)
-        )
+        await _apply(client, _BINDINGS, _binding(account, readers, "berth-limit-reader", grant.subjects))
         for namespace in namespaces:
             await _bind_in(client, account, namespace, grant)
         copied, grant = grant.by_role, await _granted(client, account.name)

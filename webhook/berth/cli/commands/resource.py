@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from berth import collector
 from berth.api.berth import Berth
 from berth.api.common.arguments import checked
 from berth.api.resources.resources import find_destination
@@ -14,7 +15,6 @@ from berth.cli.base import even_if_incomplete, group, until_signalled, with_bert
 from berth.cli.output import Format, Output, complain, say, show
 from berth.cli.render.resources import print_publication, print_queue, print_snapshot
 from berth.cluster.client import Client
-from berth.collector import script
 from berth.model.errors import BadInput
 from berth.model.formats import MAX_SECONDS, parse_duration
 from berth.model.readings import parse_assignments
@@ -88,10 +88,10 @@ async def collect(
     if not shutil.which(command[0]):
         raise BadInput(f"{command[0]!r} is not a program that can be run")
     destination = await find_destination(client, host, floating, address)
-    schedule = script.Schedule(period, seconds, keeps_running)
+    schedule = collector.Schedule(period, seconds, keeps_running)
 
     async def keep_collecting() -> None:
-        async with aclosing(script.collect(client, destination, command, schedule)) as outcomes:
+        async with aclosing(collector.collect(client, destination, command, schedule)) as outcomes:
             async for outcome in outcomes:
                 if isinstance(outcome, str):
                     complain(outcome)

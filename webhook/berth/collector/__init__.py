@@ -1,1 +1,0 @@
-"""Running a site's script, and publishing what it prints."""
