@@ -40,7 +40,7 @@ class Schedule:
 
 
 class ScriptFault(Exception):
-    """A run of the script gave nothing that can be published."""
+    """A run of the collector script failed, or printed nothing that can be published."""
 
 
 class _Output:
@@ -88,7 +88,10 @@ class _Output:
 
 
 class Rounds:
-    """Groups the lines of a script that keeps running, so that figures measured together go out together."""
+    """Groups the output of a collector script that never exits into reports.
+
+    A round is one pass over the script's resources. Its figures are published together.
+    """
 
     def __init__(self, begun: Report, now: float) -> None:
         self._held, self._since = dict(begun), now
@@ -183,8 +186,7 @@ async def _held_by_host(client: Client, destination: Destination) -> HeldByHost:
 async def _without_pods_checkouts(
     client: Client, destination: Destination, report: Report, notify: Callable[[str], None]
 ) -> Report:
-    """Return the report with the seats that the cluster's pods hold subtracted from its count of seats used
-    outside the cluster.
+    """Return a licence report in which the seats used outside the cluster exclude those that pods hold.
 
     Pods are read after the licence server was, so one that ended in between counts as outside use.
     """
@@ -199,9 +201,10 @@ async def _without_pods_checkouts(
 async def collect(
     client: Client, destination: Destination, command: Sequence[str], schedule: Schedule
 ) -> AsyncGenerator[Publication | str]:
-    """Run the command for ever, and yield each publication, and a message for each failure or warning.
+    """Run the collector `command` on its schedule for ever, and publish each report that it prints.
 
-    After a failure the last good figures stay, until they go stale.
+    Yield each publication, and a message for each failure or warning. After a failure the last good figures
+    stay, until they go stale.
     """
     destination = replace(destination, goes_with_node=destination.type == "Host")
     # The script is given up on soon enough for another try before its figures go stale.

@@ -1,1 +1,1 @@
-"""The use cases, with typed results. Nothing here prints."""
+"""Berth's Python API, which the commands use too. It returns typed results, and never prints."""

@@ -1,4 +1,4 @@
-"""The entry to the API. Most use cases are imported on first use, since a command needs only one."""
+"""`Berth`, the entry point of the Python API. Most parts are imported on first use, to start quickly."""
 
 from __future__ import annotations
 
@@ -45,9 +45,7 @@ def _overridden(
 async def settings_for(
     client: Client | None, shared_namespaces: Iterable[str] | None = None, scheduler_name: str | None = None
 ) -> Settings:
-    """Builds the Settings from the arguments, taking what is not given from the installed Berth, or the
-    defaults.
-    """
+    """Returns the installed Berth's Settings, or else the defaults, with the arguments overriding them."""
     settings = Settings()
     if client:
         settings = await published_settings(client) or Settings.of(client.system_namespace, None)
@@ -62,7 +60,7 @@ class Berth(Checker):
         super().__init__(client, settings)
         self._client = client
         self.namespace = client.namespace
-        """The caller's own: that of its kubeconfig's context, or of its pod."""
+        """The caller's own namespace: that of its kubeconfig's context, or of its pod."""
         self.accounts = Accounts(client, self._settings)
 
     @cached_property
@@ -108,7 +106,10 @@ class Berth(Checker):
         return Checker(None, _overridden(Settings(), shared_namespaces, scheduler_name))
 
     async def explain(self, subject: str, *, namespace: str | None = None) -> Explanation:
-        """Explains the state of a pod by name, or of KIND/NAME such as `deploy/search` or `account/acme`."""
+        """Says why a pod, or the pods of a workload or an account, were changed, are refused or wait.
+
+        `subject` is a pod's name, or KIND/NAME such as `deploy/search` or `account/acme`.
+        """
         from berth.api.explain.findings import Reader
         from berth.api.explain.subjects import explain
 
@@ -117,9 +118,7 @@ class Berth(Checker):
     async def refusals(
         self, *, namespace: str | None = None, all_namespaces: bool = False
     ) -> tuple[Refusal, ...]:
-        """Lists recent refusals, oldest first, including what would have been refused but for
-        observe mode.
-        """
+        """Lists recent refusals of pods and claims, oldest first. Those that observe mode let in count."""
         listing = Listing(self._client)
         scope = "" if all_namespaces else namespace or self.namespace
         return await listing.complete(await recent_refusals(listing, scope))
@@ -142,7 +141,7 @@ class Berth(Checker):
         return await read_bill(self._client, account, month, by)
 
     async def recommend(self, account: str | None = None) -> Recommendations:
-        """Recommends sizes and plans for one account, or else for all that the caller may list."""
+        """Recommends container sizes and plans for `account`, or for all that the caller may list."""
         from berth.usage.rightsizing.advice import recommend
 
         return await recommend(self._client, self._settings, account)

@@ -1,4 +1,4 @@
-"""What a report says, however it is then shown."""
+"""Gathering the data of `berth report`: accounts' quota and usage, alerts and resource pools."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -67,7 +67,7 @@ class AccountReport(Result):
     quota: AccountQuota
     usage: AccountUsage
     refusals: int
-    """Of pods and claims, by the Events that the cluster still has. Those that observe mode let in count."""
+    """How often pods and claims were refused, or in observe mode would have been, by the stored Events."""
     last_refusal: str | None
     rising: tuple[Rising, ...]
 
@@ -139,13 +139,13 @@ def _oversized(account: AccountReport) -> Iterator[Oversized]:
 class Report(Result):
     time: Annotated[Time, named("timestamp")]
     accounts: tuple[AccountReport, ...]
-    """The most refused first."""
+    """Sorted with the most often refused account first."""
     pools: tuple[Pool, ...]
     """Empty for a caller that may not list ResourceSets."""
     outdated_pods: Mapping[str, int]
     """By a ResourceLimit's NAMESPACE/NAME, the running pods that lack its present version."""
     unenforced_alerts: NotInJson[tuple[Alert, ...]]
-    """One for each workload with pods that lack what admission gives. The percentage is of its pods."""
+    """One for each workload with pods that bypassed admission. Its percentage is the share of such pods."""
 
     @property
     def over_plan(self) -> tuple[AccountQuota, ...]:
@@ -164,7 +164,7 @@ class Report(Result):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def alerts(self) -> tuple[Alert, ...]:
-        """All alerts. Those of accounts come last, since a full account is normal."""
+        """All alerts: on pods that bypassed admission, then on containers, then on accounts' totals."""
         return self.unenforced_alerts + self.container_alerts + self.account_alerts
 
     @computed_field  # type: ignore[prop-decorator]

@@ -1,4 +1,4 @@
-"""What all commands share: kubectl's flags, exit codes, and errors without tracebacks."""
+"""What all commands share: kubectl's flags, connecting to the cluster, and errors as exit codes."""
 
 import asyncio
 import functools
@@ -41,7 +41,7 @@ def pairs(given: Iterable[str] | None, flag: str) -> dict[str, str]:
 
 
 async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
-    """Run `work` until it ends, or until SIGINT, SIGTERM or SIGHUP cancels it, which is no error."""
+    """Run `work` until it ends. SIGINT, SIGTERM or SIGHUP cancels it, and the call then returns normally."""
     task = asyncio.create_task(work)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         # Only the first signal cancels: a second must not cut the clean-up short.
@@ -113,7 +113,7 @@ def with_target(command: AsyncCommand) -> Callable[..., None]:
 
 
 def with_client(command: AsyncCommand) -> Callable[..., None]:
-    """Make a command of a coroutine whose first parameter is a client connected to the cluster."""
+    """Make a Typer command of a coroutine function whose first parameter is a connected `Client`."""
 
     @functools.wraps(command)
     async def connected(target: Target, **arguments: Any) -> None:

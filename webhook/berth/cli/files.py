@@ -1,4 +1,4 @@
-"""Reading manifests from files, folders and standard input."""
+"""Reading manifests and usage samples from files, folders and standard input."""
 
 import re
 import select
@@ -22,7 +22,7 @@ QUIET_SECONDS, MAX_BATCH_SECONDS = 0.2, 2
 
 @contextmanager
 def _opened(name: str) -> Iterator[BufferedIOBase]:
-    """Open a file, or standard input for `-`. Failing to open or read it is bad input."""
+    """Open a file, or standard input for `-`. A failure to open or read it raises BadInput."""
     try:
         with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as stream:
             yield cast(BufferedIOBase, stream)
@@ -36,7 +36,10 @@ def read_file(name: str) -> list[Document]:
 
 
 def _is_manifest(document: Document) -> bool:
-    """Whether a document has an apiVersion and a kind, or one of them and a name. A chart's files do not."""
+    """Whether a YAML document looks like a Kubernetes object, unlike a Helm chart's values or Chart.yaml.
+
+    An object has an apiVersion and a kind, or one of the two and a metadata.name.
+    """
     metadata = document.content.get("metadata")
     return all(document.kind) or (any(document.kind) and isinstance(metadata, dict) and "name" in metadata)
 
@@ -56,9 +59,9 @@ def read_manifests(names: Iterable[str]) -> list[Document]:
 
 
 def _arrived(stream: BufferedIOBase) -> bytes:
-    """Wait for bytes from a stream, and return them with those that follow closely.
+    """Wait for bytes from a stream, and on a pipe keep reading until it goes quiet or the batch is full.
 
-    A batch costs a write for each of its pods, and one read of a pipe gives only a few hundred lines.
+    One read of a pipe gives only a few hundred samples, and every batch costs an API write for each pod.
     """
     chunks = [stream.read1(MAX_BATCH_BYTES)]
     room, deadline = MAX_BATCH_BYTES - len(chunks[0]), time.monotonic() + MAX_BATCH_SECONDS
@@ -72,9 +75,9 @@ def _arrived(stream: BufferedIOBase) -> bytes:
 
 
 def arriving_samples(file: str) -> Iterator[Sequence[tuple[int, bytes | dict[str, Any]]]]:
-    """Yield a file's numbered lines in batches, as they arrive: a daemon's pipe has no end to wait for.
+    """Yield a file's usage samples in batches as they arrive, each sample with its line number.
 
-    If the file is a JSON array, read it to its end, and yield its items with the lines that they start on.
+    A daemon's pipe has no end to wait for. Only a JSON array is read to its end, and is then one batch.
     """
     rest, count = b"", 0
     with _opened(file) as stream:

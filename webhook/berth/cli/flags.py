@@ -1,4 +1,4 @@
-"""kubectl's flags. `berth --help` imports this, so it imports nothing slow."""
+"""The flags that Berth shares with kubectl. `berth --help` imports this, so it imports nothing slow."""
 
 from typing import Annotated
 

@@ -33,10 +33,7 @@ COMMANDS = {
 
 
 def _import(name: str) -> ModuleType:
-    """Import a module with garbage collection paused, to make the command start faster.
-
-    Collecting would take a third of a short run.
-    """
+    """Import a module with garbage collection paused, since collecting would take a third of a short run."""
     if name in sys.modules:
         return sys.modules[name]
     gc.disable()
@@ -96,4 +93,4 @@ def _root(
     context: Context = None,
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Declare the flags that may come before a command, which reads them from the root context."""
+    """Declare the flags that may come before a subcommand, as in `berth --context NAME status`."""

@@ -1,4 +1,4 @@
-"""Printing. Text from the cluster is never markup, and never reaches the terminal as control codes."""
+"""Printing text, tables, JSON and YAML. Control codes in text from the cluster are always escaped."""
 
 import json
 import sys

@@ -1,1 +1,1 @@
-"""Installing, checking, switching and removing Berth."""
+"""Installing, checking and removing Berth, and switching its enforcement on and off."""

@@ -44,7 +44,10 @@ def _stage_of(manifest: Manifest, discovery: Discovery) -> _Stage:
 
 
 async def _widen_roles(client: Client, roles: Sequence[Located]) -> None:
-    """Apply roles with their old rules added, which the old replicas need until the new ones are ready."""
+    """Apply RBAC roles, keeping the rules that each has in the cluster beside the new ones.
+
+    During an upgrade, the old replicas need the old rules until the new replicas are ready.
+    """
     for kind, role in roles:
         earlier = await read_manifest(client, kind, key_of(role)) or {}
         kept = [rule for rule in earlier.get("rules") or () if rule not in role["rules"]]
@@ -52,9 +55,7 @@ async def _widen_roles(client: Client, roles: Sequence[Located]) -> None:
 
 
 async def _create_if_missing(client: Client, plan: Manifest) -> None:
-    """Create a Plan, unless it exists. An existing Plan is the operator's to edit, and is never
-    overwritten.
-    """
+    """Create a Plan unless it exists, since the operator may have edited the stored one."""
     if await read_manifest(client, kinds.PLANS, key_of(plan)) is None:
         await client.create(kinds.PLANS.read_as(Object), plan, fieldValidation="Strict")
 

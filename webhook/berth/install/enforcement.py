@@ -1,4 +1,4 @@
-"""The cluster-wide switch. It works through the API server alone, so it works while Berth is down."""
+"""Switching enforcement on, off or to observe. Only the API server is needed, so Berth may be down."""
 
 from enum import StrEnum
 from functools import partial
@@ -61,7 +61,10 @@ def _was_mutated(pod: Pod) -> bool:
 
 
 async def round_trip_fault(client: Client, *, enforcing: bool) -> str | None:
-    """Dry-run a pod, and say what is wrong with the API server's calls to Berth, if anything is."""
+    """Test that the API server calls Berth's webhooks, by creating pods as a dry run.
+
+    Return what went wrong, or None. If `enforcing`, the validating webhook must refuse an invalid pod.
+    """
     try:
         answered = await client.create(kinds.PODS, _probe_pod(client), dryRun="All")
         if not _was_mutated(answered):
@@ -73,9 +76,7 @@ async def round_trip_fault(client: Client, *, enforcing: bool) -> str | None:
 
 
 async def _still_called(client: Client) -> str | None:
-    """Create a pod as a dry run, and return a message if the API server still calls Berth's webhooks, or else
-    None.
-    """
+    """Create a pod as a dry run, and return a message if the API server still calls Berth's webhooks."""
     try:
         # A webhook that is down makes the call hang.
         answered = await client.create(kinds.PODS, _probe_pod(client), dryRun="All", seconds=1)
@@ -85,7 +86,7 @@ async def _still_called(client: Client) -> str | None:
 
 
 async def read_webhooks(client: Client) -> list[WebhookConfiguration]:
-    """Read those of Berth's webhook configurations that exist in the cluster.
+    """Read Berth's mutating and validating webhook configurations, leaving out any that does not exist.
 
     An install creates them last, and an uninstall removes them first.
     """
@@ -106,9 +107,9 @@ def mode_manifest(mode: Enforcement, namespace: str) -> dict[str, Any]:
 
 
 async def switch_webhooks(client: Client, mode: Enforcement) -> None:
-    """Make the webhooks for pods and claims match nothing if `mode` is off, and undo that if not.
+    """Patch the webhooks for pods and volume claims to match nothing if `mode` is off, or else undo that.
 
-    Validation goes off first and on last, so that it never meets a pod that was not injected.
+    The validating webhook is switched off first and on last, so that it never sees an unmutated pod.
     """
     is_off = mode is Enforcement.OFF
     selector = MATCHES_NOTHING.to_json() if is_off else None
@@ -129,7 +130,7 @@ async def check_registered(client: Client) -> None:
 
 
 async def set_enforcement(client: Client, mode: Enforcement) -> None:
-    """Switch the cluster to `mode`, and wait until the API server acts on it."""
+    """Set the cluster's enforcement to `mode`, and wait until a dry run shows that it is in effect."""
     await client.apply(kinds.CONFIG_MAPS, mode_manifest(mode, client.system_namespace))
     await switch_webhooks(client, mode)
     if mode is Enforcement.OFF:

@@ -1,4 +1,4 @@
-"""Installing or upgrading Berth, and saying what that would do."""
+"""Installing or upgrading Berth, for real or as a dry run."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -102,11 +102,10 @@ def keep_settings(
 def keep_scheduler_image(
     manifests: list[Manifest], installed: Installed, given: str | None, version: str, *, is_own: bool
 ) -> None:
-    """Set the scheduler's image in the manifests to `given`, or if that is None, to the image chosen at an
-    earlier install.
+    """Set the scheduler's image in the manifests to `given`, or if that is None, to an earlier choice.
 
     An empty `given` drops the earlier choice. An earlier image that does not suit the Kubernetes `version` is
-    retagged for it. `is_own` says that the manifests are the user's own, so a running image from another
+    retagged for it. `is_own` says that the manifests are the operator's own, so a running image from another
     repository does not count as a choice.
     """
     deployment = find(manifests, "Deployment", SCHEDULER_DEPLOYMENT)
@@ -123,8 +122,7 @@ def keep_scheduler_image(
 
 
 def _check_one_namespace(manifests: list[Manifest], given: str | None) -> None:
-    """Refuse manifests that install Berth outside the namespace `given`, or that were moved to another
-    namespace only in part.
+    """Raise BadInput unless the manifests install Berth wholly in one namespace: the one `given`, if any.
 
     Kustomize's `namespace` field alone moves the objects, but not the setting that tells Berth its namespace.
     """
@@ -144,12 +142,12 @@ class Choices:
 
     image: str | None = None
     scheduler_image: str | None = None
-    """None keeps an earlier choice, and an empty one withdraws it."""
+    """None keeps the image chosen at an earlier install, and an empty string forgets that choice."""
     enforcement: Enforcement | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
     own_manifests: list[Manifest] | None = None
     namespace: str | None = None
-    """None is where the manifests say, or else where Berth is."""
+    """None means the namespace in `own_manifests`, or else the one where Berth is installed."""
 
     def __post_init__(self) -> None:
         if unknown := sorted(self.variables.keys() - INSTALLABLE.keys()):

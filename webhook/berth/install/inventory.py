@@ -1,4 +1,4 @@
-"""What `berth install` applied, and whether the webhooks are still as it registered them."""
+"""The record of what `berth install` applied, and comparing the live webhooks with that record."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -21,13 +21,13 @@ _SCOPE_FIELDS = ("namespaceSelector", "objectSelector", "matchConditions", "rule
 
 class Inventory(Model):
     objects: Json[list[Manifest]] = []
-    """The kind, name and labels of all that any install has applied, since an upgrade deletes nothing."""
+    """The kind, name and labels of every object that any install has applied. An upgrade deletes none."""
     webhook_configurations: Json[list[Manifest]] = []
-    """Those that were registered last."""
+    """The webhook configurations as the latest install registered them."""
 
 
 async def read_inventory(client: Client) -> Inventory:
-    """Read what `berth install` has applied, which is nothing if Berth was installed with kubectl."""
+    """Read the record of what `berth install` has applied. It is empty if Berth was installed otherwise."""
     found = await client.get(kinds.CONFIG_MAPS, INVENTORY, client.system_namespace)
     return Inventory.model_validate(found.data if found else {})
 
@@ -55,7 +55,7 @@ async def add_to_inventory(client: Client, manifests: Sequence[Manifest]) -> Non
 
 
 def _canonical(value: Any) -> Any:
-    """Sort a webhook's field for comparing, and drop what the API server fills in or leaves out."""
+    """Normalise a webhook's field for comparison: sort it, and drop empty values and the default scope."""
     if isinstance(value, list):
         return sorted((_canonical(item) for item in value), key=json.dumps)
     if isinstance(value, dict):
@@ -68,10 +68,9 @@ def _canonical(value: Any) -> Any:
 
 
 def _changed_fields(wanted: Manifest, found: Manifest) -> Iterator[tuple[int, str, Any]]:
-    """Yield each selector, match condition or rule field in which the live webhooks (`found`) differ from
-    `wanted`.
+    """Yield the selectors, match conditions and rules in which the live webhooks differ from `wanted`.
 
-    Each item is the webhook's index in `found`, the field's name and its wanted value.
+    Each item is the webhook's index in the live configuration `found`, the field's name and its wanted value.
     """
     by_name = {webhook["name"]: webhook for webhook in wanted.get("webhooks", ())}
     for index, webhook in enumerate(found.get("webhooks", ())):

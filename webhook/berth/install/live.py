@@ -1,4 +1,4 @@
-"""Reading what is installed, and waiting for it."""
+"""Reading Berth's objects and the Kubernetes version from the cluster, and waiting for readiness."""
 
 import asyncio
 import json
@@ -25,14 +25,13 @@ _DEFINITIONS = Kind("apiextensions.k8s.io/v1", DEFINITION, "customresourcedefini
 
 
 class NotReady(BerthError):
-    """What was waited for did not become ready in time."""
+    """A wait timed out, such as for a Deployment or a CRD to become ready."""
 
 
 async def until_clear(what: str, fault: Callable[[], Awaitable[str | None]], seconds: float) -> None:
-    """Call `fault` repeatedly until it returns no message. After `seconds`, raise NotReady with its last
-    message.
+    """Poll `fault`, which says what is still wrong, until it returns None.
 
-    `what` names the thing that is awaited, for that error.
+    After `seconds`, raise NotReady with the last message and `what`, the name of the thing awaited.
     """
     deadline = time.monotonic() + seconds
     while True:
@@ -68,7 +67,7 @@ async def read_deployment(client: Client, name: str) -> Manifest | None:
 
 
 async def is_foreign_namespace(client: Client) -> bool:
-    """Whether Berth's namespace is one that someone else made, and so is not Berth's to label or delete."""
+    """Whether Berth's namespace was created by someone else, so that Berth must not label or delete it."""
     found = await client.get(kinds.NAMESPACES, client.system_namespace)
     if found is None or found.name == SYSTEM_NAMESPACE:
         return False
@@ -126,7 +125,7 @@ async def server_version(client: Client) -> str:
 
 
 async def emulated_minor(client: Client) -> int | None:
-    """Read the earlier minor version that the API server behaves as, if any, as in a two-step upgrade."""
+    """Read the older Kubernetes minor version that the API server emulates, or None if it emulates none."""
     info = json.loads(await client.request("GET", "/version"))
     in_force = minor_version(f"1.{info.get('emulationMinor', info['minor'])}")
     return None if in_force == minor_version(info["gitVersion"]) else in_force
@@ -138,7 +137,7 @@ def minor_version(version: str) -> int | None:
 
 
 def version_warning(version: str) -> str | None:
-    """Word the warning for a Kubernetes version that is newer than any that Berth was written for."""
+    """Return a warning if this Kubernetes version is newer than any that Berth was written for."""
     if (minor_version(version) or NEWEST_MINOR) <= NEWEST_MINOR:
         return None
     return (
@@ -152,7 +151,10 @@ def image_minor(image: str) -> int | None:
 
 
 def is_skewed(scheduler_minor: int | None, server_minor: int | None) -> bool:
-    """Whether a scheduler is newer than the API server, two or more versions older, or lacks /readyz."""
+    """Whether a kube-scheduler's minor version is unsupported with the API server's.
+
+    The scheduler may be of the same version or the one before, and not older than OLDEST_MINOR.
+    """
     if scheduler_minor is None or server_minor is None:
         return False
     return not max(OLDEST_MINOR, server_minor - 1) <= scheduler_minor <= server_minor

@@ -1,4 +1,4 @@
-"""Finding Berth's parts among manifests, and configuring them."""
+"""Finding Berth's Deployments and containers among manifests, and setting their images and variables."""
 
 import copy
 import re
@@ -70,8 +70,9 @@ def command_line(container: Mapping[str, Any]) -> str:
 
 
 def _container(deployment: Manifest, name: str, runs: str) -> dict[str, Any]:
-    """Find a Deployment's container by what it runs, or else by name: a kustomization may rename it."""
+    """Find the Deployment's container whose command line contains `runs`, or else the one called `name`."""
     containers: list[dict[str, Any]] = pod_spec(deployment).get("containers", [])
+    # The command comes first, since a kustomization may rename the container.
     for container in containers:
         if runs in command_line(container):
             return container
@@ -109,7 +110,7 @@ def set_variables(container: dict[str, Any], variables: Mapping[str, str]) -> No
 
 
 def split_image(image: str) -> tuple[str, str]:
-    """Split an image into its repository, which may have a port, and `:TAG`, `@DIGEST`, both or nothing."""
+    """Split an image reference into its repository and the rest: `:TAG`, `@DIGEST`, both or nothing."""
     registry, slash, name = image.rpartition("/")
     bare = re.split("[:@]", name)[0]
     return registry + slash + bare, name.removeprefix(bare)
@@ -198,7 +199,7 @@ class _WebhookConfiguration(_Object):
 
 
 def schema_of(manifest: Manifest) -> type[Model]:
-    """Choose the model that checks the fields which the installer reads from an operator's manifest."""
+    """Choose the pydantic model that validates a manifest given to `berth install -f`, by its kind."""
     if manifest["kind"] in WEBHOOK_KINDS:
         return _WebhookConfiguration
     schemas: dict[str, type[Model]] = {"Deployment": _Deployment, DEFINITION: _Definition}

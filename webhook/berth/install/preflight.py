@@ -1,4 +1,4 @@
-"""Reasons to stop before an install changes anything."""
+"""The checks that can stop `berth install` before it changes anything."""
 
 from collections.abc import Sequence
 
@@ -74,7 +74,7 @@ async def check_not_too_old(client: Client) -> None:
 
 
 async def check_can_move(client: Client, namespace: str) -> None:
-    """Refuse `namespace` if Berth is installed in another, or if it belongs to an account."""
+    """Raise Refused if Berth is already installed outside `namespace`, or if an account owns `namespace`."""
     if namespace != client.system_namespace and await read_deployment(client, ADMISSION_SERVICE):
         raise Refused(
             f"nothing was changed: Berth is installed in {client.system_namespace}. To move it to "
@@ -112,7 +112,7 @@ def _webhook_ports(manifests: Sequence[Manifest]) -> set[int]:
 
 
 async def check_not_a_sandbox(client: Client, manifests: Sequence[Manifest]) -> None:
-    """Refuse manifests that would cut a sandbox's API server off from its admission processes."""
+    """Raise Refused if the cluster is a `berth sandbox` whose webhooks these manifests would break."""
     service = await read_manifest(client, _SERVICES, Key(client.system_namespace, ADMISSION_SERVICE))
     if not (service and _leads_to_loopback(service)):
         return

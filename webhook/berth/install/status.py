@@ -1,4 +1,4 @@
-"""Checking an installation, with what to do about each failure."""
+"""The checks of `berth status`, each with what to do if it fails."""
 
 import base64
 from collections.abc import AsyncIterator, Sequence
@@ -69,9 +69,9 @@ class Finding:
     check: str
     detail: str
     remedy: str | None = None
-    """Only a failure has one."""
+    """What to do about a failure. None means that the check passed."""
     advice: bool = False
-    """Worth acting on, though nothing is broken."""
+    """Whether the finding is worth acting on, though nothing is broken."""
 
 
 async def _replicas(client: Client, name: str) -> Finding:

@@ -1,4 +1,4 @@
-"""Taking Berth out, in an order that blocks nothing and strands nothing."""
+"""Removing Berth, in an order that blocks no pod and leaves no finalizer or scheduling gate behind."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -42,7 +42,7 @@ class Uninstallation(Model):
     kept: list[str]
     """Installed objects that hold users' data."""
     released: list[str]
-    """What was marked for deletion, and was held back by Berth until now."""
+    """The objects that were already marked for deletion, and that only Berth's finalizers were holding."""
 
 
 def _holds_users_data(manifest: Manifest) -> bool:

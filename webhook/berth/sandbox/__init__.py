@@ -1,1 +1,1 @@
-"""A real control plane on loopback, with Berth installed."""
+"""The sandbox: a real Kubernetes control plane on loopback, with Berth installed."""

@@ -1,4 +1,4 @@
-"""etcd and Kubernetes' own programs on loopback, with TLS and RBAC."""
+"""Fetching etcd and Kubernetes' control plane, and configuring them for loopback, with TLS and RBAC."""
 
 import base64
 import fcntl
@@ -88,7 +88,7 @@ def _is_free(port: int) -> bool:
 
 
 def free_ports(count: int) -> list[int]:
-    """Finds free loopback ports below the kernel's own range, so that no outgoing connection takes one."""
+    """Finds free loopback ports below the ephemeral range, so that no outgoing connection takes one."""
     candidates = random.SystemRandom().sample(range(20000, 32768), 200)
     return list(islice(filter(_is_free, candidates), count))
 

@@ -1,4 +1,4 @@
-"""A stand-in for the kubelets and a storage driver. It reports what they would, and runs nothing."""
+"""Simulated kubelets and a storage driver for the sandbox. They write statuses, and run no container."""
 
 import asyncio
 import ipaddress
@@ -59,7 +59,7 @@ def _bound(pod: Pod) -> _BoundPod | None:
 
 
 class NodeRoom:
-    """What the admitted pods of each node request. A pod keeps its room until it has finished or is gone."""
+    """Tracks what the started pods on each node request, for the simulated kubelet's admission check."""
 
     def __init__(self, allocatable: Store[Any, dict[str, int]], pods: Cache[Pod, Pod]) -> None:
         self._allocatable = allocatable
@@ -73,8 +73,7 @@ class NodeRoom:
             self._admitted[new.node][new.uid] = new.requests
 
     def admit(self, pod: Pod) -> str | None:
-        """Reserve the pod's requests on its node and return None, or return the name of a resource that does
-        not fit.
+        """Reserve the pod's requests on its node, or if a resource does not fit, return that resource's name.
 
         Only the resources that the node lists as allocatable are checked.
         """
@@ -103,9 +102,9 @@ class _Step(Generic[T]):
     work: Callable[[T], Awaitable[None]]
     delay: float = 0
     at_most: float = math.inf
-    """A bound on the delay. The one that the step began with holds to its end."""
+    """An upper bound on `delay`, which is fixed when the step begins."""
     lag: float = 0
-    """Seconds that come on top, whatever the bound."""
+    """Extra seconds to wait, which `at_most` does not bound."""
 
 
 def _now() -> str:
@@ -130,7 +129,7 @@ def _delay(item: Object, annotation: str) -> float:
 
 
 def _is_resizing(pod: Pod) -> bool:
-    """Whether a container's stated resources differ from those that its status reports."""
+    """Whether the pod is being resized: a container's resources in the spec differ from its status."""
     running = {
         status.name: status.resources
         for status in pod.status.container_statuses + pod.status.init_container_statuses

@@ -24,7 +24,7 @@ _libc = ctypes.CDLL(None)
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """Writes a file that only its owner may read, so that whoever waits for it never sees half of it."""
+    """Writes a file by renaming a draft, so that no reader sees half of it. Only its owner may read it."""
     draft = path.with_name(f".{path.name}.new")
     draft.touch(mode=0o600)
     draft.write_text(text)
@@ -78,10 +78,10 @@ class Program:
     name: str
     command: Sequence[str | Path]
     environment: Callable[[], Mapping[str, str]] = dict
-    """Asked again at each start."""
+    """Returns the program's environment variables, and is called again at each restart."""
     sockets: Sequence[socket.socket] = ()
     stop_seconds: float = 0
-    """How long it gets to stop by itself. The cluster is thrown away, so most need none."""
+    """The time between SIGTERM and SIGKILL. The cluster is thrown away, so most programs need none."""
 
 
 class Supervisor:
@@ -89,7 +89,7 @@ class Supervisor:
         self._folder = folder
         self._tasks = tasks
         self.is_starting = True
-        """While it is, a death is a failure to start, and trying again would only hide its cause."""
+        """While True, a program that exits fails the sandbox, since a restart would only hide the cause."""
 
     def start(self, program: Program) -> None:
         self._tasks.create_task(self._keep(program), name=program.name)

@@ -1,4 +1,4 @@
-"""Bringing a sandbox up, and keeping it up."""
+"""Starting a sandbox's control plane, nodes and Berth's servers, in order."""
 
 import json
 import shlex
@@ -66,7 +66,7 @@ def _link_programs(layout: Layout) -> None:
 
 @asynccontextmanager
 async def running(layout: Layout, progress: Callable[[str], None]) -> AsyncIterator[None]:
-    """Runs a cluster on which Berth is enforcing, for the length of the block."""
+    """Runs a sandbox cluster with Berth installed and enforcing, until the `async with` block ends."""
     with claimed(layout.folder):
         _link_programs(layout)
         plane = ControlPlane(layout.folder / "state", layout.binaries)

@@ -1,4 +1,4 @@
-"""Berth's Deployments as local processes: their own arguments, settings and ServiceAccounts."""
+"""Running Berth's Deployments as local processes, with their own arguments and ServiceAccounts."""
 
 import json
 import os
@@ -40,10 +40,7 @@ def _address(listener: socket.socket) -> str:
 
 
 async def _leaderless(client: Client, name: str) -> str | None:
-    """Returns "it has no leader" if the leader election Lease `name` does not exist, and None if it does.
-
-    In a new cluster, a Lease that exists has a holder.
-    """
+    """Returns a message if the leader election Lease `name` is missing. A new Lease always has a holder."""
     return None if await client.get(kinds.LEASES, name, SYSTEM_NAMESPACE) else "it has no leader"
 
 
@@ -72,7 +69,7 @@ class Servers:
         }
 
     def _redirect(self, manifests: Sequence[Manifest]) -> None:
-        """Changes a manifest for the sandbox: Deployments get no pods, and the Service leads to loopback."""
+        """Edits the manifests for the sandbox: Deployments get no pods, and the webhooks lead to loopback."""
         find(manifests, "Service", ADMISSION_SERVICE)["spec"] = {
             "type": "ExternalName",
             "externalName": "127.0.0.1",

@@ -1,4 +1,4 @@
-"""A tenant's access: it may read its own account and its own containers' usage, and nobody else's.
+"""Granting a tenant RBAC access to its own account and its own containers' usage, and to nobody else's.
 
 The policy berth-backend-access lets a backend write exactly the roles and bindings that are made here.
 """
@@ -50,10 +50,10 @@ class Subject(Result):
 class Access(Result):
     account: Annotated[str, named("accountId")]
     subjects: tuple[Subject, ...]
-    """All who have it now."""
+    """Everyone who may now read the account."""
     namespaces: tuple[str, ...]
     editors: tuple[Subject, ...] = ()
-    """Those of the subjects who also have the role `edit` in the namespaces."""
+    """The subjects who also have the role `edit` in the account's namespaces."""
 
 
 _SUBJECTS = TypeAdapter(tuple[Subject, ...])
@@ -64,7 +64,7 @@ class _Binding(Object):
 
     @property
     def by_role(self) -> dict[str, tuple[Subject, ...]]:
-        """Who has each role in the account's namespaces. `edit` is left out if nobody ever had it."""
+        """The subjects to bind in the account's namespaces, by role. `edit` appears once it was granted."""
         roles = {"berth-tenant": self.subjects}
         if (editors := self.metadata.annotations.get(_EDITORS_ANNOTATION)) is not None:
             listed = checked(_SUBJECTS.validate_json, editors)
@@ -190,7 +190,7 @@ async def change_access(
 
 
 async def withdraw_access(client: Client, account: str, namespace: str) -> list[str]:
-    """Takes from an account's tenants their access to a namespace that is about to leave it.
+    """Deletes the RoleBindings that give an account's tenants access to a namespace that is leaving it.
 
     Returns a warning for each binding that the caller's rights do not let it delete.
     """
@@ -206,7 +206,10 @@ async def withdraw_access(client: Client, account: str, namespace: str) -> list[
 
 
 async def extend_access(client: Client, account: Object, namespace: str) -> list[str]:
-    """Gives an account's tenants their access to a namespace that has joined it, or returns a warning."""
+    """Creates the RoleBindings that give an account's tenants access to a namespace that has joined it.
+
+    Returns a warning if the caller may not bind roles.
+    """
     with ignoring(FORBIDDEN):
         if (grant := await _granted(client, account.name)).subjects:
             await _bind_in(client, account, namespace, grant)

@@ -1,4 +1,4 @@
-"""Accounts: a tenant, its plan and its namespaces."""
+"""`Accounts`, the part of the Python API that manages tenants, their plans and their namespaces."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -46,7 +46,7 @@ class AccountOptions(TypedDict, total=False):
     plan: str | None
     mode: Mode | None
     namespaces: Iterable[str]
-    """To label, and to make if need be. The account keeps those that it has."""
+    """Namespaces to add to the account, which are created if need be. Its present ones stay."""
     remove_namespaces: Iterable[str]
     move: bool
     """Take namespaces that belong to another account."""
@@ -100,7 +100,7 @@ async def _is_placeholder(client: Client, stored: StoredAccount) -> bool:
 
 
 class Accounts:
-    """Manages accounts, as `berth.accounts`."""
+    """Creates, reads, changes and deletes accounts. A connected `Berth` has one as `berth.accounts`."""
 
     def __init__(self, client: Client, settings: Settings) -> None:
         self._client = client
@@ -169,14 +169,14 @@ class Accounts:
         return await listing.complete(tuple(found))
 
     async def suspend(self, name: str, *, dry_run: bool = False) -> Suspension:
-        """Refuses the account's new pods and growing claims, and has the controller end its pods.
+        """Suspends an account: admission refuses its new pods and growing claims, and its pods are ended.
 
-        It returns without waiting for that. Workloads, claims and data stay.
+        The call returns before the controller has ended the pods. Workloads, claims and data stay.
         """
         return await set_suspended(self._client, name, suspended=True, dry_run=dry_run)
 
     async def resume(self, name: str) -> Suspension:
-        """Lifts a suspension. The controller then wakes the account's workloads."""
+        """Lifts an account's suspension. The controller then prompts its workloads to create pods again."""
         return await set_suspended(self._client, name, suspended=False)
 
     async def trim(self, name: str, *, dry_run: bool = False) -> Trim:
@@ -186,8 +186,10 @@ class Accounts:
     async def delete(
         self, name: str, *, force: bool = False, delete_namespaces: bool = False
     ) -> AccountDeletion:
-        """Deletes an account. One with namespaces needs `delete_namespaces`, which deletes all that is in
-        them, or `force`, which leaves them with no quota.
+        """Deletes an account.
+
+        If it has namespaces, pass `delete_namespaces` to delete them with all their data, or `force` to keep
+        them with no quota.
         """
         if force and delete_namespaces:
             raise BadInput(

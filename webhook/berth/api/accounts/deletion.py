@@ -30,7 +30,7 @@ class AccountDeletion(Result):
 
 
 async def delete_alone(client: Client, name: str, *, force: bool) -> AccountDeletion:
-    """Deletes an Account and keeps its namespaces, which `force` unlabels."""
+    """Deletes an Account but not its namespaces. If it has any, `force` is needed, and unlabels them."""
     account = await require_account(client, STORED_ACCOUNTS, name)
     members = await namespaces_naming(client, name)
     if members and not force:
@@ -47,7 +47,7 @@ async def delete_alone(client: Client, name: str, *, force: bool) -> AccountDele
 
 
 async def _delete_member(client: Client, account: str, name: str) -> bool:
-    """Deletes the namespace `name` unless it has left the account meanwhile, and returns whether it did."""
+    """Deletes the namespace `name` if it still belongs to `account`, and returns whether it was deleted."""
     namespace = await client.get(kinds.NAMESPACES, name)
     if namespace is None or namespace.account != account:
         return False

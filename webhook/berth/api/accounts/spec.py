@@ -58,7 +58,10 @@ def nested_overrides(flat: Mapping[str, str]) -> dict[str, Any]:
 
 
 def typed_overrides(value: Any, expected: Any = PlanSpec, path: tuple[str, ...] = ()) -> Any:
-    """Checks overrides, or their part at `path`, and gives each value the JSON type of its field."""
+    """Validates an Account's overrides against a Plan's fields, and converts each value to its JSON type.
+
+    In a recursive call, `value` is the part at `path`, and `expected` is the type of that part.
+    """
     place = ".".join(path)
     if value is None:
         return None
@@ -82,7 +85,7 @@ def typed_overrides(value: Any, expected: Any = PlanSpec, path: tuple[str, ...] 
 
 
 def merged(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Applies `changes` as a JSON merge patch, in which None removes. An emptied mapping goes too."""
+    """Applies `changes` to `stored` as a JSON merge patch, and also drops a mapping that is left empty."""
     result = dict(stored)
     for key, value in changes.items():
         if isinstance(value, dict):
@@ -97,7 +100,7 @@ def merged(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
 async def limit_faults(
     overlay: Overlay, spec: AccountSpec, namespaces: Sequence[str], settings: Settings
 ) -> list[str]:
-    """Says, for each unusable limit that the Account names, why admission would refuse its pods."""
+    """Returns admission's refusal for each ResourceLimit that an Account names and its pods cannot get."""
     references = [
         Reference(rule.resource_limit, f"rule {number} of the Account")
         for number, rule in enumerate(spec.resource_limit_rules, start=1)

@@ -55,9 +55,7 @@ def _job_of(pod: Pod) -> Key | None:
 
 
 async def as_ended(client: Client, pods: Sequence[Pod]) -> tuple[EndedPod, ...]:
-    """Returns an EndedPod for each pod, which says why it would not be recreated, if so, once all `pods` were
-    ended.
-    """
+    """Describes each of `pods`, with the reason if nothing would recreate it after all of them were ended."""
     losses = Counter(filter(None, map(_job_of, pods)))
     failing = {
         job.key

@@ -1,4 +1,4 @@
-"""Trimming an account to its plan. The caller chooses the pods, and the controller ends them."""
+"""Evicting pods until an account fits its plan. The caller chooses them, and the controller ends them."""
 
 import asyncio
 import time
@@ -32,13 +32,14 @@ class Trim(Result):
     pods: tuple[EndedPod, ...]
     """The pods that were evicted, or in a dry run would be."""
     remaining: tuple[str, ...]
-    """Each way in which the account is over its plan even without them."""
+    """Each way in which the account is over its plan even without the evicted pods."""
     dry_run: bool
 
 
 async def read_footprint(overlay: Overlay, account: str) -> tuple[Footprint, dict[Key, Pod]]:
-    """Returns the account's Footprint (its charge without terminating pods or replacements on surge), and all
-    of its pods by key.
+    """Reads what an account is charged in the long run, and also returns all of its pods by key.
+
+    The charge leaves out terminating pods, and the replacements that surge lets exceed the plan for a while.
     """
     namespaces = await namespaces_of(overlay, account)
     pods = {pod.key: pod for name in namespaces for pod in await overlay.pods(name)}
@@ -49,10 +50,9 @@ async def read_footprint(overlay: Overlay, account: str) -> tuple[Footprint, dic
 
 
 async def _have_ended(client: Client, account: str, pods: Sequence[Pod]) -> None:
-    """Asks the controller to end `pods`, through an annotation on the Account, and waits until the controller
-    has removed that annotation.
+    """Asks the controller to end `pods`, through an annotation on the Account, and waits until it has.
 
-    After WAIT_SECONDS, it withdraws the request and raises Refused.
+    After WAIT_SECONDS, this withdraws the request and raises Refused.
     """
 
     async def ask(uids: str | None) -> None:

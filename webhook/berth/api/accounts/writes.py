@@ -35,9 +35,9 @@ class AccountChange(Result):
     created_namespaces: tuple[str, ...]
     released: tuple[str, ...]
     impacts: tuple[Impact, ...]
-    """One for each of the account's existing pods."""
+    """What admission would do with each of the account's existing pods, if the pod were created again."""
     starts_observing: NotInJson[bool]
-    """It is new, no mode was given and it has pods already, so it is in observe mode."""
+    """Whether the account was put in observe mode because it is new, has pods and was given no mode."""
     warnings: tuple[str, ...]
     dry_run: bool
 
@@ -53,10 +53,9 @@ class AccountRequest:
 
 
 async def _joining(client: Client, settings: Settings, request: AccountRequest) -> list[Namespace]:
-    """Returns the requested namespaces that are not in the account yet, or raises Refused if one may not
-    join.
+    """Returns the requested namespaces that are not in the account yet. One that is to be made has no UID.
 
-    A namespace that does not exist yet is returned with no UID.
+    Raises Refused if a namespace may not join.
     """
     found = []
     for name in request.joining:
@@ -112,7 +111,7 @@ async def _replace_spec(client: Client, stored: StoredAccount, spec: dict[str, A
 
 
 async def _take_over(client: Client, opened: StoredAccount, spec: dict[str, Any], **options: Any) -> None:
-    """Writes `spec` to an Account that Berth created automatically, and removes the annotation marking it so.
+    """Writes `spec` to an Account that Berth created automatically, and marks it as no longer automatic.
 
     This works even while admission is down.
     """

@@ -1,4 +1,4 @@
-"""What one version of a ResourceLimit means for the workloads that get it."""
+"""Forecasting what a change to a ResourceLimit does to the workloads that use it."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
@@ -33,8 +33,7 @@ def read_standings(client: Client, settings: Settings, reach: str) -> AsyncItera
 
 
 async def count_outdated(client: Client, settings: Settings, reach: str) -> dict[Key, int]:
-    """Counts the running pods that have an old version of their ResourceLimit, by the key of the limit's
-    ConfigMap.
+    """Counts the running pods that have an old version of their ResourceLimit, by the limit's ConfigMap.
 
     `reach` is the namespace to search, or "" for all.
     """
@@ -52,7 +51,7 @@ class LimitEffect(Result):
     account: str | None
     pods: int
     refusal: str | None
-    """None in observe mode, unless the API server itself would refuse."""
+    """Why the pods would be refused, or None. In observe mode, only the API server's own refusals count."""
     waits: tuple[str, ...]
     """Why its pods would find no node, or its update would stall."""
 
@@ -90,10 +89,10 @@ async def effects_on(
 async def _candidates(
     client: Client, overlay: Overlay, stored: LimitConfigMap, reach: str
 ) -> AsyncIterator[Workload]:
-    """Yields the workloads that a change to the limit `stored` might affect, in the namespace `reach` ("" is
-    all).
+    """Yields the workloads that a change to the ResourceLimit `stored` might affect.
 
     They are every unfinished top-level workload, and each live pod that has the limit but no known workload.
+    `reach` is the namespace to search, or "" for all.
     """
     known = set()
     for name, kind in kinds.WORKLOADS.items():

@@ -1,4 +1,4 @@
-"""A ResourceLimit between its three spellings: the specified request body, and the two ConfigMap forms."""
+"""Converting a ResourceLimit between a JSON request body and the two forms of ConfigMap that store it."""
 
 import json
 from collections.abc import Mapping
@@ -47,8 +47,9 @@ class _Body(Model):
 
 
 def _as_typed(node: yaml.Node) -> Any:
-    """Converts a YAML node to dicts and lists, keeping each scalar except null as the string that was
-    written. So `535.10`, `010` and `yes` do not become numbers or booleans.
+    """Converts a YAML node to dicts and lists, keeping each scalar except null as the text that was written.
+
+    So `535.10`, `010` and `yes` do not become numbers or booleans.
     """
     if isinstance(node, yaml.MappingNode):
         return {key.value: _as_typed(value) for key, value in node.value}
@@ -58,15 +59,14 @@ def _as_typed(node: yaml.Node) -> Any:
 
 
 def _given(value: Any) -> Any:
-    """Drops a mapping's null fields. A null further down is left for validation to judge."""
+    """Drops the top-level null fields of a mapping, and returns any other value unchanged."""
     if not isinstance(value, dict):
         return value
     return {key: item for key, item in value.items() if item is not None}
 
 
 def _numbers_restored(value: Any) -> Any:
-    """Returns `value` with each `weight` and `tolerationSeconds`, at any depth, turned from text into an
-    integer.
+    """Turns each `weight` and `tolerationSeconds` in an affinity or tolerations from text into an integer.
 
     Other programs that read the ResourceLimit need numbers there.
     """
@@ -102,17 +102,17 @@ def _normalised(data: dict[str, str], *, empty_is_unset: bool) -> tuple[dict[str
 
 @dataclass(frozen=True)
 class Draft:
-    """A ResourceLimit that is being read or edited, in neither ConfigMap form, and not yet validated."""
+    """A ResourceLimit while it is read or edited: not yet validated, and independent of how it is stored."""
 
     name: str = ""
     namespace: str = ""
     form: Form | None = None
     description: str | None = None
     labels: dict[str, str] | None = None
-    """These two are None where a file leaves them out."""
+    """`description` and `labels` are None if the input file leaves them out."""
     values: dict[str, Any] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
-    """Kept as it was written, so that validation reports it and nothing drops it."""
+    """The keys whose values cannot be parsed, kept as written so that validation reports them."""
     annotations: dict[str, str] = field(default_factory=dict)
     binary: dict[str, str] = field(default_factory=dict)
 
@@ -191,11 +191,7 @@ class Draft:
 
 @dataclass(frozen=True)
 class Limit(Result):
-    """A stored ResourceLimit, as the Python API returns it.
-
-    Its JSON has the fields of the specification's ResourceLimitResponse, and also says how the limit is
-    stored.
-    """
+    """A stored ResourceLimit, as the Python API returns it. Its JSON is also a valid request body."""
 
     name: str
     namespace: str
@@ -208,7 +204,7 @@ class Limit(Result):
     deleted_at: Time | None
     config_map: NotInJson[str]
     errors: NotInJson[tuple[str, ...]]
-    """Why it is invalid, and refuses its pods."""
+    """Why the limit is invalid, if it is. Pods that get an invalid limit are refused."""
 
     @classmethod
     def of(cls, stored: LimitConfigMap) -> Self:

@@ -1,4 +1,4 @@
-"""ResourceLimits: the placement and size that pods get."""
+"""`Limits`, the part of the Python API that manages ResourceLimits: the placement and size of pods."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -42,7 +42,7 @@ class LimitPage(Result):
     end_cursor: str | None
     has_next_page: bool
     namespace: NotInJson[str | None]
-    """Where they were looked for. None is everywhere."""
+    """The namespace that was listed, or None for all."""
     outdated_pods: UnlessEmpty[Mapping[str, int] | None]
     """By NAMESPACE/NAME, the running pods with an earlier version. None if the caller may not see them."""
 
@@ -85,7 +85,7 @@ class LimitDeletion(Result):
     success: bool = field(default=True, init=False)
     name: NotInJson[str]
     is_gone: NotInJson[bool]
-    """False while it is only marked for deletion."""
+    """False if the limit is only marked for deletion."""
     used_by: NotInJson[tuple[str, ...]]
     message: str
 

@@ -1,4 +1,4 @@
-"""How each outdated pod is to be brought up to date."""
+"""Planning `berth limit sync`: whether each workload's outdated pods are resized, restarted or left."""
 
 import json
 from collections import defaultdict
@@ -27,25 +27,25 @@ class SyncStep(Result):
     workload: str
     """KIND/NAME. A bare pod is Pod/NAME."""
     pods: tuple[str, ...]
-    """Those that are outdated."""
+    """The names of the workload's outdated pods."""
     action: Literal["resize", "restart", "leave"]
     outcome: Literal["planned", "done", "failed", "left"]
-    """One that is still `planned` after a real run was not reached. In a dry run, `failed` is foreseen."""
+    """After a real run, `planned` means not reached. In a dry run, `failed` means expected to fail."""
     message: str = ""
 
 
 @dataclass(frozen=True)
 class Task:
-    """One step of a sync, with what is needed to carry it out."""
+    """The work that `berth limit sync` plans for one workload, with what is needed to carry it out."""
 
     step: SyncStep
     pods: list[Pod]
     account: str
-    """Outside accounts, the namespace."""
+    """The pods' account, or `namespace/NAME` if they have none. One account's tasks run in turn."""
     workload: Workload | None
-    """What to restart, if it can be."""
+    """The workload to restart, or None if it cannot be restarted."""
     restart_obstacle: str
-    """Why a restart would do harm."""
+    """Why a restart would do harm, or an empty string if it is safe."""
 
 
 async def _cluster_can_resize(client: Client) -> bool:

@@ -35,7 +35,7 @@ _FIRST_FAILURES = ("ErrImagePull", "Error")
 @dataclass(frozen=True)
 class LimitSync(Result):
     name: str | None
-    """Of the ResourceLimit. None for a sync of the unenforced pods."""
+    """The ResourceLimit's name, or None for a sync of the pods that bypassed admission."""
     steps: tuple[SyncStep, ...]
     dry_run: bool
 
@@ -47,7 +47,7 @@ class LimitSync(Result):
 
 
 class _Failed(Exception):
-    """A step did not bring its pods up to date."""
+    """A resize or restart failed to bring a workload's pods up to date with their ResourceLimit."""
 
 
 class _NotInPlace(_Failed):

@@ -1,1 +1,1 @@
-"""One module for each command or group. None imports another."""
+"""The subcommands of `berth`: one module for each command or group. None imports another."""

@@ -1,4 +1,4 @@
-"""`berth account`."""
+"""The `berth account` commands, which manage Accounts and their tenants' access."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -33,7 +33,7 @@ Leaving = Annotated[list[str] | None, Option(help="Take the label off this names
 
 @dataclass(frozen=True)
 class Flags:
-    """The flags that `create`, `update` and `apply` all take."""
+    """The flags that `berth account create`, `update` and `apply` share."""
 
     plan: Annotated[str | None, Option(help="For a new account, free unless given.")] = None
     namespace: Annotated[

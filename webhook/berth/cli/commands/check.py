@@ -1,4 +1,4 @@
-"""`berth check`."""
+"""The `berth check` command, which predicts what admission would do with manifests."""
 
 from contextlib import AsyncExitStack
 from typing import Annotated

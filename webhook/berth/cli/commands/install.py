@@ -31,7 +31,7 @@ from berth.model.names import SYSTEM_NAMESPACE
 
 
 def _progress_aside(output: Format | None) -> redirect_stdout[TextIO]:
-    """Send what is printed to standard error if -o is given, to leave standard output to the result."""
+    """Redirect progress messages to standard error if -o is given, so that standard output has only data."""
     return redirect_stdout(sys.stderr if output else sys.stdout)
 
 

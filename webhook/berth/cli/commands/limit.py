@@ -1,4 +1,4 @@
-"""`berth limit`."""
+"""The `berth limit` commands, which manage ResourceLimits."""
 
 import itertools
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ def _size(meaning: str) -> Any:
 
 @dataclass(frozen=True)
 class Flags:
-    """The flags that `create` and `update` both take."""
+    """The flags that `berth limit create` and `update` share."""
 
     cpu: Annotated[str | None, _size("The server container's CPU request, such as 500m.")] = None
     memory: Annotated[str | None, _size("Its memory request, such as 512Mi.")] = None

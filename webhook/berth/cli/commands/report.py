@@ -40,7 +40,11 @@ async def report(
 
 
 @with_berth_as_installed
-async def recommend(berth: Berth, account: Account = None, output: Output = None) -> None:
+async def recommend(
+    berth: Berth,
+    account: Account = None,
+    output: Output = None,
+) -> None:
     """Sizes that fit what workloads really used, and plans for accounts that keep being refused."""
     async with even_if_incomplete(berth.recommend(account)) as found:
         show(found, output, print_recommendations)

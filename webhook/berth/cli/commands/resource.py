@@ -1,4 +1,4 @@
-"""`berth resource`."""
+"""The `berth resource` commands, which publish and show host and floating resources."""
 
 import math
 import shutil

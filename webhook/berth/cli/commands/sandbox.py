@@ -1,4 +1,4 @@
-"""`berth sandbox`."""
+"""The `berth sandbox` command, which runs a local control plane with Berth installed."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""`berth serve`."""
+"""The `berth serve` commands, which run Berth's three servers."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -58,7 +58,7 @@ Namespaces = Annotated[Any, _option(settings.SHARED_NAMESPACES)]
 
 @asynccontextmanager
 async def _serving(target: Target, namespace: str, log_level: str) -> AsyncIterator[Client]:
-    """Connect a server's client and set up its log. If the server fails, log why and exit."""
+    """Connect a server to the cluster and set up logging. If the `with` block fails, log why and exit."""
     async with connect(target) as client:
         # It is told, not looked up, so that a server can start while the API server is down.
         client.system_namespace = namespace

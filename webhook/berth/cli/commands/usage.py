@@ -1,4 +1,4 @@
-"""`berth usage`."""
+"""The `berth usage` commands, which show and record containers' measured use."""
 
 import signal
 from typing import Annotated

@@ -1,1 +1,1 @@
-"""Results as text for a terminal, and as a page."""
+"""Rendering the API's results as text for a terminal, or as HTML pages."""

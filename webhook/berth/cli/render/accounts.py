@@ -1,4 +1,4 @@
-"""Accounts and their quota."""
+"""Printing accounts, their quota, and the results of the `berth account` commands."""
 
 import time
 from collections.abc import Sequence

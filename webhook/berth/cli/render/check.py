@@ -1,4 +1,4 @@
-"""The verdicts of `berth check`."""
+"""Printing the verdicts of `berth check`."""
 
 import difflib
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Changing a ResourceLimit, and rolling the change out."""
+"""Printing the results of `berth limit update` and `berth limit sync`."""
 
 from collections import Counter
 
@@ -42,9 +42,7 @@ def describe_step(step: SyncStep, *, dry_run: bool = False) -> str:
 
 
 def print_sync(sync: LimitSync) -> None:
-    """Prints the result of `berth limit sync`: how many pods were brought up to date, and what happened to
-    each workload that was not already shown as progress.
-    """
+    """Prints a summary of `berth limit sync`, after the steps that were not already shown as progress."""
     for step in sync.steps:
         if sync.dry_run or step.outcome == "left":
             say(describe_step(step, dry_run=sync.dry_run), "red" if step.outcome == "failed" else None)

@@ -1,4 +1,4 @@
-"""HTML pages, with no script and nothing to fetch. The templates escape every value."""
+"""Rendering HTML pages that have no script and fetch nothing. The templates escape every value."""
 
 import sys
 from pathlib import Path

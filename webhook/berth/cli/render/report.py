@@ -1,4 +1,4 @@
-"""The report, for a terminal or as one page."""
+"""Rendering `berth report` as text for a terminal, or as one HTML page."""
 
 from decimal import Decimal
 

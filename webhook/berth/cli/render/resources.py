@@ -1,4 +1,4 @@
-"""Published resources."""
+"""Printing host and floating resources, and the pods that hold or wait for them."""
 
 import shutil
 import textwrap
@@ -15,10 +15,7 @@ MAX_WAITERS = 20
 
 
 def print_publication(publication: Publication) -> None:
-    """Prints each resource that was just published, with all of its fields.
-
-    All are shown because publishing replaces them all, including those that the user left out.
-    """
+    """Prints each resource that was just published, with every field, since publishing replaces them all."""
     for entry in publication.resources:
         figures = f"{entry.name}={format_count(entry.value)},outside={format_count(entry.used_outside)}"
         life = f"stale after {entry.ttl_seconds} s" if entry.ttl_seconds else "never stale"

@@ -1,4 +1,4 @@
-"""Containers' usage."""
+"""Printing containers' measured use of CPU, memory and disk."""
 
 import sys
 from collections.abc import Iterable, Sequence
