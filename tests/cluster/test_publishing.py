@@ -249,9 +249,7 @@ def test_a_bad_script_publishes_nothing_and_is_reported(
     cluster, collector, name, tmp_path, monkeypatch, script, cause
 ):
     # On a busy machine a script may repeat a name so late that it would pass for one that keeps running.
-    patient = (
-        "import berth.__main__ as m, berth.collector as s\ns.SETTLED_SECONDS += 30\nm.main('berth')"
-    )
+    patient = "import berth.__main__ as m, berth.collector as s\ns.SETTLED_SECONDS += 30\nm.main('berth')"
     monkeypatch.setattr("tests.harness.collector.BERTH", [sys.executable, "-c", patient])
 
     with collecting(collector, tmp_path, *collect(name, "sh", "-c", script.replace("NAME", name))) as errors:

@@ -23,7 +23,7 @@ from berth.model.resource_limit import (
 )
 from berth.model.result import NotInJson, Result, Time
 
-FormName: TypeAlias = Literal["plain", "specified", "orchestrator"]
+FormName: TypeAlias = Literal["plain", "orchestrator", "specified"]
 
 # The orchestrator fails on a ConfigMap that lacks any of these.
 _ORCHESTRATOR_UNSET: dict[str, Any] = dict.fromkeys(

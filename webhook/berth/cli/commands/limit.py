@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from berth.api.berth import Berth
-from berth.api.limits.format import Limit
+from berth.api.limits.format import FormName, Limit
 from berth.api.limits.limits import LimitUpdate
 from berth.cli.base import group, pairs, with_berth, with_berth_as_installed
 from berth.cli.files import read_file
@@ -94,7 +94,7 @@ async def create(
     name: OptionalName = None,
     file: File = None,
     form: Annotated[
-        Literal["plain", "orchestrator", "specified"] | None,
+        FormName | None,
         Option(help="How to store it. Unless given, as in the file, or plain, which JSON calls specified."),
     ] = None,
     namespace: Namespace = None,
