@@ -1,4 +1,4 @@
-"""Taking Berth out, in an order that blocks nothing and strands nothing."""
+"""Removing Berth, in an order that blocks no pod and leaves no finalizer or scheduling gate behind."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -6,7 +6,7 @@ from functools import partial
 
 from berth.cluster import kinds
 from berth.cluster.client import STRATEGIC_PATCH, Client
-from berth.cluster.errors import ApiError
+from berth.cluster.errors import MISSING, ApiError, ignoring
 from berth.cluster.finalizers import remove_finalizer
 from berth.install.enforcement import read_webhooks
 from berth.install.inventory import INVENTORY, read_inventory, without_repeats
@@ -42,7 +42,7 @@ class Uninstallation(Model):
     kept: list[str]
     """Installed objects that hold users' data."""
     released: list[str]
-    """What was marked for deletion, and was held back by Berth until now."""
+    """The objects that were already marked for deletion, and that only Berth's finalizers were holding."""
 
 
 def _holds_users_data(manifest: Manifest) -> bool:
@@ -69,15 +69,12 @@ async def _remove_finalizers(client: Client) -> list[str]:
         (kinds.CONFIG_MAPS, LIMIT_FINALIZER),  # All: a limit may have lost its label while Berth was down.
     ):
         headers = kind.read_as(Object)
-        try:
+        with ignoring(MISSING):
             for found in await client.list(headers):
                 if finalizer in found.metadata.finalizers:
                     await remove_finalizer(client, headers, found.key, finalizer)
                     if found.metadata.deletion_timestamp:
                         released.append(f"{kind.kind} {found.key}")
-        except ApiError as error:
-            if not error.is_missing:
-                raise
     return released
 
 

@@ -1,4 +1,4 @@
-"""A stand-in for the kubelets and a storage driver. It reports what they would, and runs nothing."""
+"""Simulated kubelets and a storage driver for the sandbox. They write statuses, and run no container."""
 
 import asyncio
 import ipaddress
@@ -20,6 +20,7 @@ from berth.cluster.errors import ApiError
 from berth.cluster.kinds import Kind
 from berth.model.base import Key, Model, Object
 from berth.model.core import VolumeClaim
+from berth.model.formats import format_time
 from berth.model.pod import Condition, Container, Pod
 from berth.model.quantity import Amounts, Quantity, total
 from berth.policy.queue.nodes import requests_of
@@ -58,7 +59,7 @@ def _bound(pod: Pod) -> _BoundPod | None:
 
 
 class NodeRoom:
-    """What the admitted pods of each node request. A pod keeps its room until it has finished or is gone."""
+    """Tracks what the started pods on each node request, for the simulated kubelet's admission check."""
 
     def __init__(self, allocatable: Store[Any, dict[str, int]], pods: Cache[Pod, Pod]) -> None:
         self._allocatable = allocatable
@@ -72,8 +73,7 @@ class NodeRoom:
             self._admitted[new.node][new.uid] = new.requests
 
     def admit(self, pod: Pod) -> str | None:
-        """Reserve the pod's requests on its node and return None, or return the name of a resource that does
-        not fit.
+        """Reserve the pod's requests on its node, or if a resource does not fit, return that resource's name.
 
         Only the resources that the node lists as allocatable are checked.
         """
@@ -102,13 +102,13 @@ class _Step(Generic[T]):
     work: Callable[[T], Awaitable[None]]
     delay: float = 0
     at_most: float = math.inf
-    """A bound on the delay. The one that the step began with holds to its end."""
+    """An upper bound on `delay`, which is fixed when the step begins."""
     lag: float = 0
-    """Seconds that come on top, whatever the bound."""
+    """Extra seconds to wait, which `at_most` does not bound."""
 
 
 def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return format_time(datetime.now(UTC))
 
 
 def node_manifest(name: str) -> dict[str, Any]:
@@ -129,7 +129,7 @@ def _delay(item: Object, annotation: str) -> float:
 
 
 def _is_resizing(pod: Pod) -> bool:
-    """Whether a container's stated resources differ from those that its status reports."""
+    """Whether the pod is being resized: a container's resources in the spec differ from its status."""
     running = {
         status.name: status.resources
         for status in pod.status.container_statuses + pod.status.init_container_statuses
@@ -255,12 +255,12 @@ class Kubelet:
             await self._run(pod)
 
     async def _run(self, pod: Pod) -> None:
-        await self._report(pod, self._running_status(pod, is_ready=not _awaits_readiness(pod)))
+        await self._report_running(pod, is_ready=not _awaits_readiness(pod))
 
     async def _make_ready(self, pod: Pod) -> None:
-        await self._report(pod, self._running_status(pod, is_ready=True))
+        await self._report_running(pod, is_ready=True)
 
-    def _running_status(self, pod: Pod, *, is_ready: bool) -> dict[str, Any]:
+    async def _report_running(self, pod: Pod, *, is_ready: bool) -> None:
         address = pod.status.pod_ips[0].ip if pod.status.pod_ips else next(self._addresses)
         conditions = {"Initialized": True, "ContainersReady": is_ready, "Ready": is_ready}
         status = {
@@ -282,7 +282,7 @@ class Kubelet:
         }
         if pod.status.phase == "Pending":
             status["startTime"] = _now()
-        return status
+        await self._report(pod, status)
 
     async def _report(self, pod: Pod, status: dict[str, Any]) -> None:
         await self._client.patch(

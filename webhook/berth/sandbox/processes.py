@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from berth.model.errors import Refused
+
 _LOCK = "sandbox.lock"
 _OURS = ("kubeconfig", "addresses.json", "bin", "logs", "state")
 
@@ -21,16 +23,8 @@ _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
 
 
-class SandboxError(Exception):
-    pass
-
-
-class BadChoice(SandboxError):
-    """The user asked for a sandbox that no machine could run, such as an unsupported version."""
-
-
 def write_atomically(path: Path, text: str) -> None:
-    """Writes a file that only its owner may read, so that whoever waits for it never sees half of it."""
+    """Writes a file by renaming a draft, so that no reader sees half of it. Only its owner may read it."""
     draft = path.with_name(f".{path.name}.new")
     draft.touch(mode=0o600)
     draft.write_text(text)
@@ -49,12 +43,12 @@ def claimed(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     taken = [name for name in _OURS if (folder / name).exists()]
     if taken and not (folder / _LOCK).exists():
-        raise SandboxError(f"{folder} holds {', '.join(taken)}, which no sandbox made; choose another --dir")
+        raise Refused(f"{folder} holds {', '.join(taken)}, which no sandbox made; choose another --dir")
     with (folder / _LOCK).open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise SandboxError(f"a sandbox is already running in {folder}") from None
+            raise Refused(f"a sandbox is already running in {folder}") from None
         for name in _OURS:
             _remove(folder / name)
         for name in ("bin", "logs", "state"):
@@ -84,10 +78,10 @@ class Program:
     name: str
     command: Sequence[str | Path]
     environment: Callable[[], Mapping[str, str]] = dict
-    """Asked again at each start."""
+    """Returns the program's environment variables, and is called again at each restart."""
     sockets: Sequence[socket.socket] = ()
     stop_seconds: float = 0
-    """How long it gets to stop by itself. The cluster is thrown away, so most need none."""
+    """The time between SIGTERM and SIGKILL. The cluster is thrown away, so most programs need none."""
 
 
 class Supervisor:
@@ -95,7 +89,7 @@ class Supervisor:
         self._folder = folder
         self._tasks = tasks
         self.is_starting = True
-        """While it is, a death is a failure to start, and trying again would only hide its cause."""
+        """While True, a program that exits fails the sandbox, since a restart would only hide the cause."""
 
     def start(self, program: Program) -> None:
         self._tasks.create_task(self._keep(program), name=program.name)
@@ -107,7 +101,7 @@ class Supervisor:
             status = await self._run(program, log)
             if self.is_starting:
                 tail = "\n".join(log.read_text(errors="replace").splitlines()[-10:])
-                raise SandboxError(f"{program.name} exited with status {status}. The end of {log}:\n{tail}")
+                raise Refused(f"{program.name} exited with status {status}. The end of {log}:\n{tail}")
             await asyncio.sleep(RESTART_SECONDS)
             while hold.exists():  # noqa: ASYNC110 - a file gives no event
                 await asyncio.sleep(RESTART_SECONDS)

@@ -1,32 +1,24 @@
-"""`berth limit`."""
+"""The `berth limit` commands, which manage ResourceLimits."""
 
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from berth.api.berth import Berth
-from berth.api.limits.format import Limit
+from berth.api.limits.format import FormName, Limit
 from berth.api.limits.limits import LimitUpdate
-from berth.cli.base import group, pairs, with_berth
+from berth.cli.base import group, pairs, with_berth, with_berth_as_installed
 from berth.cli.files import read_file
 from berth.cli.flags import AllNamespaces
 from berth.cli.output import Format, Output, complain, emit, say, show, table, warn
 from berth.cli.render.limits import describe_step, print_effects, print_sync
-from berth.cli.settings import with_berth_as_installed
 from berth.model.formats import format_since
 from berth.model.limit_schema import LimitData
 
 app = group("Manage ResourceLimits: the placement and size that pods get.")
-
-
-class FormName(StrEnum):
-    PLAIN = "plain"
-    ORCHESTRATOR = "orchestrator"
-    SPECIFIED = "specified"
 
 
 Name = Annotated[str, Argument(help="The ResourceLimit.")]
@@ -43,7 +35,7 @@ def _size(meaning: str) -> Any:
 
 @dataclass(frozen=True)
 class Flags:
-    """The flags that `create` and `update` both take."""
+    """The flags that `berth limit create` and `update` share."""
 
     cpu: Annotated[str | None, _size("The server container's CPU request, such as 500m.")] = None
     memory: Annotated[str | None, _size("Its memory request, such as 512Mi.")] = None
@@ -110,9 +102,7 @@ async def create(
 ) -> None:
     """Create a ResourceLimit from flags, a file, or both."""
     body = read_file(file) if file else None
-    created = await berth.limits.create(
-        name, body=body, form=form.value if form else None, namespace=namespace, **flags.as_options()
-    )
+    created = await berth.limits.create(name, body=body, form=form, namespace=namespace, **flags.as_options())
     show(created, output, lambda limit: _confirm(limit, "created"))
 
 

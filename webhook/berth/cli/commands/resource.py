@@ -1,4 +1,4 @@
-"""`berth resource`."""
+"""The `berth resource` commands, which publish and show host and floating resources."""
 
 import math
 import shutil
@@ -7,14 +7,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from berth import collector
 from berth.api.berth import Berth
 from berth.api.common.arguments import checked
 from berth.api.resources.resources import find_destination
 from berth.cli.base import even_if_incomplete, group, until_signalled, with_berth, with_client
-from berth.cli.output import Format, Output, complain, emit, say, show
+from berth.cli.output import Format, Output, complain, say, show
 from berth.cli.render.resources import print_publication, print_queue, print_snapshot
 from berth.cluster.client import Client
-from berth.collector import script
 from berth.model.errors import BadInput
 from berth.model.formats import MAX_SECONDS, parse_duration
 from berth.model.readings import parse_assignments
@@ -88,10 +88,10 @@ async def collect(
     if not shutil.which(command[0]):
         raise BadInput(f"{command[0]!r} is not a program that can be run")
     destination = await find_destination(client, host, floating, address)
-    schedule = script.Schedule(period, seconds, keeps_running)
+    schedule = collector.Schedule(period, seconds, keeps_running)
 
     async def keep_collecting() -> None:
-        async with aclosing(script.collect(client, destination, command, schedule)) as outcomes:
+        async with aclosing(collector.collect(client, destination, command, schedule)) as outcomes:
             async for outcome in outcomes:
                 if isinstance(outcome, str):
                     complain(outcome)
@@ -114,12 +114,8 @@ async def delete(
 ) -> None:
     """Withdraw resources. Pods that hold them keep running."""
     withdrawal = await berth.resources.delete(names or None, host=host, floating=floating)
-    if output:
-        emit(withdrawal.to_json(), output)
-    elif withdrawal.set_deleted:
-        say(f"{withdrawal.set}: deleted")
-    else:
-        say(f"{withdrawal.set}: deleted {', '.join(withdrawal.resources)}")
+    outcome = "deleted" if withdrawal.set_deleted else f"deleted {', '.join(withdrawal.resources)}"
+    show(withdrawal, output, lambda _: say(f"{withdrawal.set}: {outcome}"))
 
 
 @app.command()
