@@ -128,7 +128,8 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [get]}
-  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
   - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get]} # Its strategy decides on surge.
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}

@@ -177,6 +177,26 @@ def test_a_pod_is_judged_at_the_size_that_its_limit_range_gives_it(cluster, sand
         eventually(lambda: touched(cluster, made))
 
 
+def test_a_pod_is_judged_with_the_overhead_of_its_runtime_class(cluster, sandbox):
+    tenant, name = cluster.capped(cpu="50m"), unique("boxed")
+    overhead = {"podFixed": {"cpu": "150m"}}
+    runtime = cluster.own(manifest("node.k8s.io/v1", "RuntimeClass", name, handler="vm", overhead=overhead))
+    spec = {"runtimeClassName": name, **PARKED}
+    eventually(lambda: "exceeded quota" in cluster.dry_run(pod(tenant.namespace, small(), **spec)).message)
+    boxed = refused(cluster, server("ReplicaSet", tenant.namespace, name="boxed", pod_spec=spec))
+    younger = refused(cluster, server("ReplicaSet", tenant.namespace, name="plain"))
+
+    with sandbox.frozen("kube-controller-manager"):
+        cluster.patch(tenant.account, {"spec": {"overrides": {"total": {"cpu": "200m"}}}}).must()
+        eventually(lambda: touched(cluster, younger))
+        assert touched(cluster, boxed) is None
+
+        cluster.patch(runtime, {"overhead": None}).must()
+        eventually(lambda: touched(cluster, boxed))
+
+    becomes(lambda: owners(cluster, tenant.namespace), ["boxed", "plain"])
+
+
 @pytest.mark.parametrize("total", [{"storage": "5Gi"}, {"persistentvolumeclaims": 1}], ids=min)
 def test_a_stateful_set_whose_claim_was_refused_is_touched_when_room_returns(cluster, sandbox, total):
     namespace = cluster.capped(**total).namespace

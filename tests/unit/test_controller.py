@@ -131,9 +131,16 @@ async def test_a_deleted_account_is_held_until_no_namespace_names_it():
         assert not metadata()["finalizers"]
 
 
-def refused_replica_set(namespace, name):
+def refused_replica_set(namespace, name, **spec):
     status = {"conditions": [{"type": "ReplicaFailure", "status": "True"}]}
-    return objects.workload("ReplicaSet", namespace, objects.small(), name=name) | {"status": status}
+    return objects.workload("ReplicaSet", namespace, objects.small(), name=name, pod_spec=spec) | {
+        "status": status
+    }
+
+
+def refusal_of(namespace, name):
+    message = 'admission webhook "account-pods.berth.mcp" denied the request'
+    return objects.manifest("v1", "Event", name, namespace, reason="FailedCreate", message=message)
 
 
 @on_virtual_clock
@@ -183,6 +190,47 @@ async def test_a_workload_is_not_touched_while_its_resource_quota_is_full():
         assert cluster.writes == []
 
         cluster.storage.delete("resourcequotas", Key("acme", "quota"))
+        await asyncio.sleep(0.9)
+
+    assert [write.name for write in cluster.writes] == ["web"]
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [{"overhead": {"podFixed": {"cpu": "1"}}}, {"scheduling": {"nodeSelector": {"pool": "other"}}}, None],
+    ids=["overhead", "nodes", "absent"],
+)
+@on_virtual_clock
+async def test_a_workload_is_not_touched_while_its_runtime_class_keeps_its_pod_out(obstacle):
+    cluster, boxed = Controller("acme"), objects.manifest("node.k8s.io/v1", "RuntimeClass", "boxed")
+    cluster.put(refused_replica_set("acme", "web", runtimeClassName="boxed", nodeSelector={"pool": "own"}))
+    cluster.put(refusal_of("acme", "web"))
+    if obstacle:
+        cluster.storage.put("runtimeclasses", boxed | obstacle)
+    async with cluster.waking():
+        await asyncio.sleep(600)
+        assert cluster.writes == []
+
+        cluster.storage.put("runtimeclasses", boxed)
+        await asyncio.sleep(0.9)
+
+    assert [write.name for write in cluster.writes] == ["web"]
+
+
+@on_virtual_clock
+async def test_a_workload_is_not_touched_while_the_quota_of_the_default_priority_class_is_full():
+    cluster = Controller("acme")
+    scope = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["usual"]}]}
+    full = {"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}}
+    cluster.put(objects.resource_quota("acme", {"pods": "0"}, scopeSelector=scope) | full)
+    cluster.put(refused_replica_set("acme", "web"), refusal_of("acme", "web"))
+    usual = objects.manifest("scheduling.k8s.io/v1", "PriorityClass", "usual", value=7, globalDefault=True)
+    cluster.storage.put("priorityclasses", usual)
+    async with cluster.waking():
+        await asyncio.sleep(600)
+        assert cluster.writes == []
+
+        cluster.storage.delete("priorityclasses", Key("", "usual"))
         await asyncio.sleep(0.9)
 
     assert [write.name for write in cluster.writes] == ["web"]

@@ -7,6 +7,7 @@ from functools import partial
 
 from berth.cluster import kinds
 from berth.cluster.budgeted import BudgetedCache
+from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings, resolve_pod, resolve_successor
@@ -14,10 +15,11 @@ from berth.cluster.trimming import trimmed_workload
 from berth.ledger.replacements import Replacements
 from berth.ledger.usage import AccountUsage
 from berth.model.base import Key
+from berth.model.core import PriorityClass
 from berth.model.quantity import Amounts, total
 from berth.model.surge import Lineage, SurgeRecord
-from berth.model.workload import Workload
-from berth.policy.forecast.forecast import with_claim_templates
+from berth.model.workload import RuntimeClass, Workload
+from berth.policy.forecast.forecast import with_claim_templates, with_classes
 from berth.policy.forecast.replica_claims import claim_names, judge_replica
 from berth.policy.forecast.waking import (
     POD_MAKERS,
@@ -121,6 +123,8 @@ class NextPodJudge:
     usage: AccountUsage
     replacements: Replacements
     settings: Settings
+    runtimes: Cache[RuntimeClass, RuntimeClass]
+    priorities: Cache[PriorityClass, PriorityClass]
 
     async def judge(self, workload: Workload, set_aside: Amounts) -> FitState | NoSurge | None:
         """Predicts whether the workload's next pod would be admitted, with the room in `set_aside` reserved
@@ -138,8 +142,9 @@ class NextPodJudge:
             return FitState(None, {}, {}, missing)
         # Outside accounts a ResourceQuota's refusal is not Berth's, and so not Berth's to wake from.
         quotas = self.policies.quotas.cached(namespace) if tenant else ()
+        pod, faults = with_classes(pod, self.runtimes.items.values(), self.priorities.items.values())
         injection, verdict = judge_template(pod, policy, quotas)
-        if verdict.violations:
+        if faults or verdict.violations:
             return None
         if tenant is None or allowance is None or verdict.charge is None:
             return FitState(None, {}, {}, missing)

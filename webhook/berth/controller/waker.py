@@ -5,13 +5,15 @@ import logging
 import math
 import time
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from berth.cluster import kinds
+from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings
+from berth.cluster.trimming import trimmed
 from berth.controller.waiters import NextPodJudge, Waiter, Waiters
 from berth.ledger.replacements import Replacements
 from berth.ledger.usage import AccountUsage
@@ -56,9 +58,11 @@ class WorkloadWaker:
     ) -> None:
         self._client = client
         self._policies = policies
-        self._next_pod = NextPodJudge(policies, usage, replacements, settings)
+        runtimes = Cache(client, kinds.RUNTIME_CLASSES, trimmed)
+        priorities = Cache(client, kinds.PRIORITY_CLASSES, trimmed)
+        self._next_pod = NextPodJudge(policies, usage, replacements, settings, runtimes, priorities)
         self._waiters = Waiters(client, self._mark_namespace)
-        self.caches = self._waiters.caches
+        self.caches: list[Cache[Any, Any]] = [*self._waiters.caches, runtimes, priorities]
         self.stamp_of = self._waiters.stamp_of
         self._usage = usage
         self._freed: dict[str, FreedRoom] = {}
@@ -70,7 +74,8 @@ class WorkloadWaker:
         replacements.records.listen(lambda key, *_: self._mark_account(key.name.removeprefix(SURGE_PREFIX)))
         policies.accounts.listen(self._on_account)
         policies.namespaces.listen(lambda key, *_: self._mark_namespace(key.name))
-        policies.plans.listen(lambda *_: self._mark_all())
+        for cluster_wide in (policies.plans, runtimes, priorities):
+            cluster_wide.listen(lambda *_: self._mark_all())
         for cache in policies.namespaced_caches:
             cache.listen(self._on_namespaced)
 

@@ -497,6 +497,15 @@ rules:
   - priorityclasses
   verbs:
   - get
+  - list
+  - watch
+- apiGroups:
+  - node.k8s.io
+  resources:
+  - runtimeclasses
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - resource.k8s.io
   resources:

@@ -120,18 +120,6 @@ class Simulation:
             self._offers = None if sets is None else offers_of(sets)
         return self._offers
 
-    async def _default_priority_class(self, quotas: Sequence[ResourceQuota]) -> str:
-        """Returns the name of the cluster's default PriorityClass, or "" if there is none or no ResourceQuota
-        in `quotas` selects by PriorityClass.
-
-        Only those quotas need the name, since every plan allows the default class.
-        """
-        scopes = (scope.scope_name for quota in quotas for scope in quota.spec.all_scopes)
-        classes = await self._overlay.visible(kinds.PRIORITY_CLASSES) if "PriorityClass" in scopes else None
-        # Of several, the API server takes the lowest.
-        defaults = ((found.value, found.name) for found in classes or () if found.global_default)
-        return min(defaults, default=(0, ""))[1]
-
     async def forecast(self, workload: Workload, *, stays: bool = True, replaces: bool = True) -> Forecast:
         """Forecasts what admission would do with a workload's pods.
 
@@ -155,8 +143,10 @@ class Simulation:
         # A pod that exists already has what its RuntimeClass sets.
         if workload.pod.spec.runtime_class_name and not self._from_empty:
             known = replace(known, runtime_classes=await self._overlay.visible(kinds.RUNTIME_CLASSES))
-        if not workload.pod.spec.priority_class_name:
-            known = replace(known, default_priority_class=await self._default_priority_class(quotas))
+        # Only a quota's scope can depend on the default PriorityClass, since every plan allows that class.
+        scopes = (scope.scope_name for quota in quotas for scope in quota.spec.all_scopes)
+        if not workload.pod.spec.priority_class_name and "PriorityClass" in scopes:
+            known = replace(known, priority_classes=await self._overlay.visible(kinds.PRIORITY_CLASSES) or ())
         # Work that spans accounts assumes full budgets, to spare a request for each account.
         if policy.tenant and has_surge(policy.allowance) and own.pods and not self._overlay.in_bulk:
             record = await unless_forbidden(surge_record_of(self._overlay, policy.tenant.name))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from berth.model.account import PlanSpec
 from berth.model.bounds import ResourceQuota
 from berth.model.charged import Charged
-from berth.model.core import Node
+from berth.model.core import Node, PriorityClass
 from berth.model.formats import did_you_mean, format_age, listed
 from berth.model.names import PODS, SIZES
 from berth.model.pod import ClaimSpec, Pod
@@ -49,8 +49,8 @@ class ForecastInputs:
     """How long the account's surge budget takes to be full again."""
     runtime_classes: Sequence[RuntimeClass] | None = None
     """At least the one that the pod names, if it exists. None where they are not known."""
-    default_priority_class: str = ""
-    """The one that the API server will give the pod, which names none."""
+    priority_classes: Sequence[PriorityClass] = ()
+    """At least the default ones, if a ResourceQuota selects by PriorityClass."""
 
 
 _NOTHING_KNOWN = ForecastInputs()
@@ -124,8 +124,15 @@ def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
     return replace(policy, claims={**policy.claims, **claims})
 
 
-def _with_runtime_class(pod: Pod, classes: Sequence[RuntimeClass] | None) -> tuple[Pod, list[str]]:
-    """Gives a pod what its RuntimeClass sets, as the API server does, and lists why that would fail."""
+def with_classes(
+    pod: Pod, classes: Collection[RuntimeClass] | None, priorities: Collection[PriorityClass]
+) -> tuple[Pod, list[str]]:
+    """Gives a pod the default PriorityClass and what its RuntimeClass sets, as the API server does before
+    any webhook sees it, and lists why that would fail.
+    """
+    # Of several defaults, the API server takes the lowest.
+    defaults = ((priority.value, priority.name) for priority in priorities if priority.global_default)
+    pod = pod.with_spec(priority_class_name=pod.spec.priority_class_name or min(defaults, default=(0, ""))[1])
     spec, name = pod.spec, pod.spec.runtime_class_name
     found = next((runtime for runtime in classes or () if runtime.name == name), None)
     if found is None:
@@ -317,9 +324,7 @@ def forecast(
     `used` is the account's usage now, and `own` the part of it that this workload will replace.
     """
     policy = with_claim_templates(workload, policy)
-    template, faults = _with_runtime_class(workload.pod, known.runtime_classes)
-    if known.default_priority_class:
-        template = template.with_spec(priority_class_name=known.default_priority_class)
+    template, faults = with_classes(workload.pod, known.runtime_classes, known.priority_classes)
     return _as_applied(_if_running(workload, template, policy, used, own, nodes, known), used, own, faults)
 
 
