@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from berth import Berth
 from tests.harness import objects
 from tests.harness.objects import LIMIT, pod, unique, workload
+from tests.harness.servers import other_webhook
 from tests.harness.waiting import becomes, eventually, stays
 
 
@@ -196,6 +197,26 @@ def test_it_stops_at_the_first_that_fails_and_spares_what_it_would_break(cluster
     }
     assert cpus(cluster, first) | cpus(cluster, second) == before
     assert sync(cluster, limit, "--keep-going", code=1)["Deployment/b"] == ("restart", "done")
+
+
+def test_it_ends_no_pod_whose_successor_another_webhook_would_refuse(cluster):
+    limit, tenant = cluster.limit(), cluster.tenant()
+    made = deploy(cluster, tenant, limit, "StatefulSet")
+    cluster.berth("limit", "update", limit, "--ephemeral-storage-limit=3Gi").must()
+
+    def is_allowed(pod):
+        return pod["spec"]["containers"][0]["resources"]["limits"].get("ephemeral-storage") != "3Gi"
+
+    with other_webhook(cluster, tenant.namespace, "Validating", is_allowed):
+        said = cluster.berth("limit", "sync", limit, "--timeout=5").failure()
+
+    assert '"other.example.com" denied the request' in said
+    assert cluster.reread(made)["spec"] == made["spec"]
+
+    # Someone who may not create pods gets no verdict from a dry run, and can sync all the same.
+    rules = [{"apiGroups": ["apps"], "resources": ["statefulsets"], "verbs": ["patch"]}]
+    operator = cluster.user(tenant.namespace, rules, cluster_roles=["berth-admin"])
+    assert sync(operator, limit) == {"StatefulSet/statefulset": ("restart", "done")}
 
 
 def test_a_rollout_fails_if_it_does_not_finish_or_brings_an_earlier_version(cluster):

@@ -3,6 +3,7 @@
 import shlex
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +13,7 @@ from tests.harness.api import path
 from tests.harness.cluster import Cluster, amounts
 from tests.harness.metrics_sources import stamp
 from tests.harness.objects import LIMIT, container, manifest, sidecar
+from tests.harness.servers import other_webhook
 from tests.harness.waiting import becomes, eventually
 
 MIB = 2**20
@@ -200,6 +202,89 @@ def test_no_command_fights_an_autoscaler_an_operator_or_an_injector(cluster):
     ):
         assert (found[key]["verdict"], note in found[key]["notes"][0]) == (verdict, True)
     assert found["Pod/small", "main"]["verdict"] == "too-little-data"
+
+
+@pytest.mark.parametrize("subject", ["StatefulSet/server", "ResourceLimit/own"])
+def test_no_command_ends_a_pod_that_could_not_be_made_again_even_on_a_full_account(cluster, subject):
+    tenant = cluster.tenant(overrides={"total": {"cpu": "1"}, "surge": {"pods": 0}})
+    namespace, is_limited = tenant.namespace, subject == "ResourceLimit/own"
+    cluster.create(objects.limit("own", namespace, cpu="1", memory="1Gi"))
+    identity = cluster.create(manifest("v1", "ServiceAccount", "server", namespace))
+    server = container("main", "1", "1Gi", "1Gi", volumeMounts=[{"name": "data", "mountPath": "/data"}])
+    spec = {
+        "labels": {LIMIT: "own"} if is_limited else None,
+        "pod_spec": {"serviceAccountName": "server"},
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": objects.claim_spec("1Gi")}],
+    }
+    cluster.create(objects.workload("StatefulSet", namespace, server, **spec))
+    cluster.placed(eventually(lambda: cluster.get("Pod", "server-0", namespace)))
+    used(cluster, namespace, "StatefulSet/server", main=(100, 700))
+
+    def advised():
+        return advice(cluster, "--account", tenant.name)[namespace, subject, None if is_limited else "main"]
+
+    def until_held_back_by(cause):
+        found = eventually(lambda: cause in "".join((found := advised())["notes"]) and found, 10)
+        assert (found["verdict"], found["command"]) == ("keep", None)
+
+    def is_allowed(pod):
+        """A ResourceLimit's users can be tried only at the size that it has now."""
+        return not is_limited and pod["spec"]["containers"][0]["resources"]["limits"]["cpu"] != "500m"
+
+    assert advised()["command"]
+
+    with other_webhook(cluster, namespace, "Validating", is_allowed):
+        until_held_back_by('"other.example.com" denied the request')
+
+    cluster.label(objects.namespace(namespace), {"pod-security.kubernetes.io/enforce": "restricted"}).must()
+    until_held_back_by("violates PodSecurity")
+
+    cluster.delete(identity).must()
+    until_held_back_by('serviceaccount "server" not found')
+
+
+def test_a_size_that_cannot_be_tried_has_a_command_only_if_that_ends_no_pod_first(cluster):
+    tenant = cluster.tenant()
+    namespace = tenant.namespace
+    deploy(cluster, namespace, container("main", "1", "1Gi", "1Gi"), strategy={"type": "Recreate"})
+    deploy(cluster, namespace, container("main", "1", "1Gi", "1Gi"), name="rolling")
+    for name in ("server", "rolling"):
+        used(cluster, namespace, f"Deployment/{name}", main=(100, 700))
+    reader = cluster.user(namespace, cluster_roles=["berth-admin"])
+
+    def gets_a_size_alone(user, cause):
+        rolling, found = (found for _, found in sorted(advice(user, "--account", tenant.name).items()))
+        assert (found["verdict"], found["recommended"]["cpu"], found["command"]) == ("shrink", 500, None)
+        assert "could not be tried" in found["notes"][0]
+        assert cause in found["notes"][0]
+        return rolling
+
+    assert gets_a_size_alone(reader, 'cannot create resource "pods"')["command"]
+
+    quota = cluster.create(objects.resource_quota(namespace, {"pods": "2"}))
+    eventually(lambda: cluster.reread(quota)["status"].get("used"))
+    gets_a_size_alone(cluster, "exceeded quota")
+
+
+def test_no_limit_falls_below_what_the_pods_empty_dirs_may_hold(cluster):
+    tenant = cluster.tenant("enterprise")
+    namespace, large = tenant.namespace, container("main", "1", "4Gi", "4Gi")
+    cluster.create(objects.limit("own", namespace, cpu="1", memory="4Gi", ephemeral_storage_limit="4Gi"))
+    volumes = [
+        {"name": "cache", "emptyDir": {"sizeLimit": "2Gi"}},
+        {"name": "spool", "emptyDir": {"sizeLimit": "512Mi"}},
+        {"name": "shared", "emptyDir": {"sizeLimit": "2Gi", "medium": "Memory"}},
+        {"name": "unbounded", "emptyDir": {}},
+    ]
+    for name, labels in (("stated", None), ("limited", {LIMIT: "own"})):
+        deploy(cluster, namespace, large, name=name, labels=labels, pod_spec={"volumes": volumes})
+        used(cluster, namespace, f"Deployment/{name}", main=(100, 100, 100))
+
+    found = advice(cluster, "--account", tenant.name).values()
+
+    assert [each["recommended"] for each in found] == [
+        {"cpu": 500, "memory": 2560 * MIB, "disk": 3072 * MIB}
+    ] * 3
 
 
 def test_advice_heeds_pods_that_are_yet_to_come_and_hides_no_shortage(cluster):

@@ -5,6 +5,7 @@ import pytest
 from berth.model.core import Node
 from berth.model.workload import Workload
 from berth.policy.forecast.forecast import ForecastInputs, forecast, forecast_exempt
+from berth.policy.forecast.placement import ends_pods_first
 from berth.policy.queue.dead_ends import qualify
 from berth.policy.queue.fit import Snapshot
 from tests.harness import objects, values
@@ -42,6 +43,22 @@ def rolling(**update):
 )
 def test_when_a_rolling_update_would_stall(kind, cpu, spec, stalls):
     assert ["would stall" in each for each in outlook(kind, cpu, **spec).warnings()] == [True] * stalls
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "ends_first"),
+    [
+        ("Deployment", {"replicas": 3}, False),
+        ("Deployment", {"replicas": 4}, True),
+        ("Deployment", {"strategy": {"type": "Recreate"}}, True),
+        ("DaemonSet", {}, True),
+        ("DaemonSet", {"updateStrategy": rolling(maxSurge=1, maxUnavailable=0)}, False),
+        ("StatefulSet", {}, True),
+        ("CronJob", {}, False),
+    ],
+)
+def test_which_updates_end_a_pod_before_its_successor_is_admitted(kind, spec, ends_first):
+    assert ends_pods_first(Workload.model_validate(objects.workload(kind, "ns", **spec))) == ends_first
 
 
 @pytest.mark.parametrize(

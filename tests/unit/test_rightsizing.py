@@ -12,7 +12,16 @@ from berth.model.usage import MAX_CONTAINERS, ContainerTrend, Day, trend_name
 from berth.policy.charge import OVER_PLAN_ANNOTATION, OverPlan
 from berth.policy.pod_policy import Reason, Violation
 from berth.policy.quota.caps import check_containers, shortfalls
-from berth.usage.rightsizing.sizes import Need, Verdict, evidence, fitted_size, need, smallest_plan, verdict
+from berth.usage.rightsizing.sizes import (
+    Need,
+    Verdict,
+    empty_dir_room,
+    evidence,
+    fitted_size,
+    need,
+    smallest_plan,
+    verdict,
+)
 from berth.usage.rightsizing.trends import Identity, Kill, Unsaved, identity, kills, with_samples
 from berth.usage.rules import (
     FRESH_FOR,
@@ -221,9 +230,9 @@ def days_of(series, hours=2**24 - 1, p95=None):
     }
 
 
-def sized(*histories, limits=LIMITS, most=None):
+def sized(*histories, limits=LIMITS, most=None, held=None):
     seen = evidence(histories)
-    size, _ = fitted_size(limits, seen, most or {}, {name: seen.doubt(name) for name in limits})
+    size, _ = fitted_size(limits, seen, most or {}, {name: seen.doubt(name) for name in limits}, held or {})
     return verdict(limits, size, has_data=seen.has_week()), {
         name: value if name == "cpu" else value // MIB
         for name, value in size.items()
@@ -262,6 +271,31 @@ def test_sizes(given, expected):
     assert advice(**given) == expected
 
 
+@pytest.mark.parametrize(
+    ("empty_dirs", "expected"),
+    [
+        ([None, {}, {"medium": "HugePages", "sizeLimit": "4Gi"}], {"memory": 512, "disk": 2048}),
+        ([{"sizeLimit": "2Gi"}, {"sizeLimit": "512Mi"}], {"memory": 512, "disk": 3072}),
+        ([{"medium": "Memory", "sizeLimit": "512Mi"}], {"memory": 768, "disk": 2048}),
+        ([{"sizeLimit": "9Gi"}, {"medium": "Memory", "sizeLimit": "1Gi"}], {}),
+    ],
+    ids=["no claim on either", "disk", "memory", "more than the limits"],
+)
+def test_a_lowered_limit_has_room_for_what_empty_dirs_may_hold(empty_dirs, expected):
+    volumes = [{"name": f"v{number}", "emptyDir": found} for number, found in enumerate(empty_dirs)]
+    held = empty_dir_room(values.pod(volumes=volumes))
+
+    assert sized(days_of([{"memory": 100 * MIB, "disk": 100 * MIB}] * 7), held=held)[1] == expected
+
+
+def test_one_busy_pod_among_25_or_bursts_in_4_percent_of_minutes_keep_the_limit():
+    day = stored_after({}, [10] * 96 + [900] * 4)["main"].days[TODAY]
+    week = days_of([day.peaks] * 7, p95=day.p95)
+
+    assert day.p95["cpu"] < 20
+    assert sized(week) == (Verdict.KEEP, {})
+
+
 def test_seven_full_days_must_cover_the_week_and_the_resource():
     weekends = {day: figures for day, figures in days_of([{"cpu": 1}] * 14).items() if day.weekday() >= 3}
 
@@ -288,7 +322,7 @@ def test_advice_that_is_followed_again_and_again_settles_above_the_use():
         used = {"cpu": chance.randint(0, 9000), "memory": round(2 ** chance.uniform(20, 36))}
         seen, steps = evidence([days_of([used] * 7)]), [LIMITS]
         for _ in range(8):
-            steps.append(fitted_size(steps[-1], seen, {}, {})[0])
+            steps.append(fitted_size(steps[-1], seen, {}, {}, {})[0])
 
             assert all(steps[-1][name] >= max(1.25 * used[name], steps[-2][name] / 2) for name in used)
         assert steps[-1] == steps[-2]

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from pydantic import computed_field
 
+from berth.api.common.dry_run import is_inconclusive, try_successor
 from berth.api.common.overlay import Overlay
 from berth.api.limits.plan import SyncStep, Task
 from berth.cluster import kinds
@@ -167,6 +168,9 @@ class Syncer:
             raise
 
     async def _restart(self, workload: Workload, outdated: Sequence[Pod]) -> None:
+        error = await try_successor(self.client, workload, outdated[0], {})
+        if error and not is_inconclusive(error):
+            raise _Failed(f"it was not restarted, since its next pod would be refused: {error}")
         kind, namespace = kinds.WORKLOADS[workload.kind], workload.metadata.namespace
         old = {pod.metadata.uid for pod in outdated}
         stamp = {"annotations": {_RESTARTED_AT: (restarted_at := datetime.now(UTC).isoformat())}}

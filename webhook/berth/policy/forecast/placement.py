@@ -33,6 +33,12 @@ def must_surge(workload: Workload, replicas: int) -> bool:
     return surge > 0 and unavailable == 0
 
 
+def ends_pods_first(workload: Workload) -> bool:
+    """Whether a change to the workload's template ends a pod before its successor has been admitted."""
+    is_rolled_out = workload.kind in ("Deployment", "StatefulSet", "DaemonSet")
+    return is_rolled_out and not must_surge(workload, workload.replicas or 1)
+
+
 def describe_stall(workload: Workload, lack: str, remedy: str) -> str:
     if workload.spec.strategy.moves_traffic_first:
         return (

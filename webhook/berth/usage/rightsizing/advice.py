@@ -19,7 +19,7 @@ from berth.cluster.resolve import Settings, find_limit, is_shared
 from berth.model.base import Key
 from berth.model.core import ClusterEvent
 from berth.model.names import SIZES
-from berth.model.quantity import format_quantity
+from berth.model.quantity import format_quantity, largest
 from berth.model.resource_limit import ResourceLimit
 from berth.model.result import Exact, Result, named
 from berth.policy.charge import OverPlan
@@ -28,6 +28,7 @@ from berth.usage.rightsizing.containers import WorkloadContainer, workload_conta
 from berth.usage.rightsizing.sizes import (
     Evidence,
     Verdict,
+    empty_dir_room,
     evidence,
     fitted_size,
     must_grow,
@@ -36,7 +37,7 @@ from berth.usage.rightsizing.sizes import (
     unmet,
     verdict,
 )
-from berth.usage.rightsizing.trials import Trials, Unsafe
+from berth.usage.rightsizing.trials import Trials, Unsafe, Untried
 from berth.usage.rules import as_amounts, as_usage
 
 # A controller retries within seconds, so a pod that stays refused soon has this many.
@@ -148,7 +149,8 @@ async def _size_advice(overlay: Overlay, subject: _Subject) -> SizeAdvice:
         current = first.limits
     maxima = [user.allowance.per_container for user in in_use]
     most = {name: min(caps[name] for caps in maxima if name in caps) for name in set().union(*maxima)}
-    size, notes = fitted_size(current, seen, as_usage(most), await _doubts(overlay, subject, seen))
+    held = largest(empty_dir_room(user.pod) for user in in_use)
+    size, notes = fitted_size(current, seen, as_usage(most), await _doubts(overlay, subject, seen), held)
     saving, monthly_saving = _savings(
         in_use, {name: size[name] for name in size if size[name] != current[name]}
     )
@@ -203,6 +205,8 @@ async def _with_command(trials: Trials, subject: _Subject, advice: SizeAdvice) -
         elif not (note := _set_elsewhere(user)) and user.source:
             return replace(advice, command=await trials.resize_workload(user, user.source, own))
         return replace(advice, notes=(*advice.notes, note))
+    except Untried as error:
+        return replace(advice, notes=(*advice.notes, f"No command, since it could lose a pod: {error}."))
     except Unsafe as error:
         notes = (*advice.notes, f"It should {advice.verdict}, but: {error}.")
         return replace(
@@ -271,7 +275,7 @@ async def recommend(client: Client, settings: Settings, account: str | None) -> 
             subjects.append(_Subject([container], limit, is_limit=False))
     drafts = [(subject, await _size_advice(overlay, subject)) for subject in (*limits.values(), *subjects)]
     drafts.sort(key=lambda draft: _by_urgency(draft[1]))
-    trials = Trials(overlay, simulation)
+    trials = Trials(client, overlay, simulation)
     sizes = sorted([await _with_command(trials, *draft) for draft in drafts], key=_by_urgency)
     result = Recommendations(
         workloads=tuple(advice for advice in sizes if advice.container),

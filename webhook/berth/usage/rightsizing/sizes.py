@@ -13,7 +13,8 @@ from pydantic import PlainSerializer
 from berth.model.account import AccountSpec, Plan, PlanSpec
 from berth.model.formats import MIB
 from berth.model.names import CPU, DISK, MEMORY, SIZES
-from berth.model.quantity import CEILING, Amounts, largest, total
+from berth.model.pod import Pod
+from berth.model.quantity import CEILING, UNIT, Amounts, largest, total
 from berth.model.result import NotInJson, Result, named
 from berth.model.usage import Day
 from berth.policy.charge import OverPlan
@@ -130,13 +131,28 @@ def must_grow(limits: Mapping[str, int], seen: Evidence) -> bool:
     return any(_grown(resource, limit, seen) > limit for resource, limit in limits.items())
 
 
+def empty_dir_room(pod: Pod) -> dict[str, int]:
+    """Returns the bytes of disk and of memory that the `sizeLimit`s of a pod's emptyDirs let them hold."""
+    resources = {"": DISK, "Memory": MEMORY}
+    return total(
+        {resources[found.medium]: found.size_limit // UNIT}
+        for volume in pod.spec.volumes
+        if (found := volume.empty_dir) and found.size_limit and found.medium in resources
+    )
+
+
 def fitted_size(
-    limits: Mapping[str, int], seen: Evidence, most: Mapping[str, int], doubts: Mapping[str, str]
+    limits: Mapping[str, int],
+    seen: Evidence,
+    most: Mapping[str, int],
+    doubts: Mapping[str, str],
+    held: Mapping[str, int],
 ) -> tuple[dict[str, int], list[str]]:
     """Returns new limits for a container that has `limits` now, and notes on the changes that were held back.
 
     No limit is raised above its cap in `most`, or lowered if `doubts` has a reason against that. While one is
-    too low, none is lowered. A value of zero means that the resource has no limit.
+    too low, none is lowered. A lowered limit has room for `held`, what volumes may hold, beside the use. A
+    value of zero means that the resource has no limit.
     """
     size, notes = dict(limits), []
     for resource, limit in limits.items():
@@ -148,7 +164,7 @@ def fitted_size(
         elif resource in seen.peaks:
             # Samples miss short peaks, so a halved limit must prove itself before it falls again.
             half = max(limit, seen.highest_limits.get(resource, 0)) / 2
-            smaller = _round_up(resource, max(HEADROOM * seen.peaks[resource], half))
+            smaller = _round_up(resource, max(HEADROOM * seen.peaks[resource] + held.get(resource, 0), half))
             if limit and smaller >= TOLERANCE * limit:
                 continue
             if doubt := doubts.get(resource):

@@ -1,13 +1,15 @@
-"""Trying a new size by admission's own judgement, and the command that sets it."""
+"""Trying a new size, by admission's own judgement and by a dry run, and the command that sets it."""
 
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from berth.api.common.dry_run import Sizes, is_inconclusive, try_successor
 from berth.api.common.overlay import Overlay
 from berth.api.common.simulation import Simulation
 from berth.api.common.wording import describe_unlisted
 from berth.cluster import kinds
+from berth.cluster.client import Client
 from berth.model.formats import format_limit, format_usage
 from berth.model.names import SIZES
 from berth.model.pod import Container, Pod
@@ -23,6 +25,10 @@ class Unsafe(Exception):
     """Raised when the command that would apply a recommended size would not produce that size, or would do
     harm.
     """
+
+
+class Untried(Exception):
+    """Raised when the command would end a pod, and a dry run could not tell if its successor is admitted."""
 
 
 def _next_pod(source: Workload, present: Pod) -> Pod:
@@ -43,16 +49,19 @@ class Trials:
     checked later, and one that shrinks frees none for them.
     """
 
+    client: Client
     overlay: Overlay
     simulation: Simulation
     changed: set[tuple[str, str]] = field(default_factory=set)
     """The workloads that have a command, by namespace and KIND/NAME."""
 
     async def _try(
-        self, remade: Sequence[tuple[WorkloadContainer, Workload]], size: Mapping[str, int]
+        self, remade: Sequence[tuple[WorkloadContainer, Workload]], size: Mapping[str, int], stated: Sizes
     ) -> None:
         """Raises Unsafe unless the pods of each workload in `remade` would run, with the limits `size` for
         the container listed with it and the present limits for its other containers.
+
+        `stated` is what the command writes to that container's template.
         """
         simulation, grows = await self.simulation.without([]), False
         for user, workload in remade:
@@ -79,6 +88,11 @@ class Trials:
                         f"container {name!r} of {user.namespace}/{user.workload} would get {got} of {wrong}, "
                         f"not {meant}. State that limit in its manifest"
                     )
+            if error := await try_successor(self.client, workload, user.pod, {user.name: stated}):
+                successor = f"the next pod of {user.namespace}/{user.workload}"
+                if is_inconclusive(error):
+                    raise Untried(f"{successor} could not be tried: {error}")
+                raise Unsafe(f"{successor} would be refused: {error}")
         self.changed |= {(user.namespace, user.workload) for user, _ in remade}
         if grows:
             self.simulation = simulation
@@ -87,7 +101,7 @@ class Trials:
         self, user: WorkloadContainer, source: Workload, size: Mapping[str, int]
     ) -> str:
         """Returns the `kubectl set resources` command that gives the container `user` of the workload
-        `source` the limits `size`, or raises Unsafe.
+        `source` the limits `size`, or raises Unsafe or Untried.
 
         The command states the unchanged sizes too, since a container's defaults depend on the limits that it
         sets.
@@ -106,16 +120,20 @@ class Trials:
             own = container.resources
             if any(own.limits.get(name, 0) not in (0, now.resources.limits.get(name)) for name in limits):
                 raise Unsafe("its template and its pods have different limits. Finish that update first")
-            stated = own.but(limits=own.limits | limits, requests=own.requests | requests)
-            return container.but(resources=stated)
+            return container.but(
+                resources=own.but(limits=own.limits | limits, requests=own.requests | requests)
+            )
 
-        await self._try(
-            [(user, source.with_template(_next_pod(source, user.pod).with_containers(resized)))], size
-        )
+        stated = {
+            side: {name: format_limit(name, value) for name, value in amounts.items()}
+            for side, amounts in (("limits", limits), ("requests", requests))
+        }
+        updated = source.with_template(_next_pod(source, user.pod).with_containers(resized))
+        await self._try([(user, updated)], size, stated)
         words = ["kubectl", "set", "resources", user.workload.lower(), "-n", user.namespace]
         words.append(f"--containers={user.name}")
-        for flag, amounts in (("limits", limits), ("requests", requests)):
-            pairs = (f"{name}={format_limit(name, value)}" for name, value in amounts.items())
+        for flag, amounts in stated.items():
+            pairs = (f"{name}={text}" for name, text in amounts.items())
             words.append(f"--{flag}={','.join(pairs)}")
         return shlex.join(words)
 
@@ -142,7 +160,8 @@ class Trials:
         data = stored.data | {flag.replace("-", "_"): text for flag, text in flags.items()}
         self.overlay.put(kinds.LIMITS, LimitConfigMap(metadata=stored.metadata, data=data))
         try:
-            await self._try(remade, size)
+            # The dry run gets the limit as it is stored. `limit sync` tries the new size before a restart.
+            await self._try(remade, size, {})
         finally:
             self.overlay.put(kinds.LIMITS, stored)
         words = ["berth", "limit", "update", limit.name, "-n", limit.source.namespace]
