@@ -197,8 +197,9 @@ WORLD = [
     node("b", unschedulable=True),
     node("c"),
     resource_set("seats", license_x=2),
-    resource_set("a", "Host", gpu=2),
+    resource_set("a", "Host", gpu=2, port=1),
     resource_set("b", "Host", gpu=3),
+    resource_set("c", "Host", port=4, tape=1),
 ]
 
 
@@ -212,6 +213,9 @@ WORLD = [
         ("Job", {"gpu": 3}, {"pod_spec": {"nodeSelector": {"pool": "x"}}}, "gpu for only 0 of the 1 pods"),
         ("Job", {}, {"pod_spec": {"nodeSelector": {"pool": "y"}}}, "does not match (nodeSelector pool=y)"),
         ("StatefulSet", {"license_x": 1}, {"replicas": 3}, "license_x for only 2 of the 3 pods"),
+        ("Job", {"gpu": 1, "tape": 1}, {}, "gpu with berth.mcp/tape on one host for only 0 of the 1"),
+        ("StatefulSet", {"gpu": 1, "port": 1}, {"replicas": 2}, "port on one host for only 1 of the 2"),
+        ("StatefulSet", {"port": 1, "tape": 1}, {"replicas": 2}, "is berth.mcp/tape for only 1 of the 2"),
         ("StatefulSet", {"gpu": 2}, {"replicas": 3}, "gpu for only 2 of the 3 pods"),
         (
             "Deployment",

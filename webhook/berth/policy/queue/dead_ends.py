@@ -174,14 +174,24 @@ def daemon_warnings(workload: Workload, pod: Pod) -> list[str]:
 
 
 def most_at_once(pod: Pod, demand: Amounts, offers: Offers, nodes: Sequence[Node]) -> tuple[int, str]:
-    """How many such pods could run if nobody else held anything, and the resource that decides it."""
-    hosts = {node.name for node in eligible_nodes(pod, nodes)} if nodes else None
+    """How many such pods could run if nobody else held anything, and the resource that decides it.
 
-    def pods_served(name: str) -> int:
-        return sum(
-            offer.amount // demand[name]
+    A pod gets all of its host resources from one node.
+    """
+    hosts = {node.name for node in eligible_nodes(pod, nodes)} if nodes else None
+    served = {
+        name: {
+            owner: offer.amount // need
             for owner, offer in offers.get(name, {}).items()
             if offer.is_floating or hosts is None or owner in hosts
-        )
-
-    return min((pods_served(name), name) for name in demand)
+        }
+        for name, need in demand.items()
+    }
+    limits = sorted((sum(pods.values()), name) for name, pods in served.items())
+    on_hosts = [
+        name for _, name in limits if not any(offer.is_floating for offer in offers.get(name, {}).values())
+    ]
+    if len(on_hosts) > 1:
+        together = sum(min(served[name].get(host, 0) for name in on_hosts) for host in served[on_hosts[0]])
+        limits.append((together, f"{' with '.join(sorted(on_hosts))} on one host"))
+    return min(limits, key=lambda limit: limit[0])
