@@ -10,8 +10,8 @@ import pytest
 from tests.harness import objects, queues
 from tests.harness.api import path, path_of
 from tests.harness.load import at_once
-from tests.harness.objects import LIMIT, container, manifest, pod, resource_set, small, unique
-from tests.harness.queues import end, events_of, publish
+from tests.harness.objects import LIMIT, container, manifest, pod, resource_set, small, unique, workload
+from tests.harness.queues import end, events_of, name_of, priority_class, publish
 from tests.harness.waiting import becomes, eventually, quiet, stays
 
 
@@ -328,6 +328,28 @@ def test_a_pod_that_asks_and_a_plain_pod_are_never_given_the_same_room(cluster, 
     stays(lambda: len(cluster.bound(namespace)), 1, 1.5)
     end(cluster, next(filter(cluster.node_of, rivals)))
     eventually(lambda: cluster.bound(namespace))
+
+
+def test_a_pod_that_preempts_shares_no_room_with_its_victims_replacement_and_evicts_only_so_often(cluster):
+    namespace, pool = cluster.namespace(), {"nodeSelector": {"pool": unique("pool")}}
+    cluster.node(pool["nodeSelector"], status={"allocatable": {"cpu": "1", "memory": "1Gi", "pods": "9"}})
+    urgent = {"priorityClassName": priority_class(cluster, 10), "schedulerName": "berth"}
+    cluster.create(workload("Deployment", namespace, container(cpu="1"), pod_spec=pool))
+    eventually(lambda: cluster.bound(namespace))
+
+    with cluster.watching("Pod", namespace) as events:
+        cluster.create(pod(namespace, container(cpu="1"), **pool, **urgent))
+        eventually(lambda: any(event["type"] == "DELETED" for event in events))
+        quiet(lambda: sum(event["type"] == "DELETED" for event in events), 2)
+
+    on_node = set()
+    for event in events:
+        if event["type"] == "DELETED":
+            on_node.discard(name_of(event["object"]))
+        elif "nodeName" in event["object"]["spec"]:
+            on_node.add(name_of(event["object"]))
+        assert len(on_node) <= 1
+    assert sum(event["type"] == "DELETED" for event in events) <= 3
 
 
 def test_spread_and_pack_each_change_where_pods_land(cluster, sandbox):

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aiohttp import web
 
@@ -13,12 +13,17 @@ from berth.extender.state import QueueState
 from berth.policy.charge import demand
 from berth.policy.queue.fit import Strategy, score_nodes
 from berth.runtime.http import json_response, parse_body, read_body, timed
+from berth.runtime.recent import Recent
 from berth.runtime.telemetry import BINDS
 
 log = logging.getLogger(__name__)
 
 # 5,000 whole Nodes of 25 KiB, from a scheduler without `nodeCacheCapable`.
 MAX_BODY_BYTES = 128 << 20
+# Another scheduler may give the room to a victim's replacement, and the pod would then evict without end.
+# It has more than one try, since a higher priority may take the room, or the victim's deletion may fail.
+MAX_PREEMPTIONS = 3
+PREEMPTION_SECONDS = 3600
 
 
 @dataclass
@@ -27,6 +32,8 @@ class Extender:
     queue_filter: QueueFilter
     binder: Binder
     strategy: Strategy
+    _preemptions: Recent = field(default_factory=lambda: Recent(PREEMPTION_SECONDS))
+    """A pod's UID with the number of the try."""
 
     def app(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
@@ -57,10 +64,14 @@ class Extender:
         return json_response([{"Host": node, "Score": score} for node, score in scores.items() if score])
 
     async def _preempt(self, request: web.Request) -> web.Response:
-        """Vetoes evictions on nodes where the pod could not run afterwards."""
+        """Vetoes evictions where the pod could not run afterwards, and all once its tries are used up."""
         arguments = parse_body(await read_body(request), PreemptArguments, "a preempt request")
-        candidates = arguments.candidates()
+        tries = ((arguments.pod.metadata.uid, number) for number in range(MAX_PREEMPTIONS))
+        unused = next((attempt for attempt in tries if attempt not in self._preemptions), None)
+        candidates = arguments.candidates() if unused else {}
         passed, _ = await self.queue_filter.admit(arguments.pod, list(candidates), by_eviction=True)
+        if passed:
+            self._preemptions.add(unused)
         return json_response({"NodeNameToMetaVictims": {node: candidates[node] for node in passed}})
 
     async def _bind(self, request: web.Request) -> web.Response:

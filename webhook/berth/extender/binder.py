@@ -68,9 +68,7 @@ class Binder:
                     return
                 if pod.node:
                     raise NotBound(f"the pod is already bound to {pod.node}")
-                async with self._yielding.to_others(
-                    request.pod, pod.footprint, request.node, has_evicted=pod.nominated == request.node
-                ) as lacking:
+                async with self._yielding.to_others(request.pod, pod.footprint, request.node) as lacking:
                     if lacking:
                         raise NotBound(f"another scheduler has taken the {lacking} of {request.node}")
                     if await self._attempt(request, pod):
@@ -87,8 +85,9 @@ class Binder:
         pod = await self._client.get(kinds.PODS, request.name, request.namespace)
         if pod is None or pod.metadata.uid != request.uid:
             raise NotBound("the pod is gone")
-        plain = PoolPod(request.uid, pod.version, {}, pod.spec.node_name, footprint=footprint_of(pod))
-        return pool_pod(pod) or plain._replace(nominated=pod.status.nominated_node_name)
+        return pool_pod(pod) or PoolPod(
+            request.uid, pod.version, {}, pod.spec.node_name, footprint=footprint_of(pod)
+        )
 
     async def _attempt(self, request: BindArguments, pod: PoolPod) -> bool:
         """Tries to bind the pod at the resourceVersion in `pod`. Returns True if it is bound, or False if it

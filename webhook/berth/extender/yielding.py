@@ -29,21 +29,16 @@ class Yielding:
         """The requests of the pods that this process is binding, by node."""
 
     @asynccontextmanager
-    async def to_others(
-        self, key: Key, pod: Footprint, node: str, *, has_evicted: bool
-    ) -> AsyncIterator[str | None]:
+    async def to_others(self, key: Key, pod: Footprint, node: str) -> AsyncIterator[str | None]:
         """Waits briefly for other schedulers to bind the pods that compete with `pod` for `node`, and then
         yields the name of a resource that the node lacks for it, or None.
 
-        During the block, other binds count the pod as on the node. With `has_evicted` there is no wait: the
-        replacements of the pod's victims would take its room each time, and it would evict again.
+        During the block, other binds count the pod as on the node.
         """
         arriving = self._arriving[node]
         arriving[key] = dict(pod.requests)
         try:
-            yield await self._lacking(
-                key, pod, node, time.monotonic() + (0 if has_evicted else YIELD_SECONDS)
-            )
+            yield await self._lacking(key, pod, node)
         finally:
             arriving.pop(key, None)
             if not self._arriving[node]:
@@ -52,8 +47,8 @@ class Yielding:
     def _beside(self, key: Key, node: str) -> dict[Key, Amounts]:
         return {other: requests for other, requests in self._arriving[node].items() if other != key}
 
-    async def _lacking(self, key: Key, pod: Footprint, node: str, deadline: float) -> str | None:
-        room = self._room
+    async def _lacking(self, key: Key, pod: Footprint, node: str) -> str | None:
+        room, deadline = self._room, time.monotonic() + YIELD_SECONDS
         if not room.is_contested(node, pod, [*room.rivals(node, pod), *self._beside(key, node).values()]):
             return None
         while time.monotonic() < deadline and room.rivals(node, pod):  # noqa: ASYNC110
