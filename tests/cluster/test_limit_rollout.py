@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from berth import Berth
 from tests.harness import objects
+from tests.harness.autoscaler import announced
 from tests.harness.objects import LIMIT, pod, unique, workload
 from tests.harness.waiting import becomes, eventually, stays
 
@@ -84,6 +85,19 @@ def test_a_change_warns_who_would_be_refused_or_find_no_node(cluster):
     said = cluster.berth("explain", "deploy/deployment", "-n", small.namespace).must()
     assert re.search(r"Charged: +cpu 100m.*\n +New pods: +cpu 1,", said)
     assert f"1 pod(s) do not have this version of the limit. See: berth limit sync {limit}" in said
+
+
+def test_with_an_autoscaler_a_limit_may_move_pods_to_a_pool_at_zero(cluster):
+    limit = cluster.limit()
+    deploy(cluster, cluster.tenant("enterprise"), limit)
+
+    with announced(cluster):
+        update = ("limit", "update", limit, f"--node-selector=pool={unique('pool')}")
+        becomes(lambda: cluster.berth(*update, "--dry-run", "-ojson").json()["effects"][0]["waits"], [])
+        cluster.berth(*update).must()
+        assert sync(cluster, limit, "--dry-run") == {"Deployment/deployment": ("restart", "planned")}
+
+    assert sync(cluster, limit, "--dry-run", code=1) == {"Deployment/deployment": ("restart", "failed")}
 
 
 def test_a_change_of_size_is_made_in_place(cluster, resizable):

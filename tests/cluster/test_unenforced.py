@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 from tests.harness import objects
 from tests.harness.objects import LIMIT, PARKED, container, pod, small, workload
+from tests.harness.queues import end, holding, waiting
 from tests.harness.waiting import becomes, eventually
 
 
@@ -31,6 +32,17 @@ def alerts(cluster, tenant):
 def sync(cluster, *arguments):
     steps = cluster.berth("limit", "sync", *arguments, "-ojson").json()["steps"]
     return {step["workload"]: (step["action"], step["outcome"]) for step in steps}
+
+
+def test_while_enforcement_is_off_a_gated_pod_still_waits_and_gets_its_turn(cluster):
+    namespace, seat = cluster.tenant("enterprise").namespace, cluster.licence(1)
+    cluster.until_sets_are_heard()
+    holder, waiter = holding(cluster, namespace, **{seat: 1}), waiting(cluster, namespace, **{seat: 1})
+
+    with switched_off(cluster):
+        assert "scheduling gates" in cluster.parked(waiter)
+        end(cluster, holder)
+        cluster.placed(waiter)
 
 
 def test_pods_that_slipped_in_raise_alerts_until_sync_replaces_them(cluster, sandbox):

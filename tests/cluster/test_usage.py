@@ -17,6 +17,7 @@ from tests.harness.load import at_once
 from tests.harness.metrics_sources import Sources, metrics_server, node_with_kubelet, stamp
 from tests.harness.objects import ACCOUNT, PARKED, container, manifest, pod, small
 from tests.harness.prometheus import prometheus, queries
+from tests.harness.queues import priority_class
 from tests.harness.sandbox import samples
 from tests.harness.servers import Authority
 from tests.harness.waiting import becomes, eventually, stays
@@ -563,6 +564,9 @@ def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sour
     plain = cluster.namespace()
     cluster.placed(cluster.create(pod(plain, small(asks={licence: 6}))))
     cluster.parked(cluster.create(pod(tenant.namespace, small(asks={licence: 1, "made-up": 1}))))
+    idle = cluster.licence({"value": 3, "usedOutside": 1, "version": 1})
+    for count, spec in ((3, {"priorityClassName": priority_class(cluster, 10)}), (1, {})):
+        cluster.parked(cluster.create(pod(cluster.namespace(), small(asks={idle: count}), **spec)))
     lowered, suspended = cluster.tenant(), cluster.tenant()
     for other, spec in ((lowered, {"overrides": {"total": {"pods": 0}}}), (suspended, {"suspended": True})):
         slow = {"sandbox.berth.mcp/stop-delay": "never"}
@@ -605,6 +609,7 @@ def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sour
             ("BerthAccountOverPlan", lowered.name),
             ("BerthSuspendedPodsRemain", suspended.name),
             ("BerthPoolExhausted", licence),
+            ("BerthPoolExhausted", idle),
             ("BerthPoolStale", stale),
         }
         eventually(lambda: firing() >= expected)
