@@ -93,6 +93,29 @@ def test_a_tenant_can_neither_lift_the_gate_nor_change_or_forge_what_it_asks_for
     cluster.placed(waiter)
 
 
+def test_a_pod_that_comes_with_the_gate_keeps_it_only_if_it_asks_for_floating_resources(cluster, seat):
+    slot, other = unique("slot"), {"name": "example.com/hold"}
+    cluster.own(resource_set(cluster.node(), "Host", **{slot: 1}))
+    enforced, observed = (
+        cluster.tenant("enterprise", mode=mode).namespace for mode in ("enforce", "observe")
+    )
+
+    def gated(namespace, asks="", **spec):
+        annotations = {ASKS: asks} if asks else None
+        return pod(namespace, small(), annotations=annotations, **{"schedulingGates": [GATE]} | spec)
+
+    for namespace in (enforced, observed):
+        for asks, gates in {f"{slot}=1,{seat}=1": [], f"{seat}=1": [GATE]}.items():
+            assert cluster.dry_run(gated(namespace, asks)).must()["spec"].get("schedulingGates", []) == gates
+        assert cluster.dry_run(asking(namespace, **{seat: 1})).must()["spec"]["schedulingGates"] == [GATE]
+    misdirected = gated(enforced, f"{slot}=1", schedulerName="other")
+    assert "Only the scheduler 'berth' can grant" in cluster.post(misdirected).refusal()
+
+    plain = cluster.create(gated(enforced, schedulingGates=[GATE, other]))
+    becomes(lambda: cluster.reread(plain)["spec"]["schedulingGates"], [other])
+    cluster.placed(cluster.create(gated(cluster.namespace())))  # Admission is not called for this one.
+
+
 def test_a_pod_whose_gate_cannot_be_lifted_keeps_no_seat(cluster, seat):
     namespace, [(key, filler)] = cluster.namespace(), unwritable().items()
     full = {"name": "a", "annotations": {key: filler[: -len(f"{ASKS}{seat}=1")]}}
@@ -151,25 +174,54 @@ def test_a_granted_pod_without_a_node_is_billed_and_is_deleted_only_once_another
     assert "had no node" in eventually(lambda: events_of(cluster, unplaced, "GrantExpired"))[0]
 
 
-@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
-def test_a_holder_that_is_drained_passes_its_seat_to_its_successor(cluster, seat, kind):
-    namespace = cluster.namespace()
-    cluster.create(workload(kind, namespace, small(asks={seat: 1})))
+def evict(cluster, holder, *, is_drain):
+    if is_drain:
+        node = manifest("v1", "Node", holder["spec"]["nodeName"])
+        cluster.patch(node, {"spec": {"unschedulable": True}}).must()
+        cluster.until_sets_are_heard()  # And so, by then, is the cordon.
+    eviction = manifest("policy/v1", "Eviction", name_of(holder), holder["metadata"]["namespace"])
+    cluster.call("POST", path_of(holder, "eviction"), eviction).must()
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_drain"), [("Deployment", True), ("StatefulSet", True), ("Deployment", False)]
+)
+def test_an_evicted_holder_passes_its_seat_to_its_successor_only_in_a_drain(cluster, seat, kind, is_drain):
+    namespace, pool = cluster.namespace(), {"pool": unique("pool")}
+    for _ in range(2):
+        cluster.node(pool)
+    cluster.create(workload(kind, namespace, small(asks={seat: 1}), pod_spec={"nodeSelector": pool}))
     [name] = eventually(lambda: cluster.bound(namespace))
     holder = cluster.running(cluster.get("Pod", name, namespace))
     waiter = waiting(cluster, cluster.namespace(), **{seat: 1})
     eventually(lambda: events_of(cluster, waiter, "Queued"))  # By then it is older than any successor.
 
-    eviction = manifest("policy/v1", "Eviction", name, namespace)
-    cluster.call("POST", path_of(holder, "eviction"), eviction).must()
+    evict(cluster, holder, is_drain=is_drain)
 
     def placed():
-        return {
-            each["metadata"]["uid"] for each in cluster.list("Pod", namespace) if "nodeName" in each["spec"]
-        }
+        pods = [*cluster.list("Pod", namespace), cluster.reread(waiter)]
+        return {made["metadata"]["uid"] for made in pods if "nodeName" in made["spec"]}
 
-    eventually(lambda: placed() - {holder["metadata"]["uid"]})
-    stays(lambda: is_gated(cluster, waiter), True, 0.2)
+    [next_holder] = eventually(lambda: placed() - {holder["metadata"]["uid"]})
+    assert (next_holder != waiter["metadata"]["uid"]) == is_drain
+    stays(lambda: is_gated(cluster, waiter), is_drain, 0.2)
+
+
+def test_a_waiter_is_shown_the_seat_that_is_kept_for_a_successor(cluster, seat):
+    namespace, pool = cluster.namespace(), {"pool": unique("pool")}
+    cluster.node(pool)
+    made = asking(namespace, {"name": "old", "nodeSelector": pool}, **{seat: 1})
+    # No successor comes, and the garbage collector does not know this kind.
+    owner = {"apiVersion": "example.com/v1", "kind": "Solver", "name": "s", "uid": seat, "controller": True}
+    made["metadata"]["ownerReferences"] = [owner]
+    holder = cluster.running(cluster.create(made))
+    waiting(cluster, namespace, {"name": "waiter"}, **{seat: 1})
+
+    evict(cluster, holder, is_drain=True)
+
+    becomes(lambda: queue_of(cluster, seat), [("old", None, "Successor"), ("waiter", 1, "Next")])
+    explained = " ".join(cluster.berth("explain", "waiter", "-n", namespace).must().split())
+    assert f"1 of {seat} in {seat}, for the successor of {namespace}/old" in explained
 
 
 def test_no_pod_is_gated_while_a_server_of_the_last_release_runs(cluster, seat):

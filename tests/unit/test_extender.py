@@ -1,17 +1,21 @@
 """The extender's background jobs on a virtual clock, and its reading of the scheduler's requests."""
 
 import asyncio
+import json
+import time
 from contextlib import asynccontextmanager
 from itertools import pairwise
 
 import pytest
 
 from berth.cluster import kinds
-from berth.extender.binder import Binder
+from berth.cluster.gating import Gating
+from berth.extender.binder import Binder, NotBound
 from berth.extender.filtering import QueueFilter, Volumes
 from berth.extender.notices import Notices
-from berth.extender.protocol import PreemptArguments
+from berth.extender.protocol import BindArguments, PreemptArguments
 from berth.extender.state import QueueState, Recorder
+from berth.extender.stray_gates import StrayGates
 from berth.extender.waker import Waker
 from berth.ledger.pools import PoolLedger
 from tests.harness import objects
@@ -93,6 +97,86 @@ async def test_the_record_is_written_once_while_it_stays_the_same_and_again_afte
 
     assert len(cluster.written("configmaps")) == 2
     assert gaps(cluster.written("configmaps")) == {10}
+
+
+@on_virtual_clock
+async def test_a_vacancy_in_another_extenders_record_keeps_its_seat_until_its_time_is_up():
+    async with waiting(acme=1) as cluster:
+        vacancy = {"namespace": "other", "name": "old", "owner": "set", "priority": 0, "since": time.time()}
+        record = {"writer": "other", "vacancies": [vacancy | {"demand": {"berth.mcp/seat": 1000}}]}
+        data = {"record.json": json.dumps(record)}
+        cluster.put(objects.manifest("v1", "ConfigMap", "berth-queue", "berth-system", data=data), seats(1))
+        await asyncio.sleep(9)
+        assert cluster.written("pods") == []
+
+        await asyncio.sleep(4)
+
+    assert [write.name for write in cluster.written("pods")] == ["acme-0"]
+
+
+@asynccontextmanager
+async def serving(cluster):
+    pools = PoolLedger(cluster)
+    state = QueueState(cluster, pools)
+    queue_filter = QueueFilter(state, Volumes(cluster, state))
+    binder = Binder(cluster, state, queue_filter)
+    async with cluster.running(
+        [*pools.caches, *state.caches], pools.run, StrayGates(cluster, pools).queue.run
+    ):
+        yield binder
+
+
+@pytest.mark.parametrize(
+    ("asks", "annotation", "is_lifted"),
+    [({}, "", True), ({}, "junk", True), ({"gpu": 1}, "seat=1", True), ({}, "seat=1", False)],
+)
+@on_virtual_clock
+async def test_a_gate_that_no_turn_would_lift_is_lifted_at_once(asks, annotation, is_lifted):
+    fields = {"annotations": {"berth.mcp/asks": annotation}, "schedulingGates": [{"name": "berth.mcp/queue"}]}
+    cluster = CalmCluster(seats(0), objects.pod("acme", objects.container(asks=asks), name="copy", **fields))
+    cluster.unwritable.add("copy")
+
+    async with serving(cluster):
+        await asyncio.sleep(45)
+
+    assert [write.at for write in cluster.written("pods")] == ([0, 30] if is_lifted else [])
+
+
+@on_virtual_clock
+async def test_a_fresh_read_finds_a_floating_name_that_the_cache_has_yet_to_hear_of():
+    gating, names = Gating(CalmCluster(seats(1))), ["berth.mcp/seat", "berth.mcp/gpu"]
+
+    assert (gating.floating(names), await gating.live_floating(names)) == (set(), {"berth.mcp/seat"})
+
+
+@pytest.mark.parametrize("status", [{}, {"nominatedNodeName": "node"}])
+@on_virtual_clock
+async def test_a_bind_yields_to_another_scheduler_whether_or_not_the_pod_has_preempted(status):
+    node = objects.manifest("v1", "Node", "node", status={"allocatable": {"cpu": "1", "pods": "9"}})
+    ours = objects.pod(
+        "acme", objects.container(requests={"cpu": "1"}, asks={"seat": 1}), name="ours", schedulerName="berth"
+    )
+    rival = objects.pod("acme", objects.container(requests={"cpu": "1"}), name="rival")
+    cluster, bindings = CalmCluster(seats(1), node, ours | {"status": status}, rival), []
+
+    async def bind(_, path, __):
+        bindings.append(path)
+
+    async def on_the_node(kind, **_):
+        for pod in await cluster.list(kind):
+            if pod.spec.node_name:
+                yield pod
+
+    cluster.request, cluster.each = bind, on_the_node
+    async with serving(cluster) as binder:
+        placed = rival | {"spec": rival["spec"] | {"nodeName": "node"}}
+        asyncio.get_running_loop().call_later(0.2, cluster.put, placed)
+        with pytest.raises(NotBound, match="another scheduler has taken the cpu"):
+            await binder.bind(
+                BindArguments(PodName="ours", PodNamespace="acme", PodUID="uid-ours", Node="node")
+            )
+
+    assert bindings == []
 
 
 @pytest.mark.parametrize(

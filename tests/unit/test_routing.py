@@ -18,13 +18,12 @@ LONG_NAMES = {f"{'n' * 60}{number}": 1 for number in range(5)}
 
 
 def routed(made, **settings):
-    """The pod as it is stored. Validation must accept it, also on a replica that knows no floating name."""
+    """The pod as it is stored. Validation must accept it."""
     rules = {"floating": FLOATING} | settings
     result = inject(made, policy(**rules))
     assert messages(result) == []
     assert inject(result.pod, policy(**rules)).pod == result.pod
-    if rules["floating"] is not None:
-        assert messages(judge_pod(result.pod, policy(**rules | {"floating": frozenset()}))) == []
+    assert messages(judge_pod(result.pod, policy(**rules))) == []
     return result.pod
 
 
@@ -52,6 +51,7 @@ def test_a_pod_that_asks_for_floating_resources_alone_is_gated_and_keeps_its_sch
         (pod(small(asks={"seat": 1, "gpu": 1})), {}),
         (pod(small(asks={"gpu": 1}), annotations={ASKS: "seat=1"}, schedulingGates=[GATE]), {}),
         (pod(annotations={ASKS: "unpublished=1"}), {}),
+        (pod(annotations={ASKS: "gpu=1,seat=1"}, schedulingGates=[GATE]), {}),
         (pod(small(asks={"seat": 1}), schedulerName="berth"), {}),
         (pod(small(asks={"seat": "1500m"})), {}),
         (pod(overhead={SEAT: 1}), {}),

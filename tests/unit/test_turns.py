@@ -10,10 +10,12 @@ from berth.model.resource_set import RECORD_KEY, QueueRecord, read_record
 from berth.policy.queue import passage as node_sets
 from berth.policy.queue import turns
 from berth.policy.queue.contenders import QueueInputs, Standing
+from berth.policy.queue.gate import find_nodes
 from berth.policy.queue.nodes import Footprint, NodeRoom, Site
 from berth.policy.queue.pods import Attempt, PoolPod, as_holder, covering_budgets, pool_pod
 from berth.policy.queue.queue import Why, line_up
 from berth.policy.queue.turns import Turns
+from berth.policy.queue.vacancies import SUCCESSOR_SECONDS, fill, stand_ins, vacancy_of
 from tests.harness import objects, values
 from tests.harness.contests import NOW, contest, holder
 
@@ -25,7 +27,7 @@ class Line:
     """Waiters for one seat, unless told otherwise."""
 
     def __init__(self, capacities=None, holders=()):
-        self.turns, self.now = Turns(), NOW
+        self.turns, self.vacancies, self.now = Turns(), [], NOW
         self.capacities, self.holders = capacities or {"seat": 1}, holders
         self.room, self.has_autoscaler = NodeRoom(), False
 
@@ -41,8 +43,12 @@ class Line:
 
     def queue(self):
         base = contest(self.capacities, holders=self.holders)
-        self.turns.find_nodes(self.room, base.snapshot, has_autoscaler=self.has_autoscaler)
-        waiters, expected = list(self.turns.waiters(str, self.now)), self.turns.expected(str, self.now)
+        self.vacancies = fill(self.vacancies, self.turns, self.now)
+        find_nodes(self.turns, self.room, base.snapshot, has_autoscaler=self.has_autoscaler)
+        waiters, expected = (
+            list(self.turns.waiters(str, self.now)),
+            stand_ins(self.vacancies, base.snapshot.floating, str),
+        )
         return line_up(QueueInputs(base.snapshot, waiters, base.holders, self.now, expected=expected))
 
     def after(self, seconds=0):
@@ -357,23 +363,65 @@ def test_a_pod_at_the_gate_never_gets_a_hosts_units():
         (1, "set", 0, B),
         (1, "other", 0, A),
         (1, "set", 1, A),
-        (turns.SUCCESSOR_SECONDS, "set", 0, A),
+        (SUCCESSOR_SECONDS, "set", 0, A),
     ],
 )
 def test_an_evicted_holders_units_are_kept_briefly_for_its_workloads_next_pod(delay, owner, priority, first):
-    line, evicted = Line(), PoolPod("old", 1, {"seat": 1}, "n1", owner="set")
+    line, evicted = Line(), PoolPod("old", 1, {"seat": 1}, "n1", owner="set", is_evicted=True)
     line.add(A, priority=priority)
     if delay is None:
         line.add(B, owner=owner)
-    line.turns.vacate("ns", evicted._replace(owner=""), ["seat"], line.now)
-    line.turns.vacate("ns", evicted, ["seat"], line.now)
+    line.vacancies = [vacancy_of(Key("ns", "old"), evicted, line.room, line.now)]
     if delay:
         assert (line.after()[A] is Why.TURN) == bool(priority)
+        kept = [(entry.waiter.key.name, entry.why) for entry in line.queue().kept]
+        assert kept == ([] if priority else [("old", Why.SUCCESSOR)])
         line.now += delay
         line.add(B, owner=owner)
 
     assert next(iter(line.after())) == first
-    assert line.after(turns.SUCCESSOR_SECONDS)[first] is Why.TURN
+    assert line.after(SUCCESSOR_SECONDS)[first] is Why.TURN
+
+
+def test_a_vacancy_keeps_no_hosts_units_and_goes_to_one_successor():
+    line = Line(GPUS)
+    drained = PoolPod("old", 1, {"gpu": 1}, "n1", owner="set", is_evicted=True)
+    line.vacancies = [vacancy_of(Key("ns", "old"), drained, line.room, line.now)]
+    assert line.queue().kept == []
+
+    line.add(A, owner="set")
+    line.add(B, owner="set")
+
+    assert [line.waiter(key).standing for key in (A, B)] == [Standing.KEEPS_PLACE, Standing.IN_LINE]
+
+
+DISRUPTED = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
+
+
+@pytest.mark.parametrize(
+    ("node", "tolerations", "is_drain"),
+    [
+        ({}, [], False),
+        (None, [], True),
+        ({"unschedulable": True}, [], True),
+        ({"taints": [DISRUPTED]}, [], True),
+        ({"taints": [DISRUPTED]}, [DISRUPTED], False),
+        ({"unschedulable": True}, [{"operator": "Exists"}], False),
+    ],
+)
+def test_a_holder_leaves_a_vacancy_only_if_evicted_from_a_node_that_is_closed_to_it(
+    node, tolerations, is_drain
+):
+    condition = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
+    evicted = asking({"conditions": [condition]}, nodeName="n1", tolerations=tolerations)._replace(
+        owner="set"
+    )
+    room = NodeRoom()
+    room.put_node("n1", None if node is None else Site(Node.model_validate({"spec": node}), {}))
+
+    assert bool(vacancy_of(A, evicted, room, NOW)) == is_drain
+    for other in (evicted._replace(owner=""), evicted._replace(is_evicted=False)):
+        assert vacancy_of(A, other, room, NOW) is None
 
 
 @pytest.mark.parametrize(

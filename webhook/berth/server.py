@@ -44,6 +44,7 @@ from berth.extender.filtering import QueueFilter, Volumes
 from berth.extender.notices import Notices
 from berth.extender.preemptor import Preemptor
 from berth.extender.state import QueueState, Recorder
+from berth.extender.stray_gates import StrayGates
 from berth.extender.waker import NodeChanges, Waker
 from berth.install.plans import create_first_plans
 from berth.ledger.accounts import AccountLedger
@@ -226,6 +227,7 @@ async def serve_extender(client: Client, listening: Listening, strategy: Strateg
         binder = Binder(client, state, queue_filter)
         waker, notices = Waker(state, queue_filter, binder), Notices(client, state)
         preemptor, nodes = Preemptor(client, state, waker), NodeChanges(state, waker)
+        strays = StrayGates(client, pools)
         parts = _Parts(
             app=Extender(state, queue_filter, binder, strategy).app(),
             caches=[
@@ -238,7 +240,15 @@ async def serve_extender(client: Client, listening: Listening, strategy: Strateg
             tenants=TenantAddresses(pools.pods, state.namespaces),
             tls=ServerTls(listening.client_ca) if listening.tls_dir else None,
             before_ready=[pools.run],
-            once_ready=[recorder.run, waker.run, nodes.run, preemptor.run, notices.run, notices.queue.run],
+            once_ready=[
+                recorder.run,
+                waker.run,
+                nodes.run,
+                preemptor.run,
+                notices.run,
+                notices.queue.run,
+                strays.queue.run,
+            ],
         )
         await _run(parts, listening, tasks, private=True)
 

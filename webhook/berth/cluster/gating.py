@@ -10,14 +10,17 @@ from berth.cluster.cache import Cache, config_map_cache
 from berth.cluster.client import Client
 from berth.cluster.errors import MISSING, ignoring
 from berth.model.core import ConfigMap
-from berth.model.names import DEPLOYMENTS, KNOWS_GATE_LABEL, SETTINGS_CONFIG_MAP
+from berth.model.names import DEPLOYMENTS, KNOWS_GATE_LABEL, QUEUE_GATE, SETTINGS_CONFIG_MAP
 from berth.runtime.waiting import signalled
 from berth.runtime.work_queue import repeat
 
 _AUTOSCALER_KEY = "autoscaler"
 _KARPENTER_API = "/apis/karpenter.sh"
 _CLUSTER_AUTOSCALER_STATUS = "metadata.name=cluster-autoscaler-status"
+_FLOATING_SETS = "spec.type=Floating"
 DETECT_SECONDS = 30
+WITHOUT_GATE = {"spec": {"schedulingGates": [{"name": QUEUE_GATE, "$patch": "delete"}]}}
+"""The strategic patch that takes Berth's gate off a pod, and leaves any others."""
 
 
 class Autoscaling(StrEnum):
@@ -41,12 +44,13 @@ def autoscaler_cache(client: Client) -> Cache[ConfigMap, bool]:
 class Gating:
     def __init__(self, client: Client) -> None:
         self.autoscaler = autoscaler_cache(client)
+        self._client = client
         self._sets = Cache(
             client,
             kinds.RESOURCE_SETS,
             lambda found: frozenset(found.entries),
             name="floating-sets",
-            fieldSelector="spec.type=Floating",
+            fieldSelector=_FLOATING_SETS,
         )
         self._old_servers = Cache(
             client,
@@ -70,6 +74,17 @@ class Gating:
         if self._old_servers.items:
             return None
         return frozenset(name for name in names if any(name in found for found in self._sets.items.values()))
+
+    async def live_floating(self, names: Collection[str]) -> frozenset[str] | None:
+        """Like `floating`, but asks the API server about the names that the cache lacks.
+
+        Another replica may have gated the pod for a set that this one has yet to hear of.
+        """
+        known = self.floating(names)
+        if known is None or known.issuperset(names):
+            return known
+        sets = await self._client.list(kinds.RESOURCE_SETS, fieldSelector=_FLOATING_SETS)
+        return known.union(*(found.entries.keys() & names for found in sets))
 
 
 class AutoscalerDetector:

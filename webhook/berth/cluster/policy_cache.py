@@ -239,7 +239,7 @@ class _Live:
         return self._policies.classes.names
 
     async def floating(self, names: Collection[str]) -> frozenset[str] | None:
-        return await self._policies.floating(names)
+        return await self._policies.gating.live_floating(names)
 
     async def has_autoscaler(self) -> bool:
         return await self._policies.has_autoscaler()

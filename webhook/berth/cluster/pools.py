@@ -19,11 +19,13 @@ from berth.model.resource_set import RECORD_NAME, ResourceSet, read_record
 from berth.policy.queue.contenders import Holders, QueueInputs, account_weights, queue_account
 from berth.policy.queue.dead_ends import placement_obstacle
 from berth.policy.queue.fit import Pool, Snapshot, advance, pools
+from berth.policy.queue.gate import find_nodes
 from berth.policy.queue.idle import Idleness
 from berth.policy.queue.nodes import NodeRoom, Site, SizedNode, footprint_of, site_of
 from berth.policy.queue.pods import PoolPod, as_holder, pool_pod
 from berth.policy.queue.queue import Queue, line_up
 from berth.policy.queue.turns import Turns
+from berth.policy.queue.vacancies import fill, stand_ins
 
 _ANYWHERE = ""
 
@@ -88,7 +90,7 @@ async def _find_nodes(
     settings = await unless_forbidden(
         client.get(kinds.CONFIG_MAPS, SETTINGS_CONFIG_MAP, client.system_namespace)
     )
-    turns.find_nodes(room, snapshot, has_autoscaler=says_autoscaler(settings))
+    find_nodes(turns, room, snapshot, has_autoscaler=says_autoscaler(settings))
 
 
 async def _read_queue(
@@ -138,8 +140,9 @@ async def _read_queue(
         {account.name: account.spec for account in accounts or ()},
         {plan.name: plan.spec for plan in plans or ()},
     )
+    expected = stand_ins(fill(record.vacancies, turns, now), snapshot.floating, account_of)
     waiters = list(idleness.restrain(turns.waiters(account_of, now), snapshot, now))
-    queue = line_up(QueueInputs(snapshot, waiters, holders, now, weights))
+    queue = line_up(QueueInputs(snapshot, waiters, holders, now, weights, expected=expected))
     return queue, None not in (namespaces, accounts, plans, nodes, records)
 
 

@@ -19,15 +19,17 @@ from berth.model.core import Lease, Namespace
 from berth.model.names import RESOURCE_PREFIX, SCHEDULER_DEPLOYMENT
 from berth.model.pod import Pod
 from berth.model.quantity import UNIT
-from berth.model.resource_set import RECORD_KEY, RECORD_NAME, QueueRecord, read_record
+from berth.model.resource_set import MAX_VACANCIES, RECORD_KEY, RECORD_NAME, QueueRecord, Vacancy, read_record
 from berth.policy.queue.contenders import Holders, QueueInputs, Standing, account_weights, queue_account
 from berth.policy.queue.fit import Snapshot
+from berth.policy.queue.gate import find_nodes
 from berth.policy.queue.idle import Idleness
 from berth.policy.queue.nodes import Footprint, NodeRoom, SizedNode, present_footprint, site_of
 from berth.policy.queue.passage import less_starting
 from berth.policy.queue.pods import PoolPod, as_holder, pool_pod
 from berth.policy.queue.queue import Queue, line_up
 from berth.policy.queue.turns import Progress, Turns
+from berth.policy.queue.vacancies import fill, stand_ins, vacancy_of
 from berth.runtime.telemetry import Gauges, Reading
 from berth.runtime.work_queue import repeat
 
@@ -60,6 +62,7 @@ class QueueState:
     def __init__(self, client: Client, pools: PoolLedger) -> None:
         self.pools = pools
         self.turns = Turns()
+        self.vacancies: list[Vacancy] = []
         self.idleness = Idleness()
         self.room = NodeRoom()
         self.nodes = Cache(client, kinds.NODES.read_as(SizedNode), site_of)
@@ -147,7 +150,8 @@ class QueueState:
             return self.latest
         began = time.process_time()
         self._update_holders()
-        self.turns.find_nodes(self.room, snapshot, has_autoscaler=bool(self._autoscaler.items))
+        self.vacancies = fill(self.vacancies, self.turns, now)
+        find_nodes(self.turns, self.room, snapshot, has_autoscaler=bool(self._autoscaler.items))
         if self._weights is None:
             plans = {key.name: spec for key, spec in self._plans.items.items()}
             self._weights = account_weights({k.name: spec for k, spec in self._accounts.items.items()}, plans)
@@ -156,7 +160,7 @@ class QueueState:
             for waiter in self.idleness.restrain(self.turns.waiters(self.account_of, now), snapshot, now)
             if waiter.key not in self._being_bound
         ]
-        expected = self.turns.expected(self.account_of, now)
+        expected = stand_ins(self.vacancies, snapshot.floating, self.account_of)
         self.latest = line_up(
             QueueInputs(snapshot, waiters, self._holders, now, self._weights, expected=expected)
         )
@@ -208,8 +212,8 @@ class QueueState:
             self._outdate()
         if old and old.node and not (new and new.node):
             self.turns.room_freed(now)
-            if old.is_evicted:
-                self.turns.vacate(key.namespace, old, self.pools.snapshot().floating, now)
+            if vacancy := vacancy_of(key, old, self.room, now):
+                self.vacancies.append(vacancy)
         if old and (new is None or new.uid != old.uid or new.node):
             self.idleness.settle(old.uid, now, has_started=bool(new and new.uid == old.uid))
 
@@ -247,6 +251,7 @@ class Recorder:
         if record and record.writer not in ("", self._identity):
             self._state.is_active = False
             self._state.turns.restore(record.waiters)
+            self._state.vacancies = list(record.vacancies)
             self._state.idleness.restore(record, time.time())
 
     async def run(self) -> NoReturn:
@@ -258,7 +263,10 @@ class Recorder:
     async def _write(self) -> float:
         if self._state.is_active:
             waiters = self._state.turns.record(time.time())
-            record = self._state.idleness.record().but(writer=self._identity, waiters=waiters)
+            vacancies = tuple(self._state.vacancies[:MAX_VACANCIES])
+            record = self._state.idleness.record().but(
+                writer=self._identity, waiters=waiters, vacancies=vacancies
+            )
             if record != self.cache.items.get(self._key):
                 data = {RECORD_KEY: record.model_dump_json(exclude_defaults=True)}
                 await self._client.patch(kinds.CONFIG_MAPS, self._key, {"data": data})

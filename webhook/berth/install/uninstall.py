@@ -8,6 +8,7 @@ from berth.cluster import kinds
 from berth.cluster.client import STRATEGIC_PATCH, Client
 from berth.cluster.errors import ApiError
 from berth.cluster.finalizers import remove_finalizer
+from berth.cluster.gating import WITHOUT_GATE
 from berth.install.enforcement import read_webhooks
 from berth.install.inventory import INVENTORY, read_inventory, without_repeats
 from berth.install.live import Discovery, is_foreign_namespace, until_clear
@@ -25,7 +26,6 @@ from berth.model.names import (
     ORCHESTRATOR_TYPE_LABEL,
     PLAIN_TYPE_LABEL,
     PLAN_FINALIZER,
-    QUEUE_GATE,
     RESOURCE_PREFIX,
     SETTINGS_CONFIG_MAP,
     TLS_SECRET,
@@ -83,12 +83,11 @@ async def _remove_finalizers(client: Client) -> list[str]:
 
 async def _lift_gates(client: Client) -> str | None:
     """Lifts Berth's scheduling gate from every pod. Returns the first failure, or None."""
-    changes = {"spec": {"schedulingGates": [{"name": QUEUE_GATE, "$patch": "delete"}]}}
     failures = []
     for pod in await client.list(kinds.PODS, fieldSelector="spec.nodeName="):
         try:
             if pod.has_queue_gate:
-                await client.patch(kinds.PODS, pod.key, changes, content_type=STRATEGIC_PATCH)
+                await client.patch(kinds.PODS, pod.key, WITHOUT_GATE, content_type=STRATEGIC_PATCH)
         except ApiError as error:
             if not error.is_missing:
                 failures.append(f"{pod.key}: {error}")

@@ -21,6 +21,8 @@ RECORD_NAME = "berth-queue"
 RECORD_KEY = "record.json"
 # This many waiters take about 100 KiB of the record.
 MAX_RECORDED = 1000
+# A vacancy lasts only seconds, and takes more of the record than a waiter.
+MAX_VACANCIES = 200
 # The time that kube-scheduler gives a volume.
 RESERVE_SECONDS = 600
 
@@ -96,6 +98,18 @@ class Remembered(Model):
     volume_until: float = 0
 
 
+class Vacancy(Model):
+    """A drained holder that has gone, and whose controller has yet to make the next pod."""
+
+    namespace: str
+    name: str
+    owner: str
+    """The UID of its controller."""
+    priority: int
+    demand: dict[str, int]
+    since: float
+
+
 class QueueRecord(Model):
     writer: str = ""
     waiters: dict[str, Remembered] = {}
@@ -104,6 +118,7 @@ class QueueRecord(Model):
     """By "ACCOUNT SET", and then by the end of the period in which the account kept the set's units idle."""
     barred_until: dict[str, float] = {}
     """By account: until when it may evict nobody."""
+    vacancies: tuple[Vacancy, ...] = ()
 
 
 def read_record(stored: ConfigMap | None) -> QueueRecord:

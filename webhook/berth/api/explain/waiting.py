@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from berth.api.common.wording import describe_nodes, describe_pods
 from berth.api.explain.findings import Finding, Reader
-from berth.api.resources.pools import describe_entry, describe_pool
+from berth.api.resources.pools import Waiter, describe_entry, describe_pool
 from berth.cluster import kinds
 from berth.cluster.client import Client
 from berth.cluster.errors import unless_forbidden
@@ -15,7 +15,7 @@ from berth.cluster.pools import ClusterPools, read_pools
 from berth.model.base import Key
 from berth.model.core import Node
 from berth.model.formats import MAX_LISTED, format_age, format_count, format_since, listed
-from berth.model.names import GRANT_ANNOTATION, QUEUED
+from berth.model.names import GRANT_ANNOTATION, QUEUED, RESOURCE_PREFIX
 from berth.model.pod import Pod
 from berth.model.quantity import format_quantity
 from berth.policy.charge import demand, held
@@ -61,17 +61,25 @@ async def _as_told(client: Client, pod: Pod) -> list[Finding]:
     return findings + stuck_holders(pod, holders)
 
 
+def _units(waiter: Waiter) -> str:
+    return f"{waiter.set_aside} of {waiter.resource} in {waiter.set_aside_in}"
+
+
 async def _queue_findings(client: Client, pod: Pod, pools: ClusterPools | None) -> list[Finding]:
     if not (pools and pools.queue and pools.is_order_exact and pod.key in pools.queue.entries):
         return await _as_told(client, pod)
     queue, entry = pools.queue, pools.queue.entries[pod.key]
     findings = [Finding("Queue", describe_place(queue.places.get(pod.key, {}), entry.why))]
     findings += [
-        Finding("Set aside", f"{waiter.set_aside} of {waiter.resource} in {waiter.set_aside_in}")
-        for waiter in describe_entry(queue, entry)
-        if waiter.set_aside
+        Finding("Set aside", _units(waiter)) for waiter in describe_entry(queue, entry) if waiter.set_aside
     ]
-    return findings + stuck_holders(pod, pools.pods)
+    kept = [
+        Finding("Kept", f"{_units(other)}, for the successor of {other.pod}")
+        for vacancy in queue.kept
+        for other in describe_entry(queue, vacancy)
+        if other.set_aside and RESOURCE_PREFIX + other.resource in entry.waiter.demand
+    ]
+    return findings + kept[:MAX_LISTED] + stuck_holders(pod, pools.pods)
 
 
 def _needs(pod: Pod, pools: ClusterPools, nodes: Sequence[Node] | None) -> Iterator[Finding]:

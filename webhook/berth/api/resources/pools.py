@@ -47,11 +47,13 @@ class ResourceQueue(Result):
 
 def describe_entry(queue: Queue, entry: Entry) -> Iterator[Waiter]:
     waiter, portions = entry.waiter, {portion.resource: portion for portion in entry.set_aside}
+    # A StatefulSet's next pod has the name of the one that it succeeds.
+    places = {} if entry.why is Why.SUCCESSOR else queue.places.get(waiter.key, {})
     for resource, need in waiter.demand.items():
         portion = portions.get(resource)
         yield Waiter(
             resource=resource.removeprefix(RESOURCE_PREFIX),
-            place=queue.places.get(waiter.key, {}).get(resource),
+            place=places.get(resource),
             pod=str(waiter.key),
             account=waiter.account,
             priority=waiter.priority,
@@ -66,9 +68,12 @@ def describe_entry(queue: Queue, entry: Entry) -> Iterator[Waiter]:
 
 def describe_queue(queue: Queue, name: str | None = None) -> ResourceQueue:
     def order(waiter: Waiter) -> tuple[str, float]:
-        return waiter.resource, waiter.place or (0 if waiter.reason == Why.VOLUME else math.inf)
+        return waiter.resource, waiter.place or (
+            0 if waiter.reason in (Why.VOLUME, Why.SUCCESSOR) else math.inf
+        )
 
-    waiters = (waiter for entry in queue.entries.values() for waiter in describe_entry(queue, entry))
+    entries = (*queue.kept, *queue.entries.values())
+    waiters = (waiter for entry in entries for waiter in describe_entry(queue, entry))
     return ResourceQueue(
         tuple(sorted((waiter for waiter in waiters if name in (None, waiter.resource)), key=order))
     )

@@ -55,13 +55,11 @@ def _can_be_gated(pod: Pod, policy: PodPolicy, asked: Amounts) -> bool:
     """Whether the pod can wait behind Berth's gate and keep its own scheduler.
 
     It must ask only for whole floating units that fit in the annotation, and must not name Berth's scheduler.
-    If it has the gate already, the names in its annotation count as floating, so that a replica with a late
-    cache gives the same answer.
     """
     if policy.floating is None or policy.scheduler_name in (DEFAULT_SCHEDULER, pod.spec.scheduler_name):
         return False
     return (
-        asked.keys() <= {*policy.floating, *(pod.asks if pod.has_queue_gate else ())}
+        asked.keys() <= policy.floating
         and asked.keys().isdisjoint(pod.spec.overhead)
         # Left in its limits, a fraction is refused by the API server.
         and not any(amount % UNIT for amount in asked.values())

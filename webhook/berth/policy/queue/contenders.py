@@ -26,6 +26,8 @@ class Standing(IntEnum):
     IN_LINE = auto()
     KEEPS_PLACE = auto()
     """Units have been freed for it, so only a higher priority may now overtake it."""
+    EXPECTED = auto()
+    """It stands in for a drained holder's successor that does not exist yet, and ranks as that will."""
     STARTING = auto()
     """It has passed the filter. Its units are set aside on each node that it may be going to."""
     PROVISIONING = auto()
@@ -125,7 +127,7 @@ class QueueInputs:
     disruptions_allowed: Mapping[Key, int] = field(default_factory=dict)
     """By PodDisruptionBudget."""
     expected: Collection[Waiter] = ()
-    """Stand-ins for evicted holders' successors that do not exist yet. They take units, and get no entry."""
+    """The waiters whose standing is EXPECTED. They are no pods, so they are kept apart from the others."""
 
 
 def queue_account(namespace: str, account: str | None) -> str:

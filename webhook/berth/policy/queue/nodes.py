@@ -56,7 +56,7 @@ class Footprint(NamedTuple):
     requests: tuple[tuple[str, int], ...]
     scheduler: str = ""
     rules: str = ""
-    """Of a pod that has no node: its selector, required affinity and tolerations as JSON, unless too long."""
+    """From `rules_of`, for a pod that has no node or is being evicted."""
 
 
 def requests_of(pod: Pod) -> Amounts:
@@ -69,6 +69,12 @@ def _shared(requests: tuple[tuple[str, int], ...]) -> tuple[tuple[str, int], ...
     return requests
 
 
+def rules_of(pod: Pod) -> str:
+    """The pod's selector, required affinity and tolerations as JSON, or nothing if that is too long."""
+    rules = pod.spec.model_dump_json(include=_RULES, exclude_defaults=True)  # type: ignore[arg-type]
+    return rules if len(rules) <= MAX_RULES_LENGTH else ""
+
+
 def footprint_of(pod: Pod) -> Footprint:
     spec = pod.spec
     on_nodes = (request for request in requests_of(pod).items() if not request[0].startswith(RESOURCE_PREFIX))
@@ -76,9 +82,7 @@ def footprint_of(pod: Pod) -> Footprint:
     requests = _shared(tuple(built_in_first[:MAX_REQUEST_NAMES]))
     if spec.node_name:
         return Footprint(sys.intern(spec.node_name), spec.priority, requests)
-    rules = spec.model_dump_json(include=_RULES, exclude_defaults=True)  # type: ignore[arg-type]
-    kept = rules if len(rules) <= MAX_RULES_LENGTH else ""
-    return Footprint("", spec.priority, requests, spec.scheduler_name[:253], kept)
+    return Footprint("", spec.priority, requests, spec.scheduler_name[:253], rules_of(pod))
 
 
 def present_footprint(pod: Pod) -> Footprint | None:
@@ -194,6 +198,10 @@ class NodeRoom:
     def _opened_since(self, change: int) -> Iterable[str]:
         return takewhile(lambda node: self._opened[node] > change, reversed(self._opened))
 
+    def allows(self, node: str, pod: Footprint) -> bool:
+        """Whether the node exists, and its labels and taints let the pod on."""
+        return node in self._sites and not placement_obstacle(_with_rules(pod.rules), self._sites[node].node)
+
     def _takes(self, node: str, pod: Footprint) -> bool:
         if (site := self._sites.get(node)) is None:
             return False
@@ -203,7 +211,7 @@ class NodeRoom:
             or name in self._dynamic
             or name.startswith(CLASS_PREFIX)
             for name, need in pod.requests
-        ) and not placement_obstacle(_with_rules(pod.rules), site.node)
+        ) and self.allows(node, pod)
 
     def placeable(self, pods: Iterable[Footprint]) -> set[Footprint]:
         """Returns those of `pods` that fit on some node, by selectors, taints and free room.

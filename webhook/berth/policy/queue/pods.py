@@ -13,7 +13,7 @@ from berth.model.pod import Pod
 from berth.model.quantity import Amounts
 from berth.policy.charge import demand, held
 from berth.policy.queue.contenders import Holder
-from berth.policy.queue.nodes import Footprint, footprint_of
+from berth.policy.queue.nodes import Footprint, footprint_of, rules_of
 
 # Past these, a pod is not matched with its volumes or disruption budgets. That is only its own loss.
 MAX_CLAIMS = 16
@@ -132,12 +132,13 @@ def pool_pod(pod: Pod) -> PoolPod | None:
         owner=owner.uid[:64] if (owner := pod.controller) else "",
     )
     if held(pod):
+        if _is_evicted(pod):
+            found = found._replace(is_evicted=True, footprint=found.footprint._replace(rules=rules_of(pod)))
         labels = metadata.labels if len(metadata.labels) <= MAX_LABELS else {}
         return found._replace(
             grace_seconds=spec.termination_grace_period_seconds,
             labels=labels,
             granted_at=math.inf if spec.node_name else pod.granted_at,
-            is_evicted=_is_evicted(pod),
         )
     attempt, lacks_room = _attempt(pod)
     return found._replace(

@@ -16,7 +16,7 @@ from berth.policy.queue.contenders import Holder, QueueInputs, Room, Standing, W
 from berth.policy.queue.fit import naming_obstacle
 
 _Rank = tuple[bool, int, int, float, float, Key]
-_HEAD_STARTS = {Standing.PROVISIONING: -2, Standing.KEEPS_PLACE: -1}
+_HEAD_STARTS = {Standing.PROVISIONING: -2, Standing.KEEPS_PLACE: -1, Standing.EXPECTED: -1}
 
 
 class Shares:
@@ -85,6 +85,7 @@ def in_order(waiters: Iterable[Waiter], shares: Shares) -> Iterator[Waiter]:
 class Why(StrEnum):
     STARTING = "Starting"
     VOLUME = "Volume"
+    SUCCESSOR = "Successor"
     TURN = "Turn"
     NEXT = "Next"
     """What comes free is set aside for it."""
@@ -124,6 +125,8 @@ class Queue:
     """In the order in which units were set aside."""
     awaited: Collection[str]
     """The resources of which some waiter lacks units."""
+    kept: Collection[Entry] = ()
+    """What is set aside for drained holders' successors that do not exist yet."""
 
     def hosts_closed_to(self, key: Key) -> dict[str, str]:
         """Returns the hosts where the waiter `key` would need units that are set aside for earlier waiters.
@@ -186,6 +189,7 @@ class Allocation:
         self._hosts = inputs.snapshot.hosts
         self.awaited: set[str] = set()
         """The resources of which an earlier waiter lacks some."""
+        self.kept: list[Entry] = []
         self._empty_handed: dict[object, Why] = {}
         """By demand and nodes. Room only shrinks, so a later waiter of that shape gets nothing either."""
         for holder in gone:
@@ -197,7 +201,7 @@ class Allocation:
         An entry's units are applied to `room` and `shares` only after it is yielded, so the caller sees the
         state that this waiter met.
         """
-        in_line, expected = list(self._inputs.expected), {waiter.key for waiter in self._inputs.expected}
+        in_line = list(self._inputs.expected)
         for waiter in self._inputs.waiters:
             if waiter.standing is Standing.STARTING:
                 yield (entry := Entry(waiter, Why.STARTING, tuple(self._wherever_it_goes(waiter))))
@@ -207,8 +211,10 @@ class Allocation:
                 in_line.append(waiter)
         for waiter in in_order(in_line, self.shares):
             entry = self._entry(waiter)
-            if waiter.key not in expected:
+            if waiter.standing is not Standing.EXPECTED:
                 yield entry
+            elif entry.set_aside:
+                self.kept.append(entry._replace(why=Why.SUCCESSOR))
             if entry.set_aside:
                 self._take(entry)
                 self.shares.add(
@@ -289,4 +295,6 @@ def _has_no_node(waiter: Waiter) -> bool:
 
 def line_up(inputs: QueueInputs) -> Queue:
     allocation = Allocation(inputs)
-    return Queue(inputs, {entry.waiter.key: entry for entry in allocation}, allocation.awaited)
+    return Queue(
+        inputs, {entry.waiter.key: entry for entry in allocation}, allocation.awaited, allocation.kept
+    )

@@ -15,6 +15,7 @@ from berth.policy.queue.queue import Queue, Why
 REASONS = {
     Why.STARTING: "it is being bound",
     Why.VOLUME: "its units are set aside while its volume is provisioned",
+    Why.SUCCESSOR: "it was drained, and its units are kept briefly for its workload's next pod",
     Why.TURN: "it is its turn, and the scheduler has yet to take it",
     Why.NEXT: "what comes free is set aside for it",
     Why.BEHIND: "others are ahead of it",

@@ -8,11 +8,8 @@ from itertools import islice
 
 from berth.model.base import Key
 from berth.model.names import SCHEDULER
-from berth.model.quantity import Amounts
 from berth.model.resource_set import MAX_RECORDED, Remembered
 from berth.policy.queue.contenders import MAX_GRACE_SECONDS, Standing, Waiter
-from berth.policy.queue.fit import Snapshot
-from berth.policy.queue.nodes import Footprint, NodeRoom
 from berth.policy.queue.pods import Attempt, PoolPod
 from berth.policy.queue.queue import Entry, Queue, Why
 
@@ -29,11 +26,8 @@ PRESUME_SECONDS = 2
 RETRIES_SECONDS = (0.05, 1)
 # The scheduler calls preempt straight after filter, in the same attempt at a pod.
 ATTEMPT_SECONDS = 1
-# For the controller of an evicted holder to make its next pod, which some do only once the old one is gone.
-SUCCESSOR_SECONDS = 10
-_LOWEST_PRIORITY = -(2**31)
 
-_NOWHERE: frozenset[str] = frozenset()
+NOWHERE: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)
@@ -51,7 +45,7 @@ class Progress:
     rechecked_at: float = 0
     wake_after: float = 0
     """Infinite once it has been woken, until the scheduler comes for it."""
-    starting_on: Collection[str] = _NOWHERE
+    starting_on: Collection[str] = NOWHERE
     starting_until: float = 0
     volume_node: str = ""
     volume_until: float = 0
@@ -98,8 +92,6 @@ class Turns:
         self._passed_over_in_silence: set[Key] = set()
         self._started: set[Key] = set()
         self._reviewed: Queue | None = None
-        self._vacancies: dict[Key, tuple[PoolPod, Amounts, float]] = {}
-        """By namespace and UID: an evicted holder that has gone, the units that are kept, and until when."""
 
     def put(self, key: Key, pod: PoolPod | None, now: float) -> None:
         known = self.pending.get(key)
@@ -108,7 +100,6 @@ class Turns:
             self._passed_over_in_silence.discard(key)
         elif known is None or known.pod.uid != pod.uid:
             self.pending[key] = Progress(pod, now)
-            self._fill_vacancy(key, now)
             self.revision += 1
         elif pod.version > known.pod.version:
             old, known.pod = known.pod, pod
@@ -121,67 +112,6 @@ class Turns:
                 pod.lacks_room,
             )
             self.revision += not is_routine and old._replace(version=pod.version) != pod
-
-    def vacate(self, namespace: str, holder: PoolPod, floating: Collection[str], now: float) -> None:
-        """Reserves the floating units of an evicted pod for its controller's next pod, for up to
-        SUCCESSOR_SECONDS.
-        """
-        kept = {resource: amount for resource, amount in holder.demand.items() if resource in floating}
-        if kept and holder.owner:
-            self._vacancies[Key(namespace, holder.uid)] = (holder, kept, now + SUCCESSOR_SECONDS)
-            for key in [key for key, known in self.pending.items() if known.pod.owner == holder.owner]:
-                self._fill_vacancy(key, now)
-            self.revision += 1
-
-    def _fill_vacancy(self, key: Key, now: float) -> None:
-        known = self.pending[key]
-        for vacancy, (holder, _, until) in self._vacancies.items():
-            is_alike = (vacancy.namespace, holder.owner, holder.demand) == (
-                key.namespace,
-                known.pod.owner,
-                known.pod.demand,
-            )
-            if is_alike and now < until and not known.keeps_place:
-                known.keeps_place = True
-                del self._vacancies[vacancy]
-                return
-
-    def expected(self, account_of: Callable[[str], str], now: float) -> list[Waiter]:
-        """Returns a placeholder Waiter for each evicted holder whose replacement does not exist yet, so that
-        the queue keeps its units.
-        """
-        self._vacancies = {key: vacancy for key, vacancy in self._vacancies.items() if now < vacancy[2]}
-        return [
-            Waiter(
-                key,
-                account_of(key.namespace),
-                holder.priority,
-                holder.created,
-                kept,
-                None,
-                Standing.KEEPS_PLACE,
-            )
-            for key, (holder, kept, _) in self._vacancies.items()
-        ]
-
-    def find_nodes(self, room: NodeRoom, snapshot: Snapshot, *, has_autoscaler: bool) -> None:
-        """Records for each pod at the gate whether a present node fits it, and whether it may have a turn.
-
-        With an autoscaler it may have one without such a node. One that asks for a host resource never may.
-        """
-
-        def footprint(pod: PoolPod) -> Footprint:
-            return pod.footprint if pod.may_preempt else pod.footprint._replace(priority=_LOWEST_PRIORITY)
-
-        gated = [(known, footprint(known.pod)) for known in self.pending.values() if known.is_at_gate]
-        placeable = room.placeable(shape for _, shape in gated)
-        for known, shape in gated:
-            has_node = shape in placeable
-            # Only the extender can give out a host's units.
-            can_start = (has_node or has_autoscaler) and snapshot.hosts.keys().isdisjoint(known.pod.demand)
-            found = (None if can_start else _NOWHERE, has_node)
-            self.revision += found != (known.nodes, known.has_node)
-            known.nodes, known.has_node = found
 
     def room_freed(self, now: float) -> None:
         """Records the time at which a holder ended, since its node may now have CPU and memory for
@@ -331,7 +261,7 @@ class Turns:
         if pod.nominated:
             return (pod.nominated,)
         is_ours = pod.attempt is not Attempt.NONE or pod.scheduler in self._schedulers
-        return known.nodes if is_ours and pod.attempt is not Attempt.NO_NODE else _NOWHERE
+        return known.nodes if is_ours and pod.attempt is not Attempt.NO_NODE else NOWHERE
 
     def _is_presumed(self, known: Progress, now: float) -> bool:
         since = (
