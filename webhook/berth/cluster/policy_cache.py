@@ -263,12 +263,12 @@ class PolicyCache:
 
 
 class _Live:
-    """Looks up the objects that govern pods in the API server. Only `get` bypasses the caches."""
+    """Looks up the objects that govern pods. `get` and `floating` read the API server, not the caches."""
 
     def __init__(self, policies: PolicyCache) -> None:
         self.system_namespace = policies.system_namespace
         self.get = policies.read
         self.bounds = policies.bounds  # Berth refuses nothing on these, so they need no live read.
         self.device_classes = policies.device_classes
-        self.floating = policies.floating
+        self.floating = policies.gating.live_floating
         self.has_autoscaler = policies.has_autoscaler

@@ -22,6 +22,8 @@ RECORD_NAME = "berth-queue"
 RECORD_KEY = "record.json"
 # This many waiters take about 100 KiB of the record.
 MAX_RECORDED = 1000
+# A vacancy lasts only seconds, and takes more of the record than a waiter.
+MAX_VACANCIES = 200
 # The time that kube-scheduler gives a volume.
 RESERVE_SECONDS = 600
 
@@ -95,6 +97,18 @@ class Remembered(Model):
     volume_until: float = 0
 
 
+class Vacancy(Model):
+    """A drained holder that has gone, and whose controller has yet to make the next pod."""
+
+    namespace: str
+    name: str
+    owner: str
+    """The UID of its controller."""
+    priority: int
+    demand: dict[str, int]
+    since: float
+
+
 class QueueRecord(Model):
     writer: str = ""
     waiters: dict[str, Remembered] = {}
@@ -103,6 +117,7 @@ class QueueRecord(Model):
     """How long an account kept a set's units idle, by "ACCOUNT SET" and then by the period's end."""
     barred_until: dict[str, float] = {}
     """For each account, the time until which its pods may preempt no others."""
+    vacancies: tuple[Vacancy, ...] = ()
 
 
 def read_record(stored: ConfigMap | None) -> QueueRecord:
