@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +18,7 @@ from berth.model.usage import DEFAULT_THRESHOLD
 from berth.policy.queue.fit import Strategy
 
 T = TypeVar("T")
+E = TypeVar("E", bound=StrEnum)
 
 # Recovery is five points lower, and must stay above zero.
 MIN_THRESHOLD = 10
@@ -49,6 +51,11 @@ def _one_of(*choices: str) -> Callable[[str], str]:
         return text.lower()
 
     return parse
+
+
+def _choice(name: str, choices: type[E], help: str, default: E) -> Setting[E]:
+    parse = _one_of(*choices)
+    return Setting(name, "|".join(choices), help, lambda text: choices(parse(text)), default.value)
 
 
 def _number_from(lowest: float, highest: float) -> Callable[[str], float]:
@@ -150,19 +157,12 @@ STATEMENT_MONTHS = Setting(
     "statement-months", "MONTHS", "How long a Statement is kept after its month.", _months, "13"
 )
 KUBELET_CA = Setting("kubelet-ca", "FILE", "The kubelets' CA, if it is not the cluster's own.", _authority)
-STRATEGY = Setting(
-    "strategy",
-    "|".join(Strategy),
-    "Prefer the emptiest host, or the fullest.",
-    lambda text: Strategy(_one_of(*Strategy)(text)),
-    Strategy.SPREAD.value,
-)
-AUTOSCALER = Setting(
+STRATEGY = _choice("strategy", Strategy, "Prefer the emptiest host, or the fullest.", Strategy.SPREAD)
+AUTOSCALER = _choice(
     "autoscaler",
-    "|".join(Autoscaling),
+    Autoscaling,
     "Whether nodes are added for pods that wait. auto looks for Karpenter and Cluster Autoscaler.",
-    lambda text: Autoscaling(_one_of(*Autoscaling)(text)),
-    Autoscaling.AUTO.value,
+    Autoscaling.AUTO,
 )
 
 # What `berth install --set` offers, by variable. The others need a kustomization to make sense.
