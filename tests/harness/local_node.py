@@ -231,8 +231,8 @@ def _is_up(cluster):
 
 
 @contextmanager
-def empty_cluster(folder, images, emulating=None):
-    """Yields its node. `images` gives, for the name of each of Berth's, the checkout that it stands for."""
+def bare_cluster(folder, emulating=None, *, with_controllers=False):
+    """Yields a cluster of etcd and an API server. `with_controllers` adds the rest of the control plane."""
     programs = control_plane_programs()
     plane = ControlPlane(folder, programs)
     cluster = Cluster(plane.admin, folder, programs / "kubectl")
@@ -246,7 +246,16 @@ def empty_cluster(folder, images, emulating=None):
         start(plane.etcd())
         start(plane.api_server())
         eventually(lambda: _is_up(cluster), 120, outage=True)
-        start(plane.controller_manager())
-        start(plane.scheduler())
+        if with_controllers:
+            start(plane.controller_manager())
+            start(plane.scheduler())
+        yield cluster
+
+
+@contextmanager
+def empty_cluster(folder, images, emulating=None):
+    """Yields its node. `images` gives, for the name of each of Berth's, the checkout that it stands for."""
+    with bare_cluster(folder, emulating, with_controllers=True) as cluster:
         cluster.create(node_manifest("node001"))
-        yield stack.enter_context(LocalNode(cluster, folder, programs, images).running())
+        with LocalNode(cluster, folder, control_plane_programs(), images).running() as node:
+            yield node

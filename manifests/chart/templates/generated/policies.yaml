@@ -578,11 +578,12 @@ spec:
       - enterprise
   validations:
   - expression: |-
-      !oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id'].hasValue() &&
+      !['argocd.argoproj.io/tracking-id', 'kubectl.kubernetes.io/last-applied-configuration'].exists(note,
+        oldObject.metadata.?annotations[?note].hasValue()) &&
       !['app.kubernetes.io/instance', 'kustomize.toolkit.fluxcd.io/name', 'applyset.kubernetes.io/part-of'].exists(label,
         oldObject.metadata.?labels[?label].hasValue())
     reason: Forbidden
-    message: a sync may not prune this Plan, whose prices would be lost. To take it from the tool that tracks it, remove its annotation argocd.argoproj.io/tracking-id and its labels app.kubernetes.io/instance, kustomize.toolkit.fluxcd.io/name and applyset.kubernetes.io/part-of. It then stays, unless you delete it
+    message: a sync may not prune this Plan, whose prices would be lost. To take it from the tool that tracks it, remove its annotations argocd.argoproj.io/tracking-id and kubectl.kubernetes.io/last-applied-configuration and its labels app.kubernetes.io/instance, kustomize.toolkit.fluxcd.io/name and applyset.kubernetes.io/part-of. It then stays, unless you delete it
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

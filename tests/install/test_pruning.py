@@ -1,0 +1,73 @@
+"""The Plans of 0.2.0 outlast an upgrade by a tool that deletes what the new manifests lack."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+import yaml
+
+from tests.harness import objects
+from tests.harness.cluster import ROOT, run
+from tests.harness.helm import CHART, helm
+from tests.harness.local_node import bare_cluster, control_plane_programs
+from tests.harness.waiting import eventually
+from tests.install.test_upgrade import PREVIOUS_RELEASE, check_out
+
+pytestmark = pytest.mark.faults
+
+EDIT = {"spec": {"total": {"cpu": "9"}, "prices": {"currency": "USD", "perMonth": "29"}}}
+# Selects every Plan that was ever applied, as `--prune` with a label or `--all` does.
+BY_ANNOTATION = ("--all", "--prune-allowlist=berth.mcp/v1/Plan")
+BY_APPLY_SET = ("--applyset=berth", "--namespace=default")
+
+
+def only_plans(chart, copy):
+    """A copy of the chart without the servers, which have no node to run on."""
+    shutil.copytree(chart, copy)
+    for file in (copy / "templates").rglob("*.*"):
+        if file.name not in ("_helpers.tpl", "crds.yaml", "plans.yaml"):
+            file.unlink()
+    return copy
+
+
+def test_helm_and_kubectl_prune_no_plan(tmp_path):
+    previous = check_out(PREVIOUS_RELEASE, tmp_path) / "manifests"
+    policies = yaml.safe_load_all((ROOT / "manifests" / "policies.yaml").read_text())
+    guard = [item for item in policies if item["metadata"]["name"] == "berth-unpruned-plans"]
+    (new := tmp_path / "new.yaml").write_text(yaml.safe_dump_all(guard))
+    steps = (ROOT / "CHANGELOG.md").read_text().replace("\\\n", "")
+    with bare_cluster(tmp_path) as cluster:
+
+        def plans():
+            return {plan["metadata"]["uid"]: plan["spec"] for plan in cluster.list("Plan")}
+
+        def edited():
+            cluster.patch(objects.plan("pro"), EDIT).must()
+            return plans()
+
+        def release(verb, chart):
+            copy = only_plans(chart, tmp_path / verb)
+            helm(verb, "berth", copy, home=tmp_path, kubeconfig=cluster.kubeconfig).must()
+
+        def sync(file, *flags):
+            command = [control_plane_programs() / "kubectl", "apply", "--prune", "-f", file, *flags]
+            return run(command, cluster.kubeconfig, KUBECACHEDIR=str(tmp_path), KUBECTL_APPLYSET="true")
+
+        release("install", previous / "chart")
+        before = edited()
+        release("upgrade", CHART)
+        assert (plans(), len(before)) == (before, 3)
+
+        cluster.kubectl("delete", "plans.berth.mcp", "--all").must()
+        for pruning in (BY_ANNOTATION, BY_APPLY_SET):
+            sync(previous / "plans.yaml", *pruning).must()
+            before = edited()
+            cluster.kubectl("apply", "-f", new).must()
+            eventually(lambda: not cluster.delete(objects.plan("pro"), dryRun=["All"]).ok)
+
+            assert "a sync may not prune this Plan" in sync(new, *pruning).failure()
+            for step in re.findall(r"kubectl (\w+ plans.berth.mcp free pro enterprise .*)", steps):
+                cluster.kubectl(*shlex.split(step)).must()
+            sync(new, *pruning).must()
+            assert plans() == before
