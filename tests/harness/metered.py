@@ -37,14 +37,14 @@ def _is_selected(item, selector):
 
 
 class Replica:
-    def __init__(self, cluster):
+    def __init__(self, cluster, interval=15):
         policies = PolicyCache(cluster)
         usage = AccountUsage(cluster, policies)
         self._caches = [*policies.caches, *usage.caches]
-        for cache in self._caches:
+        for cache in self._caches if isinstance(cluster, CalmCluster) else ():
             cache.catch_up = lambda: asyncio.sleep(1)  # The simulated watch never ends.
-        self._observer = Observer(policies, usage, 15)
-        self._writer = StatementWriter(cluster, self._observer, Measurements(), Metering(15, 13))
+        self._observer = Observer(policies, usage, interval)
+        self._writer = StatementWriter(cluster, self._observer, Measurements(), Metering(interval, 13))
         self._tasks = []
 
     async def start(self):
