@@ -62,6 +62,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Statements are not being written. Pods that end meanwhile may go unbilled.
+      - alert: BerthPlanMissing
+        expr: max by (account) (berth_account_plan_missing) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The Plan of the account {{ $labels.account }} is missing, so it is billed at its earlier prices or at none.
+          description: Run `berth status`. Create the Plan or change the Account's before the month ends, when the bill becomes final.
       # A full account or a busy container is normal, and its tenant's to act on. Those have Events instead.
       - alert: BerthAccountOverPlan
         expr: max by (account) (berth_account_over_plan) == 1 unless max by (account) (berth_account_suspended) == 1

@@ -275,6 +275,7 @@ def test_a_tenant_reads_its_own_bill_and_no_other(cluster):
     ("field", "mark"),
     [
         ("annotations", "argocd.argoproj.io/tracking-id"),
+        ("annotations", "kubectl.kubernetes.io/last-applied-configuration"),
         ("labels", "app.kubernetes.io/instance"),
         ("labels", "kustomize.toolkit.fluxcd.io/name"),
         ("labels", "applyset.kubernetes.io/part-of"),

@@ -570,6 +570,9 @@ def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sour
             cluster.create(pod(other.namespace, annotations=slow, terminationGracePeriodSeconds=600))
         )
         cluster.patch(other.account, {"spec": spec}).must()
+    mistyped = cluster.tenant()
+    cluster.running(cluster.create(pod(mistyped.namespace)))
+    cluster.patch(mistyped.account, {"spec": {"plan": mistyped.name}}).must()
 
     with prometheus(sandbox, tmp_path) as query:
 
@@ -604,6 +607,7 @@ def test_the_shipped_rules_and_dashboard_work_on_a_real_prometheus(cluster, sour
         expected = {
             ("BerthAccountOverPlan", lowered.name),
             ("BerthSuspendedPodsRemain", suspended.name),
+            ("BerthPlanMissing", mistyped.name),
             ("BerthPoolExhausted", licence),
             ("BerthPoolStale", stale),
         }

@@ -97,6 +97,7 @@ def test_a_customers_page_has_dates_and_an_issuer_and_no_gaps():
         "Issued by <b>Ships &amp; Co</b>",
         "Jan 16 00:00",
         "Pods without limits ran for 3.00 hours",
+        "less what the plan includes, times the price. What was used does not change it.",
     ):
         assert words in page
     assert ("Berth" in page, "02:00" in page) == (False, False)
@@ -109,9 +110,10 @@ def test_whoever_invoices_is_told_what_is_not_final():
     assert list(caveats(replace(bill_of(unfinished), without_statement=tuple("abcdefg")))) == [
         "2027-01 is not complete for acme",
         "there is no Statement for 2027-01 yet of a, b, c, d, e and 2 more",
-        "time on por has no prices, as there was no such Plan",
+        "there was no Plan por, so acme had the prices from before, if any",
     ]
-    assert next(csv.DictReader(io.StringIO(as_csv(bill_of(unfinished)))))["x_Complete"] == "false"
+    row = next(csv.DictReader(io.StringIO(as_csv(bill_of(unfinished)))))
+    assert (row["x_Complete"], row["x_MissingPlans"]) == ("false", "por")
 
 
 def test_without_prices_there_are_quantities(capsys):

@@ -8,7 +8,7 @@ from fractions import Fraction
 import pytest
 
 from berth.billing import accrual, holdings, pricing
-from berth.billing.accrual import Measurement, advanced, current, following, opening
+from berth.billing.accrual import Measurement, advanced, compact, current, following, opening
 from berth.billing.bills import account_bills
 from berth.billing.holdings import (
     Contract,
@@ -26,6 +26,7 @@ from berth.cluster.accounts import charged
 from berth.model.account import AccountSpec, Plan, Prices
 from berth.model.base import Key
 from berth.model.core import Namespace, VolumeClaim
+from berth.model.pod import Pod
 from berth.model.statement import (
     DAY,
     HOUR,
@@ -171,7 +172,40 @@ def test_a_pod_without_limits_is_billed_at_the_size_that_berth_would_have_given_
         "disk": 5.5,
     }
     assert bill.unsized_pod_hours == 1
-    assert with_defaults(sized, sizing) is sized
+    assert (sized.unsized, sized.naming) == ("", "")
+
+
+def test_a_resource_limit_sizes_the_server_of_such_a_pod_but_adds_no_seat():
+    limit = values.limit(cpu="3", memory="2Gi", resources={"seat": 1})
+    bare = pod_holding(values.pod({"name": "main"}, {"name": "helper"}, nodeName="node"))
+
+    assert with_defaults(bare, sizing_of(Plan().with_defaults), limit).amounts == amounts(
+        cpu="3100m", memory="2176Mi", disk="5632Mi", pods=1, unsizedpods=1
+    )
+
+
+def test_what_is_kept_of_such_a_pod_is_small_and_still_names_its_limit():
+    labels = {f"a{number}": "x" * 60 for number in range(500)} | {objects.LIMIT: "large"}
+    manifest = objects.pod("ns", labels=labels, annotations={objects.LIMIT: "x" * 99_999}, nodeName="node")
+    naming = pod_holding(Pod.model_validate(manifest)).naming
+
+    assert len(naming) < 3000
+    assert Pod.model_validate_json(naming).metadata.labels[objects.LIMIT] == "large"
+
+
+def test_hours_of_measurements_take_little_room_and_keep_their_sum():
+    kept, taken = [], []
+    for minute in (*range(100), *range(130, 200)):
+        start = START + 60 * minute
+        taken.append(Measurement(start, start + 60, amounts(cpu=f"{minute * 37 % 500}m"), amounts(cpu=1)))
+        kept = [*compact(kept), taken[-1]]
+
+    def core_seconds(measurements, column):
+        return sum((it.end - it.start) * getattr(it, column).get("cpu", 0) for it in measurements)
+
+    assert len(kept) == 8
+    for column in ("used", "limits"):
+        assert core_seconds(kept, column) == pytest.approx(core_seconds(taken, column), rel=0.005)
 
 
 def test_a_label_counts_from_when_it_is_seen_if_nobody_owns_it_and_never_if_it_is_no_name():
@@ -256,6 +290,14 @@ def test_time_with_no_plan_takes_the_prices_of_the_plan_that_comes():
 
     assert next(account_bills(stored)).missing_plans == ("por",)
     assert lines(after(recorder, 3 * HOUR, stored)) == [("cpu", "3.000000", "3.00")]
+
+
+def test_until_a_plan_comes_an_account_keeps_its_prices_under_its_overrides():
+    recorder = watching(held(cpu=1, memory="1Gi"), under=terms(cpu="1", memory="2"))
+    change_terms(recorder, HOUR, terms(None, memory="5").but(plan="por", is_plan_missing=True))
+    statement = after(recorder, 3 * HOUR, after(recorder, 2 * HOUR))
+
+    assert [amount for _, _, amount in lines(statement)] == ["1.00", "2.00", "2.00", "10.00"]
 
 
 def test_a_subscription_and_what_it_includes_are_prorated_for_the_time_on_each_plan():

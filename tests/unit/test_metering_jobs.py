@@ -6,7 +6,9 @@ from collections import Counter
 from random import Random
 
 import pytest
+from prometheus_client import REGISTRY
 
+from berth.billing.observer import Measurements
 from berth.install.plans import create_first_plans
 from berth.model.base import Key
 from berth.model.statement import Month
@@ -113,12 +115,43 @@ async def test_only_what_changes_is_written_soon_and_no_bill_is_a_minute_behind(
     cluster.writes.clear()
     await asyncio.sleep(80)
 
-    assert len(cluster.written("statements")) <= 2 * 80
+    assert len(cluster.written("statements")) == 80 / 4
     bills = await cluster.bills()
     assert [bill.account for bill in bills] == sorted([*NAMES, "subscriber"])
     assert all(time.time() - bill.through.timestamp() < 15 for bill in bills)
     assert core_seconds(bills[0]) == 30 + bills[0].through.timestamp() - (MIDNIGHT - 430)
     await leader.crash()
+
+
+@on_virtual_clock
+async def test_a_new_leader_soon_has_the_gauges_of_unchanged_accounts():
+    cluster = MeteredCluster(*NAMES)
+    old = (await cluster.replica()).lead()
+    for name in NAMES:
+        cluster.run_pod(name)
+    await asyncio.sleep(40)
+    new = await cluster.replica()
+    await asyncio.sleep(20)
+    await old.stop()
+    new.lead()
+    await asyncio.sleep(20)
+
+    for name in NAMES:
+        assert REGISTRY.get_sample_value("berth_account_cost", {"account": name, "currency": "USD"})
+    await new.crash()
+
+
+@on_virtual_clock
+async def test_measurements_wait_hours_for_their_statement():
+    measurements, began = Measurements(), int(time.time())
+    for _ in range(300):
+        measurements.add({"acme": {"cpu": 100}}, {"acme": {"cpu": 500}}, 90)
+        await asyncio.sleep(60)
+
+    kept = list(measurements.of("acme"))
+    assert (len(kept), kept[0].start, {found.used["cpu"] for found in kept}) == (8, began, {100})
+    measurements.forget("acme", kept[-1].start)
+    assert list(measurements.of("acme")) == kept[-1:]
 
 
 @on_virtual_clock
@@ -301,6 +334,89 @@ async def test_a_tenant_that_overfills_the_checkpoint_takes_nothing_from_the_bil
     assert [core_seconds(bill) for bill in others] == [15] * len(NAMES)
     assert core_seconds(junk) == 50 * (junk.through - junk.since).total_seconds()
     await new.crash()
+
+
+def holding(cluster, account="acme"):
+    return cluster.stored("statements", f"{account}-2027-01")["holding"]
+
+
+LARGE = objects.limit("large", cpu="3", memory="2Gi", resources={"seat": 1})
+TEMPLATE = objects.template("t", "acme", "large")
+TEMPLATE["metadata"]["uid"] = "template"
+RULE = {"selector": {"matchLabels": {"tier": "gold"}}, "resourceLimit": "large"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "pod"),
+    [
+        ({}, objects.pod("acme", labels={objects.LIMIT: "large"})),
+        ({}, objects.pod("acme", annotations={objects.LIMIT: "large"})),
+        ({}, objects.orchestrator_pod(TEMPLATE)),
+        ({"resourceLimitRules": [RULE]}, objects.pod("acme", labels={"tier": "gold"})),
+        ({"defaultResourceLimit": "large"}, objects.pod("acme")),
+        ({"defaultResourceLimit": "large", "plan": "missing"}, objects.pod("acme")),
+    ],
+    ids=["label", "annotation", "template", "rule", "default", "no plan"],
+)
+@on_virtual_clock
+async def test_a_pod_without_limits_is_billed_at_the_size_of_its_resource_limit(spec, pod):
+    cluster = MeteredCluster("acme")
+    cluster.put(objects.account("acme", **{"plan": "free", "mode": "observe"} | spec), LARGE, TEMPLATE)
+    cluster.put(pod | {"spec": pod["spec"] | {"nodeName": "node"}})
+    leader = (await cluster.replica()).lead()
+    await asyncio.sleep(40)
+
+    assert holding(cluster) == {"cpu": "3", "memory": "2Gi", "disk": "5Gi", "unsizedpods": "1"}
+    await leader.crash()
+
+
+@on_virtual_clock
+async def test_the_size_of_a_pod_without_limits_follows_all_that_decides_it():
+    cluster = MeteredCluster("acme")
+    leader = (await cluster.replica()).lead()
+    for namespace in ("acme", "joins"):
+        cluster.put(objects.pod(namespace, nodeName="node"))
+    for change, cpu in (
+        (objects.plan("free", defaults={"cpu": "2"}), "2"),
+        (objects.limit("own", "acme", cpu="200m"), "2"),
+        (objects.account("acme", "free", defaultResourceLimit="own"), "200m"),
+        (objects.limit("own", "acme", cpu="300m"), "300m"),
+        (objects.limit("own", cpu="400m"), "400m"),
+        (objects.namespace("joins", "acme"), "800m"),
+    ):
+        if change["kind"] == "Account":
+            change["metadata"] = cluster.stored("accounts", "acme")["metadata"]
+        cluster.put(change)
+        await asyncio.sleep(40)
+        assert holding(cluster)["cpu"] == cpu, change
+    await leader.crash()
+
+
+@on_virtual_clock
+async def test_an_account_whose_plan_is_missing_keeps_its_prices_and_the_operator_is_told():
+    def is_missing(account):
+        return REGISTRY.get_sample_value("berth_account_plan_missing", {"account": account})
+
+    cluster = MeteredCluster("acme", "other")
+    cluster.open("unpriced", "por")
+    leader = (await cluster.replica()).lead()
+    for name in ("acme", "other", "unpriced"):
+        cluster.run_pod(name)
+    await asyncio.sleep(100)
+    cluster.put(cluster.stored("accounts", "acme") | {"spec": {"plan": "por"}})
+    await asyncio.sleep(40)
+    assert list(map(is_missing, ("acme", "other", "unpriced"))) == [1, 0, 1]
+
+    await asyncio.sleep(MIDNIGHT + 40 - time.time())
+    cluster.put(objects.plan("por", prices=PRICES | {"perHour": {"cpu": "7200"}}))
+    await asyncio.sleep(40)
+
+    january = [(bill.total, bill.to_json()["missingPlans"]) for bill in await cluster.bills("2027-01")]
+    assert january == [(600, ["por"]), (600, []), (None, ["por"])]
+    [february] = await cluster.bills(account="acme")
+    assert (february.total, february.missing_plans) == (2 * (february.through.timestamp() - MIDNIGHT), ())
+    assert is_missing("acme") == 0
+    await leader.crash()
 
 
 @pytest.mark.parametrize(("stored", "created"), [([], ["free", "pro", "enterprise"]), ([Key("", "own")], [])])

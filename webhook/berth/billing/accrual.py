@@ -1,11 +1,13 @@
 """Bringing a Statement up to date. Only the time after its `through` is added, so nothing counts twice."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from berth.billing.history import History, Span
 from berth.billing.holdings import ALWAYS_METERED, COUNTS, metered
 from berth.billing.timeline import Timeline, periods, put
+from berth.model.account import PlanSpec
 from berth.model.quantity import Amounts, excess, scaled, total
 from berth.model.statement import (
     DAY,
@@ -22,6 +24,8 @@ from berth.model.statement import (
 
 # This keeps a Statement far below the size that etcd takes. What is beyond it is billed, but not split.
 MAX_SHARE_FIGURES = 2000
+# Of one account, whose Statement can go unwritten for hours.
+MAX_MEASUREMENTS = 8
 
 
 class Measurement(NamedTuple):
@@ -31,6 +35,21 @@ class Measurement(NamedTuple):
     end: int
     used: Amounts
     limits: Amounts
+
+
+def compact(kept: list[Measurement]) -> list[Measurement]:
+    """Returns `kept`. If it is full, the two neighbours that span the least time give way to their mean."""
+    if len(kept) < MAX_MEASUREMENTS:
+        return kept
+    seconds, at = min((later.end - one.start, at) for at, (one, later) in enumerate(pairwise(kept)))
+    one, later = kept[at : at + 2]
+
+    def mean(first: Amounts, second: Amounts) -> Amounts:
+        sums = total([scaled(first, one.end - one.start), scaled(second, later.end - later.start)])
+        return {name: round(value / max(seconds, 1)) for name, value in sums.items()}
+
+    joined = Measurement(one.start, later.end, mean(one.used, later.used), mean(one.limits, later.limits))
+    return [*kept[:at], joined, *kept[at + 2 :]]
 
 
 def opening(account: str, since: int) -> Statement:
@@ -58,6 +77,10 @@ class _Draft:
             self._change_terms(time, terms)
 
     def _change_terms(self, time: int, terms: Terms) -> None:
+        if terms.is_plan_missing and self._terms:
+            # The pods still run, and the month can close before any Plan comes.
+            before, overrides = PlanSpec(prices=self._terms[-1].prices), PlanSpec(prices=terms.prices)
+            terms = terms.but(prices=before.merged(overrides).prices)
         if not self._terms or self._terms[-1].but(since=None) != terms:
             if terms.plan and not terms.is_plan_missing:
                 self._terms = [

@@ -85,8 +85,8 @@ class AccountBill(Result):
     """When the account was deleted. A later Account of the same name has a bill of its own."""
     unsized_pod_hours: Exact | None
     """For how long pods that lack a limit were billed at the size that Berth would have given them."""
-    missing_plans: NotInJson[tuple[str, ...]]
-    """Those of its plans that no Plan has stood for yet, so that the time on them has no prices."""
+    missing_plans: tuple[str, ...]
+    """Those of its plans that no Plan has stood for yet. Time on them has the prices from before, if any."""
     gaps: tuple[Annotated[Period, PlainSerializer(_period_json)], ...]
     """When Berth was not watching. What was gone by the end of one is not billed for its time in it."""
     days: tuple[BillDay, ...]
@@ -156,7 +156,7 @@ def account_bills(statement: Statement, *, by_namespace: bool = False) -> Iterat
             complete=statement.is_complete,
             deleted=as_datetime(statement.deleted) if statement.deleted else None,
             unsized_pod_hours=pricing.quantity(UNSIZED, unsized) if unsized else None,
-            missing_plans=tuple(terms.plan for terms in statement.terms if terms.is_plan_missing),
+            missing_plans=statement.missing_plans,
             gaps=tuple(Period(as_datetime(gap.start), as_datetime(gap.end)) for gap in statement.gaps),
             days=tuple(_days(statement, currency)),
         )

@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterable
 from collections.abc import Container as Names
 from datetime import datetime
 from functools import lru_cache
+from heapq import nsmallest
 from typing import NamedTuple
 
 from berth.model.account import PlanSpec
-from berth.model.base import Key, Metadata, Object
+from berth.model.base import Key, Metadata, Object, OwnerReference
 from berth.model.bounds import NO_BOUNDS
 from berth.model.charged import Charged, Claimed
 from berth.model.core import Namespace, VolumeClaim
 from berth.model.labels import is_object_name
-from berth.model.names import CONTAINER_ANNOTATION, PODS, SIZES, STORAGE, VOLUME_CLAIMS
+from berth.model.names import CONTAINER_ANNOTATION, PODS, RESOURCE_LIMIT_KEY, SIZES, STORAGE, VOLUME_CLAIMS
 from berth.model.pod import Container, Pod, PodSpec, Resources
 from berth.model.quantity import UNIT, Amounts, excess, total
+from berth.model.resource_limit import ResourceLimit
 from berth.model.resource_names import wildcard_for
 from berth.model.statement import Terms, instant, read_instant
 from berth.policy.charge import (
@@ -28,7 +30,8 @@ from berth.policy.charge import (
     storage_charge,
 )
 from berth.policy.injection.defaults import apply_defaults, choose_defaults
-from berth.policy.injection.server import server_name
+from berth.policy.injection.reference import template_name
+from berth.policy.injection.server import server_name, size_server
 
 # Counts the pods that are billed at a size which they do not state.
 UNSIZED = "unsizedpods"
@@ -39,7 +42,7 @@ COUNTS = frozenset({PODS, VOLUME_CLAIMS})
 # A tenant can make up any number of device names.
 MAX_OTHER_NAMES = 32
 # Of a pod without limits. Real pods have far fewer.
-MAX_SIZED_CONTAINERS = 16
+MAX_SIZED_CONTAINERS, MAX_LABELS = 16, 32
 
 
 def metered(amounts: Amounts, priced: Names[str], others: set[str]) -> dict[str, int]:
@@ -74,6 +77,8 @@ class Holding(NamedTuple):
     """When its deletion was asked for, so that it lasted at least this long."""
     unsized: str = ""
     """If the pod lacks a limit, its containers' sizes as JSON, from which Berth's defaults follow."""
+    naming: str = ""
+    """For such a pod, the metadata that chooses its ResourceLimit, as the JSON of a Pod."""
 
 
 class Membership(NamedTuple):
@@ -167,6 +172,19 @@ def _unsized(pod: Pod) -> str:
     return sys.intern(small.model_dump_json(exclude_unset=True))
 
 
+def _naming(pod: Pod) -> str:
+    """Returns the JSON of a copy of the pod that keeps only what chooses its ResourceLimit."""
+    metadata, template = pod.metadata, template_name(pod)
+    labels = nsmallest(MAX_LABELS, metadata.labels.items(), lambda pair: pair[0] != RESOURCE_LIMIT_KEY)
+    named = metadata.annotations.get(RESOURCE_LIMIT_KEY)
+    small = Metadata(
+        labels=dict(labels),
+        annotations={} if named is None else {RESOURCE_LIMIT_KEY: named if is_object_name(named) else ""},
+        owner_references=(OwnerReference(kind="ConfigMap", name=template),) if template else (),
+    )
+    return sys.intern(Pod(metadata=small).model_dump_json(exclude_unset=True))
+
+
 def sizing_of(allowance: PlanSpec) -> str:
     """The part of an allowance on which the default sizes depend, as JSON."""
     fields = {"per_container", "total", "defaults", "helper_defaults", "request_share"}
@@ -174,21 +192,21 @@ def sizing_of(allowance: PlanSpec) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _defaults(unsized: str, sizing: str) -> Amounts:
+def _defaults(unsized: str, sizing: str, limit: ResourceLimit | None) -> Amounts:
     pod, allowance = Pod.model_validate_json(unsized), PlanSpec.model_validate_json(sizing)
-    sized = apply_defaults(pod, choose_defaults(pod, allowance, NO_BOUNDS))
-    return excess(charge(sized), charge(pod)) | {UNSIZED: UNIT}
+    sized = size_server(pod, limit)[0] if limit else pod
+    sized = apply_defaults(sized, choose_defaults(sized, allowance, NO_BOUNDS))
+    # The pod never got the limit's devices or seats.
+    added = {name: value for name, value in excess(charge(sized), charge(pod)).items() if name in SIZES}
+    return added | {UNSIZED: UNIT}
 
 
-def with_defaults(holding: Holding, sizing: str | None) -> Holding:
-    """Returns the holding with Berth's default sizes added for the limits that its pod lacks.
+def with_defaults(holding: Holding, sizing: str, limit: ResourceLimit | None = None) -> Holding:
+    """Raises the holding of a pod that lacks limits to the size that Berth would have given the pod.
 
-    `sizing` is the part of the plan that decides the defaults, as `sizing_of` returns it. If it is None, the
-    holding is unchanged.
+    That comes from its ResourceLimit, and then from the plan's defaults, which `sizing_of` puts in `sizing`.
     """
-    if not (holding.unsized and sizing):
-        return holding
-    amounts = total([holding.amounts, _defaults(holding.unsized, sizing)])
+    amounts = total([holding.amounts, _defaults(holding.unsized, sizing, limit)])
     return holding._replace(amounts=_shared(tuple(amounts.items())))
 
 
@@ -225,7 +243,8 @@ def pod_holding(pod: Pod, priced: Callable[[], Names[str]] = set) -> Holding | N
         since=since,
         until=min(ends, default=None),
         alive_at=instant(deadline) - (metadata.deletion_grace_period_seconds or 0) if deadline else 0,
-        unsized=_unsized(pod),
+        unsized=(unsized := _unsized(pod)),
+        naming=unsized and _naming(pod),
     )
 
 

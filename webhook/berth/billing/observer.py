@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn
 
-from berth.billing.accrual import Measurement
+from berth.billing.accrual import Measurement, compact
 from berth.billing.holdings import (
     Contract,
     Holding,
@@ -28,13 +28,13 @@ from berth.cluster.cache import Cache, Store
 from berth.cluster.errors import ApiError
 from berth.cluster.policy_cache import PolicyCache
 from berth.ledger.usage import AccountUsage
-from berth.model.account import Account, Plan
+from berth.model.account import Account, AccountSpec, Plan
 from berth.model.base import Key
 from berth.model.charged import Charged
 from berth.model.core import VolumeClaim
 from berth.model.pod import Pod
 from berth.model.quantity import Amounts
-from berth.model.statement import HOUR, Terms, read_instant
+from berth.model.statement import DAY, Terms, read_instant
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ LATE_SECONDS = 8
 # clock, so that a long outage expires nothing.
 ROUNDS_REMEMBERED = 100
 # Time for every Statement to have its turn, at up to 10,000 accounts.
-MEASUREMENT_SECONDS = 3 * HOUR
+MEASUREMENT_SECONDS = DAY
 
 
 def _now() -> int:
@@ -74,7 +74,9 @@ class Observer:
         self._confirmed: tuple[float, list[int]] = (0, [])
         """When the last round began, and when each cache had last been listed by its end."""
         self._rounds: deque[int] = deque(maxlen=ROUNDS_REMEMBERED)
-        self._sizing: dict[str | None, str] = {}
+        self._sizing: dict[str | None, tuple[str, AccountSpec]] = {}
+        self._outdated: set[str] = set()
+        """Namespaces whose limits or templates changed. Tenants can do that often, so it waits a round."""
         self._memberships = policies.namespaces.also(membership)
         self._pods = usage.pods
         self._volumes: Store[VolumeClaim, Volume] = usage.claims.also(bound_volume)
@@ -134,14 +136,25 @@ class Observer:
         if old and not (new and new.uid == old.uid):
             self.recorder.saw_gone(old.uid, now)
         if new:
-            sizing = self._sizing.get(self._policies.account_of(key.namespace))
-            self.recorder.saw(with_defaults(new, sizing), now)
+            self.recorder.saw(self._sized(new), now)
             if new.until is not None and new.until <= now:
                 store.put(key, None)  # A tenant can leave any number of finished pods.
 
+    def _sized(self, holding: Holding) -> Holding:
+        found = self._sizing.get(self._policies.account_of(namespace := holding.namespace))
+        if not (holding.unsized and found):
+            return holding
+        sizing, account = found
+        limit = self._policies.cached_limit(Pod.model_validate_json(holding.naming), namespace, account)
+        return with_defaults(holding, sizing, limit)
+
+    def _on_limit(self, key: Key, *_: object) -> None:
+        is_shared = self._policies.is_shared(key.namespace)
+        self._outdated |= {each.name for each in self._memberships.items} if is_shared else {key.namespace}
+
     def _resize(self, namespace: str) -> None:
         """Reports to the recorder again each of a namespace's pods that lacks limits, so that it is billed at
-        the default sizes that now apply.
+        the sizes that now apply.
         """
         for key in list(self._pods.keys_of(namespace)):
             if (holding := self._billed_pods.items.get(key)) and holding.unsized:
@@ -159,8 +172,8 @@ class Observer:
             self._report_account(key.name)
 
     def _report_account(self, name: str) -> None:
-        """Tells the recorder an account's plan and prices, or that the account is gone. If the plan's default
-        sizes have changed, pods that lack limits are reported again.
+        """Tells the recorder an account's plan and prices, or that the account is gone. Pods that lack limits
+        are reported again if their sizes can have changed.
 
         An account that namespaces name, but that has no Account object, is on the default plan.
         """
@@ -184,7 +197,7 @@ class Observer:
         uid = "" if account.is_placeholder else account.metadata.uid
         edited = max(spec_written(account), spec_written(plan or account))
         self.recorder.saw_account(name, Contract(uid, terms, created, edited), _now())
-        if self._sizing.get(name) != (sizing := sizing_of(allowance)):
+        if self._sizing.get(name) != (sizing := (sizing_of(allowance), account.spec)):
             self._sizing[name] = sizing
             for namespace in namespaces:
                 self._resize(namespace)
@@ -219,6 +232,9 @@ class Observer:
         self._policies.accounts.listen(self._on_account)
         self._policies.plans.listen(self._on_plan)
         self._policies.classes.listen(self._report_accounts)
+        self._policies.templates.listen(lambda key, *_: self._outdated.add(key.namespace))
+        for limits in self._policies.limits:
+            limits.listen(self._on_limit)
 
     def _lists(self) -> list[int]:
         return [cache.listed_at for cache in self._caches]
@@ -228,6 +244,8 @@ class Observer:
         final up to `lag` seconds before the call.
         """
         began = time.time()
+        while self._outdated:
+            self._resize(self._outdated.pop())
         async with asyncio.timeout(LATE_SECONDS):
             await asyncio.gather(*(cache.catch_up() for cache in self._caches))
         confirmed, lists = self._confirmed
@@ -263,7 +281,7 @@ class Measurements:
     """What each account's containers have used lately, until its Statement has taken that in."""
 
     def __init__(self) -> None:
-        self._by_account: dict[str, deque[Measurement]] = {}
+        self._by_account: dict[str, list[Measurement]] = {}
 
     def add(self, used: Mapping[str, Amounts], limits: Mapping[str, Amounts], valid_seconds: float) -> None:
         """Records each account's total usage and limits from one round of usage collection.
@@ -276,14 +294,11 @@ class Measurements:
             self.forget(account, now - MEASUREMENT_SECONDS)
         for account, amounts in used.items():
             measurement = Measurement(now, now + int(valid_seconds), amounts, limits[account])
-            self._by_account.setdefault(account, deque()).append(measurement)
+            self._by_account[account] = [*compact(self._by_account.get(account, [])), measurement]
 
     def of(self, account: str) -> Iterable[Measurement]:
         return self._by_account.get(account, ())
 
     def forget(self, account: str, before: int) -> None:
-        kept = self._by_account.get(account, deque())
-        while kept and kept[0].end <= before:
-            kept.popleft()
-        if not kept:
-            self._by_account.pop(account, None)
+        if kept := [found for found in self._by_account.pop(account, ()) if found.end > before]:
+            self._by_account[account] = kept

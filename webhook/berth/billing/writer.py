@@ -42,8 +42,11 @@ log = logging.getLogger(__name__)
 
 # Enough for every one of 2,000 accounts to change all the time, and for no bill to be a minute behind.
 WRITES_PER_SECOND = 60
-# For Statements in which only time has passed. A backup has what they hold.
-ROUTINE_WRITES_PER_SECOND = 2
+# In each round, for Statements in which only time has passed. Bills need no such write, but backups do.
+ROUTINE_TURNS = 2
+# In each round, for Statements that a new leader has no gauges of yet.
+FIRST_TURNS = 16
+DELETES_PER_SECOND = 2
 CHANGED, ROUTINE = range(2)
 # The Statements of this many accounts can lack a change for this long, and hold back no other bill.
 MAX_BEHIND, BEHIND_SECONDS = 100, 30
@@ -52,12 +55,14 @@ _FAMILIES = {
     "account_cost": ("An account's bill for this month so far", ("account", "currency")),
     "account_projected_cost": ("The same at the month's end, if what is held stays", ("account", "currency")),
     "account_metered_hours": ("Core-, GiB- or unit-hours in this month so far", ("account", "resource")),
+    "account_plan_missing": ("Whether this month's bill has time on a Plan that is missing", ("account",)),
     "statement_through_timestamp_seconds": ("The instant that a bill is complete through", ("account",)),
 }
 
 
 def _readings(statement: Statement) -> Iterator[Reading]:
     account = statement.account
+    yield "account_plan_missing", (account,), int(bool(statement.missing_plans))
     for family, until in (
         ("account_cost", statement.through),
         ("account_projected_cost", statement.month.end),
@@ -214,13 +219,10 @@ class StatementWriter:
             name for name, found in opened.items() if found.through > self._until - self._metering.interval
         }
         self._queue.replace((name for name in changed if name not in resting), priority=CHANGED)
-        routine = [
-            name
-            for name, found in sorted(opened.items(), key=lambda item: item[1].through)
-            if (found.is_holding and name not in resting) or name not in self._readings
-        ]
-        most = round(ROUTINE_WRITES_PER_SECOND * self._observer.round_seconds)
-        self._queue.replace(routine[:most], priority=ROUTINE)
+        oldest_first = sorted(opened, key=lambda name: opened[name].through)
+        unread = [name for name in oldest_first if name not in self._readings]
+        stale = [name for name in oldest_first if opened[name].is_holding and name not in resting]
+        self._queue.replace([*unread[:FIRST_TURNS], *stale[:ROUTINE_TURNS]], priority=ROUTINE)
 
     async def _take_turn(self, account: str) -> None:
         self._queue.count_write()
@@ -289,7 +291,7 @@ class StatementWriter:
         ]
         for item in expired:
             await self._delete(item)
-            await asyncio.sleep(1 / ROUTINE_WRITES_PER_SECOND)
+            await asyncio.sleep(1 / DELETES_PER_SECOND)
         return DAY
 
     async def _read(self, account: str, month: Month) -> Statement | None:

@@ -21,14 +21,16 @@ from berth.cluster.trimming import (
     trimmed_template,
     without_last_applied,
 )
-from berth.model.account import Account
+from berth.model.account import Account, AccountSpec
 from berth.model.base import Key, Object
 from berth.model.bounds import Bounds
 from berth.model.core import Namespace
 from berth.model.names import ENFORCEMENT_CONFIG_MAP, SHARED_NAMESPACES
-from berth.model.resource_limit import TEMPLATE_SELECTOR, Form
+from berth.model.pod import Pod
+from berth.model.resource_limit import TEMPLATE_SELECTOR, Form, ResourceLimit
 from berth.model.resource_names import DeviceClass, DeviceClasses, extended_names
-from berth.policy.injection.reference import shares_limits
+from berth.policy.injection import reference as references
+from berth.policy.pod_policy import Reference
 from berth.runtime.recent import Recent
 from berth.runtime.waiting import SharedCalls
 
@@ -187,7 +189,17 @@ class PolicyCache:
         return found.account if found else None
 
     def is_shared(self, namespace: str) -> bool:
-        return shares_limits(namespace, self.namespaces.get(namespace), self._shared_namespaces)
+        return references.shares_limits(namespace, self.namespaces.get(namespace), self._shared_namespaces)
+
+    def cached_limit(self, pod: Pod, namespace: str, account: AccountSpec) -> ResourceLimit | None:
+        """The ResourceLimit that a new pod would get, as far as the caches know, or None."""
+        template = self.templates.get(references.template_name(pod) or "", namespace)
+        if not isinstance(chosen := references.choose_reference(pod, account, template), Reference):
+            return None
+        path = references.search_path(namespace, [*filter(self.is_shared, self._shared_namespaces)], account)
+        maps = (self.cached(kinds.LIMITS, form.prefix + chosen.name, at) for at in path for form in Form)
+        limit = references.choose_limit(chosen, account, path, [it.limit for it in maps if it and it.limit])
+        return limit if isinstance(limit, ResourceLimit) else None
 
     def namespaces_of(self, account: str) -> frozenset[str]:
         return frozenset(self._members.get(account, ()))

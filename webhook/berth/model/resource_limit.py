@@ -156,6 +156,9 @@ class ResourceLimit:
     has_pod_affinity: bool
     """The orchestrator gives that to its own pods. Berth neither checks nor applies it."""
 
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
 
 @dataclass(frozen=True)
 class InvalidLimit:

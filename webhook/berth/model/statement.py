@@ -227,6 +227,10 @@ class Statement(StatementHead):
         return tuple(plan for plan, _ in groupby(terms.plan for terms in self.terms if terms.plan))
 
     @property
+    def missing_plans(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(terms.plan for terms in self.terms if terms.is_plan_missing))
+
+    @property
     def is_due(self) -> bool:
         """Whether this Statement has anything to bill: resources that the account held, or a subscription."""
         return bool(self.days) or any(terms.is_subscription for terms in self.terms)

@@ -20,7 +20,7 @@ _COLUMNS = """
     ChargePeriodStart ChargePeriodEnd ChargeCategory ChargeFrequency ChargeDescription ServiceName
     ServiceCategory SkuId PricingQuantity PricingUnit ConsumedQuantity ConsumedUnit ListUnitPrice
     ListCost EffectiveCost BilledCost x_Plans x_UsedQuantity x_MeasuredQuantity x_Gaps
-    x_Complete x_Plan x_IncludedQuantity x_Namespace x_UnsizedPodHours x_AccountDeleted
+    x_Complete x_Plan x_IncludedQuantity x_Namespace x_UnsizedPodHours x_AccountDeleted x_MissingPlans
 """
 
 MAX_GAPS_SHOWN = 10
@@ -56,7 +56,7 @@ def _day_and_time(time: datetime | None) -> str:
 def _unsized_note(bill: AccountBill) -> str:
     return (
         f"Pods without limits ran for {_figure(bill.unsized_pod_hours)} hours in all, "
-        "and are billed at the plan's default sizes."
+        "and are billed at the sizes that their ResourceLimit or the plan would have set."
     )
 
 
@@ -76,7 +76,8 @@ def caveats(bill: Bill) -> Iterator[str]:
     if bill.without_statement:
         yield f"there is no Statement for {bill.month} yet of {_some(bill.without_statement)}"
     if missing := sorted({plan for account in bill.accounts for plan in account.missing_plans}):
-        yield f"time on {_some(missing)} has no prices, as there was no such Plan"
+        names = _some(sorted({account.account for account in bill.accounts if account.missing_plans}))
+        yield f"there was no Plan {_some(missing)}, so {names} had the prices from before, if any"
 
 
 def _used(line: Line) -> str:
@@ -240,6 +241,7 @@ def _focus_row(bill: Bill, account: AccountBill, line: Line) -> dict[str, str | 
         "x_Namespace": line.namespace,
         "x_UnsizedPodHours": decimal_text(account.unsized_pod_hours),
         "x_AccountDeleted": time_text(account.deleted),
+        "x_MissingPlans": " ".join(account.missing_plans),
     }
 
 
@@ -274,7 +276,7 @@ def _chart(bill: AccountBill) -> _Chart | None:
     held = [line for line in bill.lines if line.resource != SUBSCRIPTION]
     if series := list(dict.fromkeys(line.resource for line in held if line.price)):
         title, own = (
-            f"Use each day at its hourly price, in {bill.currency or 'money'}",
+            f"Reserved each day, at its hourly price in {bill.currency or 'money'}",
             series[: CHART_COLOURS - 1],
         )
         groups = [[name] for name in own] + ([rest] if (rest := series[len(own) :]) else [])
