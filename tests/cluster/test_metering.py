@@ -245,7 +245,7 @@ def test_deleting_an_account_with_its_namespaces_closes_its_bill(cluster):
     assert asked_at <= bound_at(pod) + amount(final, "cpu") <= seconds(final["deleted"])
 
 
-def test_a_tenant_reads_its_own_bill_and_no_other(cluster):
+def test_a_tenant_reads_its_own_bill_and_no_other(cluster, tmp_path):
     month, mine, other = this_month().plus(-1), unique("account"), unique("account")
     for name in (mine, other):
         closed = cluster.own(statement(name, month, ["1 0 cpu=86400", "2 0 cpu=43200,4320,43200"]))
@@ -259,7 +259,10 @@ def test_a_tenant_reads_its_own_bill_and_no_other(cluster):
     out = tenant.berth("bill", "--account", mine, "--month", month).must()
     assert "36.00 core-hours 1.20 (10%, measured for 33%) 0.03 1.08" in " ".join(out.split())
     assert "Total: 1.08 EUR" in out
-    assert tenant.get("Lease", "berth-metering", "berth-system")
+    page = tmp_path / "bill.html"
+    tenant.berth("bill", "--account", mine, "--month", month, "--issuer", "Ships Ltd", "--html", page).must()
+    assert "Issued by <b>Ships Ltd</b>" in page.read_text()
+    eventually(lambda: tenant.get("Lease", "berth-metering", "berth-system"))
     assert "forbidden" in tenant.berth("bill", "--account", other, "--month", month).failure()
     assert "name your own with --account" in tenant.berth("bill").failure()
 

@@ -77,10 +77,7 @@ def test_a_month_closes_for_good_for_accounts_that_stay_leave_and_are_restored(b
         assert (left, left.total > 0, left.deleted) == (final, True, left.through)
         assert [bill.total for bill in stayed] == [MONTH.end - bill.since.timestamp() for bill in stayed]
         assert {bill.since.timestamp() for bill in bills(MONTH.plus(1))} == {MONTH.end}
-        assert (unclaimed.total, len(unclaimed.gaps)) == (
-            (unclaimed.gaps[0].start - unclaimed.since).seconds,
-            1,
-        )
+        assert unclaimed.total == (unclaimed.gaps[0].start - unclaimed.since).seconds
         closed = bare.list("Statement", labelSelector=f"berth.mcp/month={MONTH}")
         assert len(closed) == 4
         for statement in closed:

@@ -71,3 +71,10 @@ def test_helm_and_kubectl_prune_no_plan(tmp_path):
                 cluster.kubectl(*shlex.split(step)).must()
             sync(new, *pruning).must()
             assert plans() == before
+
+
+def test_what_a_sync_applies_has_no_plan_to_reset(tmp_path):
+    built = run([control_plane_programs() / "kubectl", "kustomize", ROOT / "manifests"])
+    for manifests in (built, helm("template", CHART, home=tmp_path)):
+        kinds = {item["kind"] for item in yaml.safe_load_all(manifests.must()) if item}
+        assert kinds & {"Plan", "Deployment"} == {"Deployment"}

@@ -124,6 +124,23 @@ async def test_only_what_changes_is_written_soon_and_no_bill_is_a_minute_behind(
 
 
 @on_virtual_clock
+async def test_2000_accounts_that_change_at_once_are_billed_within_a_minute_and_then_cost_few_writes():
+    cluster = MeteredCluster(*(names := [f"a{number}" for number in range(2000)]))
+    leader = (await cluster.replica()).lead()
+    await asyncio.sleep(5)
+    for name in names:
+        cluster.run_pod(name)
+    await asyncio.sleep(60)
+    assert len(cluster.storage.all("statements")) == 2000
+    cluster.writes.clear()
+    await asyncio.sleep(16)
+
+    assert len(cluster.written("statements")) == 16 / 4
+    assert max(time.time() - bill.through.timestamp() for bill in await cluster.bills()) < 15
+    await leader.crash()
+
+
+@on_virtual_clock
 async def test_a_new_leader_soon_has_the_gauges_of_unchanged_accounts():
     cluster = MeteredCluster(*NAMES)
     old = (await cluster.replica()).lead()
