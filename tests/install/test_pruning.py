@@ -11,11 +11,14 @@ from tests.harness import objects
 from tests.harness.cluster import ROOT, run
 from tests.harness.helm import CHART, helm
 from tests.harness.local_node import bare_cluster, control_plane_programs
-from tests.harness.waiting import eventually
+from tests.harness.waiting import becomes, eventually
 from tests.install.test_upgrade import PREVIOUS_RELEASE, check_out
 
 pytestmark = pytest.mark.faults
 
+MANIFESTS = ROOT / "manifests"
+POLICIES = yaml.safe_load_all((MANIFESTS / "policies.yaml").read_text())
+GUARD = [item for item in POLICIES if item["metadata"]["name"] == "berth-unpruned-plans"]
 EDIT = {"spec": {"total": {"cpu": "9"}, "prices": {"currency": "USD", "perMonth": "29"}}}
 # Selects every Plan that was ever applied, as `--prune` with a label or `--all` does.
 BY_ANNOTATION = ("--all", "--prune-allowlist=berth.mcp/v1/Plan")
@@ -33,9 +36,7 @@ def only_plans(chart, copy):
 
 def test_helm_and_kubectl_prune_no_plan(tmp_path):
     previous = check_out(PREVIOUS_RELEASE, tmp_path) / "manifests"
-    policies = yaml.safe_load_all((ROOT / "manifests" / "policies.yaml").read_text())
-    guard = [item for item in policies if item["metadata"]["name"] == "berth-unpruned-plans"]
-    (new := tmp_path / "new.yaml").write_text(yaml.safe_dump_all(guard))
+    (new := tmp_path / "new.yaml").write_text(yaml.safe_dump_all(GUARD))
     steps = (ROOT / "CHANGELOG.md").read_text().replace("\\\n", "")
     with bare_cluster(tmp_path) as cluster:
 
@@ -74,7 +75,21 @@ def test_helm_and_kubectl_prune_no_plan(tmp_path):
 
 
 def test_what_a_sync_applies_has_no_plan_to_reset(tmp_path):
-    built = run([control_plane_programs() / "kubectl", "kustomize", ROOT / "manifests"])
+    built = run([control_plane_programs() / "kubectl", "kustomize", MANIFESTS])
     for manifests in (built, helm("template", CHART, home=tmp_path)):
         kinds = {item["kind"] for item in yaml.safe_load_all(manifests.must()) if item}
         assert kinds & {"Plan", "Deployment"} == {"Deployment"}
+
+
+def test_a_purge_takes_the_plans_that_no_sync_may_prune(tmp_path):
+    with bare_cluster(tmp_path) as cluster:
+        for name in ("namespace", "crds", "plans"):
+            eventually(lambda name=name: cluster.kubectl("apply", "-f", MANIFESTS / f"{name}.yaml").must())
+        # Under another name, it stays in force, as the real one does for a moment after it is deleted.
+        for item in yaml.safe_load_all(yaml.safe_dump_all(GUARD).replace("berth-unpruned", "lingering")):
+            cluster.create(item)
+        eventually(lambda: not cluster.delete(objects.plan("pro"), dryRun=["All"]).ok)
+
+        cluster.berth("uninstall", "--purge").must()
+
+        becomes(lambda: cluster.list("CustomResourceDefinition"), [])

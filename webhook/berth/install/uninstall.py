@@ -11,7 +11,7 @@ from berth.cluster.finalizers import remove_finalizer
 from berth.install.enforcement import read_webhooks
 from berth.install.inventory import INVENTORY, read_inventory, without_repeats
 from berth.install.live import Discovery, is_foreign_namespace, until_clear
-from berth.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, key_of, name_of
+from berth.install.manifests import DEFINITION, WEBHOOK_KINDS, Manifest, is_plan, key_of, name_of
 from berth.install.preflight import check_not_helms
 from berth.model.base import Key, Model, Object
 from berth.model.errors import Refused
@@ -163,6 +163,7 @@ async def uninstall(client: Client, progress: Callable[[str], None], *, purge: b
         # A namespace or a volume that came with the operator's manifests may hold what is none of Berth's.
         names = set(map(name_of, own))
         others = [item for item in data if item["kind"] in _CONTAINERS and name_of(item) not in names]
-        removed += await delete(item for item in data if item not in others)
+        # Plans go with their definition: the policy that guards them outlasts its own deletion by a moment.
+        removed += await delete(item for item in data if item not in others and not is_plan(item))
         data = others
     return Uninstallation(purged=purge, removed=removed, kept=list(map(name_of, data)), released=released)
