@@ -156,6 +156,9 @@ class ResourceLimit:
     has_pod_affinity: bool
     """Whether the ConfigMap sets pod affinity. Only the orchestrator applies that, and Berth ignores it."""
 
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
 
 @dataclass(frozen=True)
 class InvalidLimit:
