@@ -12,10 +12,9 @@ from berth.model.quantity import total
 from berth.model.surge import Lineage, Pair
 from berth.model.workload import Job
 from berth.policy.pod_policy import Reason, Violation
-from berth.policy.quota.conditions import conditions_of
 from berth.policy.quota.grace import deletion_fault
 from berth.policy.quota.judge import judge_claim, judge_pod, judge_resize
-from berth.policy.quota.over_plan import Footprint, choose_victims, describe_overruns, overruns
+from berth.policy.quota.over_plan import Footprint, choose_victims, conditions_of, describe_overruns, overruns
 from tests.harness import objects
 from tests.harness.objects import container, small
 from tests.harness.values import amounts, pod, policy

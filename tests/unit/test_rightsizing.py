@@ -30,7 +30,7 @@ from berth.usage.rules import (
     combined_containers,
     due_warnings,
     sampled,
-    with_warning,
+    with_gauge,
 )
 from tests.harness import objects, values
 from tests.harness.values import PLANS, amounts
@@ -49,7 +49,7 @@ def warnings(percent_at, hours, resource="memory", since=0):
         usage = sampled({resource: round(10 * percent_at(minute / 60))}, now, FRESH_FOR)
         containers = combined_containers(containers, {"main": usage})
         for forecast in list(due_warnings(containers, {"main": {resource: 1000}}, now)):
-            containers = with_warning(containers, forecast, now)
+            containers = with_gauge(containers, forecast.container, forecast.resource, warned_at=now)
             found.append(minute / 60)
     return [hour for hour in found if hour >= since]
 

@@ -59,7 +59,9 @@ def test_an_alert_fires_above_the_threshold_and_recovers_five_points_lower():
         for change in usage.alert_changes(
             containers, {"main": {"cpu": 1000, "disk": 0}}, 80, NOON + timedelta(minutes=minute)
         ):
-            containers = usage.with_change(containers, change)
+            containers = usage.with_gauge(
+                containers, change.container, change.resource, alerting=change.is_firing
+            )
             changes.append((change.used, change.is_firing))
 
     assert changes == [(801, True), (750, False)]

@@ -20,7 +20,8 @@ from berth.model.pod import Pod
 from berth.model.quantity import Amounts
 from berth.policy.charge import charge, charged_until, ephemeral_claims
 from berth.policy.injection.reference import plans_in_use
-from berth.policy.injection.standing import applied_limit, server_of
+from berth.policy.injection.server import server_of
+from berth.policy.injection.standing import applied_limit
 from berth.policy.quota.caps import largest_limits
 from berth.policy.quota.surge import workload_of
 

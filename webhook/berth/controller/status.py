@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 from berth.cluster import kinds
 from berth.cluster.cache import Cache, Store
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError
+from berth.cluster.errors import MISSING, ignoring
 from berth.cluster.kinds import Kind
 from berth.cluster.pools import Holdings
 from berth.ledger.replacements import Footprints
@@ -20,7 +20,7 @@ from berth.model.resource_set import ResourceSet
 from berth.model.surge import SURGE_PREFIX
 from berth.policy.queue.pods import PoolPod
 from berth.policy.quota.caps import account_status, set_status
-from berth.policy.quota.conditions import conditions_of
+from berth.policy.quota.over_plan import conditions_of
 from berth.runtime.telemetry import STATUS_WRITES, Gauges, Reading
 from berth.runtime.work_queue import WorkQueue
 
@@ -136,9 +136,6 @@ class StatusWriter:
             {"op": "add", "path": "/status", "value": status.model_dump(mode="json", exclude_defaults=True)}
         ]
         path = subject.kind.path("", subject.name, "status")
-        try:
+        with ignoring(MISSING):
             await self._client.request("PATCH", path, whole, content_type="application/json-patch+json")
             STATUS_WRITES.inc()
-        except ApiError as error:
-            if not error.is_missing:
-                raise

@@ -59,11 +59,9 @@ class SurgeDeadlines:
         tidy, overdue = await self._review(self._policies, account, record)
         if overdue or tidy != record or record.is_blank(time.time()):
             await self._tend_afresh(account)
-        return (
-            TICK_SECONDS
-            if record.pairs or record.back_offs
-            else max(TICK_SECONDS, record.full_at - time.time())
-        )
+        if record.pairs or record.back_offs:
+            return TICK_SECONDS
+        return max(TICK_SECONDS, record.full_at - time.time())
 
     async def _review(
         self, source: Source, account: str, record: SurgeRecord

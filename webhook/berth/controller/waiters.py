@@ -105,12 +105,10 @@ class Waiters:
         by_uid = self._by_namespace.setdefault(key.namespace, {})
         earlier = by_uid.pop(old.metadata.uid) if old else None
         if new:
-            is_same = earlier and earlier.workload.metadata.uid == new.metadata.uid
-            wait = (
-                earlier.wait
-                if earlier and is_same
-                else Wait(time.monotonic() if cache.synced.is_set() else 0)
-            )
+            if earlier and earlier.workload.metadata.uid == new.metadata.uid:
+                wait = earlier.wait
+            else:
+                wait = Wait(time.monotonic() if cache.synced.is_set() else 0)
             by_uid[new.metadata.uid] = Waiter(new, wait)
         elif not by_uid:
             del self._by_namespace[key.namespace]

@@ -199,10 +199,11 @@ def alert_changes(
                     yield Change(name, resource, firing, gauge.value, limit)
 
 
-def with_change(containers: Containers, change: Change) -> dict[str, ContainerUsage]:
-    usage = containers[change.container]
-    gauge = usage.latest[change.resource].but(alerting=change.is_firing)
-    return {**containers, change.container: usage.but(latest=usage.latest | {change.resource: gauge})}
+def with_gauge(containers: Containers, name: str, resource: str, **changes: object) -> Containers:
+    """Returns a copy of `containers` with `changes` made to container `name`'s latest Gauge of `resource`."""
+    usage = containers[name]
+    gauge = usage.latest[resource].but(**changes)
+    return {**containers, name: usage.but(latest=usage.latest | {resource: gauge})}
 
 
 def account_alerts(
@@ -297,9 +298,3 @@ def due_warnings(containers: Containers, limits: Limits, now: datetime) -> Itera
         warned_at = containers[forecast.container].latest[forecast.resource].warned_at
         if warned_at is None or now - warned_at > HORIZON:
             yield forecast
-
-
-def with_warning(containers: Containers, forecast: Forecast, now: datetime) -> dict[str, ContainerUsage]:
-    usage = containers[forecast.container]
-    gauge = usage.latest[forecast.resource].but(warned_at=now)
-    return {**containers, forecast.container: usage.but(latest=usage.latest | {forecast.resource: gauge})}

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from berth.cluster import kinds
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError, unless_forbidden
+from berth.cluster.errors import MISSING, ApiError, ignoring, unless_forbidden
 from berth.cluster.gating import says_autoscaler
 from berth.cluster.kinds import Kind
 from berth.cluster.listing import Listing
@@ -72,17 +72,15 @@ class Overlay:
         return cast(T, given) if given else await self.stored(kind, name, namespace)
 
     async def _list_whole(self, client: Client, kind: Kind[Any]) -> None:
-        try:
-            self._listed[kind] = {
+        listed: dict[Key, Object] = {}
+        with ignoring(MISSING):  # Before an install, the cluster has no Accounts.
+            listed = {
                 item.key: item
                 for selector in _IN_BULK[kind]
                 async for page in client.pages(kind, labelSelector=selector)
                 for item in page.items
             }
-        except ApiError as error:
-            if not error.is_missing:
-                raise
-            self._listed[kind] = {}  # Before an install, the cluster has no Accounts.
+        self._listed[kind] = listed
 
     async def stored(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
         """Reads an object from the cluster, ignoring any of that name that was added with `put`."""
@@ -188,12 +186,9 @@ class Overlay:
 
     async def device_classes(self) -> DeviceClasses | None:
         if kinds.DEVICE_CLASSES not in self._visible:
-            try:
+            found: list[Any] | None = []
+            with ignoring(MISSING):  # Before Kubernetes 1.34.
                 found = await unless_forbidden(self.every(kinds.DEVICE_CLASSES))
-            except ApiError as error:
-                if not error.is_missing:
-                    raise
-                found = []  # Before Kubernetes 1.34.
             self._visible[kinds.DEVICE_CLASSES] = found
         classes = self._visible[kinds.DEVICE_CLASSES]
         return None if classes is None else extended_names(classes)

@@ -21,8 +21,7 @@ from berth.model.pod import Container, Pod, Resources
 from berth.model.resource_limit import ResourceLimit
 from berth.model.result import Result
 from berth.model.workload import Workload
-from berth.policy.injection.server import size_server
-from berth.policy.injection.standing import server_of
+from berth.policy.injection.server import server_of, size_server
 from berth.policy.pod_policy import PodPolicy
 from berth.policy.symptoms import resize_symptom, symptoms
 from berth.runtime.waiting import a_few_at_a_time

@@ -242,10 +242,8 @@ def _if_running(
     delay = next_delay = 0.0
     running, dead_ends, notes = 0, tuple[str, ...](), tuple[str, ...]()
     if (runtime := pod.spec.runtime_class_name) and known.runtime_classes is None:
-        nodes, notes = (
-            None,
-            (f"RuntimeClass {runtime!r} is not known, so its overhead and nodes are left out",),
-        )
+        nodes = None
+        notes = (f"RuntimeClass {runtime!r} is not known, so its overhead and nodes are left out",)
     if admitted or not verdict.violations:
         may_get_more = policy.has_autoscaler and workload.replicas is not None
         running, dead_ends = place_replicas(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple
 
@@ -99,12 +99,8 @@ class FitState:
     missing: int
 
     def is_news_after(self, earlier: "FitState") -> bool:
-        same = (self.allowance, self.charge, self.missing) == (
-            earlier.allowance,
-            earlier.charge,
-            earlier.missing,
-        )
-        return not same or bool(excess(earlier.used, self.used))
+        """Whether the plan or the workload's needs have changed since `earlier`, or any charge has fallen."""
+        return replace(earlier, used=self.used) != self or bool(excess(earlier.used, self.used))
 
 
 @dataclass

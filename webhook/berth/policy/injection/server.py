@@ -53,6 +53,11 @@ def server_name(pod: Pod) -> str:
     return server_candidates(pod)[0]
 
 
+def server_of(pod: Pod) -> Container:
+    name = server_name(pod)
+    return next(container for container in pod.spec.containers if container.name == name)
+
+
 def warn_of_guess(pod: Pod) -> list[str]:
     first, *others = server_candidates(pod)
     if not others:
@@ -74,8 +79,7 @@ def check_server_annotation(pod: Pod) -> list[Violation]:
 
 def size_server(pod: Pod, limit: ResourceLimit) -> tuple[Pod, list[str]]:
     """Gives the server container the limit's resources, with a warning for each value that this replaces."""
-    name = server_name(pod)
-    server = next(container for container in pod.spec.containers if container.name == name)
+    server = server_of(pod)
     requests = {**server.resources.requests, **limit.requests}
     limits = {**server.resources.limits, **limit.limits}
     # Where the limit sets only one of a pair, the pod's other half gives way.
@@ -85,7 +89,7 @@ def size_server(pod: Pod, limit: ResourceLimit) -> tuple[Pod, list[str]]:
         if resource in limits:
             limits[resource] = max(limits[resource], value)
     warnings = [
-        f"ResourceLimit {limit.name!r} changes {kind}.{resource} of container {name!r} "
+        f"ResourceLimit {limit.name!r} changes {kind}.{resource} of container {server.name!r} "
         f"from {format_quantity(value)} to {format_quantity(new[resource])}"
         for kind, old, new in (
             ("requests", server.resources.requests, requests),

@@ -20,12 +20,12 @@ from berth.model.names import (
     MEMORY,
     POD_LEVEL_RESOURCES,
 )
-from berth.model.pod import Container, EmptyDir, Pod, PodStatus, Volume
+from berth.model.pod import EmptyDir, Pod, PodStatus, Volume
 from berth.model.quantity import format_quantity
 from berth.model.resource_limit import Form, LimitConfigMap, ResourceLimit, read_limit
 from berth.policy.charge import demand, demand_in_spec, is_past_gate
 from berth.policy.injection.placement import place
-from berth.policy.injection.server import server_name, size_server
+from berth.policy.injection.server import server_of, size_server
 from berth.policy.injection.volumes import apply_volumes
 from berth.policy.pod_policy import PodPolicy, Reason
 from berth.policy.quota.caps import check_containers, check_priority
@@ -40,11 +40,6 @@ class Applied(NamedTuple):
 def applied_limit(pod: Object) -> Applied:
     name, _, digest = pod.metadata.annotations.get(APPLIED_ANNOTATION, "").partition("@")
     return Applied(name, digest)
-
-
-def server_of(pod: Pod) -> Container:
-    name = server_name(pod)
-    return next(container for container in pod.spec.containers if container.name == name)
 
 
 def has_limit(pod: Pod, limit: ResourceLimit) -> bool:

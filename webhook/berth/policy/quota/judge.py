@@ -18,11 +18,11 @@ from berth.policy.injection.inject import Injection, impose, inject
 from berth.policy.injection.patch import json_patch
 from berth.policy.pod_policy import PodPolicy, Reason, Violation
 from berth.policy.quota import caps
-from berth.policy.quota.caps import check_priority
 from berth.policy.quota.namespace import (
     check_limit_ranges,
     check_required_sizes,
     check_resource_quotas,
+    stated_resources,
     with_range_defaults,
 )
 
@@ -50,14 +50,11 @@ class Verdict:
 
 def check_ranges(pod: Pod) -> list[Violation]:
     """Refuses quantities that are negative, or so large that the API server would stall on comparing them."""
-    holders = [
-        (f"container {container.name!r}", container.resources) for container in pod.spec.all_containers
-    ]
     return [
         Violation(
             Reason.TOO_LARGE, f"{kind}.{name} of {holder} is out of range: it must be from 0 to below 1e30"
         )
-        for holder, resources in [*holders, ("the pod", pod.spec.resources)]
+        for holder, resources in stated_resources(pod)
         for kind, amounts in (("requests", resources.requests), ("limits", resources.limits))
         for name, value in amounts.items()
         if not 0 <= value < CEILING
@@ -90,7 +87,7 @@ def judge_pod(pod: Pod, policy: PodPolicy, quotas: Sequence[ResourceQuota] = ())
         violations += caps.check_device_names(judged)
         if policy.device_classes is not None:
             violations += caps.check_device_classes(judged, policy.allowance)
-        violations += check_priority(judged, policy.allowance, policy.priority_class)
+        violations += caps.check_priority(judged, policy.allowance, policy.priority_class)
         needed = charge(judged)
     return Verdict(tuple(violations or check_resource_quotas(pod, quotas)), needed, judged)
 

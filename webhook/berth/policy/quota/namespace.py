@@ -7,7 +7,7 @@ from berth.model.bounds import Bounds, Range, ResourceQuota, ScopeRequirement
 from berth.model.formats import listed
 from berth.model.labels import Requirement
 from berth.model.names import POD_LEVEL_RESOURCES, SIZES
-from berth.model.pod import Container, Pod
+from berth.model.pod import Container, Pod, Resources
 from berth.model.quantity import CEILING, UNIT, Amounts, format_quantity, scaled, total
 from berth.policy.pod_policy import Reason, Violation
 
@@ -56,12 +56,16 @@ def range_faults(pod: Pod, bounds: Bounds) -> Iterator[str]:
                 yield f"{name} of {holder} needs {rule}"
 
 
+def stated_resources(pod: Pod) -> Iterator[tuple[str, Resources]]:
+    """Yields each container's `resources` and then the pod-level ones, with a label for error messages."""
+    for container in pod.spec.all_containers:
+        yield f"container {container.name!r}", container.resources
+    yield "the pod", pod.spec.resources
+
+
 def bad_requests(pod: Pod) -> Iterator[str]:
     """Faults for each request that is above its limit, or differs from it where the two must be equal."""
-    holders = [
-        (f"container {container.name!r}", container.resources) for container in pod.spec.all_containers
-    ]
-    for holder, resources in [*holders, ("the pod", pod.spec.resources)]:
+    for holder, resources in stated_resources(pod):
         for name, request in resources.requests.items():
             limit = resources.limits.get(name)
             subject = f"requests.{name} of {holder} ({format_quantity(request)})"

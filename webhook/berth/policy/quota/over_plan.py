@@ -4,15 +4,19 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
-from berth.model.account import PlanSpec
+from berth.model.account import Account, PlanSpec, StatusCondition
 from berth.model.base import Key
 from berth.model.charged import Charged
 from berth.model.formats import MAX_LISTED, format_limit
+from berth.model.names import OVER_PLAN_CONDITION, SUSPENDED_CONDITION
 from berth.model.pod import Pod
 from berth.model.quantity import Amounts, excess, total
 from berth.model.surge import Pair
 from berth.policy.quota.surge import still_open
+
+SUSPENSION_CAUSE = "spec.suspended is set, so new pods and growing claims are refused"
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,38 @@ def describe_overruns(found: Sequence[str]) -> str:
     return "; ".join(found[: 2 * MAX_LISTED]) + (f"; and {more} more" if more > 0 else "")
 
 
+def conditions_of(
+    account: Account, overruns: Sequence[str], has_pods: bool, now: datetime
+) -> tuple[StatusCondition, ...]:
+    """Returns the status conditions that the Account should have: whether it is suspended, and whether it is
+    over its plan.
+
+    A condition whose status has not changed keeps its lastTransitionTime.
+    """
+
+    def condition(name: str, holds: bool, reason: str, message: str = "") -> StatusCondition:
+        status = str(holds)
+        earlier = (old for old in account.status.conditions if (old.type, old.status) == (name, status))
+        return StatusCondition(
+            type=name,
+            status=status,
+            reason=reason,
+            message=message,
+            last_transition_time=next((old.last_transition_time for old in earlier), now),
+            observed_generation=account.metadata.generation,
+        )
+
+    progress = "PodsRemain" if has_pods else "PodsEnded"
+    return (
+        condition(SUSPENDED_CONDITION, True, progress, SUSPENSION_CAUSE)
+        if account.spec.suspended
+        else condition(SUSPENDED_CONDITION, False, "Active"),
+        condition(OVER_PLAN_CONDITION, True, "PlanExceeded", describe_overruns(overruns))
+        if overruns
+        else condition(OVER_PLAN_CONDITION, False, "WithinPlan"),
+    )
+
+
 def _in_order_of_eviction(footprint: Footprint, pods: Mapping[Key, Pod], over: Amounts) -> Iterator[Key]:
     """Yields the keys of the pods to evict, in order, until together they free the amounts in `over`.
 
@@ -130,10 +166,8 @@ def still_to_go(allowance: PlanSpec, footprint: Footprint, chosen: Iterable[str]
 
     Since the choice, the plan may have been raised, or the tenant may have scaled down.
     """
-    keys, over = (
-        {pod.uid: key for key, pod in footprint.pods.items()},
-        _over_totals(allowance, footprint.used),
-    )
+    keys = {pod.uid: key for key, pod in footprint.pods.items()}
+    over = _over_totals(allowance, footprint.used)
     for key in (keys[uid] for uid in chosen if uid in keys):
         pod = footprint.pods[key]
         if _oversized(allowance.per_container, pod) or any(map(pod.amounts.get, over)):

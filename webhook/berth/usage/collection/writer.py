@@ -29,8 +29,7 @@ from berth.usage.rules import (
     alert_changes,
     combined_containers,
     due_warnings,
-    with_change,
-    with_warning,
+    with_gauge,
 )
 from berth.usage.samples import WRITES_PER_SECOND, usage_key, write_usage
 
@@ -255,9 +254,9 @@ class UsageWriter:
         changes = list(alert_changes(containers, pod.running.limits, self._threshold, now))
         forecasts = list(due_warnings(containers, pod.running.limits, now))
         for forecast in forecasts:
-            containers = with_warning(containers, forecast, now)
+            containers = with_gauge(containers, forecast.container, forecast.resource, warned_at=now)
         for change in changes:
-            containers = with_change(containers, change)
+            containers = with_gauge(containers, change.container, change.resource, alerting=change.is_firing)
         if stored and (stored.containers, stored.threshold) == (containers, self._threshold):
             return
         self.queue.count_write()
