@@ -1,1 +1,1 @@
-"""Work that needs one owner. No verdict depends on it."""
+"""The controller's background jobs, such as status and evictions. No admission decision waits for them."""

@@ -1,6 +1,7 @@
-"""Showing in metrics whether enforcement is on, and which accounts have pods that came in while it was not.
+"""Exports metrics of the enforcement mode, and of each account's pods that bypassed admission.
 
-No cache has enough of a pod to tell. So pods are listed, but only when some may have come past admission.
+The caches keep too little of a pod to tell whether it bypassed admission. So pods are listed from the API
+server, but only after a change that may have let some through.
 """
 
 import asyncio
@@ -54,7 +55,7 @@ class Audit:
         )
         self._unenforced: set[Key] = set()
         self._due: set[str] = set()
-        """The namespaces whose pods are to be listed."""
+        """The namespaces whose pods the next audit must list."""
         self._queue = WorkQueue[None]("pods not audited", self._review_due)
         self.webhooks.listen(lambda *_: self._mark(EVERYWHERE))
         policies.enforcement.listen(lambda *_: self._mark(EVERYWHERE))

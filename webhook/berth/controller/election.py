@@ -1,4 +1,4 @@
-"""Giving a job one owner among the replicas."""
+"""Leader election, so that only one replica runs a job at a time."""
 
 import asyncio
 import logging
@@ -29,8 +29,7 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 class Election:
     """Elects a leader among replicas through a Lease.
 
-    A replica takes the Lease to have expired once it has seen no change in it for DURATION_SECONDS, by its
-    own clock.
+    A replica treats the Lease as expired after seeing no change for DURATION_SECONDS, by its own clock.
     """
 
     def __init__(self, client: Client, name: str) -> None:
@@ -42,7 +41,7 @@ class Election:
         self._renewed: Lease | None = None
 
     async def run(self, jobs: Sequence[Job]) -> NoReturn:
-        """Runs `jobs` whenever this replica holds the Lease, and cancels them when it loses it."""
+        """Runs `jobs` whenever this replica holds the Lease, and cancels the jobs when the Lease is lost."""
         while True:
             started = time.monotonic()
             if await self._try_to_hold():

@@ -1,4 +1,4 @@
-"""Ending the pods of suspended accounts, and the pods that `berth account trim` has chosen."""
+"""The controller's job that deletes pods for `berth account suspend` and `berth account trim`."""
 
 import asyncio
 import logging
@@ -35,9 +35,9 @@ _TRIMMED = ("AccountTrimmed", "Berth ended this pod to bring its account within 
 
 
 class Evictor:
-    """Ends the pods of suspended accounts, and the pods that `berth account trim` has chosen.
+    """Deletes the pods of suspended accounts, and the pods that `berth account trim` has chosen.
 
-    It keeps no state that matters: after a restart, the Accounts and their pods say what is left to do.
+    The Evictor stores nothing: after a restart, the Accounts and their pods show what is left to do.
     """
 
     def __init__(self, client: Client, footprints: Footprints, enforcement_mode: Callable[[], str]) -> None:
@@ -46,7 +46,7 @@ class Evictor:
         self._policies = policies = footprints.policies
         self._enforcement_mode = enforcement_mode
         self._tried = Recent(RETRY_SECONDS)
-        """The UIDs of pods that the cache may not show as terminating yet, or that could not be deleted."""
+        """The UIDs of pods whose deletion was just tried. The cache may not show the result yet."""
         self._queue = WorkQueue(
             "pods not ended", self._take_turn, per_second=TURNS_PER_SECOND, turns=(URGENT, ROUTINE)
         )
@@ -63,10 +63,10 @@ class Evictor:
             self._queue.add(account.name, priority=ROUTINE)
 
     def _mark_account(self, name: str) -> None:
-        """Queues an account to have its pods ended, if it is suspended or has pods to trim.
+        """Queues an account to have its pods deleted, if it is suspended or has pods to trim.
 
-        The account is urgent if `berth account trim` is waiting, or if a pod's grace period is over
-        EVICTION_GRACE_SECONDS. Its tenant could otherwise delete that pod first, and a grace period that has
+        The account goes first if `berth account trim` is waiting, or if a pod's grace period exceeds
+        EVICTION_GRACE_SECONDS. The tenant could otherwise delete that pod first, and a grace period that has
         begun cannot be shortened.
         """
         if account := self._with_work(name):
@@ -116,10 +116,10 @@ class Evictor:
             await self._policies.plans.refresh(account.spec.plan)
 
     async def _close_trim(self, account: Account) -> float:
-        """Removes the Account's trim annotation, which tells `berth account trim` that its evictions are
-        done. The annotation stays if a fresh read finds pods still to evict.
+        """Removes the Account's trim annotation, to tell `berth account trim` that the evictions are done.
 
-        Returns the seconds until the account should be looked at again.
+        The annotation stays if a fresh read finds pods still to evict. Returns the seconds until the account
+        should be checked again.
         """
         await self._refresh(account)
         await a_few_at_a_time(self._footprints.usage.refresh, self._policies.namespaces_of(account.name))
@@ -130,9 +130,7 @@ class Evictor:
         return 1 / TURNS_PER_SECOND
 
     async def _end(self, key: Key, pod: Charged, reason: str, message: str) -> None:
-        """Gives one pod the DisruptionTarget condition, deletes it, and writes an Event. A failure is only
-        logged, so that it holds up no other pod.
-        """
+        """Gives a pod the DisruptionTarget condition, deletes it, and writes an Event. Errors are logged."""
         self._tried.add(pod.uid)
         # With no grace at all, the pod would stop counting while its process still runs.
         grace = max(1, min(pod.grace_seconds, EVICTION_GRACE_SECONDS))

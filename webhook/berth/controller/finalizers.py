@@ -1,4 +1,7 @@
-"""Holding back the deletion of what is still in use. Every replica does this; its writes are conditional."""
+"""Keeps finalizers on Accounts, Plans and ResourceLimits, so that none is deleted while in use.
+
+Every replica runs this job, which is safe because its writes are conditional.
+"""
 
 import logging
 import random
@@ -47,7 +50,7 @@ class Finalizers:
         self._shared = shared_namespaces
         self._queue = WorkQueue[None]("finalizers not updated", self._reconcile, retry_seconds=RETRY_SECONDS)
         self._uncached: set[Key] = set()
-        """ConfigMaps that may have our finalizer, but lost their label or have no room in the cache."""
+        """ConfigMaps that may have Berth's finalizer, but lost their label or did not fit in the cache."""
         for cache in (policies.namespaces, policies.plans, policies.templates):
             cache.listen(lambda *_: self._queue.add(None))
         for limits in policies.limits:
@@ -83,7 +86,7 @@ class Finalizers:
             self._queue.rest(None, max(PAUSE_SECONDS, min(time.monotonic() - began, MAX_PAUSE_SECONDS)))
 
     async def _set(self, kind: Kind[Any], item: Object, finalizer: str, *, present: bool) -> None:
-        """Adds or removes a finalizer. A failure is retried later, so that it holds up no other object."""
+        """Adds or removes a finalizer on `item`. A failure queues a retry instead of raising."""
         try:
             # The cache has only our own finalizer, and the others must stay.
             whole = await self._client.get(kind, item.name, item.metadata.namespace)
@@ -99,7 +102,7 @@ class Finalizers:
     async def _is_in_use(self, account: str) -> bool:
         """Whether the account is charged for anything, or has a namespace that is not being deleted.
 
-        A tenant's finalizer can keep a namespace for ever, but nothing can be made in it any more.
+        A terminating namespace does not count: it takes no new pods, and a finalizer could keep it for ever.
         """
         cached = filter(None, map(self._policies.namespaces.get, self._policies.namespaces_of(account)))
         if self._usage.used(account) or not all(found.metadata.deletion_timestamp for found in cached):
@@ -107,8 +110,7 @@ class Finalizers:
         return bool(await namespaces_naming(self._client, account, unless_deleted=True))
 
     async def _keep_accounts(self) -> None:
-        """Adds Berth's finalizer to each Account, and removes it from a deleted Account that is no longer in
-        use.
+        """Adds Berth's finalizer to each Account, and removes it once a deleted Account is out of use.
 
         Without the finalizer, deleting an Account would drop its namespaces to the default plan.
         """
@@ -119,7 +121,7 @@ class Finalizers:
                 await self._set(kinds.ACCOUNTS, account, ACCOUNT_FINALIZER, present=False)
 
     async def _keep_plans(self) -> None:
-        """Keeps the finalizer on the Plans that are in use, and on no others."""
+        """Adds Berth's finalizer to each Plan that an account uses, and removes it from other Plans."""
         policies = self._policies
         in_use = plans_in_use(policies.accounts.items.values(), policies.namespaces.items.values())
         for plan in list(policies.plans.items.values()):
@@ -131,9 +133,7 @@ class Finalizers:
                 await self._set(kinds.PLANS, plan, PLAN_FINALIZER, present=False)
 
     async def _read_uncached(self) -> dict[Key, LimitConfigMap]:
-        """Fetches a random batch of the ResourceLimits that are missing from the cache, and returns those
-        that still have Berth's finalizer.
-        """
+        """Fetches a random batch of uncached ResourceLimits, and returns those with Berth's finalizer."""
         held = {}
         for key in random.sample(list(self._uncached), min(len(self._uncached), UNCACHED_AT_ONCE)):
             found = await self._client.get(kinds.LIMITS, key.name, key.namespace)
@@ -146,7 +146,10 @@ class Finalizers:
         return held
 
     async def _keep_limits(self) -> None:
-        """Keeps the finalizer only on limits in use, so that any other can be deleted while Berth is down."""
+        """Adds Berth's finalizer to each ResourceLimit in use, and removes it from the others.
+
+        An unused ResourceLimit can then be deleted even while Berth is down.
+        """
         policies = self._policies
         limits = {key: limit for cache in policies.limits for key, limit in cache.items.items()}
         self._uncached -= limits.keys()

@@ -1,4 +1,4 @@
-"""Writing the status of Accounts and ResourceSets, for people to read. No grant waits for it."""
+"""Writes the status of Accounts and ResourceSets. Admission and scheduling never wait for a status."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -108,7 +108,7 @@ class StatusWriter:
             yield "account_suspended", (account.name,), account.spec.suspended
 
     def _difference(self, subject: _Subject) -> Status | None:
-        """The status that `subject` should have, or None if it has it already or is gone."""
+        """Returns the status to write to an Account or ResourceSet, or None if it is up to date or gone."""
         stored: WithStatus
         if subject.kind is kinds.ACCOUNTS and (account := self._policies.accounts.get(subject.name)):
             stored, wanted = account, self._status_of(account)

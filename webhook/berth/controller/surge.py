@@ -1,4 +1,4 @@
-"""Keeping replacements to their deadlines, and the surge records up to date."""
+"""Enforces the deadlines of replacement pods that run over their plan, and updates the surge Leases."""
 
 import logging
 import time
@@ -66,7 +66,10 @@ class SurgeDeadlines:
     async def _review(
         self, source: Source, account: str, record: SurgeRecord
     ) -> tuple[SurgeRecord, tuple[Pair, str] | None]:
-        """What the surge record should say now, and any overdue pair with the UID of the pod to delete."""
+        """Computes the up-to-date version of an account's record of replacement pods over its plan.
+
+        Also returns a replacement that is past its deadline, with the UID of the pod to delete, or else None.
+        """
         policy = await resolve_account(source, account, Settings())
         record = self._replacements.settled(account, record, self._replacements.may_be_coming)
         record = surge.with_back_offs_reviewed(record, self._stamp_of, time.time())
@@ -81,10 +84,9 @@ class SurgeDeadlines:
         return surge.at_deadlines(record, counted, allowance.surge, time.time())
 
     async def _tend_afresh(self, account: str) -> None:
-        """Updates an account's surge record, and deletes a pod whose surge has run out of time, if there is
-        one.
+        """Updates an account's surge Lease, and deletes a pod if a replacement has missed its deadline.
 
-        It decides from fresh reads of the API server, and not from the caches.
+        The decision rests on fresh reads from the API server, not on the caches.
         """
         record = await self._replacements.read(account)
         if record.pairs:

@@ -1,4 +1,4 @@
-"""The workloads that lack pods, and whether admission would now let their next pod in."""
+"""Tracks the workloads that lack pods, and predicts whether admission would now accept their next pod."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -79,9 +79,7 @@ class Waiters:
         return sorted(found, key=lambda waiter: waiter.age)
 
     async def left_out(self, namespace: str) -> list[tuple[str, Key]]:
-        """Lists the kind and key of the namespace's workloads that lack pods, and that the caches left out to
-        stay within their memory budget.
-        """
+        """Lists the kind and key of each workload in `namespace` that lacks pods but overflowed the cache."""
         return [
             (kind, workload.key)
             for kind, cache in zip(POD_MAKERS, self.caches, strict=True)
@@ -91,10 +89,9 @@ class Waiters:
         ]
 
     def stamp_of(self, lineage: Lineage) -> str | None:
-        """Returns the `stamp` of the workload that `lineage` names, or None if that workload is not waiting
-        for pods.
+        """Returns a string that changes with the pod template or replica count of the workload `lineage`.
 
-        A stamp is a string that changes when the workload's pod template or replica count does.
+        Returns None if that workload lacks no pods.
         """
         waiter = self._by_namespace.get(lineage.namespace, {}).get(lineage.owner)
         return waiter.workload.stamp if waiter else None
@@ -125,11 +122,10 @@ class NextPodJudge:
     priorities: Cache[PriorityClass, PriorityClass]
 
     async def judge(self, workload: Workload, set_aside: Amounts) -> FitState | NoSurge | None:
-        """Predicts whether the workload's next pod would be admitted, with the room in `set_aside` reserved
-        for others.
+        """Predicts whether the workload's next pod would be admitted, leaving `set_aside` free for others.
 
-        Returns a FitState if it would be. Otherwise returns None, or a NoSurge that says why the pod cannot
-        be a replacement.
+        Returns a FitState if the pod would be admitted. Otherwise returns None, or a NoSurge that says why
+        the pod cannot run over the plan as a replacement.
         """
         namespace, pod = workload.metadata.namespace, next_pod(workload)
         policy = with_claim_templates(

@@ -1,4 +1,4 @@
-"""Touching a refused workload, on which its controller tries again at once, however long its back-off was."""
+"""Annotates a workload whose refused pods would now be admitted, so that its controller retries at once."""
 
 import asyncio
 import logging
@@ -41,7 +41,7 @@ ERROR_SECONDS = 5.0
 
 
 class _Group(NamedTuple):
-    """The workloads that compete for the same room: an account's, or those of a namespace without one."""
+    """An account, or a namespace that has no account. Its workloads compete for the same quota."""
 
     name: str
     is_account: bool
@@ -111,22 +111,22 @@ class WorkloadWaker:
             self._mark_account(account)
 
     def kept_room(self, account: str) -> Amounts:
-        """Returns the room that this account's pods have just freed, which is kept for their workloads."""
+        """Returns the quota that the account's ended pods just freed, which is kept for their workloads."""
         return self._freed.get(account, FreedRoom()).kept_from(None)
 
     def _is_under_way(self, workload: Key) -> bool:
         """Whether the workload has a pod that is terminating or, in a StatefulSet, not Ready.
 
-        Its controller may be waiting for that pod before it creates the next.
+        The workload's controller may be waiting for that pod before it creates the next.
         """
         is_ordered = workload.name.startswith("StatefulSet/")
         pods = self._usage.pods_of(*workload)
         return any(pod.is_terminating or (is_ordered and not pod.is_ready) for _, pod in pods)
 
     def _freed_room(self, group: _Group) -> FreedRoom:
-        """Returns the room that is still reserved for the group's workloads whose pods have just ended.
+        """Returns the quota still kept for the workloads in `group` whose pods have just ended.
 
-        While there is any, the group is queued to be looked at again in a second.
+        While any quota is kept, the group is queued to be checked again in a second.
         """
         freed = self._freed.pop(group.name, FreedRoom()) if group.is_account else FreedRoom()
         freed.lapse(self._is_under_way, time.monotonic())
@@ -164,9 +164,7 @@ class WorkloadWaker:
         return 0 if chosen else next_at - time.monotonic()
 
     async def _choose(self, waiters: list[Waiter], freed: FreedRoom) -> tuple[list[Waiter], float]:
-        """Chooses the waiting workloads to retry now, and returns them with the time at which the next retry
-        is due.
-        """
+        """Returns the waiting workloads to retry now, and the monotonic time when the next retry is due."""
         chosen: list[Waiter] = []
         next_at = math.inf
         set_aside: Amounts = {}
@@ -208,10 +206,9 @@ class WorkloadWaker:
             await self._touch(workload.kind, workload.key)
 
     async def _wake_left_out(self, namespace: str) -> None:
-        """Annotates the namespace's workloads that lack pods and did not fit in the caches, so that their
-        controllers retry.
+        """Annotates each workload in `namespace` that lacks pods but is not cached, to make it retry.
 
-        After a suspension, all of an account's workloads are waiting, whether cached or not.
+        This runs when an account is resumed, since all its workloads then lack pods, whether cached or not.
         """
         for kind, key in await self._waiters.left_out(namespace):
             await self._resumed.until_allowed()

@@ -1,1 +1,1 @@
-"""Pure decisions: values in, a verdict out."""
+"""Berth's rules for admission, quota and scheduling, as pure functions with no I/O."""

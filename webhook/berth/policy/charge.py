@@ -1,4 +1,4 @@
-"""What a pod or a volume claim counts for, against its account's plan and against pools."""
+"""Computes what a pod or a volume claim counts against its account's plan and against resource pools."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ OVER_PLAN_ANNOTATION = "berth.mcp/over-plan"
 
 
 def _counted(amounts: Amounts) -> dict[str, int]:
-    """Returns only the entries of `amounts` whose names are well-formed names of host or floating resources.
+    """Returns the entries of `amounts` that have a valid name of one of Berth's host or floating resources.
 
     A malformed name can come only from a forged AdmissionReview.
     """
@@ -46,26 +46,26 @@ def _counted(amounts: Amounts) -> dict[str, int]:
 
 
 def demand_in_spec(pod: Pod) -> dict[str, int]:
-    """The host and floating resources in the pod's limits and overhead, which only the extender can serve."""
+    """Returns the amounts of Berth's host and floating resources in the pod's limits and overhead."""
     asked = pod.spec.peak(lambda container: _counted(container.resources.limits))
     return total([asked, _counted(pod.spec.overhead)])
 
 
 def demand(pod: Pod) -> dict[str, int]:
-    """The host and floating resources that the pod asks for, in its spec or in its annotation."""
+    """Returns the amounts of host and floating resources that the pod asks for, by spec or annotation."""
     return largest([demand_in_spec(pod), pod.asks])
 
 
 def is_past_gate(pod: Pod) -> bool:
-    """Whether the pod asks for units only in its annotation, and does not have Berth's scheduling gate."""
+    """Whether the pod asks for floating resources only by annotation, and lacks Berth's scheduling gate."""
     return bool(pod.asks) and not pod.has_queue_gate and not demand_in_spec(pod)
 
 
 def held(pod: Pod) -> dict[str, int]:
-    """Returns the host and floating units that the pod holds.
+    """Returns the amounts of host and floating resources that the pod holds.
 
-    An unfinished pod holds all that it asks for once it has a node, or once it is past Berth's gate and is
-    not being deleted.
+    An unfinished pod holds all that it asks for once it has a node. A pod that asks only by annotation holds
+    them as soon as Berth's scheduling gate is lifted, unless it is being deleted.
     """
     is_holder = pod.spec.node_name or (is_past_gate(pod) and not pod.metadata.deletion_timestamp)
     return demand(pod) if is_holder and not pod.is_finished else {}
@@ -80,7 +80,7 @@ def _devices_in(resources: Resources) -> dict[str, int]:
 
 
 def devices(pod: Pod) -> dict[str, int]:
-    """The extended resources and huge pages that the pod asks for."""
+    """Returns the amounts of extended resources and huge pages that the pod asks for."""
     spec = pod.spec
     asked = spec.peak(lambda container: _devices_in(container.resources))
     asked |= {name: value for name, value in _devices_in(spec.resources).items() if is_huge_pages(name)}
@@ -93,8 +93,7 @@ def _reported(status: ContainerStatus | PodStatus) -> list[Amounts]:
 
 
 def _sizes(pod: Pod) -> dict[str, int]:
-    """Returns the pod's size in each resource: the largest of its limits, its requests and what its status
-    reports, with the pod's overhead included.
+    """Returns the pod's size in each resource: the largest of its limits, requests and status, plus overhead.
 
     Reading both spec and status makes a pod that is being resized count at the larger of its two sizes.
     """
@@ -121,7 +120,7 @@ def _sizes(pod: Pod) -> dict[str, int]:
 
 
 def charge(pod: Pod) -> dict[str, int]:
-    """What the pod counts for against its account's totals, by the names that a Plan uses."""
+    """Returns the amounts that the pod counts against its account's plan, by the Plan's resource names."""
     if pod.is_finished:
         return {}
     spec, sizes = pod.spec, _sizes(pod)
@@ -140,7 +139,10 @@ def charge(pod: Pod) -> dict[str, int]:
 
 
 def charged_until(pod: Pod) -> float:
-    """When a pod that is stuck terminating stops counting: one more grace period after its deadline."""
+    """Returns the Unix time at which a terminating pod stops counting against its plan, even if it is stuck.
+
+    That time is one more grace period after its deletionTimestamp. For any other pod it is infinity.
+    """
     deadline, grace = pod.metadata.deletion_timestamp, pod.metadata.deletion_grace_period_seconds
     # A grace period of centuries overflows in the API server, which then stores a deadline in the past.
     if deadline is None or grace is None or not 0 <= grace <= MAX_GRACE_SECONDS:
@@ -149,9 +151,7 @@ def charged_until(pod: Pod) -> float:
 
 
 def ephemeral_claims(pod: Pod) -> tuple[tuple[str, int], ...]:
-    """The name and size of each volume claim that Kubernetes creates for the pod's generic
-    ephemeral volumes.
-    """
+    """Returns the name and size of the volume claim behind each of the pod's generic ephemeral volumes."""
     return tuple(
         (f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template.spec.size)
         for volume in pod.spec.volumes
@@ -160,9 +160,7 @@ def ephemeral_claims(pod: Pod) -> tuple[tuple[str, int], ...]:
 
 
 def claimed(claim: VolumeClaim) -> Claimed:
-    """Reduces a volume claim to its owner pod, if any, and its size. The size is what was requested or what
-    was provisioned, whichever is larger.
-    """
+    """Summarises a volume claim: its owner pod, if any, and the larger of its requested and actual sizes."""
     provided = largest([claim.status.capacity, claim.status.allocated_resources]).get(STORAGE, 0)
     size, owner = max(claim.spec.size, provided), claim.controller
     if owner and owner.kind == "Pod" and claim.name.startswith(f"{owner.name}-"):
@@ -171,8 +169,7 @@ def claimed(claim: VolumeClaim) -> Claimed:
 
 
 def whole_claim(size: int) -> dict[str, int]:
-    """Returns the charge for a volume claim that is not part of a pod's charge: `size` of storage, and one
-    toward the plan's cap on the number of claims.
+    """Returns the charge for a volume claim that no pod pays for: `size` of storage, and a count of one.
 
     Claims are counted, as many tiny ones would fill Berth's caches, and providers round each one up.
     """
@@ -180,18 +177,18 @@ def whole_claim(size: int) -> dict[str, int]:
 
 
 def storage_charge(name: str, claim: Claimed, pod: Charged | None) -> dict[str, int]:
-    """What a volume claim is charged, less what `pod`, its owner, already pays for it."""
+    """Returns a volume claim's charge, less any part already in the charge of `pod`, the claim's owner."""
     paid = dict(pod.claims).get(name) if pod and pod.amounts and pod.uid == claim.pod_uid else None
     return whole_claim(claim.size) if paid is None else excess({STORAGE: claim.size}, {STORAGE: paid})
 
 
 def claim_charge(key: Key, claim: Claimed, pods: Mapping[Key, Charged]) -> dict[str, int]:
-    """What a volume claim adds to its account's usage, given the account's pods."""
+    """Returns what a volume claim adds to its account's charge, beyond what its owner in `pods` pays."""
     return storage_charge(key.name, claim, pods.get(Key(key.namespace, claim.pod)))
 
 
 def total_charge(pods: Mapping[Key, Charged], claims: Mapping[Key, Claimed]) -> dict[str, int]:
-    """What these pods and volume claims count for together. For all of an account's, that is its usage."""
+    """Returns the sum of what these pods and volume claims count against their account's plan."""
     storage = (claim_charge(key, claim, pods) for key, claim in claims.items())
     return total([*(pod.amounts for pod in pods.values()), *storage])
 
@@ -209,9 +206,9 @@ def check_claim(claim: Claimed, old: Claimed | None) -> Iterator[Violation]:
 
 
 class OverPlan(Model):
-    """The amounts that a refused pod or volume claim asked for, for each of the plan's caps that it exceeded.
+    """The amounts that a refused pod or volume claim asked for, for each plan cap that it exceeded.
 
-    The Event that reports the refusal carries them in an annotation.
+    The refusal's Event carries these amounts in an annotation.
     """
 
     total: dict[str, Size] = {}

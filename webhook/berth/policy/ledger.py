@@ -1,4 +1,4 @@
-"""The ledger's arithmetic, for accounts at admission and for pools at bind."""
+"""Arithmetic for the ledger, which reserves account quota and pool units for writes that are in flight."""
 
 from collections.abc import Callable, Container, Iterable
 from typing import Protocol, TypeAlias
@@ -14,7 +14,7 @@ SHARED_BYTES, ASSURED_BYTES = 192 << 10, 2 << 10
 
 
 class Seen(Protocol):
-    """The identity and version of an object in a cache."""
+    """An object in a cache, of which only the UID and the resourceVersion are needed."""
 
     @property
     def uid(self) -> str: ...
@@ -24,11 +24,10 @@ class Seen(Protocol):
 
 
 def is_fulfilled(intent: Intent, seen: Seen | None, gone: Container[str]) -> bool:
-    """Whether an intent can be dropped, because the cache shows its write or the write can no longer happen.
+    """Whether a reservation (`intent`) can be dropped, because its write is in the cache or cannot happen.
 
-    `seen` is the cached object that the intent is about, if there is one.
-
-    `gone` has the UIDs that are known to have ended. An object that is merely absent may be on its way.
+    `seen` is the cached object that the reservation is for, if any. `gone` has the UIDs that are known to
+    have ended. An object that is merely absent may still be on its way.
     """
     if intent.uid in gone:
         return True
@@ -41,10 +40,10 @@ def is_fulfilled(intent: Intent, seen: Seen | None, gone: Container[str]) -> boo
 def held_by_others(
     used: Amounts, charge_of: ChargeOf, intents: Iterable[Intent], own: tuple[Target, Key] | None = None
 ) -> dict[str, int]:
-    """What an account holds or has intents for, leaving out the pod or claim that is named `own`.
+    """Returns an account's charge `used` plus its reservations (`intents`), without the object named `own`.
 
-    Only one object of a name can exist, so a name counts once, at the largest of its object and its intents.
-    That covers retries, duplicates and resizes.
+    Only one pod or volume claim of a name can exist, so a name counts once, at the largest of its object and
+    its reservations. That covers retries, duplicates and resizes.
     """
     wanted: dict[tuple[Target, Key], list[Amounts]] = {}
     for intent in intents:
@@ -55,19 +54,18 @@ def held_by_others(
 
 
 def being_bound(intents: Iterable[Intent], node: str | None) -> dict[str, int]:
-    """Sums the units in the intents of pods that are being bound to `node`, or to any node if `node` is None.
+    """Sums the resources reserved for pods that are being bound to `node`, or to any node if that is None.
 
-    A pod with several intents counts once.
+    A pod with several reservations (`intents`) counts once.
     """
     return total({intent.uid: intent.amounts for intent in intents if node in (None, intent.node)}.values())
 
 
 def has_journal_room(size: int, own_bytes: int, total_bytes: int) -> bool:
-    """Whether a scope that has `own_bytes` of intents in a process's journals may add an intent of `size`
-    bytes.
+    """Whether an account or a pool may add a reservation of `size` bytes to this process's journal Leases.
 
-    The scope may hold a quarter of what `total_bytes` leaves of SHARED_BYTES, and at least ASSURED_BYTES. A
-    scope with no intents may add one of any size.
+    It already has `own_bytes` of the `total_bytes` in use. It may have a quarter of the free space, and at
+    least ASSURED_BYTES. A first reservation may have any size.
     """
     share = max((SHARED_BYTES - total_bytes) // 4, ASSURED_BYTES)
     return not own_bytes or own_bytes + size <= share

@@ -1,4 +1,4 @@
-"""What governs one pod, and how a decision says no."""
+"""The types for the rules that apply to one pod, and for a violation of those rules."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ class Violation:
     reason: Reason
     message: str
     resource: str | None = None
-    """As a Plan names it. The three figures are in thousandths, and are set where a size was at fault."""
+    """The resource over its cap, as a Plan names it. The figures that follow are in thousandths."""
     requested: int | None = None
     available: int | None = None
     cap: int | None = None
@@ -45,7 +45,7 @@ class Violation:
 class Reference:
     name: str
     via: str
-    """Where the name came from, in words that follow "named by"."""
+    """What chose the ResourceLimit, as a phrase such as "rule 2 of the Account"."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Tenant:
     name: str
     spec: AccountSpec
     allowance: PlanSpec | None
-    """None when the plan is missing."""
+    """The account's plan with its overrides applied. None if the Plan does not exist."""
 
 
 @dataclass(frozen=True)
@@ -62,19 +62,19 @@ class PodPolicy:
     reference: Reference | None = None
     limit: ResourceLimit | None = None
     claims: Mapping[str, ClaimSpec] = field(default_factory=dict)
-    """The existing claims behind the volumes that the limit names."""
+    """The existing volume claims, by name, behind the pod's volumes that the ResourceLimit names."""
     bounds: Bounds = NO_BOUNDS
-    """What the namespace itself allows. Defaults stay within it."""
+    """The sizes that the namespace's LimitRanges and ResourceQuotas allow. Defaults stay within them."""
     device_classes: DeviceClasses | None = None
-    """None where the verdict cannot depend on them, and for a caller that may not list them."""
+    """Each DeviceClass's extended resource name. None if not needed, or if the caller may not list them."""
     priority_class: PriorityClass | None = None
-    """The pod's class, where the verdict depends on it."""
+    """The pod's PriorityClass, if the verdict depends on it."""
     violations: tuple[Violation, ...] = ()
-    """What could not be found, or may not be used."""
+    """The faults found in looking up this policy, such as a missing Plan or a forbidden ResourceLimit."""
     observe: bool = False
     scheduler_name: str = SCHEDULER
     floating: frozenset[str] | None = frozenset()
-    """Which of the resources that the pod asks for are floating. None while no pod may be gated."""
+    """The floating resources among those that the pod asks for. None while scheduling gates are off."""
     has_autoscaler: bool = False
 
     @property

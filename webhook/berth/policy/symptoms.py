@@ -1,4 +1,4 @@
-"""What is wrong with a pod by its kubelet's account, whose limit caused it, and the remedy."""
+"""Explains the failures in a pod's status, such as an OOM kill, with the limit at fault and a remedy."""
 
 import re
 from collections.abc import Iterator
@@ -22,13 +22,13 @@ _SEE_EVENTS = "kubectl describe shows the pod's Events"
 @dataclass(frozen=True)
 class Symptom:
     reason: str
-    """The kubelet's own word, as kubectl shows it."""
+    """The reason as kubectl shows it, such as OOMKilled."""
     cause: str
     remedy: str
 
 
 def _set_by_limit_range(pod: ReportedPod, container: str, resource: str) -> bool:
-    """Whether a LimitRange gave the container its limit of this resource, by the API server's annotation."""
+    """Whether the pod's annotations show that a LimitRange set the container's limit on `resource`."""
     note = pod.metadata.annotations.get(_LIMIT_RANGER, "")
     return any(
         resource in part
@@ -38,7 +38,7 @@ def _set_by_limit_range(pod: ReportedPod, container: str, resource: str) -> bool
 
 
 def _origin(pod: ReportedPod, container: Container, size: str, policy: PodPolicy) -> tuple[str, str]:
-    """Who set a container's limit of this size, and how to raise it, both in words."""
+    """Returns two phrases: what set a container's memory or disk limit (`size`), and how to raise it."""
     resource, name = SIZES[size], container.name
     applied = applied_limit(pod).name
     in_manifest = f"a higher resources.limits.{resource} for container {name!r} in the manifest"
@@ -109,7 +109,7 @@ def _of_container(pod: ReportedPod, status: ReportedContainer, policy: PodPolicy
 
 
 def _eviction(pod: ReportedPod, policy: PodPolicy) -> Symptom:
-    """Explains a kubelet's eviction of the pod. Only the kubelet's message tells which limit it broke."""
+    """Explains why the kubelet evicted the pod, using the kubelet's message to find the limit at fault."""
     message = pod.status.message.strip().removesuffix(".")
     what = f"The kubelet evicted it: {message}."
     if message.startswith("Usage of EmptyDir"):
@@ -149,10 +149,9 @@ def resize_symptom(pod: ReportedPod) -> Symptom | None:
 
 
 def symptoms(pod: ReportedPod, policy: PodPolicy) -> list[Symptom]:
-    """Lists the problems that a pod's status shows.
+    """Lists the problems that a pod's status shows, each with a cause and a remedy.
 
-    If the pod as a whole was evicted or ended by the kubelet, only that is listed, and not how each container
-    exited.
+    If the kubelet evicted or ended the whole pod, only that is listed, and not how each container exited.
     """
     if pod.status.reason == "Evicted":
         return [_eviction(pod, policy)]

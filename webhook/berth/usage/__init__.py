@@ -1,1 +1,1 @@
-"""What containers really use: the rules for samples and alerts, their store, and `berth usage`."""
+"""Containers' measured CPU, memory and disk use: collection, alerts, `berth usage` and `berth recommend`."""

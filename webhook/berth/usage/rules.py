@@ -1,4 +1,4 @@
-"""Combining samples, telling a figure from an unknown, and when alerts change."""
+"""Pure rules for containers' usage: merging samples, detecting stale ones, and starting or ending alerts."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -30,7 +30,7 @@ HISTORY = timedelta(hours=24)
 MAX_UNLISTED = 16
 
 Limits: TypeAlias = Mapping[str, Mapping[str, int]]
-"""By container, then by resource, in the units of usage. Zero is no limit."""
+"""A pod's limits by container name and then by resource, in millicores and bytes. Zero is no limit."""
 Containers: TypeAlias = Mapping[str, ContainerUsage]
 
 HOUR = timedelta(hours=1)
@@ -44,12 +44,12 @@ FATAL_SHARE = 0.98
 
 
 class Running(NamedTuple):
-    """What collecting usage needs to know of a running pod."""
+    """The facts about a running pod that the usage collector needs."""
 
     node: str
     limits: Limits
     is_marked: bool
-    """Whether Berth has had a hand in it, which makes it governed outside an account's namespace too."""
+    """Whether Berth gave the pod a ResourceLimit or a resource, so that it is measured in any namespace."""
 
 
 def as_usage(amounts: Amounts) -> dict[str, int]:
@@ -67,7 +67,7 @@ def _limits(rows: tuple[tuple[str, tuple[int, ...]], ...]) -> Limits:
 
 
 def _limits_in_force(pod: Pod, container: Container, applied: Resources | None) -> tuple[int, ...]:
-    """A container's CPU, memory and disk limits as the kubelet set them, not as a pending resize asks."""
+    """Returns the CPU, memory and disk limits that the kubelet has actually set on a container."""
     stated = container.resources.limits
     own = applied.limits if applied and (applied.limits or applied.requests) else stated
     shared = pod.spec.resources.limits and (pod.status.resources.limits or pod.spec.resources.limits)
@@ -78,7 +78,7 @@ def _limits_in_force(pod: Pod, container: Container, applied: Resources | None) 
 
 
 def container_limits(pod: Pod) -> Limits:
-    """The limits in force for each of the pod's long-running containers."""
+    """Returns the CPU, memory and disk limits in force for each of the pod's containers and sidecars."""
     statuses = pod.status.container_statuses + pod.status.init_container_statuses
     applied = {status.name: status.resources for status in statuses}
     rows = tuple(
@@ -164,7 +164,7 @@ def combined_containers(old: Containers, new: Containers) -> dict[str, Container
 
 
 def why_unknown(gauge: Gauge | None, now: datetime) -> str | None:
-    """Why a gauge has no usable figure, such as a missing or old sample, or None if it has one."""
+    """Returns why a usage gauge has no usable value, such as a missing or old sample, or else None."""
     if gauge is None or gauge.value is None or gauge.time is None or gauge.until is None:
         return (gauge.problem if gauge else "") or "no sample has been stored yet"
     if gauge.problem and not gauge.pushed:
@@ -189,7 +189,7 @@ class Change(NamedTuple):
 def alert_changes(
     containers: Containers, limits: Limits, threshold: float, now: datetime
 ) -> Iterator[Change]:
-    """Yields each alert that starts or ends now. An unknown figure does neither."""
+    """Yields each container usage alert that starts or ends now. Unknown usage changes no alert."""
     for name, usage in containers.items():
         for resource, gauge in usage.latest.items():
             limit = limits.get(name, {}).get(resource, 0)
@@ -199,7 +199,9 @@ def alert_changes(
                     yield Change(name, resource, firing, gauge.value, limit)
 
 
-def with_gauge(containers: Containers, name: str, resource: str, **changes: object) -> Containers:
+def with_gauge(
+    containers: Containers, name: str, resource: str, **changes: object
+) -> dict[str, ContainerUsage]:
     """Returns a copy of `containers` with `changes` made to container `name`'s latest Gauge of `resource`."""
     usage = containers[name]
     gauge = usage.latest[resource].but(**changes)
@@ -209,7 +211,7 @@ def with_gauge(containers: Containers, name: str, resource: str, **changes: obje
 def account_alerts(
     firing: frozenset[str], used: Amounts, allowance: PlanSpec, threshold: float
 ) -> frozenset[str]:
-    """The resources for which the account is charged more than `threshold` percent of its cap.
+    """Returns the resources for which the account is charged more than `threshold` percent of its cap.
 
     A resource in `firing`, which is already alerting, stays until it falls RECOVERY_POINTS below the
     threshold.
@@ -248,8 +250,7 @@ class Forecast(NamedTuple):
 
 
 def _steady_rise(points: list[Point], resource: str, limit: int) -> float:
-    """The rate per hour at which a resource's hourly peaks are climbing, or zero if they do not climb
-    steadily.
+    """Returns how much a resource's hourly usage peaks rise per hour, or 0 if they do not rise steadily.
 
     The rate is that of the smallest of the latest rises.
     """
@@ -290,9 +291,9 @@ def on_course(containers: Containers, limits: Limits, now: datetime) -> Iterator
 
 
 def due_warnings(containers: Containers, limits: Limits, now: datetime) -> Iterator[Forecast]:
-    """Yields the forecasts that a container will reach a limit, except those recently warned of.
+    """Yields a forecast for each container whose rising memory or disk use will soon reach its limit.
 
-    A warning is repeated only after HORIZON has passed.
+    A limit that was warned about within the last HORIZON is skipped.
     """
     for forecast in on_course(containers, limits, now):
         warned_at = containers[forecast.container].latest[forecast.resource].warned_at

@@ -1,4 +1,4 @@
-"""Storing usage samples, which the controller collects or a site's own daemon sends."""
+"""Writes usage samples to PodUsage objects, for the controller and for `berth usage record`."""
 
 import asyncio
 import json
@@ -58,7 +58,7 @@ def _differences(old: ContainerUsage, new: ContainerUsage) -> dict[str, Any]:
 async def write_usage(
     client: Client, pod: Key, uid: str, stored: PodUsage | None, containers: Containers, **fields: Any
 ) -> PodUsage:
-    """Creates a pod's PodUsage, or patches it on condition that it is still `stored`."""
+    """Writes `containers` to a pod's PodUsage: a create if `stored` is None, or else a conditional patch."""
     key = usage_key(pod, uid)
     if stored:
         changes = {
@@ -118,7 +118,7 @@ class Sample(Model):
 class Recording:
     recorded: int
     refused: Mapping[int, str]
-    """Why each of the others was refused, by its index among the samples given."""
+    """Why each refused sample was refused, by its index among the samples given."""
 
 
 def _parse(given: Mapping[str, Any] | bytes) -> Sample:
@@ -133,7 +133,7 @@ def _parse(given: Mapping[str, Any] | bytes) -> Sample:
 
 
 async def _store(client: Client, key: Key, samples: dict[int, Sample]) -> dict[int, str]:
-    """Stores a pod's samples in one write, and returns by index why any were refused."""
+    """Writes a pod's usage samples to its PodUsage, and returns why any were refused, by sample index."""
     pod = await client.get(kinds.PODS, key.name, key.namespace)
     namespace = await client.get(kinds.NAMESPACES, key.namespace)
     names = container_limits(pod) if pod else {}

@@ -1,4 +1,4 @@
-"""What containers really use, against their limits. CPU is in millicores; memory and disk are in bytes."""
+"""Reads containers' measured usage and their limits. CPU is in millicores; memory and disk are in bytes."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -32,9 +32,9 @@ USAGE_FIELDS = {CPU: "cpuUsageMilicores", MEMORY: "memoryUsageBytes", DISK: "dis
 class Measure:
     used: int | None
     limit: int
-    """Zero when there is none."""
+    """The container's limit on the resource. Zero if it has none."""
     unknown: str | None
-    """Why `used` is None."""
+    """Why the usage is unknown, if `used` is None."""
     is_alerting: bool
     time: datetime | None
 
@@ -55,7 +55,7 @@ class HourlyPeak:
 @dataclass(frozen=True)
 class ContainerUsage(Result):
     id: str
-    """NAMESPACE/POD/CONTAINER."""
+    """The container, as NAMESPACE/POD/CONTAINER."""
     account: str | None
     measures: dict[str, Measure]
     history: tuple[HourlyPeak, ...]
@@ -67,7 +67,7 @@ class ContainerUsage(Result):
 
     @property
     def sampled_at(self) -> datetime | None:
-        """When the oldest of the container's present figures was measured."""
+        """The time of the oldest of the container's latest CPU, memory and disk samples, if it has any."""
         return min((measure.time for measure in self.measures.values() if measure.time), default=None)
 
     @property
@@ -75,7 +75,7 @@ class ContainerUsage(Result):
         return max(0, round((self.now - self.sampled_at).total_seconds())) if self.sampled_at else None
 
     def hourly(self, resource: str) -> list[int | None]:
-        """The resource's peak in each of the last 24 hours, oldest first. None is unknown."""
+        """Returns the resource's peak usage in each of the last 24 hours, oldest first. None is unknown."""
         peaks = {hour.time: hour.peaks.get(resource) for hour in self.history}
         return [peaks.get(hour_of(self.now) - timedelta(hours=back)) for back in range(23, -1, -1)]
 
@@ -145,7 +145,7 @@ class AccountUsage(Result):
 
     @property
     def totals(self) -> dict[str, int | None]:
-        """The use of each resource over all containers. It is None if any container's is unknown."""
+        """The usage of each resource summed over all containers, or None where any container's is unknown."""
         parts = {name: [container.measures[name].used for container in self.containers] for name in SIZES}
         return {name: None if None in values else sum(filter(None, values)) for name, values in parts.items()}
 
@@ -160,7 +160,10 @@ class AccountUsage(Result):
 
 
 class Usage:
-    """Reads and records usage, as `berth.usage`. What the caller may not read looks absent."""
+    """The `berth.usage` API: reads and records containers' measured CPU, memory and disk use.
+
+    A pod or an account that the caller may not read is reported as not found.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -197,7 +200,10 @@ class Usage:
     async def of_account(
         self, name: str | None = None, *, namespace: str | None = None, container: str | None = None
     ) -> AccountUsage:
-        """Reads an account's usage, by default the caller's own. `namespace` and `container` narrow it."""
+        """Reads the usage of an account's containers, by default in the account of the caller's namespace.
+
+        `namespace` and `container` restrict the result to that namespace or container name.
+        """
         name = name or await own_account(self._client)
         if await unless_forbidden(self._client.get(kinds.ACCOUNTS, name)) is None:
             raise NotFound(f"there is no Account {name!r} that you may read")
@@ -210,5 +216,5 @@ class Usage:
         return await listing.complete(AccountUsage(name, wanted))
 
     async def record(self, samples: Iterable[Mapping[str, Any] | bytes]) -> Recording:
-        """Store samples, each an object or a line of JSON. A bad one is refused, and the others are kept."""
+        """Stores usage samples, each a mapping or a line of JSON. A bad sample does not stop the others."""
         return await record_samples(self._client, list(samples))

@@ -1,1 +1,1 @@
-"""What would happen to manifests, or to a container of some size."""
+"""`berth check`: predicts whether admission would accept some manifests, or a container of a given size."""

@@ -1,4 +1,4 @@
-"""The two checks, with a cluster or without one."""
+"""The Python API behind `berth check`, which works with a cluster or offline."""
 
 from collections.abc import Mapping
 
@@ -64,7 +64,7 @@ class Checker:
     """
 
     def __init__(self, client: Client | None, settings: Settings) -> None:
-        """Not public: use `Berth.connect` or `Berth.offline`."""
+        """Creates a Checker, offline if `client` is None. Users call `Berth.connect` or `Berth.offline`."""
         self._cluster = client
         self._settings = settings
 
@@ -92,7 +92,7 @@ class Checker:
     ) -> Check:
         """Forecasts what admission would do with the workloads and volume claims in `manifests`.
 
-        With `account`, their namespaces are treated as belonging to that account.
+        With `account`, the manifests' namespaces are treated as belonging to that account.
         """
         overlay, inputs = await self._read(manifests, namespace, account)
         if account:
@@ -109,7 +109,7 @@ class Checker:
         disk: Quantity | None = None,
         manifests: Manifests | None = None,
     ) -> SizeCheck:
-        """Checks whether one more container with these limits fits in `account`.
+        """Predicts whether `account` has room for one more pod, whose one container has these limits.
 
         An omitted `cpu`, `memory` or `disk` takes the plan's default.
         """

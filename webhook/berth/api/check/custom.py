@@ -1,4 +1,4 @@
-"""Finding pod templates in kinds that Berth does not know."""
+"""Finds pod templates in custom resources and other kinds that Berth does not know."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -39,7 +39,7 @@ def _is_podless(document: Document) -> bool:
 
 
 def may_make_pods(document: Document) -> bool:
-    """Whether an object with no pod template may still make pods. Kubernetes' own kinds do not."""
+    """Whether an object is a custom resource whose operator might create pods for it."""
     group = _group(document)
     return "." in group and not _is_within(group, "k8s.io") and not _is_podless(document)
 
@@ -60,7 +60,7 @@ def _templates(value: Any, path: Path, around: dict[str, Any]) -> Iterator[tuple
     """Searches `value` recursively for pod templates, and yields the path and a workload spec for each.
 
     The spec has the template, and the replica count and volumeClaimTemplates of the nearest enclosing
-    objects. `around` carries those two down the recursion.
+    objects. `around` holds the values of those fields found so far.
     """
     if isinstance(value, list):
         for index, item in enumerate(value):

@@ -1,4 +1,4 @@
-"""Sorting `berth check`'s documents into workloads to judge and the objects that govern them."""
+"""Sorts the manifests given to `berth check` into workloads to judge, and Plans and other settings."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -62,7 +62,7 @@ _WEIGHTY_KEYS = {
 @dataclass
 class Inputs:
     workloads: list[tuple[Workload, str]] = field(default_factory=list)
-    """Each with its place in the files."""
+    """Each workload, with the FILE:LINE where it is defined."""
     invalid_limits: list[tuple[LimitConfigMap, str]] = field(default_factory=list)
     claims: list[tuple[VolumeClaim, str]] = field(default_factory=list)
     not_judged: list[NotJudged] = field(default_factory=list)
@@ -92,7 +92,7 @@ def _with_volume_defaults(value: Any) -> Any:
 
 
 def _check_spelling(document: Document, value: Any, path: tuple[int | str, ...]) -> None:
-    """Raises BadInput for a near miss of a key that affects the verdict, such as `limts`."""
+    """Raises BadInput if a workload's manifest misspells a key that affects admission, such as `limts`."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             _check_spelling(document, item, (*path, index))
@@ -114,9 +114,7 @@ def _workload(document: Document) -> Workload:
 
 
 def _check_sizes(document: Document, item: Object) -> None:
-    """Raises BadInput if a Plan or an Account uses a resource name that is not allowed in that section of its
-    spec.
-    """
+    """Raises BadInput if a Plan or an Account names a resource in a section that cannot hold it."""
     if not isinstance(item, Plan | Account):
         return
     path, spec = (
@@ -150,7 +148,7 @@ def _add_config_map(document: Document, overlay: Overlay, namespace: str, inputs
 
 
 def _check_header(document: Document) -> None:
-    """Raises BadInput if an object of Kubernetes' main groups or Berth's has a wrong kind or no name."""
+    """Raises BadInput if a core, apps, batch or Berth object has a wrong apiVersion or kind, or no name."""
     (api_version, kind), place = document.kind, document.place()
     is_berths = api_version.partition("/")[0] == API_VERSION.partition("/")[0]
     group = api_version.rpartition("/")[0]
@@ -172,7 +170,7 @@ def _check_header(document: Document) -> None:
 
 
 def _add_custom(document: Document, namespace: str, inputs: Inputs) -> None:
-    """Adds a custom object's pod templates to `inputs`. One that cannot be read is noted as not judged."""
+    """Adds a custom resource's pod templates to `inputs`, and notes any that cannot be judged."""
     templates, faults = pod_templates(document), []
     for number, (path, shaped) in enumerate(templates):
         try:
@@ -206,7 +204,10 @@ def _drop_owned(inputs: Inputs) -> None:
 
 
 def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: str) -> Inputs:
-    """Returns the workloads and claims to judge, and puts the objects that govern them in `overlay`."""
+    """Returns the workloads and volume claims among `documents`, for `berth check` to judge.
+
+    Objects that affect admission, such as Plans, Namespaces and LimitRanges, are added to `overlay`.
+    """
     inputs = Inputs()
     for document in documents:
         _check_header(document)
@@ -237,7 +238,7 @@ def sort_documents(documents: Iterable[Document], overlay: Overlay, namespace: s
 
 
 def _kept_labels(stored: Object) -> dict[str, str]:
-    """The labels that `kubectl apply` would keep: all but those that an earlier apply set."""
+    """Returns the object's labels that `kubectl apply` would keep: those that no earlier apply set."""
     try:
         applied = Object.model_validate_json(stored.metadata.annotations.get(_LAST_APPLIED, "{}"))
     except ValidationError:
@@ -246,7 +247,7 @@ def _kept_labels(stored: Object) -> dict[str, str]:
 
 
 async def merge_labels(overlay: Overlay) -> None:
-    """Give the files' Namespaces and Nodes the labels that they would have once applied."""
+    """Adds to each Namespace and Node from the manifests the cluster's labels that an apply would keep."""
     labelled: list[Kind[Any]] = [kinds.NAMESPACES, kinds.NODES]
     for kind in labelled:
         for item in overlay.given(kind):

@@ -1,4 +1,4 @@
-"""Forecasting the manifests in the order in which their pods would come to exist."""
+"""Forecasts admission for a Helm or Argo CD release, in the order in which its hooks and workloads start."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,32 +13,32 @@ _HELM_HOOK, _ARGO_HOOK = "helm.sh/hook", "argocd.argoproj.io/hook"
 
 
 class Stage(IntEnum):
-    """The state of the cluster when a workload's pods are made: before, with or after a release.
+    """When a workload's pods are created: before, during or after a Helm or Argo CD release.
 
     Workloads are judged in the order of these values.
     """
 
     BEFORE = 0
-    """The cluster as it is."""
+    """Before the release is applied."""
     RELEASE = 1
     AFTER = 2
-    """With the release."""
+    """After the release is applied."""
     REMOVED = 3
-    """Once the release has gone."""
+    """After the release is uninstalled."""
 
 
 class Moment(NamedTuple):
-    """A point in a release's life at which a workload's pods are made."""
+    """A point in a Helm or Argo CD release at which a workload's pods are created."""
 
     stage: Stage
     event: str = ""
-    """Such as `pre-install`. Empty for what is no hook."""
+    """The hook event, such as `pre-install`. Empty for a workload that is not a hook."""
     is_now: bool = True
-    """Whether applying these manifests runs it. Only then does its refusal fail the check."""
+    """Whether this install or upgrade reaches the event. Only then does a refusal fail the check."""
 
 
 def _hook_tool(workload: Workload) -> str:
-    """The deployment tool that runs this Job or Pod as a hook, or "" if it is no hook.
+    """Returns "Helm" or "Argo CD" if the workload is a Job or Pod that the tool runs as a hook, or else "".
 
     Hooks of other kinds keep running, so they count as ordinary workloads.
     """
@@ -47,9 +47,9 @@ def _hook_tool(workload: Workload) -> str:
 
 
 def _moments(workload: Workload, *, is_upgrade: bool) -> list[Moment]:
-    """Lists the points in a release's life at which the workload's pods are made.
+    """Lists the points in a Helm or Argo CD release at which the workload's pods are created.
 
-    Those that are part of the install or upgrade being checked come first.
+    The points that the install or upgrade being checked will reach come first.
     """
     if not _hook_tool(workload):
         return [Moment(Stage.RELEASE)]
@@ -66,7 +66,7 @@ def _moments(workload: Workload, *, is_upgrade: bool) -> list[Moment]:
 
 
 def _of_hook(tool: str, outcomes: Sequence[tuple[Moment, Forecast]]) -> Forecast:
-    """Combines a hook's forecasts, one for each event that runs the hook, into a single forecast.
+    """Combines the forecasts of a Helm or Argo CD hook, one for each event that runs it, into one.
 
     A refusal at an event outside this install or upgrade, such as post-delete, becomes only a note.
     """
@@ -89,8 +89,9 @@ def _of_hook(tool: str, outcomes: Sequence[tuple[Moment, Forecast]]) -> Forecast
 
 
 async def forecast_release(simulation: Simulation, workloads: Sequence[Workload]) -> list[Forecast]:
-    """Returns a forecast for each workload, in order. A Helm or Argo CD hook is judged against the cluster as
-    it would be when that hook runs.
+    """Forecasts admission for each of a release's workloads, and returns the forecasts in the same order.
+
+    A Helm or Argo CD hook is judged against the cluster as it would be when that hook runs.
     """
     lasting = [workload for workload in workloads if not _hook_tool(workload)]
     is_upgrade = len(lasting) < len(workloads) and any(

@@ -1,4 +1,4 @@
-"""What a check answers. Amounts are in cores, bytes and units."""
+"""The results of `berth check`. Amounts are in cores, bytes and units."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _Cost = Annotated[MonthlyCost, PlainSerializer(MonthlyCost.to_json)]
 
 @dataclass(frozen=True)
 class Violation(Result):
-    """One cause of a refusal. `resource` and the three figures are set where a size was at fault."""
+    """One cause of a refusal. `resource`, `requested`, `available` and `cap` are set if a cap is exceeded."""
 
     reason: Reason
     message: str
@@ -39,11 +39,11 @@ class SizeCheck(Result):
     allowed: bool
     message: str
     violations: UnlessEmpty[tuple[Violation, ...]]
-    """In observe mode there may be some although it is allowed."""
+    """The rules that the container breaks. In observe mode it is allowed despite them."""
     quota_left: NotInJson[Mapping[str, Decimal]]
     warnings: NotInJson[tuple[str, ...]]
     monthly_cost: UnlessNone[_Cost | None]
-    """None unless the plan has prices."""
+    """What the container would cost in a month. None unless the plan has prices."""
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ class WorkloadCheck(Result):
     namespace: str
     name: str
     title: NotInJson[str]
-    """KIND/NAME, with the prefix of a generated name."""
+    """The workload as KIND/NAME. A workload with `generateName` shows that prefix as its name."""
     source: str
     allowed: bool
     is_invalid: NotInJson[bool]
-    """The API server itself would reject it."""
+    """Whether the API server would reject the workload as invalid, even without Berth."""
     message: str | None
-    """What the first pod that is not admitted would be told."""
+    """The refusal that the first pod not admitted would get. None if all pods are admitted."""
     violations: tuple[Violation, ...]
     replicas: int
     admitted: int
@@ -68,24 +68,24 @@ class WorkloadCheck(Result):
     observe: bool
     resource_limit: str | None
     resource_limit_origin: NotInJson[str]
-    """Where that limit is stored and what named it, in words."""
+    """Text that says which ConfigMap holds the ResourceLimit, and what chose it for the pod."""
     submitted: NotInJson[Mapping[str, Any]]
     pod: Mapping[str, Any]
-    """The parts of the pod that Berth reads, as `submitted` and once injected."""
+    """The fields of the pod that Berth reads, after injection. `submitted` has them before injection."""
     patch: Sequence[Mapping[str, Any]]
     warnings: tuple[str, ...]
     quota_left: Mapping[str, Units] | None
     nodes: tuple[str, ...] | None
-    """Those that qualify. None when the nodes are not known."""
+    """The names of the nodes on which the pod could run. None when the nodes are not known."""
     node_failures: NotInJson[Mapping[str, int]]
     monthly_cost: _Cost | None
-    """If all `replicas` ran throughout. None unless the plan has prices."""
+    """What all the replicas would cost if they ran for a month. None unless the plan has prices."""
 
 
 @dataclass(frozen=True)
 class InvalidLimit(Result):
     name: str
-    """Of its ConfigMap."""
+    """The name of the ResourceLimit's ConfigMap."""
     namespace: NotInJson[str]
     source: str
     errors: tuple[str, ...]
@@ -98,7 +98,7 @@ class ClaimCheck(Result):
     source: str
     allowed: bool
     message: str | None
-    """Its refusal. In observe mode there may be one although it is allowed."""
+    """The refusal of the volume claim, if any. In observe mode the claim is allowed despite a refusal."""
     violations: tuple[Violation, ...]
 
 
@@ -115,7 +115,7 @@ class NotJudged:
 @dataclass(frozen=True)
 class Check(Result):
     allowed: bool
-    """Also true when nothing was judged, which `warnings` then says."""
+    """Whether everything judged would be admitted. Also true, with a warning, if nothing was judged."""
     workloads: tuple[WorkloadCheck, ...]
     claims: tuple[ClaimCheck, ...]
     not_judged: tuple[NotJudged, ...]

@@ -1,4 +1,4 @@
-"""Judging the workloads among some manifests."""
+"""Builds the result of `berth check` for the workloads and volume claims in some manifests."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -118,7 +118,7 @@ async def _check_claim(simulation: Simulation, claim: VolumeClaim, source: str) 
 async def _with_autoscalers(
     overlay: Overlay, simulation: Simulation, results: list[Forecast], notes: list[str]
 ) -> None:
-    """Adds each autoscaler's warnings to the forecast in `results` for the workload that it scales.
+    """Adds warnings about each HorizontalPodAutoscaler to its workload's forecast in `results`.
 
     If the autoscaler is in the manifests but its workload is only in the cluster, the warnings go to `notes`.
     """
@@ -140,9 +140,9 @@ async def _with_autoscalers(
 
 
 async def _surge_notes(overlay: Overlay, results: Sequence[Forecast]) -> list[str]:
-    """Returns sentences on how each account in `results` is using its surge now.
+    """Returns notes on each forecast account's surge: the replacement pods now running over its plan.
 
-    The forecasts do not show this, as they assume that open pairs will close.
+    The forecasts leave this out, as they assume that the pods being replaced will end.
     """
     surges = {
         result.policy.tenant.name: allowance.surge

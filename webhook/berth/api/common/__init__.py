@@ -1,1 +1,1 @@
-"""What several use cases share: their inputs, their view of the cluster and their wording."""
+"""Code that several commands share: parsing input, reading the cluster, simulating admission, and wording."""

@@ -1,4 +1,4 @@
-"""Checking what a caller passes."""
+"""Validates and converts the arguments that callers pass to the Python API."""
 
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -14,7 +14,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 Quantity: TypeAlias = str | int | float | Decimal
-"""As Kubernetes writes one, such as "500m" or "2Gi", or a number of cores, bytes or units."""
+"""A Kubernetes quantity such as "500m" or "2Gi", or a number of cores, bytes or units."""
 
 
 def checked(parse: Callable[[T], U], given: T) -> U:
@@ -28,14 +28,14 @@ def checked(parse: Callable[[T], U], given: T) -> U:
 
 
 def distinct_names(given: Iterable[str], parameter: str) -> list[str]:
-    """Lists the names without repeats. It refuses a lone string, which would be read letter by letter."""
+    """Returns the names in `given` without repeats. Raises BadInput if `given` is one string, not a list."""
     if isinstance(given, str):
         raise BadInput(f"{parameter} takes a list of names, such as [{given!r}]")
     return list(dict.fromkeys(given))
 
 
 def as_text(quantity: Quantity) -> str:
-    """Writes a quantity as text. A Decimal gets no exponent, since parsing would round that up."""
+    """Formats a quantity as text. A Decimal is written without an exponent, which parsing would round up."""
     if isinstance(quantity, Decimal) and abs(quantity.adjusted()) < MAX_LENGTH:
         return f"{quantity:f}"
     return str(quantity)

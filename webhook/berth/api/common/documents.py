@@ -1,4 +1,4 @@
-"""Parsing manifests, keeping each one's place for error messages."""
+"""Parses YAML and JSON manifests, and keeps each object's file and line for error messages."""
 
 import codecs
 import json
@@ -40,7 +40,7 @@ class _Loader(yaml.CSafeLoader):
 
 @dataclass(frozen=True)
 class Document:
-    """One object from a manifest, with the YAML node that knows its lines."""
+    """One object parsed from a manifest, with its file name and its YAML node, which has line numbers."""
 
     content: dict[str, Any]
     file: str
@@ -53,7 +53,7 @@ class Document:
     def place(self, path: Iterable[int | str] = (), key: str | None = None) -> str:
         """Returns FILE:LINE of the value at `path`, or of its nearest parent if that value is missing.
 
-        With `key`, the line is that of this key within the value.
+        With `key`, the value is a mapping, and the line returned is the one where `key` is written.
         """
         node = self.node
         for step in path:
@@ -87,9 +87,9 @@ class _Extent(NamedTuple):
 
 
 def _check_size(content: bytes, file: str) -> None:
-    """Raises BadInput if the text would be too large or deep with its aliases expanded.
+    """Raises BadInput if the YAML would be too large or too deeply nested once its aliases are expanded.
 
-    It also raises YAML's own error for a no-break space that stands where a space was meant.
+    Also raises a YAML error for a no-break space that stands where a space was meant.
     """
     anchors: dict[str | None, _Extent] = {}
     # For each open collection: its anchor, the totals at its start, and the deepest level inside it so far.
@@ -123,7 +123,7 @@ def _check_size(content: bytes, file: str) -> None:
 
 
 def _check_keys(node: yaml.Node) -> None:
-    """Refuses a repeated top-level key, which means a missing `---`. Nested keys may repeat."""
+    """Raises a YAML error if a document repeats a top-level key, which suggests a missing `---`."""
     seen = set()
     for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
         if str(key.value) in seen and key.value != "<<":
@@ -141,7 +141,7 @@ def _without_marks(content: bytes) -> bytes:
 
 
 def _stream_as_list(content: bytes) -> bytes:
-    """Turns JSON objects in a row, as jq writes them, into one list with the same line numbers."""
+    """Turns consecutive JSON objects, as jq prints them, into one JSON list with the same line numbers."""
     text, starts = content.decode("latin-1"), [0]
     decoder, opening = json.JSONDecoder(), re.compile(r"\s*(?=\{)")
     with suppress(ValueError, RecursionError):  # It may still be YAML, whose reader also says what is wrong.
@@ -154,8 +154,7 @@ def _stream_as_list(content: bytes) -> bytes:
 
 
 def _json_as_yaml(content: bytes) -> bytes:
-    """Makes JSON readable as YAML, by replacing each escaped surrogate pair, such as an emoji's, with its
-    character.
+    """Replaces each escaped surrogate pair in JSON with its character, which a YAML parser can read.
 
     Content that does not begin like JSON is returned unchanged.
     """
@@ -211,7 +210,7 @@ def parse_documents(content: bytes, file: str) -> list[Document]:
 
 
 Manifests: TypeAlias = str | bytes | Mapping[str, Any] | Iterable[Mapping[str, Any] | Document]
-"""YAML or JSON text, one object, or several."""
+"""Kubernetes manifests: YAML or JSON text, one parsed object, or several parsed objects."""
 
 
 def as_documents(given: Manifests) -> list[Document]:
@@ -239,10 +238,9 @@ def check_objects(documents: list[Document]) -> list[Document]:
 
 
 def with_text_data(document: Document) -> tuple[Document, list[str]]:
-    """Returns a ConfigMap with the unquoted numbers in its `data` turned into strings, and a list of their
-    keys.
+    """Converts the unquoted numbers in a ConfigMap's `data` to strings, spelt as in the file.
 
-    Each string is spelt as the number was in the file.
+    Returns the converted ConfigMap, and the keys whose values were converted.
     """
     data, node = document.content.get("data"), _child(document.node, "data")
     if not (isinstance(data, dict) and node):
@@ -258,7 +256,7 @@ def hint(key: str, known: Collection[str]) -> str:
 
 
 def fields_of(model: type[Model]) -> dict[str, Any]:
-    """A model's field types by their names in JSON, with `X` for `X | None`."""
+    """Maps each of a model's JSON field names to the field's type. `X | None` is reported as `X`."""
 
     def required(annotation: Any) -> Any:
         options = get_args(annotation)
@@ -268,7 +266,7 @@ def fields_of(model: type[Model]) -> dict[str, Any]:
 
 
 def check_fields(document: Document, value: Any, expected: Any, path: tuple[int | str, ...] = ()) -> None:
-    """Raises BadInput for a field that the `expected` type lacks, so a misspelt cap is not ignored."""
+    """Raises BadInput if `value` has a field, at any depth, that the `expected` model does not define."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             check_fields(document, item, next(iter(get_args(expected)), None), (*path, index))

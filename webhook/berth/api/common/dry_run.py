@@ -1,4 +1,4 @@
-"""Asking the API server whether a pod could be made again, before an update ends it."""
+"""Server-side dry runs that check, before an update ends a pod, that its replacement would be admitted."""
 
 import json
 import re
@@ -18,10 +18,10 @@ Sizes = Mapping[str, Mapping[str, str]]
 async def try_successor(
     client: Client, workload: Workload, pod: Pod, sizes: Mapping[str, Sizes]
 ) -> ApiError | None:
-    """Returns the error of a server-side dry run of the pod that would follow `pod` in an update.
+    """Dry-runs the pod that would replace `pod` in an update, and returns the API server's error, if any.
 
-    `sizes` has the update's changes, by container. Nothing is tried if the update keeps its old pods until
-    the new ones run, or if `pod` does not exist.
+    `sizes` has the update's new requests and limits, by container. Nothing is tried if the update keeps its
+    old pods until the new ones run, or if `pod` does not exist.
     """
     if not (pod.metadata.uid and ends_pods_first(workload)):
         return None
@@ -48,8 +48,9 @@ async def try_successor(
 
 
 def is_inconclusive(error: ApiError) -> bool:
-    """Whether a dry run failed for a cause that the real pod need not meet: the caller's rights, a quota
-    that still counts the old pod, or a server that gave no verdict.
+    """Whether a dry run's error says nothing about whether the real pod would be admitted.
+
+    That is so if the caller lacks rights, a quota still counts the old pod, or the server gave no verdict.
     """
     is_verdict = 400 <= error.status < 500 and error.status != 429
     return not is_verdict or bool(re.search(r"cannot \w+ resource|exceeded quota", str(error)))

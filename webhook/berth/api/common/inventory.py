@@ -1,4 +1,4 @@
-"""The accounts that a report or a recommendation is about, with their pods and recent refusals."""
+"""Reads the accounts that a report or a recommendation covers, with their pods and recent refusals."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -30,10 +30,10 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 class Refusal(Result):
     namespace: str
     subject: Annotated[str, named("object")]
-    """KIND/NAME of the pod, or of its controller."""
+    """KIND/NAME of the refused pod, or of its controller."""
     subject_uid: NotInJson[str]
     observed: NotInJson[bool]
-    """Observe mode let the pod in."""
+    """Whether the pod was admitted anyway, because of observe mode."""
     count: int
     last_seen: Annotated[datetime, PlainSerializer(lambda time: time.isoformat())]
     message: str
@@ -63,13 +63,13 @@ async def _refusal_events(listing: Listing, namespace: str) -> list[ClusterEvent
 
 
 async def recent_refusals(listing: Listing, namespace: str) -> tuple[Refusal, ...]:
-    """Lists the refusals that still have an Event, oldest first. Events last an hour by default."""
+    """Lists Berth's recent refusals in a namespace, oldest first, from Events (kept an hour by default)."""
     return tuple(map(_refusal, await _refusal_events(listing, namespace)))
 
 
 @dataclass(frozen=True)
 class Inventory:
-    """All accounts, or one, with their plans, namespaces, pods and volume claims as listed once."""
+    """A snapshot of one account or all accounts, with their plans, namespaces, pods and volume claims."""
 
     listing: Listing
     accounts: Sequence[Account]
@@ -79,7 +79,7 @@ class Inventory:
     is_whole_cluster: bool
     pods: defaultdict[str, list[Pod]]
     claims: defaultdict[str, list[VolumeClaim]]
-    """These two are by namespace."""
+    """The volume claims by namespace. `pods` is by namespace too."""
 
     @property
     def _scopes(self) -> Sequence[str]:
@@ -91,7 +91,7 @@ class Inventory:
                 yield item
 
     def owners(self) -> dict[str, Account]:
-        """The account that owns each namespace."""
+        """Maps each namespace's name to the Account that owns the namespace."""
         return {name: account for account in self.accounts for name in self.members.get(account.name, ())}
 
     def allowance(self, account: Account | None) -> PlanSpec:
@@ -107,7 +107,7 @@ class Inventory:
         return Count.of_objects(namespaces, self.pods_of(account), claims)
 
     async def refusals(self) -> dict[str, list[ClusterEvent]]:
-        """Lists each account's refusal Events, oldest first. A caller that may not list Events gets none."""
+        """Lists the Events of Berth's refusals by account, oldest first. Empty if Events are forbidden."""
         owners, found = self.owners(), defaultdict[str, list[ClusterEvent]](list)
         for scope in self._scopes:
             for event in await unless_forbidden(_refusal_events(self.listing, scope)) or ():

@@ -1,4 +1,4 @@
-"""The cluster as it would be with some objects added or replaced. Nothing is written."""
+"""A read-only view of the cluster in which some objects can be added or replaced, for what-if checks."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -31,8 +31,7 @@ _IN_BULK: dict[Kind[Any], list[str]] = {
 
 
 class Overlay:
-    """A `Source` that looks first among the objects added with `put`, and then in the cluster, if there is a
-    client.
+    """A read-only view of the cluster, in which objects added with `put` hide the stored ones.
 
     Each cluster object is read only once. With `in_bulk`, for work that spans accounts, the first read of a
     kind lists all objects of that kind.
@@ -42,11 +41,11 @@ class Overlay:
         self.client = client
         self.system_namespace = client.system_namespace if client else SYSTEM_NAMESPACE
         self.listing = Listing(client) if client else None
-        """It knows which objects were left out of lists because Berth cannot read them."""
+        """Lists the cluster's objects, and records those skipped because Berth cannot parse them."""
         self.hidden: set[str] = set()
-        """Namespaces in which the caller may not look for a ResourceLimit."""
+        """The namespaces in which the caller was forbidden to read a ResourceLimit."""
         self.unlisted: set[str] = set()
-        """The kinds that `within` or `visible` was asked for, and that the caller may not list."""
+        """The kinds that the caller was forbidden to list, in `within` or `visible`."""
         self._given: defaultdict[Kind[Any], dict[Key, Object]] = defaultdict(dict)
         self._read: dict[tuple[Kind[Any], Key], Object | None] = {}
         self._to_list = set(_IN_BULK) if in_bulk else set()
@@ -112,10 +111,9 @@ class Overlay:
         return list({item.key: item for item in (*stored, *given)}.values())
 
     async def visible(self, kind: Kind[T]) -> list[T] | None:
-        """Lists all objects of a kind, or returns None if they cannot be known.
+        """Lists a kind's objects, both stored in the cluster and added with `put`, or None if unknown.
 
-        That happens if the caller may not list them, or if there is no cluster and no given object of that
-        kind.
+        The objects are unknown if the caller may not list them, or if there is no cluster and none was added.
         """
         if kind not in self._visible:
             found = await unless_forbidden(self.every(kind))
@@ -125,8 +123,7 @@ class Overlay:
         return self._visible[kind]
 
     async def _grouped(self, kind: Kind[T], namespace: str) -> dict[str, list[T]]:
-        """Lists and caches the cluster's objects of a kind in `namespace`, as a mapping from namespace to
-        objects.
+        """Lists and caches the cluster's objects of a kind in `namespace`, grouped by namespace.
 
         An Overlay that was made with `in_bulk` lists all namespaces at once instead.
         """
@@ -148,7 +145,7 @@ class Overlay:
         return (await self._grouped(kinds.VOLUME_CLAIMS, namespace)).get(namespace, [])
 
     async def members(self, account: str) -> list[str]:
-        """The namespaces that belong to an account."""
+        """Returns the sorted names of the namespaces that belong to an account."""
         selector = ACCOUNT_LABEL if self.in_bulk else f"{ACCOUNT_LABEL}={account}"
         if selector not in self._members:
             by_account: dict[str | None, list[str]] = {}
@@ -158,9 +155,7 @@ class Overlay:
         return sorted(self._members[selector].get(account, ()))
 
     async def within(self, kind: Kind[T], namespace: str) -> list[T]:
-        """Lists a namespace's objects of one kind: those added with `put`, and those in the cluster if the
-        caller may list them.
-        """
+        """Lists a namespace's objects of a kind: those added with `put`, and the cluster's if permitted."""
         grouped = await unless_forbidden(self._grouped(kind, namespace))
         if grouped is None:
             self.unlisted.add(kind.kind)
@@ -174,8 +169,9 @@ class Overlay:
         return tightest([*(limit_range.bounds for limit_range in ranges), *map(quota_bounds, quotas)])
 
     async def floating(self, names: Collection[str]) -> frozenset[str]:
-        """Returns those of `names` that a floating ResourceSet publishes, or all of them if the sets cannot
-        be read.
+        """Returns the resource names in `names` that are floating: pooled for the cluster, not for a node.
+
+        If the ResourceSets cannot be read, all of `names` are returned.
         """
         if (sets := await self.visible(kinds.RESOURCE_SETS)) is None:
             return frozenset(names)

@@ -1,4 +1,4 @@
-"""An account's room: what its pods are charged against its plan, and the state of its surge."""
+"""Reads an account's quota: its charge against its plan, and its replacement pods over the plan (surge)."""
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -41,7 +41,7 @@ class Replacement(Result):
     pod: str
     workload: str
     deadline: Time
-    """Berth then deletes one pod of the pair, unless one is ending or the account has room."""
+    """When Berth deletes this pod or the one it replaces, unless one is ending or the account has room."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class SurgeBackOff(Result):
     namespace: str
     workload: str
     failures: int
-    """How often in a row one of its revisions has run out of time."""
+    """How many times in a row this revision's replacement pods have missed their deadline."""
     next_try: Time
 
 
@@ -58,9 +58,9 @@ class SurgeUse(Result):
     replacements: tuple[Replacement, ...]
     back_offs: tuple[SurgeBackOff, ...]
     budget_seconds: int
-    """What is left of twice the plan's `surge.seconds`. It is negative once the account has overdrawn it."""
+    """The seconds of surge left, out of twice the plan's `surge.seconds`. Negative if overdrawn."""
     budget_full_at: Time | None
-    """None if it is full."""
+    """When the surge budget will have refilled. None if the budget is full now."""
 
 
 async def surge_record_of(overlay: Overlay, account: str) -> SurgeRecord:
@@ -92,9 +92,9 @@ async def _read_surge_use(overlay: Overlay, account: str, surge: Surge) -> Surge
 
 
 async def read_surge_use(overlay: Overlay, account: str, surge: Surge) -> SurgeUse | None:
-    """Reads how the account is using its surge.
+    """Reads an account's surge: its replacement pods over the plan, its back-offs and its time budget.
 
-    Returns None if the caller may not read the surge record, or may not read the pods that it names.
+    Returns None if the caller may not read the account's surge Lease, or the pods that the Lease names.
     """
     return await unless_forbidden(_read_surge_use(overlay, account, surge))
 
@@ -104,7 +104,7 @@ class Total:
     """An account's charge, cap and remaining room for one resource, in cores, bytes or units."""
 
     used: Decimal | None
-    """What its pods and claims are charged. None until Berth has counted."""
+    """What the account's pods and volume claims are charged. None until Berth has counted."""
     cap: Decimal | None
     available: Decimal | None
     per_container: Decimal | None
@@ -130,15 +130,15 @@ class AccountQuota(Result):
     namespaces: tuple[str, ...]
     totals: Mapping[str, Total]
     hard: Mapping[str, Decimal]
-    """The plan's totals with the overrides applied, wildcards included."""
+    """The account's caps: the plan's totals with the Account's overrides, wildcards included."""
     surge_pods: int
     surge_seconds: int
-    """How many replacements may be over the plan at a time, and for how long."""
+    """How long a replacement pod may run over the plan. `surge_pods` is how many may at a time."""
     surge_use: SurgeUse | None = None
-    """Only `get` reads it, and only for a caller that may."""
+    """The account's present use of surge. Set only by `accounts.get`, for a caller that may read it."""
     suspended: bool = False
     suspended_since: datetime | None = None
-    """None until the controller has recorded it."""
+    """When the account was suspended. None until the controller has recorded the time."""
     over_plan: PlanOverrun | None = None
 
     @model_serializer
@@ -192,7 +192,7 @@ class Count(NamedTuple):
 
     @classmethod
     def of_status(cls, account: Account) -> "Count":
-        """Takes the count from the Account's status, which may be a few seconds behind the pods."""
+        """Reads an account's namespaces and charge from its status, which may be a few seconds old."""
         return cls(account.status.scope, account.status.used or None)
 
 
@@ -216,7 +216,10 @@ async def namespaces_of(overlay: Overlay, account: str) -> list[str]:
 
 
 async def count_account(overlay: Overlay, account: str) -> Count:
-    """Sums an account's pods and claims, or reads its status if the caller may not list them."""
+    """Returns an account's namespaces, and the total charge of its pods and volume claims.
+
+    A caller that may not list pods or claims gets the charge from the Account's status.
+    """
     namespaces = await namespaces_of(overlay, account)
 
     async def from_objects() -> Count:
@@ -269,7 +272,7 @@ async def require_account(client: Client, kind: Kind[T], name: str) -> T:
 
 
 async def own_account(client: Client) -> str:
-    """The account that the caller's namespace belongs to."""
+    """Returns the name of the account that owns the client's namespace, or raises BadInput."""
     namespace = await unless_forbidden(client.get(kinds.NAMESPACES, client.namespace))
     if namespace is None or not namespace.account:
         state = "belongs to none" if namespace else "does not exist, or you may not read it"

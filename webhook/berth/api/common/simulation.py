@@ -1,4 +1,4 @@
-"""Trying things out: admission's decisions on a cluster as it would be, with nothing written."""
+"""Simulates admission's decisions for workloads and volume claims, without writing to the cluster."""
 
 import time
 from collections import defaultdict
@@ -46,7 +46,7 @@ class _Present:
 
     charge: Amounts
     pods: Sequence[tuple[Pod, int]]
-    """Each with the number that are like it."""
+    """Pairs of a pod and the number of identical pods that it stands for."""
 
 
 _ABSENT = _Present({}, ())
@@ -55,15 +55,13 @@ _ABSENT = _Present({}, ())
 @dataclass
 class _Namespace:
     workloads: dict[str, _Present]
-    """By title: a pod is under its own and under each of its owners'."""
+    """The existing pods by KIND/NAME. A pod is listed under its own name and under each owner's."""
     claims: dict[str, Claimed]
     quotas: list[ResourceQuota]
 
 
 class Simulation:
-    """Forecasts admission for workloads one after another, so that each gets only the room that the earlier
-    ones left.
-    """
+    """Forecasts admission for workloads in turn, so that each gets only the room that earlier ones left."""
 
     def __init__(
         self, overlay: Overlay, settings: Settings, nodes: Sequence[Node] | None, *, from_empty: bool = False
@@ -113,7 +111,10 @@ class Simulation:
         return workload.title in (await self._namespace(workload.metadata.namespace)).workloads
 
     async def _offers_for(self, pod: Pod, policy: PodPolicy) -> Offers | None:
-        """The published resources, which are read only once a pod asks for one: there may be many."""
+        """Returns the capacities that ResourceSets publish, or None if they are unknown or not needed yet.
+
+        There may be many ResourceSets, so they are read only once a pod asks for an extended resource.
+        """
         names = (*demand(pod), *(policy.limit.limits if policy.limit else ()))
         if self._offers is None and not self._from_empty and any("/" in name for name in names):
             sets = await self._overlay.visible(kinds.RESOURCE_SETS)
@@ -216,17 +217,17 @@ class Simulation:
 
 @dataclass(frozen=True)
 class Impact(Result):
-    """What would become of an existing pod if it were made again under enforcement."""
+    """What admission would do to an existing pod if the pod were recreated with enforcement on."""
 
     namespace: str
     pod: str
     changes: tuple[str, ...]
-    """The paths at which Berth would change it."""
+    """The JSON paths of the pod's fields that Berth would change."""
     refusal: str | None
 
 
 def _berths_refusal(result: Forecast) -> str | None:
-    """The forecast's refusal, or None if the API server would refuse the pod without Berth too."""
+    """Returns the forecast's refusal message, unless the pod would be refused without Berth too."""
     reasons = {violation.reason for violation in result.violations}
     if result.refusal and reasons <= {Reason.LIMIT_RANGE, Reason.INVALID}:
         ungoverned = forecast(result.workload, PodPolicy(bounds=result.policy.bounds), {}, {}, None)
@@ -235,7 +236,7 @@ def _berths_refusal(result: Forecast) -> str | None:
 
 
 async def simulate_pods(overlay: Overlay, settings: Settings, pods: Iterable[Pod]) -> list[Impact]:
-    """Says what enforcement would do to each live pod if all were made again, oldest first."""
+    """Predicts how admission would change or refuse each live pod, if all were recreated oldest first."""
     simulation, impacts = Simulation(overlay, settings, None, from_empty=True), []
     for pod in sorted(pods, key=lambda pod: (str(pod.metadata.creation_timestamp), pod.key)):
         if pod.is_finished or pod.metadata.deletion_timestamp:

@@ -1,4 +1,4 @@
-"""Phrases that several results share."""
+"""Builds the sentences about limits, nodes and surge that several commands print."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -34,7 +34,10 @@ def describe_surge(pods: int, seconds: int) -> str:
 
 
 def describe_surge_use(use: SurgeUse, now: float, only: str | None = None) -> list[str]:
-    """Describes an account's surge in sentences. `only` picks a workload: NAMESPACE/KIND/NAME."""
+    """Returns sentences on an account's replacement pods over its plan, its back-offs and its surge budget.
+
+    `only`, as NAMESPACE/KIND/NAME, restricts the pods and back-offs to one workload's.
+    """
     lines = [
         f"{pod.namespace}/{pod.pod} is over the plan to replace a pod of {pod.workload}. Its time is up "
         f"in {format_age(pod.deadline.timestamp() - now)}. Berth then waits if either is stopping, "
@@ -61,7 +64,7 @@ def sync_command(limit: ResourceLimit, system_namespace: str) -> str:
 
 
 def describe_unlisted(kinds: Collection[str]) -> str:
-    """Says which kinds the caller may not list, and so what was left unchecked."""
+    """Returns a warning that the caller may not list `kinds`, so that some checks were skipped."""
     names = ", ".join(f"{kind}es" if kind.endswith("s") else f"{kind}s" for kind in sorted(kinds))
     elsewhere = "; kubectl apply --dry-run=server warns of waits that cannot end" if "Node" in kinds else ""
     return f"you may not list {names}, so what depends on them is not checked{elsewhere}"

@@ -1,4 +1,4 @@
-"""The advice of `berth recommend`."""
+"""Prints the advice of `berth recommend` as text."""
 
 from collections.abc import Sequence
 

@@ -1,1 +1,1 @@
-"""What would become of a workload's pods, and when a refused one should try again."""
+"""Predicts whether a workload's pods would be admitted and run, and when a refused workload should retry."""

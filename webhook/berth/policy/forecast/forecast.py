@@ -1,4 +1,4 @@
-"""What would become of a workload's pods, by the very functions that admission calls."""
+"""Predicts how many of a workload's pods would be admitted and run, using admission's own functions."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -35,22 +35,22 @@ from berth.policy.quota.surge import NoSurge, Successor, pair_up
 
 @dataclass(frozen=True)
 class ForecastInputs:
-    """What a forecast knows of the namespace and the cluster, beyond the account."""
+    """The facts about the namespace and the cluster that a forecast of a workload's admission uses."""
 
     offers: Offers | None = None
-    """None where the ResourceSets are not known."""
+    """The capacities of host and floating resources. None if the ResourceSets are not known."""
     quotas: Sequence[ResourceQuota] = ()
-    """The namespace's, without the pods that the workload will replace."""
+    """The namespace's ResourceQuotas, not counting the pods that the workload will replace."""
     claims: Collection[str] = ()
     """The names of the namespace's volume claims."""
     is_hurried: bool = False
-    """In a server. The nodes then count as unknown for a pod that is slow to match against them."""
+    """Whether to skip node matching for a pod that is slow to match, as a webhook must."""
     refill_seconds: float = 0
-    """How long the account's surge budget takes to be full again."""
+    """The seconds until the account's budget for replacement pods over its plan is full again."""
     runtime_classes: Sequence[RuntimeClass] | None = None
-    """At least the one that the pod names, if it exists. None where they are not known."""
+    """The RuntimeClasses, or at least the one that the pod names. None if they are not known."""
     priority_classes: Sequence[PriorityClass] = ()
-    """At least the default ones, if a ResourceQuota selects by PriorityClass."""
+    """The PriorityClasses, or at least the default ones, if a ResourceQuota selects by PriorityClass."""
 
 
 _NOTHING_KNOWN = ForecastInputs()
@@ -62,28 +62,28 @@ class Forecast:
     policy: PodPolicy
     injection: Injection
     pod: Pod
-    """As the API server would store it."""
+    """One of the workload's pods, as the API server would store it."""
     replicas: int
     admitted: int
     refusal: str | None
-    """What the first pod that is not admitted would be told."""
+    """The refusal that the first pod not admitted would get. None if all pods are admitted."""
     charge: Amounts
-    """For each pod."""
+    """What each one of the pods counts against the plan."""
     used_after: Amounts
     rollout_stalls: bool
     held: Amounts
-    """The part of `used_after` that is this workload's, with any old pods that stay."""
+    """This workload's part of the account's charge `used_after`, including any old pods that stay."""
     is_invalid: bool = False
     is_apiservers: bool = False
-    """The refusal is the API server's own, as for one that is invalid, so it holds in observe mode too."""
+    """Whether the refusal comes from the API server and not from Berth, and so holds in observe mode too."""
     refusal_if_run: str | None = None
-    """For a workload that is suspended, scaled to zero or has finished."""
+    """The refusal that a pod would get if this suspended, finished or zero-replica workload ran."""
     violations: tuple[Violation, ...] = ()
-    """Those behind `refusal`."""
+    """The broken rules that cause `refusal`."""
     running: int = 0
     """How many of the admitted pods could have a node at once."""
     dead_ends: tuple[str, ...] = ()
-    """The waits that would not end by themselves."""
+    """Warnings of pods that would stay Pending, or updates that would stall, until someone acts."""
     notes: tuple[str, ...] = ()
 
     @property
@@ -117,9 +117,7 @@ class Forecast:
 
 
 def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
-    """Returns the policy with a StatefulSet's volumeClaimTemplates added to its `claims`, in place of the
-    claims that do not exist yet.
-    """
+    """Returns `policy` with a StatefulSet's volumeClaimTemplates added as if they were existing claims."""
     claims: dict[str, ClaimSpec] = {claim.name: claim.spec for claim in workload.spec.volume_claim_templates}
     return replace(policy, claims={**policy.claims, **claims})
 
@@ -127,8 +125,9 @@ def with_claim_templates(workload: Workload, policy: PodPolicy) -> PodPolicy:
 def with_classes(
     pod: Pod, classes: Collection[RuntimeClass] | None, priorities: Collection[PriorityClass]
 ) -> tuple[Pod, list[str]]:
-    """Gives a pod the default PriorityClass and what its RuntimeClass sets, as the API server does before
-    any webhook sees it, and lists why that would fail.
+    """Applies the default PriorityClass and the pod's RuntimeClass, as the API server does before webhooks.
+
+    Returns the changed pod, and the reasons why the API server would reject it.
     """
     # Of several defaults, the API server takes the lowest.
     defaults = ((priority.value, priority.name) for priority in priorities if priority.global_default)
@@ -161,8 +160,7 @@ def _unknown_resources(pod: Pod) -> Iterator[str]:
 def _old_pods(own: Amounts, replicas: int) -> tuple[int, Amounts]:
     """Returns the number and total charge of a workload's existing pods at the start of an update.
 
-    `own` is the charge of all its present pods. Those beyond `replicas` are left out, as they are deleted at
-    once.
+    `own` is the charge of all its present pods. Pods beyond `replicas` are deleted at once, so do not count.
     """
     count = own.get(PODS, 0) // UNIT
     if count <= replicas:
@@ -171,7 +169,10 @@ def _old_pods(own: Amounts, replicas: int) -> tuple[int, Amounts]:
 
 
 def _surge_delay(allowance: PlanSpec, used: Amounts, old: Amounts, new: Amounts, refill: float) -> float:
-    """Returns the seconds until a pod charged `new` could replace one charged `old`. Infinite if never."""
+    """Returns the seconds until a pod charged `new` may exceed the plan to replace one charged `old`.
+
+    The result is infinite if it never may. `refill` is the seconds until the account's surge budget is full.
+    """
     old_pod = Charged(
         uid="old", version=0, amounts=old, until=math.inf, workload="", revision="old", claims=()
     )
@@ -189,7 +190,7 @@ def _update_delay(
     replicas: int,
     refill: float,
 ) -> float:
-    """Returns the seconds for which a rolling update would wait for room. Infinite if it would stall.
+    """Returns the seconds for which a rolling update would wait for quota, or infinity if it would stall.
 
     `own` is the charge of the workload's present pods, `others` that of the rest of the account, and `each`
     that of one new pod.
@@ -286,8 +287,7 @@ def _if_running(
 
 
 def _as_applied(result: Forecast, used: Amounts, own: Amounts, faults: Sequence[str] = ()) -> Forecast:
-    """Returns the forecast changed to show no new pods if the workload is invalid, suspended or finished, and
-    unchanged otherwise.
+    """Adjusts a forecast to show no new pods if the workload is invalid, suspended or finished.
 
     `used` is the account's present total charge, and `own` is the workload's part of it. `faults` are the
     reasons already known for which the API server would reject the pod.
@@ -319,7 +319,7 @@ def forecast(
 ) -> Forecast:
     """Predicts how many of a workload's pods would be admitted and run.
 
-    `used` is the account's usage now, and `own` the part of it that this workload will replace.
+    `used` is the account's present charge, and `own` is the charge of the pods that the workload replaces.
     """
     policy = with_claim_templates(workload, policy)
     template, faults = with_classes(workload.pod, known.runtime_classes, known.priority_classes)
@@ -327,15 +327,16 @@ def forecast(
 
 
 def forecast_exempt(workload: Workload) -> Forecast:
-    """The forecast for a workload in a namespace that Berth leaves alone."""
+    """Returns the forecast for a workload in a namespace that is exempt from Berth's rules."""
     pod, count = workload.pod, 1 if workload.replicas is None else workload.replicas
     result = Forecast(workload, PodPolicy(), Injection(pod), pod, count, count, None, {}, {}, False, {})
     return _as_applied(replace(result, running=count), {}, {})
 
 
 def autoscaler_warnings(autoscaler: Autoscaler, at_most: Forecast) -> list[str]:
-    """Warns if an autoscaler measures against a request that Berth chose, or may ask for more pods than can
-    run. `at_most` forecasts its maxReplicas.
+    """Warns if an HPA scales by a request that Berth defaulted, or may ask for more pods than can run.
+
+    `at_most` is the forecast for the workload at the autoscaler's maxReplicas.
     """
     spec, running = autoscaler.spec, at_most.running
     chosen = [

@@ -1,4 +1,4 @@
-"""What a changed ResourceLimit means for the pods that have it, from the little that a server keeps."""
+"""Predicts whether pods that use a ResourceLimit could still be admitted and scheduled after it changes."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,7 +20,7 @@ _BARE_POD = Pod(spec=PodSpec(containers=(Container(name="server"),)))
 
 
 def limit_dead_ends(limit: ResourceLimit, nodes: Sequence[Node], offers: Offers) -> list[str]:
-    """Says why pods with this limit could never be scheduled. Taints are ignored: pods may tolerate."""
+    """Lists the reasons why pods with this ResourceLimit could never be scheduled, ignoring node taints."""
     pod = impose(_BARE_POD, PodPolicy(limit=limit)).pod.with_spec(
         tolerations=(Toleration(operator="Exists"),)
     )
@@ -31,9 +31,9 @@ def limit_dead_ends(limit: ResourceLimit, nodes: Sequence[Node], offers: Offers)
 def limit_violations(
     limit: ResourceLimit, policy: PodPolicy, used: Amounts, servers: Sequence[Amounts]
 ) -> Iterator[Violation]:
-    """Yields why an account's pods would be refused if they were made again with this limit.
+    """Yields the reasons why an account's pods would be refused if recreated with this ResourceLimit.
 
-    `servers` has the present limits of each of the account's server containers that would change.
+    `servers` has the present limits of each container in the account that the ResourceLimit would resize.
     """
     if policy.allowance is None:
         return

@@ -1,4 +1,4 @@
-"""How many of a workload's pods could run once admitted, and whether its updates need one more."""
+"""Predicts how many of a workload's admitted pods get a node, and whether an update needs an extra pod."""
 
 import json
 from collections.abc import Sequence
@@ -59,7 +59,7 @@ class Placement(NamedTuple):
 def daemon_nodes(workload: Workload, nodes: Sequence[Node]) -> list[Node]:
     """Returns the nodes, cordoned ones included, for which a DaemonSet would create a pod.
 
-    The DaemonSet's template decides this, as written and before Berth injects anything.
+    The nodes depend on the DaemonSet's template as written, before Berth injects anything.
     """
     return list(eligible_nodes(workload.pod, nodes))
 
@@ -88,8 +88,8 @@ def place_replicas(
 ) -> Placement:
     """Predicts how many of `count` admitted pods could get a node, and warns of any that would wait for ever.
 
-    `pod` is as it would be stored. `offers` has the capacities of the host and floating resources. If
-    `offers` is None or `nodes` is empty, the checks that need it are skipped.
+    `pod` is one of the pods after injection. `offers` has the capacities of host and floating resources.
+    Capacities are not checked if `offers` is None, and nodes are not checked if `nodes` is empty.
     """
     asked = demand(pod)
     if faults := (

@@ -1,4 +1,4 @@
-"""The volume claims that a StatefulSet makes for its replicas. They outlive its pods."""
+"""Predicts whether the volume claims that a StatefulSet creates for its replicas would be admitted."""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -13,21 +13,20 @@ from berth.policy.quota.judge import Verdict, judge_claim
 
 class ReplicaClaims(NamedTuple):
     replicas: int
-    """How many get all of their claims."""
+    """How many replicas would have all their volume claims admitted."""
     charge: Amounts
     refused: Verdict | None = None
-    """The verdict on the claims of the next replica, if they are what stops it."""
+    """The verdict on the first replica whose volume claims would be refused, if there is one."""
 
 
 def claim_names(workload: Workload, index: int) -> Iterator[str]:
-    """The names of the claims of one replica, of which the first has the index 0."""
+    """Returns the names of the volume claims of a StatefulSet's replica `index`, counted from 0."""
     ordinal = workload.spec.ordinals.start + index
     return (f"{claim.name}-{workload.name}-{ordinal}" for claim in workload.spec.volume_claim_templates)
 
 
 def judge_replica(workload: Workload, index: int, policy: PodPolicy, existing: Collection[str]) -> Verdict:
-    """Judges the volume claims that replica `index` of a StatefulSet needs, and combines the verdicts into
-    one.
+    """Returns one admission verdict for the volume claims that a StatefulSet's replica `index` needs.
 
     Claims whose names are in `existing` are skipped.
     """
@@ -45,8 +44,7 @@ def judge_replica(workload: Workload, index: int, policy: PodPolicy, existing: C
 def replica_claims(
     workload: Workload, wanted: int, policy: PodPolicy, used: Amounts, existing: Collection[str]
 ) -> ReplicaClaims:
-    """Predicts how many of a StatefulSet's `wanted` replicas would have their volume claims admitted, in
-    start order, and what those claims are charged.
+    """Predicts how many of a StatefulSet's `wanted` replicas get their volume claims, and the claims' charge.
 
     `used` is the account's present total charge, and `existing` names the claims that already exist.
     """

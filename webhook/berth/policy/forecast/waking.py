@@ -1,4 +1,4 @@
-"""Which workloads lack pods, and when to have their controller try again."""
+"""Decides which workloads lack pods, and when Berth should make their controllers retry."""
 
 import math
 from collections.abc import Callable
@@ -61,12 +61,12 @@ POD_MAKERS = tuple(_MISSING)
 
 
 def missing_pods(workload: Workload) -> int:
-    """How many pods the workload's controller would create now, by the workload's status."""
+    """Returns how many pods the workload's controller would create now, judging by the workload's status."""
     return 0 if workload.metadata.deletion_timestamp else max(0, _MISSING[workload.kind](workload))
 
 
 def next_pod(workload: Workload) -> Pod:
-    """The workload's next pod, as its controller would submit it."""
+    """Returns the pod that the workload's controller would submit next: its template, with an owner."""
     pod, metadata = workload.pod, workload.metadata
     owner = OwnerReference(kind=workload.kind, name=workload.name, uid=metadata.uid, controller=True)
     return pod.but(
@@ -75,13 +75,13 @@ def next_pod(workload: Workload) -> Pod:
 
 
 def is_rolling(workload: Workload) -> bool:
-    """Whether the workload's next pod may be one of an update, which would replace an older pod."""
+    """Whether the workload's next pod may be part of a rolling update, and so replace an older pod."""
     status = workload.status
     return workload.kind == "ReplicaSet" or status.updated_number_scheduled < status.current_number_scheduled
 
 
 def next_replica(workload: Workload, has_pod: Callable[[str], bool]) -> int:
-    """The index of a StatefulSet's first replica that has no pod."""
+    """Returns the index of a StatefulSet's first replica that has no pod."""
     first = workload.spec.ordinals.start
     return next(index for index in count() if not has_pod(f"{workload.name}-{first + index}"))
 
@@ -105,15 +105,15 @@ class FitState:
 
 @dataclass
 class Wait:
-    """Tracks the controller's attempts to make a workload create its missing pods, and when the next is due.
+    """Tracks Berth's attempts to make a workload create its missing pods, and when the next is due.
 
-    Other webhooks may make a pod larger than its template. So while nothing changes, tries come ever more
-    rarely, and then stop.
+    Other webhooks may make a pod larger than its template, so an attempt can fail although the template fits.
+    While nothing changes, attempts therefore come ever more rarely, and then stop.
     """
 
     since: float
     is_refused: bool = False
-    """Whether Berth is known to be why. If not, a try begins by finding that out."""
+    """Whether Berth is known to have refused the workload's pods. If not, an attempt first checks Events."""
     _tries: int = 0
     _tried_at: float = -math.inf
     _tried_on: FitState | None = None
@@ -139,10 +139,9 @@ class Wait:
         self._tried_at, self._tried_on = now, fit
 
     def keeps_room(self, fit: FitState) -> bool:
-        """Whether the controller should reserve room for this refused workload ahead of those that began
-        waiting later.
+        """Whether quota should be kept for this refused workload, ahead of workloads that came later.
 
-        The reservation ends once more than two attempts have brought no pod.
+        Quota is no longer kept once more than two retries have brought no pod.
         """
         return self.is_refused and self._tries_on(fit) <= 2
 
@@ -155,10 +154,10 @@ class _Kept(NamedTuple):
 
 @dataclass
 class FreedRoom:
-    """Keeps the room that a workload's ended pods have just freed for that workload's next pods.
+    """Tracks the quota that each workload's ended pods have just freed, to keep it for that workload.
 
-    The controller retries no other workload on that room, since a Recreate update, a StatefulSet and an
-    eviction all end a pod before they start the next. A workload is keyed by its namespace and KIND/NAME.
+    Berth wakes no other workload to use that quota, since a Recreate update, a StatefulSet and an eviction
+    all end a pod before they start the next. A workload is keyed by its namespace and KIND/NAME.
     """
 
     _rooms: dict[Key, _Kept] = field(default_factory=dict)
@@ -167,7 +166,7 @@ class FreedRoom:
         return bool(self._rooms)
 
     def note(self, namespace: str, old: Charged | None, new: Charged | None, now: float) -> None:
-        """Records one pod's change: an ended pod frees room for its workload, and a new one takes that up."""
+        """Records a pod's change: an ended pod adds to the quota kept for its workload, a new pod uses it."""
         if old and old.workload and old.amounts and not (new and new.amounts and new.uid == old.uid):
             kept = self._rooms.get(key := Key(namespace, old.workload), _Kept())
             self._rooms[key] = _Kept(total([kept.amounts, old.amounts]), now, now)
@@ -177,10 +176,9 @@ class FreedRoom:
             )
 
     def lapse(self, is_under_way: Callable[[Key], bool], now: float) -> None:
-        """Stops keeping room for each workload whose few seconds are over.
+        """Releases the quota kept for each workload that has not used it within KEPT_SECONDS.
 
-        They start afresh while `is_under_way` says that the workload is still stopping or starting other
-        pods.
+        The timer restarts while `is_under_way` says that the workload is still stopping or starting pods.
         """
         for key, kept in list(self._rooms.items()):
             if kept.amounts and now < kept.freed_at + MAX_KEPT_SECONDS and is_under_way(key):

@@ -1,1 +1,1 @@
-"""Which ResourceLimit a pod gets, and what that changes in the pod."""
+"""Decides which ResourceLimit and default sizes a pod gets, and applies them to the pod."""

@@ -1,6 +1,7 @@
-"""Telling a pod's author from another mutating webhook, so that a refusal asks for what its reader can do.
+"""Tells the fields that a pod's author set from those that another mutating webhook added.
 
-The API server writes managedFields before it calls any webhook. A field that is missing there came later.
+A refusal uses this to suggest a fix that its reader can make. The API server writes managedFields before it
+calls any webhook, so a field that is missing there came from a webhook.
 """
 
 from collections.abc import Callable
@@ -17,10 +18,9 @@ def _is_added(pod: Pod, owns: Callable[[ManagedFields], object]) -> bool:
 
 
 def is_changed_after_berth(pod: Pod) -> bool:
-    """Whether Berth's mutating webhook accepted this pod, so that a later webhook must have caused any
-    violation that it has now.
+    """Whether Berth's mutating webhook accepted the pod, so that any violation now is a later webhook's.
 
-    Berth's annotation shows this, since Berth annotates only a pod that breaks no rule.
+    Berth's annotation on the pod shows this, since Berth annotates only a pod that breaks no rule.
     """
     return CONTAINER_ANNOTATION in pod.metadata.annotations and _is_added(
         pod, lambda entry: entry.server_note

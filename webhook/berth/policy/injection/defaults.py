@@ -1,4 +1,4 @@
-"""The limits and requests of containers that state none.
+"""Chooses default limits and requests for containers that set none.
 
 A value that Berth chooses never causes a refusal or an eviction that another value within the plan would have
 avoided. So each starts from the plan's default, and moves to suit the pod, the plan and the namespace.
@@ -29,7 +29,7 @@ class Choice(NamedTuple):
     most: int
 
     def up_to(self, level: int) -> int:
-        """Returns `wanted`, capped at `level` and `most`, but never below `least`."""
+        """Returns the preferred value, capped at `level` and at `most`, but never below `least`."""
         return max(self.least, min(self.wanted, self.most, level))
 
 
@@ -42,7 +42,10 @@ def round_up(value: int, step: int) -> int:
 
 
 def pod_total(spec: PodSpec, values: Mapping[str, int]) -> int:
-    """The most that the pod needs at any stage, given one figure for each container by name."""
+    """Returns a pod's effective amount of one resource, given each container's amount by name in `values`.
+
+    As in Kubernetes, that is the larger of what any init step needs and what the running containers need.
+    """
     sidecars = most = 0
     for container in spec.init_containers:
         stage = sidecars + values.get(container.name, 0)
@@ -53,10 +56,10 @@ def pod_total(spec: PodSpec, values: Mapping[str, int]) -> int:
 
 
 def _highest_level(fits: Callable[[int], bool], low: int, high: int, step: int) -> int:
-    """Finds by bisection the highest multiple of `step` for which `fits` is true, from `low` to `high`
-    rounded up.
+    """Returns the highest multiple of `step` between `low` and `high` for which `fits` is true.
 
-    The caller must know that `low` fits.
+    `high` is first rounded up to a multiple of `step`. The search is a bisection, and assumes that `low`
+    fits.
     """
     low, high = low // step, round_up(high, step) // step
     while low < high:
@@ -94,11 +97,11 @@ def _raised(
 def fit(
     spec: PodSpec, stated: Mapping[str, int], choices: Mapping[str, Choice], least: int, most: int, step: int
 ) -> dict[str, int]:
-    """Picks an amount of one resource for each container in `choices`, so that the pod's total is from
-    `least` to `most`.
+    """Picks each container's amount of one resource, so that the pod's total lies from `least` to `most`.
 
-    The largest amounts shrink first, and any spare room goes to the first container in `choices`. If nothing
-    fits, the wanted amounts are returned, so that the refusal shows what the pod would need.
+    `choices` has the containers to size, and `stated` the others' fixed amounts. The largest amounts shrink
+    first, and any spare room goes to the first container in `choices`. If nothing fits, the preferred amounts
+    are returned, so that the refusal shows what the pod would need.
     """
     choices = _raised(spec, stated, choices, least, step)
 
@@ -119,7 +122,7 @@ def fit(
 
 
 def _stated_share(container: Container, allowance: PlanSpec) -> Fraction | None:
-    """Returns the largest fraction of a plan total that any one of the container's own limits takes.
+    """Returns the largest fraction that any of the container's limits is of the plan's cap on that resource.
 
     Returns None if the container sets no limit on a resource that the plan caps.
     """
@@ -132,20 +135,18 @@ def _stated_share(container: Container, allowance: PlanSpec) -> Fraction | None:
 
 
 def _request_for(limit: int, ratio: int) -> int:
-    """The least request that a LimitRange's ratio allows."""
+    """Returns the least request that `limit` allows under a maxLimitRequestRatio of `ratio` thousandths."""
     return 0 if ratio >= CEILING else round_up(limit * UNIT, ratio) // ratio
 
 
 def _limit_for(request: int, ratio: int) -> int:
-    """Returns the largest limit that a LimitRange allows for `request`. `ratio` is its maxLimitRequestRatio,
-    in thousandths.
-    """
+    """Returns the largest limit that `request` allows under a maxLimitRequestRatio of `ratio` thousandths."""
     return CEILING if ratio >= CEILING else request * ratio // UNIT
 
 
 @dataclass
 class _Sizer:
-    """Chooses the defaults of one resource for all the containers of a pod."""
+    """Chooses the default limit and request of one resource, such as CPU, for each container of a pod."""
 
     spec: PodSpec
     server: str
@@ -171,7 +172,7 @@ class _Sizer:
 
     @cached_property
     def _scratch_sizes(self) -> dict[str, int]:
-        """By name, the sizes of the emptyDir volumes whose files count against this resource."""
+        """The sizeLimit of each emptyDir volume whose files count against this resource, by volume name."""
         sizes = {}
         for volume in self.spec.volumes:
             if volume.empty_dir and {"": DISK, "Memory": MEMORY}.get(volume.empty_dir.medium) == self.size:
@@ -179,11 +180,7 @@ class _Sizer:
         return sizes
 
     def _with_files(self, files: int) -> int:
-        """Returns a limit large enough for `files` bytes in emptyDir volumes plus a helper container's
-        default size.
-
-        Returns 0 if `files` is 0.
-        """
+        """Returns a limit that fits `files` of emptyDir data plus a sidecar's default. 0 if no files."""
         return round_up(files + self.helper_default, self.step) if files else 0
 
     def _wanted_limit(self, container: Container) -> int:

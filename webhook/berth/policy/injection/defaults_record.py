@@ -1,7 +1,7 @@
-"""The annotation that tells the values which Berth chose from those which the pod stated.
+"""Reads and writes the pod annotation that records which limits and requests are Berth's defaults.
 
-The API server calls Berth again after another webhook has changed a pod. Berth then takes its own values back
-and chooses anew. A tenant that forges the annotation only has its own limits replaced by defaults.
+The API server calls Berth again after another webhook has changed a pod. Berth then removes its defaults and
+chooses anew. A tenant that forges the annotation only has its own limits replaced by defaults.
 """
 
 from functools import cache
@@ -23,7 +23,7 @@ class Defaulted(Model):
 
 
 Record = dict[str, dict[str, Defaulted]]
-"""By container, then by resource."""
+"""The defaults that Berth chose for a pod, by container name and then by resource."""
 
 
 @cache
@@ -44,7 +44,7 @@ def read_record(pod: Pod) -> Record:
 
 
 def _was_scaled(chosen: Defaulted, request: int, limit: int) -> bool:
-    """Whether the request and limit are Berth's, scaled alike, as a vertical autoscaler would leave them."""
+    """Whether `request` and `limit` are Berth's defaults `chosen` times one factor, as a VPA scales them."""
     if request == chosen.request or chosen.request <= 0:
         return False
     scaled = request * chosen.limit // chosen.request
@@ -52,7 +52,7 @@ def _was_scaled(chosen: Defaulted, request: int, limit: int) -> bool:
 
 
 def without_defaults(pod: Pod) -> Pod:
-    """The pod without the limits and requests that Berth chose earlier."""
+    """Returns the pod without the default limits and requests that Berth gave it earlier."""
     record = read_record(pod)
     if not record:
         return pod

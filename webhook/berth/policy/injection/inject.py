@@ -1,4 +1,4 @@
-"""Everything that Berth changes in a new pod. Doing it twice changes nothing more."""
+"""Makes all of Berth's changes to a new pod. Injecting the same pod a second time changes nothing."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,10 +32,9 @@ MAX_ANNOTATION_BYTES = 256 << 10
 
 
 def with_extended_names(pod: Pod, classes: DeviceClasses) -> Pod:
-    """Returns a copy of the pod in which requests and limits that name a DeviceClass use that class's
-    extended resource name instead.
+    """Returns the pod with each request for a DeviceClass renamed to that class's extended resource.
 
-    Amounts given under both names are added together.
+    Limits are renamed too. Amounts given under both names are added together.
     """
 
     def renamed(container: Container) -> Container:
@@ -96,8 +95,8 @@ def _size(annotations: Mapping[str, str]) -> int:
 def impose(pod: Pod, policy: PodPolicy) -> Injection:
     """Makes the changes to a pod that the validating webhook requires, and reports any violations.
 
-    It caps the grace period, rewrites device names, applies the ResourceLimit, and sets Berth's gate or
-    scheduler. It adds no default sizes.
+    The changes cap the grace period, rename devices, apply the ResourceLimit, and set Berth's scheduling gate
+    or scheduler. Default sizes are not added.
     """
     if not pod.spec.containers:
         return Injection(pod)  # The API server rejects it, in its own words.
@@ -118,7 +117,7 @@ def impose(pod: Pod, policy: PodPolicy) -> Injection:
 
 
 def inject(pod: Pod, policy: PodPolicy) -> Injection:
-    """Makes all of Berth's changes to a new pod, and reports any violation that stands in their way."""
+    """Makes all of Berth's changes to a new pod, default sizes included, and reports any violations."""
     allowance = policy.allowance
     imposed = impose(without_defaults(pod) if allowance else pod, policy)
     if not pod.spec.containers:

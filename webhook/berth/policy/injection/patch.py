@@ -1,6 +1,6 @@
-"""The JSON Patch between two versions of a pod.
+"""Computes the JSON Patch between two versions of a pod.
 
-It is computed on Berth's narrow model, so it cannot name a field that Berth does not know.
+The patch compares Berth's models of the pod, so it never touches a field that Berth does not know.
 """
 
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def json_patch(before: Pod, after: Pod) -> list[Operation]:
 
 
 def changed_paths(before: Pod, after: Pod) -> list[str]:
-    """The JSON paths at which two pods differ, leaving out the annotations that Berth keeps for itself."""
+    """Lists the JSON paths at which two pods differ, ignoring Berth's bookkeeping annotations."""
 
     def without_notes(pod: Pod) -> Pod:
         annotations = dict(pod.metadata.annotations)

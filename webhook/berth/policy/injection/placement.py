@@ -1,4 +1,4 @@
-"""Where a pod may run: a ResourceLimit's selector, affinity and tolerations, added to the pod's own."""
+"""Adds a ResourceLimit's node selector, node affinity and tolerations to a pod's own."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -44,11 +44,10 @@ def _both(own: Term, added: Term) -> Term:
 
 
 def intersect(own: NodeSelector | None, added: NodeSelector | None) -> NodeSelector | None:
-    """Returns a node selector that matches exactly the nodes that both `own` and `added` match. None matches
-    all.
+    """Returns a node selector that matches exactly the nodes that both `own` and `added` match.
 
-    A selector's terms are ORed, so the result combines each term of one with each term of the other. Raises
-    ProductTooLarge if that is too large.
+    None matches all nodes. Terms are ORed, so the result combines each term of one selector with each term of
+    the other. Raises ProductTooLarge if the result would be too large.
     """
     if own is None or added is None:
         return own or added

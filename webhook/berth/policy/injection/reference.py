@@ -1,4 +1,4 @@
-"""Which ResourceLimit a pod gets, and which objects therefore depend on which."""
+"""Decides which ResourceLimit a pod gets, and finds which Plans and ResourceLimits are in use."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -14,15 +14,16 @@ from berth.policy.pod_policy import Reason, Reference, Violation
 
 
 def shares_limits(name: str, stored: Namespace | None, configured: Collection[str]) -> bool:
-    """Whether every tenant's pods look for ResourceLimits in this namespace.
+    """Whether the namespace `name` is shared: its ResourceLimits are available to every tenant's pods.
 
-    They never do in an account's namespace, or its tenant could size and place other tenants' pods.
+    An account's namespace is never shared, even if `configured` lists it, or its tenant could size and place
+    other tenants' pods.
     """
     return name in configured and (stored is None or stored.account is None)
 
 
 def template_name(pod: Pod) -> str | None:
-    """The name of the template ConfigMap that owns this pod, if the MCP orchestrator made it."""
+    """Returns the name of the template ConfigMap that owns a pod made by the MCP orchestrator, or None."""
     if pod.metadata.labels.get(ORCHESTRATOR_TYPE_LABEL) != "mcp-server":
         return None
     owners = (owner.name for owner in pod.metadata.owner_references if owner.kind == "ConfigMap")
@@ -32,8 +33,7 @@ def template_name(pod: Pod) -> str | None:
 def choose_reference(
     pod: Pod, account: AccountSpec | None, template: Template | None
 ) -> Reference | Violation | None:
-    """Returns the name of the pod's ResourceLimit and where that name came from, or None if the pod gets no
-    limit.
+    """Returns the name of the pod's ResourceLimit and where that name came from, or None if it gets none.
 
     The first match wins: the Account's rules, the pod's label or annotation, its template, then the Account's
     default. Returns a Violation if the pod's template is needed but missing.
@@ -59,7 +59,10 @@ def choose_reference(
 
 
 def search_path(namespace: str, shared: Sequence[str], account: AccountSpec | None) -> list[str]:
-    """The namespaces in which to look for a limit. Shared ones come first, so no tenant can shadow them."""
+    """Lists the namespaces to search for a pod's ResourceLimit, in order.
+
+    The shared namespaces come first, so that no tenant can shadow their ResourceLimits.
+    """
     restricted = account is not None and account.allowed_resource_limits is not None
     return list(dict.fromkeys(shared if restricted else [*shared, namespace]))
 
@@ -70,7 +73,10 @@ def choose_limit(
     path: Sequence[str],
     found: Sequence[ResourceLimit | InvalidLimit],
 ) -> ResourceLimit | Violation:
-    """Picks the limit that `reference` means among those `found` along `path`, or says why none will do."""
+    """Returns the ResourceLimit from `found` whose namespace comes first in the search order `path`.
+
+    Returns a Violation if the limit that `reference` names is not allowed, missing, invalid or defined twice.
+    """
 
     def refuse(cause: str) -> Violation:
         subject = f"ResourceLimit {reference.name[:260]!r}, named by {reference.via},"
@@ -106,9 +112,9 @@ def dependants(
     namespaces: Iterable[Namespace],
     configured: Sequence[str],
 ) -> dict[Key, list[str]]:
-    """For each ResourceLimit's ConfigMap, the Accounts and templates whose references resolve to it.
+    """Maps each ResourceLimit's ConfigMap to the Accounts and pod templates that refer to it.
 
-    `configured` are the namespaces that are set to be shared.
+    `configured` lists the namespaces whose ResourceLimits are meant to be shared with all tenants.
     """
     places = {place.name: place for place in namespaces}
     shared = [name for name in configured if shares_limits(name, places.get(name), configured)]

@@ -1,4 +1,4 @@
-"""Which of a pod's containers is the server, and giving it the size that its ResourceLimit states."""
+"""Finds a pod's server container (its main one, not a sidecar), and sizes it from the ResourceLimit."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,10 @@ _POD_LEVEL_REMEDIES = {
 
 
 def _named_after_the_pod(pod: Pod, containers: Sequence[Container]) -> list[Container]:
-    """The container, if any, with the longest name that begins the pod's name or app label."""
+    """Returns, as a list of at most one, the container whose name begins the pod's name or app label.
+
+    If several match, the longest name wins.
+    """
     metadata = pod.metadata
     titles = [metadata.name or metadata.generate_name, *(metadata.labels.get(key) for key in _APP_LABELS)]
     for title in filter(None, titles):
@@ -32,9 +35,7 @@ def _named_after_the_pod(pod: Pod, containers: Sequence[Container]) -> list[Cont
 
 
 def server_candidates(pod: Pod) -> list[str]:
-    """Returns the names of the containers most likely to be the server container. Berth uses the first of
-    them.
-    """
+    """Returns the names of the containers most likely to be the pod's main one. Berth uses the first."""
     containers, annotations = list(pod.spec.containers), pod.metadata.annotations
     present = {container.name for container in containers}
     named = (annotations.get(CONTAINER_ANNOTATION), annotations.get(KUBECTL_CONTAINER_ANNOTATION))
@@ -78,7 +79,10 @@ def check_server_annotation(pod: Pod) -> list[Violation]:
 
 
 def size_server(pod: Pod, limit: ResourceLimit) -> tuple[Pod, list[str]]:
-    """Gives the server container the limit's resources, with a warning for each value that this replaces."""
+    """Sets the ResourceLimit's requests and limits on the pod's server (main) container.
+
+    Returns the changed pod, and a warning for each of the container's own values that was replaced.
+    """
     server = server_of(pod)
     requests = {**server.resources.requests, **limit.requests}
     limits = {**server.resources.limits, **limit.limits}
@@ -104,7 +108,7 @@ def size_server(pod: Pod, limit: ResourceLimit) -> tuple[Pod, list[str]]:
 
 
 def check_pod_level(pod: Pod, limit: ResourceLimit) -> list[Violation]:
-    """What the API server would reject in a sized pod, because of its pod-level resources."""
+    """Returns a violation for each pod-level request or limit that the ResourceLimit's sizes would exceed."""
     level, requested = pod.spec.resources, pod.spec.requested
     return [
         Violation(

@@ -1,4 +1,4 @@
-"""How a stored pod differs from what admission would make of it now.
+"""Compares an existing pod with what admission would make of it now.
 
 A tenant can write any annotation, so the spec decides. Berth's annotations only explain a difference that an
 admitted pod can come to have as well: by a resize, or by a change to its ResourceLimit or its plan.
@@ -33,7 +33,7 @@ from berth.policy.quota.caps import check_containers, check_priority
 
 class Applied(NamedTuple):
     name: str
-    """Empty for a pod that was given none."""
+    """The name of the ResourceLimit that the pod was given. Empty if it was given none."""
     digest: str
 
 
@@ -43,7 +43,7 @@ def applied_limit(pod: Object) -> Applied:
 
 
 def has_limit(pod: Pod, limit: ResourceLimit) -> bool:
-    """Whether the pod's spec has all that the limit sets, whatever its annotations say."""
+    """Whether the pod's spec has everything that the ResourceLimit sets, whatever Berth's annotations say."""
     moved = {name for name, amount in pod.asks.items() if 0 < limit.limits.get(name, 0) <= amount}
     requests, limits = (
         {name: side[name] for name in side.keys() - moved} for side in (limit.requests, limit.limits)
@@ -55,8 +55,7 @@ def has_limit(pod: Pod, limit: ResourceLimit) -> bool:
 
 
 def _differs_only_in_size(pod: Pod, stored: LimitConfigMap, form: Form) -> bool:
-    """Whether the ResourceLimit that the pod was given differs from its present version only in CPU and
-    memory.
+    """Whether the pod's ResourceLimit has changed in nothing but CPU and memory since the pod was admitted.
 
     The pod keeps only a digest of the old version. So this puts the pod's CPU and memory into the present
     version, and compares digests.
@@ -83,9 +82,9 @@ def _is_guaranteed(pod: Pod) -> bool:
 
 
 def can_resize_in_place(pod: Pod, stored: LimitConfigMap, limit: ResourceLimit) -> bool:
-    """Whether a resize would bring the pod up to date with its limit.
+    """Whether an in-place resize would bring the pod up to date with its changed ResourceLimit.
 
-    A resize changes only CPU and memory, must keep the QoS class, and takes no pod-level resources.
+    A resize changes only CPU and memory, must keep the QoS class, and cannot apply with pod-level resources.
     """
     level, (resized, _) = pod.spec.resources, size_server(pod, limit)
     return (
@@ -97,9 +96,7 @@ def can_resize_in_place(pod: Pod, stored: LimitConfigMap, limit: ResourceLimit) 
 
 
 def before_injection(pod: Pod, limit: ResourceLimit) -> Pod:
-    """Approximates a running pod's original manifest, by removing its status, its node and what `limit`
-    injected.
-    """
+    """Approximates a running pod's manifest, by removing its status, its node and what `limit` injected."""
     spec, server = pod.spec, server_of(pod)
     requests, limits = (
         {name: value for name, value in side.items() if name not in {*limit.requests, *limit.limits}}
@@ -134,12 +131,11 @@ class Standing(NamedTuple):
     outdated_by: ResourceLimit | None = None
     """The ResourceLimit that a new pod would get, unless this pod is up to date."""
     lacks: tuple[str, ...] = ()
-    """What admission would have seen to, in words that follow "lacks". Such a pod is unenforced."""
+    """What the pod lacks because it bypassed admission, as phrases such as "a size that its plan allows"."""
 
 
 def _at_present_size(limit: ResourceLimit, pod: Pod) -> ResourceLimit:
-    """Returns a copy of the ResourceLimit whose CPU and memory are those that the pod's server container has
-    now.
+    """Returns a copy of the ResourceLimit with the CPU and memory that the pod's main container has now.
 
     A resource is copied only if the container has both a request and a limit for it, as after a resize.
     """
@@ -153,7 +149,7 @@ def _at_present_size(limit: ResourceLimit, pod: Pod) -> ResourceLimit:
 
 
 def _lacks_limit(pod: Pod, limit: ResourceLimit | None) -> bool:
-    """Whether the pod was never given the ResourceLimit that it should have. `limit` is None if unusable."""
+    """Whether the pod was never given its ResourceLimit. `limit` is None if that is missing or invalid."""
     applied = applied_limit(pod)
     if not applied.name:
         return limit is None or not has_limit(pod, limit)
@@ -184,8 +180,7 @@ def _lacks(pod: Pod, policy: PodPolicy) -> Iterator[str]:
 
 
 def standing_of(pod: Pod, policy: PodPolicy) -> Standing:
-    """Reports what an existing pod lacks under the present policy, and whether its ResourceLimit is out of
-    date.
+    """Reports which admission rules an existing pod bypassed, and whether its ResourceLimit is outdated.
 
     Nothing is reported in observe mode, or for a pod that is terminating or finished.
     """

@@ -1,4 +1,4 @@
-"""A ResourceLimit's volumes, matched to the pod's by name."""
+"""Applies a ResourceLimit's volume sizes and storage classes to the pod's volumes of the same names."""
 
 from collections.abc import Mapping
 
@@ -10,9 +10,7 @@ from berth.policy.pod_policy import Reason, Violation
 
 
 def claims_to_check(pod: Pod, limit: ResourceLimit) -> list[str]:
-    """The names of the PersistentVolumeClaims in those of the pod's volumes for which the ResourceLimit sets
-    a size or a storage class.
-    """
+    """Returns the names of the PersistentVolumeClaims of the pod's volumes that the ResourceLimit lists."""
     return [
         volume.persistent_volume_claim.claim_name
         for volume in pod.spec.volumes

@@ -1,1 +1,1 @@
-"""Pods and workloads against their account's plan."""
+"""The rules that check pods and volume claims against their account's plan."""

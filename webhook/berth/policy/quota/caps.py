@@ -1,4 +1,4 @@
-"""A pod against its account's plan, and what the account's status then says."""
+"""Checks a pod against the caps of its account's plan, and builds the status of Accounts and ResourceSets."""
 
 from collections.abc import Collection, Iterator
 
@@ -37,24 +37,24 @@ _OF_EVERY_POD = (*SIZES, PODS)
 
 
 def room(allowance: PlanSpec, used: Amounts, resource: str) -> int | None:
-    """What an account has left of one total, or None if that has no cap."""
+    """Returns how much of `resource` an account charged `used` has left, or None if the plan has no cap."""
     cap = allowance.cap(resource)
     return None if cap is None else max(0, cap - used.get(resource, 0))
 
 
 def room_for(allowance: PlanSpec | None, used: Amounts, each: Amounts, wanted: int) -> int:
-    """How many pods or claims of the size `each` the account has room for, up to `wanted`."""
+    """Returns how many pods or volume claims, up to `wanted`, fit in the plan if each is charged `each`."""
     rooms = {name: room(allowance, used, name) for name in each} if allowance else {}
     return min([wanted, *(left // each[name] for name, left in rooms.items() if left is not None)])
 
 
 def totals_of(allowance: PlanSpec, used: Amounts) -> list[str]:
-    """The totals to show for an account: the usual ones, and any that it has a cap for or uses."""
+    """Lists CPU, memory, disk, pods, storage, and any other resource that is capped or charged in `used`."""
     return [name for name in dict.fromkeys([*TOTALS, *allowance.total, *used]) if is_counted(name)]
 
 
 def open_totals(allowance: PlanSpec, used: Amounts) -> list[str]:
-    """The names of the resources to show among an account's totals.
+    """Lists the names of the resources to show in an account's quota.
 
     An unused resource that the plan caps at zero is left out, unless it is CPU, memory, disk, pods or
     storage.
@@ -64,12 +64,12 @@ def open_totals(allowance: PlanSpec, used: Amounts) -> list[str]:
 
 
 def effective_limit(pod: Pod, container: Container, resource: str) -> int:
-    """The most that the container can use; zero when nothing stops it."""
+    """Returns the container's limit on `resource`, or else the pod-level limit, or 0 if there is neither."""
     return container.resources.limits.get(resource) or pod.spec.resources.limits.get(resource, 0)
 
 
 def largest_limits(pod: Pod) -> dict[str, int]:
-    """The largest limit of any one of the pod's containers, for each size."""
+    """Returns the largest CPU, memory and disk limit that any one of the pod's containers has."""
     containers = pod.spec.all_containers
     return {
         size: max((effective_limit(pod, container, resource) for container in containers), default=0)
@@ -109,10 +109,9 @@ def check_containers(pod: Pod, allowance: PlanSpec, before: Pod | None = None) -
 
 
 def check_device_names(pod: Pod) -> Iterator[Violation]:
-    """Refuses a pod whose extended resources and huge pages have too many or too long names for Berth to
-    record.
+    """Yields a violation if the pod's extended resources and huge pages have too many or too long names.
 
-    A charge has space for a bounded number of names, and the rest would escape the plan's caps.
+    Berth records a bounded number of names for each pod, and the rest would escape the plan's caps.
     """
     names = devices(pod)
     if len(names) > MAX_DEVICE_NAMES or sum(map(len, names)) > MAX_DEVICE_NAMES_LENGTH:
@@ -124,7 +123,7 @@ def check_device_names(pod: Pod) -> Iterator[Violation]:
 
 
 def check_device_classes(pod: Pod, allowance: PlanSpec) -> Iterator[Violation]:
-    """Refuses a pod that asks for a DeviceClass with no cap in the plan, if the plan caps any other device.
+    """Yields a violation if the pod asks for an uncapped DeviceClass while the plan caps another device.
 
     The class might provide the capped device under another name, and so bypass the cap.
     """
@@ -153,10 +152,9 @@ def _shortfall(resource: str, requested: int, available: int, cap: int | None) -
 
 
 def shortfalls(allowance: PlanSpec, before: Amounts, after: Amounts) -> dict[str, Violation]:
-    """Returns a violation for each total that grows from `before` to `after` and ends up above the plan's
-    cap.
+    """Returns a violation for each resource whose charge grows from `before` to `after`, to over its cap.
 
-    A total that is above its cap already is allowed as long as it does not grow.
+    A charge that is over the plan's cap already is allowed as long as it does not grow.
     """
     growth = excess(after, before)
     return {
@@ -169,11 +167,10 @@ def shortfalls(allowance: PlanSpec, before: Amounts, after: Amounts) -> dict[str
 
 
 def estimate_unsized(counts: Amounts, submitted: Amounts, injected: Amounts, allowance: PlanSpec) -> Amounts:
-    """Estimates what the pods that observe mode admitted without limits would have been charged under
-    enforcement.
+    """Estimates the charge under enforcement of the pods that observe mode admitted without limits.
 
-    `counts` has the number of such pods by resource. If the new pod was `submitted` without that limit too,
-    each counts as the new pod's `injected` amount. Otherwise each counts as the plan's default.
+    `counts` has the number of such pods for each resource. If the pod now being judged also lacked that limit
+    as `submitted`, each counts as that pod's `injected` amount. Otherwise each counts as the plan's default.
     """
     return {
         name: count * (allowance.defaults[name] if name in submitted else injected.get(name, 0))
@@ -182,7 +179,7 @@ def estimate_unsized(counts: Amounts, submitted: Amounts, injected: Amounts, all
 
 
 def share(allowance: PlanSpec, used: Amounts, resource: str) -> str:
-    """An account's charge for `resource` as text: `used/cap`, or `used` where there is no cap."""
+    """Formats an account's charge for `resource` as `used/cap`, or as `used` where there is no cap."""
     figures = (used.get(resource, 0), allowance.cap(resource))
     return "/".join(format_quantity(figure) for figure in figures if figure is not None)
 
@@ -200,13 +197,13 @@ def summary(allowance: PlanSpec, used: Amounts) -> dict[str, str]:
 
 
 def remaining(allowance: PlanSpec, used: Amounts) -> dict[str, int]:
-    """What is left of each total that has a cap."""
+    """Returns how much an account charged `used` has left of each resource that its plan caps."""
     rooms = {name: room(allowance, used, name) for name in open_totals(allowance, used)}
     return {name: left for name, left in rooms.items() if left is not None}
 
 
 def class_to_check(pod: Pod, allowance: PlanSpec | None) -> str | None:
-    """The name of the PriorityClass that must be read to judge this pod or template, if any."""
+    """Returns the name of the PriorityClass needed to check the pod against `maxPriority`, or None."""
     if allowance is None or allowance.max_priority is None:
         return None
     if pod.spec.priority and pod.spec.priority <= allowance.max_priority:
@@ -215,7 +212,7 @@ def class_to_check(pod: Pod, allowance: PlanSpec | None) -> str | None:
 
 
 def check_priority(pod: Pod, allowance: PlanSpec, found: PriorityClass | None) -> Iterator[Violation]:
-    """Refuses a priority above the plan's `maxPriority`, unless it is the cluster's default."""
+    """Yields a violation if the pod's priority exceeds the plan's `maxPriority` and is not the default."""
     name, most = pod.spec.priority_class_name, allowance.max_priority
     priority = pod.spec.priority or (found.value if found else BUILT_IN_CLASSES.get(name, 0))
     is_default = found.global_default if found else not (name or priority)

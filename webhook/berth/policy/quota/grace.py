@@ -1,7 +1,7 @@
-"""Grace periods against a plan's `maxGraceSeconds`.
+"""Keeps pods' termination grace periods within the plan's `maxGraceSeconds`.
 
-A kubelet keeps to the first grace period that it acts on. So one that is cut short afterwards ends the pod's
-charge, and leaves its processes running.
+A kubelet keeps to the first grace period that it acts on. So shortening a grace period afterwards would end
+the pod's charge while its processes still run.
 """
 
 from berth.model.account import PlanSpec
@@ -13,7 +13,7 @@ EVICTION_GRACE_SECONDS = 600
 
 
 def lower_grace(pod: Pod, most: int) -> tuple[Pod, list[str]]:
-    """The pod with no grace period above `most`, its probes' included, and a warning if that changes it."""
+    """Caps the pod's and its probes' grace periods at `most` seconds. Returns the pod and any warning."""
 
     def lowered(probe: Probe) -> Probe:
         return probe.but(termination_grace_period_seconds=min(probe.termination_grace_period_seconds, most))
@@ -33,7 +33,7 @@ def lower_grace(pod: Pod, most: int) -> tuple[Pod, list[str]]:
 def deletion_fault(
     pod: Pod, asked: int, allowance: PlanSpec, now: float, *, is_suspended: bool = False
 ) -> str | None:
-    """Why a tenant may not delete this pod with a grace period of `asked` seconds, if it may not."""
+    """Returns why a tenant may not delete the pod with a grace period of `asked` seconds, or else None."""
     begun = pod.metadata.deletion_grace_period_seconds
     if begun is None and is_suspended and asked > EVICTION_GRACE_SECONDS:
         return f"The account is suspended, so a grace period may last {EVICTION_GRACE_SECONDS} s at most"

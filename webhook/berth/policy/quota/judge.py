@@ -1,7 +1,7 @@
-"""The judgement of a pod and of a volume claim. Admission, forecasts and waking all ask here.
+"""Decides whether a pod or a volume claim may be admitted. Admission and all forecasts use these rules.
 
-A verdict says what is wrong with the object itself, and what it needs of its account's totals. Whoever knows
-what the account holds then adds `Verdict.against_totals`.
+A Verdict lists the object's own violations, and its charge. A caller that knows the account's present charge
+then checks the plan's totals with `Verdict.against_totals`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,23 +33,29 @@ _API_SERVERS_REASONS = (Reason.LIMIT_RANGE, Reason.RESOURCE_QUOTA)
 class Verdict:
     violations: tuple[Violation, ...] = ()
     charge: Amounts | None = None
-    """What the object needs of its account's totals. None when that is nothing new, or cannot be known."""
+    """What the object counts against its account's plan. None if that does not grow, or is unknown."""
     pod: Pod | None = None
     """The pod that was judged: in observe mode, the one that injection would have made."""
 
     @property
     def is_apiservers(self) -> bool:
-        """Whether the API server would refuse the pod by itself, and so in observe mode too."""
+        """Whether a LimitRange or ResourceQuota refuses the pod, which holds in observe mode too."""
         return any(violation.reason in _API_SERVERS_REASONS for violation in self.violations)
 
     def against_totals(self, allowance: PlanSpec, before: Amounts, after: Amounts) -> "Verdict":
-        """This verdict, with a violation for each total that would grow past the plan."""
+        """Returns this verdict plus a violation for each total that would grow past the plan's cap.
+
+        `before` and `after` are the account's charge without and with the judged object.
+        """
         short = caps.shortfalls(allowance, before, after)
         return replace(self, violations=(*self.violations, *short.values()))
 
 
 def check_ranges(pod: Pod) -> list[Violation]:
-    """Refuses quantities that are negative, or so large that the API server would stall on comparing them."""
+    """Returns a violation for each request or limit that is negative, or 1e30 or more.
+
+    The API server would stall on comparing such large quantities.
+    """
     return [
         Violation(
             Reason.TOO_LARGE, f"{kind}.{name} of {holder} is out of range: it must be from 0 to below 1e30"
@@ -62,7 +68,7 @@ def check_ranges(pod: Pod) -> list[Violation]:
 
 
 def _check_applied(pod: Pod, wanted: Pod, policy: PodPolicy) -> Iterator[Violation]:
-    """Refuses a pod that lacks Berth's changes, as when a later webhook has undone them."""
+    """Yields a violation if `pod` lacks Berth's changes in `wanted`, as when a later webhook undid them."""
     if paths := [operation["path"] for operation in json_patch(pod, wanted)]:
         source = f"ResourceLimit {policy.limit.name!r}" if policy.limit else "Berth"
         yield Violation(
@@ -73,7 +79,7 @@ def _check_applied(pod: Pod, wanted: Pod, policy: PodPolicy) -> Iterator[Violati
 
 
 def judge_pod(pod: Pod, policy: PodPolicy, quotas: Sequence[ResourceQuota] = ()) -> Verdict:
-    """Judges a new pod as the validating webhook gets it. `quotas` are those of its namespace."""
+    """Returns the validating webhook's verdict on a new pod. `quotas` are its namespace's ResourceQuotas."""
     imposed = impose(pod, policy)
     violations = [*check_ranges(pod), *imposed.violations]
     judged, needed = pod, None
@@ -95,7 +101,7 @@ def judge_pod(pod: Pod, policy: PodPolicy, quotas: Sequence[ResourceQuota] = ())
 def judge_template(
     template: Pod, policy: PodPolicy, quotas: Sequence[ResourceQuota]
 ) -> tuple[Injection, Verdict]:
-    """Judges a pod that nobody has submitted, by taking it through the API server's steps in their order."""
+    """Predicts admission of a pod template: applies LimitRange defaults, injects, and then validates."""
     submitted = with_range_defaults(template, policy.bounds)
     injection = inject(submitted, policy)
     if injection.violations and not policy.observe:
@@ -107,9 +113,7 @@ def judge_template(
 
 
 def judge_resize(before: Pod, pod: Pod, policy: PodPolicy) -> Verdict:
-    """Judges an in-place resize of a pod, from `before` to `pod`. Only sizes that grow are checked against
-    the plan.
-    """
+    """Judges an in-place resize from `before` to `pod`. Only sizes that grow are checked against the plan."""
     pod = pod.but(status=before.status)
     needed = charge(pod)
     grows = bool(excess(needed, charge(before)))

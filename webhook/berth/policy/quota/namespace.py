@@ -1,4 +1,4 @@
-"""A pod against its namespace's own LimitRanges and ResourceQuotas, as the API server judges it."""
+"""Checks a pod against its namespace's LimitRanges and ResourceQuotas, as the API server would."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,7 +28,7 @@ def with_range_defaults(pod: Pod, bounds: Bounds) -> Pod:
 
 
 def _outside(allowed: Range, request: int, limit: int) -> Iterator[str]:
-    """The rules of a LimitRange that a request and limit break, in words. Zero stands for a missing value."""
+    """Yields a phrase for each LimitRange rule that `request` and `limit` break. Zero means not set."""
     if request < allowed.least:
         yield f"a request of at least {format_quantity(allowed.least)}"
     if allowed.most < CEILING and not (limit and max(limit, request) <= allowed.most):
@@ -64,7 +64,7 @@ def stated_resources(pod: Pod) -> Iterator[tuple[str, Resources]]:
 
 
 def bad_requests(pod: Pod) -> Iterator[str]:
-    """Faults for each request that is above its limit, or differs from it where the two must be equal."""
+    """Yields a message for each request that exceeds its limit, or differs where the two must be equal."""
     for holder, resources in stated_resources(pod):
         for name, request in resources.requests.items():
             limit = resources.limits.get(name)
@@ -77,13 +77,13 @@ def bad_requests(pod: Pod) -> Iterator[str]:
 
 
 def check_limit_ranges(pod: Pod, bounds: Bounds) -> Iterator[Violation]:
-    """Refuses a mutated pod that the API server would refuse under the namespace's LimitRanges."""
+    """Yields a violation if the API server would refuse the mutated pod under the namespace's LimitRanges."""
     if faults := [*range_faults(pod, bounds), *bad_requests(pod)]:
         yield Violation(Reason.LIMIT_RANGE, f"The namespace's LimitRange refuses it: {listed(faults)}")
 
 
 def quota_usage(pod: Pod) -> dict[str, int]:
-    """What a new pod adds to a ResourceQuota's usage, under that quota's names."""
+    """Returns what a new pod adds to a ResourceQuota's `status.used`, by names such as `limits.cpu`."""
     spec, level = pod.spec, pod.spec.resources
     requests = {
         **spec.requested,
@@ -124,7 +124,7 @@ def _figures(amounts: Amounts, names: Iterable[str]) -> str:
 
 
 def check_resource_quotas(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator[Violation]:
-    """Refuses a pod that a ResourceQuota has no room for, in the API server's own words.
+    """Yields a violation for each ResourceQuota that has no room for the pod, in the API server's words.
 
     The API server checks quotas after Berth, which would meanwhile have reserved room for a pod that never
     comes.
@@ -146,7 +146,7 @@ def check_resource_quotas(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator
 def with_pods(
     quotas: Iterable[ResourceQuota], pods: Sequence[tuple[Pod, int]], sign: int = 1
 ) -> list[ResourceQuota]:
-    """The quotas with these pods added to their usage, each so many times, or removed if `sign` is -1."""
+    """Returns the ResourceQuotas with each (pod, count) added to `status.used`. A `sign` of -1 subtracts."""
 
     def changed(quota: ResourceQuota) -> ResourceQuota:
         added = total(scaled(quota_usage(pod), sign * count) for pod, count in pods if applies_to(quota, pod))
@@ -157,7 +157,7 @@ def with_pods(
 
 
 def check_required_sizes(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator[Violation]:
-    """Refuses a container that lacks a CPU or memory figure which a ResourceQuota counts."""
+    """Yields a violation for each CPU or memory value that a ResourceQuota needs and a container omits."""
     for quota in (quota for quota in quotas if applies_to(quota, pod)):
         for name in sorted(quota.status.hard):
             side, _, resource = name.rpartition(".")
@@ -173,7 +173,7 @@ def check_required_sizes(pod: Pod, quotas: Iterable[ResourceQuota]) -> Iterator[
 
 
 def quota_room(pod: Pod, quotas: Sequence[ResourceQuota], wanted: int) -> int:
-    """How many copies of `pod` the ResourceQuotas have room for, up to `wanted`."""
+    """Returns how many copies of `pod` the ResourceQuotas have room for, up to `wanted`."""
     asked = quota_usage(pod) if quotas else {}
     rooms = (
         max(0, quota.status.hard[name] - used) // asked[name]

@@ -1,4 +1,4 @@
-"""Whether an account holds more than its plan allows, and which pods to evict so that it does not."""
+"""Finds whether an account is over its plan, builds its status conditions, and chooses pods to evict."""
 
 import heapq
 from collections import Counter
@@ -21,17 +21,16 @@ SUSPENSION_CAUSE = "spec.suspended is set, so new pods and growing claims are re
 
 @dataclass(frozen=True)
 class Footprint:
-    """An account's lasting charge and pods. Terminating pods, and replacements that are running on surge, are
-    left out.
-    """
+    """An account's charge and pods, less terminating pods and replacements allowed over the plan."""
 
     used: Amounts
     pods: Mapping[Key, Charged]
 
     @classmethod
     def of(cls, used: Amounts, pods: Mapping[Key, Charged], pairs: Iterable[Pair]) -> "Footprint":
-        """Builds an account's Footprint: its charge `used` and its `pods`, less the terminating pods and the
-        replacements in surge `pairs` that are still open.
+        """Builds a Footprint from an account's whole charge `used` and all its `pods`.
+
+        Terminating pods are subtracted, as are the replacement pods in `pairs` whose old pod has not ended.
         """
         live = {pod.uid: pod for pod in pods.values() if pod.is_live}
         lent = {pair.uid for pair in still_open(pairs, live, lambda _: False, lambda _: False)}
@@ -43,7 +42,7 @@ class Footprint:
 
 
 def _over_totals(allowance: PlanSpec, used: Amounts) -> dict[str, int]:
-    """By how much each total exceeds its cap."""
+    """Returns by how much each charge in `used` exceeds the plan's cap, for the charges that do."""
     caps = {name: cap for name in used if (cap := allowance.cap(name)) is not None}
     return excess({name: used[name] for name in caps}, caps)
 
@@ -72,7 +71,7 @@ def overruns(allowance: PlanSpec, footprint: Footprint) -> list[str]:
 def describe_overruns(found: Sequence[str]) -> str:
     """Joins the first few phrases that say how an account is over its plan, and says how many more there are.
 
-    A tenant can cause any number of them, since it chooses its devices' names.
+    The list is cut short because a tenant can make it any length, by choosing its devices' names.
     """
     more = len(found) - 2 * MAX_LISTED
     return "; ".join(found[: 2 * MAX_LISTED]) + (f"; and {more} more" if more > 0 else "")
@@ -81,8 +80,7 @@ def describe_overruns(found: Sequence[str]) -> str:
 def conditions_of(
     account: Account, overruns: Sequence[str], has_pods: bool, now: datetime
 ) -> tuple[StatusCondition, ...]:
-    """Returns the status conditions that the Account should have: whether it is suspended, and whether it is
-    over its plan.
+    """Returns the Suspended and OverPlan conditions that the Account's status should have.
 
     A condition whose status has not changed keeps its lastTransitionTime.
     """
@@ -140,11 +138,11 @@ def _in_order_of_eviction(footprint: Footprint, pods: Mapping[Key, Pod], over: A
 
 
 def choose_victims(allowance: PlanSpec, footprint: Footprint, pods: Mapping[Key, Pod]) -> list[Key]:
-    """Chooses the pods to evict so that the account fits its plan, as far as evictions can bring that about.
+    """Chooses the pods to evict to bring the account within its plan, as far as evictions can.
 
-    Pods above `perContainer` must go. Of the others, a workload's last pod goes last. Before that come pods
-    that are not Ready, then the lowest priority, then those that free the most of what is over, and then the
-    youngest. No pod is chosen that the account could keep once the other victims are gone.
+    Pods above `perContainer` are always chosen. A workload's only remaining pod is chosen last. Otherwise the
+    order is: not Ready, lowest priority, frees the most of the excess, youngest. No pod is chosen that the
+    account could keep once the other victims are gone.
     """
     oversized = sorted(key for key, pod in footprint.pods.items() if _oversized(allowance.per_container, pod))
     footprint = footprint.without(oversized)
@@ -162,9 +160,10 @@ def choose_victims(allowance: PlanSpec, footprint: Footprint, pods: Mapping[Key,
 
 
 def still_to_go(allowance: PlanSpec, footprint: Footprint, chosen: Iterable[str]) -> Iterator[Key]:
-    """Yields the pods, of those whose UIDs a trim has chosen, whose eviction would still mend an overrun.
+    """Yields the pods in `chosen`, a list of UIDs, whose eviction is still needed to fit the plan.
 
-    Since the choice, the plan may have been raised, or the tenant may have scaled down.
+    Since `berth account trim` chose the pods, the plan may have been raised or the tenant may have scaled
+    down.
     """
     keys = {pod.uid: key for key, pod in footprint.pods.items()}
     over = _over_totals(allowance, footprint.used)

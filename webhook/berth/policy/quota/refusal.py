@@ -1,4 +1,4 @@
-"""The words of a refusal: the violations first, then whose they are, advice, and where to learn more."""
+"""Builds the message with which admission refuses a pod or a volume claim."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -15,7 +15,10 @@ MAX_VIOLATIONS = 100
 
 
 def refusal_message(verdict: Verdict, policy: PodPolicy, circumstances: Sequence[str] = ()) -> str:
-    """Words a refusal: every violation, its likely causes, the `circumstances`, and the remedy."""
+    """Builds the message for a refused pod or volume claim: its violations, its account, and advice.
+
+    `circumstances` are extra sentences that say why the account lacks room just now.
+    """
     violations = verdict.violations
     sentences = [violation.message for violation in violations[:MAX_VIOLATIONS]]
     if len(violations) > MAX_VIOLATIONS:
@@ -67,7 +70,7 @@ def circumstances(terminating: Sequence[str], no_surge: NoSurge | None, in_fligh
     """Returns sentences for a refusal message that explain why the account lacks room just now.
 
     `terminating` names pods that are still charged, `no_surge` says why the pod could not be a replacement,
-    and `in_flight` counts the intents that hold room.
+    and `in_flight` counts the unfinished requests for which quota is reserved.
     """
     found = []
     if terminating:

@@ -1,7 +1,8 @@
-"""Replacements: pods that are admitted over the plan because a pod of their own workload is about to go.
+"""The rules of surge, which lets a replacement pod exceed the plan until the old pod that it replaces ends.
 
-Each account has a budget for them. It is kept as the time that it would take to refill: a replacement that
-puts the account over by a whole cap adds an hour to that in `surge.seconds`, and a smaller one adds less.
+A replacement and its old pods are a pair. Each account has a time budget for pairs, stored as the time that
+the budget would take to refill. A replacement that exceeds the plan by a whole cap for `surge.seconds` adds
+an hour to that time, and a smaller one adds less.
 """
 
 import math
@@ -30,16 +31,16 @@ MAX_OLD_PODS, MAX_BACK_OFFS = 128, 32
 _ROLLING_KINDS = ("ReplicaSet", "DaemonSet")
 
 Counted: TypeAlias = Mapping[str, Charged]
-"""By UID, the pods that count."""
+"""The pods that are still charged to the account, by UID."""
 
 
 @dataclass(frozen=True)
 class NoSurge:
-    """The reason why a new pod cannot be admitted as a replacement, although it has an old pod to replace."""
+    """The reason why a new pod may not exceed the plan to replace an old pod of its workload."""
 
     cause: str
     until: float = math.inf
-    """When that ends by itself."""
+    """The Unix time at which the reason stops applying. Infinite if waiting does not help."""
 
 
 IN_USE = NoSurge("The plan's surge is in use until another pod has been replaced")
@@ -53,19 +54,19 @@ MOVES_TRAFFIC = NoSurge(
 
 @dataclass(frozen=True)
 class Successor:
-    """A candidate for a replacement: a new pod that a workload's controller asks for, as surge judges it."""
+    """A workload's new pod, which may be allowed to exceed the plan if it replaces one of the old pods."""
 
     lineage: Lineage
     name: str
     uid: str
     amounts: Amounts
     rolls: bool = True
-    """Whether its controller goes on to stop the pods of other revisions."""
+    """Whether the pod's controller will go on to stop the pods of other revisions, as in a rolling update."""
     moves_traffic: bool = False
 
 
 def workload_of(pod: Pod) -> str:
-    """Returns the name of the pod's workload, cut to 320 characters, or "" if the pod has no controller."""
+    """Returns the pod's workload as KIND/NAME, cut to 320 characters, or "" if the pod has no controller."""
     return pod.workload[:320] if pod.controller else ""
 
 
@@ -87,12 +88,15 @@ def is_within(allowance: PlanSpec, used: Amounts) -> bool:
 
 
 def refill_seconds(record: SurgeRecord, now: float) -> float:
-    """Returns how long the budget would take to refill if all pairs closed now."""
+    """Returns the seconds until an account's surge budget would be full, if all replacements finished now."""
     return max(0, keeping(record, (), now).full_at - now)
 
 
 def budget_left(record: SurgeRecord, surge: Surge, now: float) -> float:
-    """Returns the seconds of surge that would be left if all pairs closed now. Negative if in debt."""
+    """Returns the seconds left in an account's surge budget if all replacement pods finished now.
+
+    The budget limits how long pods may run over the plan. The result is negative if it is overdrawn.
+    """
     return (REFILL_SECONDS - refill_seconds(record, now)) * surge.seconds / HOUR
 
 
@@ -101,7 +105,10 @@ def _unspent(record: SurgeRecord, now: float) -> float:
 
 
 def _paying(record: SurgeRecord, pair: Pair, until: float, now: float) -> SurgeRecord:
-    """Adds or updates `pair` in the record, and charges the budget for its time up to `until`."""
+    """Returns `record` with the replacement `pair` added or updated, and its time up to `until` deducted.
+
+    The time comes out of the account's surge budget, which limits how long pods may run over the plan.
+    """
     paid = pair.but(paid_until=until)
     pairs = {other.uid: other for other in (*record.pairs, paid)}
     full_at = max(record.full_at, now) + (until - max(pair.paid_until, now)) * pair.cost
@@ -109,8 +116,9 @@ def _paying(record: SurgeRecord, pair: Pair, until: float, now: float) -> SurgeR
 
 
 def keeping(record: SurgeRecord, pairs: tuple[Pair, ...], now: float) -> SurgeRecord:
-    """Returns the surge record with only `pairs` open, and the unused time of the others refunded to the
-    surge budget.
+    """Returns an account's surge record with only the replacements in `pairs` left.
+
+    The time that the dropped replacements had paid for but not used is refunded to the surge budget.
     """
     kept = {pair.uid for pair in pairs}
     unused = sum(max(0, pair.paid_until - now) * pair.cost for pair in record.pairs if pair.uid not in kept)
@@ -123,7 +131,7 @@ def still_open(
     is_late: Callable[[Pair], bool],
     is_coming: Callable[[Pair], bool],
 ) -> tuple[Pair, ...]:
-    """Returns the pairs that are still open: those whose replacement and old pods have not ended.
+    """Returns the `pairs` in which the replacement pod still exists and no old pod has ended yet.
 
     `counted` has the pods that are still charged, by UID. An old pod that has ended closes only one pair.
 
@@ -144,8 +152,9 @@ def still_open(
 
 
 def _overlap(pairs: Iterable[Pair], counted: Counted) -> dict[str, int]:
-    """Returns the room that is sure to be freed when these pairs close: in each pair and resource, the
-    smallest charge of any of its pods.
+    """Returns the quota that is sure to be freed once one pod ends in each pair of replacement and old pods.
+
+    For each pair and resource, that is the smallest charge of any of the pair's pods.
     """
 
     def least(pair: Pair) -> Amounts:
@@ -156,8 +165,7 @@ def _overlap(pairs: Iterable[Pair], counted: Counted) -> dict[str, int]:
 
 
 def _cost(allowance: PlanSpec, used: Amounts, pod: Amounts) -> float:
-    """Returns a replacement's `Pair.cost`: the seconds that the surge budget needs to refill after one second
-    of the pair.
+    """Returns the seconds that the surge budget needs to refill for each second that a replacement pod runs.
 
     `pod` is the replacement's charge, and `used` the account's charge including it. The cost is proportional
     to the largest share of a cap by which that pod puts the account over its plan.
@@ -168,10 +176,10 @@ def _cost(allowance: PlanSpec, used: Amounts, pod: Amounts) -> float:
 
 
 def _lent_on(record: SurgeRecord, paired: Counted, plan: PlanSpec, used: Amounts, now: float) -> SurgeRecord:
-    """Returns the surge record with its pairs' costs and deadlines recomputed, after another pod has raised
-    the account's charge to `used`.
+    """Recomputes the cost and deadline of each replacement pod in `record`, after the charge rose to `used`.
 
-    A pair that was cheap, since the account nearly had room for it, now costs more and may have less time.
+    A replacement that was only a little over the plan is now further over. So it spends the account's surge
+    budget faster, and may have less time.
     """
     for pair in record.pairs:
         record = keeping(record, tuple(other for other in record.pairs if other.uid != pair.uid), now)
@@ -189,11 +197,9 @@ def _lent_on(record: SurgeRecord, paired: Counted, plan: PlanSpec, used: Amounts
 def _old_pods(
     new: Successor, pods: Iterable[Charged], record: SurgeRecord, allowance: PlanSpec, used: Amounts
 ) -> list[Charged] | NoSurge | None:
-    """Returns the terminating or outdated pods that `new` could replace while keeping the account within its
-    plan.
+    """Returns the terminating or outdated pods that `new` could replace, with the account then in its plan.
 
-    Returns a NoSurge with the reason if it may replace none of them, and None if no pod is about to be
-    stopped.
+    Returns a NoSurge with the reason if `new` may replace none, and None if no pod is about to be stopped.
     """
     siblings = [pod for pod in pods if pod.amounts and pod.grace_seconds <= allowance.max_grace_seconds]
     stopping = [pod for pod in siblings if pod.is_terminating]
@@ -225,10 +231,11 @@ def pair_up(
     now: float,
     is_repaid: bool = False,
 ) -> SurgeRecord | NoSurge | None:
-    """Tries to admit the pod `new` on the surge of an account that has no room for it.
+    """Tries to admit the pod `new` over a full account's plan, as the replacement of a pod that will end.
 
-    The pod may take the room that open pairs will free, so that one workload's update never keeps out
-    another's pods. Otherwise it may open a pair with some of `siblings`, the pods of its workload.
+    A replacement and its old pods are a pair. `new` may take the room that open pairs will free, so that one
+    workload's update never keeps out another's pods. Otherwise it may open a pair with some of `siblings`,
+    the pods of its workload.
 
     Returns the surge record to store, a NoSurge with the reason for a refusal, or None if the plan has no
     surge or there is no old pod to replace.
@@ -297,14 +304,14 @@ def describe_back_off(failures: int, seconds_left: float) -> str:
 def at_deadlines(
     record: SurgeRecord, counted: Counted, surge: Surge, now: float
 ) -> tuple[SurgeRecord, tuple[Pair, str] | None]:
-    """Handles the pairs that are past their deadline, by extending them or choosing a pod to delete.
+    """Gives more time to each replacement pod that is past its deadline, or chooses a pod to delete.
 
-    Returns the updated surge record and, if a pod must be deleted, its pair and its UID.
+    Returns the updated surge record and, if a pod must be deleted, its pair (the replacement with its old
+    pods) and its UID.
 
-    A pair with a terminating pod loses no pod, and the surge budget pays for the pair until that pod is due
-    to end. In any other pair, a pod that is not Ready is chosen first, so that the workload keeps its Ready
-    pods. In a tie the replacement is chosen, unless an old pod has been failing for all of the replacement's
-    first try.
+    A pair with a terminating pod loses no pod, and the surge budget pays until that pod is due to end. In any
+    other pair, a pod that is not Ready is chosen first, so that the workload keeps its Ready pods. In a tie
+    the replacement is chosen, unless an old pod has been failing for all of the replacement's first try.
     """
     ready = {uid for uid, pod in counted.items() if pod.is_ready}
     pairs = (pair.but(failing_uid="") if pair.failing_uid in ready else pair for pair in record.pairs)
@@ -323,8 +330,7 @@ def at_deadlines(
 
 
 def _backing_off(record: SurgeRecord, lineage: Lineage, surge: Surge, now: float) -> SurgeRecord:
-    """Returns the surge record with a back-off for the controller `lineage`: a time in which it may not
-    surge.
+    """Returns `record` with a back-off: a period in which the revision `lineage` may not exceed the plan.
 
     Each back-off is twice as long as the last, up to a maximum. One that is still running is left as it is.
     """
@@ -341,11 +347,10 @@ def _backing_off(record: SurgeRecord, lineage: Lineage, surge: Surge, now: float
 def with_back_offs_reviewed(
     record: SurgeRecord, stamp_of: Callable[[Lineage], str | None], now: float
 ) -> SurgeRecord:
-    """Returns the surge record without the back-offs (periods in which a workload gets no surge) that ended
-    long ago, or whose workload has changed since.
+    """Returns `record` without the back-offs that ended long ago, or whose workload has changed since.
 
-    `stamp_of` returns a string that changes with a workload's pod template or replica count, or None if the
-    workload lacks no pods.
+    A back-off is a period in which a workload may not exceed the plan. `stamp_of` returns a string that
+    changes with a workload's pod template or replica count, or None if the workload lacks no pods.
     """
     kept = []
     for back_off in record.back_offs:

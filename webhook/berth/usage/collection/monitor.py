@@ -1,4 +1,4 @@
-"""The usage job: collect, then bring alerts and gauges up to date."""
+"""The controller's loop that collects containers' usage, and then updates alerts and Prometheus gauges."""
 
 import asyncio
 import time
@@ -160,7 +160,7 @@ class Monitor:
                     await asyncio.sleep(started + self._settings.interval - time.monotonic())
 
     async def _survey_pods(self, figures: Figures) -> dict[Key, Watched]:
-        """Returns the pods to collect from, and adds the pools' holders and waiters to `figures`."""
+        """Returns the running pods to measure, and adds the pools' holders and waiters to `figures`."""
         now = time.time()
         async for key, pod in _in_slices(self._pool_pods.items):
             account = self._policies.account_of(key.namespace) or ""
@@ -178,8 +178,8 @@ class Monitor:
     ) -> dict[str, frozenset[str]]:
         """Checks each account's charges against its caps, and returns the alerting resources by account UID.
 
-        It also adds the charges and caps to `figures`, and announces the alerts that differ from `announced`,
-        the previous result.
+        Also adds the charges and caps to `figures`. Where the alerts differ from `announced`, the previous
+        result, the Account is annotated and may get an Event.
         """
         alerts = {}
         offered = {RESOURCE_CLAIMS, VOLUME_CLAIMS}

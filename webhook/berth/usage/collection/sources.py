@@ -1,6 +1,6 @@
-"""One round of collection: CPU and memory from `metrics.k8s.io`, and disk from the kubelets.
+"""Collects containers' usage: CPU and memory from `metrics.k8s.io`, and disk from the kubelets.
 
-The work comes in pieces of one namespace or one node, a few at a time, so that admission runs in between.
+Each request covers one namespace or one node. Only a few run at a time, so that other jobs are not starved.
 """
 
 import asyncio
@@ -42,7 +42,7 @@ METRICS_BYTES, METRICS_BYTES_PER_POD = 1 << 20, 4 << 10
 
 
 class KubeletFault(Exception):
-    """A kubelet did not return its summary of pod usage.
+    """Raised when a kubelet does not return its summary of pod usage.
 
     The message is stored with each pod on that node, so it must stay the same while the fault does.
     """
@@ -79,7 +79,7 @@ class Kubelets:
 
 @asynccontextmanager
 async def kubelets(client: Client, authority: Path | None) -> AsyncIterator[Kubelets]:
-    """Opens a client for kubelets that are certified by `authority`, or else by the cluster's CA."""
+    """Opens an HTTPS client for kubelets, which trusts the CA file `authority`, or else the cluster's CA."""
     tls = ssl.create_default_context(cafile=authority or client.authority_file)
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # As for the API server: an old CA has no key identifiers.
     connector = aiohttp.TCPConnector(ssl=tls, force_close=True)
@@ -140,7 +140,7 @@ class _Summary(Model):
 
 
 Found = dict[tuple[Key, str], tuple[dict[str, int], datetime]]
-"""By pod and container: the values, and when they were measured."""
+"""Measured usage by pod and container name: the value of each resource, and the time of measurement."""
 
 
 class Round:
@@ -154,7 +154,7 @@ class Round:
         self._fresh_for = fresh_for
         self._deliver = deliver
         self._versions: tuple[str, ...] = METRICS_VERSIONS
-        """Those of the metrics API that have not proved missing in this round."""
+        """The versions of the metrics API that have not answered 404 in this round of collection."""
 
     async def run(
         self, client: Client, kubelets: Kubelets, nodes: Callable[[str], Node | None], seconds: float
@@ -267,7 +267,7 @@ class Round:
         return found
 
     def _disk_of(self, key: Key, stats: _PodStats) -> Found:
-        """The disk use of each of a pod's containers, as the kubelet counts it when it evicts."""
+        """Returns the disk use of each of a pod's containers, as the kubelet counts it for evictions."""
         limits, own, times = self._pods[key].running.limits, {}, {}
         for container in stats.containers or ():
             layer = container.rootfs

@@ -1,4 +1,4 @@
-"""Gathering each workload's samples, and adding them to its WorkloadUsage now and then."""
+"""Gathers each workload's usage samples in memory, and periodically adds them to its WorkloadUsage object."""
 
 import logging
 import time
@@ -64,10 +64,10 @@ class Trends:
         self._killed.listen(self._on_killed)
 
     def _container(self, namespace: str, workload: str, name: str) -> Unsaved:
-        """Returns the record that collects a container's unsaved samples, creating the record if needed.
+        """Returns the record that collects a container's unsaved usage samples, and creates it if needed.
 
-        If the namespace already has too many workloads, or the workload too many containers, it returns a
-        throwaway record, so that those samples are dropped.
+        If the namespace has too many workloads, or the workload too many containers, the record returned is a
+        throwaway, so that the samples are dropped.
         """
         key, names = Key(namespace, trend_name(workload)), self._names[namespace]
         if key.name not in names and len(names) >= MAX_PER_NAMESPACE:
@@ -79,7 +79,7 @@ class Trends:
         return containers.setdefault(name, Unsaved())
 
     def _on_killed(self, key: Key, _: _Killed | None, pod: _Killed | None) -> None:
-        """Records a pod's OOM kills and eviction at once, since it may be gone by the next collection."""
+        """Adds a pod's OOM kills and eviction to its workload's history now, as the pod may soon be gone."""
         if pod and (pod.is_marked or self._account_of(key.namespace)):
             self._killed.put(key, None)
             for kill in pod.kills:

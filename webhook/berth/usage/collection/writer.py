@@ -1,4 +1,4 @@
-"""Storing samples and announcing alerts, within a budget of writes. What changes an alert goes first."""
+"""Writes usage samples and alert Events at a limited rate. Writes that start or end an alert go first."""
 
 import logging
 from collections import deque
@@ -50,7 +50,7 @@ Write = Callable[[], Awaitable[object]]
 
 
 def _trimmed_container(usage: ContainerUsage, *, is_rising: bool) -> ContainerUsage:
-    """A container's usage with only the newest hour of history, or all 24 if it `is_rising`."""
+    """Returns a container's usage with only its newest hour of history, or 24 hours if `is_rising`."""
     newest = sorted(usage.history.items(), key=lambda item: item[1].time)[-24 if is_rising else -1 :]
     return ContainerUsage(
         latest={
@@ -85,9 +85,9 @@ def _trimmed(usage: PodUsage, key: Key, pod: Watched) -> PodUsage:
 
 
 class UsageCache(Cache[PodUsage, PodUsage]):
-    """A cache that keeps a record of a fixed size for each running container, and nothing else.
+    """A cache of PodUsage objects that keeps only a bounded record for each running container.
 
-    A tenant's own daemon may write any number of PodUsage objects, of a megabyte each.
+    The bound is needed because a tenant's daemon may write any number of PodUsages, of a megabyte each.
     """
 
     def __init__(self, client: Client, watched: Callable[[Key], Watched | None]) -> None:
@@ -108,7 +108,7 @@ class UsageCache(Cache[PodUsage, PodUsage]):
     async def read_again(self, key: Key, pod: Watched) -> None:
         """Fetches a pod's PodUsage from the API server and puts it in the cache.
 
-        The cache ignores a PodUsage that arrives before its pod is being watched, so it may be missing.
+        The cache drops a PodUsage that arrives before its pod is known to be running, and so may lack it.
         """
         stored_at = usage_key(key, pod.uid)
         before = self.items.get(stored_at)
@@ -159,7 +159,7 @@ class UsageWriter:
         self.cache.listen(self._on_stored)
 
     def current(self, key: Key, pod: Watched) -> Containers:
-        """A pod's usage by container: what is stored, merged with the samples that are not yet."""
+        """Returns a pod's usage by container: its stored PodUsage merged with the samples not yet written."""
         stored, unsaved = self.cache.items.get(usage_key(key, pod.uid)), self._unsaved.get(key)
         fresh = unsaved.containers if unsaved and unsaved.pod.uid == pod.uid else {}
         return combined_containers(stored.containers if stored else {}, fresh)
@@ -181,10 +181,9 @@ class UsageWriter:
         self.queue.add("announcement")
 
     def write_history(self) -> None:
-        """Starts storing workloads' usage history in the background, using the `next_history` callback.
+        """Queues the writes of workloads' usage history, which the `next_history` callback supplies.
 
-        These writes get one of the queue's rate-limited turns each second, and any turns that nothing else
-        needs.
+        These writes get one slot a second of the rate limit, and any slots that nothing else needs.
         """
         self.queue.add("history", priority=HISTORY)
 

@@ -1,1 +1,1 @@
-"""Right-sizing: from each day's use to `berth recommend`."""
+"""Recommends container sizes and plans from measured daily usage, for `berth recommend`."""

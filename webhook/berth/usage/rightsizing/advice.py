@@ -1,4 +1,4 @@
-"""What `berth recommend` advises. CPU is in millicores, memory and disk in bytes, and zero is no limit."""
+"""Builds the advice of `berth recommend`. CPU is in millicores, memory and disk in bytes; 0 is no limit."""
 
 import shlex
 from collections import defaultdict
@@ -50,21 +50,21 @@ class SizeAdvice(Result):
 
     namespace: str
     subject: Annotated[str, named("object")]
-    """KIND/NAME."""
+    """The workload or ResourceLimit that the advice is for, as KIND/NAME."""
     container: str | None
     account: str | None
     resource_limit: str | None
-    """The one that sizes this container."""
+    """The name of the ResourceLimit that sizes this container, if any."""
     verdict: Verdict
     current: Mapping[str, int]
     recommended: Mapping[str, int]
     evidence: Evidence
     pods: int | float
-    """How many run now, or on average for those that come and go."""
+    """How many pods run now. For a CronJob, how many run on average."""
     saving: Mapping[str, int]
-    """Over all of those pods. Growth is negative."""
+    """How much of each resource the new size would free, over all the pods. Growth is negative."""
     monthly_saving: Mapping[str, Exact]
-    """By currency, where there are prices."""
+    """The money that the new size would save in a month, by currency, where the plan has prices."""
     command: str | None
     notes: tuple[str, ...]
 
@@ -75,7 +75,7 @@ class PlanAdvice(Result):
     plan: str
     refusals: int
     needs: Mapping[str, str]
-    """The settings of its plan that are too low, such as `total.cpu`, with the least that would do."""
+    """The plan's settings that are too low, such as `total.cpu`, each with the least value that would do."""
     recommended_plan: str | None
     command: str
 
@@ -109,9 +109,7 @@ def _savings(
 
 
 class _Subject(NamedTuple):
-    """The subject of one size recommendation: a workload's container, or a ResourceLimit with the containers
-    that it sizes.
-    """
+    """What one size recommendation is for: a workload's container, or a ResourceLimit and its containers."""
 
     users: list[WorkloadContainer]
     limit: ResourceLimit | None
@@ -123,11 +121,10 @@ class _Subject(NamedTuple):
 
 
 async def _doubts(overlay: Overlay, subject: _Subject, seen: Evidence) -> dict[str, str]:
-    """Returns a reason for each resource whose limit must not be lowered in the containers that `subject`
-    covers.
+    """Returns, by resource, a reason why the limit of the containers in `subject` must not be lowered.
 
-    One container is enough: its usage history may not justify a lower limit, or an autoscaler may scale its
-    workload by that resource.
+    One container is enough to give a reason: its usage history may not justify a lower limit, or an
+    autoscaler may scale its workload by that resource.
     """
     found = {name: f"it {doubt}" for name in SIZES if (doubt := seen.doubt(name))}
     for user in subject.in_use:
@@ -140,7 +137,7 @@ async def _doubts(overlay: Overlay, subject: _Subject, seen: Evidence) -> dict[s
 
 
 async def _size_advice(overlay: Overlay, subject: _Subject) -> SizeAdvice:
-    """Recommends a size that covers the busiest of the subject's containers, within each one's plan."""
+    """Recommends limits that suit the busiest container in `subject`, within every container's plan."""
     first, in_use, limit = subject.users[0], subject.in_use, subject.limit if subject.is_limit else None
     seen = evidence(days for user in subject.users for days in user.histories)
     if limit:
@@ -174,7 +171,7 @@ async def _size_advice(overlay: Overlay, subject: _Subject) -> SizeAdvice:
 
 
 def _set_elsewhere(user: WorkloadContainer) -> str:
-    """Says where a container's size is set, unless that is in a template that kubectl can change."""
+    """Returns a note on where to set a container's limits, or "" if kubectl can set them in its template."""
     source = user.source
     if owner := source.controller if source else user.workload.startswith("Pod/") and user.pod.controller:
         return f"{owner.kind}/{owner.name} controls it, so set these limits there."
@@ -188,8 +185,8 @@ def _set_elsewhere(user: WorkloadContainer) -> str:
 async def _with_command(trials: Trials, subject: _Subject, advice: SizeAdvice) -> SizeAdvice:
     """Returns the advice with the command that applies its size, or with a note if no command can.
 
-    If a simulation finds the size unsafe, the advice becomes to keep the present size, with the reason in a
-    note.
+    If a simulation finds the size unsafe, the advice changes to keeping the present size, and a note says
+    why.
     """
     user, limit, size = subject.users[0], subject.limit, advice.recommended
     if size == advice.current:

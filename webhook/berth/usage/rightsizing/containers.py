@@ -1,4 +1,4 @@
-"""Each workload's containers, with their stored days, their pods and what makes those pods."""
+"""Gathers each workload's containers, with their usage history and their pods, for `berth recommend`."""
 
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
@@ -24,7 +24,7 @@ _EDITABLE = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "CronJob")
 
 @dataclass
 class WorkloadContainer:
-    """One container of a workload, over all of the workload's pods."""
+    """One named container of a workload, with its usage history across all the workload's pods."""
 
     namespace: str
     workload: str
@@ -32,11 +32,11 @@ class WorkloadContainer:
     account: Account | None
     allowance: PlanSpec
     source: Workload | None
-    """The object that has its pod template, if kubectl can change that."""
+    """The workload object that holds the pod template, or None if kubectl cannot change the template."""
     resource_limit: str = ""
     histories: list[dict[date, Day]] = field(default_factory=list)
     running: list[Pod] = field(default_factory=list)
-    """Oldest first. While the workload has none, the pod that it will make."""
+    """The workload's running pods, oldest first. If there are none, the pod that it would create."""
 
     @property
     def pod(self) -> Pod:

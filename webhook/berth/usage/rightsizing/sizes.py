@@ -1,4 +1,4 @@
-"""The size that would fit a container, and the plan that would fit an account."""
+"""Computes the limits that suit a container's measured usage, and the plan that would fit an account."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -40,31 +40,32 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Evidence(Result):
-    """What a container was seen to use. CPU is in millicores, and memory and disk are in bytes."""
+    """A summary of a container's measured usage. CPU is in millicores, and memory and disk are in bytes."""
 
     days: int
     hours: int
     peaks: Mapping[str, int]
     p95: Mapping[str, int]
-    """Of the busiest day."""
+    """The highest daily 95th percentile of each resource's usage."""
     daily_peaks: Mapping[date, Mapping[str, int]]
     killed_at_limit: Annotated[
         int | None, named("oomKilled"), PlainSerializer(lambda limit: limit is not None)
     ]
-    """The highest memory limit under which it was OOM-killed, if it was."""
+    """The highest memory limit under which the container was OOM-killed. None if it never was."""
     full_days: NotInJson[Sequence[date]]
-    """Those with a sample in every hour."""
+    """The days that have a sample in every hour."""
     highest_limits: NotInJson[Mapping[str, int]]
 
     def has_week(self, resource: str | None = None) -> bool:
-        """Whether each of the seven weekdays has a fully measured day: for `resource`, or for any resource if
-        that is None.
+        """Whether the usage history has a fully sampled Monday, Tuesday and so on, for all seven weekdays.
+
+        With `resource`, only days with samples of that resource count.
         """
         days = (day for day in self.full_days if resource is None or resource in self.daily_peaks[day])
         return len({day.weekday() for day in days}) == 7
 
     def doubt(self, resource: str) -> str:
-        """Why a limit on this resource must not shrink, or "" if it may."""
+        """Returns why the usage history does not justify a lower limit on `resource`, or "" if it does."""
         if self.killed_at_limit is not None:
             return "was OOM-killed"  # Its samples show only the life that it was allowed.
         if not self.has_week(resource):
@@ -99,13 +100,13 @@ def evidence(histories: Iterable[Mapping[date, Day]]) -> Evidence:
 
 
 def _highest(figures: Iterable[Mapping[str, int]]) -> dict[str, int]:
-    """The maximum of each resource. Unlike `largest`, it keeps a measured zero."""
+    """Returns the maximum of each resource in `figures`, and keeps resources whose maximum is zero."""
     listed = list(figures)
     return {name: 0 for amounts in listed for name in amounts} | largest(listed)
 
 
 def _round_up(resource: str, value: float) -> int:
-    """Rounds a size up to a figure that a person would write, at most a quarter above it."""
+    """Rounds a CPU, memory or disk size up to a round figure, and to at least the minimum in SMALLEST."""
     value = max(value, SMALLEST[resource])
     if resource == CPU:
         step = 10 if value <= 200 else 50 if value <= 1000 else 250
@@ -132,7 +133,7 @@ def must_grow(limits: Mapping[str, int], seen: Evidence) -> bool:
 
 
 def empty_dir_room(pod: Pod) -> dict[str, int]:
-    """Returns the bytes of disk and of memory that the `sizeLimit`s of a pod's emptyDirs let them hold."""
+    """Returns the sum of a pod's emptyDir `sizeLimit`s in bytes, for disk and for memory separately."""
     resources = {"": DISK, "Memory": MEMORY}
     return total(
         {resources[found.medium]: found.size_limit // UNIT}
@@ -150,9 +151,9 @@ def fitted_size(
 ) -> tuple[dict[str, int], list[str]]:
     """Returns new limits for a container that has `limits` now, and notes on the changes that were held back.
 
-    No limit is raised above its cap in `most`, or lowered if `doubts` has a reason against that. While one is
-    too low, none is lowered. A lowered limit has room for `held`, what volumes may hold, beside the use. A
-    value of zero means that the resource has no limit.
+    No limit is raised above its cap in `most`, or lowered if `doubts` has a reason against that. While any
+    limit is too low, none is lowered. A lowered limit leaves room for `held`, the size of the pod's
+    emptyDirs, on top of the measured usage. Zero means no limit.
     """
     size, notes = dict(limits), []
     for resource, limit in limits.items():

@@ -1,4 +1,4 @@
-"""Each day's peak and high percentile for a workload's containers, over all of its pods."""
+"""Keeps each day's peak and 95th percentile of usage for a workload's containers, over all of its pods."""
 
 import math
 from collections import Counter
@@ -27,19 +27,16 @@ _TEMPLATED = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet",
 
 
 class Identity(NamedTuple):
-    """The names under which a pod's usage history is kept: its workload, its server container and its
-    ResourceLimit.
-    """
+    """The names under which a pod's usage history is kept: its workload, main container and ResourceLimit."""
 
     workload: str
     server: str
     resource_limit: str
-    """The one that sized the server container, if any."""
+    """The name of the ResourceLimit that sized the server container, or ""."""
 
 
 def identity(pod: Pod) -> Identity:
-    """Returns the workload whose usage history the pod adds to, with the names of the pod's server container
-    and ResourceLimit.
+    """Returns the names of the pod's workload, server container and ResourceLimit, for its usage history.
 
     Pods that share a template or a `generateName` prefix count as one workload.
     """
@@ -56,12 +53,11 @@ class Kill(NamedTuple):
     container: str
     day: date
     figures: Day
-    """What the kill tells of that day."""
+    """The usage that the kill implies for that day: the memory limit that was hit, or a full disk."""
 
 
 def kills(pod: Pod) -> Iterator[Kill]:
-    """Yields a Kill for each OOM kill of a pod's containers, and for each container affected by an eviction
-    for disk use.
+    """Yields a Kill for each of a pod's containers that was OOM-killed or evicted for disk use.
 
     Such an eviction counts as use of the container's whole disk limit.
     """
@@ -84,7 +80,7 @@ def _bucket(value: int) -> int:
 
 
 def _percentile(histogram: Mapping[int, int], peak: int) -> int:
-    """A histogram's 95th percentile, rounded up to the end of its bucket but not above `peak`."""
+    """Returns a histogram's 95th percentile, rounded up to the end of its bucket but not above `peak`."""
     rank, buckets = math.ceil(PERCENTILE * sum(histogram.values())), iter(sorted(histogram))
     while rank > 0:
         rank -= histogram[bucket := next(buckets)]
@@ -93,7 +89,7 @@ def _percentile(histogram: Mapping[int, int], peak: int) -> int:
 
 @dataclass
 class Samples:
-    """One container's samples of one day that are not stored yet."""
+    """One container's usage samples for one day, which have not been written to the cluster yet."""
 
     peaks: dict[str, int] = field(default_factory=dict)
     histograms: dict[str, Counter[int]] = field(default_factory=dict)
@@ -112,9 +108,7 @@ class Samples:
         self.peaks |= {name: max(value, self.peaks.get(name, 0)) for name, value in values.items()}
 
     def add_worst(self, other: "Samples | Day") -> None:
-        """Merges `other`'s peaks, and the memory limit at which it was OOM-killed, into these samples. The
-        higher of each is kept.
-        """
+        """Raises these samples' peaks, and the memory limit of any OOM kill, to `other`'s where higher."""
         self.add_peaks(other.peaks)
         if other.killed_at_limit is not None:
             self.killed_at_limit = max(other.killed_at_limit, self.killed_at_limit or 0)
@@ -146,9 +140,7 @@ def recent_days(days: Mapping[date, Day], today: date) -> dict[date, Day]:
 
 @dataclass
 class Unsaved:
-    """One container's daily usage samples and its limits, as seen since its workload's usage history was last
-    stored.
-    """
+    """One container's limits and daily usage samples, gathered since its usage history was last written."""
 
     days: dict[date, Samples] = field(default_factory=dict)
     limits: Mapping[str, int] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Trying a new size, by admission's own judgement and by a dry run, and the command that sets it."""
+"""Tests a recommended size by simulated admission and a dry run, and builds the command that applies it."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -22,19 +22,15 @@ from berth.usage.rules import as_amounts, container_limits
 
 
 class Unsafe(Exception):
-    """Raised when the command that would apply a recommended size would not produce that size, or would do
-    harm.
-    """
+    """Raised when the command for a recommended size would not produce that size, or would do harm."""
 
 
 class Untried(Exception):
-    """Raised when the command would end a pod, and a dry run could not tell if its successor is admitted."""
+    """Raised when a resize would end a pod, and a dry run could not tell if its replacement is admitted."""
 
 
 def _next_pod(source: Workload, present: Pod) -> Pod:
-    """Returns the pod of the workload's template, plus the containers that only its running pod `present`
-    has, such as injected sidecars.
-    """
+    """Returns the workload's pod template, plus the injected containers that only the pod `present` has."""
     spec = source.pod.spec
     own = {container.name for container in spec.all_containers}
     added = (container for container in present.spec.running_containers if container.name not in own)
@@ -53,15 +49,15 @@ class Trials:
     overlay: Overlay
     simulation: Simulation
     changed: set[tuple[str, str]] = field(default_factory=set)
-    """The workloads that have a command, by namespace and KIND/NAME."""
+    """The namespace and KIND/NAME of each workload that an earlier recommended command changes."""
 
     async def _try(
         self, remade: Sequence[tuple[WorkloadContainer, Workload]], size: Mapping[str, int], stated: Sizes
     ) -> None:
-        """Raises Unsafe unless the pods of each workload in `remade` would run, with the limits `size` for
-        the container listed with it and the present limits for its other containers.
+        """Raises Unsafe unless each workload in `remade` would run with the limits `size` on its container.
 
-        `stated` is what the command writes to that container's template.
+        The workload's other containers must keep their limits. `stated` is the requests and limits that the
+        command writes to the template. Raises Untried if a dry run gives no verdict.
         """
         simulation, grows = await self.simulation.without([]), False
         for user, workload in remade:
@@ -100,10 +96,10 @@ class Trials:
     async def resize_workload(
         self, user: WorkloadContainer, source: Workload, size: Mapping[str, int]
     ) -> str:
-        """Returns the `kubectl set resources` command that gives the container `user` of the workload
-        `source` the limits `size`, or raises Unsafe or Untried.
+        """Returns the `kubectl set resources` command that gives the container `user` the limits `size`.
 
-        The command states the unchanged sizes too, since a container's defaults depend on the limits that it
+        `source` is the container's workload. Raises Unsafe or Untried if the resized pods might not run. The
+        command states the unchanged limits too, since a container's defaults depend on the limits that it
         sets.
         """
         if user.pod.spec.resources.limits:
@@ -142,7 +138,7 @@ class Trials:
     ) -> str:
         """Returns the `berth limit update` command that gives the ResourceLimit the limits `size`.
 
-        Raises Unsafe unless the pods of `users`, the containers that it sizes, would run with them.
+        Raises Unsafe or Untried if the pods of `users`, the containers that it sizes, might not run then.
         """
         flags, remade = {}, list[tuple[WorkloadContainer, Workload]]()
         for name, value in as_amounts(size).items():
