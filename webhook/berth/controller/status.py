@@ -1,4 +1,4 @@
-"""Writing the status of Accounts and ResourceSets, for people to read. No grant waits for it."""
+"""Writes the status of Accounts and ResourceSets. Admission and scheduling never wait for a status."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 from berth.cluster import kinds
 from berth.cluster.cache import Cache, Store
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError
+from berth.cluster.errors import MISSING, ignoring
 from berth.cluster.kinds import Kind
 from berth.cluster.pools import Holdings
 from berth.ledger.replacements import Footprints
@@ -20,7 +20,7 @@ from berth.model.resource_set import ResourceSet
 from berth.model.surge import SURGE_PREFIX
 from berth.policy.queue.pods import PoolPod
 from berth.policy.quota.caps import account_status, set_status
-from berth.policy.quota.conditions import conditions_of
+from berth.policy.quota.over_plan import conditions_of
 from berth.runtime.telemetry import STATUS_WRITES, Gauges, Reading
 from berth.runtime.work_queue import WorkQueue
 
@@ -108,7 +108,7 @@ class StatusWriter:
             yield "account_suspended", (account.name,), account.spec.suspended
 
     def _difference(self, subject: _Subject) -> Status | None:
-        """The status that `subject` should have, or None if it has it already or is gone."""
+        """Returns the status to write to an Account or ResourceSet, or None if it is up to date or gone."""
         stored: WithStatus
         if subject.kind is kinds.ACCOUNTS and (account := self._policies.accounts.get(subject.name)):
             stored, wanted = account, self._status_of(account)
@@ -136,9 +136,6 @@ class StatusWriter:
             {"op": "add", "path": "/status", "value": status.model_dump(mode="json", exclude_defaults=True)}
         ]
         path = subject.kind.path("", subject.name, "status")
-        try:
+        with ignoring(MISSING):
             await self._client.request("PATCH", path, whole, content_type="application/json-patch+json")
             STATUS_WRITES.inc()
-        except ApiError as error:
-            if not error.is_missing:
-                raise
