@@ -15,8 +15,7 @@ from berth.extender.filtering import QueueFilter, Volumes
 from berth.extender.notices import Notices
 from berth.extender.protocol import BindArguments, PreemptArguments
 from berth.extender.state import QueueState, Recorder
-from berth.extender.stray_gates import StrayGates
-from berth.extender.waker import Waker
+from berth.extender.waker import StrayGates, Waker
 from berth.ledger.pools import PoolLedger
 from tests.harness import objects
 from tests.harness.calm import CalmCluster, on_virtual_clock

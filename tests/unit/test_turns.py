@@ -10,7 +10,6 @@ from berth.model.resource_set import RECORD_KEY, QueueRecord, read_record
 from berth.policy.queue import passage as node_sets
 from berth.policy.queue import turns
 from berth.policy.queue.contenders import QueueInputs, Standing
-from berth.policy.queue.gate import find_nodes
 from berth.policy.queue.nodes import Footprint, NodeRoom, Site
 from berth.policy.queue.pods import Attempt, PoolPod, as_holder, covering_budgets, pool_pod
 from berth.policy.queue.queue import Why, line_up
@@ -44,7 +43,7 @@ class Line:
     def queue(self):
         base = contest(self.capacities, holders=self.holders)
         self.vacancies = fill(self.vacancies, self.turns, self.now)
-        find_nodes(self.turns, self.room, base.snapshot, has_autoscaler=self.has_autoscaler)
+        self.turns.find_nodes(self.room, base.snapshot, has_autoscaler=self.has_autoscaler)
         waiters, expected = (
             list(self.turns.waiters(str, self.now)),
             stand_ins(self.vacancies, base.snapshot.floating, str),

@@ -44,8 +44,7 @@ from berth.extender.filtering import QueueFilter, Volumes
 from berth.extender.notices import Notices
 from berth.extender.preemptor import Preemptor
 from berth.extender.state import QueueState, Recorder
-from berth.extender.stray_gates import StrayGates
-from berth.extender.waker import NodeChanges, Waker
+from berth.extender.waker import NodeChanges, StrayGates, Waker
 from berth.install.plans import create_first_plans
 from berth.ledger.accounts import AccountLedger
 from berth.ledger.journals import Journals

@@ -118,11 +118,8 @@ class Bill(Result):
 
 
 def _days(statement: Statement, currency: str | None) -> Iterator[BillDay]:
-    rows = (
-        row
-        for row in statement.days
-        if pricing.currency_of(statement, statement.terms[row.terms]) == currency
-    )
+    currencies = [pricing.currency_of(statement, terms) for terms in statement.terms]
+    rows = (row for row in statement.days if currencies[row.terms] == currency)
     for day, grouped in groupby(rows, lambda row: row.day):
         parts = [(row.held, statement.terms[row.terms].prices) for row in grouped]
         held = total(amounts for amounts, _ in parts)

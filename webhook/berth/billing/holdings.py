@@ -223,11 +223,8 @@ def pod_holding(pod: Pod, priced: Callable[[], Names[str]] = set) -> Holding | N
     ends = [int(lapse)] if (lapse := charged_until(pod)) < float("inf") else []
     if pod.is_finished:
         containers = status.container_statuses + status.init_container_statuses
-        if not (
-            finished := _latest(
-                container.terminated.finished_at for container in containers if container.terminated
-            )
-        ):
+        finished = _latest(found.terminated.finished_at for found in containers if found.terminated)
+        if not finished:
             return None
         ends.append(finished)
     deadline = metadata.deletion_timestamp

@@ -150,7 +150,7 @@ class Observer:
 
     def _on_limit(self, key: Key, *_: object) -> None:
         is_shared = self._policies.is_shared(key.namespace)
-        self._outdated |= {each.name for each in self._memberships.items} if is_shared else {key.namespace}
+        self._outdated |= {found.name for found in self._memberships.items} if is_shared else {key.namespace}
 
     def _resize(self, namespace: str) -> None:
         """Reports to the recorder again each of a namespace's pods that lacks limits, so that it is billed at

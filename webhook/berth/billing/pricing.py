@@ -91,9 +91,8 @@ def monthly_cost(amounts: Amounts, pods: int, prices: Prices) -> MonthlyCost | N
     """What `pods` pods of this size cost if they run for a month, or None if nothing has a price."""
     if not prices.per_hour:
         return None
-    return MonthlyCost(
-        money(cost_of_a_month(scaled(amounts, pods), prices), prices.currency), prices.currency
-    )
+    cost = cost_of_a_month(scaled(amounts, pods), prices)
+    return MonthlyCost(money(cost, prices.currency), prices.currency)
 
 
 def in_order(resources: Iterable[str]) -> list[str]:
@@ -175,10 +174,8 @@ def _priced(
     for fee, run in _runs(periods, SUBSCRIPTION):
         if fee and (months := _months(statement, run)):
             amount = money(months * Fraction(fee), currency)
-            yield (
-                _dated(Line(SUBSCRIPTION, "months", _rounded(months, QUANTITY_PLACES), fee, amount), run),
-                [],
-            )
+            line = Line(SUBSCRIPTION, "months", _rounded(months, QUANTITY_PLACES), fee, amount)
+            yield _dated(line, run), []
     for name in in_order({name for period in periods for name in period.row.held} - {UNSIZED}):
         allowances, carried = _allowances(statement, periods, name), defaultdict[Decimal, Fraction](Fraction)
         for price, run in _runs(periods, name):

@@ -161,8 +161,5 @@ class Recorder:
         self._note_level(namespace, time)
 
     def _note_level(self, namespace: str, time: int) -> None:
-        put(
-            self.history.namespaces[namespace].levels,
-            time,
-            metered(self._totals[namespace], self._priced, set()),
-        )
+        level = metered(self._totals[namespace], self._priced, set())
+        put(self.history.namespaces[namespace].levels, time, level)

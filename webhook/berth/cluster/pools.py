@@ -19,7 +19,6 @@ from berth.model.resource_set import RECORD_NAME, ResourceSet, read_record
 from berth.policy.queue.contenders import Holders, QueueInputs, account_weights, queue_account
 from berth.policy.queue.dead_ends import placement_obstacle
 from berth.policy.queue.fit import Pool, Snapshot, advance, pools
-from berth.policy.queue.gate import find_nodes
 from berth.policy.queue.idle import Idleness
 from berth.policy.queue.nodes import NodeRoom, Site, SizedNode, footprint_of, site_of
 from berth.policy.queue.pods import PoolPod, as_holder, pool_pod
@@ -88,7 +87,7 @@ async def _find_nodes(
     settings = await unless_forbidden(
         client.get(kinds.CONFIG_MAPS, SETTINGS_CONFIG_MAP, client.system_namespace)
     )
-    find_nodes(turns, room, snapshot, has_autoscaler=says_autoscaler(settings))
+    turns.find_nodes(room, snapshot, has_autoscaler=says_autoscaler(settings))
 
 
 async def _read_queue(

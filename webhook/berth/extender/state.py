@@ -22,7 +22,6 @@ from berth.model.quantity import UNIT
 from berth.model.resource_set import MAX_VACANCIES, RECORD_KEY, RECORD_NAME, QueueRecord, Vacancy, read_record
 from berth.policy.queue.contenders import Holders, QueueInputs, Standing, account_weights, queue_account
 from berth.policy.queue.fit import Snapshot
-from berth.policy.queue.gate import find_nodes
 from berth.policy.queue.idle import Idleness
 from berth.policy.queue.nodes import Footprint, NodeRoom, SizedNode, present_footprint, site_of
 from berth.policy.queue.passage import less_starting
@@ -151,7 +150,7 @@ class QueueState:
         began = time.process_time()
         self._update_holders()
         self.vacancies = fill(self.vacancies, self.turns, now)
-        find_nodes(self.turns, self.room, snapshot, has_autoscaler=bool(self._autoscaler.items))
+        self.turns.find_nodes(self.room, snapshot, has_autoscaler=bool(self._autoscaler.items))
         if self._weights is None:
             plans = {key.name: spec for key, spec in self._plans.items.items()}
             self._weights = account_weights({k.name: spec for k, spec in self._accounts.items.items()}, plans)

@@ -9,12 +9,16 @@ import math
 import time
 from typing import NoReturn
 
+from berth.cluster import kinds
+from berth.cluster.client import STRATEGIC_PATCH, Client
+from berth.cluster.gating import WITHOUT_GATE
 from berth.extender.binder import BIND_SECONDS, NO_NODE, Binder
 from berth.extender.filtering import QueueFilter
 from berth.extender.state import REST, TICK_SECONDS, QueueState
-from berth.ledger.pools import Touch
+from berth.ledger.pools import PoolLedger, Touch
 from berth.model.base import Key
 from berth.policy.queue.nodes import Site
+from berth.policy.queue.pods import has_stray_gate
 from berth.policy.queue.queue import Queue
 from berth.runtime.telemetry import WAKES
 from berth.runtime.waiting import first, signalled
@@ -27,6 +31,8 @@ STANDBY_SECONDS = 2
 RECHECKS_PER_SECOND = 5
 # Their intents share writes of the journal.
 LIFTS_AT_ONCE = 16
+STRAYS_PER_SECOND = 20
+STRAY_RETRY_SECONDS = 30
 
 
 class Waker:
@@ -115,3 +121,24 @@ class NodeChanges:
                 if key in self._state.turns.pending:
                     await self._waker.wake(key)
         return 1
+
+
+class StrayGates:
+    def __init__(self, client: Client, pools: PoolLedger) -> None:
+        self.queue = WorkQueue(
+            "stray gate not lifted",
+            self._lift,
+            per_second=STRAYS_PER_SECOND,
+            retry_seconds=STRAY_RETRY_SECONDS,
+        )
+        self._client = client
+        self._versions = pools.pods.also(lambda pod: pod.version if has_stray_gate(pod) else None)
+        self._versions.listen(lambda key, *_: self.queue.add(key))
+
+    async def _lift(self, key: Key) -> None:
+        # The version keeps the write from a later pod of that name, whose gate may be in earnest.
+        if (version := self._versions.items.get(key)) is not None:
+            self.queue.count_write()
+            await self._client.patch(
+                kinds.PODS, key, WITHOUT_GATE, if_version=version, content_type=STRATEGIC_PATCH
+            )

@@ -68,9 +68,8 @@ def describe_entry(queue: Queue, entry: Entry) -> Iterator[Waiter]:
 
 def describe_queue(queue: Queue, name: str | None = None) -> ResourceQueue:
     def order(waiter: Waiter) -> tuple[str, float]:
-        return waiter.resource, waiter.place or (
-            0 if waiter.reason in (Why.VOLUME, Why.SUCCESSOR) else math.inf
-        )
+        goes_first = waiter.reason in (Why.VOLUME, Why.SUCCESSOR)
+        return waiter.resource, waiter.place or (0 if goes_first else math.inf)
 
     entries = (*queue.kept, *queue.entries.values())
     waiters = (waiter for entry in entries for waiter in describe_entry(queue, entry))
@@ -142,7 +141,7 @@ def describe_snapshot(
                 pool = replace(pool, waiters=queues.get(pool.name, {}))
             described.append(pool)
     published = {pool.name for pool in described}
-    unpublished = {name: queue for name, queue in queues.items() if queue and name not in published}
+    unpublished = {name: queue for name, queue in queues.items() if name not in published}
     return ResourceSnapshot(
         pools.snapshot.version,
         tuple(sorted(described, key=lambda pool: (pool.name, pool.set))),

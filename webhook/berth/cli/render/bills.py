@@ -275,10 +275,8 @@ def _chart(bill: AccountBill) -> _Chart | None:
     """
     held = [line for line in bill.lines if line.resource != SUBSCRIPTION]
     if series := list(dict.fromkeys(line.resource for line in held if line.price)):
-        title, own = (
-            f"Reserved each day, at its hourly price in {bill.currency or 'money'}",
-            series[: CHART_COLOURS - 1],
-        )
+        title = f"Reserved each day, at its hourly price in {bill.currency or 'money'}"
+        own = series[: CHART_COLOURS - 1]
         groups = [[name] for name in own] + ([rest] if (rest := series[len(own) :]) else [])
         series = [group[0] if len(group) == 1 else "other" for group in groups]
         days = {

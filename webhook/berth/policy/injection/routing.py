@@ -110,11 +110,9 @@ def route(pod: Pod, policy: PodPolicy) -> Routed:
         return Routed(pod, (Violation(Reason.INVALID, str(error)),))
     if not (asked := demand(pod)) or not pod.spec.containers:
         return Routed(pod, _check_dynamic_devices(pod, policy, ""))
-    names, scheduler, is_gated = (
-        ", ".join(sorted(asked)),
-        policy.scheduler_name,
-        _can_be_gated(pod, policy, asked),
-    )
+    names = ", ".join(sorted(asked))
+    scheduler = policy.scheduler_name
+    is_gated = _can_be_gated(pod, policy, asked)
     faults = []
     if pod.spec.node_name:
         is_foreign = is_foreign_field(pod, "node_name")

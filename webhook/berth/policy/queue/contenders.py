@@ -154,6 +154,7 @@ class Room:
     def __init__(self, inputs: QueueInputs, gone: Iterable[Holder] = ()) -> None:
         self._snapshot = inputs.snapshot
         self.pools = inputs.snapshot.pools
+        self.owner = inputs.snapshot.owner
         self._now = inputs.now
         self._free: dict[str, dict[str, int]] = {}
         self._ranked: dict[str, list[str]] = {}
@@ -170,12 +171,6 @@ class Room:
 
     def is_on_hosts(self, resource: str) -> bool:
         return resource in self._snapshot.hosts
-
-    def owner(self, resource: str, host: str) -> str:
-        """The name of the pool's owner from which a pod on `host` gets `resource`: the floating ResourceSet
-        that has it, or else `host`.
-        """
-        return next(iter(self._snapshot.floating.get(resource, ())), host)
 
     def free(self, resource: str) -> dict[str, int]:
         """The free units of a resource, by owner. Negative where more is held or set aside than exists."""

@@ -57,9 +57,9 @@ def placement_obstacle(pod: Pod, node: Node) -> str | None:
     if not spec.node_selector.items() <= labels.items():
         return "the nodeSelector does not match"
     required = spec.affinity.node_affinity.required
-    return (
-        "the node affinity does not match" if required and not required.matches(node.name, labels) else None
-    )
+    if required and not required.matches(node.name, labels):
+        return "the node affinity does not match"
+    return None
 
 
 def qualify(

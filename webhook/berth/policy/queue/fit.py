@@ -51,10 +51,13 @@ class Snapshot:
     def pools(self, resource: str) -> Mapping[str, Pool]:
         return self.floating.get(resource) or self.hosts.get(resource, {})
 
+    def owner(self, resource: str, node: str) -> str:
+        """Names the ResourceSet that supplies `resource` on `node`: a floating set, else the node's own."""
+        return next(iter(self.floating.get(resource, ())), node)
+
     def reserve_seconds(self, demand: Amounts, node: str) -> int:
         """Returns the lowest `reserveSeconds` among the ResourceSets that would supply `demand` on `node`."""
-        owners = demand_by_set(self, demand, node).items()
-        found = (self.pools(resource).get(owner) for owner, claim in owners for resource in claim)
+        found = (self.pools(resource).get(self.owner(resource, node)) for resource in demand)
         return min((pool.reserve_seconds for pool in found if pool), default=RESERVE_SECONDS)
 
 
@@ -193,14 +196,13 @@ def score_nodes(
 
 def demand_by_set(snapshot: Snapshot, demand: Amounts, node: str) -> dict[str, dict[str, int]]:
     """Splits a pod's demand by the ResourceSet that serves it, in the order of their names."""
-    claims: dict[str, dict[str, int]] = {}
+    by_set: dict[str, dict[str, int]] = {}
     for resource, need in demand.items():
-        owner = next(iter(snapshot.floating.get(resource, ())), node)
-        claims.setdefault(owner, {})[resource] = need
-    return dict(sorted(claims.items()))
+        by_set.setdefault(snapshot.owner(resource, node), {})[resource] = need
+    return dict(sorted(by_set.items()))
 
 
-def bind_obstacles(resource_set: ResourceSet, claim: Amounts, committed: Amounts, now: float) -> list[str]:
+def bind_obstacles(resource_set: ResourceSet, demand: Amounts, committed: Amounts, now: float) -> list[str]:
     """Lists the reasons why a ResourceSet cannot give the units in `claim` to a pod that is about to be
     bound.
 
@@ -208,7 +210,7 @@ def bind_obstacles(resource_set: ResourceSet, claim: Amounts, committed: Amounts
     """
     available = pools(resource_set, committed)
     return [
-        found for resource in claim if (found := pool_obstacle(resource, available.get(resource), 0, now))
+        found for resource in demand if (found := pool_obstacle(resource, available.get(resource), 0, now))
     ]
 
 

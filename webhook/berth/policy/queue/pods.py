@@ -11,7 +11,7 @@ from berth.model.base import Key
 from berth.model.core import DisruptionBudget
 from berth.model.pod import Pod
 from berth.model.quantity import Amounts
-from berth.policy.charge import demand, held
+from berth.policy.charge import demand, demand_in_spec, held
 from berth.policy.queue.contenders import Holder
 from berth.policy.queue.nodes import Footprint, footprint_of, rules_of
 
@@ -85,6 +85,14 @@ class PoolPod(NamedTuple):
     def is_waiting(self) -> bool:
         """Whether the pod is at Berth's gate, or a scheduler has tried it and parked it."""
         return self.is_pending and self.attempt in (Attempt.NO_NODE, Attempt.WAITS, Attempt.AT_GATE)
+
+
+def has_stray_gate(pod: Pod) -> bool:
+    """Whether the pod has Berth's gate although lifting it would grant nothing, as in a copied manifest.
+
+    The gate holds back only a pod whose whole request is in its annotation.
+    """
+    return pod.has_queue_gate and (not pod.asks or bool(demand_in_spec(pod)))
 
 
 def _attempt(pod: Pod) -> tuple[Attempt, bool]:

@@ -40,14 +40,13 @@ _UNDER_WAY = (Why.STARTING, Why.TURN)
 
 def describe_place(places: Mapping[str, int], why: Why) -> str:
     if not places:
-        return (
-            f"{'Not waiting for others' if why in (Why.STARTING, Why.VOLUME) else 'No place'}: {REASONS[why]}"
-        )
-    each = [
+        state = "Not waiting for others" if why in (Why.STARTING, Why.VOLUME) else "No place"
+        return f"{state}: {REASONS[why]}"
+    by_resource = [
         f"{place} for {resource.removeprefix(RESOURCE_PREFIX)}, with {place - 1} ahead"
         for resource, place in places.items()
     ]
-    return f"Place {'; '.join(each)}: {REASONS[why]}"
+    return f"Place {'; '.join(by_resource)}: {REASONS[why]}"
 
 
 def describe_preemption(preemption: Preemption, victim: Holder) -> str:

@@ -10,6 +10,8 @@ from berth.model.base import Key
 from berth.model.names import SCHEDULER
 from berth.model.resource_set import MAX_RECORDED, Remembered
 from berth.policy.queue.contenders import MAX_GRACE_SECONDS, Standing, Waiter
+from berth.policy.queue.fit import Snapshot
+from berth.policy.queue.nodes import Footprint, NodeRoom
 from berth.policy.queue.pods import Attempt, PoolPod
 from berth.policy.queue.queue import Entry, Queue, Why
 
@@ -28,6 +30,11 @@ RETRIES_SECONDS = (0.05, 1)
 ATTEMPT_SECONDS = 1
 
 NOWHERE: frozenset[str] = frozenset()
+_LOWEST_PRIORITY = -(2**31)
+
+
+def _footprint(pod: PoolPod) -> Footprint:
+    return pod.footprint if pod.may_preempt else pod.footprint._replace(priority=_LOWEST_PRIORITY)
 
 
 @dataclass(slots=True)
@@ -107,10 +114,8 @@ class Turns:
             if pod.attempt is Attempt.NO_NODE and is_new:
                 known.nodes, known.offered_at, known.judged_at = None, None, now
                 self.stop(key)
-            is_routine = known.offered_at is not None and (old.nominated, old.lacks_room) == (
-                pod.nominated,
-                pod.lacks_room,
-            )
+            is_same_outcome = (old.nominated, old.lacks_room) == (pod.nominated, pod.lacks_room)
+            is_routine = known.offered_at is not None and is_same_outcome
             self.revision += not is_routine and old._replace(version=pod.version) != pod
 
     def room_freed(self, now: float) -> None:
@@ -148,6 +153,21 @@ class Turns:
         if nodes is not None and known.volume_node not in nodes:
             known.volume_node = ""
         self.revision += self._waiter(key, known, "", now) != before
+
+    def find_nodes(self, room: NodeRoom, snapshot: Snapshot, *, has_autoscaler: bool) -> None:
+        """Records for each pod at the gate whether a present node fits it, and whether it may have a turn.
+
+        With an autoscaler it may have one without such a node. One that asks for a host resource never may.
+        """
+        gated = [(known, _footprint(known.pod)) for known in self.pending.values() if known.is_at_gate]
+        placeable = room.placeable(shape for _, shape in gated)
+        for known, shape in gated:
+            has_node = shape in placeable
+            # Only the extender can give out a host's units.
+            can_start = (has_node or has_autoscaler) and snapshot.hosts.keys().isdisjoint(known.pod.demand)
+            found = (None if can_start else NOWHERE, has_node)
+            self.revision += found != (known.nodes, known.has_node)
+            known.nodes, known.has_node = found
 
     def _end_silence(self, now: float) -> None:
         """Records that the scheduler has called, and restores the turn of each waiter that lost it while no
