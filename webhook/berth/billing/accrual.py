@@ -1,4 +1,4 @@
-"""Bringing a Statement up to date. Only the time after its `through` is added, so nothing counts twice."""
+"""Adding elapsed time to a Statement. Only time after its `through` is added, so nothing is billed twice."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -29,7 +29,7 @@ MAX_MEASUREMENTS = 8
 
 
 class Measurement(NamedTuple):
-    """What an account's containers used from `start` to `end`, and the limits of those that were measured."""
+    """An account's measured usage from `start` to `end`, with the limits of the measured containers."""
 
     start: int
     end: int
@@ -38,7 +38,10 @@ class Measurement(NamedTuple):
 
 
 def compact(kept: list[Measurement]) -> list[Measurement]:
-    """Returns `kept`. If it is full, the two neighbours that span the least time give way to their mean."""
+    """Returns the measurements with room for one more, by averaging two adjacent ones if the list is full.
+
+    The pair that spans the least time is chosen.
+    """
     if len(kept) < MAX_MEASUREMENTS:
         return kept
     seconds, at = min((later.end - one.start, at) for at, (one, later) in enumerate(pairwise(kept)))
@@ -156,10 +159,10 @@ def advanced(
 
 
 def current(statement: Statement, progress: Progress | None) -> Statement:
-    """Returns the Statement extended to the latest instant up to which `progress` says that its holdings did
-    not change.
+    """Returns the Statement extended to the latest time up to which metering saw no change for its account.
 
-    A complete Statement, or one whose month has ended by that instant, is returned as it is.
+    `progress` gives that time. A Statement that is complete, or whose month has ended by then, is returned
+    unchanged.
     """
     if not (progress and statement.terms) or statement.is_complete:
         return statement

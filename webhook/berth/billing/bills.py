@@ -1,4 +1,4 @@
-"""What accounts held in a month, and what that costs."""
+"""Reading a month's Statements and pricing them into bills, for `berth bill`."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -60,7 +60,7 @@ class BillDay(Result):
     date: date
     quantities: Mapping[str, Exact]
     costs: NotInJson[Mapping[str, float]]
-    """For charts. Money is rounded on a month's lines, so it is those that are exact."""
+    """The day's approximate cost by resource, for charts. Only the bill's lines are exact."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class AccountBill(Result):
     lines: tuple[Annotated[Line, PlainSerializer(_line_json)], ...]
     projected_total: NotInJson[Decimal | None]
     projected_lines: NotInJson[tuple[Line, ...]]
-    """The same two at the end of the month, if what the account holds now stays."""
+    """The bill's lines at the end of the month, if the account keeps what it holds now."""
     plans: tuple[str, ...]
     since: Time
     through: Time
@@ -84,11 +84,11 @@ class AccountBill(Result):
     deleted: Time | None
     """When the account was deleted. A later Account of the same name has a bill of its own."""
     unsized_pod_hours: Exact | None
-    """For how long pods that lack a limit were billed at the size that Berth would have given them."""
+    """The hours for which pods that lack a limit were billed at the size Berth would have given them."""
     missing_plans: tuple[str, ...]
-    """Those of its plans that no Plan has stood for yet. Time on them has the prices from before, if any."""
+    """The account's plans for which no Plan object existed. That time has the previous prices, if any."""
     gaps: tuple[Annotated[Period, PlainSerializer(_period_json)], ...]
-    """When Berth was not watching. What was gone by the end of one is not billed for its time in it."""
+    """The periods when Berth was not metering. A pod that was deleted during one is not billed for it."""
     days: tuple[BillDay, ...]
 
     @computed_field(alias="projection")
@@ -169,11 +169,9 @@ def _once_each(listed: list[Statement]) -> list[Statement]:
 
 
 async def _statements_of(listing: Listing, account: str, month: Month) -> list[Statement]:
-    """Returns an account's Statement for `month` in a list, which is empty if the Account exists but has
-    none.
+    """Returns an account's Statements for `month`: its own one, or none if the Account has none yet.
 
-    If no Account has that name, returns the Statements of deleted accounts that had it, or raises NotFound if
-    there are none.
+    If no Account has that name, returns the Statements of deleted accounts that had it, or raises NotFound.
     """
     client = listing.client
     if statement := await client.get(
@@ -189,7 +187,7 @@ async def _statements_of(listing: Listing, account: str, month: Month) -> list[S
 
 
 async def _all_statements(listing: Listing, month: Month) -> tuple[list[Statement], list[str]]:
-    """Every Statement of a month, and the names of the Accounts that were there before it ended."""
+    """Returns every Statement of `month`, and the names of the Accounts created before the month ended."""
     listed = await unless_forbidden(listing.all(kinds.STATEMENTS, labelSelector=f"{MONTH_LABEL}={month}"))
     if listed is None:
         raise Refused("you may not list every account's Statements", "name your own with {account=}")

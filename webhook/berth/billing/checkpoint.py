@@ -1,4 +1,4 @@
-"""The checkpoint: the history that Statements may still lack, in a few Leases that the leader writes."""
+"""The metering checkpoint: Leases in which the leader saves billing history that is not yet in Statements."""
 
 import base64
 import logging
@@ -51,7 +51,7 @@ def _packed(part: Saved) -> str:
 
 
 async def read_progress(client: Client) -> Progress | None:
-    """Reads how far metering has come. None if the controller has not said, or the caller may not know."""
+    """Reads up to what time metering is complete. Returns None if that is not recorded, or is forbidden."""
     lease = await unless_forbidden(client.get(_LEASES, PROGRESS_LEASE, client.system_namespace))
     try:
         return Progress.model_validate_json(lease.metadata.annotations.get(KEY, "") if lease else "")
@@ -60,8 +60,7 @@ async def read_progress(client: Client) -> Progress | None:
 
 
 class Checkpoint:
-    """Loads and saves the checkpoint: the Leases that hold the billing history which Statements may still
-    lack.
+    """Loads and saves the Leases that hold the billing history which is not yet in Statements.
 
     Writes are conditional, so a deposed leader cannot overwrite what a later leader saved.
     """
@@ -72,7 +71,7 @@ class Checkpoint:
         self._texts: dict[str, str] = {}
 
     async def load(self, cluster: str) -> tuple[Progress, list[Saved]] | None:
-        """Returns the checkpoint, unless it is missing, damaged, or restored from another cluster."""
+        """Reads the saved billing history. Returns None if it is missing, damaged or from another cluster."""
         leases = await self._client.list(_LEASES, self._client.system_namespace, labelSelector=KEY)
         self._versions = {lease.name: lease.version for lease in leases}
         self._texts = texts = {lease.name: lease.metadata.annotations.get(KEY, "") for lease in leases}

@@ -1,6 +1,7 @@
-"""What each namespace held, whose it was, and on what terms, for the time that Statements may still lack.
+"""The recent billing history: what each namespace held, which account owned it, and that account's prices.
 
-The leader saves all of it in the checkpoint, and the next leader joins that to what it has seen itself.
+The history covers the time that Statements may still lack. The leader saves it in the checkpoint, and the
+next leader merges that with its own history.
 """
 
 from collections import defaultdict
@@ -32,7 +33,7 @@ class Span(NamedTuple):
 
 
 class Counted(NamedTuple):
-    """A pod or claim that is being billed."""
+    """The billed amounts of one pod or volume claim, and the time since which it has had them."""
 
     amounts: Amounts
     since: int
@@ -41,9 +42,9 @@ class Counted(NamedTuple):
 @dataclass
 class NamespaceHistory:
     owners: Timeline[str] = field(default_factory=list)
-    """The name of its account, or nothing."""
+    """The name of the namespace's account over time, or "" while it had none."""
     levels: Timeline[Amounts] = field(default_factory=list)
-    """The sum of its pods and claims."""
+    """The total billed amounts of the namespace's pods and volume claims over time."""
 
     def add(self, span: Span) -> None:
         times = sorted({span.start, span.end, *(time for time, _ in self.levels)})
@@ -56,18 +57,17 @@ class NamespaceHistory:
 @dataclass
 class AccountHistory:
     known_from: int
-    """The history is whole from this instant. The time before it is in Statements, or was never seen."""
+    """The time from which the account's history is complete. Earlier time is in Statements, or was missed."""
     uid: str | None = None
-    """Empty while only a namespace's label stands for the account, and None once nothing does."""
+    """The Account's UID. Empty if only a namespace's label names the account, and None if nothing does."""
     terms: Timeline[Terms] = field(default_factory=list)
     edited: int = 0
-    """The latest time at which its terms can have been set, as the objects said when it was first seen."""
+    """When the Account or its Plan was last edited, as of when this replica first saw the account."""
     deletions: list[int] = field(default_factory=list)
-    """When accounts of this name were deleted, whose Statements are yet to be closed."""
+    """The times at which accounts of this name were deleted, until their Statements are closed."""
 
     def is_ended_by(self, uid: str | None) -> bool:
-        """Whether the account in this history has been deleted, given that the Account of its name now has
-        the UID `uid`.
+        """Whether this account has been deleted, given that the Account of its name now has the UID `uid`.
 
         `uid` is None if nothing has the name, and "" if only a namespace's label does. An account known only
         by a label is not ended when its real Account is created.
@@ -82,7 +82,7 @@ class Saved:
     accounts: dict[str, AccountHistory] = field(default_factory=dict)
     namespaces: dict[str, NamespaceHistory] = field(default_factory=dict)
     sizes: dict[str, list[tuple[Amounts, str]]] = field(default_factory=dict)
-    """By namespace, each size with the ids that have it. A resized pod does not say what size it had."""
+    """By namespace, each billed size with the UID prefixes of its pods, since a resize hides the old size."""
 
 
 def _size_groups(counted: Mapping[str, Counted]) -> list[tuple[Amounts, str]]:
@@ -95,25 +95,23 @@ def _size_groups(counted: Mapping[str, Counted]) -> list[tuple[Amounts, str]]:
 class History:
     def __init__(self) -> None:
         self.settled = 0
-        """The history is final before this instant."""
+        """The time before which the billing history is final."""
         self.watched_from = 0
-        """Of the time before this, it has only what the objects that were still there said of themselves."""
+        """When this replica began to watch. Earlier history comes only from objects' timestamps."""
         self.gaps: tuple[Gap, ...] = ()
         self.accounts: dict[str, AccountHistory] = {}
         self.namespaces: defaultdict[str, NamespaceHistory] = defaultdict(NamespaceHistory)
         self.counted: dict[str, dict[str, Counted]] = {}
-        """The pods and claims at `settled`, by namespace and UID."""
+        """The pods and volume claims being billed at the time `settled`, by namespace and UID."""
         self._members: defaultdict[str, set[str]] = defaultdict(set)
-        """By account, the namespaces that were its own at any time that is remembered."""
+        """The namespaces that each account has owned at any time in this history."""
 
     def move(self, namespace: str, account: str, time: int) -> None:
         put(self.namespaces[namespace].owners, time, account)
         self._members[account].add(namespace)
 
     def account(self, name: str) -> AccountHistory:
-        """Returns an account's history, or an empty one if there is none, as for an account known only from a
-        restored Statement.
-        """
+        """Returns the billing history of the account `name`, or an empty history if there is none."""
         return self.accounts.get(name) or AccountHistory(self.settled)
 
     def spans(self, account: str, start: int, end: int) -> Iterator[Span]:
@@ -130,7 +128,7 @@ class History:
                         yield Span(max(since, joined), remembered, amounts, name)
 
     def first_change(self, account: str, since: int) -> int | None:
-        """The first instant from `since` on at which anything that the account's bill depends on changed."""
+        """Returns the first time from `since` on at which anything on the account's bill changed, or None."""
         found = self.account(account)
         changes = [*found.deletions, *next_change(found.terms, since)]
         for name in self._members.get(account, ()):
@@ -142,11 +140,10 @@ class History:
         return min((time for time in changes if time < self.settled), default=None)
 
     def first_unstated(self, name: str, stated: int, *, has_statement: bool = True) -> int | None:
-        """Returns the first instant at which the account's Statement needs writing, given that it is up to
-        date at the time `stated`.
+        """Returns the time of the first change that an account's Statement, written up to `stated`, lacks.
 
-        That is `stated` if the Statement is already behind, or else the next change to the bill or the
-        month's last second, whichever is first. Returns None if the history is not yet final at that instant.
+        The month's last second counts as a change. The result is `stated` if the Statement is already behind,
+        and None if the final part of the history has no such change.
         """
         account = self.account(name)
         if has_statement:
@@ -161,7 +158,7 @@ class History:
     def note_stated(self, name: str, through: int, deleted: int | None) -> None:
         """Records that the account's Statements cover all time before `through`.
 
-        `deleted` is the time of a deletion of the account that they now also record, if any.
+        `deleted` is the time of the account's deletion, if the Statements now record that too.
         """
         account = self.accounts.setdefault(name, AccountHistory(through))
         account.deletions = [time for time in account.deletions if time != deleted]
@@ -170,10 +167,10 @@ class History:
             account.known_from = max(account.known_from, through)
 
     def forget(self, horizon_of: Callable[[str], int], with_statements: Container[str] = ()) -> None:
-        """Drops each account's history from before the time `horizon_of(name)`. `horizon_of("")` gives that
-        time for namespaces without an account.
+        """Drops each account's billing history from before the time `horizon_of(account)`.
 
-        A deleted account with no later change is dropped altogether, unless it is in `with_statements`.
+        `horizon_of("")` gives that time for namespaces without an account. A deleted account with no later
+        change is dropped altogether, unless it is in `with_statements`.
         """
         for name, account in list(self.accounts.items()):
             forget_before(account.terms, horizon := horizon_of(name))
@@ -203,7 +200,7 @@ class History:
         self.forget(lambda _: horizon)
 
     def saved(self, parts: int, part_of: Callable[[str], int]) -> list[Saved]:
-        """Splits the history of accounts and their namespaces into parts, by a function of their names."""
+        """Splits the history into `parts` pieces for the checkpoint. `part_of` maps a name to its piece."""
         saved = [Saved() for _ in range(parts)]
         for name, account in self.accounts.items():
             saved[part_of(name)].accounts[name] = account
@@ -215,8 +212,7 @@ class History:
         return saved
 
     def begin(self) -> None:
-        """Starts billing when there is no checkpoint, by marking each account's history as complete only from
-        when this replica began to watch.
+        """Starts billing without a checkpoint, from the time at which this replica began to watch.
 
         Earlier time is billed only to an account that already has a Statement.
         """
@@ -224,9 +220,9 @@ class History:
             account.known_from = max(account.known_from, self.watched_from)
 
     def resume(self, parts: Iterable[Saved], through: int, gaps: Iterable[Gap]) -> None:
-        """Puts a checkpoint in the place of all that this replica knows of the time before `through`.
+        """Replaces this replica's billing history before `through` with the `parts` of a saved checkpoint.
 
-        The time from then until this replica began to watch, if there is any, becomes a gap.
+        Any time from `through` until this replica began to watch is recorded as a gap in metering.
         """
         for account in self.accounts.values():
             account.known_from = max(account.known_from, through)

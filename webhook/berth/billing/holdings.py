@@ -1,4 +1,4 @@
-"""What an object's own fields and times say about the bill."""
+"""Working out from a pod, volume claim or namespace what to bill, to which account, and from when."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -46,10 +46,10 @@ MAX_SIZED_CONTAINERS, MAX_LABELS = 16, 32
 
 
 def metered(amounts: Amounts, priced: Names[str], others: set[str]) -> dict[str, int]:
-    """Returns `amounts` under a bounded number of names, without losing anything that has a price.
+    """Returns `amounts` with the number of unpriced resource names capped, since tenants can invent names.
 
-    A name that is neither always metered nor in `priced` is added to `others` while that has room. After
-    that it counts under its domain's wildcard if that has a price, and else not at all.
+    A name that is neither always metered nor in `priced` is added to `others` while that has room. After that
+    it counts under its domain's wildcard if that has a price, and else not at all.
     """
     kept: dict[str, int] = {}
     for name, value in amounts.items():
@@ -64,21 +64,21 @@ def metered(amounts: Amounts, priced: Names[str], others: set[str]) -> dict[str,
 
 
 class Holding(NamedTuple):
-    """A pod or a volume claim that is billed."""
+    """The billed amounts of one pod or volume claim, and the times between which they are billed."""
 
     uid: str
     namespace: str
     amounts: Amounts
     since: int
-    """From when it has had at least these amounts."""
+    """The time from which the pod or claim has had at least these amounts."""
     until: int | None = None
-    """When it ended, or will stop counting if it is still terminating then."""
+    """The time at which the pod finished, or at which billing stops if the pod is still terminating."""
     alive_at: int = 0
-    """When its deletion was asked for, so that it lasted at least this long."""
+    """The time at which the pod's deletion was requested, so the pod lasted at least until then."""
     unsized: str = ""
-    """If the pod lacks a limit, its containers' sizes as JSON, from which Berth's defaults follow."""
+    """For a pod that lacks a limit, its containers' sizes as JSON, for computing Berth's defaults."""
     naming: str = ""
-    """For such a pod, the metadata that chooses its ResourceLimit, as the JSON of a Pod."""
+    """For a pod that lacks a limit, the metadata that chooses its ResourceLimit, as the JSON of a Pod."""
 
 
 class Membership(NamedTuple):
@@ -114,12 +114,12 @@ def spec_written(item: Object) -> int:
 
 
 def resized(pod: Pod) -> int:
-    """When a resize of the pod was last asked for, or zero if none was."""
+    """Returns the time of the pod's last resize request, or zero if there was none."""
     return _latest(write.time for write in pod.metadata.managed_fields if write.subresource == "resize") or 0
 
 
 def membership(namespace: Namespace) -> Membership | None:
-    """A namespace's account, and the latest time at which its account label can have been set."""
+    """Returns a namespace's account and the latest time at which the label can have been set, or None."""
     if namespace.account is None or not is_object_name(namespace.account):
         return None  # No Account or Statement could have that name.
     metadata = namespace.metadata
@@ -145,9 +145,7 @@ def _sizes_only(resources: Resources) -> Resources:
 
 
 def _unsized(pod: Pod) -> str:
-    """Returns the JSON of a copy of the pod that keeps only what Berth needs to choose its default sizes.
-    Returns "" if the pod lacks no CPU, memory or disk limit.
-    """
+    """Returns the pod as JSON, cut down to what decides its default sizes, or "" if it lacks no limit."""
     spec = pod.spec
     wanted = set(SIZES.values()) - spec.resources.limits.keys()
     if all(container.resources.limits.get(name) for container in spec.all_containers for name in wanted):
@@ -173,7 +171,7 @@ def _unsized(pod: Pod) -> str:
 
 
 def _naming(pod: Pod) -> str:
-    """Returns the JSON of a copy of the pod that keeps only what chooses its ResourceLimit."""
+    """Returns the pod as JSON, cut down to the metadata that chooses its ResourceLimit."""
     metadata, template = pod.metadata, template_name(pod)
     labels = nsmallest(MAX_LABELS, metadata.labels.items(), lambda pair: pair[0] != RESOURCE_LIMIT_KEY)
     named = metadata.annotations.get(RESOURCE_LIMIT_KEY)
@@ -186,7 +184,7 @@ def _naming(pod: Pod) -> str:
 
 
 def sizing_of(allowance: PlanSpec) -> str:
-    """The part of an allowance on which the default sizes depend, as JSON."""
+    """Returns as JSON the fields of an account's plan (`allowance`) that decide pods' default sizes."""
     fields = {"per_container", "total", "defaults", "helper_defaults", "request_share"}
     return sys.intern(allowance.model_dump_json(include=fields))
 
@@ -202,9 +200,9 @@ def _defaults(unsized: str, sizing: str, limit: ResourceLimit | None) -> Amounts
 
 
 def with_defaults(holding: Holding, sizing: str, limit: ResourceLimit | None = None) -> Holding:
-    """Raises the holding of a pod that lacks limits to the size that Berth would have given the pod.
+    """Raises the billed amounts of a pod that lacks limits to the size that Berth would have given the pod.
 
-    That comes from its ResourceLimit, and then from the plan's defaults, which `sizing_of` puts in `sizing`.
+    The size comes from `limit`, and then from the plan's defaults, which `sizing` has as JSON.
     """
     amounts = total([holding.amounts, _defaults(holding.unsized, sizing, limit)])
     return holding._replace(amounts=_shared(tuple(amounts.items())))
@@ -251,7 +249,7 @@ class Volume(NamedTuple):
 
 
 def bound_volume(claim: VolumeClaim) -> Volume | None:
-    """The size of a claim's volume, and since when it has had it. None if it has no volume yet."""
+    """Returns the size of a claim's volume and when it got that size, or None if the claim is unbound."""
     if not (size := claim.status.capacity.get(STORAGE)):
         return None
     reports = (write.time for write in claim.metadata.managed_fields if write.subresource == "status")

@@ -1,4 +1,4 @@
-"""Feeding the recorder from the caches. Every replica does, so a new leader has missed nothing."""
+"""Reporting cached objects to the billing history. Every replica does so, and a failover loses nothing."""
 
 import asyncio
 import logging
@@ -62,7 +62,7 @@ class Observer:
         self.is_leading = False
         self.is_confirmed = asyncio.Event()
         self.has_settled = asyncio.Event()
-        """Set after each round."""
+        """An event that is set each time more of the billing history has become final."""
         self._policies = policies
         self._caches: list[Cache[Any, Any]] = [
             usage.pods,
@@ -72,11 +72,11 @@ class Observer:
             policies.plans,
         ]
         self._confirmed: tuple[float, list[int]] = (0, [])
-        """When the last round began, and when each cache had last been listed by its end."""
+        """The start time of the last successful `confirm`, and each cache's `listed_at` at its end."""
         self._rounds: deque[int] = deque(maxlen=ROUNDS_REMEMBERED)
         self._sizing: dict[str | None, tuple[str, AccountSpec]] = {}
         self._outdated: set[str] = set()
-        """Namespaces whose limits or templates changed. Tenants can do that often, so it waits a round."""
+        """Namespaces whose ResourceLimits or templates changed, batched since tenants can edit often."""
         self._memberships = policies.namespaces.also(membership)
         self._pods = usage.pods
         self._volumes: Store[VolumeClaim, Volume] = usage.claims.also(bound_volume)
@@ -88,9 +88,7 @@ class Observer:
         usage.pods.starts_after = policies.accounts.synced
 
     def _priced(self) -> set[str]:
-        """Returns the resource names that any Plan or Account prices, and those that DeviceClasses
-        provide.
-        """
+        """Returns the resource names that a Plan or Account prices, or that a DeviceClass provides."""
         policies, classes = self._policies, self._policies.classes.names
         specs = [plan.spec for plan in policies.plans.items.values()]
         specs += (account.spec.overrides for account in policies.accounts.items.values())
@@ -98,19 +96,13 @@ class Observer:
 
     @property
     def cluster(self) -> str:
-        """An identifier of this cluster: the UID of Berth's namespace, which changes when a backup is
-        restored.
-
-        Empty if the namespace is not in the cache.
-        """
+        """The UID of Berth's namespace, which tells this cluster from a restored backup. Empty if unknown."""
         namespace = self._policies.namespaces.get(self._policies.system_namespace)
         return namespace.metadata.uid if namespace else ""
 
     @contextmanager
     def leading(self) -> Iterator[None]:
-        """Marks this replica as the leader within the `with` block. The observer then stops dropping old
-        history, and leaves that to the caller.
-        """
+        """Marks this replica as leader in the `with` block. The caller must then drop old billing history."""
         self.is_leading = True
         try:
             yield
@@ -153,9 +145,7 @@ class Observer:
         self._outdated |= {found.name for found in self._memberships.items} if is_shared else {key.namespace}
 
     def _resize(self, namespace: str) -> None:
-        """Reports to the recorder again each of a namespace's pods that lacks limits, so that it is billed at
-        the sizes that now apply.
-        """
+        """Recomputes the billed size of each pod in `namespace` that lacks limits."""
         for key in list(self._pods.keys_of(namespace)):
             if (holding := self._billed_pods.items.get(key)) and holding.unsized:
                 self._on_holding(self._billed_pods, key, None, holding)
@@ -172,10 +162,10 @@ class Observer:
             self._report_account(key.name)
 
     def _report_account(self, name: str) -> None:
-        """Tells the recorder an account's plan and prices, or that the account is gone. Pods that lack limits
-        are reported again if their sizes can have changed.
+        """Records an account's plan and prices in the billing history, or that the account is gone.
 
-        An account that namespaces name, but that has no Account object, is on the default plan.
+        Pods that lack limits are sized again if their defaults can have changed. An account that namespaces
+        name, but that has no Account object, is on the default plan.
         """
         namespaces, stored = self._policies.namespaces_of(name), self._policies.accounts.get(name)
         labelled = filter(None, map(self._policies.namespaces.get, namespaces))
@@ -212,9 +202,7 @@ class Observer:
             self._report_accounts()
 
     def _start(self) -> None:
-        """Reports the cached accounts, namespaces, pods and volumes to the recorder, and adds listeners that
-        report each later change.
-        """
+        """Reports all cached accounts, namespaces, pods and volumes to billing, and listens for changes."""
         self._report_accounts()
         for key, found in self._memberships.items.items():
             self.recorder.saw_namespace(key.name, found, _now())
@@ -240,9 +228,7 @@ class Observer:
         return [cache.listed_at for cache in self._caches]
 
     async def confirm(self, lag: int = SETTLE_SECONDS) -> None:
-        """Waits until the caches have caught up with the API server, and then marks the billing history as
-        final up to `lag` seconds before the call.
-        """
+        """Waits for the caches to catch up, then makes the billing history final up to `lag` seconds ago."""
         began = time.time()
         while self._outdated:
             self._resize(self._outdated.pop())
@@ -254,10 +240,9 @@ class Observer:
         self._confirmed = (max(began, confirmed), self._lists())
 
     async def run(self) -> NoReturn:
-        """Reports changes to pods, claims, accounts and plans to the recorder. At each interval, it waits for
-        the caches to catch up and then makes the history final, except for the last few seconds.
+        """Keeps the billing history up to date from the caches, forever. The caches must be synced first.
 
-        Call it only once the caches are full.
+        At each interval, it makes the history final, except for the last few seconds.
         """
         self._start()
         self.recorder.settle(_now(), was_blind=True)
@@ -278,7 +263,7 @@ class Observer:
 
 
 class Measurements:
-    """What each account's containers have used lately, until its Statement has taken that in."""
+    """Keeps each account's recently measured usage until that is written to the account's Statement."""
 
     def __init__(self) -> None:
         self._by_account: dict[str, list[Measurement]] = {}

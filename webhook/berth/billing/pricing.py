@@ -1,4 +1,4 @@
-"""From a Statement to money. The arithmetic is exact, and each line is rounded once."""
+"""Pricing a Statement into the lines of a bill. The arithmetic is exact, and each line is rounded once."""
 
 import math
 from collections import Counter, defaultdict
@@ -34,16 +34,16 @@ class Line(NamedTuple):
     price: Decimal | None
     amount: Decimal | None
     used: Decimal | None = None
-    """What was really used, in the same unit, where that is known."""
+    """The measured usage, in the same unit as `quantity`, or None if none was measured."""
     measured: Decimal | None = None
-    """The part of `quantity` for which it is known."""
+    """The part of `quantity` for which usage was measured."""
     included: Decimal | None = None
     """The part of `quantity` that the subscription covers, and that `amount` leaves out."""
     plan: str = ""
     since: datetime | None = None
     until: datetime | None = None
     namespace: str | None = None
-    """Only in a bill that is split. None there for what is no one namespace's, such as the subscription."""
+    """The line's namespace, in a bill split by namespace. None for account-wide lines, such as the fee."""
 
 
 def unit_of(resource: str) -> str:
@@ -57,7 +57,7 @@ def hours(resource: str, held: int) -> Fraction:
 
 
 def _rounded(value: Fraction, places: int) -> Decimal:
-    """`value` rounded to `places` decimals, half away from zero, with no limit on the digits."""
+    """Rounds `value` to `places` decimals, half away from zero, with no limit on the digits."""
     digits = math.floor(abs(value) * 10**places + Fraction(1, 2))
     return Decimal(f"{-digits if value < 0 else digits}e-{places}")
 
@@ -71,7 +71,7 @@ def quantity(resource: str, held: int) -> Decimal:
 
 
 def cost_of_a_month(amounts: Amounts, prices: Prices) -> Fraction:
-    """The exact price of holding `amounts` for an average month."""
+    """Returns the exact price of holding the resources in `amounts` for an average month."""
     hourly = (hours(name, value * HOUR) * Fraction(prices.of(name) or 0) for name, value in amounts.items())
     return HOURS_A_MONTH * sum(hourly, Fraction())
 
@@ -88,7 +88,7 @@ class MonthlyCost(NamedTuple):
 
 
 def monthly_cost(amounts: Amounts, pods: int, prices: Prices) -> MonthlyCost | None:
-    """What `pods` pods of this size cost if they run for a month, or None if nothing has a price."""
+    """Returns the cost of running `pods` pods of size `amounts` for a month, or None without prices."""
     if not prices.per_hour:
         return None
     cost = cost_of_a_month(scaled(amounts, pods), prices)
@@ -100,9 +100,7 @@ def in_order(resources: Iterable[str]) -> list[str]:
 
 
 class _Period(NamedTuple):
-    """A span of time in which a Statement had one plan and one set of prices (`terms`), with the sum of its
-    rows for that span.
-    """
+    """A span of time in which an account's plan and prices did not change, with the resources it held."""
 
     terms: Terms
     start: int
@@ -111,8 +109,7 @@ class _Period(NamedTuple):
 
 
 def _periods(statement: Statement, until: int) -> Iterator[_Period]:
-    """Yields one period for each entry of the Statement's `terms` (a plan and its prices), with the sum of
-    its rows.
+    """Splits a Statement into periods of unchanged plan and prices, each with the resources held in it.
 
     The last period is extended to `until`, as if the account kept what it holds now.
     """
@@ -143,7 +140,7 @@ def _dated(line: Line, run: list[_Period]) -> Line:
 
 
 def _runs(periods: list[_Period], name: str) -> Iterator[tuple[Decimal | None, list[_Period]]]:
-    """Yields each run of consecutive periods on one plan in which `name` had one price, with that price."""
+    """Yields (price, periods) for each run of consecutive periods with one plan and one price for `name`."""
 
     def key(numbered: tuple[int, _Period]) -> tuple[Decimal | None, str, int]:
         number, (terms, _, _, row) = numbered
@@ -155,10 +152,9 @@ def _runs(periods: list[_Period], name: str) -> Iterator[tuple[Decimal | None, l
 
 
 def _allowances(statement: Statement, periods: list[_Period], name: str) -> dict[str, Fraction]:
-    """Returns, for each plan, the hours of the resource `name` that its subscription includes, prorated by
-    the time spent on that plan.
+    """Returns the hours of the resource `name` that each plan's subscription includes, prorated by time.
 
-    Those hours may be used in any of the plan's periods.
+    The hours may be used in any of that plan's periods.
     """
     allowances = defaultdict[str, Fraction](Fraction)
     for period in periods:
@@ -214,8 +210,7 @@ def _apportioned(whole: Decimal | None, weights: list[int]) -> list[Decimal | No
 
 
 def _split(statement: Statement, line: Line, run: list[_Period]) -> list[Line]:
-    """Splits a bill's line into one line for each namespace that held its resource during the periods in
-    `run`.
+    """Splits a bill's line by the namespaces that held its resource during the periods in `run`.
 
     The quantity, the cost and the part that the subscription covers are all divided in proportion to what
     each namespace held.
@@ -238,17 +233,15 @@ def _split(statement: Statement, line: Line, run: list[_Period]) -> list[Line]:
 
 
 def currency_of(statement: Statement, terms: Terms) -> str | None:
-    """The currency that `terms` name, or else the latest one that any of the Statement's terms
-    name, or None.
-    """
+    """Returns the currency of the prices in `terms`, else the Statement's latest currency, else None."""
     currencies = (other.prices.currency for other in (terms, *reversed(statement.terms)))
     return next(filter(None, currencies), None)
 
 
 def lines(statement: Statement, until: int, *, by_namespace: bool = False) -> Mapping[str | None, list[Line]]:
-    """By currency, the lines of a bill: one for each resource and each run of time at one plan and price.
+    """Returns a Statement's bill lines by currency: one for each resource and period at one plan and price.
 
-    An `until` after the Statement's `through` gives a projection, in which what is held now stays.
+    An `until` after the Statement's `through` gives a projection, as if the account kept what it holds now.
     """
     grouped: dict[str | None, list[_Period]] = {}
     for period in _periods(statement, until):

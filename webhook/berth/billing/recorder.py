@@ -1,9 +1,9 @@
-"""Putting what the watches report in the order in which it happened.
+"""Building the billing history from watch events, in the order in which the changes happened.
 
-Reports wait until the caller knows that the watches are complete up to some instant, and whether they ran
+Events wait until the caller knows that the watches are complete up to some instant, and whether they ran
 without a break. After a break, a change may have come at any time since the last such instant. Unless its
-object says when, what it took away goes at the earliest time, and what it added comes at the latest. So
-doubt goes in the tenant's favour.
+object says when, a decrease is dated at the earliest time and an increase at the latest, in the tenant's
+favour.
 """
 
 from collections.abc import Callable, Iterator
@@ -34,9 +34,9 @@ class Recorder:
         self._moved_at: dict[str, int] = {}
         self._signed_at: dict[str, int] = {}
         self._totals = Totals()
-        """By namespace, the sum of what is counted."""
+        """The total billed amounts of each namespace's pods and volume claims."""
         self._priced: set[str] = set()
-        """The names that any account's prices have."""
+        """The resource names for which any account has a price."""
 
     @property
     def settled(self) -> int:
@@ -79,7 +79,7 @@ class Recorder:
         self._signed_at = {name: time for name, time in self._signed_at.items() if time > through}
 
     def _when(self, stated: int | None, seen: int) -> int:
-        """When a change took effect: the object's `stated` time if that is plausible, else when `seen`."""
+        """Returns when a change took effect: the object's own time, `stated`, if plausible, else `seen`."""
         return stated if stated is not None and self.settled <= stated <= seen else max(seen, self.settled)
 
     def _steps_of_holding(self, holding: Holding, seen: int) -> Iterator[_Step]:

@@ -1,4 +1,4 @@
-"""A value that changes over time, as a list of (instant, value) in order. Each holds until the next."""
+"""Timelines: sorted lists of (time, value), in which each value holds until the next entry's time."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def periods(timeline: Timeline[T], start: int, end: int) -> Iterator[tuple[int, 
 
 
 def forget_before(timeline: Timeline[T], time: int) -> None:
-    """Drops the values that had stopped holding before `time`."""
+    """Removes from the timeline the entries that a later entry had replaced before `time`."""
     del timeline[: max(0, bisect_left(timeline, time, key=_TIME) - 1)]
 
 

@@ -84,7 +84,7 @@ class Metering:
 
 
 class _Open(NamedTuple):
-    """A Statement that is not complete."""
+    """A summary of a Statement that is not complete, and so may still need writing."""
 
     account: str
     through: int
@@ -116,11 +116,11 @@ class StatementWriter:
             client, kinds.STATEMENTS.read_as(StatementHead), _open, labelSelector=f"{COMPLETE_LABEL}!=true"
         )
         self._until = 0
-        """Statements go no further than the checkpoint, so the next leader agrees with all that they hold."""
+        """The time of the last checkpoint. Statements stop there, so the next leader agrees with them."""
         self._starts: dict[str, int] = {}
-        """By account, an instant in the first month that its next turn must look at."""
+        """For each account, a time in the earliest month whose Statement may need writing."""
         self._unstated: dict[str, int] = {}
-        """By account, the instant of the first change that its Statement lacks."""
+        """For each account, the time of the first change that its Statement lacks."""
         self._readings: dict[str, list[Reading]] = {}
         self._queue = WorkQueue(
             "statement not written", self._take_turn, per_second=WRITES_PER_SECOND, retry_seconds=None
@@ -141,7 +141,7 @@ class StatementWriter:
                     await self._save()
 
     async def flush(self) -> None:
-        """Saves all that has happened until now, if this replica leads. Call it before the process ends."""
+        """Saves the metering checkpoint up to now, if this replica leads. Call it before the process ends."""
         if self._observer.is_leading:
             try:
                 async with asyncio.timeout(2 * LATE_SECONDS):
@@ -156,7 +156,7 @@ class StatementWriter:
             yield from readings
 
     async def _save(self) -> None:
-        """Saves the checkpoint, and queues the accounts whose Statements are due."""
+        """Saves the metering checkpoint, and queues the accounts whose Statements need writing."""
         async with self._saving:
             try:
                 await self._statements.synced.wait()
@@ -168,11 +168,10 @@ class StatementWriter:
                 self._is_resumed = False
 
     async def _resume(self) -> bool:
-        """Merges the last leader's checkpoint into this replica's history, or starts billing afresh if there
-        is none.
+        """Merges the last leader's checkpoint into this replica's billing history, or starts afresh.
 
-        Returns False if the checkpoint is ahead of this replica's history, so that the call must be repeated
-        later, and True otherwise.
+        Returns False if the checkpoint is ahead of this replica's history, so the call must be repeated
+        later.
         """
         match await self._checkpoint.load(self._observer.cluster):
             case None:
@@ -258,9 +257,7 @@ class StatementWriter:
         self._readings[name] = list(_readings(statement))
 
     async def _is_outdated_copy(self, stored: Statement) -> bool:
-        """Whether `stored` is an old copy, restored from a backup, of a Statement that was since completed
-        and renamed when its account was deleted.
-        """
+        """Whether `stored` is a backup's copy of a Statement that its account's deletion has since closed."""
         if not stored.version or stored.through >= self._history.account(stored.account).known_from:
             return False
         return any(

@@ -1,1 +1,1 @@
-"""The kube-scheduler extender: filter, prioritize, preempt, bind, and waking."""
+"""The kube-scheduler extender, which grants host and floating resources to pods in queue order."""

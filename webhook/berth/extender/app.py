@@ -1,4 +1,4 @@
-"""The extender's four verbs. Only bind writes to the cluster."""
+"""The extender's HTTP handlers for the scheduler's filter, prioritize, preempt and bind calls."""
 
 import logging
 import time
@@ -33,7 +33,7 @@ class Extender:
     binder: Binder
     strategy: Strategy
     _preemptions: Recent = field(default_factory=lambda: Recent(PREEMPTION_SECONDS))
-    """A pod's UID with the number of the try."""
+    """The recently allowed preemptions, each as the preempting pod's UID and the number of its try."""
 
     def app(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
@@ -64,7 +64,10 @@ class Extender:
         return json_response([{"Host": node, "Score": score} for node, score in scores.items() if score])
 
     async def _preempt(self, request: web.Request) -> web.Response:
-        """Vetoes evictions where the pod could not run afterwards, and all once its tries are used up."""
+        """Answers the scheduler's preempt call with only the nodes where the queue would let the pod run.
+
+        No node is kept for a pod that has preempted MAX_PREEMPTIONS times within PREEMPTION_SECONDS.
+        """
         arguments = parse_body(await read_body(request), PreemptArguments, "a preempt request")
         tries = ((arguments.pod.metadata.uid, number) for number in range(MAX_PREEMPTIONS))
         unused = next((attempt for attempt in tries if attempt not in self._preemptions), None)

@@ -1,8 +1,8 @@
-"""Granting: reserve in the ledger, then create the Binding, or lift the pod's gate.
+"""Granting resources to a pod: reserve them in the ledger, then bind the pod or lift its scheduling gate.
 
-The intent and that write are both tied to one version of the pod. Once the pod has another version, it is a
-holder and counted, or that write can never land. So an unclear outcome is made clear by touching the pod,
-and nothing is ever freed on a guess.
+The reservation and that write are both tied to one resourceVersion of the pod. Once the pod has another,
+either the write has landed and the pod is counted, or the write can never land. So an unclear outcome is
+settled by patching the pod, and nothing is ever freed on a guess.
 """
 
 import asyncio
@@ -40,7 +40,7 @@ RETRY_SECONDS = 0.5
 # Until the next try at a pod that the API server will not let Berth change, as when its annotations are full.
 UNWRITABLE_SECONDS = 30
 NO_NODE = ""
-"""Where a pod at the gate is going, for all that Berth knows."""
+"""The node name used for a pod with Berth's scheduling gate, whose node a scheduler picks later."""
 
 
 class NotBound(Exception):
@@ -107,7 +107,7 @@ class Binder:
         return True
 
     async def lift(self, key: Key) -> None:
-        """Grants a pod its units and lifts its gate. If that fails, the queue gives it another try."""
+        """Grants a pod its floating resources and removes its scheduling gate. A failure is retried later."""
         known = self._turns.pending.get(key)
         if known is None or not (known.is_at_gate and self._turns.is_going_to(key, NO_NODE, time.time())):
             return
@@ -126,7 +126,10 @@ class Binder:
     async def _grant(
         self, key: Key, pod: PoolPod, node: str, write: Callable[[str], Awaitable[object]]
     ) -> None:
-        """Reserves the units that the pod lacks, if any, and calls `write` with the record of the grant."""
+        """Reserves the pod's resources, and calls `write` with the JSON for the pod's grant annotation.
+
+        `write` gets "" if the pod needs no more resources. Raises NotBound if refused or out of time.
+        """
         grant: dict[str, Any] = {}
 
         async def record(granted: Granted) -> None:

@@ -1,4 +1,4 @@
-"""Letting a pod through when it is its turn. Filter, preempt and bind all ask here."""
+"""Deciding on which nodes the resource queue lets a pod run now, for the filter, preempt and bind calls."""
 
 import asyncio
 import time
@@ -24,7 +24,7 @@ SELECTED_NODE = "volume.kubernetes.io/selected-node"
 CHOICE_SECONDS = 0.1
 
 Verdict = tuple[Sequence[str], dict[str, str]]
-"""The nodes that pass, and a reason for each of the others."""
+"""The nodes that pass the extender's filter, and a reason for each node that does not."""
 
 
 def _node_being_provisioned(claim: VolumeClaim) -> str | None:
@@ -33,7 +33,7 @@ def _node_being_provisioned(claim: VolumeClaim) -> str | None:
 
 
 class Volumes:
-    """Notices when a pod's volume is provisioned between filter and bind, which pins the pod to a node."""
+    """Watches volume claims, to set a pod's units aside on the node where its volume is being provisioned."""
 
     def __init__(self, client: Client, state: QueueState) -> None:
         self.cache = Cache(client, kinds.VOLUME_CLAIMS, _node_being_provisioned)
@@ -74,10 +74,9 @@ class QueueFilter:
         volumes.on_provision = self._chose
 
     async def admit(self, pod: Pod, nodes: Sequence[str], *, by_eviction: bool = False) -> Verdict:
-        """Splits `nodes` into those where the queue lets the pod run now, and the rest with a reason for
-        each.
+        """Returns the `nodes` where the queue lets the pod run now, and a reason for each of the others.
 
-        `by_eviction` is true when the scheduler is asking in a preempt call, and not in a filter call.
+        `by_eviction` is true for the scheduler's preempt call, and false for its filter call.
         """
         self._state.is_active = True
         if self._choosing != pod.key and not await self.until_chosen():
@@ -102,11 +101,10 @@ class QueueFilter:
         return passed, failed
 
     def enter(self, key: Key, pod: PoolPod, node: str, seconds: float) -> str | None:
-        """Reserves the pod's units on `node` for `seconds` so that it can be bound. Returns None, or the
-        reason for refusing.
+        """Sets the pod's units aside on `node` for `seconds`, ahead of a bind. Returns why not, or None.
 
-        The queue is checked for whether it is the pod's turn on `node`, unless the pod is already being bound
-        or has just passed this process's answer to the scheduler's filter call.
+        The pod must have its turn in the queue, unless it has just passed this process's filter or is already
+        being bound.
         """
         now = time.time()
         self._chose(key)
@@ -126,9 +124,10 @@ class QueueFilter:
             self._has_chosen.set()
 
     async def until_chosen(self) -> bool:
-        """Waits briefly for the scheduler to pick a node for the last pod that passed. False on timeout.
+        """Waits briefly for the scheduler to pick a node for the last pod that passed the filter.
 
-        Before that choice, its units are set aside on every node that it passed on, which slows the queue.
+        Returns False on timeout. Until the choice, that pod's units are set aside on every node that passed,
+        which slows the queue.
         """
         if self._choosing is not None:
             try:
@@ -160,8 +159,7 @@ class QueueFilter:
         return passed, failed | kept
 
     def _queue_for(self, key: Key, nodes: Sequence[str], now: float) -> Queue:
-        """Returns the queue by which to judge the pod `key`, reusing the last one computed where that is
-        safe.
+        """Returns the queue by which to judge the pod `key`, reusing the last one where that is safe.
 
         A recent queue is reused if it gives the pod its turn on `nodes`, or if it puts the pod behind others
         and the pools have not changed. A pod that is wrongly refused as a result is sent back to the

@@ -1,4 +1,4 @@
-"""Telling each waiter its place, in an Event that its tenant can read."""
+"""Writing Events that tell each waiting pod's tenant the pod's place in the resource queue."""
 
 import time
 from typing import NoReturn
@@ -19,7 +19,7 @@ class Notices:
         self._client = client
         self._state = state
         self._told: dict[str, Notice] = {}
-        """By the pod's UID."""
+        """The last queue position that was written to an Event, by the pod's UID."""
         self._served: dict[str, float] = {}
         self._due: dict[Key, tuple[str, Notice]] = {}
         self.queue = WorkQueue(

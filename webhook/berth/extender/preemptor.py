@@ -1,4 +1,4 @@
-"""Evicting holders for a waiter: where a ResourceSet asks for that, or a holder never gets a node."""
+"""Evicting pods to free resources for waiting pods: by preemption, or when a holder never gets a node."""
 
 import asyncio
 import logging
@@ -83,8 +83,7 @@ class Eviction:
             log.warning("victim not told", extra={"pod": str(self.key), "error": str(error)})
 
     async def carry_out_unless_placed(self) -> None:
-        """Deletes a pod that was granted units but had no node, unless a fresh read shows that it has one
-        now.
+        """Deletes a pod that was granted resources but got no node, unless a fresh read shows a node.
 
         The pod is deleted even if it cannot be marked as a DisruptionTarget, since its tenant can make that
         write fail.
@@ -116,11 +115,11 @@ class Preemptor:
         self._waker = waker
         self._spared = Recent(SPARED_SECONDS)
         self._leaving: dict[str, float] = {}
-        """The victims' deadlines by UID, since the cache may not show them yet."""
+        """When each evicted pod's grace period ends, by UID, since the cache may not show that yet."""
         self._asked: dict[Key, float] = {}
-        """When a waiter was sent to the scheduler, to confirm where it can go."""
+        """When Berth had the scheduler retry each waiting pod, to confirm the pod's candidate nodes."""
         self._searched: object = None
-        """The inputs of the last search, if it found nothing."""
+        """The inputs of the last search for victims, if that search found none."""
 
     async def run(self) -> NoReturn:
         await repeat("pod not preempted", self._preempt_once)
@@ -142,7 +141,10 @@ class Preemptor:
         return max(REST * cost, TICK_SECONDS / (10 if found else 2))
 
     async def _expire_grant(self) -> None:
-        """Deletes one pod that has kept its units too long without a node. A gate cannot be put back."""
+        """Deletes one pod that has held floating resources too long without a node, while others wait.
+
+        Deletion is the only way to free them, since a scheduling gate cannot be put back.
+        """
         state, now = self._state, time.time()
         if not (state.is_active and state.turns.pending and state.latest.inputs.holders.unplaced):
             return

@@ -1,4 +1,4 @@
-"""The scheduler's requests. Their envelopes have Go's field names; the objects inside are ordinary."""
+"""The models of the scheduler's requests to the extender. Their top-level fields have Go's names."""
 
 from typing import Any
 
@@ -40,7 +40,7 @@ class NodeList(_Message):
 
 
 class NodesArguments(_Message):
-    """A filter or prioritize request. It has node names with `nodeCacheCapable`, else whole Nodes."""
+    """The scheduler's filter or prioritize request: a pod, with candidate node names or whole Nodes."""
 
     pod: Pod = Field(alias="Pod")
     node_names: list[str] | None = Field(default=None, alias="NodeNames")
@@ -77,9 +77,7 @@ class PreemptArguments(_Message):
     victim_ids: dict[str, Victims] | None = Field(default=None, alias="NodeNameToMetaVictims")
 
     def candidates(self) -> dict[str, dict[str, Any]]:
-        """Returns the scheduler's proposed victims by node, with each pod reduced to its UID. A reply to a
-        preempt call may list victims only in this form.
-        """
+        """Returns the scheduler's proposed victims by node, each pod as its UID, as a preempt reply needs."""
         return {
             node: {
                 "Pods": [{"UID": pod.uid or pod.metadata.uid} for pod in victims.pods or ()],

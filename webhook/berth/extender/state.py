@@ -1,4 +1,4 @@
-"""The queue as it stands, kept up from the caches. Everything else in the extender reads it here."""
+"""The extender's live view of the resource queue, which is kept up to date from the caches."""
 
 import math
 import secrets
@@ -48,7 +48,7 @@ _GAUGES = {
 def _is_held_here(lease: Lease) -> bool | None:
     """Returns True if the scheduler in this pod holds the leader Lease, and otherwise None.
 
-    The holder's identity starts with its host name, which all containers of a pod share.
+    The Lease's holder identity starts with the host name, which all containers of a pod share.
     """
     return lease.spec.holder_identity.startswith(f"{socket.gethostname()}_") or None
 
@@ -68,10 +68,10 @@ class QueueState:
         self.gauges = Gauges(_GAUGES, self._idle_units)
         self.namespaces = Cache(client, kinds.NAMESPACES, trimmed_namespace)
         self.is_active = False
-        """Whether this replica serves the leading scheduler. One that stands by follows the record."""
+        """Whether this replica serves the leading scheduler. A standby copies the leader's saved state."""
         self.latest = line_up(QueueInputs(Snapshot(0, {}, {}), (), Holders(), -math.inf))
         self.cost = 0.0
-        """The CPU seconds that `latest` took."""
+        """The CPU seconds that computing the `latest` queue took."""
         self._accounts = Cache(client, kinds.ACCOUNTS, lambda account: account.spec)
         self._plans = Cache(client, kinds.PLANS, lambda plan: plan.spec)
         self._autoscaler = autoscaler_cache(client)
@@ -114,10 +114,9 @@ class QueueState:
         return self._account_of.get(namespace) or queue_account(namespace, None)
 
     def hear_of(self, pod: Pod, now: float) -> Progress | None:
-        """Updates the queue from the copy of a pod that the scheduler sent, if that is newer than the known
-        one.
+        """Updates the queue from a pod that the scheduler sent, if that copy is newer than the known one.
 
-        Returns the pod's Progress, or None if the pod is not waiting for units.
+        Returns the pod's scheduling state, or None if the pod is not waiting for resources.
         """
         known, cached = self.turns.pending.get(pod.key), self.pools.pods.items.get(pod.key)
         if known is None or known.pod.version < pod.version:
@@ -128,10 +127,9 @@ class QueueState:
         return known if known and known.pod.uid == pod.metadata.uid else None
 
     def snapshot_for(self, key: Key, now: float, *, spares_volumes: bool = False) -> Snapshot:
-        """Returns the snapshot without the units that pods other than `key` will take, having passed the
-        filter.
+        """Returns the free resources for the pod `key`, less those of other pods about to be bound.
 
-        With `spares_volumes`, it also leaves out the units of pods whose volumes are being provisioned.
+        With `spares_volumes`, the units of pods whose volumes are being provisioned are left out too.
         """
         others = [
             waiter
@@ -183,10 +181,9 @@ class QueueState:
             yield "pool_idle", (resource.removeprefix(RESOURCE_PREFIX),), self.idleness.units[resource] / UNIT
 
     def _update_holders(self) -> None:
-        """Updates the list of pods that hold resources, for those whose namespace has changed account, and
-        those whose bind has begun, is under way or has ended since the last call.
+        """Updates the set of pods that hold resources, for binds and for namespaces that changed account.
 
-        A pod that is being bound counts as a holder.
+        A pod that is being bound counts as holding its resources.
         """
         outdated = set(self._being_bound)
         self._being_bound = {intent.key: intent.node for intent in self.pools.binds_in_flight()}

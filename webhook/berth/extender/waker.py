@@ -1,7 +1,7 @@
-"""Acting on the pods whose turn it is: lifting their gates, or waking them.
+"""Getting a waiting pod scheduled when its turn comes, by lifting its scheduling gate or by patching the pod.
 
-The scheduler does not watch ResourceSets, and would leave a parked pod for five minutes. It does retry a pod
-that changes.
+The scheduler does not watch ResourceSets, and would leave an unschedulable pod for five minutes. It does
+retry a pod that changes.
 """
 
 import asyncio
@@ -58,10 +58,10 @@ class Waker:
         return 0
 
     async def _wake_those_due(self, queue: Queue) -> float:
-        """Starts lifting the gate of each waiter that is due, or has the scheduler retry it. Returns when the
-        next is due.
+        """Lifts the scheduling gate of each waiting pod whose turn has come, or has the scheduler retry it.
 
-        Retries are paced, and stop once `queue` is over TICK_SECONDS old.
+        Returns the time at which the next pod is due. Retries are rate-limited, and stop once `queue` is over
+        TICK_SECONDS old.
         """
         next_due, delay = math.inf, 0 if self._state.is_active else STANDBY_SECONDS
         keys = [key for key, entry in queue.entries.items() if entry.set_aside]
@@ -124,6 +124,8 @@ class NodeChanges:
 
 
 class StrayGates:
+    """Removes Berth's scheduling gate from pods that were created with it but are not queued behind it."""
+
     def __init__(self, client: Client, pools: PoolLedger) -> None:
         self.queue = WorkQueue(
             "stray gate not lifted",

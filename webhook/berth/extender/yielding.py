@@ -1,6 +1,6 @@
-"""Keeping Berth's scheduler from filling the room that another scheduler is giving away.
+"""Keeping Berth's scheduler from binding a pod to a node that another scheduler is filling.
 
-One event, such as a pod's end, wakes the waiters of both schedulers, and each decides from its own cache.
+One event, such as a pod's end, makes both schedulers retry their pods, and each decides from its own cache.
 """
 
 import asyncio
@@ -30,10 +30,10 @@ class Yielding:
 
     @asynccontextmanager
     async def to_others(self, key: Key, pod: Footprint, node: str) -> AsyncIterator[str | None]:
-        """Waits briefly for other schedulers to bind the pods that compete with `pod` for `node`, and then
-        yields the name of a resource that the node lacks for it, or None.
+        """Waits briefly for other schedulers to bind pods to `node`, then checks that `pod` still fits.
 
-        During the block, other binds count the pod as on the node.
+        Yields the name of a resource that the node lacks, or None. During the block, this process's other
+        binds count the pod as on the node.
         """
         arriving = self._arriving[node]
         arriving[key] = dict(pod.requests)

@@ -1,4 +1,4 @@
-"""The shipped Plans: creating them, and finding what stored ones lack. An upgrade changes no stored Plan."""
+"""Creating the Plans that ship with Berth, and finding the shipped fields that a cluster's Plans lack."""
 
 import json
 import shlex
@@ -22,9 +22,9 @@ _ALWAYS_SHIPPED = ("perContainer", CPU, MEMORY, DISK, ANY_RESOURCE)
 class OutdatedPlan(Model):
     plan: str
     fields: list[str]
-    """Those of the shipped spec that the stored one lacks."""
+    """The fields that the shipped Plan has and the cluster's Plan lacks."""
     command: str
-    """The kubectl command that adds them."""
+    """The kubectl command that adds the missing fields to the Plan."""
 
     def describe(self) -> str:
         return (
@@ -43,7 +43,7 @@ def _outdated(name: str, missing: Mapping[str, Any]) -> OutdatedPlan:
 
 
 def missing_from(stored: Mapping[str, Any], shipped: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the fields and totals of a shipped Plan's spec that the stored one lacks."""
+    """Returns the fields and totals of a shipped Plan's spec that the cluster's Plan (`stored`) lacks."""
     missing = {
         name: value for name, value in shipped.items() if name not in (*stored, *_ALWAYS_SHIPPED, "total")
     }
@@ -70,8 +70,7 @@ def with_plans(manifests: list[Manifest]) -> list[Manifest]:
 
 
 async def create_first_plans(client: Client, stored: Collection[Key]) -> None:
-    """Creates the Plans that ship with Berth, unless the cluster already has a Plan. `stored` has the keys of
-    the existing Plans.
+    """Creates the Plans that ship with Berth, unless `stored`, the keys of the cluster's Plans, has any.
 
     This spares deployment tools from applying the Plans themselves, which would reset any later edits.
     """

@@ -1,4 +1,4 @@
-"""The servers' settings. Each is a flag of `berth serve` and a variable, and some are offered by `--set`."""
+"""The servers' settings. Each is a flag of `berth serve` and an environment variable."""
 
 import re
 import ssl
@@ -33,7 +33,7 @@ class Setting(Generic[T]):
     metavar: str
     help: str
     parse: Callable[[str], T]
-    """Raises ValueError, with the cause."""
+    """The function that converts the setting's text to its value. It raises ValueError for bad text."""
     default: str | None = None
 
     @property

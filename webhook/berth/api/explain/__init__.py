@@ -1,1 +1,1 @@
-"""Why pods were changed, are refused, are waiting or are failing."""
+"""`berth explain`: why pods were changed, are refused, are waiting or are failing."""

@@ -1,4 +1,4 @@
-"""What an explanation is made of, and the findings that several subjects share."""
+"""The result types of `berth explain`, and the findings that pods, workloads and accounts share."""
 
 import time
 from dataclasses import dataclass
@@ -29,13 +29,13 @@ class Finding:
 @dataclass(frozen=True)
 class Explanation(Result):
     subject: str
-    """KIND/NAME."""
+    """The object that is explained, as KIND/NAME."""
     namespace: NotInJson[str | None]
     findings: tuple[Finding, ...]
 
 
 class Reader:
-    """Reads the cluster for one explanation, and notes what the caller's rights kept out of it."""
+    """Reads the cluster for one `berth explain`, and collects notes on what the caller may not read."""
 
     def __init__(self, client: Client, settings: Settings) -> None:
         self.client = client
@@ -83,9 +83,9 @@ def refusal_finding(refusal: Refusal) -> Finding:
 
 
 async def surge_findings(reader: Reader, policy: PodPolicy, only: str | None = None) -> list[Finding]:
-    """Returns findings that describe how the account is using its surge.
+    """Returns findings on the account's surge: its allowance for replacement pods above its plan.
 
-    `only` narrows them to one workload, given as NAMESPACE/KIND/NAME.
+    `only` narrows the findings to one workload, given as NAMESPACE/KIND/NAME.
     """
     if policy.tenant is None or policy.allowance is None or not has_surge(policy.allowance):
         return []
@@ -99,7 +99,7 @@ async def surge_findings(reader: Reader, policy: PodPolicy, only: str | None = N
 async def expiry_findings(
     reader: Reader, namespace: str, *, pod: str | None = None, workload: str | None = None
 ) -> list[Finding]:
-    """Lists the pods that Berth lately deleted because their surge ran out of time."""
+    """Returns findings for pods that Berth recently deleted because their time above the plan ran out."""
     listed = reader.listing.all(kinds.EVENTS, namespace, fieldSelector=f"reason={SURGE_EXPIRED_REASON}")
     return [
         Finding(

@@ -1,4 +1,4 @@
-"""Explaining one pod."""
+"""Explaining one pod's state, ResourceLimit, charge and wait, for `berth explain`."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Finding the explanation for a subject as kubectl spells it, and explaining an account."""
+"""The entry point of `berth explain`, which parses KIND/NAME, and the explanation of an account."""
 
 from collections import defaultdict
 from collections.abc import Iterable

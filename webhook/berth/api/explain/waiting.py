@@ -1,4 +1,4 @@
-"""Why a pod has no node: the nodes that it cannot use, and its place in the queue."""
+"""Explaining why a pod has no node: the nodes that it cannot use, and its place in the resource queue."""
 
 import shlex
 import time
@@ -45,9 +45,9 @@ def stuck_holders(pod: Pod, others: Mapping[Key, PoolPod] | None = None) -> list
 
 
 async def _as_told(client: Client, pod: Pod) -> list[Finding]:
-    """Returns findings on why a pod waits, from its queue Events and the stuck holders in its own namespace.
+    """Returns findings on why a pod waits, using only what its tenant may read.
 
-    A tenant can see no more than those.
+    Those are the pod's queue Events, and the pods in its namespace that are stuck terminating.
     """
     namespace, selector = pod.metadata.namespace, f"involvedObject.uid={pod.metadata.uid},reason={QUEUED}"
     events = await unless_forbidden(client.list(kinds.EVENTS, namespace, fieldSelector=selector)) or []

@@ -1,4 +1,4 @@
-"""Explaining a workload."""
+"""Explaining why a workload's pods are missing, failing or waiting, for `berth explain`."""
 
 import shlex
 import time
@@ -33,7 +33,7 @@ from berth.policy.symptoms import symptoms
 
 
 async def _pod_makers(reader: Reader, workload: Workload) -> Sequence[Workload]:
-    """Lists what owns the pods: a Deployment's ReplicaSets, a CronJob's Jobs, or the workload."""
+    """Returns the direct owners of a workload's pods: its ReplicaSets, its Jobs, or the workload itself."""
     kind = {"Deployment": "ReplicaSet", "CronJob": "Job"}.get(workload.kind)
     if kind is None:
         return [workload]
@@ -52,7 +52,7 @@ def _is_short(maker: Workload, pods: Sequence[Pod]) -> bool:
 
 
 async def _failed_create(reader: Reader, maker: Workload) -> Finding | None:
-    """Reports the controller's latest failure to create a pod, unless that was a refusal by Berth."""
+    """Returns a finding for the workload's latest FailedCreate Event, unless Berth's refusal caused it."""
     about = f"reason=FailedCreate,involvedObject.uid={maker.metadata.uid}"
     events = reader.listing.all(kinds.EVENTS, maker.metadata.namespace, fieldSelector=about)
     latest = max(await unless_forbidden(events) or (), key=lambda event: event.version, default=None)
@@ -69,9 +69,7 @@ def _retry(maker: Workload) -> Finding:
 
 
 def _charges(policy: PodPolicy, pods: Sequence[Pod], new: Amounts) -> list[Finding]:
-    """Returns findings that say what the pods are charged, grouping pods of equal charge. `new` is the charge
-    of a new pod, which gets its own finding if it differs.
-    """
+    """Returns findings on what `pods` are charged, and on the charge of a `new` pod if that differs."""
     sizes = Counter(tuple(sorted(charged(pod).amounts.items())) for pod in pods)
     if policy.tenant is None or sizes.keys() <= {tuple(sorted(new.items()))}:
         return [charge_finding(policy, new, " for each pod")]
@@ -92,7 +90,7 @@ def _outdated(policy: PodPolicy, pods: Sequence[Pod], system_namespace: str) -> 
 
 
 def _failures(policy: PodPolicy, pods: Sequence[ReportedPod]) -> list[Finding]:
-    """Describes why pods fail. The newest pod stands for all that fail in the same way."""
+    """Returns findings on why `pods` fail, describing only the newest of those that fail alike."""
     alike: dict[tuple[str, ...], list[ReportedPod]] = {}
     for pod in sorted(pods, key=lambda pod: str(pod.metadata.creation_timestamp), reverse=True):
         if reasons := tuple(symptom.reason for symptom in symptoms(pod, policy)):
@@ -118,7 +116,7 @@ def _presence(
 
 
 def _waits_for_itself(workload: Workload, waiter: Pod, pods: Sequence[Pod], replicas: int) -> list[Finding]:
-    """Reports an update whose new pod, `waiter`, needs a resource that the old pods hold."""
+    """Returns a finding if a rollout is stuck because its new pod, `waiter`, needs what the old pods hold."""
     old = (pod for pod in pods if pod.spec.node_name and pod.revision != waiter.revision)
     held = sorted({name for pod in old for name in demand(pod).keys() & demand(waiter)})
     if not (held and must_surge(workload, replicas)):

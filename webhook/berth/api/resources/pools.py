@@ -1,4 +1,4 @@
-"""Published resources, with the pods that hold them and those that wait."""
+"""The API's results for host and floating resources: their pools, and the pods that hold or wait for them."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -20,20 +20,20 @@ from berth.policy.queue.reasons import REASONS
 
 @dataclass(frozen=True)
 class Waiter(Result):
-    """One pod's wait for one resource. A pod that asks for two is listed under each."""
+    """A pod's place in the queue for one resource. A pod that asks for two resources has two of these."""
 
     resource: str
     place: int | None
-    """From 1. None for a pod that cannot be served now, or is past waiting."""
+    """The pod's position in line, from 1. None if the pod cannot be served now, or is already starting."""
     pod: str
-    """NAMESPACE/NAME."""
+    """The waiting pod, as NAMESPACE/NAME."""
     account: str
-    """`namespace/NAME` for a namespace outside accounts."""
+    """The pod's account, or `namespace/NAME` if its namespace has none."""
     priority: int
     need: int
     set_aside: int
     set_aside_in: str | None
-    """The ResourceSet in which units are set aside for it."""
+    """The ResourceSet in which units are set aside for the pod."""
     waiting_seconds: int
     reason: str
     message: str
@@ -42,7 +42,7 @@ class Waiter(Result):
 @dataclass(frozen=True)
 class ResourceQueue(Result):
     waiters: tuple[Waiter, ...]
-    """By resource, and then in the order in which they will be served."""
+    """The waiting pods, sorted by resource and then in the order in which they will be served."""
 
 
 def describe_entry(queue: Queue, entry: Entry) -> Iterator[Waiter]:
@@ -80,7 +80,7 @@ def describe_queue(queue: Queue, name: str | None = None) -> ResourceQueue:
 
 @dataclass(frozen=True)
 class Pool(Result):
-    """One resource of one ResourceSet."""
+    """The capacity, and the held and free units, of one resource in one ResourceSet."""
 
     name: str
     type: SetType
@@ -94,7 +94,7 @@ class Pool(Result):
     stale: bool
     holders: UnlessNone[Mapping[str, int] | None] = None
     waiters: UnlessNone[Mapping[str, int] | None] = None
-    """These two are counts by NAMESPACE/POD, and None unless they were asked for."""
+    """The units that each waiting pod needs, by NAMESPACE/POD. Like `holders`, None unless asked for."""
 
 
 @dataclass(frozen=True)
@@ -102,9 +102,9 @@ class ResourceSnapshot(Result):
     version: Annotated[int, PlainSerializer(str)]
     pools: Annotated[tuple[Pool, ...], named("resources")]
     unpublished: UnlessNone[Mapping[str, Mapping[str, int]] | None] = None
-    """The waiters for each resource that nobody publishes. None unless waiters were asked for."""
+    """The pods that wait for each resource that nobody publishes. None unless waiters were asked for."""
     set_aside: tuple[Waiter, ...] = ()
-    """The waiters for which some of what is free is being kept. Empty for a reader who may not list pods."""
+    """The waiting pods for which free units are set aside. Empty if the caller may not list pods."""
 
 
 def describe_pool(pools: ClusterPools, owner: ResourceSet, resource: str, now: datetime) -> Pool:

@@ -79,9 +79,9 @@ async def publish_readings(
 
 
 class Resources:
-    """Manages published resources, as `berth.resources`.
+    """Publishes, withdraws and reads host and floating resources, as `berth.resources`.
 
-    A set is named by `host`, which is a Node's name, hostname or address, or by `floating`.
+    Methods name a ResourceSet by `host`, which is a Node's name, hostname or address, or by `floating`.
     """
 
     def __init__(self, client: Client) -> None:
@@ -121,7 +121,7 @@ class Resources:
     async def delete(
         self, names: Iterable[str] | None = None, *, host: str | None = None, floating: str | None = None
     ) -> Withdrawal:
-        """Withdraw resources, or with None the whole set. Pods that hold them keep running."""
+        """Removes the resources `names` from a ResourceSet, or deletes the set if None. Pods keep running."""
         client = self._client
         if host and not floating and await client.get(kinds.RESOURCE_SETS.read_as(Object), host):
             destination = Destination(host, "Host")  # Its Node may be gone already.

@@ -1,4 +1,4 @@
-"""A bill for a terminal, a spreadsheet and a printer."""
+"""Rendering a bill as terminal text, as CSV and as an HTML page."""
 
 import csv
 import io
@@ -66,11 +66,7 @@ def _some(names: Sequence[str]) -> str:
 
 
 def caveats(bill: Bill) -> Iterator[str]:
-    """Yields warnings for whoever invoices from the bill: an incomplete month, missing Statements, and
-    missing Plans.
-
-    They apply to every output format.
-    """
+    """Yields warnings about a bill: an incomplete month, missing Statements, and missing Plans."""
     if unfinished := sorted({account.account for account in bill.accounts if not account.complete}):
         yield f"{bill.month} is not complete for {_some(unfinished)}"
     if bill.without_statement:
@@ -93,7 +89,7 @@ def _quantity_of(lines: tuple[Line, ...], resource: str) -> Decimal:
 
 
 def _columns(bill: AccountBill) -> dict[str, list[str]]:
-    """The cells of a bill's lines by heading, without the columns that have nothing to say."""
+    """Returns the table of a bill's lines as cells by column heading, leaving out the empty columns."""
     lines = bill.lines
     columns = {
         "namespace": [line.namespace or "-" for line in lines],
@@ -119,8 +115,7 @@ def _columns(bill: AccountBill) -> dict[str, list[str]]:
 
 
 def _namespace_totals(bill: AccountBill) -> dict[str, Decimal | None]:
-    """Returns each namespace's total cost in a bill. Costs that belong to no namespace come last, as
-    "(account)".
+    """Returns each namespace's total cost in a bill, and last the account-wide costs as "(account)".
 
     The result is empty if the bill has no prices or is not split by namespace.
     """
@@ -205,7 +200,7 @@ def _as_text(value: str | None) -> str:
 
 
 def _focus_row(bill: Bill, account: AccountBill, line: Line) -> dict[str, str | None]:
-    """A bill's line in the columns of FOCUS, the FinOps cost format. Berth's own start with x_."""
+    """Returns a bill's line as a CSV row in FOCUS, the FinOps cost format, plus Berth's own x_ columns."""
     unit = {"core-hours": "Core-Hours", "GiB-hours": "GiB-Hours", "months": "Months"}.get(
         line.unit, "Unit-Hours"
     )
@@ -260,7 +255,7 @@ class _Chart(NamedTuple):
     top: float
     series: list[str]
     days: dict[int, list[float]]
-    """By day of the month, a value for each series."""
+    """The value of each series, by day of the month."""
 
 
 def _round_up(value: float) -> float:
@@ -293,10 +288,7 @@ def _chart(bill: AccountBill) -> _Chart | None:
 
 
 def bill_page(bill: Bill, issuer: str | None = None) -> str:
-    """Renders the bill as an HTML page for customers.
-
-    The page leaves out the gaps, the times when Berth was not metering, which concern only the operator.
-    """
+    """Renders the bill as an HTML page for customers, without the metering gaps that concern the operator."""
     ranked = sorted(
         bill.accounts, key=lambda account: (-(account.total or 0), -_quantity_of(account.lines, CPU))
     )

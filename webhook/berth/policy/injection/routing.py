@@ -1,4 +1,4 @@
-"""Sending a pod that asks for host or floating resources to the queue: by the gate, or by the extender."""
+"""Routing a pod that asks for host or floating resources to Berth's scheduling gate or Berth's scheduler."""
 
 from typing import NamedTuple
 
@@ -35,7 +35,10 @@ def _scheduler_remedy(pod: Pod) -> str:
 
 
 def _check_dynamic_devices(pod: Pod, policy: PodPolicy, asked: str) -> tuple[Violation, ...]:
-    """Refuses DRA devices in a pod for a second scheduler, since two schedulers can allocate one device."""
+    """Returns a violation if a pod that uses Berth's separate scheduler asks for DRA devices.
+
+    That scheduler and the default one could allocate the same device.
+    """
     if not pod.spec.scheduler_name == policy.scheduler_name != DEFAULT_SCHEDULER:
         return ()
     provided = set((policy.device_classes or {}).values())
@@ -52,9 +55,10 @@ def _check_dynamic_devices(pod: Pod, policy: PodPolicy, asked: str) -> tuple[Vio
 
 
 def _can_be_gated(pod: Pod, policy: PodPolicy, asked: Amounts) -> bool:
-    """Whether the pod can wait behind Berth's gate and keep its own scheduler.
+    """Whether the pod can wait behind Berth's scheduling gate, and so keep its own scheduler.
 
-    It must ask only for whole floating units that fit in the annotation, and must not name Berth's scheduler.
+    The pod must ask only for whole units of floating resources, few enough to list in an annotation, and must
+    not name Berth's scheduler.
     """
     if policy.floating is None or policy.scheduler_name in (DEFAULT_SCHEDULER, pod.spec.scheduler_name):
         return False
@@ -68,7 +72,7 @@ def _can_be_gated(pod: Pod, policy: PodPolicy, asked: Amounts) -> bool:
 
 
 def _gated(pod: Pod, asked: Amounts) -> Pod:
-    """Moves what the pod asks for from its containers to its annotation, and gives it Berth's gate."""
+    """Returns the pod with Berth's scheduling gate, and the requests `asked` moved to an annotation."""
 
     def without_asks(container: Container) -> Container:
         requests, limits = (
@@ -87,7 +91,10 @@ def _gated(pod: Pod, asked: Amounts) -> Pod:
 
 
 def _ungated(pod: Pod) -> Pod:
-    """Takes Berth's gate off the pod, and moves what only its annotation names to its first container."""
+    """Returns the pod without Berth's scheduling gate, and with its annotated requests in its containers.
+
+    A request that no container has yet goes to the first container.
+    """
     in_spec, (first, *others) = demand_in_spec(pod), pod.spec.containers
     moved, sizes = {name: amount for name, amount in pod.asks.items() if name not in in_spec}, first.resources
     first = first.but(resources=sizes.but(requests=sizes.requests | moved, limits=sizes.limits | moved))
@@ -98,11 +105,10 @@ def _ungated(pod: Pod) -> Pod:
 
 
 def route(pod: Pod, policy: PodPolicy) -> Routed:
-    """Adds Berth's gate to a pod that asks only for floating resources, and sets Berth's scheduler on any
-    other pod that asks for a Berth resource.
+    """Sends a pod that asks for Berth resources to the queue, by a scheduling gate or by Berth's scheduler.
 
-    Reports a violation for a malformed annotation, or for a node, scheduler or DRA device that the pod may
-    not have.
+    The gate serves pods that ask only for floating resources. The result has a violation for a malformed
+    annotation, or for a node, scheduler or DRA device that the pod may not have.
     """
     try:
         parse_asks(pod.metadata.annotations.get(ASKS_ANNOTATION, ""))

@@ -1,4 +1,4 @@
-"""What the queue is computed from: the pods that wait, those that hold, and what is left of each pool."""
+"""The resource queue's inputs: the pods that wait, the pods that hold units, and each pool's free units."""
 
 import math
 from bisect import bisect_left, insort
@@ -25,35 +25,39 @@ FEW_NODES = 64
 class Standing(IntEnum):
     IN_LINE = auto()
     KEEPS_PLACE = auto()
-    """Units have been freed for it, so only a higher priority may now overtake it."""
+    """Units have been freed for the pod, so only a pod of higher priority may now overtake it."""
     EXPECTED = auto()
-    """It stands in for a drained holder's successor that does not exist yet, and ranks as that will."""
+    """A placeholder for the replacement of a drained pod, until the controller creates that pod."""
     STARTING = auto()
-    """It has passed the filter. Its units are set aside on each node that it may be going to."""
+    """The pod has passed the extender's filter. Units are set aside on each node that it may go to."""
     PROVISIONING = auto()
-    """A volume is being made for it on its one node. Only a higher priority may take its units."""
+    """The pod's volume is being provisioned on one node. Only a higher priority may take its units."""
     OUT_OF_TIME = auto()
-    """Its account has used up its idle time, so it gets only what it can use at once."""
+    """The pod's account has kept units idle for too long, so the pod gets only units it can use at once."""
     PASSED_OVER = auto()
-    """It did not use its turn. It may have what nobody else wants."""
+    """The pod was not bound when its turn came, so it gets only units that no other pod wants."""
     GATED = auto()
 
 
 class Waiter(NamedTuple):
+    """A pending pod in the queue for host or floating resources."""
+
     key: Key
     account: str
     priority: int
     created: float
     demand: Amounts
     nodes: Collection[str] | None = None
-    """Where the scheduler's own filters let it go. Hashable. None is anywhere, for all that is known."""
+    """The nodes that the scheduler's own filters allow, as a hashable collection. None means any node."""
     standing: Standing = Standing.IN_LINE
     may_preempt: bool = True
     needs_new_node: bool = False
-    """Whether it is at the gate, and could start only once an autoscaler has added a node."""
+    """Whether the pod has Berth's scheduling gate, and fits no node until an autoscaler adds one."""
 
 
 class Holder(NamedTuple):
+    """A pod that has been granted host or floating resources."""
+
     key: Key
     account: str
     priority: int
@@ -61,12 +65,12 @@ class Holder(NamedTuple):
     demand: Amounts
     node: str
     deadline: float = math.inf
-    """When its grace period ends, if it is terminating."""
+    """The time at which the pod's grace period ends, if the pod is terminating."""
     budgets: tuple[Key, ...] = ()
-    """The PodDisruptionBudgets that cover it."""
+    """The PodDisruptionBudgets that select the pod."""
     is_evictable: bool = True
     granted_at: float = math.inf
-    """When its gate was lifted, if it has no node yet."""
+    """The time at which Berth lifted the pod's scheduling gate, if the pod has no node yet."""
 
     def is_stuck(self, now: float) -> bool:
         return self.deadline + STUCK_SECONDS < now
@@ -76,15 +80,13 @@ class Holder(NamedTuple):
 
 
 class Holders:
-    """The pods that hold units, with each account's running sums, so that ordering waiters needs no pass over
-    them.
-    """
+    """The pods that hold host or floating resources, with a running total for each account."""
 
     def __init__(self, holders: Iterable[Holder] = ()) -> None:
         self.terminating: dict[Key, Holder] = {}
         self.unplaced: dict[Key, Holder] = {}
         self.held: Counter[tuple[str, str]] = Counter()
-        """By account and resource."""
+        """The units held, by account and resource."""
         self._all: dict[Key, Holder] = {}
         for holder in holders:
             self.put(holder.key, holder)
@@ -115,25 +117,23 @@ class Holders:
 
 @dataclass(frozen=True)
 class QueueInputs:
-    """Everything that the queue is computed from, at one instant."""
+    """Everything from which the order of the waiting pods is computed, at one instant."""
 
     snapshot: Snapshot
-    """Its `free` has what the holders hold taken off already."""
+    """The resource pools. Their free units already exclude what `holders` hold."""
     waiters: Collection[Waiter]
     holders: Holders
     now: float
     weights: Mapping[str, int] = field(default_factory=dict)
-    """By account. One that is left out has weight 1."""
+    """Each account's fair-share weight. An account that is left out has weight 1."""
     disruptions_allowed: Mapping[Key, int] = field(default_factory=dict)
-    """By PodDisruptionBudget."""
+    """How many more evictions each PodDisruptionBudget allows."""
     expected: Collection[Waiter] = ()
-    """The waiters whose standing is EXPECTED. They are no pods, so they are kept apart from the others."""
+    """Placeholders in the queue for drained pods' replacements that have not been created yet."""
 
 
 def queue_account(namespace: str, account: str | None) -> str:
-    """Returns the name that a pod queues under: its account, or `namespace/NAME` if its namespace has no
-    account.
-    """
+    """Returns the name that a pod queues under: `account`, or `namespace/NAME` if there is no account."""
     return account or f"namespace/{namespace}"
 
 
@@ -146,9 +146,9 @@ def account_weights(accounts: Mapping[str, AccountSpec], plans: Mapping[str, Pla
 
 
 class Room:
-    """What is left of each pool while the queue sets units aside. Stale pools are left out.
+    """Tracks each pool's free units while one pass over the queue sets units aside for waiting pods.
 
-    A pool is named by its resource and its owner, which is a floating set or a host.
+    A pool is one resource of one ResourceSet, which is called its owner. Stale pools are left out.
     """
 
     def __init__(self, inputs: QueueInputs, gone: Iterable[Holder] = ()) -> None:
@@ -173,7 +173,7 @@ class Room:
         return resource in self._snapshot.hosts
 
     def free(self, resource: str) -> dict[str, int]:
-        """The free units of a resource, by owner. Negative where more is held or set aside than exists."""
+        """Returns the free units of `resource` by ResourceSet. A figure is negative if overcommitted."""
         if resource not in self._free:
             self._free[resource] = {
                 owner: pool.free
@@ -196,9 +196,9 @@ class Room:
         return self._largest[resource]
 
     def can_ever_serve(self, resource: str, owner: str, need: int) -> bool:
-        """Whether the ResourceSet `owner` could give `need` units of `resource` once its present holders end.
+        """Whether the ResourceSet `owner` could give `need` units of `resource` once the pods using them end.
 
-        Units that are used outside the cluster are expected to come back. Those of stuck holders are not.
+        Units used outside the cluster are expected to come back. Units of pods stuck terminating are not.
         """
         if owner not in self.free(resource):
             return False
@@ -234,11 +234,10 @@ class Room:
         return max(0, need - self.free(resource)[host]) / need
 
     def best_host(self, needs: Amounts, nodes: Collection[str] | None) -> str | None:
-        """Returns the host that is closest to having `needs` free, among the `nodes` that could ever serve
-        them, or None.
+        """Returns the node that is closest to having `needs` free, or None if no node could ever supply them.
 
-        All hosts are considered if `nodes` is None. Units set aside for a waiter stay set aside, so its
-        shortfall only shrinks, even if another host becomes the best.
+        Only `nodes` are considered, unless that is None. Units set aside for a pod stay set aside, so its
+        shortfall only shrinks, even if another node becomes the best.
         """
         if any(need > self.largest(name) or not self.free(name) for name, need in needs.items()):
             return None

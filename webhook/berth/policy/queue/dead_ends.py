@@ -1,4 +1,4 @@
-"""Why a node cannot take a pod, and the waits that cannot end until somebody changes something."""
+"""Why a node cannot take a pod, and warnings for pods that would stay pending until the cluster changes."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -42,7 +42,7 @@ _PASSING_TAINTS = tuple(
 class Qualification:
     passed: list[str]
     failures: Counter[str]
-    """How many nodes fail for each reason. A node counts under its first."""
+    """The number of nodes rejected for each reason. A node counts only under its first reason."""
 
 
 def placement_obstacle(pod: Pod, node: Node) -> str | None:
@@ -75,14 +75,14 @@ def qualify(
 
 
 class Offer(NamedTuple):
-    """How much of a resource one ResourceSet has in all, whoever uses it now."""
+    """The total amount of a resource that one ResourceSet publishes, whether in use or not."""
 
     amount: int
     is_floating: bool
 
 
 Offers: TypeAlias = Mapping[str, Mapping[str, Offer]]
-"""By resource, then by ResourceSet."""
+"""The published totals, by resource and then by ResourceSet."""
 
 
 def offers_in(resource_set: ResourceSet) -> dict[str, Offer]:
@@ -105,17 +105,13 @@ def despite_passing_taints(pod: Pod) -> Pod:
 
 
 def eligible_nodes(pod: Pod, nodes: Iterable[Node]) -> Iterator[Node]:
-    """The nodes that the pod's placement rules and tolerations allow, counting a node that is only cordoned
-    or unhealthy as allowed.
-    """
+    """Yields the nodes that the pod's placement rules allow, even those that are cordoned or unhealthy."""
     patient = despite_passing_taints(pod)
     return (node for node in nodes if not placement_obstacle(patient, node))
 
 
 def unmatched(pod: Pod, nodes: Sequence[Node]) -> str | None:
-    """Returns a warning if none of `nodes` could ever take the pod. Returns None if one could, or `nodes` is
-    empty.
-    """
+    """Returns a warning if there are `nodes`, and the pod's placement rules allow none of them. Else None."""
     if not nodes or any(eligible_nodes(pod, nodes)):
         return None
     patient = despite_passing_taints(pod)
@@ -126,8 +122,7 @@ def unmatched(pod: Pod, nodes: Sequence[Node]) -> str | None:
 
 
 def is_quick_to_match(pod: Pod, nodes: Sequence[Node]) -> bool:
-    """Whether checking the pod's node affinity and tolerations against all `nodes` takes at most
-    MAX_MATCHING_STEPS.
+    """Whether the pod's node affinity and tolerations are small enough to check against all `nodes`.
 
     A tenant could write rules that take minutes to check.
     """
@@ -139,11 +134,7 @@ def is_quick_to_match(pod: Pod, nodes: Sequence[Node]) -> bool:
 
 
 def unservable(demand: Amounts, offers: Offers) -> list[str]:
-    """Returns a warning for each resource in `demand` that no ResourceSet publishes, or of which none
-    publishes enough.
-
-    At most MAX_UNSERVABLE are returned.
-    """
+    """Returns warnings for the first few resources in `demand` of which no ResourceSet publishes enough."""
     return list(islice(_unservable(demand, offers), MAX_UNSERVABLE))
 
 
@@ -164,7 +155,7 @@ def _unservable(demand: Amounts, offers: Offers) -> Iterator[str]:
 
 
 def daemon_warnings(workload: Workload, pod: Pod) -> list[str]:
-    """Warns of a DaemonSet whose `pod` asks for a host or floating resource."""
+    """Returns a warning if `workload` is a DaemonSet whose `pod` asks for a host or floating resource."""
     if workload.kind != "DaemonSet" or not (asked := demand(pod)):
         return []
     return [
@@ -174,9 +165,9 @@ def daemon_warnings(workload: Workload, pod: Pod) -> list[str]:
 
 
 def most_at_once(pod: Pod, demand: Amounts, offers: Offers, nodes: Sequence[Node]) -> tuple[int, str]:
-    """How many such pods could run if nobody else held anything, and the resource that decides it.
+    """Returns how many copies of `pod` the published resources could run at once, and the limiting resource.
 
-    A pod gets all of its host resources from one node.
+    What other pods hold is ignored. A pod gets all of its host resources from one node.
     """
     hosts = {node.name for node in eligible_nodes(pod, nodes)} if nodes else None
     served = {

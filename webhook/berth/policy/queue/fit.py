@@ -1,4 +1,4 @@
-"""Which nodes can serve a pod's host and floating resources, judged on one snapshot."""
+"""Which nodes can supply a pod's host and floating resources, given one snapshot of the free units."""
 
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -26,7 +26,7 @@ class Pool(NamedTuple):
     fresh_from: float = -math.inf
     preemption: Preemption = "Never"
     outside: int = 0
-    """What is used outside the cluster. It is no part of `capacity`, but may come back."""
+    """The units in use outside the cluster. They are not part of `capacity`, but may come back."""
     reserve_seconds: int = RESERVE_SECONDS
 
     def is_stale(self, now: float) -> bool:
@@ -41,12 +41,14 @@ Index: TypeAlias = Mapping[str, Mapping[str, Pool]]
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The capacity and free units of every host and floating resource, at one moment."""
+
     version: int
-    """The position in the ResourceSet watch."""
+    """The resourceVersion that the watch of ResourceSets had reached."""
     hosts: Index
-    """By resource, then by node."""
+    """The pools of host resources, by resource and then by node."""
     floating: Index
-    """By resource, then by set. More than one set is a mistake, and grants nothing."""
+    """The pools of floating resources, by resource and then by set. A resource in two sets is unusable."""
 
     def pools(self, resource: str) -> Mapping[str, Pool]:
         return self.floating.get(resource) or self.hosts.get(resource, {})
@@ -120,7 +122,7 @@ def pool_obstacle(resource: str, pool: Pool | None, need: int, now: float) -> st
 
 
 def naming_obstacle(snapshot: Snapshot, demand: Amounts) -> str | None:
-    """Why a resource in `demand` is unusable: nobody publishes it, or conflicting sets do."""
+    """Returns a message if no ResourceSet publishes a resource in `demand`, or conflicting sets do."""
     for resource in sorted(demand):
         homes = len(snapshot.floating.get(resource, ())) + (resource in snapshot.hosts)
         if homes != 1:
@@ -151,7 +153,7 @@ def _host_demand(snapshot: Snapshot, demand: Amounts) -> list[tuple[str, int, Ma
 def filter_nodes(
     snapshot: Snapshot, demand: Amounts, nodes: Sequence[str], now: float
 ) -> tuple[list[str], dict[str, str]]:
-    """The nodes where the pod gets all that it asks for, and a reason for each of the others."""
+    """Returns the nodes that can supply all of `demand`, and a reason for each node that cannot."""
     if obstacle := cluster_obstacle(snapshot, demand, now):
         return [], dict.fromkeys(nodes, obstacle)
     passed = list(nodes)
@@ -175,7 +177,10 @@ def filter_nodes(
 def score_nodes(
     snapshot: Snapshot, demand: Amounts, nodes: Sequence[str], strategy: Strategy
 ) -> dict[str, int]:
-    """Scores nodes by the share of the pod's host resources that would be left on them."""
+    """Scores `nodes` from 0 to MAX_SCORE by the share of the demanded host resources that would stay free.
+
+    SPREAD favours the emptiest node, and PACK the fullest. The result is empty if all nodes tie.
+    """
     wanted = _host_demand(snapshot, demand)
     if not wanted:
         return {}
@@ -195,7 +200,7 @@ def score_nodes(
 
 
 def demand_by_set(snapshot: Snapshot, demand: Amounts, node: str) -> dict[str, dict[str, int]]:
-    """Splits a pod's demand by the ResourceSet that serves it, in the order of their names."""
+    """Splits a pod's `demand` by the ResourceSet that supplies each resource on `node`, sorted by set."""
     by_set: dict[str, dict[str, int]] = {}
     for resource, need in demand.items():
         by_set.setdefault(snapshot.owner(resource, node), {})[resource] = need
@@ -203,10 +208,9 @@ def demand_by_set(snapshot: Snapshot, demand: Amounts, node: str) -> dict[str, d
 
 
 def bind_obstacles(resource_set: ResourceSet, demand: Amounts, committed: Amounts, now: float) -> list[str]:
-    """Lists the reasons why a ResourceSet cannot give the units in `claim` to a pod that is about to be
-    bound.
+    """Lists the reasons why a ResourceSet cannot supply `demand` to a pod that is about to be bound.
 
-    `committed` is all that is taken from the set, with `claim` already included.
+    `committed` is all that is taken from the set, with `demand` already included.
     """
     available = pools(resource_set, committed)
     return [
@@ -215,9 +219,9 @@ def bind_obstacles(resource_set: ResourceSet, demand: Amounts, committed: Amount
 
 
 def name_conflicts(candidate: ResourceSet, others: Iterable[ResourceSet]) -> list[str]:
-    """Errors for the candidate's resource names that clash with another set's.
+    """Returns an error for each resource name in the ResourceSet `candidate` that clashes with another set.
 
-    A name is either host or floating, and a floating name lives in one set.
+    A name is either host or floating, and a floating name may be in only one set.
     """
     conflicts: dict[str, str] = {}
     for other in others:

@@ -1,4 +1,4 @@
-"""Bounding how long one account can keep units from others without using them."""
+"""Limiting how long an account's pods can keep resources reserved but unused while other accounts wait."""
 
 import math
 from collections import Counter, defaultdict
@@ -24,11 +24,11 @@ OVERRUN_SECONDS = 60
 MAX_STEP_SECONDS = 5
 
 BLOCKED = frozenset({Why.NEXT, Why.BEHIND, Why.PASSED_OVER, Why.OUT_OF_TIME})
-"""The reasons of waiters that lack only units."""
+"""The queue's reasons for a pod that could start if enough units were free."""
 
 
 def _could_start(room: Room, waiter: Waiter, host: str | None = None) -> bool:
-    """Whether `room` has all that the waiter asks for: on `host` if that is given, or else on any."""
+    """Whether `room` has enough free units for the waiting pod: on `host` if given, or else on any node."""
     if on_host := {name: need for name, need in waiter.demand.items() if room.is_on_hosts(name)}:
         host = room.best_host(on_host, waiter.nodes) if host is None else host
         if host is None or not (waiter.nodes is None or host in waiter.nodes):
@@ -39,9 +39,9 @@ def _could_start(room: Room, waiter: Waiter, host: str | None = None) -> bool:
 
 
 def idle_portions(queue: Queue, under_way: Iterable[Key]) -> Iterator[tuple[str, Portion]]:
-    """Yields the units that are kept for one account's pod while a pod of another could start on them.
+    """Yields (account, units) for units reserved for an unbound pod that another account's pod could use now.
 
-    Each comes with the account that keeps it. The units of the pods in `under_way` count as used.
+    The pods in `under_way` are about to start, so their units do not count as idle.
     """
     inputs, starting = queue.inputs, set(under_way)
     unplaced = [
@@ -77,27 +77,28 @@ def idle_portions(queue: Queue, under_way: Iterable[Key]) -> Iterator[tuple[str,
 
 
 class Idleness:
-    """Tracks how long each account has kept each ResourceSet's units idle, and which accounts may not preempt
-    because they did so for a pod that never started.
+    """Tracks how long each account has kept reserved resources unused, and penalises accounts for that.
+
+    It also bars an account from preempting for an hour if its pod evicted others and then never started.
     """
 
     def __init__(self) -> None:
         self.units: Counter[str] = Counter()
-        """What is idle now, by resource."""
+        """The units that are reserved but unused now, by resource."""
         self._seconds: dict[str, dict[str, dict[int, float]]] = {}
-        """By account, set and the end of a period."""
+        """The idle seconds, by account, ResourceSet and the end of a five-minute period."""
         self._idling: set[tuple[str, str]] = set()
         self._reviewed_at = -math.inf
         self._turn_since: dict[Key, float] = {}
         self._barred_until: dict[str, float] = {}
         self._evicted_for: dict[str, tuple[str, float]] = {}
-        """By a waiter's UID: its account, and the time by which it must be on a node."""
+        """By the UID of a pod that preempted others: its account, and its deadline for getting a node."""
 
     def review(self, queue: Queue) -> None:
-        """Charges the time since the last call to the accounts that were keeping units idle, and works out
-        which are now.
+        """Adds the time since the last call to the idle time of each account that kept reserved units unused.
 
-        It also bars from preempting each account whose pod preempted others and has no node by its deadline.
+        It also notes which accounts do so in `queue`, and bars from preempting each account whose pod evicted
+        others and has no node by its deadline.
         """
         now = queue.inputs.now
         step, period = min(now - self._reviewed_at, MAX_STEP_SECONDS), now // PERIOD_SECONDS
@@ -126,10 +127,9 @@ class Idleness:
         self._barred_until = {account: until for account, until in self._barred_until.items() if until > now}
 
     def overrun(self, account: str, resource: str, snapshot: Snapshot) -> float:
-        """Returns the most seconds by which the account's idle time exceeds `reserveSeconds`, among the sets
-        that publish `resource`.
+        """Returns the seconds by which an account's time keeping units idle exceeds `reserveSeconds`.
 
-        The result is negative while the account has time left in all of them.
+        The result is the highest among the sets that publish `resource`, and negative if all have time left.
         """
         pools = snapshot.pools(resource)
         return max(
@@ -142,10 +142,9 @@ class Idleness:
         )
 
     def restrain(self, waiters: Iterable[Waiter], snapshot: Snapshot, now: float) -> Iterator[Waiter]:
-        """Yields the waiters with their accounts' penalties applied.
+        """Yields the waiting pods, demoting those whose account has kept reserved units idle for too long.
 
-        Those of a barred account may not preempt. Those of an account that has used up its idle time become
-        OUT_OF_TIME or PASSED_OVER.
+        A pod also loses the right to preempt while its account is barred from preempting.
         """
         overrun_of = cache(lambda account, resource: self.overrun(account, resource, snapshot))
 
@@ -163,11 +162,10 @@ class Idleness:
         return (restrained(waiter) if waiter.account in known else waiter for waiter in waiters)
 
     def overdue(self, queue: Queue) -> Iterator[Holder]:
-        """Yields the pods that have held units without a node for over `reserveSeconds`, if another pod waits
-        for those units.
+        """Yields the pods that have held units for over `reserveSeconds` without a node, while others wait.
 
-        The limit is at most TURN_SECONDS if the holder's account has used up its idle time and another
-        account's pod waits.
+        The limit is at most TURN_SECONDS if the pod's account has already kept units idle for too long and
+        another account's pod waits.
         """
         snapshot, now = queue.inputs.snapshot, queue.inputs.now
         if not queue.inputs.holders.unplaced:
@@ -189,18 +187,19 @@ class Idleness:
                 yield holder
 
     def note_eviction(self, uid: str, account: str, deadline: float) -> None:
-        """Notes that holders were evicted for the pod `uid`, which must be on a node by `deadline`."""
+        """Records that pods were evicted for the pod `uid`, which must be on a node by `deadline`."""
         self._evicted_for.setdefault(uid, (account, deadline))
 
     def settle(self, uid: str, now: float, *, has_started: bool) -> None:
-        """Forgets the evictions made for the pod `uid`. If there were any and it never started, bars its
-        account from preempting for an hour.
+        """Stops tracking the pod `uid`. If it preempted pods but never started, penalises its account.
+
+        The account may then not preempt for an hour.
         """
         if (owed := self._evicted_for.pop(uid, None)) and not has_started:
             self._barred_until[owed[0]] = now + HOUR
 
     def record(self) -> QueueRecord:
-        """Returns the idle times and preemption bars, for another extender to restore.
+        """Returns the accounts' idle times and bans on preempting, for a standby extender to restore.
 
         Idle times are whole seconds, so that the record changes, and is written, less often.
         """

@@ -1,4 +1,4 @@
-"""Which nodes have room for a pod, for the decisions that no scheduler can make for Berth."""
+"""Which nodes have enough CPU, memory and other allocatable resources for a pod, by Berth's own count."""
 
 import math
 import sys
@@ -34,7 +34,7 @@ class SizedNode(Object):
 
 
 class Site(NamedTuple):
-    """A node's name, labels and taints, with what it can allocate."""
+    """A node's name, labels and taints, with its allocatable resources."""
 
     node: Node
     allocatable: Amounts
@@ -56,11 +56,11 @@ class Footprint(NamedTuple):
     requests: tuple[tuple[str, int], ...]
     scheduler: str = ""
     rules: str = ""
-    """From `rules_of`, for a pod that has no node or is being evicted."""
+    """The node selector, affinity and tolerations as JSON, for a pod that has no node or is being evicted."""
 
 
 def requests_of(pod: Pod) -> Amounts:
-    """What the scheduler and the kubelet reserve for the pod on its node."""
+    """Returns the resources that the scheduler reserves for the pod on a node, including its overhead."""
     return total([{**pod.spec.requested, **pod.spec.resources.requests}, pod.spec.overhead, {PODS: UNIT}])
 
 
@@ -70,7 +70,7 @@ def _shared(requests: tuple[tuple[str, int], ...]) -> tuple[tuple[str, int], ...
 
 
 def rules_of(pod: Pod) -> str:
-    """The pod's selector, required affinity and tolerations as JSON, or nothing if that is too long."""
+    """Returns the pod's node selector, required node affinity and tolerations as JSON, or "" if too long."""
     rules = pod.spec.model_dump_json(include=_RULES, exclude_defaults=True)  # type: ignore[arg-type]
     return rules if len(rules) <= MAX_RULES_LENGTH else ""
 
@@ -86,7 +86,7 @@ def footprint_of(pod: Pod) -> Footprint:
 
 
 def present_footprint(pod: Pod) -> Footprint | None:
-    """The footprint of a pod that is on a node, or that a scheduler may put on one at any moment."""
+    """Returns the pod's requests and placement, or None if it has finished or cannot be scheduled now."""
     is_kept_off = not pod.spec.node_name and (pod.spec.scheduling_gates or pod.metadata.deletion_timestamp)
     return None if pod.is_finished or is_kept_off else footprint_of(pod)
 
@@ -102,24 +102,22 @@ class _Search(NamedTuple):
 
     found: str | None = None
     after: int = 0
-    """If none was found, only the nodes that have opened since this change need to be tried."""
+    """If no node was found, the number of the last change then. Only nodes changed later need a try."""
 
 
 class NodeRoom:
-    """Tracks how much room each node has, from the nodes, their pods' requests and the pods that are not
-    scheduled yet.
-    """
+    """Tracks each node's free allocatable resources, and the requests of pods that are not scheduled yet."""
 
     def __init__(self, most_tries: float = MAX_TRIES) -> None:
         self._most_tries = most_tries
         self._sites: dict[str, Site] = {}
         self._used: defaultdict[str, Counter[tuple[str, int]]] = defaultdict(Counter)
-        """By node, and then by resource and priority."""
+        """The sum of the bound pods' requests, by node and then by resource and priority."""
         self._waiting: Counter[Footprint] = Counter()
         self._dynamic: Collection[str] = ()
         self._changes = 0
         self._opened: dict[str, int] = {}
-        """By node: the number of the last change that may have made room there, in rising order."""
+        """For each node, the number of the last change that may have made room on it, in rising order."""
         self._searches: dict[Footprint, _Search] = {}
 
     def _open(self, node: str) -> None:
@@ -159,8 +157,7 @@ class NodeRoom:
         return used
 
     def lacking(self, node: str, pod: Footprint, others: Iterable[Amounts]) -> str | None:
-        """Returns the first resource of which `node` cannot allocate what `pod` and `others` request
-        together, or None.
+        """Returns a resource of which `node` has too little for `pod` and `others` together, or None.
 
         Resources that the node does not list are ignored.
         """
@@ -190,7 +187,7 @@ class NodeRoom:
         ]
 
     def is_contested(self, node: str, pod: Footprint, coming: Collection[Amounts]) -> bool:
-        """Whether `node` may lack room for `pod`, should pods with the requests `coming` get there first."""
+        """Whether `node` may be too full for `pod` if pods with the requests `coming` are bound first."""
         if node not in self._sites:
             return bool(coming)
         return bool(self.lacking(node, pod, [self._used_on(node), *coming]))
@@ -199,7 +196,7 @@ class NodeRoom:
         return takewhile(lambda node: self._opened[node] > change, reversed(self._opened))
 
     def allows(self, node: str, pod: Footprint) -> bool:
-        """Whether the node exists, and its labels and taints let the pod on."""
+        """Whether `node` exists, and the pod's selector, affinity and tolerations allow that node."""
         return node in self._sites and not placement_obstacle(_with_rules(pod.rules), self._sites[node].node)
 
     def _takes(self, node: str, pod: Footprint) -> bool:

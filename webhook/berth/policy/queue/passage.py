@@ -1,4 +1,4 @@
-"""Where the queue lets one waiter go, in the words that the scheduler is given."""
+"""Turning the resource queue's order into the nodes that the extender's filter passes for one pod."""
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import compress
@@ -12,7 +12,7 @@ MAX_NAMES = 20_000
 
 
 class NodeSet(Collection[str]):
-    """A hashable set of node names that takes one byte for each node, since every waiter keeps one."""
+    """A hashable set of node names, stored as one byte per node because every waiting pod keeps one."""
 
     __slots__ = ("_count", "_members", "_numbers")
 
@@ -64,8 +64,7 @@ class NodeSets:
 
 
 def less_starting(snapshot: Snapshot, starting: Collection[Waiter]) -> Snapshot:
-    """Returns the snapshot of the pools, less the units of the `starting` pods, which have passed the
-    extender's filter but are not bound yet.
+    """Returns `snapshot` less the units of the `starting` pods, which the scheduler is about to bind.
 
     A pod's node is not known yet, so its host resources are subtracted on every node that it may go to.
     """
@@ -84,9 +83,7 @@ def less_starting(snapshot: Snapshot, starting: Collection[Waiter]) -> Snapshot:
 
 
 def has_turn_on(queue: Queue, entry: Entry, nodes: Collection[str]) -> bool:
-    """Whether it is this waiter's turn in the queue, and any host resources set aside for it are on one of
-    `nodes`.
-    """
+    """Whether all units that the pod in `entry` needs are set aside, with any host units on `nodes`."""
     hosts = queue.inputs.snapshot.hosts
     return entry.why is Why.TURN and all(
         portion.owner in nodes for portion in entry.set_aside if portion.resource in hosts
@@ -94,8 +91,7 @@ def has_turn_on(queue: Queue, entry: Entry, nodes: Collection[str]) -> bool:
 
 
 def kept_for_others(queue: Queue, entry: Entry, nodes: Iterable[str]) -> dict[str, str]:
-    """Returns the nodes on which the units that this waiter needs are set aside for other waiters, each with
-    a message for the scheduler.
+    """Returns the `nodes` denied to the pod in `entry` because other pods are ahead, each with a message.
 
     The message is the same as for a full pool. A different one would cost a write of the pod whenever a unit
     came free.

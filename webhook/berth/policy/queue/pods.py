@@ -1,4 +1,4 @@
-"""What is kept of a pod that asks for host or floating resources."""
+"""Reducing a pod that asks for host or floating resources to the fields that the queue needs."""
 
 import math
 import re
@@ -33,20 +33,22 @@ _LACKS_ROOM = re.compile(r"Insufficient (?!berth\.mcp/)|Too many pods|free ports
 
 
 class Attempt(Enum):
-    """How the scheduler's last attempt at a pod ended."""
+    """The outcome of the scheduler's last attempt to schedule a pod."""
 
     NONE = auto()
     GATED = auto()
-    """It has another controller's scheduling gate."""
+    """The pod has another controller's scheduling gate."""
     AT_GATE = auto()
-    """Only Berth's gate keeps it from its scheduler."""
+    """The pod has Berth's scheduling gate, and no other."""
     NO_NODE = auto()
-    """Its own filters left no node, so the extender was not asked."""
+    """The scheduler's own filters left no node, so the extender was not asked."""
     WAITS = auto()
     """The extender refused the pod, or there was an error."""
 
 
 class PoolPod(NamedTuple):
+    """The fields that the queue needs of a pod that asks for host or floating resources."""
+
     uid: str
     version: int
     demand: Amounts
@@ -54,24 +56,24 @@ class PoolPod(NamedTuple):
     priority: int = 0
     created: float = 0
     deadline: float = math.inf
-    """When its grace period ends, if it is terminating."""
+    """The time at which the pod's grace period ends, if the pod is terminating."""
     grace_seconds: int = 0
     labels: Mapping[str, str] = {}
     scheduler: str = ""
     attempt: Attempt = Attempt.NONE
     lacks_room: bool = False
-    """Whether the scheduler found some node too full for it."""
+    """Whether the scheduler found some node too full for the pod."""
     nominated: str = ""
-    """The node on which the scheduler has evicted others for it."""
+    """The pod's nominated node, on which the scheduler has preempted other pods for it."""
     may_preempt: bool = True
     claims: tuple[str, ...] = ()
     footprint: Footprint = Footprint("", 0, ())
     granted_at: float = math.inf
-    """When its gate was lifted, if it holds units and has no node yet."""
+    """The time at which Berth lifted the pod's scheduling gate, if the pod holds units and has no node."""
     owner: str = ""
-    """The UID of its controller."""
+    """The UID of the pod's controller."""
     is_evicted: bool = False
-    """Whether it is being moved, as in a drain. One that is preempted, or that Berth ends, is not."""
+    """Whether Kubernetes is evicting the pod, as in a drain. False if it is preempted, or Berth ends it."""
 
     @property
     def held(self) -> Amounts:
@@ -83,14 +85,15 @@ class PoolPod(NamedTuple):
 
     @property
     def is_waiting(self) -> bool:
-        """Whether the pod is at Berth's gate, or a scheduler has tried it and parked it."""
+        """Whether the pod is pending behind Berth's scheduling gate, or after a failed scheduling attempt."""
         return self.is_pending and self.attempt in (Attempt.NO_NODE, Attempt.WAITS, Attempt.AT_GATE)
 
 
 def has_stray_gate(pod: Pod) -> bool:
-    """Whether the pod has Berth's gate although lifting it would grant nothing, as in a copied manifest.
+    """Whether the pod has Berth's scheduling gate although the queue would never lift it.
 
-    The gate holds back only a pod whose whole request is in its annotation.
+    That happens with a copied manifest. The queue lifts the gate only of a pod whose whole request for
+    Berth's resources is in its annotation.
     """
     return pod.has_queue_gate and (not pod.asks or bool(demand_in_spec(pod)))
 
@@ -177,7 +180,7 @@ def as_holder(key: Key, pod: PoolPod, account: str) -> Holder:
 
 
 def covering_budgets(pod: PoolPod, budgets: Iterable[DisruptionBudget]) -> tuple[Key, ...]:
-    """The keys of the disruption budgets that select the pod, among those of its namespace."""
+    """Returns the keys of the PodDisruptionBudgets in `budgets` whose selector matches the pod's labels."""
     return tuple(
         budget.key for budget in budgets if budget.spec.selector and budget.spec.selector.matches(pod.labels)
     )

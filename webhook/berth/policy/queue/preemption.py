@@ -1,4 +1,4 @@
-"""Which holders to evict, so that a waiter can run."""
+"""Choosing which pods to evict so that a waiting pod gets its host or floating resources."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +19,7 @@ MAX_SEARCHES = 64
 MAX_HOSTS = 4
 
 _Lack = dict[tuple[str, str], int]
-"""By resource and owner."""
+"""The units that a waiting pod is short of, by resource and ResourceSet."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Preemption:
     waiter: Waiter
     victims: tuple[Holder, ...]
     host: str
-    """Where the waiter will then run. Empty if it asks for no host resource."""
+    """The node on which the waiting pod will run afterwards. Empty if it asks for no host resource."""
 
 
 class _FairShares:
-    """Each account's fair share of each resource, by weight among those that hold it or wait for it."""
+    """Computes each account's fair share of a resource, by weight among those that hold or await it."""
 
     def __init__(self, queue: Queue, allocation: Allocation) -> None:
         self._weights = queue.inputs.weights
@@ -50,12 +50,12 @@ class _FairShares:
         return Fraction(self._total(resource) * weight, self._sums[resource] or weight)
 
     def surplus(self, account: str, resource: str) -> Fraction:
-        """What the account holds beyond its share, not counting holders that are leaving."""
+        """Returns the units that the account holds above its fair share, ignoring pods that will soon end."""
         return self._held[account, resource] - self.share(account, resource)
 
 
 class _Search:
-    """The search for the holders whose eviction would let one waiter run."""
+    """A search for the pods whose eviction would free enough resources for one waiting pod."""
 
     def __init__(
         self, inputs: QueueInputs, allocation: Allocation, fair: _FairShares, waiter: Waiter
@@ -75,7 +75,7 @@ class _Search:
         return pool.preemption if pool else "Never"
 
     def _relief(self, holder: Holder, lack: _Lack) -> _Lack:
-        """How much of `lack` evicting this holder would free."""
+        """Returns how many of the missing units in `lack` evicting the pod `holder` would free."""
         freed = {
             (name, self._room.owner(name, holder.node)): amount for name, amount in holder.demand.items()
         }
@@ -88,11 +88,11 @@ class _Search:
         return lack
 
     def _may_evict(self, holder: Holder, lack: _Lack, chosen: Sequence[Holder]) -> bool:
-        """Whether `holder` may be evicted for the waiter, in addition to the holders already `chosen`.
+        """Whether the pod `holder` may be evicted for the waiting pod, besides the victims in `chosen`.
 
-        The eviction must free some of `lack`. A holder of the waiter's priority may be evicted only if its
-        account keeps its fair share and the waiter's account stays within its own, so that neither account
-        can preempt the other in return.
+        The eviction must free some of the missing units in `lack`. A pod of equal priority may be evicted
+        only if its account keeps its fair share and the waiting pod's account stays within its own, so that
+        neither account can preempt the other in return.
         """
         relieved = [resource for resource, _ in self._relief(holder, lack)]
         going = [other for other in (*chosen, holder) if other.account == holder.account]
@@ -146,7 +146,10 @@ class _Search:
         return chosen
 
     def _cover(self, lack: _Lack, candidates: Sequence[Holder], chosen: list[Holder]) -> list[Holder] | None:
-        """The least costly victims that free all of `lack`, including those already `chosen`, or None."""
+        """Returns the least disruptive pods to evict to free the missing units in `lack`, or None if none do.
+
+        The search starts from the victims already `chosen`, and adds from `candidates`.
+        """
         options = []
         for ceiling in sorted({holder.priority for holder in candidates}) or [0]:
             below = [holder for holder in candidates if holder.priority <= ceiling]
@@ -162,10 +165,9 @@ class _Search:
         return min(options, key=self._cost, default=None)
 
     def _lack(self, resources: Sequence[str], host: str) -> _Lack | None:
-        """The units of `resources` that must be freed for the waiter to run on `host`, by resource and the
-        pool's owner.
+        """Returns the units that must be freed for the waiting pod to run on `host`, by resource and set.
 
-        None if a pool could never give enough, or if its preemption policy is Never.
+        Returns None if a ResourceSet could never give enough, or is short and forbids preemption.
         """
         lack = {}
         for resource in resources:
@@ -227,9 +229,9 @@ def _leaving(inputs: QueueInputs) -> list[Holder]:
 
 
 def is_worthwhile(inputs: QueueInputs, found: Preemption) -> bool:
-    """Whether the planned evictions are both enough and necessary for the waiter to run.
+    """Whether the evictions in `found` are both necessary and enough for its waiting pod to run.
 
-    They may not be enough, since a waiter that is earlier in the queue may take the freed units.
+    They may not be enough, since a pod that is earlier in the queue may take the freed units.
     """
     key, leaving = found.waiter.key, _leaving(inputs)
     return (
@@ -240,9 +242,7 @@ def is_worthwhile(inputs: QueueInputs, found: Preemption) -> bool:
 
 
 def preemptible(snapshot: Snapshot, demands: Iterable[Amounts]) -> set[str]:
-    """Returns the names of the resources in `demands` for which at least one ResourceSet allows
-    preemption.
-    """
+    """Returns the resources in `demands` for which at least one ResourceSet allows preemption."""
     asked = {resource for demand in demands for resource in demand}
     return {
         name for name in asked if any(pool.preemption != "Never" for pool in snapshot.pools(name).values())
@@ -250,11 +250,10 @@ def preemptible(snapshot: Snapshot, demands: Iterable[Amounts]) -> set[str]:
 
 
 def searches(queue: Queue) -> Iterator[Preemption | None]:
-    """Yields a Preemption for each waiter found that could run only if some holders were evicted.
+    """Yields a plan of evictions for each waiting pod that could run only by preempting other pods.
 
-    A search that finds nothing yields None, so that the caller can do other work in between. Holders that
-    will end soon count as gone, so once one waiter's victims are terminating, a new call finds the next
-    waiter.
+    A search that finds nothing yields None, so that the caller can do other work in between. Pods that will
+    end soon count as gone, so once one pod's victims are terminating, a new call plans for the next.
     """
     inputs = queue.inputs
     resources = preemptible(inputs.snapshot, (waiter.demand for waiter in inputs.waiters))

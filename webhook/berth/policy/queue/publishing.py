@@ -1,4 +1,4 @@
-"""What a collector's report changes in a ResourceSet, without the checkouts that are Berth's own."""
+"""Turning a collector's report of resource amounts into ResourceSet entries."""
 
 import ipaddress
 from collections.abc import Iterable, Mapping
@@ -26,8 +26,7 @@ def next_entries(
     ttl: int | None,
     now: datetime,
 ) -> dict[str, Entry]:
-    """Returns the ResourceSet entries to write for a collector's report, leaving out exact repeats of
-    `stored` ones.
+    """Returns the ResourceSet entries to write for a collector's report, except repeats of `stored`.
 
     If `version` is None, each entry gets its next version. Raises Refused if a version is too high, is older
     than the stored one, or equals it with other figures.
@@ -63,9 +62,7 @@ def _canonical(host: str) -> str:
 
 
 def identify_host(host: str, nodes: Iterable[Node], sets: Iterable[ResourceSet]) -> str:
-    """Returns the name of the Node that has `host` as its name, its hostname or one of its addresses. Raises
-    Refused unless exactly one Node does.
-    """
+    """Returns the name of the one Node whose name, hostname or address is `host`, or raises Refused."""
     published = {found.name: found.spec.address for found in sets}
 
     def aliases(node: Node) -> set[str]:
@@ -86,17 +83,16 @@ def identify_host(host: str, nodes: Iterable[Node], sets: Iterable[ResourceSet])
 
 
 def hostname(pod: Pod) -> str:
-    """The host name that a licence server sees for the pod's processes, without a domain."""
+    """Returns the host name, without a domain, that a licence server sees for the pod's processes."""
     name = pod.spec.node_name if pod.spec.host_network else pod.spec.hostname or pod.name
     return name[:MAX_HOSTNAME_LENGTH].rstrip("-.").partition(".")[0]
 
 
 def without_counted(name: str, reading: Reading, held: HeldByHost) -> Reading:
-    """Returns a licence reading whose count of seats used outside the cluster excludes those of the cluster's
-    pods.
+    """Returns a licence server's `reading` with the seats of the cluster's own pods taken off `outside`.
 
-    The licence server reports the pods' checkouts too, but Berth counts those already. `held` has the pods'
-    seats by host name.
+    The server reports the pods' checkouts too, but Berth counts those already. `held` has the pods' seats by
+    host name.
     """
     by_host: dict[str, Decimal] = {}
     for host, seats in reading.checkouts:

@@ -1,4 +1,4 @@
-"""The queue for host and floating resources: whose turn it is, and what is set aside for whom."""
+"""The queue for host and floating resources: the waiting pods' order, and the units set aside for each."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -20,7 +20,7 @@ _HEAD_STARTS = {Standing.PROVISIONING: -2, Standing.KEEPS_PLACE: -1, Standing.EX
 
 
 class Shares:
-    """What each account holds of each resource, with what has been set aside for it."""
+    """Tracks each account's share of each resource: the units that its pods hold or have set aside."""
 
     def __init__(
         self, held: Counter[tuple[str, str]], weights: Mapping[str, int], total: Callable[[str], int]
@@ -34,10 +34,9 @@ class Shares:
             self.held[account, resource] += sign * amount
 
     def of(self, waiter: Waiter) -> float:
-        """The waiter's account's largest share of any resource that it asks for, divided by the account's
-        weight.
+        """Returns the largest share that the pod's account has of a resource the pod asks for, per weight.
 
-        One figure for all resources gives one order for all, so two waiters never each wait behind the other.
+        One figure for all resources gives one order for all, so two pods never each wait behind the other.
         """
         weight = self._weights.get(waiter.account, 1)
         return max(
@@ -88,7 +87,7 @@ class Why(StrEnum):
     SUCCESSOR = "Successor"
     TURN = "Turn"
     NEXT = "Next"
-    """What comes free is set aside for it."""
+    """The pod is first in line for the units that it lacks, so units that come free are set aside for it."""
     BEHIND = "Behind"
     HOLDER_STUCK = "HolderStuck"
     PASSED_OVER = "PassedOver"
@@ -108,7 +107,7 @@ _HAVE_A_PLACE = frozenset({Why.TURN, Why.NEXT, Why.BEHIND, Why.HOLDER_STUCK, *_N
 class Portion(NamedTuple):
     resource: str
     owner: str
-    """The floating set, or the host."""
+    """The name of the ResourceSet: a floating set, or a node's own."""
     amount: int
 
 
@@ -122,11 +121,11 @@ class Entry(NamedTuple):
 class Queue:
     inputs: QueueInputs
     entries: dict[Key, Entry]
-    """In the order in which units were set aside."""
+    """Each waiting pod's reason for waiting and the units set aside for it, in queue order."""
     awaited: Collection[str]
-    """The resources of which some waiter lacks units."""
+    """The resources of which some waiting pod lacks units."""
     kept: Collection[Entry] = ()
-    """What is set aside for drained holders' successors that do not exist yet."""
+    """The units set aside for drained pods' replacements that have not been created yet."""
 
     def hosts_closed_to(self, key: Key) -> dict[str, str]:
         """Returns the hosts where the waiter `key` would need units that are set aside for earlier waiters.
@@ -148,9 +147,9 @@ class Queue:
 
     @cached_property
     def places(self) -> dict[Key, dict[str, int]]:
-        """Each waiter's place in line, from 1, for each resource, if all before it get what they ask.
+        """Each waiting pod's position in line for each resource, from 1, if all earlier pods are served.
 
-        A waiter that cannot be served has no place.
+        A pod that cannot be served has no position.
         """
         shares = Shares(self.inputs.holders.held, self.inputs.weights, Room(self.inputs).total)
         for entry in self.entries.values():
@@ -165,7 +164,7 @@ class Queue:
         return places
 
     def gained_since(self, earlier: "Queue") -> Iterator[Key]:
-        """The waiters for which more has been set aside since `earlier`, though not yet enough."""
+        """Yields the waiting pods that have more units set aside than in `earlier`, but not yet enough."""
         for key, entry in self.entries.items():
             before = earlier.entries.get(key) if entry.why is Why.NEXT else None
             if before and before.why is Why.NEXT and _part_held(entry) > _part_held(before):
@@ -177,9 +176,9 @@ def _part_held(entry: Entry) -> float:
 
 
 class Allocation:
-    """One pass over the queue, which sets free units aside for the waiters in order.
+    """One pass over the resource queue, which sets free units aside for the waiting pods in order.
 
-    The holders in `gone` are treated as if they had ended.
+    The pods in `gone` are treated as if they had ended and freed their units.
     """
 
     def __init__(self, inputs: QueueInputs, gone: Collection[Holder] = ()) -> None:
@@ -188,10 +187,10 @@ class Allocation:
         self._inputs = inputs
         self._hosts = inputs.snapshot.hosts
         self.awaited: set[str] = set()
-        """The resources of which an earlier waiter lacks some."""
+        """The resources of which a pod earlier in this pass lacks units."""
         self.kept: list[Entry] = []
         self._empty_handed: dict[object, Why] = {}
-        """By demand and nodes. Room only shrinks, so a later waiter of that shape gets nothing either."""
+        """Why a pod got no units, by its demand and nodes. A later pod like it gets none either."""
         for holder in gone:
             self.shares.add(holder.account, holder.demand, -1)
 

@@ -1,4 +1,4 @@
-"""Why a pod waits, in words that name nothing of another account's, and which waiters to tell."""
+"""Messages on why a pod waits or was evicted, and when to send them. They name no other account."""
 
 import math
 from collections.abc import Mapping
@@ -71,10 +71,10 @@ class Notice(NamedTuple):
 
 
 def _is_news(told: Notice, notice: Notice) -> bool:
-    """Whether a waiter's `notice` deserves a new Event, given `told`, the last one that was announced.
+    """Whether a pod's place in the queue (`notice`) needs a new Event, given the last one sent (`told`).
 
-    It does if the reason or the resources have changed, if a place in the queue has moved by a tenth or more,
-    or if REPEAT_SECONDS have passed.
+    It does if the reason or the resources have changed, if a position has moved by a tenth or more, or if
+    REPEAT_SECONDS have passed.
     """
     if (told.why, told.places.keys()) != (notice.why, notice.places.keys()):
         return True

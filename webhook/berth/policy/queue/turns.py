@@ -1,4 +1,4 @@
-"""Following each waiter through the scheduler: where it can go, and whether it uses its turn."""
+"""Tracking which nodes each waiting pod can use, and whether the pod is bound when its turn comes."""
 
 import heapq
 import math
@@ -39,19 +39,19 @@ def _footprint(pod: PoolPod) -> Footprint:
 
 @dataclass(slots=True)
 class Progress:
-    """What is known of one waiter's way through the scheduler."""
+    """The scheduling state of one pod that waits for host or floating resources."""
 
     pod: PoolPod
     judged_at: float
-    """When the scheduler last showed where the pod can go."""
+    """The time at which the scheduler last reported the pod's candidate nodes, or that there are none."""
     nodes: Collection[str] | None = None
     offered_at: float | None = None
-    """When the scheduler offered `nodes`. None if it has not, or has found no node since."""
+    """The time at which the scheduler sent `nodes`. None if it never did, or has found no node since."""
     by_eviction: bool = False
-    """Whether the scheduler would first have to make room on some of `nodes`."""
+    """Whether the scheduler would first have to preempt pods on some of `nodes`."""
     rechecked_at: float = 0
     wake_after: float = 0
-    """Infinite once it has been woken, until the scheduler comes for it."""
+    """The earliest time to retry the pod. Infinite from a retry request until the scheduler's next call."""
     starting_on: Collection[str] = NOWHERE
     starting_until: float = 0
     volume_node: str = ""
@@ -59,11 +59,11 @@ class Progress:
     turn_since: float | None = None
     keeps_place: bool = False
     passed_over_until: float = 0
-    """Infinite if the scheduler never came for it: then until it does."""
+    """When the pod's demotion for missing its turn ends. If infinite, at the scheduler's next call for it."""
     did_not_fit: bool = False
-    """It was presumed to fit in vain, and is not presumed to again until the scheduler offers a node."""
+    """Whether Berth assumed that the pod fits a changed node, but the scheduler then offered none."""
     has_node: bool = False
-    """For a pod at the gate, which no scheduler judges: whether Berth has found a node that takes it."""
+    """Whether Berth has found a node that fits the pod. Set only for a pod with Berth's scheduling gate."""
 
     @property
     def is_at_gate(self) -> bool:
@@ -82,16 +82,16 @@ class Progress:
 
 
 class Turns:
-    """Tracks each waiter's progress through the scheduler.
+    """Tracks the scheduling state of each pod that waits for host or floating resources.
 
-    A waiter has its turn when the units that it needs are set aside for it. One that is not bound in time is
-    passed over, so that later waiters can have the units.
+    A pod has its turn when all the units that it needs are set aside for it. A pod that is then not bound in
+    time is moved to the back ("passed over"), so that later pods can have the units.
     """
 
     def __init__(self) -> None:
         self.pending: dict[Key, Progress] = {}
         self.revision = 0
-        """Rises with each change that may alter the queue, other than the passing of time."""
+        """A counter that rises with each change that may alter the queue, other than the passing of time."""
         self.last_call = -math.inf
         self._schedulers = {SCHEDULER}
         self._room_freed_at = self._nodes_opened_at = -math.inf
@@ -119,9 +119,7 @@ class Turns:
             self.revision += not is_routine and old._replace(version=pod.version) != pod
 
     def room_freed(self, now: float) -> None:
-        """Records the time at which a holder ended, since its node may now have CPU and memory for
-        a waiter.
-        """
+        """Records that a pod with Berth resources has left its node, so a waiting pod may now fit there."""
         self._room_freed_at = now
 
     def just_offered(self, key: Key, now: float) -> Collection[str]:
@@ -155,9 +153,10 @@ class Turns:
         self.revision += self._waiter(key, known, "", now) != before
 
     def find_nodes(self, room: NodeRoom, snapshot: Snapshot, *, has_autoscaler: bool) -> None:
-        """Records for each pod at the gate whether a present node fits it, and whether it may have a turn.
+        """Records for each pod behind Berth's scheduling gate whether a node fits it and it may start.
 
-        With an autoscaler it may have one without such a node. One that asks for a host resource never may.
+        With an autoscaler, a pod may start although no node fits. A pod that asks for a host resource may
+        not.
         """
         gated = [(known, _footprint(known.pod)) for known in self.pending.values() if known.is_at_gate]
         placeable = room.placeable(shape for _, shape in gated)
@@ -170,9 +169,7 @@ class Turns:
             known.nodes, known.has_node = found
 
     def _end_silence(self, now: float) -> None:
-        """Records that the scheduler has called, and restores the turn of each waiter that lost it while no
-        calls came.
-        """
+        """Records a scheduler call, and restores the turn of pods that lost it while no calls came."""
         self.last_call = now
         for key in self._passed_over_in_silence:
             self.pending[key].passed_over_until, self.pending[key].turn_since = 0, now
@@ -180,7 +177,7 @@ class Turns:
         self._passed_over_in_silence.clear()
 
     def start(self, key: Key, nodes: Collection[str], now: float, seconds: float = START_SECONDS) -> None:
-        """Notes that the pod has passed the filter, and is on its way to one of `nodes`."""
+        """Records that the pod passed the filter, and sets its units aside on `nodes` for `seconds`."""
         known = self.pending[key]
         known.starting_on, known.starting_until = nodes, now + seconds
         known.turn_since = known.turn_since or now
@@ -188,7 +185,7 @@ class Turns:
         self.revision += 1
 
     def on_their_way(self, now: float) -> list[Waiter]:
-        """The waiters that have passed the filter and are not bound yet."""
+        """Returns the waiting pods that have passed the extender's filter and are not bound yet."""
         started = [
             self._waiter(key, self.pending[key], "", now) for key in self._started if key in self.pending
         ]
@@ -225,11 +222,10 @@ class Turns:
         return keys
 
     def wake_time(self, entry: Entry, now: float, delay: float = 0) -> float:
-        """Returns the time at which to lift this waiter's gate or make the scheduler retry it, or infinity
-        if neither is needed.
+        """Returns when to lift a waiting pod's scheduling gate or have the scheduler retry it, or infinity.
 
-        A retry is needed when it is the waiter's turn, or when it is next and its candidate nodes are not
-        known yet.
+        A retry is needed when all the pod's units are set aside, or when the pod is next in line and its
+        candidate nodes are not known yet.
         """
         known = self.pending.get(entry.waiter.key)
         if known is None or (known.pod.attempt is Attempt.NONE and known.offered_at is None):
@@ -324,10 +320,10 @@ class Turns:
             yield self._waiter(key, known, account_of(key.namespace), now)
 
     def review(self, queue: Queue) -> None:
-        """Updates each waiter's progress from a newly computed queue.
+        """Updates each waiting pod's scheduling state from a newly computed `queue`.
 
-        A waiter that has gained units keeps its place, and one that has left its turn unused for too long is
-        passed over.
+        A pod that has gained units keeps its place. A pod that has left its units unused for too long is
+        moved to the back.
         """
         now, has_presumed_turn = queue.inputs.now, False
         for key in queue.gained_since(self._reviewed or queue):

@@ -1,4 +1,4 @@
-"""Keeping a drained holder's floating units for its controller's next pod."""
+"""Keeping the floating resources of a pod evicted by a node drain for the pod that replaces it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -15,10 +15,10 @@ SUCCESSOR_SECONDS = 10
 
 
 def vacancy_of(key: Key, holder: PoolPod, room: NodeRoom, now: float) -> Vacancy | None:
-    """Returns the vacancy that a holder which has just gone leaves for its successor, if it was drained.
+    """Returns a record of the units to keep for the replacement of the ended pod `holder`, if it was drained.
 
-    A holder was drained if it was evicted from a node that would no longer take it. A tenant can evict its
-    own pod, but cannot close a node to it.
+    A pod was drained if it was evicted from a node that would no longer take it. A tenant can evict its own
+    pod, but cannot cordon a node.
     """
     if not (holder.is_evicted and holder.owner) or room.allows(holder.node, holder.footprint):
         return None
@@ -33,9 +33,10 @@ def vacancy_of(key: Key, holder: PoolPod, room: NodeRoom, now: float) -> Vacancy
 
 
 def fill(vacancies: Iterable[Vacancy], turns: Turns, now: float) -> list[Vacancy]:
-    """Gives each vacancy to a waiter of the same controller and demand, which then keeps its place.
+    """Matches drained pods (`vacancies`) with their pending replacements, which move ahead in the queue.
 
-    Returns the vacancies that are still open, and younger than SUCCESSOR_SECONDS.
+    A replacement has the same controller and asks for the same resources. Returns the vacancies that are
+    unmatched and younger than SUCCESSOR_SECONDS.
     """
     alike: defaultdict[object, list[Vacancy]] = defaultdict(list)
     for vacancy in vacancies:
@@ -52,7 +53,7 @@ def fill(vacancies: Iterable[Vacancy], turns: Turns, now: float) -> list[Vacancy
 def stand_ins(
     vacancies: Iterable[Vacancy], floating: Collection[str], account_of: Callable[[str], str]
 ) -> list[Waiter]:
-    """Returns a waiter for the floating units of each vacancy, under the name of the holder that left it."""
+    """Returns a queue placeholder for each drained pod, to keep its floating units for its replacement."""
     return [
         Waiter(
             Key(vacancy.namespace, vacancy.name),
