@@ -1,4 +1,4 @@
-"""Published resources, with the pods that hold them and those that wait."""
+"""The API's results for host and floating resources: their pools, and the pods that hold or wait for them."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -20,20 +20,20 @@ from berth.policy.queue.reasons import REASONS
 
 @dataclass(frozen=True)
 class Waiter(Result):
-    """One pod's wait for one resource. A pod that asks for two is listed under each."""
+    """A pod's place in the queue for one resource. A pod that asks for two resources has two of these."""
 
     resource: str
     place: int | None
-    """From 1. None for a pod that cannot be served now, or is past waiting."""
+    """The pod's position in line, from 1. None if the pod cannot be served now, or is already starting."""
     pod: str
-    """NAMESPACE/NAME."""
+    """The waiting pod, as NAMESPACE/NAME."""
     account: str
-    """`namespace/NAME` for a namespace outside accounts."""
+    """The pod's account, or `namespace/NAME` if its namespace has none."""
     priority: int
     need: int
     set_aside: int
     set_aside_in: str | None
-    """The ResourceSet in which units are set aside for it."""
+    """The ResourceSet in which units are set aside for the pod."""
     waiting_seconds: int
     reason: str
     message: str
@@ -42,7 +42,7 @@ class Waiter(Result):
 @dataclass(frozen=True)
 class ResourceQueue(Result):
     waiters: tuple[Waiter, ...]
-    """By resource, and then in the order in which they will be served."""
+    """The waiting pods, sorted by resource and then in the order in which they will be served."""
 
 
 def describe_entry(queue: Queue, entry: Entry) -> Iterator[Waiter]:
@@ -68,9 +68,8 @@ def describe_entry(queue: Queue, entry: Entry) -> Iterator[Waiter]:
 
 def describe_queue(queue: Queue, name: str | None = None) -> ResourceQueue:
     def order(waiter: Waiter) -> tuple[str, float]:
-        return waiter.resource, waiter.place or (
-            0 if waiter.reason in (Why.VOLUME, Why.SUCCESSOR) else math.inf
-        )
+        goes_first = waiter.reason in (Why.VOLUME, Why.SUCCESSOR)
+        return waiter.resource, waiter.place or (0 if goes_first else math.inf)
 
     entries = (*queue.kept, *queue.entries.values())
     waiters = (waiter for entry in entries for waiter in describe_entry(queue, entry))
@@ -81,7 +80,7 @@ def describe_queue(queue: Queue, name: str | None = None) -> ResourceQueue:
 
 @dataclass(frozen=True)
 class Pool(Result):
-    """One resource of one ResourceSet."""
+    """The capacity, and the held and free units, of one resource in one ResourceSet."""
 
     name: str
     type: SetType
@@ -95,7 +94,7 @@ class Pool(Result):
     stale: bool
     holders: UnlessNone[Mapping[str, int] | None] = None
     waiters: UnlessNone[Mapping[str, int] | None] = None
-    """These two are counts by NAMESPACE/POD, and None unless they were asked for."""
+    """The units that each waiting pod needs, by NAMESPACE/POD. Like `holders`, None unless asked for."""
 
 
 @dataclass(frozen=True)
@@ -103,9 +102,9 @@ class ResourceSnapshot(Result):
     version: Annotated[int, PlainSerializer(str)]
     pools: Annotated[tuple[Pool, ...], named("resources")]
     unpublished: UnlessNone[Mapping[str, Mapping[str, int]] | None] = None
-    """The waiters for each resource that nobody publishes. None unless waiters were asked for."""
+    """The pods that wait for each resource that nobody publishes. None unless waiters were asked for."""
     set_aside: tuple[Waiter, ...] = ()
-    """The waiters for which some of what is free is being kept. Empty for a reader who may not list pods."""
+    """The waiting pods for which free units are set aside. Empty if the caller may not list pods."""
 
 
 def describe_pool(pools: ClusterPools, owner: ResourceSet, resource: str, now: datetime) -> Pool:
@@ -142,7 +141,7 @@ def describe_snapshot(
                 pool = replace(pool, waiters=queues.get(pool.name, {}))
             described.append(pool)
     published = {pool.name for pool in described}
-    unpublished = {name: queue for name, queue in queues.items() if queue and name not in published}
+    unpublished = {name: queue for name, queue in queues.items() if name not in published}
     return ResourceSnapshot(
         pools.snapshot.version,
         tuple(sorted(described, key=lambda pool: (pool.name, pool.set))),

@@ -1,4 +1,4 @@
-"""Which nodes can serve a pod's host and floating resources, judged on one snapshot."""
+"""Which nodes can supply a pod's host and floating resources, given one snapshot of the free units."""
 
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -26,7 +26,7 @@ class Pool(NamedTuple):
     fresh_from: float = -math.inf
     preemption: Preemption = "Never"
     outside: int = 0
-    """What is used outside the cluster. It is no part of `capacity`, but may come back."""
+    """The units in use outside the cluster. They are not part of `capacity`, but may come back."""
     reserve_seconds: int = RESERVE_SECONDS
 
     def is_stale(self, now: float) -> bool:
@@ -41,20 +41,25 @@ Index: TypeAlias = Mapping[str, Mapping[str, Pool]]
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The capacity and free units of every host and floating resource, at one moment."""
+
     version: int
-    """The position in the ResourceSet watch."""
+    """The resourceVersion that the watch of ResourceSets had reached."""
     hosts: Index
-    """By resource, then by node."""
+    """The pools of host resources, by resource and then by node."""
     floating: Index
-    """By resource, then by set. More than one set is a mistake, and grants nothing."""
+    """The pools of floating resources, by resource and then by set. A resource in two sets is unusable."""
 
     def pools(self, resource: str) -> Mapping[str, Pool]:
         return self.floating.get(resource) or self.hosts.get(resource, {})
 
+    def owner(self, resource: str, node: str) -> str:
+        """Names the ResourceSet that supplies `resource` on `node`: a floating set, else the node's own."""
+        return next(iter(self.floating.get(resource, ())), node)
+
     def reserve_seconds(self, demand: Amounts, node: str) -> int:
         """Returns the lowest `reserveSeconds` among the ResourceSets that would supply `demand` on `node`."""
-        owners = demand_by_set(self, demand, node).items()
-        found = (self.pools(resource).get(owner) for owner, claim in owners for resource in claim)
+        found = (self.pools(resource).get(self.owner(resource, node)) for resource in demand)
         return min((pool.reserve_seconds for pool in found if pool), default=RESERVE_SECONDS)
 
 
@@ -117,7 +122,7 @@ def pool_obstacle(resource: str, pool: Pool | None, need: int, now: float) -> st
 
 
 def naming_obstacle(snapshot: Snapshot, demand: Amounts) -> str | None:
-    """Why a resource in `demand` is unusable: nobody publishes it, or conflicting sets do."""
+    """Returns a message if no ResourceSet publishes a resource in `demand`, or conflicting sets do."""
     for resource in sorted(demand):
         homes = len(snapshot.floating.get(resource, ())) + (resource in snapshot.hosts)
         if homes != 1:
@@ -148,7 +153,7 @@ def _host_demand(snapshot: Snapshot, demand: Amounts) -> list[tuple[str, int, Ma
 def filter_nodes(
     snapshot: Snapshot, demand: Amounts, nodes: Sequence[str], now: float
 ) -> tuple[list[str], dict[str, str]]:
-    """The nodes where the pod gets all that it asks for, and a reason for each of the others."""
+    """Returns the nodes that can supply all of `demand`, and a reason for each node that cannot."""
     if obstacle := cluster_obstacle(snapshot, demand, now):
         return [], dict.fromkeys(nodes, obstacle)
     passed = list(nodes)
@@ -172,7 +177,10 @@ def filter_nodes(
 def score_nodes(
     snapshot: Snapshot, demand: Amounts, nodes: Sequence[str], strategy: Strategy
 ) -> dict[str, int]:
-    """Scores nodes by the share of the pod's host resources that would be left on them."""
+    """Scores `nodes` from 0 to MAX_SCORE by the share of the demanded host resources that would stay free.
+
+    SPREAD favours the emptiest node, and PACK the fullest. The result is empty if all nodes tie.
+    """
     wanted = _host_demand(snapshot, demand)
     if not wanted:
         return {}
@@ -192,30 +200,28 @@ def score_nodes(
 
 
 def demand_by_set(snapshot: Snapshot, demand: Amounts, node: str) -> dict[str, dict[str, int]]:
-    """Splits a pod's demand by the ResourceSet that serves it, in the order of their names."""
-    claims: dict[str, dict[str, int]] = {}
+    """Splits a pod's `demand` by the ResourceSet that supplies each resource on `node`, sorted by set."""
+    by_set: dict[str, dict[str, int]] = {}
     for resource, need in demand.items():
-        owner = next(iter(snapshot.floating.get(resource, ())), node)
-        claims.setdefault(owner, {})[resource] = need
-    return dict(sorted(claims.items()))
+        by_set.setdefault(snapshot.owner(resource, node), {})[resource] = need
+    return dict(sorted(by_set.items()))
 
 
-def bind_obstacles(resource_set: ResourceSet, claim: Amounts, committed: Amounts, now: float) -> list[str]:
-    """Lists the reasons why a ResourceSet cannot give the units in `claim` to a pod that is about to be
-    bound.
+def bind_obstacles(resource_set: ResourceSet, demand: Amounts, committed: Amounts, now: float) -> list[str]:
+    """Lists the reasons why a ResourceSet cannot supply `demand` to a pod that is about to be bound.
 
-    `committed` is all that is taken from the set, with `claim` already included.
+    `committed` is all that is taken from the set, with `demand` already included.
     """
     available = pools(resource_set, committed)
     return [
-        found for resource in claim if (found := pool_obstacle(resource, available.get(resource), 0, now))
+        found for resource in demand if (found := pool_obstacle(resource, available.get(resource), 0, now))
     ]
 
 
 def name_conflicts(candidate: ResourceSet, others: Iterable[ResourceSet]) -> list[str]:
-    """Errors for the candidate's resource names that clash with another set's.
+    """Returns an error for each resource name in the ResourceSet `candidate` that clashes with another set.
 
-    A name is either host or floating, and a floating name lives in one set.
+    A name is either host or floating, and a floating name may be in only one set.
     """
     conflicts: dict[str, str] = {}
     for other in others:
