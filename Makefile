@@ -28,7 +28,7 @@ export BERTH_SANDBOX_KUBERNETES := $(KUBERNETES)
 # The tests start hundreds of processes, and without bytecode each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup run test test-unit test-faults test-package test-oldest test-soak soak coverage lint format generate generate-json bench image push kind-up kind-test kind-down
+.PHONY: help setup run test test-unit test-faults test-package test-oldest test-soak soak coverage coverage-unit coverage-cluster lint format generate generate-json bench image push kind-up kind-test kind-down
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -66,14 +66,23 @@ test-soak: setup ## Run the slice of the soak test that CI runs
 soak: setup ## Play tenants, operators and faults for MINUTES, and check Berth's promises; SEED repeats a run
 	$(BIN)/pytest tests/soak -m soak --capture=no $(if $(SEED),--soak-seed=$(SEED)) --soak-minutes=$(MINUTES) $(ARGS)
 
-coverage: setup ## Run the tests and hold branch coverage at 100% for pure decisions and above 85% overall
+coverage: coverage-cluster coverage-unit ## Run the tests and hold branch coverage at 100% for pure decisions and above 85% overall
+	$(BIN)/coverage combine --quiet --keep .coverage-unit .coverage-cluster
+	$(BIN)/coverage report --fail-under=85
+
+# Each half has a data file of its own, so that `make --jobs` can run them side by side.
+coverage-%: export COVERAGE_FILE = $(CURDIR)/.$@
+
+coverage-unit: setup
 	$(BIN)/coverage erase
 	$(BIN)/coverage run -m pytest tests/unit
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report --include='$(PURE)' --fail-under=100
+
+coverage-cluster: setup
+	$(BIN)/coverage erase
 	$(BIN)/coverage run -m pytest -m '$(QUICK)' $(PARALLEL) --ignore=tests/unit $(ARGS)
-	$(BIN)/coverage combine --quiet --append
-	$(BIN)/coverage report --fail-under=85
+	$(BIN)/coverage combine --quiet
 
 lint: setup ## Check style, types and import layers
 	$(BIN)/ruff check .
