@@ -118,7 +118,7 @@ class Berth(Checker):
     async def refusals(
         self, *, namespace: str | None = None, all_namespaces: bool = False
     ) -> tuple[Refusal, ...]:
-        """Lists recent refusals of pods and claims, oldest first. Those that observe mode let in count."""
+        """Lists recent refusals of pods and claims, oldest first, with those that were only warnings."""
         listing = Listing(self._client)
         scope = "" if all_namespaces else namespace or self.namespace
         return await listing.complete(await recent_refusals(listing, scope))

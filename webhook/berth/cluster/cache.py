@@ -173,9 +173,9 @@ class Cache(Store[T, V]):
         log.info("cache listed", extra={"cache": self.name, "objects": len(self.items)})
 
     async def list_into(self, lists: dict[Store[T, Any], dict[Key, Any]], **query: Any) -> int:
-        """List objects into the dicts in `lists`, one for each store, and return the list's resourceVersion.
+        """List objects into the dicts in `lists`, and return the list's resourceVersion.
 
-        The stores themselves are not changed.
+        Each dict gets the objects in the form that its store keeps. The stores themselves are not changed.
         """
         async for page in self._client.pages(self._kind, **query):
             self._add_page(page, lists)

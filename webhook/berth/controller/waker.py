@@ -206,9 +206,9 @@ class WorkloadWaker:
             await self._touch(workload.kind, workload.key)
 
     async def _wake_left_out(self, namespace: str) -> None:
-        """Annotates each workload in `namespace` that lacks pods but is not cached, to make it retry.
+        """Makes the workloads of a resumed account retry that the cache of refused workloads had no room for.
 
-        This runs when an account is resumed, since all its workloads then lack pods, whether cached or not.
+        That cache holds only so many for a namespace, and a suspension leaves every workload without pods.
         """
         for kind, key in await self._waiters.left_out(namespace):
             await self._resumed.until_allowed()

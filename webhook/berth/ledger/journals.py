@@ -29,7 +29,7 @@ class Reader(Protocol):
         """Handle a normal write to the journal `name`: its owner has replaced version `old` with `new`."""
 
     def on_damaged(self, name: str, lost: Iterable[str]) -> None:
-        """Handle an edit or deletion of the journal `name` by anyone but the process that owns it.
+        """Keep counting the intents of the journal `name`, which an outsider has edited or deleted.
 
         `lost` are the lines that the journal had before, one for each intent.
         """

@@ -183,7 +183,10 @@ def storage_charge(name: str, claim: Claimed, pod: Charged | None) -> dict[str, 
 
 
 def claim_charge(key: Key, claim: Claimed, pods: Mapping[Key, Charged]) -> dict[str, int]:
-    """Returns what a volume claim adds to its account's charge, beyond what its owner in `pods` pays."""
+    """Returns what a volume claim adds to its account's charge.
+
+    An ephemeral volume's claim is charged with its pod, so it adds only what that pod in `pods` does not pay.
+    """
     return storage_charge(key.name, claim, pods.get(Key(key.namespace, claim.pod)))
 
 
@@ -206,7 +209,7 @@ def check_claim(claim: Claimed, old: Claimed | None) -> Iterator[Violation]:
 
 
 class OverPlan(Model):
-    """The amounts that a refused pod or volume claim asked for, for each plan cap that it exceeded.
+    """A refused pod's or volume claim's own amounts, of the resources whose plan caps refused it.
 
     The refusal's Event carries these amounts in an annotation.
     """

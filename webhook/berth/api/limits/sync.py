@@ -51,7 +51,7 @@ class _Failed(Exception):
 
 
 class _NotInPlace(_Failed):
-    """A resize failed and left the pod as it was, so a restart may still work."""
+    """Raised when an in-place resize left the pod as it was, so a restart may still apply the new size."""
 
 
 def _sizes(resources: Resources) -> Resources:

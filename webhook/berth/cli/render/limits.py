@@ -42,7 +42,7 @@ def describe_step(step: SyncStep, *, dry_run: bool = False) -> str:
 
 
 def print_sync(sync: LimitSync) -> None:
-    """Prints a summary of `berth limit sync`, after the steps that were not already shown as progress."""
+    """Prints what `berth limit sync` left alone, or would do in a dry run, and then its counts of pods."""
     for step in sync.steps:
         if sync.dry_run or step.outcome == "left":
             say(describe_step(step, dry_run=sync.dry_run), "red" if step.outcome == "failed" else None)

@@ -34,7 +34,10 @@ def must_surge(workload: Workload, replicas: int) -> bool:
 
 
 def ends_pods_first(workload: Workload) -> bool:
-    """Whether a change to the workload's template ends a pod before its successor has been admitted."""
+    """Whether a change to the workload's template ends a pod before its successor has been admitted.
+
+    That is so for any Deployment, StatefulSet or DaemonSet whose update strategy lets a pod be unavailable.
+    """
     is_rolled_out = workload.kind in ("Deployment", "StatefulSet", "DaemonSet")
     return is_rolled_out and not must_surge(workload, workload.replicas or 1)
 

@@ -105,10 +105,10 @@ def _ungated(pod: Pod) -> Pod:
 
 
 def route(pod: Pod, policy: PodPolicy) -> Routed:
-    """Sends a pod that asks for Berth resources to the queue, by a scheduling gate or by Berth's scheduler.
+    """Returns the pod with Berth's scheduling gate or Berth's scheduler, if it asks for Berth resources.
 
-    The gate serves pods that ask only for floating resources. The result has a violation for a malformed
-    annotation, or for a node, scheduler or DRA device that the pod may not have.
+    The gate serves pods that ask only for floating resources. The result has a violation if the pod's
+    annotation is malformed, or if its nodeName, schedulerName or DRA devices would get round the queue.
     """
     try:
         parse_asks(pod.metadata.annotations.get(ASKS_ANNOTATION, ""))

@@ -47,9 +47,9 @@ class Shares:
 def in_order(waiters: Iterable[Waiter], shares: Shares) -> Iterator[Waiter]:
     """Yields waiters in queue order: highest priority first, then smallest account share, then oldest.
 
-    Waiters that missed their turn come last. Those whose volume is being made, and then those that have
-    already gained some units, come first within their priority. If the caller raises `shares` while
-    iterating, the remaining waiters are ordered by the new values.
+    Waiters that the scheduler failed to place in their turn come last. Within a priority, those whose
+    PersistentVolume is being provisioned come first, and then those that have some units set aside. The
+    caller may add to `shares` while iterating, and the remaining waiters are then ordered by the new values.
     """
 
     def rank(waiter: Waiter) -> _Rank:

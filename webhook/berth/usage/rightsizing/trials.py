@@ -136,9 +136,10 @@ class Trials:
     async def update_limit(
         self, limit: ResourceLimit, users: Sequence[WorkloadContainer], size: Mapping[str, int]
     ) -> str:
-        """Returns the `berth limit update` command that gives the ResourceLimit the limits `size`.
+        """Returns the `berth limit update` command that sets a ResourceLimit to the amounts in `size`.
 
-        Raises Unsafe or Untried if the pods of `users`, the containers that it sizes, might not run then.
+        `users` are the containers that the ResourceLimit sizes. Raises Unsafe if their pods would not run
+        after the command, or Untried if a dry run could not tell.
         """
         flags, remade = {}, list[tuple[WorkloadContainer, Workload]]()
         for name, value in as_amounts(size).items():
