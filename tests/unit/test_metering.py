@@ -184,6 +184,28 @@ def test_a_resource_limit_sizes_the_server_of_such_a_pod_but_adds_no_seat():
     )
 
 
+@pytest.mark.parametrize(
+    ("limit", "spec"),
+    [
+        (values.limit(cpu="1m", memory="4Mi"), {}),
+        (None, {"resources": {"limits": {"cpu": "0", "memory": "0"}}}),
+    ],
+    ids=["tiny ResourceLimit", "pod-level zeros"],
+)
+def test_a_size_that_does_not_restrain_such_a_pod_does_not_lower_its_bill(limit, spec):
+    bare = pod_holding(values.pod({"name": "main"}, nodeName="node", **spec))
+
+    assert with_defaults(bare, sizing_of(Plan().with_defaults), limit).amounts == amounts(
+        cpu="500m", memory="512Mi", disk="5Gi", pods=1, unsizedpods=1
+    )
+
+
+def test_pod_level_zeros_beside_a_limit_on_disk_still_leave_a_pod_unsized():
+    zeros = {"limits": {"cpu": "0", "memory": "0"}}
+
+    assert pod_holding(values.pod(objects.container(disk="1Gi"), nodeName="node", resources=zeros)).unsized
+
+
 def test_what_is_kept_of_such_a_pod_is_small_and_still_names_its_limit():
     labels = {f"a{number}": "x" * 60 for number in range(500)} | {objects.LIMIT: "large"}
     manifest = objects.pod("ns", labels=labels, annotations={objects.LIMIT: "x" * 99_999}, nodeName="node")

@@ -395,11 +395,11 @@ async def test_the_size_of_a_pod_without_limits_follows_all_that_decides_it():
         cluster.put(objects.pod(namespace, nodeName="node"))
     for change, cpu in (
         (objects.plan("free", defaults={"cpu": "2"}), "2"),
-        (objects.limit("own", "acme", cpu="200m"), "2"),
-        (objects.account("acme", "free", defaultResourceLimit="own"), "200m"),
-        (objects.limit("own", "acme", cpu="300m"), "300m"),
-        (objects.limit("own", cpu="400m"), "400m"),
-        (objects.namespace("joins", "acme"), "800m"),
+        (objects.limit("own", "acme", cpu="3"), "2"),
+        (objects.account("acme", "free", defaultResourceLimit="own"), "3"),
+        (objects.limit("own", "acme", cpu="1m"), "2"),
+        (objects.limit("own", cpu="4"), "4"),
+        (objects.namespace("joins", "acme"), "8"),
     ):
         if change["kind"] == "Account":
             change["metadata"] = cluster.stored("accounts", "acme")["metadata"]

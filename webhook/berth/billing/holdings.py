@@ -16,7 +16,7 @@ from berth.model.core import Namespace, VolumeClaim
 from berth.model.labels import is_object_name
 from berth.model.names import CONTAINER_ANNOTATION, PODS, RESOURCE_LIMIT_KEY, SIZES, STORAGE, VOLUME_CLAIMS
 from berth.model.pod import Container, Pod, PodSpec, Resources
-from berth.model.quantity import UNIT, Amounts, excess, total
+from berth.model.quantity import UNIT, Amounts, excess, largest, total
 from berth.model.resource_limit import ResourceLimit
 from berth.model.resource_names import wildcard_for
 from berth.model.statement import Terms, instant, read_instant
@@ -137,8 +137,9 @@ def held_since(pod: Pod) -> int | None:
 
 
 def _sizes_only(resources: Resources) -> Resources:
+    """Returns only the CPU, memory and disk in `resources`. Zeros are left out, since they limit nothing."""
     requests, limits = (
-        {name: side[name] for name in SIZES.values() if name in side}
+        {name: side[name] for name in SIZES.values() if side.get(name)}
         for side in (resources.requests, resources.limits)
     )
     return Resources().but(requests=requests, limits=limits)
@@ -147,7 +148,7 @@ def _sizes_only(resources: Resources) -> Resources:
 def _unsized(pod: Pod) -> str:
     """Returns the pod as JSON, cut down to what decides its default sizes, or "" if it lacks no limit."""
     spec = pod.spec
-    wanted = set(SIZES.values()) - spec.resources.limits.keys()
+    wanted = set(SIZES.values()) - {name for name, value in spec.resources.limits.items() if value}
     if all(container.resources.limits.get(name) for container in spec.all_containers for name in wanted):
         return ""
 
@@ -192,17 +193,20 @@ def sizing_of(allowance: PlanSpec) -> str:
 @lru_cache(maxsize=1024)
 def _defaults(unsized: str, sizing: str, limit: ResourceLimit | None) -> Amounts:
     pod, allowance = Pod.model_validate_json(unsized), PlanSpec.model_validate_json(sizing)
-    sized = size_server(pod, limit)[0] if limit else pod
-    sized = apply_defaults(sized, choose_defaults(sized, allowance, NO_BOUNDS))
+    forms = [pod, size_server(pod, limit)[0]] if limit else [pod]
+    sized = largest(
+        charge(apply_defaults(form, choose_defaults(form, allowance, NO_BOUNDS))) for form in forms
+    )
     # The pod never got the limit's devices or seats.
-    added = {name: value for name, value in excess(charge(sized), charge(pod)).items() if name in SIZES}
+    added = {name: value for name, value in excess(sized, charge(pod)).items() if name in SIZES}
     return added | {UNSIZED: UNIT}
 
 
 def with_defaults(holding: Holding, sizing: str, limit: ResourceLimit | None = None) -> Holding:
     """Raises the billed amounts of a pod that lacks limits to the size that Berth would have given the pod.
 
-    The size comes from `limit`, and then from the plan's defaults, which `sizing` has as JSON.
+    The size comes from the plan's defaults, which `sizing` has as JSON. `limit` can only raise it, since a
+    tenant can name or write a tiny ResourceLimit, which does not restrain the running pod.
     """
     amounts = total([holding.amounts, _defaults(holding.unsized, sizing, limit)])
     return holding._replace(amounts=_shared(tuple(amounts.items())))
