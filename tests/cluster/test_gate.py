@@ -64,6 +64,15 @@ def test_each_way_of_asking_is_gated_and_shares_a_queue_with_the_extenders_pods(
     assert "Unenforced" not in cluster.berth("explain", "d", "-n", namespace).must()
 
 
+def test_a_holder_is_not_said_to_change_by_being_gated_again(cluster, seat):
+    tenant = cluster.tenant("enterprise")
+    holding(cluster, tenant.namespace, **{seat: 1})
+
+    said = cluster.berth("account", "update", tenant.name, "--mode=enforce", "--dry-run").must()
+
+    assert "0 would be refused and 0 changed" in said
+
+
 def test_a_tenant_can_neither_lift_the_gate_nor_change_or_forge_what_it_asks_for(cluster, seat):
     namespace = cluster.tenant("enterprise", overrides={"total": {f"berth.mcp/{seat}": 2}}).namespace
     user = cluster.user(namespace, [{"apiGroups": [""], "resources": ["*"], "verbs": ["*"]}])

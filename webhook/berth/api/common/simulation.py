@@ -15,7 +15,7 @@ from berth.cluster.resolve import Settings, resolve_namespace, resolve_pod
 from berth.model.bounds import ResourceQuota
 from berth.model.charged import Claimed
 from berth.model.core import Node, VolumeClaim
-from berth.model.names import is_exempt
+from berth.model.names import GRANTED_AT_ANNOTATION, is_exempt
 from berth.model.pod import Pod, PodStatus
 from berth.model.quantity import Amounts, excess, total
 from berth.model.result import Result
@@ -30,6 +30,7 @@ from berth.policy.forecast.forecast import (
 )
 from berth.policy.forecast.replica_claims import claim_names
 from berth.policy.injection.patch import changed_paths
+from berth.policy.injection.routing import with_gate
 from berth.policy.pod_policy import PodPolicy, Reason
 from berth.policy.queue.dead_ends import Offers, offers_of
 from berth.policy.quota.judge import Verdict, judge_claim
@@ -241,6 +242,9 @@ async def simulate_pods(overlay: Overlay, settings: Settings, pods: Iterable[Pod
     for pod in sorted(pods, key=lambda pod: (str(pod.metadata.creation_timestamp), pod.key)):
         if pod.is_finished or pod.metadata.deletion_timestamp:
             continue
+        # Such a pod was admitted with Berth's gate, so getting the gate again is no change.
+        if GRANTED_AT_ANNOTATION in pod.metadata.annotations:
+            pod = with_gate(pod, pod.asks)
         again = Workload.of_pod(pod.with_spec(node_name="").but(status=PodStatus()))
         result = await simulation.forecast(again)
         changes = changed_paths(again.pod, result.injection.pod)

@@ -71,7 +71,7 @@ def _can_be_gated(pod: Pod, policy: PodPolicy, asked: Amounts) -> bool:
     )
 
 
-def _gated(pod: Pod, asked: Amounts) -> Pod:
+def with_gate(pod: Pod, asked: Amounts) -> Pod:
     """Returns the pod with Berth's scheduling gate, and the requests `asked` moved to an annotation."""
 
     def without_asks(container: Container) -> Container:
@@ -131,6 +131,6 @@ def route(pod: Pod, policy: PodPolicy) -> Routed:
             pod, (Violation(Reason.SCHEDULER, f"Only {granter} can grant {names}; {' and '.join(faults)}"),)
         )
     if is_gated:
-        return Routed(_gated(pod, asked))
+        return Routed(with_gate(pod, asked))
     pod = _ungated(pod).with_spec(scheduler_name=scheduler)
     return Routed(pod, _check_dynamic_devices(pod, policy, names))
