@@ -41,13 +41,14 @@ def _first_starts(cluster: Cluster, rounds: int, samples: Samples) -> None:
         for number, contender in enumerate(in_turns(list(namespaces), rounds)):
             time.sleep(GAP_SECONDS)
             name, began = f"first-{number}", time.monotonic()
-            cluster.create(workload("Deployment", namespaces[contender], small(), name=name))
+            made = cluster.create(workload("Deployment", namespaces[contender], small(), name=name))
             bound = eventually(
                 lambda name=name: [
                     each for each in events if each["object"]["metadata"]["labels"]["app"] == name
                 ]
             )
             samples.add(bound[0]["at"] - began, "first start", contender)
+            cluster.delete(made).must()  # The plan has room for only ten pods.
 
 
 def _filled(cluster: Cluster, contender: str) -> Full:
