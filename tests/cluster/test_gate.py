@@ -55,11 +55,12 @@ def test_each_way_of_asking_is_gated_and_shares_a_queue_with_the_extenders_pods(
     third = waiting(cluster, namespace, {"name": "c", "schedulerName": "berth"}, **{seat: 1})
     last = cluster.create(ways[2])
 
-    granted = json.loads(cluster.running(first)["metadata"]["annotations"]["berth.mcp/grant"])
+    cluster.placed(first)
+    granted = json.loads(cluster.reread(first)["metadata"]["annotations"]["berth.mcp/grant"])
     assert granted == {seat: {"amount": 1, "set": seat, "version": 1}}
     assert queue_of(cluster, seat) == [("b", 1, "Next"), ("c", 2, "Behind"), ("d", 3, "Behind")]
     for leaving, coming in ((first, second), (second, third), (third, last)):
-        cluster.remove(leaving)
+        end(cluster, leaving)
         cluster.placed(coming)
     assert "Unenforced" not in cluster.berth("explain", "d", "-n", namespace).must()
 

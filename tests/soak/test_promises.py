@@ -258,6 +258,13 @@ class TestBills:
         assert broken(bills, *self.RAN) == ["cpu: billed 0 unit-seconds, metered 200 +/- 6"]
         assert len(broken(bills, *self.RAN, self.billed(100, through=60))) == 1
 
+    @pytest.mark.parametrize(("rest", "breaches"), [(60, 0), (20, 1)])
+    def test_units_may_be_billed_under_their_wildcard(self, rest, breaches):
+        holder = pod("a", 0, {SEAT: 1})
+        bill = Bill("acme", "acme", 0, 200, {SEAT: 40, "berth.mcp/*": rest}, {})
+
+        assert len(broken(bills, (10, holder), (110, holder, GONE), (201, bill))) == breaches
+
     def test_a_pod_that_waits_costs_nothing(self):
         assert broken(bills, (1, pod("waiting", node="")), *self.RAN, self.billed(200)) == []
 

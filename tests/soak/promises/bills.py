@@ -97,6 +97,14 @@ def check(history):
 
 
 def _differences(bill, holdings, until, blind):
+    def line_of(name):
+        """Once a Statement has no room for more names, it bills the rest under their domain's wildcard."""
+        wildcard = f"{name.partition('/')[0]}/*"
+        return wildcard if wildcard in bill.seconds else name
+
+    def by_line(figures, line):
+        return sum(figure for name, figure in figures.items() if line_of(name) == line)
+
     seconds, seconds_doubt, cost, cost_doubt = Counter(), Counter(), Counter(), Counter()
     for holding in holdings:
         lasted, doubt = (
@@ -108,11 +116,12 @@ def _differences(bill, holdings, until, blind):
         cost[holding.resource] += holding.cost_per_second * lasted
         # A line is rounded to a cent.
         cost_doubt[holding.resource] += holding.cost_per_second * doubt + 0.005
-    for name in sorted(filter(_is_metered, seconds.keys() | bill.seconds.keys())):
-        for what, billed, metered, doubt in (
-            ("unit-seconds", bill.seconds.get(name, 0), seconds[name], seconds_doubt[name]),
-            ("in money", bill.cost.get(name, 0), cost[name], cost_doubt[name]),
+    for name in sorted(set(map(line_of, filter(_is_metered, seconds.keys() | bill.seconds.keys())))):
+        for what, figures in (
+            ("unit-seconds", (bill.seconds, seconds, seconds_doubt)),
+            ("in money", (bill.cost, cost, cost_doubt)),
         ):
+            billed, metered, doubt = (by_line(each, name) for each in figures)
             if abs(billed - metered) > doubt:
                 yield f"{name}: billed {billed:.6g} {what}, metered {metered:.6g} +/- {doubt:.3g}"
                 break
