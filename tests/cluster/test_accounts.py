@@ -131,7 +131,9 @@ def test_mistakes_are_refused_with_nothing_half_done(cluster, admin, name):
     def create(*flags):
         return admin.berth("account", "create", name, "-n", free, *flags)
 
-    assert "there is no Plan 'gold'; the plans are enterprise, free" in create("--plan=gold").failure()
+    # Earlier tests may have left Plans of their own on the shared cluster.
+    plans = create("--plan=gold").failure().partition("there is no Plan 'gold'; the plans are ")[2]
+    assert {"enterprise", "free", "pro"} <= set(plans.strip().split(", "))
     assert f"belongs to the account '{other.name}'; --move" in create("-n", other.namespace).failure()
     assert "kube-system cannot belong" in create("-n", "kube-system").failure()
     assert "total cannot cap cpus" in create("--override=total.cpus=1").failure()
