@@ -60,6 +60,17 @@ async def _delete(client: Client, discovery: Discovery, manifests: Iterable[Mani
     return deleted
 
 
+async def _delete_own_objects(client: Client) -> None:
+    """Deletes the ConfigMaps, the TLS Secret and the Leases that Berth made at run time."""
+    namespace = client.system_namespace
+    for name in (ENFORCEMENT_CONFIG_MAP, INVENTORY, SETTINGS_CONFIG_MAP):
+        await client.delete(kinds.CONFIG_MAPS, Key(namespace, name))
+    await client.delete(kinds.SECRETS, Key(namespace, TLS_SECRET))
+    for lease in await client.list(kinds.LEASES, namespace):
+        if lease.name in DEPLOYMENTS or any(key.startswith(RESOURCE_PREFIX) for key in lease.metadata.labels):
+            await client.delete(kinds.LEASES, lease.key)
+
+
 async def _remove_finalizers(client: Client) -> list[str]:
     """Remove Berth's finalizers everywhere, and return the objects whose deletion they held up."""
     released = []
@@ -122,15 +133,9 @@ async def remove_leftovers(client: Client) -> list[str]:
         raise Refused("nothing was changed: Berth is still installed, so nothing is left over")
     # A replica that is still stopping would put finalizers and Leases back.
     await until_clear("Berth to lose its rights", partial(_still_allowed, client), 30)
-    namespace = client.system_namespace
-    for name in (ENFORCEMENT_CONFIG_MAP, INVENTORY, SETTINGS_CONFIG_MAP):
-        await client.delete(kinds.CONFIG_MAPS, Key(namespace, name))
-    await client.delete(kinds.SECRETS, Key(namespace, TLS_SECRET))
-    for lease in await client.list(kinds.LEASES, namespace):
-        if lease.name in DEPLOYMENTS or any(key.startswith(RESOURCE_PREFIX) for key in lease.metadata.labels):
-            await client.delete(kinds.LEASES, lease.key)
+    # The policies that guard the Leases and the gate hold for a moment after their deletion.
+    await until_clear("Berth's own objects to be deleted", partial(_delete_own_objects, client), 30)
     released = await _remove_finalizers(client)
-    # The policy that guards the gate holds for a moment after its deletion.
     await until_clear("the scheduling gates to be lifted", partial(_lift_gates, client), 30)
     return released
 
