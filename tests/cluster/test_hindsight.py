@@ -9,7 +9,7 @@ import pytest
 from tests.harness import objects
 from tests.harness.load import at_once
 from tests.harness.objects import LIMIT, PARKED, pod, resource_set, small, unique, workload
-from tests.harness.waiting import becomes, eventually, quiet
+from tests.harness.waiting import becomes, eventually
 
 
 def refusals(cluster, namespace):
@@ -127,10 +127,7 @@ def test_a_refused_workload_says_why_and_then_how_to_make_it_retry(cluster, sand
     assert "CPU limit (1000m) exceeds per-container max (500m)" in found["Problem"]
     assert "named by the pod's label berth.mcp/resource-limit" in found["ResourceLimit"]
 
-    # Frozen, the controller is as it would be deep in its back-off.
-    with sandbox.frozen("kube-controller-manager"):
-        # A create that it sent before it froze is refused, and so cannot slip in after the upgrade.
-        quiet(lambda: sandbox.metric("berth_decisions_total"), 1)
+    with sandbox.backed_off():
         cluster.patch(tenant.account, {"spec": {"plan": "pro"}}).must()
         found = explained(cluster, f"{kind}/server", tenant.namespace)
         assert "Problem" not in found

@@ -131,7 +131,7 @@ def test_an_update_that_must_wait_for_the_budget_is_warned_of(cluster, sandbox):
         return " ".join(cluster.berth("account", "get", tenant.name).must().split())
 
     eventually(lambda: "It has enough for a replacement of any size in" in shown())
-    cluster.remove(old)
+    cluster.delete(old, gracePeriodSeconds=0).must()
 
     again = workload("Deployment", tenant.namespace, container(image="v3"))
     assert "nor surge budget for another" in " ".join(cluster.berth("check", "-f-", stdin=again).out.split())
@@ -231,8 +231,7 @@ def test_nobody_is_woken_into_the_room_that_an_update_frees(cluster, sandbox, ki
     update(cluster, made, "v2")
     becomes(lambda: states(cluster, tenant), [("v1", False)])
 
-    # Frozen, the waiter's controller is as it would be deep in its back-off.
-    with sandbox.frozen("kube-controller-manager"):
+    with sandbox.backed_off():
         freed_at = time.monotonic()
         cluster.delete(old, gracePeriodSeconds=0).must()
         eventually(lambda: "berth.mcp/touched" in cluster.reread(waiter)["metadata"].get("annotations", {}))
@@ -256,7 +255,7 @@ def test_a_stateful_set_keeps_its_room_while_its_pods_start_in_order(cluster, sa
         changes = {"status": {"conditions": [{"type": "Ready", "status": status}]}}
         cluster.patch(first, changes, "status").must()
 
-    with sandbox.frozen("kube-controller-manager"):
+    with sandbox.backed_off():
         set_ready("False")
         cluster.remove(second)
         stays(is_woken, False, KEPT_SECONDS + 2)

@@ -52,8 +52,7 @@ def test_each_kind_is_touched_when_the_plan_grows_and_nothing_else_of_it_changes
     ]
     assert [touched(cluster, each) for each in made] == [None] * 4
 
-    # Frozen, the controllers are as they would be deep in their back-off.
-    with sandbox.frozen("kube-controller-manager"):
+    with sandbox.backed_off():
         cluster.patch(tenant.account, {"spec": {"overrides": {"total": {"cpu": "1"}}}}).must()
         eventually(lambda: all(touched(cluster, each) for each in made))
 
@@ -100,7 +99,7 @@ def test_the_oldest_that_fits_is_touched_and_no_other(cluster, sandbox):
     elsewhere = cluster.capped(cpu="50m")
     marker = refused(cluster, server("ReplicaSet", elsewhere.namespace))
 
-    with sandbox.frozen("kube-controller-manager"), cluster.watching("ReplicaSet") as events:
+    with sandbox.backed_off(), cluster.watching("ReplicaSet") as events:
 
         def order():
             changed = (event["object"]["metadata"] for event in events)
@@ -126,7 +125,7 @@ def test_a_missing_limit_that_appears_wakes_a_deployment_outside_accounts_withou
     made = cluster.create(server("Deployment", namespace, labels={LIMIT: name}))
     [replicas] = eventually(lambda: failing_replica_sets(cluster, namespace))
 
-    with sandbox.frozen("kube-controller-manager"):
+    with sandbox.backed_off():
         cluster.own(objects.limit(name))
         eventually(lambda: touched(cluster, replicas))
 
@@ -146,7 +145,7 @@ def test_a_restart_forgets_no_refusal_and_takes_no_other_failure_for_one(cluster
     )
     waiting = refused(cluster, server("StatefulSet", tenant.namespace))
 
-    with sandbox.frozen("kube-controller-manager"):
+    with sandbox.backed_off():
         with sandbox.down("controller", by=signal.SIGTERM):
             cluster.patch(tenant.account, {"spec": {"overrides": {"total": {"cpu": "1"}}}}).must()
         eventually(lambda: touched(cluster, waiting))
@@ -160,7 +159,7 @@ def test_a_workload_is_touched_when_its_resource_quota_goes(cluster, sandbox):
     eventually(lambda: cluster.reread(quota)["status"].get("used"))
     made = refused(cluster, server("ReplicaSet", namespace))
 
-    with sandbox.frozen("kube-controller-manager"):
+    with sandbox.backed_off():
         cluster.delete(quota).must()
         eventually(lambda: touched(cluster, made))
 
@@ -172,7 +171,7 @@ def test_a_pod_is_judged_at_the_size_that_its_limit_range_gives_it(cluster, sand
     _, holder = (cluster.create(pod(namespace, small(cpu=cpu), **PARKED)) for cpu in ("400m", "100m"))
     made = refused(cluster, server("ReplicaSet", namespace, cpu=None))
 
-    with sandbox.frozen("kube-controller-manager"):
+    with sandbox.backed_off():
         cluster.remove(holder)
         eventually(lambda: touched(cluster, made))
 
@@ -186,7 +185,7 @@ def test_a_pod_is_judged_with_the_overhead_of_its_runtime_class(cluster, sandbox
     boxed = refused(cluster, server("ReplicaSet", tenant.namespace, name="boxed", pod_spec=spec))
     younger = refused(cluster, server("ReplicaSet", tenant.namespace, name="plain"))
 
-    with sandbox.frozen("kube-controller-manager"):
+    with sandbox.backed_off():
         cluster.patch(tenant.account, {"spec": {"overrides": {"total": {"cpu": "200m"}}}}).must()
         eventually(lambda: touched(cluster, younger))
         assert touched(cluster, boxed) is None
@@ -206,7 +205,7 @@ def test_a_stateful_set_whose_claim_was_refused_is_touched_when_room_returns(clu
     templates = [{"metadata": {"name": "data"}, "spec": objects.claim_spec("2Gi")}]
     made = refused(cluster, server("StatefulSet", namespace, volumeClaimTemplates=templates))
 
-    with sandbox.frozen("kube-controller-manager"):
+    with sandbox.backed_off():
         cluster.delete(holder).must()
         cluster.patch(holder, {"metadata": {"finalizers": None}}).must()
         eventually(lambda: touched(cluster, made))
@@ -221,7 +220,7 @@ def test_a_rollout_is_touched_when_its_pod_would_be_admitted_as_a_replacement(cl
     cluster.patch(made, {"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}}).must()
     [new] = eventually(lambda: failing_replica_sets(cluster, tenant.namespace))
 
-    with sandbox.frozen("kube-controller-manager"):
+    with sandbox.backed_off():
         assert touched(cluster, new) is None
         cluster.patch(tenant.account, {"spec": {"overrides": None}}).must()
         eventually(lambda: touched(cluster, new))

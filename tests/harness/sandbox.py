@@ -129,6 +129,24 @@ class Sandbox:
                 os.kill(pid, signal.SIGCONT)
 
     @contextmanager
+    def backed_off(self):
+        """Kubernetes' controllers do nothing, as if deep in their back-off.
+
+        Creates that they sent before are answered first, or one could take the room that a test frees.
+        """
+        threads = Path(f"/proc/{self.pid('kube-controller-manager')}/task")
+        with self.frozen("kube-controller-manager"):
+            eventually(lambda: all(") T " in each.read_text() for each in threads.glob("*/stat")))
+            earlier = self._creates_in_flight()
+            eventually(lambda: earlier.isdisjoint(self._creates_in_flight()))
+            yield
+
+    def _creates_in_flight(self):
+        dump = "/debug/api_priority_and_fairness/dump_requests?includeRequestDetails=1"
+        rows = (tuple(line.split()) for line in self.cluster.call("GET", dump).message.splitlines())
+        return {row for row in rows if "create," in row}
+
+    @contextmanager
     def settings(self, *names, **variables):
         file = self.folder / "berth.env"
         file.write_text("".join(f"{key}={value}\n" for key, value in variables.items()))
