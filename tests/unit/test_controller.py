@@ -13,11 +13,13 @@ from berth.cluster.policy_cache import PolicyCache
 from berth.cluster.resolve import Settings
 from berth.controller.finalizers import Finalizers
 from berth.controller.status import StatusWriter
+from berth.controller.waiters import NextPodJudge
 from berth.controller.waker import WorkloadWaker
 from berth.ledger.replacements import Footprints, Replacements
 from berth.ledger.usage import AccountUsage
 from berth.model.base import Key
 from berth.model.names import ACCOUNT_FINALIZER
+from berth.policy.forecast.waking import KEPT_SECONDS
 from berth.policy.queue.pods import pool_pod
 from berth.usage.collection.sources import Watched
 from berth.usage.collection.writer import UsageWriter
@@ -157,6 +159,30 @@ async def test_workloads_are_touched_only_once_there_is_room_and_accounts_take_t
 
     assert [write.name for write in cluster.writes] == [*numbered(5), "only", *numbered(8)[5:]]
     assert least_gap(cluster.writes) == 0.05
+
+
+@on_virtual_clock
+async def test_room_that_a_workload_frees_during_its_accounts_turn_is_kept_for_it(monkeypatch):
+    cluster, judge, holder = Controller("acme"), NextPodJudge.judge, server("acme", cpu="1")
+    holder["metadata"]["ownerReferences"] = [{"kind": "StatefulSet", "name": "db", "controller": True}]
+    cluster.put(holder, *(refused_replica_set("acme", name) for name in numbered(2)))
+
+    async def judge_and_end_the_holder(*arguments):
+        monkeypatch.setattr(NextPodJudge, "judge", judge)
+        fit = await judge(*arguments)
+        cluster.storage.delete("pods", Key("acme", "p"))
+        await asyncio.sleep(0.1)
+        return fit
+
+    async with cluster.waking():
+        await asyncio.sleep(600)
+        monkeypatch.setattr(NextPodJudge, "judge", judge_and_end_the_holder)
+        cluster.put(objects.plan("p", total={"cpu": 1, "pods": 9}))
+        await asyncio.sleep(KEPT_SECONDS)
+        assert cluster.writes == []
+
+        await asyncio.sleep(2)
+        assert {write.name for write in cluster.writes} == {"a0", "a1"}
 
 
 @pytest.mark.parametrize("total", [{"storage": "5Gi"}, {"persistentvolumeclaims": 1}], ids=min)

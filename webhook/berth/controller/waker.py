@@ -110,9 +110,12 @@ class WorkloadWaker:
         if freed or (new and new.is_terminating):  # Such a pod frees nothing yet, but can be replaced.
             self._mark_account(account)
 
-    def kept_room(self, account: str) -> Amounts:
-        """Returns the quota that the account's ended pods just freed, which is kept for their workloads."""
-        return self._freed.get(account, FreedRoom()).kept_from(None)
+    def kept_room(self, account: str, asker: Key | None = None) -> Amounts:
+        """Returns the quota that the account's ended pods just freed, which is kept for their workloads.
+
+        What is kept for the workload `asker` is left out.
+        """
+        return self._freed.get(account, FreedRoom()).kept_from(asker)
 
     def _is_under_way(self, workload: Key) -> bool:
         """Whether the workload has a pod that is terminating or, in a StatefulSet, not Ready.
@@ -123,17 +126,13 @@ class WorkloadWaker:
         pods = self._usage.pods_of(*workload)
         return any(pod.is_terminating or (is_ordered and not pod.is_ready) for _, pod in pods)
 
-    def _freed_room(self, group: _Group) -> FreedRoom:
-        """Returns the quota still kept for the workloads in `group` whose pods have just ended.
-
-        While any quota is kept, the group is queued to be checked again in a second.
-        """
-        freed = self._freed.pop(group.name, FreedRoom()) if group.is_account else FreedRoom()
+    def _release_kept_room(self, account: str) -> None:
+        """Stops keeping quota for workloads that have not used it in time. Checks the rest in a second."""
+        freed = self._freed.pop(account, FreedRoom())
         freed.lapse(self._is_under_way, time.monotonic())
         if freed:
-            self._freed[group.name] = freed
-            self._queue.add(group, after=1)
-        return freed
+            self._freed[account] = freed
+            self._queue.add(_Group(account, is_account=True), after=1)
 
     def _on_namespaced(self, key: Key, *_: object) -> None:
         if self._policies.is_shared(key.namespace) or key.namespace == self._client.system_namespace:
@@ -151,11 +150,12 @@ class WorkloadWaker:
 
     async def _take_turn(self, group: _Group) -> float | None:
         namespaces = self._policies.namespaces_of(group.name) if group.is_account else [group.name]
-        freed = self._freed_room(group)
+        account = group.name if group.is_account else ""
+        self._release_kept_room(account)
         if not (waiters := self._waiters.oldest_first(namespaces)):
             return None
         spent = time.process_time()
-        chosen, next_at = await self._choose(waiters, freed)
+        chosen, next_at = await self._choose(waiters, account)
         self._queue.rest(group, min(REST_FACTOR * (time.process_time() - spent), MAX_REST_SECONDS))
         for waiter in chosen:
             await self._queue.until_allowed()
@@ -163,7 +163,7 @@ class WorkloadWaker:
             await self._try(waiter)
         return 0 if chosen else next_at - time.monotonic()
 
-    async def _choose(self, waiters: list[Waiter], freed: FreedRoom) -> tuple[list[Waiter], float]:
+    async def _choose(self, waiters: list[Waiter], account: str) -> tuple[list[Waiter], float]:
         """Returns the waiting workloads to retry now, and the monotonic time when the next retry is due."""
         chosen: list[Waiter] = []
         next_at = math.inf
@@ -172,8 +172,9 @@ class WorkloadWaker:
             await asyncio.sleep(0)
             wait, now = waiter.wait, time.monotonic()
             own = Key(waiter.workload.metadata.namespace, workload_of(next_pod(waiter.workload)))
+            kept = self.kept_room(account, own)  # Read each time, since a pod can end during the turn.
             try:
-                fit = await self._next_pod.judge(waiter.workload, total([set_aside, freed.kept_from(own)]))
+                fit = await self._next_pod.judge(waiter.workload, total([set_aside, kept]))
             except ApiError as error:
                 log.warning(
                     "workload not judged", extra={"workload": str(waiter.workload.key), "error": str(error)}
