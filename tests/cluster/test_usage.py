@@ -216,10 +216,20 @@ def test_after_a_resize_that_is_not_applied_use_is_compared_with_the_old_limit(c
     assert shown(cluster, tenant)["cpuUsagePercent"] == 99
 
 
+def test_one_request_reads_the_metrics_of_every_namespace(cluster, sources):
+    tenants = {1: cluster.tenant(), 2: cluster.tenant()}
+    for millicores, tenant in tenants.items():
+        sources.report(server(cluster, tenant, nodeName=sources.node), f"{millicores}m")
+
+    becomes(lambda: [shown(cluster, each)["cpuUsageMilicores"] for each in tenants.values()], [1, 2])
+
+    assert sources.paths[-1] == f"/apis/{sources.group}/pods"
+
+
 def test_a_namespace_whose_metrics_are_huge_is_unknown_and_costs_no_other_its_figures(cluster, sources):
     huge, usual = cluster.tenant(), cluster.tenant()
     made = server(cluster, huge, nodeName=sources.node)
-    made["metadata"]["labels"] = {f"label-{number}": "x" * 63 for number in range(15_000)}
+    made["metadata"]["labels"] = {f"label-{number}": "x" * 63 for number in range(60_000)}
     sources.report(made, "1m")
     sources.report(server(cluster, usual, nodeName=sources.node), "1m")
 
@@ -546,8 +556,8 @@ def test_sources_that_hang_hold_up_no_pod(cluster, sources):
     tenant = cluster.tenant()
     server(cluster, tenant, nodeName=sources.node)
     sources.is_answering.clear()
-    asked = sources.calls
-    eventually(lambda: sources.calls > asked)
+    asked = len(sources.paths)
+    eventually(lambda: len(sources.paths) > asked)
 
     replies = at_once(cluster.post, [pod(tenant.namespace, small(), **PARKED) for _ in range(30)], workers=6)
 

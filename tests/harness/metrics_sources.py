@@ -20,7 +20,7 @@ class Sources:
         self.use = {}
         self.empty_dirs = {}
         self.tokens = []
-        self.calls = 0
+        self.paths = []
         self.measured_at = None
         self.is_answering = threading.Event()
         self.is_answering.set()
@@ -47,7 +47,7 @@ class Sources:
             }
         if not path.endswith("/pods"):
             return 404, {}
-        self.calls += 1
+        self.paths.append(path)
         self.is_answering.wait(60)
         items = [
             {
@@ -60,7 +60,7 @@ class Sources:
                 ],
             }
             for pod, cpu, memory, _ in list(self.use.values())
-            if f"/namespaces/{pod['metadata']['namespace']}/" in path
+            if "/namespaces/" not in path or f"/namespaces/{pod['metadata']['namespace']}/" in path
         ]
         return 200, {"kind": "PodMetricsList", "apiVersion": self.group, "metadata": {}, "items": items}
 

@@ -1,6 +1,6 @@
 """Collects containers' usage: CPU and memory from `metrics.k8s.io`, and disk from the kubelets.
 
-Each request covers one namespace or one node. Only a few run at a time, so that other jobs are not starved.
+Only a few requests run at a time, so that other jobs are not starved.
 """
 
 import asyncio
@@ -39,6 +39,9 @@ METRICS_API = "metrics.k8s.io"
 METRICS_VERSIONS = ("v1", "v1beta1")
 # The list has no pages, and repeats each pod's labels, whose size the tenant chooses.
 METRICS_BYTES, METRICS_BYTES_PER_POD = 1 << 20, 4 << 10
+# About 7,000 usual pods. Parsing more at once would hold up the controller's other jobs.
+CLUSTER_METRICS_BYTES = 4 << 20
+_NOT_SERVED = "is not served; is metrics-server installed?"
 
 
 class KubeletFault(Exception):
@@ -102,6 +105,7 @@ class _ContainerMetrics(Model):
 
 class _PodName(Model):
     name: str
+    namespace: str
 
 
 class _PodMetrics(Model):
@@ -160,13 +164,7 @@ class Round:
         self, client: Client, kubelets: Kubelets, nodes: Callable[[str], Node | None], seconds: float
     ) -> None:
         await asyncio.gather(
-            self._in_pieces(
-                lambda key: key.namespace,
-                lambda namespace, keys: self._read_metrics(client, namespace, len(keys)),
-                (CPU, MEMORY),
-                lambda _: METRICS_API,
-                seconds,
-            ),
+            self._collect_metrics(client, seconds),
             self._in_pieces(
                 lambda key: self._pods[key].running.node,
                 lambda node, keys: self._read_summary(kubelets, nodes(node), keys),
@@ -175,6 +173,21 @@ class Round:
                 seconds,
             ),
         )
+
+    async def _collect_metrics(self, client: Client, seconds: float) -> None:
+        """Reads all pods' metrics in one request, or else namespace by namespace.
+
+        One tenant can make the whole list too large, and must not cost the others their figures.
+        """
+        whole = await self._read_metrics(client, "pods", CLUSTER_METRICS_BYTES) if self._pods else {}
+
+        async def read(namespace: str, keys: list[Key]) -> Found | str:
+            if not isinstance(whole, str) or whole == _NOT_SERVED:
+                return whole
+            max_bytes = METRICS_BYTES + len(keys) * METRICS_BYTES_PER_POD
+            return await self._read_metrics(client, f"namespaces/{namespace}/pods", max_bytes)
+
+        await self._in_pieces(lambda key: key.namespace, read, (CPU, MEMORY), lambda _: METRICS_API, seconds)
 
     async def _in_pieces(
         self,
@@ -220,31 +233,31 @@ class Round:
             self._deliver(key, pod, {name: usage(key, name) for name in pod.running.limits})
             await asyncio.sleep(0)
 
-    async def _list_metrics(self, client: Client, namespace: str, max_bytes: int) -> bytes | None:
+    async def _list_metrics(self, client: Client, path: str, max_bytes: int) -> bytes | None:
         versions = self._versions
-        path = f"/apis/{METRICS_API}/{versions[0]}/namespaces/{namespace}/pods"
         try:
-            return await client.read_bounded(path, max_bytes, METRICS_SECONDS)
+            url = f"/apis/{METRICS_API}/{versions[0]}/{path}"
+            return await client.read_bounded(url, max_bytes, METRICS_SECONDS)
         except ApiError as error:
             if not error.is_missing or len(versions) == 1:
                 raise
         self._versions = versions[1:]
-        return await self._list_metrics(client, namespace, max_bytes)
+        return await self._list_metrics(client, path, max_bytes)
 
-    async def _read_metrics(self, client: Client, namespace: str, pods: int) -> Found | str:
+    async def _read_metrics(self, client: Client, path: str, max_bytes: int) -> Found | str:
         try:
-            body = await self._list_metrics(client, namespace, METRICS_BYTES + pods * METRICS_BYTES_PER_POD)
+            body = await self._list_metrics(client, path, max_bytes)
             if body is None:
                 return "sent too much for this namespace; its pods' labels may be very large"
             listed = _MetricsList.model_validate_json(body)
         except ApiError as error:
             if error.is_missing:
-                return "is not served; is metrics-server installed?"
+                return _NOT_SERVED
             return f"answered HTTP {error.status}" if error.status else "did not answer"
         except ValidationError:
             return "sent something unreadable"
         return {
-            (Key(namespace, pod.metadata.name), container.name): (
+            (Key(pod.metadata.namespace, pod.metadata.name), container.name): (
                 as_usage({name: value for name, value in container.usage.items() if name in (CPU, MEMORY)}),
                 pod.timestamp,
             )
