@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 # A turn ends pods of one workload, whose controller then tries to replace them. All tenants share those
 # controllers, and a faster pace would have other accounts' pods queue behind creates that are sure to fail.
-TURNS_PER_SECOND, PODS_PER_TURN = 10, 10
+TURNS_PER_SECOND, PODS_PER_TURN = 4, 10
 RETRY_SECONDS = 5.0
 URGENT, ROUTINE = 0, 1
 
