@@ -14,6 +14,7 @@ from bench import (
     headline,
     metering,
     neighbours,
+    release,
     scheduling,
     seats,
     waking,
@@ -22,7 +23,19 @@ from bench.results import Row, Samples
 
 PARTS = {
     each.__name__.removeprefix("bench."): each.measure
-    for each in (headline, creates, neighbours, scheduling, seats, waking, metering, fleet, growth, commands)
+    for each in (
+        headline,
+        creates,
+        neighbours,
+        scheduling,
+        seats,
+        waking,
+        metering,
+        fleet,
+        growth,
+        commands,
+        release,
+    )
 }
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tests.harness.cluster import run
 from tests.harness.sandbox import Sandbox, started
@@ -18,10 +18,10 @@ SCHEDULING = ("extender", "berth-scheduler", "kube-scheduler")
 
 
 @contextmanager
-def with_berth(replicas: int = 1, *, without: Sequence[str] = SCHEDULING) -> Iterator[Sandbox]:
-    """With no nodes and no kubelets."""
+def with_berth(replicas: int = 1, *, without: Sequence[str] = SCHEDULING, **how: Any) -> Iterator[Sandbox]:
+    """With no nodes and no kubelets. `how` has another command or environment to start it with."""
     flags = ("--nodes=0", "--no-kubelets", f"--replicas={replicas}")
-    with tempfile.TemporaryDirectory() as folder, started(Path(folder), *flags) as sandbox:
+    with tempfile.TemporaryDirectory() as folder, started(Path(folder), *flags, **how) as sandbox:
         sandbox.hold(*without)
         yield sandbox
 

@@ -1,8 +1,8 @@
 """The cluster that Berth is for: small accounts, many of them full, whose servers name a ResourceLimit."""
 
 import random
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from itertools import count, islice
 
 from bench.bursts import CLIENTS, Contender, clients_of, cpu_table, take_turns
@@ -14,6 +14,7 @@ from bench.results import Row, Samples, Size
 from tests.harness import objects
 from tests.harness.cluster import Cluster
 from tests.harness.objects import LIMIT, PARKED, container, pod
+from tests.harness.sandbox import Sandbox
 
 SCENARIO = "Headline"
 PLAN_SHARES = {"free": 90, "pro": 9, "enterprise": 1}
@@ -52,7 +53,7 @@ def _arrivals(names: list[str]) -> Iterator[dict]:
     return (server(dice.choice(names), number, is_bare=dice.random() < BARE_SHARE) for number in count())
 
 
-def _set_up_berth(cluster: Cluster, plans: dict[str, str]) -> None:
+def set_up_berth(cluster: Cluster, plans: dict[str, str]) -> None:
     sizes = {"cpu_limit": LIMITS["cpu"], "memory_limit": LIMITS["memory"], **REQUESTS}
     placement = {"ephemeral_storage": LIMITS["ephemeral-storage"], "node_selector": {"pool": "mcp"}}
     cluster.create(objects.orchestrator_limit("small", **sizes, **placement))
@@ -74,36 +75,47 @@ def _set_up_built_in(cluster: Cluster, plans: dict[str, str]) -> None:
     add_quotas(cluster, {name: sizes(shipped[plan]["total"], "limits.") for name, plan in plans.items()})
 
 
-def measure(size: Size, samples: Samples) -> list[Row | str]:
+def race(
+    entrants: Iterable[tuple[str, AbstractContextManager[Sandbox], Callable]],
+    scenario: str,
+    size: Size,
+    samples: Samples,
+) -> float:
+    """Sends the same pods to each entrant, and returns the share refused, on which all must agree.
+
+    An entrant is a name, a sandbox to start, and the function that gives it the accounts.
+    """
     dice, names = random.Random(0), [f"tenant-{number}" for number in range(size(1000, 6))]
     plans = dict(zip(names, dice.choices(list(PLAN_SHARES), PLAN_SHARES.values(), k=len(names)), strict=True))
     full = [name for name in names if plans[name] == "free" and dice.random() < FULL_SHARE]
     with ExitStack() as stack:
         field = []
-        for name, starting, set_up in (
-            (BUILT_IN, without_berth(), _set_up_built_in),
-            (BERTH, with_berth(2), _set_up_berth),
-        ):
+        for name, starting, set_up in entrants:
             sandbox = stack.enter_context(starting)
             set_up(sandbox.cluster, plans)
             create_all(sandbox.cluster, (pod(each, container(cpu="500m"), **PARKED) for each in full))
             field.append(Contender(name, sandbox, stack.enter_context(clients_of(sandbox)), names))
             # It would collect the pods, whose ReplicaSets do not exist.
             sandbox.hold("kube-controller-manager")
+            until_idle(sandbox)
 
-        until_idle(sandbox)
         arrivals = {each.name: _arrivals(names) for each in field}
-        codes = take_turns(
+        codes, *others = take_turns(
             field,
             samples,
-            SCENARIO,
+            scenario,
             size(14, 1),
             CLIENTS,
             lambda contender: islice(arrivals[contender.name], size(200, 4)),
-        )
-    assert codes[BERTH] == codes[BUILT_IN], codes
+        ).values()
+    assert all(each == codes for each in others), (codes, others)
+    return codes[403] / codes.total()
+
+
+def measure(size: Size, samples: Samples) -> list[Row | str]:
+    entrants = (BUILT_IN, without_berth(), _set_up_built_in), (BERTH, with_berth(2), set_up_berth)
+    refused = race(entrants, SCENARIO, size, samples)
     ratios = samples.ratios(("rate", SCENARIO, BERTH), ("rate", SCENARIO, BUILT_IN))
-    refused = codes[BERTH][403] / codes[BERTH].total()
     return [
         cpu_table(samples, SCENARIO, (BUILT_IN, BERTH)),
         Row(f"Headline, with {refused:.0%} refused: against built-in", ratios, 0.55, at_least=True),

@@ -11,8 +11,8 @@ from tests.harness import objects
 from tests.harness.cluster import ROOT, run
 from tests.harness.helm import CHART, helm
 from tests.harness.local_node import bare_cluster, control_plane_programs
+from tests.harness.releases import PREVIOUS_RELEASE, check_out
 from tests.harness.waiting import becomes, eventually
-from tests.install.test_upgrade import PREVIOUS_RELEASE, check_out
 
 pytestmark = pytest.mark.faults
 

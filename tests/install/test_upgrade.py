@@ -19,11 +19,11 @@ from tests.harness.collector import collecting
 from tests.harness.load import Churn, is_charged, peak
 from tests.harness.local_node import empty_cluster, package_of
 from tests.harness.objects import LIMIT, PARKED, pod, small
+from tests.harness.releases import FIRST_RELEASE, PREVIOUS_RELEASE, check_out
 from tests.harness.waiting import becomes, eventually
 
 pytestmark = pytest.mark.faults
 
-FIRST_RELEASE, PREVIOUS_RELEASE = "fb27386", "cb9243f"
 # Of the creates during an upgrade. Old and new replicas grant side by side, so none should have to wait.
 MAX_THROTTLED_SHARE = 0.01
 # Seconds between the creates of one worker. Without it, they starve the installer, which shares their GIL.
@@ -92,12 +92,6 @@ enforcement off
 enforcement on
 uninstall
 """
-
-
-def check_out(release, folder):
-    run(["git", "-C", ROOT, "archive", "--output", folder / "source.tar", release]).must()
-    run(["tar", "-xf", folder / "source.tar", "-C", folder]).must()
-    return folder
 
 
 @pytest.fixture(scope="module")
