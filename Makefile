@@ -1,6 +1,6 @@
 PYTHON ?= python3
 KUBERNETES ?= 1.34
-IMAGE ?= mcp-berth:0.2.0
+IMAGE ?= mcp-berth:0.3.0
 # Never KUBECONFIG: the tests must not reach your current cluster by accident.
 TEST_CLUSTER := .kind/kubeconfig
 BIN := .venv/bin

@@ -36,7 +36,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: berth-admission}
       containers:
         - name: admission
-          image: mcp-berth:0.2.0
+          image: mcp-berth:0.3.0
           args: [serve, admission]
           env:
             - {name: BERTH_NAMESPACE, value: berth-system}

@@ -34,7 +34,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: berth-controller}
       containers:
         - name: controller
-          image: mcp-berth:0.2.0
+          image: mcp-berth:0.3.0
           args: [serve, controller]
           env:
             - {name: BERTH_NAMESPACE, value: berth-system}

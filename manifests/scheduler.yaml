@@ -96,7 +96,7 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/berth, readOnly: true}
         - name: extender
-          image: mcp-berth:0.2.0
+          image: mcp-berth:0.3.0
           args: [serve, extender]
           env:
             - {name: BERTH_NAMESPACE, value: berth-system}

@@ -13,7 +13,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: collector
-          image: mcp-berth:0.2.0
+          image: mcp-berth:0.3.0
           args:
             - resource
             - collect

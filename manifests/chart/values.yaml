@@ -1,5 +1,5 @@
 image:
-  # No image is published. Build and push one with `make push IMAGE=REGISTRY/berth:0.2.0`.
+  # No image is published. Build and push one with `make push IMAGE=REGISTRY/berth:0.3.0`.
   repository: mcp-berth
   tag: "" # The chart's appVersion, unless given.
   digest: "" # sha256:…, which takes the place of the tag.

@@ -47,7 +47,7 @@ def test_install_and_kustomize_give_the_same_objects_and_the_same_bytes_each_tim
             (each["kind"], each["metadata"]["name"]): each for each in yaml.load_all(text, yaml.CSafeLoader)
         }
 
-    command = ["install", "--image=mcp-berth:0.2.0", "--dry-run", "-oyaml"]
+    command = ["install", "--image=mcp-berth:0.3.0", "--dry-run", "-oyaml"]
     printed = berth(*command).must()
 
     built, plans = cluster.kubectl("kustomize", ROOT / "manifests").must(), ROOT / "manifests" / "plans.yaml"
