@@ -100,7 +100,7 @@ generate: setup ## Remake the CRDs, the Helm chart and the command reference fro
 generate-json: setup ## Remake docs/json.md from what the commands print on a sandbox
 	$(BIN)/pytest --quiet tests/install/test_manual.py --rewrite-json-page
 
-bench: setup ## Measure Berth beside its peers, in about 25 minutes
+bench: setup ## Measure Berth beside its peers, in about 45 minutes
 	$(BIN)/python -m bench $(ARGS)
 
 image: ## Build IMAGE for this machine
