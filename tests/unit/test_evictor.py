@@ -138,7 +138,24 @@ async def test_suspending_many_accounts_is_paced_costs_the_same_for_each_and_put
 
     assert "a299" in list(cluster.graces)[:3]
     assert (len(cluster.graces), len(cluster.writes), cluster.reads) == (300, 3 * 300, 2 * 300)
-    assert max(Counter(int(write.at) for write in cluster.written("events")).values()) <= 11
+    assert max(Counter(int(write.at) for write in cluster.written("events")).values()) <= 6
+
+
+@on_virtual_clock
+async def test_pods_with_a_long_grace_period_are_ended_before_their_tenant_has_time_to_delete_them():
+    names = numbered(40)
+    cluster = Evicting("acme", *names)
+    for name in names:
+        long = server("acme", f"long-{name}", "1m", **lasting(3600))
+        long["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": name, "controller": True}]
+        cluster.put(long, server(name, name, **lasting(600)))
+    async with cluster.evicting():
+        await asyncio.sleep(1)
+        cluster.suspend(*names, "acme")
+        await asyncio.sleep(1)
+
+    assert cluster.graces.keys() >= {f"long-{name}" for name in names}
+    assert len(cluster.graces.keys() & set(names)) <= 5
 
 
 @on_virtual_clock

@@ -101,7 +101,8 @@ class Evictor:
         first = max(due, key=lambda key: due[key].grace_seconds)
         workload = (first.namespace, due[first].workload)
         batch = [key for key, pod in due.items() if (key.namespace, pod.workload) == workload][:PODS_PER_TURN]
-        self._queue.count_write()
+        if due[first].grace_seconds <= EVICTION_GRACE_SECONDS:  # The tenant could delete others as they wait.
+            self._queue.count_write()
         # Ending a pod cannot be undone, so it does not rest on caches.
         await asyncio.gather(self._refresh(account), self._policies.namespaces.refresh(first.namespace))
         if account := self._with_work(name):
