@@ -8,7 +8,7 @@ from berth.policy.forecast.waking import KEPT_SECONDS
 from tests.harness import objects
 from tests.harness.api import path_of
 from tests.harness.load import is_charged, peak
-from tests.harness.objects import container, manifest, small, unique, workload
+from tests.harness.objects import PARKED, container, manifest, small, unique, workload
 from tests.harness.waiting import becomes, eventually, stays
 
 READY_DELAY, STOP_DELAY = "sandbox.berth.mcp/ready-delay", "sandbox.berth.mcp/stop-delay"
@@ -261,6 +261,22 @@ def test_a_stateful_set_keeps_its_room_while_its_pods_start_in_order(cluster, sa
         stays(is_woken, False, KEPT_SECONDS + 2)
         set_ready("True")
         eventually(is_woken)
+
+
+def test_a_stateful_set_that_is_not_ready_gives_up_the_room_of_a_pod_that_it_scales_away(cluster, sandbox):
+    tenant = cluster.tenant("pro", overrides={"total": {"cpu": "20m"}, "surge": {"pods": 0}})
+    broken = workload("StatefulSet", tenant.namespace, small(), replicas=2, pod_spec=PARKED)
+    broken["spec"]["podManagementPolicy"] = "Parallel"
+    stateful = cluster.create(broken)
+    becomes(lambda: cluster.reread(stateful)["status"]["replicas"], 2)
+    _, second = cluster.list("Pod", tenant.namespace)
+    waiter = cluster.create(workload("ReplicaSet", tenant.namespace, small(), name="waiter"))
+    eventually(lambda: cluster.reread(waiter)["status"].get("conditions"))
+
+    with sandbox.backed_off():
+        cluster.patch(stateful, {"spec": {"replicas": 1}}).must()
+        cluster.remove(second)
+        eventually(lambda: "berth.mcp/touched" in cluster.reread(waiter)["metadata"].get("annotations", {}))
 
 
 def test_a_blue_green_rollout_gets_no_surge_for_an_update_and_is_told_why(cluster):

@@ -185,6 +185,27 @@ async def test_room_that_a_workload_frees_during_its_accounts_turn_is_kept_for_i
         assert {write.name for write in cluster.writes} == {"a0", "a1"}
 
 
+@pytest.mark.parametrize(("replicas", "touched"), [(1, {"waiting"}), (2, set())])
+@on_virtual_clock
+async def test_a_stateful_set_that_is_not_ready_keeps_room_only_for_a_pod_that_it_lacks(replicas, touched):
+    cluster = Controller("acme")
+    for name in ("db-0", "db-1"):
+        unready = server("acme", name, cpu="500m")
+        unready["metadata"]["ownerReferences"] = [{"kind": "StatefulSet", "name": "db", "controller": True}]
+        cluster.put(unready)
+    cluster.put(refused_replica_set("acme", "waiting"))
+    stateful = objects.workload(
+        "StatefulSet", "acme", objects.small(cpu="500m"), name="db", replicas=replicas
+    )
+    async with cluster.waking():
+        await asyncio.sleep(600)
+        cluster.storage.delete("pods", Key("acme", "db-1"))
+        cluster.put(stateful | {"status": {"replicas": 1}})
+        await asyncio.sleep(KEPT_SECONDS + 60)
+
+    assert {write.name for write in cluster.writes} == touched
+
+
 @pytest.mark.parametrize("total", [{"storage": "5Gi"}, {"persistentvolumeclaims": 1}], ids=min)
 @on_virtual_clock
 async def test_a_stateful_set_is_not_touched_while_its_claim_would_be_refused(total):

@@ -51,16 +51,17 @@ class Waiter:
         return self.wait.since, str(self.workload.metadata.creation_timestamp), self.workload.key
 
 
-def _if_lacking(kind: str, workload: Workload) -> Workload | None:
+def _if_unsettled(kind: str, workload: Workload) -> Workload | None:
     workload = workload.but(kind=kind)  # The items of a list have none.
-    return trimmed_workload(workload) if missing_pods(workload) else None
+    is_starting = kind == "StatefulSet" and workload.status.ready_replicas < workload.spec.replicas
+    return trimmed_workload(workload) if missing_pods(workload) or is_starting else None
 
 
 class Waiters:
     def __init__(self, client: Client, on_change: Callable[[str], None]) -> None:
         self.caches = [
             BudgetedCache(
-                client, kinds.WORKLOADS[kind], partial(_if_lacking, kind), lambda _: NAMESPACE_BYTES
+                client, kinds.WORKLOADS[kind], partial(_if_unsettled, kind), lambda _: NAMESPACE_BYTES
             )
             for kind in POD_MAKERS
         ]
@@ -88,6 +89,17 @@ class Waiters:
             if workload.key not in cache.items and missing_pods(workload.but(kind=kind))
         ]
 
+    def has_more_to_start(self, workload: Key, pods: int) -> bool:
+        """Whether `workload`, a namespace and KIND/NAME, is a StatefulSet that may want over `pods` pods.
+
+        An uncached one may: the status that would show a lost pod can be late.
+        """
+        kind, _, name = workload.name.partition("/")
+        if kind != "StatefulSet":
+            return False
+        stateful = self.caches[POD_MAKERS.index(kind)].get(name, workload.namespace)
+        return stateful is None or pods < stateful.spec.replicas
+
     def stamp_of(self, lineage: Lineage) -> str | None:
         """Returns a string that changes with the pod template or replica count of the workload `lineage`.
 
@@ -100,8 +112,8 @@ class Waiters:
         self, cache: BudgetedCache[Workload, Workload], key: Key, old: Workload | None, new: Workload | None
     ) -> None:
         by_uid = self._by_namespace.setdefault(key.namespace, {})
-        earlier = by_uid.pop(old.metadata.uid) if old else None
-        if new:
+        earlier = by_uid.pop(old.metadata.uid, None) if old else None
+        if new and missing_pods(new):
             if earlier and earlier.workload.metadata.uid == new.metadata.uid:
                 wait = earlier.wait
             else:

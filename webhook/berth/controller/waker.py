@@ -118,13 +118,13 @@ class WorkloadWaker:
         return self._freed.get(account, FreedRoom()).kept_from(asker)
 
     def _is_under_way(self, workload: Key) -> bool:
-        """Whether the workload has a pod that is terminating or, in a StatefulSet, not Ready.
+        """Whether the workload has a pod that is terminating or, in a StatefulSet that lacks pods, not Ready.
 
         The workload's controller may be waiting for that pod before it creates the next.
         """
-        is_ordered = workload.name.startswith("StatefulSet/")
-        pods = self._usage.pods_of(*workload)
-        return any(pod.is_terminating or (is_ordered and not pod.is_ready) for _, pod in pods)
+        pods = [pod for _, pod in self._usage.pods_of(*workload)]
+        is_starting = self._waiters.has_more_to_start(workload, len(pods))
+        return any(pod.is_terminating or (is_starting and not pod.is_ready) for pod in pods)
 
     def _release_kept_room(self, account: str) -> None:
         """Stops keeping quota for workloads that have not used it in time. Checks the rest in a second."""
