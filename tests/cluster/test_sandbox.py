@@ -1,5 +1,6 @@
 """`berth sandbox` itself, and the tour that `make run` plays."""
 
+import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -71,6 +72,13 @@ def test_even_a_killed_sandbox_takes_its_processes_with_it(sandbox, tmp_path):
             process.kill()
 
     eventually(lambda: not list(filter(is_running, children)))
+
+
+def test_its_processes_miss_ctrl_c_and_share_the_cpu_as_one_session(sandbox):
+    children = pids(sandbox.folder)
+
+    assert [os.getpgid(each) for each in children] == children
+    assert {os.getsid(each) for each in children} == {os.getsid(sandbox.process.pid)}
 
 
 def test_it_says_what_is_wrong_and_touches_nothing_that_is_not_its_own(sandbox, tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import fcntl
+import os
 import shutil
 import signal
 import socket
@@ -60,7 +61,13 @@ def claimed(folder: Path) -> Iterator[None]:
                 _remove(folder / name)
 
 
-def _die_with_parent() -> None:
+def _leave_to_parent() -> None:
+    """Keeps Ctrl-C from a child, so that the sandbox ends it in order, and makes it die with the sandbox.
+
+    The child gets a process group and no session of its own. Linux shares the CPU between sessions, so a
+    dozen of them would starve whatever runs beside the sandbox.
+    """
+    os.setpgrp()
     if sys.platform == "linux":
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
@@ -117,8 +124,7 @@ class Supervisor:
                 stdout=output,
                 stderr=output,
                 pass_fds=[listener.fileno() for listener in program.sockets],
-                start_new_session=True,  # Ctrl-C reaches the sandbox alone, which then ends its children.
-                preexec_fn=_die_with_parent,
+                preexec_fn=_leave_to_parent,
             )
         try:
             write_atomically(pid_file, f"{process.pid}\n")
