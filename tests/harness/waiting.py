@@ -1,5 +1,6 @@
 """Waiting on conditions."""
 
+import os
 import time
 from contextvars import ContextVar
 
@@ -15,7 +16,12 @@ def note_server_error(message):
         errors.append(message)
 
 
-def eventually(check, seconds=30, pause=None, outage=False):
+def patience():
+    """Seconds that a wait lasts if it names none: 30, and longer while over three tasks share each core."""
+    return 30 * max(1, os.getloadavg()[0] / os.cpu_count() / 3)
+
+
+def eventually(check, seconds=None, pause=None, outage=False):
     """Return the first true result of `check`. A failed assertion counts as not yet.
 
     An attempt that fails after a 500 from the API server ends the wait, unless an `outage` is expected.
@@ -27,19 +33,19 @@ def eventually(check, seconds=30, pause=None, outage=False):
         token = _server_errors.set(errors)
         try:
             result = check()
-            assert result, f"still {result!r} after {seconds} s"
+            assert result, f"still {result!r} after {time.monotonic() - began:.0f} s"
             return result
         except AssertionError as failure:
             if errors and not outage:
                 raise ServerError(errors[0]) from failure
-            if time.monotonic() > began + seconds:
+            if time.monotonic() > began + (patience() if seconds is None else seconds):
                 raise
         finally:
             _server_errors.reset(token)
         time.sleep(pause or min(0.05 + (time.monotonic() - began) / 8, 0.5))
 
 
-def becomes(read, expected, seconds=30, outage=False):
+def becomes(read, expected, seconds=None, outage=False):
     def check():
         assert read() == expected
         return True
