@@ -57,7 +57,7 @@ test-package: setup ## Try the wheel, a git install, kind-test's selection and a
 	$(BIN)/pytest -m package $(ARGS)
 
 test-oldest: setup ## Run what can differ between Kubernetes versions on the oldest that is supported
-	BERTH_SANDBOX_KUBERNETES=$(OLDEST) $(BIN)/pytest -m 'not large' $(VERSIONED) $(ARGS)
+	BERTH_SANDBOX_KUBERNETES=$(OLDEST) $(BIN)/pytest -m 'not large' $(PARALLEL) $(VERSIONED) $(ARGS)
 
 # This seed's first faults reach every kind of server, and its operator drains a node early.
 test-soak: setup ## Run the slice of the soak test that CI runs
