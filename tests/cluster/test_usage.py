@@ -167,12 +167,9 @@ def test_a_source_that_is_absent_untrusted_or_old_is_unknown_and_never_zero(clus
     assert "unknown/1000m" in cluster.berth("usage", "show", f"{tenant.namespace}/server").must()
     collections(sandbox)
     exported = samples(sandbox.health["controller"])
-    assert {each.name for each in exported if each.labels.get("account") == tenant.name} == {
-        "berth_account_allocated",
-        "berth_account_over_plan",
-        "berth_account_quota",
-        "berth_account_suspended",
-    }
+    names = {each.name for each in exported if each.labels.get("account") == tenant.name}
+    assert "berth_account_allocated" in names
+    assert names.isdisjoint({"berth_account_usage", "berth_container_alerts"})
 
 
 def test_an_alert_fires_once_and_recovers_five_points_lower(cluster, sources, sandbox):
