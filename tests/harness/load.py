@@ -18,7 +18,8 @@ def at_once(action, items, workers=400):
 
 
 def codes(replies):
-    return Counter(each.code for each in replies)
+    """How many replies have each code. Server errors are counted by message, so that a failure shows why."""
+    return Counter(each.code if each.code < 500 else each.message for each in replies)
 
 
 def pod_writer(cluster):

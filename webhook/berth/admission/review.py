@@ -203,7 +203,7 @@ def endpoint(
     def undecided(response: Response) -> Response:
         return allowed([f"not checked: {response.message}"]) if advisory else response
 
-    async def answer(request: Request[T], cost: int, seconds: float) -> Response:
+    async def answer(request: Request[T], cost: int, deadline: float) -> Response:
         if request.kind.kind not in kinds:
             return bad_request(f"this endpoint reviews {', '.join(kinds)}, not {request.kind.kind[:70]!r}")
         # What is stored already is judged by the part that was read, which has all that it is charged for.
@@ -211,7 +211,7 @@ def endpoint(
             return undecided(Response(403, _TOO_LARGE))
         try:
             with room.taken(request.namespace, cost):
-                async with asyncio.timeout(seconds):
+                async with asyncio.timeout_at(deadline):
                     return await decide(request)
         except (ApiError, Busy, TimeoutError) as error:
             cause = str(error) or "the API server did not answer it in time"
@@ -226,8 +226,10 @@ def endpoint(
         return json_response(undecided(response).to_json(uid))
 
     async def handle(http: web.Request) -> web.Response:
+        seconds = _seconds_allowed(http.raw_path)
+        deadline = asyncio.get_running_loop().time() + seconds
         async with room.upload(http.content_length):
-            body = await read_body(http)
+            body = await read_body(http, seconds)
             try:
                 await room.turn_to_parse(cost := estimated_cost(body))
                 if cost > LIGHT_COST:
@@ -241,7 +243,7 @@ def endpoint(
                 cause = "; ".join(describe_errors(error)[:5])
                 return unread(body, bad_request(f"Berth cannot read this request: {cause}"))
         del body  # It may be large, and the answer may have to wait.
-        response = await answer(request, cost, _seconds_allowed(http.raw_path))
+        response = await answer(request, cost, deadline)
         return json_response(response.to_json(request.uid))
 
     return handle

@@ -21,7 +21,6 @@ from berth.model.labels import is_loopback_host
 from berth.model.wire import parse_json
 from berth.runtime.telemetry import REQUEST_SECONDS
 
-UPLOAD_SECONDS = 3
 # The API server keeps its connections for good. Closing a few lets a new replica get its share of calls.
 CLOSE_EVERY_SECONDS = 1
 # Once no longer accepting: long enough for each busy connection to get one more reply, which closes it.
@@ -55,8 +54,11 @@ def is_loopback(address: str) -> bool:
     return is_loopback_host(host)
 
 
-async def read_body(request: web.Request) -> bytes:
-    """Read a request's body, within the limits on size and time, and leave no copy on the request."""
+async def read_body(request: web.Request, seconds: float = 30) -> bytes:
+    """Read a request's body, within the limit on size and within `seconds`, and leave no copy on the request.
+
+    `seconds` should be as long as the caller waits, or a pause of either side fails a call with time left.
+    """
     limit = request.client_max_size
     too_large = partial(
         web.HTTPRequestEntityTooLarge, limit, text=f"the body is larger than {limit >> 20} MiB"
@@ -67,14 +69,14 @@ async def read_body(request: web.Request) -> bytes:
         if request.content.is_eof() and request.content_length is not None:
             return request.content.read_nowait()
         chunks, size = [], 0
-        async with asyncio.timeout(UPLOAD_SECONDS):
+        async with asyncio.timeout(seconds):
             async for chunk in request.content.iter_any():
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit:
                     raise too_large(size)
         return b"".join(chunks)
     except TimeoutError:
-        raise web.HTTPRequestTimeout(text=f"the body did not arrive within {UPLOAD_SECONDS} s") from None
+        raise web.HTTPRequestTimeout(text=f"the body did not arrive within {seconds:g} s") from None
     except (ConnectionError, web.RequestPayloadError):
         raise web.HTTPBadRequest(text="the body was cut short") from None
 
