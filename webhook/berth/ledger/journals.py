@@ -106,9 +106,9 @@ class Journals(Cache[Object, JournalVersion]):
             self.is_complete.set()
 
     def expire_damage(self) -> None:
-        """Stop waiting for the repair of journals that were found edited or deleted over INTENT_SECONDS ago.
+        """Let grants go on, INTENT_SECONDS after an outsider edited or deleted another replica's journal.
 
-        Any write that their intents announced has happened by now, or never will.
+        Grants wait since the journal may have reserved room for pods. By now each exists, or never will.
         """
         now = time.monotonic()
         self._give_up_on([key for key, since in self._unheard_since.items() if now - since >= INTENT_SECONDS])

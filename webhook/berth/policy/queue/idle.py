@@ -127,9 +127,9 @@ class Idleness:
         self._barred_until = {account: until for account, until in self._barred_until.items() if until > now}
 
     def overrun(self, account: str, resource: str, snapshot: Snapshot) -> float:
-        """Returns the seconds by which an account's time keeping units idle exceeds `reserveSeconds`.
+        """Returns how many seconds too long an account has had units of `resource` reserved but unused.
 
-        The result is the highest among the sets that publish `resource`, and negative if all have time left.
+        Each ResourceSet allows `reserveSeconds` an hour. This is the worst set's figure, negative if within.
         """
         pools = snapshot.pools(resource)
         return max(
