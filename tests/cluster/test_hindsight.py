@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.harness import objects
-from tests.harness.load import at_once
+from tests.harness.load import at_once, codes
 from tests.harness.objects import LIMIT, PARKED, pod, resource_set, small, unique, workload
 from tests.harness.waiting import becomes, eventually
 
@@ -45,7 +45,8 @@ def test_a_flood_of_refusals_is_counted_in_few_events_and_few_writes(cluster):
     namespace, began = cluster.tenant("free").namespace, time.monotonic()
 
     with cluster.watching("Event", namespace) as writes:
-        at_once(cluster.post, [pod(namespace, small(cpu="1")) for _ in range(300)], workers=30)
+        flood = [pod(namespace, small(cpu="1")) for _ in range(300)]
+        assert codes(at_once(cluster.post, flood, workers=30)) == {403: 300}
         becomes(lambda: sum(each["count"] for each in refusals(cluster, namespace).values()), 300)
 
     # Ten subjects for each of three replicas, and one Event for the rest.

@@ -7,6 +7,7 @@ import pytest
 
 from berth.admission.outcomes import CHANGING, Decided, RefusalRecorder, Undecided, decide
 from berth.admission.review import Request
+from berth.cluster.errors import ApiError
 from berth.ledger.accounts import Stale
 from berth.ledger.driver import Busy
 from berth.model.pod import Pod
@@ -67,16 +68,34 @@ async def test_observe_mode_holds_a_request_up_for_three_seconds_at_most():
     assert (type(decision), time.monotonic()) == (Undecided, 3)
 
 
-async def recorded(requests, unwritable=()):
+class ContendedCluster(CalmCluster):
+    """Another replica has written the Event, and gets there first the next 25 times."""
+
+    losses = 25
+
+    async def create(self, kind, body):
+        self.storage.put(kind.plural, body | {"count": 100})
+        raise ApiError(409, "it exists")
+
+    async def patch(self, *arguments, **named):
+        self.losses -= 1
+        if self.losses >= 0:
+            raise ApiError(409, "it has changed")
+        return await super().patch(*arguments, **named)
+
+
+async def recorded(requests, unwritable=(), make_cluster=CalmCluster):
     """The time, namespace and count of each Event that is written for these refusals."""
-    cluster = CalmCluster()
+    cluster = make_cluster()
     cluster.unwritable.update(unwritable)
     recorder = RefusalRecorder(cluster)
     for refused in requests:
         assert recorder.refuse(refused, POLICY, VIOLATIONS, "no").code == 403
     async with cluster.running([], recorder.queue.run):
         await asyncio.sleep(60)
-    return [(write.at, write.body["metadata"]["namespace"], write.body["count"]) for write in cluster.writes]
+    return [
+        (write.at, write.body["metadata"].get("namespace"), write.body["count"]) for write in cluster.writes
+    ]
 
 
 @on_virtual_clock
@@ -103,6 +122,13 @@ async def test_an_event_that_cannot_be_written_is_dropped_and_the_rest_follow():
     writes = await recorded([request("bad", "a"), request("bad", "b"), request("good")], unwritable=["bad"])
 
     assert [namespace for _, namespace, _ in writes] == ["bad", "good", "bad"]
+
+
+@on_virtual_clock
+async def test_refusals_are_counted_however_often_other_replicas_write_first():
+    writes = await recorded([request()] * 3, make_cluster=ContendedCluster)
+
+    assert [count for _, _, count in writes] == [103]
 
 
 @on_virtual_clock

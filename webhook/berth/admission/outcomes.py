@@ -157,9 +157,12 @@ class RefusalRecorder:
             subject, WOULD_REFUSE if observed else REFUSED, message, topic=REFUSAL_TOPIC, identity=subject.uid
         )
         event["metadata"]["annotations"] = {OVER_PLAN_ANNOTATION: asked.model_dump_json()}
+        self._add(namespace, event)
+
+    def _add(self, namespace: str, event: dict[str, Any]) -> None:
         pending = self._pending.setdefault(namespace, {})
         earlier = pending.get(name := event["metadata"]["name"])
-        pending[name] = event | {"count": earlier["count"] + 1 if earlier else 1}
+        pending[name] = event | {"count": earlier["count"] + event["count"]} if earlier else event
         self.queue.add(namespace)
 
     async def _write_one(self, namespace: str) -> None:
@@ -171,4 +174,9 @@ class RefusalRecorder:
         else:
             del self._pending[namespace]
         self.queue.count_write()
-        await write_event(self._client, event)
+        try:
+            await write_event(self._client, event)
+        except ApiError as error:
+            if not error.is_conflict:
+                raise
+            self._add(namespace, event)  # Other replicas kept writing the same Event first.
