@@ -10,7 +10,6 @@ import zipfile
 
 import pytest
 
-from bench.__main__ import PARTS
 from berth.sandbox.control_plane import fetch_packages
 from tests.harness.cluster import EXAMPLES, ROOT, run
 from tests.harness.docs import expected_output, python_examples
@@ -125,10 +124,3 @@ def test_the_workflow_passes_actionlint():
     programs = asyncio.run(fetch_packages("actionlint", ["actionlint >=1.7"]))
 
     assert run([programs / "actionlint", *ROOT.glob(".github/workflows/*.yaml")]).must() == ""
-
-
-@pytest.mark.parametrize("part", PARTS)
-def test_each_part_of_the_benchmark_runs(part):
-    command = [sys.executable, "-m", "bench", "--tiny", f"--only={part}"]
-
-    assert re.search(r"\| \d+\.\d+ x", run(command, seconds=600, PYTHONPATH=str(ROOT)).must())

@@ -163,7 +163,7 @@ class ControlPlane:
             peer_key_file="server.key",
             peer_trusted_ca_file="ca.crt",
             peer_client_cert_auth="true",
-            experimental_watch_progress_notify_interval="1s",  # Gives quiet watches their bookmarks.
+            experimental_watch_progress_notify_interval="5s",  # As kubeadm sets it.
         )
 
     def api_server(self) -> Program:
