@@ -1,6 +1,7 @@
 """Control planes side by side, of which one runs at a time, so that none pays for another's work."""
 
 import os
+import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -49,6 +50,19 @@ def released(sandbox: Sandbox, *names: str) -> Iterator[None]:
         yield
     finally:
         sandbox.hold(*names)
+
+
+@contextmanager
+def at_default_rates(sandbox: Sandbox) -> Iterator[None]:
+    """Each of Kubernetes' controllers gets its usual 20 requests a second, and not the sandbox's 200."""
+    command = Path(f"/proc/{sandbox.pid('kube-controller-manager')}/cmdline").read_text().split("\0")
+    usual = [each for each in command if each and not each.startswith("--kube-api-")]
+    sandbox.hold("kube-controller-manager")
+    with subprocess.Popen(usual, cwd=sandbox.folder / "state", stderr=subprocess.DEVNULL) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def processes(sandbox: Sandbox) -> dict[str, int]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from bench.clusters import cpu_seconds, processes
+from bench.clusters import at_default_rates, cpu_seconds, processes
 from bench.creates import new_pod, roomy_accounts
 from bench.load import create_all, p99_while, send
 from bench.peers import add_namespaces
@@ -114,15 +114,25 @@ def _cost_of_suspending(sandbox: Sandbox, names: Sequence[str], suspend: Callabl
     before = _counters(sandbox)
     ended = sandbox.log("controller").count('"pod ended"') + len(names)
     suspend()
-    eventually(lambda: sandbox.log("controller").count('"pod ended"') >= ended, 600, pause=0.5)
+    eventually(lambda: sandbox.log("controller").count('"pod ended"') >= ended, 1200, pause=0.5)
     return _counters(sandbox) - before
+
+
+def _until_it_has_a_pod(cluster: Cluster, namespace: str) -> float:
+    """The milliseconds from a new ReplicaSet to its pod, for which it queues with every tenant's."""
+    with cluster.watching("Pod", namespace) as events:
+        began = time.monotonic()
+        cluster.create(objects.workload("ReplicaSet", namespace, objects.small(), name=objects.unique("new")))
+        eventually(lambda: any(each["type"] == "ADDED" for each in events), 300, pause=0.01)
+        return 1000 * (time.monotonic() - began)
 
 
 def _suspensions(
     sandbox: Sandbox, few: list[str], many: list[str], size: Size, samples: Samples
 ) -> list[Row]:
     cluster, seconds = sandbox.cluster, size(3, 0.3)
-    build = partial(new_pod, *roomy_accounts(cluster, 1))
+    direct, managed = roomy_accounts(cluster, 2)
+    build = partial(new_pod, direct)
     edits = {"edited": {"spec": {"overrides": {"weight": 2}}}, "suspended": {"spec": {"suspended": True}}}
 
     def suspend_many() -> None:
@@ -131,13 +141,18 @@ def _suspensions(
             for name in edits:
                 patching = asyncio.to_thread(_patch_all, cluster, many[number::rounds], edits[name])
                 samples.add(p99_while(cluster, build, patching), "p99", name)
-        for _ in range(size(6, 1)):
+        for _ in range(size(12, 1)):
+            time.sleep(size(10, 0))  # A queue needs time to grow, and a frozen controller to catch up.
+            samples.add(_until_it_has_a_pod(cluster, managed), "replica set", "pods end")
             samples.add(p99_while(cluster, build, asyncio.sleep(seconds)), "p99", "pods end")
             with sandbox.frozen("controller"):
                 samples.add(p99_while(cluster, build, asyncio.sleep(seconds)), "p99", "none end")
 
-    small = _cost_of_suspending(sandbox, few, partial(_patch_all, cluster, few, edits["suspended"]))
-    large = _cost_of_suspending(sandbox, many, suspend_many)
+    with at_default_rates(sandbox):
+        for _ in range(size(5, 1)):
+            samples.add(_until_it_has_a_pod(cluster, managed), "replica set", "quiet")
+        small = _cost_of_suspending(sandbox, few, partial(_patch_all, cluster, few, edits["suspended"]))
+        large = _cost_of_suspending(sandbox, many, suspend_many)
     return [
         Row(
             f"Create p99 while {len(many):,} accounts are suspended, against another edit of as many",
@@ -148,6 +163,12 @@ def _suspensions(
             "Create p99 while their pods are ended, against quiet",
             samples.ratios(("p99", "pods end"), ("p99", "none end")),
             2,
+        ),
+        Row(
+            "From a new ReplicaSet to its pod meanwhile",
+            samples.values["replica set", "pods end"],
+            1000,
+            unit="ms",
         ),
         Row(
             f"The controller's CPU for suspending {len(many):,} accounts, against {len(few)}",

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from berth.api.accounts.trim import _have_ended
+from berth.api.accounts.trim import PODS_PER_REQUEST, WAIT_SECONDS, _have_ended
 from berth.cluster.errors import ApiError
 from berth.cluster.resolve import Settings
 from berth.controller import waiters
@@ -54,6 +54,11 @@ class Evicting(Controller):
         await super().delete(kind, key)
         self.graces[key.name] = options["gracePeriodSeconds"]
         return True
+
+
+def managed(made, owner):
+    made["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": owner, "controller": True}]
+    return made
 
 
 def lasting(seconds):
@@ -138,7 +143,7 @@ async def test_suspending_many_accounts_is_paced_costs_the_same_for_each_and_put
 
     assert "a299" in list(cluster.graces)[:3]
     assert (len(cluster.graces), len(cluster.writes), cluster.reads) == (300, 3 * 300, 2 * 300)
-    assert max(Counter(int(write.at) for write in cluster.written("events")).values()) <= 6
+    assert max(Counter(int(write.at) for write in cluster.written("events")).values()) <= 3
 
 
 @on_virtual_clock
@@ -146,8 +151,7 @@ async def test_pods_with_a_long_grace_period_are_ended_before_their_tenant_has_t
     names = numbered(40)
     cluster = Evicting("acme", *names)
     for name in names:
-        long = server("acme", f"long-{name}", "1m", **lasting(3600))
-        long["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": name, "controller": True}]
+        long = managed(server("acme", f"long-{name}", "1m", **lasting(3600)), name)
         cluster.put(long, server(name, name, **lasting(600)))
     async with cluster.evicting():
         await asyncio.sleep(1)
@@ -155,7 +159,7 @@ async def test_pods_with_a_long_grace_period_are_ended_before_their_tenant_has_t
         await asyncio.sleep(1)
 
     assert cluster.graces.keys() >= {f"long-{name}" for name in names}
-    assert len(cluster.graces.keys() & set(names)) <= 5
+    assert len(cluster.graces.keys() & set(names)) <= 3
 
 
 @on_virtual_clock
@@ -214,6 +218,21 @@ async def test_a_trim_that_has_had_to_wait_ends_only_the_pods_that_must_still_go
         await asyncio.sleep(60)
 
     assert list(cluster.graces) == ended
+    assert not cluster.policies.accounts.get("acme").pods_to_trim
+
+
+@on_virtual_clock
+async def test_a_trim_of_many_workloads_is_done_in_good_time_during_a_mass_suspension():
+    names, chosen = numbered(300), [f"p{number}" for number in range(PODS_PER_REQUEST)]
+    cluster = Evicting("acme", *names)
+    cluster.put(server("acme", "kept", "1"), *(server(name, name) for name in names))
+    cluster.put(*(managed(server("acme", name), name) for name in chosen))
+    cluster.suspend(*names)
+    cluster.ask_to_trim("acme", *chosen)
+    async with cluster.evicting():
+        await asyncio.sleep(WAIT_SECONDS / 2)
+
+    assert cluster.graces.keys() >= set(chosen)
     assert not cluster.policies.accounts.get("acme").pods_to_trim
 
 

@@ -24,9 +24,10 @@ from berth.runtime.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
 
-# A turn ends pods of one workload, whose controller then tries to replace them. All tenants share those
-# controllers, and a faster pace would have other accounts' pods queue behind creates that are sure to fail.
-TURNS_PER_SECOND, PODS_PER_TURN = 4, 10
+# A turn ends pods of one workload, whose controller spends about three requests on trying to replace them.
+# All tenants share that controller's 20 requests a second, of which retries take up to half. At a faster
+# pace, other accounts' pods would queue behind creates that are sure to fail.
+TURNS_PER_SECOND, PODS_PER_TURN = 2, 10
 RETRY_SECONDS = 5.0
 URGENT, ROUTINE = 0, 1
 

@@ -21,7 +21,7 @@ from berth.model.result import Result, named
 from berth.policy.quota.over_plan import Footprint, choose_victims, overruns
 
 # Every server holds each Account in memory, with its annotations.
-PODS_PER_REQUEST = 100
+PODS_PER_REQUEST = 25
 # The controller needs a fraction of this for one request, even just after a change of leader.
 WAIT_SECONDS, POLL_SECONDS = 90, 0.1
 
