@@ -158,11 +158,15 @@ def test_an_unexpected_review_is_denied_and_changes_nothing(cluster, sandbox):
 
 @pytest.mark.parametrize(
     ("length", "status", "text"),
-    [(8 * 2**20 + 1, 413, "the body is larger than 8 MiB"), (100, 408, "the body did not arrive within 4 s")],
-    ids=["oversized", "stalled"],
+    [
+        (8 * 2**20 + 1, 413, "the body is larger than 8 MiB"),
+        (100, 408, "the body did not arrive within 4 s"),
+        (2**20, 408, "the body did not arrive within 3 s"),
+    ],
+    ids=["oversized", "stalled", "large and stalled"],
 )
 def test_a_body_that_never_comes_is_refused_without_it(sandbox, length, status, text):
-    """A stalled one has all the time that its caller names, since a busy API server can pause mid-request."""
+    """A small one has all the time that its caller names, since a busy API server can pause mid-request."""
     with closing(Direct(sandbox).connect()) as connection:
         connection.putrequest("POST", "/validate/account-pods?timeout=5s")
         connection.putheader("Content-Length", str(length))

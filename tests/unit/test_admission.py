@@ -84,18 +84,16 @@ class ContendedCluster(CalmCluster):
         return await super().patch(*arguments, **named)
 
 
-async def recorded(requests, unwritable=(), make_cluster=CalmCluster):
+async def recorded(requests, unwritable=()):
     """The time, namespace and count of each Event that is written for these refusals."""
-    cluster = make_cluster()
+    cluster = CalmCluster()
     cluster.unwritable.update(unwritable)
     recorder = RefusalRecorder(cluster)
     for refused in requests:
         assert recorder.refuse(refused, POLICY, VIOLATIONS, "no").code == 403
     async with cluster.running([], recorder.queue.run):
         await asyncio.sleep(60)
-    return [
-        (write.at, write.body["metadata"].get("namespace"), write.body["count"]) for write in cluster.writes
-    ]
+    return [(write.at, write.body["metadata"]["namespace"], write.body["count"]) for write in cluster.writes]
 
 
 @on_virtual_clock
@@ -126,9 +124,16 @@ async def test_an_event_that_cannot_be_written_is_dropped_and_the_rest_follow():
 
 @on_virtual_clock
 async def test_refusals_are_counted_however_often_other_replicas_write_first():
-    writes = await recorded([request()] * 3, make_cluster=ContendedCluster)
+    cluster = ContendedCluster()
+    recorder = RefusalRecorder(cluster)
+    recorder.refuse(request(), POLICY, VIOLATIONS, "earlier")
+    async with cluster.running([], recorder.queue.run):
+        while cluster.losses > 20:  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        recorder.refuse(request(), POLICY, VIOLATIONS, "later")
+        await asyncio.sleep(60)
 
-    assert [count for _, _, count in writes] == [103]
+    assert [(write.body["message"], write.body["count"]) for write in cluster.writes] == [("later", 102)]
 
 
 @on_virtual_clock

@@ -179,4 +179,7 @@ class RefusalRecorder:
         except ApiError as error:
             if not error.is_conflict:
                 raise
-            self._add(namespace, event)  # Other replicas kept writing the same Event first.
+            # Other replicas kept writing the same Event first. A later refusal's message replaces this one.
+            later = self._pending.get(namespace, {}).pop(event["metadata"]["name"], None)
+            for unwritten in filter(None, (event, later)):
+                self._add(namespace, unwritten)

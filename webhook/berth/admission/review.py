@@ -59,12 +59,14 @@ class Room:
         self._uploads = asyncio.Semaphore(4)
         self._turn = asyncio.Lock()
 
-    def upload(self, size: int | None) -> AbstractAsyncContextManager[None]:
-        """Returns a context manager that limits how many large request bodies are read and parsed at once.
+    def upload(self, size: int | None, seconds: float) -> tuple[AbstractAsyncContextManager[None], float]:
+        """Returns a context manager within which to read and parse a body, and the seconds for reading it.
 
-        `size` is the body's length in bytes, or None if unknown. A small body never waits.
+        `size` is the body's length in bytes, or None if unknown. A small body never waits, and has all of
+        `seconds`. Large ones go a few at a time, and have less, so that a stalled one soon makes way.
         """
-        return nullcontext() if size is not None and size <= SMALL_BODY_BYTES else self._uploads
+        is_small = size is not None and size <= SMALL_BODY_BYTES
+        return (nullcontext(), seconds) if is_small else (self._uploads, TURN_SECONDS)
 
     async def turn_to_parse(self, cost: int) -> None:
         if cost > SLOW_COST:
@@ -228,7 +230,8 @@ def endpoint(
     async def handle(http: web.Request) -> web.Response:
         seconds = _seconds_allowed(http.raw_path)
         deadline = asyncio.get_running_loop().time() + seconds
-        async with room.upload(http.content_length):
+        turn, seconds = room.upload(http.content_length, seconds)
+        async with turn:
             body = await read_body(http, seconds)
             try:
                 await room.turn_to_parse(cost := estimated_cost(body))

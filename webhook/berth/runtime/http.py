@@ -55,10 +55,7 @@ def is_loopback(address: str) -> bool:
 
 
 async def read_body(request: web.Request, seconds: float = 30) -> bytes:
-    """Read a request's body, within the limit on size and within `seconds`, and leave no copy on the request.
-
-    `seconds` should be as long as the caller waits, or a pause of either side fails a call with time left.
-    """
+    """Read a request's body, within the limit on size and within `seconds`, and leave no copy on it."""
     limit = request.client_max_size
     too_large = partial(
         web.HTTPRequestEntityTooLarge, limit, text=f"the body is larger than {limit >> 20} MiB"
