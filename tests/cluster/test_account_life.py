@@ -1,10 +1,14 @@
 """Suspending, resuming, downgrading, trimming and deleting an account."""
 
 import json
+import signal
+import subprocess
+
+import pytest
 
 from berth.api.accounts import deletion
 from tests.harness import objects
-from tests.harness.cluster import Cluster
+from tests.harness.cluster import BERTH, Cluster, environment
 from tests.harness.objects import PARKED, manifest, pod, small, unique, workload
 from tests.harness.waiting import becomes, eventually
 
@@ -148,6 +152,48 @@ def test_a_lowered_plan_is_flagged_everywhere_and_a_trim_evicts_what_its_dry_run
     assert "would come straight back" in cluster.berth("account", "trim", name).failure()
     becomes(lambda: len(live(cluster, namespace)), 4)
     assert "4 pod(s) run on with no quota" in cluster.berth("account", "delete", name, "--force").must()
+
+
+def test_a_trim_during_an_update_ends_what_its_dry_run_lists_and_then_fits(cluster):
+    tenant = cluster.capped(cpu="300m")
+    web = cluster.create(workload("Deployment", tenant.namespace, small(cpu="100m"), name="web", replicas=2))
+    cluster.create(workload("Deployment", tenant.namespace, small(cpu="100m"), name="db"))
+    becomes(lambda: cluster.reread(web)["status"].get("readyReplicas"), 2)
+    becomes(lambda: apps(cluster, tenant.namespace), ["db", "web", "web"])
+    never_ready = {"metadata": {"annotations": {"sandbox.berth.mcp/ready-delay": "never"}}}
+    cluster.patch(web, {"spec": {"template": never_ready}}).must()
+    becomes(lambda: len(live(cluster, tenant.namespace)), 4)
+    cluster.berth("account", "update", tenant.name, "--override=total.cpu=200m").must()
+
+    planned = cluster.berth("account", "trim", tenant.name, "--dry-run", "-ojson").json()
+
+    assert (len(planned["pods"]), planned["remaining"]) == (2, [])
+    assert cluster.berth("account", "trim", tenant.name, "-ojson").json() == planned | {"dryRun": False}
+    assert set(apps(cluster, tenant.namespace)) == {"db", "web"}
+
+
+@pytest.mark.parametrize("interruption", ["SIGTERM", "a larger plan"])
+def test_a_trim_that_is_overtaken_ends_no_pod_and_claims_none(cluster, sandbox, interruption):
+    tenant = cluster.capped(cpu="20m")
+    for _ in range(2):
+        cluster.create(pod(tenant.namespace, small(), **PARKED))
+    cluster.berth("account", "update", tenant.name, "--override=total.cpu=10m").must()
+    command, variables = [*BERTH, "account", "trim", tenant.name], environment(cluster.kubeconfig)
+
+    def is_asked():
+        return "berth.mcp/trim" in cluster.reread(tenant.account)["metadata"].get("annotations", {})
+
+    with sandbox.down("controller", by=signal.SIGTERM):
+        trimming = subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True)
+        eventually(is_asked)
+        if interruption == "SIGTERM":
+            trimming.terminate()
+            assert (trimming.wait(), is_asked()) == (128 + signal.SIGTERM, False)
+        else:
+            cluster.berth("account", "update", tenant.name, "--override=total.cpu=20m").must()
+
+    said = "" if interruption == "SIGTERM" else f"Account {tenant.name} fits its plan\n"
+    assert (trimming.communicate()[0], len(live(cluster, tenant.namespace))) == (said, 2)
 
 
 def test_an_account_leaves_with_its_namespaces_and_no_finalizer_of_its_tenant_keeps_it(cluster):

@@ -1,11 +1,14 @@
 """The controller's part in suspensions, trims and resumes, on a virtual clock."""
 
 import asyncio
+import time
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 
 from berth.api.accounts.trim import PODS_PER_REQUEST, WAIT_SECONDS, _have_ended
+from berth.cluster import kinds
 from berth.cluster.errors import ApiError
 from berth.cluster.resolve import Settings
 from berth.controller import waiters
@@ -47,7 +50,10 @@ class Evicting(Controller):
         if key.name in self.unmarkable:
             raise ApiError(self.unmarkable[key.name], "not marked")
         if kind.plural == "accounts":
-            return self.put(objects.account(key.name, "p"))
+            account = objects.account(key.name, "p")
+            if uids := changes["metadata"]["annotations"][TRIM_ANNOTATION]:
+                account["metadata"]["annotations"] = {TRIM_ANNOTATION: uids}
+            return self.put(account)
         return await super().patch(kind, key, changes, **options)
 
     async def delete(self, kind, key, **options):
@@ -221,19 +227,37 @@ async def test_a_trim_that_has_had_to_wait_ends_only_the_pods_that_must_still_go
     assert not cluster.policies.accounts.get("acme").pods_to_trim
 
 
+@pytest.mark.parametrize("is_controlled", [True, False])
 @on_virtual_clock
-async def test_a_trim_of_many_workloads_is_done_in_good_time_during_a_mass_suspension():
-    names, chosen = numbered(300), [f"p{number}" for number in range(PODS_PER_REQUEST)]
-    cluster = Evicting("acme", *names)
-    cluster.put(server("acme", "kept", "1"), *(server(name, name) for name in names))
-    cluster.put(*(managed(server("acme", name), name) for name in chosen))
+async def test_a_trim_waits_for_as_long_as_the_controller_ends_its_pods(is_controlled):
+    """Behind other trims and a mass suspension, one request takes longer than WAIT_SECONDS."""
+    names, trimmed = numbered(300), ["acme", "b", "c", "d", "e"]
+    cluster = Evicting(*trimmed, *names)
+    cluster.put(*(server(name, name) for name in names))
     cluster.suspend(*names)
-    cluster.ask_to_trim("acme", *chosen)
-    async with cluster.evicting():
-        await asyncio.sleep(WAIT_SECONDS / 2)
+    chosen = {name: [f"{name}-{number}" for number in range(PODS_PER_REQUEST)] for name in trimmed}
+    for name, pods in chosen.items():
+        cluster.put(server(name, f"{name}-kept", "1"), *(managed(server(name, each), each) for each in pods))
+    victims = {name: [await cluster.get(kinds.PODS, each, name) for each in chosen[name]] for name in trimmed}
 
-    assert cluster.graces.keys() >= set(chosen)
-    assert not cluster.policies.accounts.get("acme").pods_to_trim
+    async with cluster.evicting() if is_controlled else nullcontext():
+        done = await asyncio.gather(*(_have_ended(cluster, name, victims[name]) for name in trimmed))
+
+    assert (done, time.monotonic() > WAIT_SECONDS) == ([is_controlled] * 5, True)
+    assert (cluster.graces.keys() >= set(chosen["acme"])) is is_controlled
+    assert not (await cluster.get(kinds.ACCOUNTS, "acme")).pods_to_trim
+
+
+@on_virtual_clock
+async def test_no_number_of_small_pods_keeps_a_large_one_running():
+    cluster = Evicting("acme")
+    cluster.put(*(managed(server("acme", name, "1m", **lasting(31)), name) for name in numbered(30)))
+    cluster.put(managed(server("acme", "large", "2"), "large"))
+    cluster.suspend("acme")
+    async with cluster.evicting():
+        await asyncio.sleep(1)
+
+    assert next(iter(cluster.graces)) == "large"
 
 
 @on_virtual_clock

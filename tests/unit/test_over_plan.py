@@ -14,7 +14,14 @@ from berth.model.workload import Job
 from berth.policy.pod_policy import Reason, Violation
 from berth.policy.quota.grace import deletion_fault
 from berth.policy.quota.judge import judge_claim, judge_pod, judge_resize
-from berth.policy.quota.over_plan import Footprint, choose_victims, conditions_of, describe_overruns, overruns
+from berth.policy.quota.over_plan import (
+    Footprint,
+    choose_victims,
+    conditions_of,
+    describe_overruns,
+    overruns,
+    plan_trim,
+)
 from tests.harness import objects
 from tests.harness.objects import container, small
 from tests.harness.values import amounts, pod, policy
@@ -70,17 +77,32 @@ def test_a_cap_of_zero_and_a_wildcard_are_exceeded_too():
     assert overruns(plan(**{"berth.mcp/*": 0}), held) == ["berth.mcp/seat (1) exceeds the total (0)"]
 
 
-def test_an_update_on_surge_is_never_over_the_plan_and_hides_no_downgrade():
+def replacing(*old):
     lineage = Lineage(namespace="ns", workload="StatefulSet/web", revision="2")
-    pair = Pair(
-        lineage=lineage,
-        name="web-2",
-        uid="web-2",
-        old_uids=("web-1",),
-        pods_version=0,
-        admitted_at=0,
-        deadline=9,
+    return Pair(
+        lineage=lineage, name="web-2", uid="web-2", old_uids=old, pods_version=0, admitted_at=0, deadline=9
     )
+
+
+@pytest.mark.parametrize(
+    ("allowance", "expected"),
+    [
+        (plan(cpu="400m"), []),
+        (plan({"cpu": "100m"}, cpu="400m"), ["db"]),
+        (plan(cpu="300m"), ["web-2", "web-1"]),
+    ],
+)
+def test_a_trim_counts_a_replacement_only_if_it_would_end_an_old_pod_of_it(allowance, expected):
+    pods = [server("web-0", age=9), server("web-1"), server("web-2", is_ready=False), server("db", "200m")]
+    held = footprint(pods, [replacing("web-0", "web-1")])
+
+    chosen, after = plan_trim(allowance, held, {made.key: made for made in pods})
+
+    assert ([key.name for key in chosen], overruns(allowance, after)) == (expected, [])
+
+
+def test_an_update_on_surge_is_never_over_the_plan_and_hides_no_downgrade():
+    pair = replacing("web-1")
     old, leaving, new = server("web-1"), server("web-1", metadata=TERMINATING), server("web-2")
 
     assert overruns(plan(pods=1), footprint([old, new]))

@@ -15,7 +15,7 @@ from berth.model.account import Account
 from berth.model.base import Key
 from berth.model.charged import Charged
 from berth.model.formats import format_time
-from berth.model.names import TRIM_ANNOTATION
+from berth.model.names import CPU, TRIM_ANNOTATION
 from berth.policy.quota.grace import EVICTION_GRACE_SECONDS
 from berth.policy.quota.over_plan import still_to_go
 from berth.runtime.recent import Recent
@@ -33,6 +33,10 @@ URGENT, ROUTINE = 0, 1
 
 _SUSPENDED = ("AccountSuspended", "Berth ended this pod, since its account is suspended")
 _TRIMMED = ("AccountTrimmed", "Berth ended this pod to bring its account within its plan")
+
+
+def _has_long_grace(pod: Charged) -> bool:
+    return pod.grace_seconds > EVICTION_GRACE_SECONDS
 
 
 class Evictor:
@@ -71,8 +75,7 @@ class Evictor:
         begun cannot be shortened.
         """
         if account := self._with_work(name):
-            graces = (pod.grace_seconds for pod in self._victims(account).values())
-            is_urgent = account.pods_to_trim or max(graces, default=0) > EVICTION_GRACE_SECONDS
+            is_urgent = account.pods_to_trim or any(map(_has_long_grace, self._victims(account).values()))
             self._queue.add(name, priority=URGENT if is_urgent else ROUTINE)
 
     async def run(self) -> NoReturn:
@@ -86,7 +89,7 @@ class Evictor:
         plan = self._policies.plans.get(account.spec.plan)
         if plan is None or account.spec.mode == "observe" or self._enforcement_mode() != "on":
             return {}
-        footprint = self._footprints.of(account.name)
+        footprint = self._footprints.of(account.name).counting(account.pods_to_trim)
         keys = still_to_go(account.spec.allowance(plan), footprint, account.pods_to_trim)
         return {key: footprint.pods[key] for key in keys}
 
@@ -99,10 +102,10 @@ class Evictor:
         # While admission is switched off, each pod that was ended would be made again at once.
         if not due or self._enforcement_mode() == "off":
             return RETRY_SECONDS
-        first = max(due, key=lambda key: due[key].grace_seconds)
+        first = max(due, key=lambda key: (_has_long_grace(due[key]), due[key].amounts.get(CPU, 0)))
         workload = (first.namespace, due[first].workload)
         batch = [key for key, pod in due.items() if (key.namespace, pod.workload) == workload][:PODS_PER_TURN]
-        if due[first].grace_seconds <= EVICTION_GRACE_SECONDS:  # The tenant could delete others as they wait.
+        if not _has_long_grace(due[first]):  # The tenant could delete the others as they wait.
             self._queue.count_write()
         # Ending a pod cannot be undone, so it does not rest on caches.
         await asyncio.gather(self._refresh(account), self._policies.namespaces.refresh(first.namespace))

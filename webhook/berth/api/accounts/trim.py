@@ -18,11 +18,11 @@ from berth.model.errors import Refused
 from berth.model.names import TRIM_ANNOTATION
 from berth.model.pod import Pod
 from berth.model.result import Result, named
-from berth.policy.quota.over_plan import Footprint, choose_victims, overruns
+from berth.policy.quota.over_plan import Footprint, overruns, plan_trim
 
 # Every server holds each Account in memory, with its annotations.
 PODS_PER_REQUEST = 25
-# The controller needs a fraction of this for one request, even just after a change of leader.
+# The controller needs a fraction of this to end one pod, even just after a change of leader.
 WAIT_SECONDS, POLL_SECONDS = 90, 0.1
 
 
@@ -49,29 +49,35 @@ async def read_footprint(overlay: Overlay, account: str) -> tuple[Footprint, dic
     return Footprint.of(used or {}, {key: charged(pod) for key, pod in pods.items()}, record.pairs), pods
 
 
-async def _have_ended(client: Client, account: str, pods: Sequence[Pod]) -> None:
+async def _have_ended(client: Client, account: str, pods: Sequence[Pod]) -> bool:
     """Asks the controller to end `pods`, through an annotation on the Account, and waits until it has.
 
-    After WAIT_SECONDS, this withdraws the request and raises Refused.
+    Other accounts take turns with this one, so the wait goes on while any pod ends within WAIT_SECONDS.
+    Otherwise this withdraws the request, and returns False.
     """
 
     async def ask(uids: str | None) -> None:
         changes = {"metadata": {"annotations": {TRIM_ANNOTATION: uids}}}
         await client.patch(kinds.ACCOUNTS, Key("", account), changes)
 
-    deadline = time.monotonic() + WAIT_SECONDS
+    async def is_staying(pod: Pod) -> bool:
+        found = await client.get(kinds.PODS, pod.name, pod.key.namespace)
+        return bool(found and found.metadata.uid == pod.metadata.uid and charged(found).is_live)
+
     try:
         await ask(" ".join(pod.metadata.uid for pod in pods))
+        deadline = time.monotonic() + WAIT_SECONDS
         while (await require_account(client, kinds.ACCOUNTS, account)).pods_to_trim:
             if time.monotonic() > deadline:
-                raise Refused(
-                    f"Berth's controller has not ended the pods of {account} within {WAIT_SECONDS} s",
-                    "run berth status, and then trim again",
-                )
+                if (staying := [pod for pod in pods if await is_staying(pod)]) == list(pods):
+                    await ask(None)
+                    return False
+                pods, deadline = staying, time.monotonic() + WAIT_SECONDS
             await asyncio.sleep(POLL_SECONDS)
-    except (Refused, asyncio.CancelledError):
+    except asyncio.CancelledError:
         await ask(None)  # A controller that came back would otherwise end pods after its caller gave up.
         raise
+    return True
 
 
 async def trim_account(client: Client, settings: Settings, name: str, *, dry_run: bool) -> Trim:
@@ -81,16 +87,25 @@ async def trim_account(client: Client, settings: Settings, name: str, *, dry_run
     if (allowance := policy.allowance) is None:
         raise Refused(f"the Plan of {name} does not exist, so there is nothing to trim it to")
     footprint, pods = await read_footprint(overlay, name)
-    victims = choose_victims(allowance, footprint, pods)
-    ended = await as_ended(client, [pods[key] for key in victims])
+    keys, footprint = plan_trim(allowance, footprint, pods)
+    victims = [pods[key] for key in keys]
+    ended = await as_ended(client, victims)
     if dry_run or not victims:
-        return Trim(name, ended, tuple(overruns(allowance, footprint.without(victims))), dry_run)
+        return Trim(name, ended, tuple(overruns(allowance, footprint)), dry_run)
     if policy.observe:
         raise Refused(f"the plan of {name} is not enforced, so evicted pods would come straight back")
     for start in range(0, len(victims), PODS_PER_REQUEST):
-        await _have_ended(client, name, [pods[key] for key in victims[start : start + PODS_PER_REQUEST]])
-    # The controller stops once the account fits, which may be sooner if its tenant has scaled down meanwhile.
-    footprint, _ = await read_footprint(Overlay(client), name)
-    staying = {pod.uid for pod in footprint.pods.values()}
-    gone = (pod for key, pod in zip(victims, ended, strict=True) if pods[key].metadata.uid not in staying)
-    return Trim(name, tuple(gone), tuple(overruns(allowance, footprint)), dry_run)
+        if not (is_done := await _have_ended(client, name, victims[start : start + PODS_PER_REQUEST])):
+            break
+    # The controller stops once the account fits, which is sooner if it has scaled down or its plan has grown.
+    overlay = Overlay(client)
+    allowance = (await resolve_account(overlay, name, settings)).allowance or allowance
+    footprint, pods = await read_footprint(overlay, name)
+    staying = {pod.metadata.uid for pod in pods.values() if charged(pod).is_live}
+    gone = tuple(each for pod, each in zip(victims, ended, strict=True) if pod.metadata.uid not in staying)
+    if not (is_done or gone):
+        raise Refused(
+            f"Berth's controller has not ended the pods of {name} within {WAIT_SECONDS} s",
+            "run berth status, and then trim again",
+        )
+    return Trim(name, gone, tuple(overruns(allowance, footprint)), dry_run)

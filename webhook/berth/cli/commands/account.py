@@ -1,5 +1,8 @@
 """The `berth account` commands, which manage Accounts and their tenants' access."""
 
+import asyncio
+import signal
+import sys
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -157,6 +160,9 @@ async def resume(berth: Berth, name: Name, output: Output = None) -> None:
 @with_berth
 async def trim(berth: Berth, name: Name, dry_run: DryRun = False, output: Output = None) -> None:
     """Evict pods until an account fits its plan. Exits with 1 if evictions cannot bring that about."""
+    # Exiting through the event loop cancels the trim, which then withdraws its request to the controller.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, sys.exit, 128 + number)
     trimmed = await berth.accounts.trim(name, dry_run=dry_run)
     show(trimmed, output, print_trim)
     if trimmed.remaining:

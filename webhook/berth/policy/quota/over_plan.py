@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -25,6 +25,8 @@ class Footprint:
 
     used: Amounts
     pods: Mapping[Key, Charged]
+    on_surge: Mapping[Key, tuple[Charged, Pair]]
+    """The replacement pods that are left out, each with the pair that names its old pods."""
 
     @classmethod
     def of(cls, used: Amounts, pods: Mapping[Key, Charged], pairs: Iterable[Pair]) -> "Footprint":
@@ -33,12 +35,21 @@ class Footprint:
         Terminating pods are subtracted, as are the replacement pods in `pairs` whose old pod has not ended.
         """
         live = {pod.uid: pod for pod in pods.values() if pod.is_live}
-        lent = {pair.uid for pair in still_open(pairs, live, lambda _: False, lambda _: False)}
-        return cls(used, pods).without(key for key, pod in pods.items() if pod.uid in lent or not pod.is_live)
+        lent = {pair.uid: pair for pair in still_open(pairs, live, lambda _: False, lambda _: False)}
+        on_surge = {key: (pod, lent[pod.uid]) for key, pod in pods.items() if pod.uid in lent and pod.is_live}
+        left_out = (key for key, pod in pods.items() if key in on_surge or not pod.is_live)
+        return cls(used, pods, on_surge).without(left_out)
 
     def without(self, keys: Iterable[Key]) -> "Footprint":
         kept = dict(self.pods)
-        return Footprint(excess(self.used, total(kept.pop(key).amounts for key in keys)), kept)
+        return Footprint(excess(self.used, total(kept.pop(key).amounts for key in keys)), kept, self.on_surge)
+
+    def counting(self, uids: Collection[str]) -> "Footprint":
+        """Returns a Footprint that no longer leaves out the replacement pods with these UIDs."""
+        added = {key: pod for key, (pod, _) in self.on_surge.items() if pod.uid in uids}
+        used = total([self.used, *(pod.amounts for pod in added.values())])
+        others = {key: entry for key, entry in self.on_surge.items() if key not in added}
+        return Footprint(used, {**self.pods, **added}, others)
 
 
 def _over_totals(allowance: PlanSpec, used: Amounts) -> dict[str, int]:
@@ -157,6 +168,21 @@ def choose_victims(allowance: PlanSpec, footprint: Footprint, pods: Mapping[Key,
             freed = by_others
             spared.add(key)
     return [*oversized, *(key for key in chosen if key not in spared)]
+
+
+def plan_trim(
+    allowance: PlanSpec, footprint: Footprint, pods: Mapping[Key, Pod]
+) -> tuple[list[Key], Footprint]:
+    """Returns the pods that a trim evicts, and the account's Footprint once they are gone.
+
+    A replacement pod is charged as soon as one of its old pods ends. So if an old pod would be evicted, the
+    choice is made again with the replacement counted.
+    """
+    victims = choose_victims(allowance, footprint, pods)
+    ended = {footprint.pods[key].uid for key in victims}
+    if due := {pair.uid for _, pair in footprint.on_surge.values() if ended.intersection(pair.old_uids)}:
+        return plan_trim(allowance, footprint.counting(due), pods)
+    return victims, footprint.without(victims)
 
 
 def still_to_go(allowance: PlanSpec, footprint: Footprint, chosen: Iterable[str]) -> Iterator[Key]:
