@@ -8,7 +8,7 @@ permissions:
 jobs:
   sandbox:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
         with: {fetch-depth: 0} # The upgrade test installs the previous release.

@@ -16,9 +16,14 @@ def note_server_error(message):
         errors.append(message)
 
 
-def patience():
-    """Seconds that a wait lasts if it names none: 30, and longer while over three tasks share each core."""
-    return 30 * max(1, os.getloadavg()[0] / os.cpu_count() / 3)
+def patience(seconds=None):
+    """How long a wait lasts: the `seconds` that it names, or 30, and longer on an overloaded machine.
+
+    A wait of under 30 s is itself what its test checks, and so is never stretched.
+    """
+    if seconds is not None and seconds < 30:
+        return seconds
+    return (seconds or 30) * max(1, os.getloadavg()[0] / os.cpu_count() / 3)
 
 
 def eventually(check, seconds=None, pause=None, outage=False):
@@ -38,7 +43,7 @@ def eventually(check, seconds=None, pause=None, outage=False):
         except AssertionError as failure:
             if errors and not outage:
                 raise ServerError(errors[0]) from failure
-            if time.monotonic() > began + (patience() if seconds is None else seconds):
+            if time.monotonic() > began + patience(seconds):
                 raise
         finally:
             _server_errors.reset(token)
