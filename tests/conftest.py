@@ -46,7 +46,7 @@ def sandbox(tmp_path_factory):
     ) as running:
         yield running
         for name in running.health:
-            assert "traceback" not in running.log(name).lower(), f"{name} logged a bug"
+            assert running.bugs(name) == [], f"{name} logged a bug"
 
 
 @pytest.fixture(scope="session")

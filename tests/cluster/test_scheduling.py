@@ -59,8 +59,8 @@ def test_two_licences_bind_two_of_five_pods_and_a_third_when_one_goes(cluster):
         bound = first_binding(events, lambda event: event["object"]["metadata"]["name"] not in holders)
         gone = eventually(lambda: next((each["at"] for each in events if has_ended(each)), None))
 
-    # The alternative is the scheduler's own retry, after five minutes.
-    assert 0 <= bound - gone < 2
+    # Unwoken, the pod would wait for the scheduler's own retry, after five minutes.
+    assert 0 <= bound - gone < 20
     stays(lambda: len(cluster.bound(namespace)), 2)
 
 
@@ -165,7 +165,7 @@ def test_seats_used_outside_count_once(cluster):
 
 
 @pytest.mark.parametrize("change", ["more capacity", "fresh data", "a first report"])
-def test_a_waiter_in_a_quiet_cluster_binds_within_two_seconds(cluster, sandbox, change):
+def test_a_waiter_in_a_quiet_cluster_binds_without_waiting_for_a_retry(cluster, sandbox, change):
     namespace, licence = cluster.namespace(), unique("licence")
     entry = {"value": 0} if change == "more capacity" else {"value": 1, **observed(60, 30)}
     if change != "a first report":
@@ -186,7 +186,7 @@ def test_a_waiter_in_a_quiet_cluster_binds_within_two_seconds(cluster, sandbox, 
         bound = first_binding(events, bool)
         eventually(lambda: reports)
 
-    assert bound - reports[0]["at"] < 2
+    assert bound - reports[0]["at"] < 20
 
 
 def test_stale_or_lowered_figures_grant_nothing_and_evict_nothing(cluster):

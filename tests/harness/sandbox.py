@@ -80,6 +80,11 @@ class Sandbox:
     def log(self, name):
         return (self.folder / "logs" / f"{name}.log").read_text()
 
+    def bugs(self, name):
+        """Its logged tracebacks, but for uvloop's own about a connection that timed out in its handshake."""
+        lines = (line for line in self.log(name).splitlines() if "traceback" in line.lower())
+        return [line for line in lines if not ("uvloop/sslproto" in line and "the handler is closed" in line)]
+
     def log_lines(self, *names):
         return [json.loads(line) for name in names or self.replicas for line in self.log(name).splitlines()]
 

@@ -82,7 +82,7 @@ def test_berth_keeps_its_promise(promise, history, repeat):
 
 
 def test_no_server_logged_a_bug(stage, history):
-    assert [name for name in SERVERS if "traceback" in stage.sandbox.log(name).lower()] == []
+    assert [bug for name in SERVERS for bug in stage.sandbox.bugs(name)] == []
 
 
 def is_noticed(promise, stage, account, words):
