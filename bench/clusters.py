@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -106,10 +106,7 @@ def until_idle(sandbox: Sandbox) -> None:
 
 def wipe_pods(sandbox: Sandbox) -> None:
     """In the sandbox's etcd: through the API server, deleting would take longer than all the measuring."""
-    program, *flags = Path(f"/proc/{sandbox.pid('etcd')}/cmdline").read_text().split("\0")
-    url = dict(each.partition("=")[::2] for each in flags)["--advertise-client-urls"]
-    files = {"cacert": "ca.crt", "cert": "server.crt", "key": "server.key"}
-    tls = [f"--{flag}={sandbox.folder / 'state' / name}" for flag, name in files.items()]
-    etcdctl = Path(program).with_name("etcdctl")
-    run([etcdctl, f"--endpoints={url}", *tls, "del", "--prefix", "/registry/pods/"]).must()
+    etcdctl = Path(f"/proc/{sandbox.pid('etcd')}/exe").resolve().with_name("etcdctl")
+    with chdir(sandbox.folder / "state"):
+        run([etcdctl, "--endpoints=unix://etcd:0", "del", "--prefix", "/registry/pods/"]).must()
     eventually(lambda: not sandbox.cluster.list("Pod"))

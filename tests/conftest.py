@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,9 @@ pytest.register_assert_rewrite("tests.harness")
 
 from tests.harness.cluster import Cluster  # noqa: E402
 from tests.harness.sandbox import started  # noqa: E402
+
+# These save a tenth of a control plane's CPU. `make bench` leaves them at their defaults.
+os.environ |= {"GOGC": "400", "ETCD_UNSAFE_NO_FSYNC": "true"}
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

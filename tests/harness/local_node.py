@@ -241,7 +241,8 @@ def bare_cluster(folder, emulating=None, *, with_controllers=False):
         def start(program):
             flags = [f"--emulated-version={emulating}"] if emulating and program.name != "etcd" else []
             command = [*program.command, *flags]
-            stack.callback(_kill, _start(command, folder / f"{program.name}.log", cwd=folder))
+            log = folder / f"{program.name}.log"
+            stack.callback(_kill, _start(command, log, cwd=folder, env=program.environment()))
 
         start(plane.etcd())
         start(plane.api_server())

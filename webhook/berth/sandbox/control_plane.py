@@ -24,6 +24,10 @@ _INSTEAD = (
 )
 
 LIFETIME = timedelta(days=365)
+# Sockets in the state folder, which unlike a port are closed to other users. etcd wants a colon in each name.
+_ETCD, _ETCD_PEER = "unix://etcd:0", "unix://etcd-peer:0"
+# The control plane gets no other variable, since one such as HTTPS_PROXY could lead it off this machine.
+_PASSED_ON = ("GOGC", "ETCD_UNSAFE_NO_FSYNC")
 
 
 def check_folder(folder: Path) -> Path:
@@ -97,7 +101,7 @@ class ControlPlane:
     def __init__(self, state: Path, binaries: Path) -> None:
         self.state = state
         self.binaries = binaries
-        self._port, self._etcd_port, self._peer_port = free_ports(3)
+        [self._port] = free_ports(1)
         self.url = f"https://127.0.0.1:{self._port}"
         now = datetime.now(UTC)
         self._authority = self._save("ca", new_authority("sandbox", now, LIFETIME))
@@ -142,27 +146,18 @@ class ControlPlane:
         File paths in the flags are relative to the sandbox's state folder.
         """
         flags = [f"--{flag.replace('_', '-')}={value}" for flag, value in values.items()]
-        return Program(name, [self.binaries / name, *flags])
+        variables = {key: os.environ[key] for key in _PASSED_ON if key in os.environ}
+        return Program(name, [self.binaries / name, *flags], variables.copy)
 
     def etcd(self) -> Program:
-        client, peer = f"https://127.0.0.1:{self._etcd_port}", f"https://127.0.0.1:{self._peer_port}"
         return self._program(
             "etcd",
             data_dir="etcd",
-            listen_client_urls=client,
-            advertise_client_urls=client,
-            listen_peer_urls=peer,
-            initial_advertise_peer_urls=peer,
-            initial_cluster=f"default={peer}",
-            # Loopback is open to the machine's other users, so etcd asks for a certificate too.
-            cert_file="server.crt",
-            key_file="server.key",
-            trusted_ca_file="ca.crt",
-            client_cert_auth="true",
-            peer_cert_file="server.crt",
-            peer_key_file="server.key",
-            peer_trusted_ca_file="ca.crt",
-            peer_client_cert_auth="true",
+            listen_client_urls=_ETCD,
+            advertise_client_urls=_ETCD,
+            listen_peer_urls=_ETCD_PEER,
+            initial_advertise_peer_urls=_ETCD_PEER,
+            initial_cluster=f"default={_ETCD_PEER}",
             experimental_watch_progress_notify_interval="5s",  # As kubeadm sets it.
         )
 
@@ -173,10 +168,7 @@ class ControlPlane:
             advertise_address="127.0.0.1",
             secure_port=self._port,
             endpoint_reconciler_type="none",  # It refuses a loopback address.
-            etcd_servers=f"https://127.0.0.1:{self._etcd_port}",
-            etcd_cafile="ca.crt",
-            etcd_certfile="server.crt",
-            etcd_keyfile="server.key",
+            etcd_servers=_ETCD,
             tls_cert_file="server.crt",
             tls_private_key_file="server.key",
             client_ca_file="ca.crt",
