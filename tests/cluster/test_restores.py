@@ -61,7 +61,7 @@ def test_an_opened_account_gives_way_to_the_real_one_but_not_to_a_dry_run(cluste
 def test_pods_that_keep_coming_do_not_open_it_again_meanwhile(cluster, real, namespace):
     real["spec"]["overrides"] = {"total": {"cpu": "300m"}}  # The churn ends only at a cap.
 
-    with Churn(pod_writer(cluster), [namespace]).running() as churn:
+    with Churn(pod_writer(cluster), [namespace]).running() as churn, churn.flat_out():
         churn.go_on(20)
         assert cluster.reread(real)["spec"]["plan"] == "free"
 

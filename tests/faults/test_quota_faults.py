@@ -162,7 +162,7 @@ def test_watches_get_410(cluster, sandbox, network):
     lists = sandbox.metric("berth_cache_lists_total", cache="pods")
     events = itertools.count()
 
-    with under_load(cluster):
+    with under_load(cluster) as churn, churn.flat_out():
         network.expire_watch = lambda _: next(events) % 50 == 0
         eventually(lambda: sandbox.metric("berth_cache_lists_total", cache="pods") >= lists + 6, 60)
         network.expire_watch = lambda _: False
@@ -182,7 +182,7 @@ def test_watches_whose_connections_drop_go_on_where_they_were(cluster, sandbox, 
 def test_replies_to_ledger_writes_are_lost_and_no_user_notices(cluster, network):
     writes = itertools.count()
 
-    with under_load(cluster) as churn:
+    with under_load(cluster) as churn, churn.flat_out():
         network.lose_reply = lambda call: call.startswith("PUT") and next(writes) % 4 == 0
         eventually(lambda: network.lost >= 10, 60)
 

@@ -1,6 +1,8 @@
 """Many requests at once, and what the pod watch saw meanwhile."""
 
+import math
 import threading
+import time
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -53,17 +55,22 @@ def peak(events, weigh):
 
 
 class Churn:
-    """Keeps an account at its cap: creating all the time, and deleting now and then."""
+    """Keeps an account at its cap: creating all the time, and deleting now and then.
 
-    def __init__(self, user, namespaces, pause=0):
-        self.user, self.namespaces, self.pause = user, list(namespaces), pause
+    It goes flat out during `go_on` and `flat_out`, and for a second after, which is when the next fault
+    strikes. Otherwise it only trickles, or it would starve the restart that the test is waiting for.
+    """
+
+    def __init__(self, user, namespaces):
+        self.user, self.namespaces = user, list(namespaces)
         self.codes, self.failures = Counter(), []
         self._made = deque()
         self._stop = threading.Event()
+        self._flat_out_until = 0
 
     def _work(self, seed):
         dice = Random(seed)
-        while not self._stop.wait(self.pause):
+        while not self._stop.wait(0 if time.monotonic() < self._flat_out_until else 0.5):
             made = pod(dice.choice(self.namespaces), small(cpu=f"{dice.choice([10, 20, 30])}m"), **PARKED)
             try:
                 reply = self.user.post(made, retry=False)
@@ -80,10 +87,19 @@ class Churn:
                 self.failures.append(str(error))
                 self._stop.wait(0.2)
 
+    @contextmanager
+    def flat_out(self):
+        self._flat_out_until = math.inf
+        try:
+            yield
+        finally:
+            self._flat_out_until = time.monotonic() + 1
+
     def go_on(self, creates=40):
         """Wait until this many more pods were admitted, and some refused: the account is at its cap."""
         before = self.codes.copy()
-        eventually(lambda: self.codes[201] >= before[201] + creates and self.codes[403] > before[403], 90)
+        with self.flat_out():
+            eventually(lambda: self.codes[201] >= before[201] + creates and self.codes[403] > before[403], 90)
 
     @contextmanager
     def running(self, workers=8):

@@ -26,8 +26,6 @@ pytestmark = pytest.mark.faults
 
 # Of the creates during an upgrade. Old and new replicas grant side by side, so none should have to wait.
 MAX_THROTTLED_SHARE = 0.01
-# Seconds between the creates of one worker. Without it, they starve the installer, which shares their GIL.
-CHURN_PAUSE = 0.1
 LIST_FLAGS = """
 import typer
 
@@ -239,8 +237,8 @@ def test_an_installation_in_use_is_upgraded(first, previous, tmp_path, monkeypat
         cluster.remove(objects.plan("pro"))
         before = stored(cluster)
 
-        churn = Churn(cluster, busy.namespaces, pause=CHURN_PAUSE)
-        with cluster.watching("Pod", busy.namespace) as events, churn.running(workers=4):
+        churn = Churn(cluster, busy.namespaces)
+        with cluster.watching("Pod", busy.namespace) as events, churn.running():
             # An image that does not start leaves the previous release serving.
             stuck = cluster.berth("install", "--image=berth:mistyped", "--timeout=2s").failure()
             assert "berth-admission is rolling out" in stuck

@@ -193,7 +193,7 @@ def test_files_in_an_empty_dir_count_as_disk_use(cluster):
 def test_no_create_fails_while_berth_is_rolled(cluster, system_namespace):
     churn = Churn(cluster, cluster.capped(cpu="200m").namespaces)
 
-    with churn.running(workers=1):
+    with churn.running(workers=1), churn.flat_out():
         for name in ("berth-admission", "berth-scheduler", "berth-controller"):
             cluster.kubectl("-n", system_namespace, "rollout", "restart", f"deploy/{name}").must()
             roll_out(cluster, system_namespace, name)
