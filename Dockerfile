@@ -1,4 +1,4 @@
-FROM python:3.13-slim AS build
+FROM python:3.14-slim AS build
 RUN python -m venv --without-pip /opt/berth
 COPY requirements.lock /src/
 RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-compile --no-deps --only-binary :all: -r /src/requirements.lock
@@ -12,7 +12,7 @@ RUN pip --python /opt/berth/bin/python install --no-cache-dir --no-compile --no-
 # Bytecode that is checked by file times goes stale when a builder or a registry rewrites them.
 RUN python -m compileall -q --invalidation-mode unchecked-hash -x '/tests?/' /opt/berth/lib
 
-FROM python:3.13-slim
+FROM python:3.14-slim
 # The base image has none for the standard library either.
 RUN python -m compileall -q -f --invalidation-mode unchecked-hash -x '/(tests?|site-packages)/' \
     "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"

@@ -4,6 +4,8 @@ IMAGE ?= mcp-berth:0.3.0
 # Never KUBECONFIG: the tests must not reach your current cluster by accident.
 TEST_CLUSTER := .kind/kubeconfig
 BIN := .venv/bin
+# A second environment, on the image's version of Python. There, measuring coverage costs almost nothing.
+IMAGE_BIN := .venv-image/bin
 QUICK := not faults and not package and not soak
 MINUTES ?= 5
 # Each worker has a control plane of its own, and takes whole files. WORKERS=0 runs in one process.
@@ -41,6 +43,11 @@ setup: .venv/ready ## Make .venv, with Berth and its tools
 	$(BIN)/pip install --quiet --editable '.[sandbox,dev]'
 	@touch $@
 
+.venv-image/ready: .venv/ready Dockerfile
+	"$$($(BIN)/python -m tools.image_python)" -m venv --clear .venv-image
+	$(IMAGE_BIN)/pip install --quiet --editable '.[sandbox,dev]'
+	@touch $@
+
 run: setup ## Start a real control plane with Berth, play the tour, and stay up until Ctrl-C
 	@exec $(BIN)/berth sandbox --dir .sandbox --play examples/tour.sh
 
@@ -50,39 +57,39 @@ test: setup ## Run the tests on a real control plane; KUBERNETES=1.31 for the ol
 test-unit: setup ## Run the tests that need no control plane
 	$(BIN)/pytest tests/unit $(ARGS)
 
-test-faults: setup ## Run the slow tests, which kill and freeze things under load
-	$(BIN)/pytest -m faults $(PARALLEL) $(ARGS)
+test-faults: .venv-image/ready ## Run the slow tests, which kill and freeze things under load
+	$(IMAGE_BIN)/pytest -m faults $(PARALLEL) $(ARGS)
 
 test-package: setup ## Try the wheel, a git install, kind-test's selection and a tiny benchmark
-	$(BIN)/pytest -m package $(ARGS)
+	$(BIN)/pytest -m package --numprocesses=$(WORKERS) --dist=loadgroup $(ARGS)
 
 test-oldest: setup ## Run what can differ between Kubernetes versions on the oldest that is supported
 	BERTH_SANDBOX_KUBERNETES=$(OLDEST) $(BIN)/pytest -m 'not large' $(PARALLEL) $(VERSIONED) $(ARGS)
 
 # This seed's first faults reach every kind of server, and its operator drains a node early.
-test-soak: setup ## Run the slice of the soak test that CI runs
-	$(BIN)/pytest tests/soak -m soak --soak-seed=13 --soak-minutes=1 $(ARGS)
+test-soak: .venv-image/ready ## Run the slice of the soak test that CI runs
+	$(IMAGE_BIN)/pytest tests/soak -m soak --soak-seed=13 --soak-minutes=1 $(ARGS)
 
-soak: setup ## Play tenants, operators and faults for MINUTES, and check Berth's promises; SEED repeats a run
-	$(BIN)/pytest tests/soak -m soak --capture=no $(if $(SEED),--soak-seed=$(SEED)) --soak-minutes=$(MINUTES) $(ARGS)
+soak: .venv-image/ready ## Play tenants, operators and faults for MINUTES, and check Berth's promises; SEED repeats a run
+	$(IMAGE_BIN)/pytest tests/soak -m soak --capture=no $(if $(SEED),--soak-seed=$(SEED)) --soak-minutes=$(MINUTES) $(ARGS)
 
 coverage: coverage-cluster coverage-unit ## Run the tests and hold branch coverage at 100% for pure decisions and above 85% overall
-	$(BIN)/coverage combine --quiet --keep .coverage-unit .coverage-cluster
-	$(BIN)/coverage report --fail-under=85
+	$(IMAGE_BIN)/coverage combine --quiet --keep .coverage-unit .coverage-cluster
+	$(IMAGE_BIN)/coverage report --fail-under=85
 
 # Each half has a data file of its own, so that `make --jobs` can run them side by side.
 coverage-%: export COVERAGE_FILE = $(CURDIR)/.$@
 
-coverage-unit: setup
-	$(BIN)/coverage erase
-	$(BIN)/coverage run -m pytest tests/unit
-	$(BIN)/coverage combine --quiet
-	$(BIN)/coverage report --include='$(PURE)' --fail-under=100
+coverage-unit: .venv-image/ready
+	$(IMAGE_BIN)/coverage erase
+	$(IMAGE_BIN)/coverage run -m pytest tests/unit
+	$(IMAGE_BIN)/coverage combine --quiet
+	$(IMAGE_BIN)/coverage report --include='$(PURE)' --fail-under=100
 
-coverage-cluster: setup
-	$(BIN)/coverage erase
-	$(BIN)/coverage run -m pytest -m '$(QUICK)' $(PARALLEL) --ignore=tests/unit $(ARGS)
-	$(BIN)/coverage combine --quiet
+coverage-cluster: .venv-image/ready
+	$(IMAGE_BIN)/coverage erase
+	$(IMAGE_BIN)/coverage run -m pytest -m '$(QUICK)' $(PARALLEL) --ignore=tests/unit $(ARGS)
+	$(IMAGE_BIN)/coverage combine --quiet
 
 lint: setup ## Check style, types and import layers
 	$(BIN)/ruff check .
@@ -100,8 +107,8 @@ generate: setup ## Remake the CRDs, the Helm chart and the command reference fro
 generate-json: setup ## Remake docs/json.md from what the commands print on a sandbox
 	$(BIN)/pytest --quiet tests/install/test_manual.py --rewrite-json-page
 
-bench: setup ## Measure Berth beside its peers, in about 45 minutes
-	$(BIN)/python -m bench $(ARGS)
+bench: .venv-image/ready ## Measure Berth beside its peers, in about 45 minutes
+	$(IMAGE_BIN)/python -m bench $(ARGS)
 
 image: ## Build IMAGE for this machine
 	docker build --tag $(IMAGE) .

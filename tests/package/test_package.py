@@ -16,7 +16,7 @@ from tests.harness.docs import expected_output, python_examples
 from tests.harness.objects import account, unique
 from tests.harness.sandbox import started
 
-pytestmark = pytest.mark.package
+pytestmark = [pytest.mark.package, pytest.mark.xdist_group("one wheel and one sandbox")]
 
 
 @pytest.fixture(scope="module")

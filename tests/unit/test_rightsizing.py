@@ -376,3 +376,8 @@ def test_a_plan_is_chosen_by_what_admission_records():
     assert smallest_plan(free, needed, PLANS.values()) == "enterprise"
     assert smallest_plan(free, Need(amounts(cpu=65), {}), PLANS.values()) is None
     assert recorded(Violation(Reason.RESOURCE_LIMIT, "ResourceLimit 'x' was not found")) == OverPlan()
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(None, False), (0, True), (MIB, True)])
+def test_the_json_of_evidence_says_only_whether_there_was_a_kill(limit, expected):
+    assert evidence([{TODAY: Day(killed_at_limit=limit)}]).to_json()["oomKilled"] is expected
