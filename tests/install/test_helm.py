@@ -82,7 +82,7 @@ def test_the_life_of_a_release(node, tmp_path):
         flags = ("-n", "platform", "--timeout=2m")
         return helm(*arguments, *flags, home=tmp_path, kubeconfig=cluster.kubeconfig, stdin=values).must()
 
-    release("install", "berth", CHART, "--create-namespace", "-f-")
+    release("install", "berth", CHART, "--create-namespace", "--wait", "-f-")
     assert "enforcement: observe" in until_healthy(cluster)
     cluster.berth("enforcement", "on").must()
     kept = use_berth(cluster)

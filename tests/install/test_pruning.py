@@ -49,7 +49,8 @@ def test_helm_and_kubectl_prune_no_plan(tmp_path):
 
         def release(verb, chart):
             copy = only_plans(chart, tmp_path / verb)
-            helm(verb, "berth", copy, home=tmp_path, kubeconfig=cluster.kubeconfig).must()
+            # With nothing else to create, Helm would come to the Plans before their CRD is served.
+            helm(verb, "berth", copy, "--wait", home=tmp_path, kubeconfig=cluster.kubeconfig).must()
 
         def sync(file, *flags):
             command = [control_plane_programs() / "kubectl", "apply", "--prune", "-f", file, *flags]
