@@ -24,7 +24,8 @@ VERSIONED += $(addprefix tests/cluster/test_storage.py::test_,\
   of_two_expansions_that_each_fit_alone_one_wins \
   an_ephemeral_claim_has_its_room_in_storage_before_it_outlives_its_pod \
   a_wildcard_role_cannot_forge_the_size_of_a_claim)
-VERSIONED += tests/faults/test_scheduling_faults.py tests/faults/test_queue_faults.py
+VERSIONED += tests/faults/test_queue_faults.py
+VERSIONED += tests/faults/test_scheduling_faults.py::test_a_claim_is_never_made_on_a_pod_as_it_was_before_its_wake
 
 export BERTH_SANDBOX_KUBERNETES := $(KUBERNETES)
 # The tests start hundreds of processes, and without bytecode each would compile all that it imports.
@@ -40,12 +41,12 @@ setup: .venv/ready ## Make .venv, with Berth and its tools
 .venv/ready: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Berth needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[sandbox,dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[sandbox,dev]'
 	@touch $@
 
 .venv-image/ready: .venv/ready Dockerfile
 	"$$($(BIN)/python -m tools.image_python)" -m venv --clear .venv-image
-	$(IMAGE_BIN)/pip install --quiet --editable '.[sandbox,dev]'
+	$(IMAGE_BIN)/pip install --quiet --no-compile --editable '.[sandbox,dev]'
 	@touch $@
 
 run: setup ## Start a real control plane with Berth, play the tour, and stay up until Ctrl-C

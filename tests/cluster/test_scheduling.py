@@ -228,6 +228,7 @@ def test_waiters_cost_nothing_until_something_changes_and_then_go_by_priority(cl
     assert 1 <= activity()[1] - wakes < 50
 
 
+@pytest.mark.large
 def test_at_most_50_waiters_are_woken_in_a_second(cluster, sandbox):
     namespace, licence = cluster.namespace(), cluster.licence(0)
     waiters = [asking(namespace, **{licence: 1}) for _ in range(60)]
@@ -369,6 +370,7 @@ def test_spread_and_pack_each_change_where_pods_land(cluster, sandbox):
         assert landings() in ([0, 4, 0], [0, 0, 4])
 
 
+@pytest.mark.large
 def test_the_one_node_in_a_thousand_is_found_at_the_first_attempt(cluster):
     namespace, gpu, batch = cluster.namespace(), unique("gpu"), unique("batch")
     room = {"cpu": "1", "memory": "1Gi", "ephemeral-storage": "1Gi", "pods": "9"}

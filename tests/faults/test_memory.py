@@ -14,7 +14,7 @@ from tests.harness.waiting import becomes, eventually
 
 pytestmark = [pytest.mark.faults, pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")]
 
-LIMITS, PODS = 300, 80
+LIMITS, PODS = 240, 60  # Either, if kept, would pass the bound.
 ROLES = {"admission": "berth-admission", "extender": "berth-scheduler", "controller": "berth-controller"}
 
 

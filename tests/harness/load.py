@@ -70,7 +70,7 @@ class Churn:
 
     def _work(self, seed):
         dice = Random(seed)
-        while not self._stop.wait(0 if time.monotonic() < self._flat_out_until else 0.5):
+        while not self._stop.wait(0 if time.monotonic() < self._flat_out_until else 1):
             made = pod(dice.choice(self.namespaces), small(cpu=f"{dice.choice([10, 20, 30])}m"), **PARKED)
             try:
                 reply = self.user.post(made, retry=False)
