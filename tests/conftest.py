@@ -9,8 +9,8 @@ pytest.register_assert_rewrite("tests.harness")
 from tests.harness.cluster import Cluster  # noqa: E402
 from tests.harness.sandbox import started  # noqa: E402
 
-# These save a tenth of a control plane's CPU. `make bench` leaves them at their defaults.
-os.environ |= {"GOGC": "400", "ETCD_UNSAFE_NO_FSYNC": "true"}
+# The control planes then collect garbage less often. `make bench` leaves them at Go's default.
+os.environ["GOGC"] = "400"
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

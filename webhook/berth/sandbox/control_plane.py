@@ -26,8 +26,6 @@ _INSTEAD = (
 LIFETIME = timedelta(days=365)
 # Sockets in the state folder, which unlike a port are closed to other users. etcd wants a colon in each name.
 _ETCD, _ETCD_PEER = "unix://etcd:0", "unix://etcd-peer:0"
-# The control plane gets no other variable, since one such as HTTPS_PROXY could lead it off this machine.
-_PASSED_ON = ("GOGC", "ETCD_UNSAFE_NO_FSYNC")
 
 
 def check_folder(folder: Path) -> Path:
@@ -146,8 +144,8 @@ class ControlPlane:
         File paths in the flags are relative to the sandbox's state folder.
         """
         flags = [f"--{flag.replace('_', '-')}={value}" for flag, value in values.items()]
-        variables = {key: os.environ[key] for key in _PASSED_ON if key in os.environ}
-        return Program(name, [self.binaries / name, *flags], variables.copy)
+        # No other variable is passed on, since one such as HTTPS_PROXY could lead it off this machine.
+        return Program(name, [self.binaries / name, *flags], lambda: {"GOGC": os.environ.get("GOGC", "100")})
 
     def etcd(self) -> Program:
         return self._program(
